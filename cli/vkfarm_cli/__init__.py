@@ -1,0 +1,1 @@
+"""The `vkfarm` command, set-up and the one-machine farm."""

@@ -1,0 +1,1 @@
+"""The coordinator: the HTTP API, git mirrors and scheduling."""

@@ -1,0 +1,54 @@
+"""Measurements, and the jobs that carry them to a device."""
+
+from typing import Literal
+
+from vkfarm.plan import Plan
+from vkfarm.record import Record
+
+EngineName = Literal["kp", "vulkan"]
+
+
+class Arm(Record):
+    """A plan of head's. Benchmarks with equal plans, such as `default` and the variant it selects, share an arm."""
+
+    benchmarks: tuple[str, ...]
+    plan: Plan
+    flops: float | None = None
+    bytes: float | None = None
+    note: str = ""
+    """What planning has to say; it opens the result's detail."""
+
+
+class Measurement(Record):
+    """Plans that are checked and timed together. Each benchmark of each arm gets one result.
+
+    With a base there is one arm, judged against it. Without one, sound arms are `new`, and those after the first
+    also get their change against the first: a ranking.
+    """
+
+    base: Plan | None = None
+    arms: tuple[Arm, ...]
+    threshold: float
+
+    @property
+    def plans(self) -> list[Plan]:
+        return ([self.base] if self.base else []) + [arm.plan for arm in self.arms]
+
+    @property
+    def benchmarks(self) -> list[str]:
+        return [benchmark for arm in self.arms for benchmark in arm.benchmarks]
+
+
+class Job(Record):
+    """A bounded slice of a run for one pool."""
+
+    version: Literal[1] = 1
+    measurements: tuple[Measurement, ...]
+    comparisons: int
+    """The measurements in the whole run, over all its pools, which share one error rate."""
+    engine: EngineName | None = None
+
+    @property
+    def modules(self) -> set[str]:
+        """The digests of the SPIR-V that it needs."""
+        return {step.spirv for each in self.measurements for plan in each.plans for step in plan.passes}

@@ -1,0 +1,14 @@
+"""The base of all plain data: frozen, strict about unknown keys, and convertible to and from JSON."""
+
+import hashlib
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+def digest(content: bytes) -> str:
+    """The name under which content is stored."""
+    return hashlib.sha256(content).hexdigest()

@@ -1,0 +1,56 @@
+"""The `VKFARM_*` variables."""
+
+from pathlib import Path
+from typing import Self
+
+import platformdirs
+from pydantic import Field, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from vkfarm.errors import InputError
+
+
+class Variables(BaseSettings):
+    """A group of `VKFARM_*` variables, one to a field."""
+
+    model_config = SettingsConfigDict(env_prefix="VKFARM_", env_ignore_empty=True, frozen=True)
+
+    @classmethod
+    def read(cls) -> Self:
+        try:
+            return cls()
+        except ValidationError as error:
+            fault = error.errors()[0]
+            name = f"{cls.model_config['env_prefix']}{fault['loc'][0]}".upper()
+            raise InputError(f"{name}: {fault['msg']}") from None
+
+
+class Settings(Variables):
+    home: Path = Field(default_factory=lambda: platformdirs.user_data_path("vkfarm", appauthor=False))
+    cache: Path = Field(default_factory=lambda: platformdirs.user_cache_path("vkfarm", appauthor=False))
+
+    # Servers. `vkfarm up` starts its own where these name none.
+    database_url: SecretStr | None = None
+    redis_url: SecretStr | None = None
+    url: str | None = None
+    token: SecretStr | None = None
+    dashboard_url: str | None = None
+
+    # Programs. `vkfarm setup` provides its own where these name none.
+    glslc: Path | None = None
+    vulkan_loader: Path | None = None
+    lavapipe: Path | None = None
+    swiftshader: Path | None = None
+    kp: Path | None = None
+    postgres_bin: Path | None = None
+    redis_server: Path | None = None
+
+    time_limit: float = Field(default=60.0, gt=0)
+    """Seconds that one step on a device (a pipeline's creation, a submission) may take before it counts as a hang."""
+
+    def required(self, name: str) -> str:
+        """The value of a setting that the caller cannot do without."""
+        value = getattr(self, name)
+        if value is None:
+            raise InputError(f"VKFARM_{name.upper()} is not set")
+        return value.get_secret_value() if isinstance(value, SecretStr) else str(value)

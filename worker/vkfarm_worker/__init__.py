@@ -1,0 +1,1 @@
+"""The worker: devices, engines, measuring and the Celery task."""

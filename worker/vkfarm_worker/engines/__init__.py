@@ -1,0 +1,1 @@
+"""The two ways of running a plan on a device."""

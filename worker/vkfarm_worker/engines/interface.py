@@ -1,0 +1,39 @@
+"""What measuring needs of an engine."""
+
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+from numpy.typing import NDArray
+
+from vkfarm.errors import VkfarmError
+from vkfarm.plan import Plan
+
+Arrays = Mapping[str, NDArray[Any]]
+
+
+class EngineError(VkfarmError):
+    """The driver refused a call, or lost the device."""
+
+
+class SetUp(Protocol):
+    """One plan's fresh pipelines, buffers and command buffers."""
+
+    def outputs(self) -> Arrays:
+        """Run every pass once, in order, and read the outputs back. Call it first, if at all."""
+
+    def time(self, repeats: int) -> float:
+        """Run the timed passes `repeats` times, never overlapping, and give the device's microseconds for each."""
+
+    def close(self) -> None: ...
+
+
+class Engine(Protocol):
+    name: str
+
+    def refusal(self, plan: Plan) -> str:
+        """Why this engine cannot express the plan; empty when it can."""
+
+    def set_up(self, plan: Plan, modules: Mapping[str, bytes], contents: Arrays) -> SetUp:
+        """`contents` has the first contents of every buffer that reaches the device, poison included."""
+
+    def close(self) -> None: ...
