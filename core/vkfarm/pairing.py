@@ -1,0 +1,43 @@
+"""The order in which one set-up's samples are taken."""
+
+import random
+from collections.abc import Callable, Sequence
+
+ROUNDS = 12
+MIN_ROUNDS = 4
+"""For kernels so long that more rounds would cost more than further set-ups."""
+WARM_UP_ROUNDS = 4
+"""At most. What drift is left after them falls on all arms alike."""
+SETTLED = 0.02
+"""An arm is warm when two of its samples in a row differ by no more than this fraction."""
+
+Timer = Callable[[], float]
+
+
+def take_set_up(timers: Sequence[Timer], rng: random.Random, *, rounds: int = ROUNDS) -> list[tuple[float, ...]]:
+    """Warm up, then call each timer once a round. Returns each arm's kept times."""
+    _warm_up(timers, rng, min(WARM_UP_ROUNDS, max(1, rounds // 2)))
+    times: list[list[float]] = [[] for _ in timers]
+    for order in _orders(len(timers), rounds, rng):
+        for arm in order:
+            times[arm].append(timers[arm]())
+    return [tuple(each) for each in times]
+
+
+def _warm_up(timers: Sequence[Timer], rng: random.Random, limit: int) -> None:
+    order = rng.sample(timers, len(timers))
+    last = [timer() for timer in order]
+    for _ in range(limit - 1):
+        now = [timer() for timer in order]
+        if all(abs(new - old) <= SETTLED * old for new, old in zip(now, last, strict=True)):
+            return
+        last = now
+
+
+def _orders(arms: int, rounds: int, rng: random.Random) -> list[list[int]]:
+    """Random orders, each with its reverse, so that every arm comes before every other equally often."""
+    orders: list[list[int]] = []
+    while len(orders) < rounds:
+        order = rng.sample(range(arms), arms)
+        orders += [order, order[::-1]]
+    return orders[:rounds]
