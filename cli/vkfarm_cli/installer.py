@@ -1,0 +1,85 @@
+"""Installs one program: `python -m vkfarm_cli.installer NAME FOLDER CACHE`.
+
+It is a process of its own so that several can run at once, and so that Ctrl-C can end a download.
+Progress goes to standard error, and the cause of a failure to standard output.
+"""
+
+import asyncio
+import os
+import shutil
+import signal
+import sys
+from pathlib import Path
+
+import rattler
+from filelock import FileLock, Timeout
+
+from vkfarm_cli import kompute_build
+from vkfarm_cli.programs import PROGRAMS, Program, finished_mark
+
+
+def install(program: Program, folder: Path, cache: Path) -> None:
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(f"{folder}.lock")
+    try:
+        lock.acquire(timeout=1)
+    except Timeout:
+        _say(f"Waiting for another process to install {program.title}")
+        lock.acquire()
+    with lock:
+        if finished_mark(folder).exists() and program.is_at(folder / program.entry):
+            return
+        if folder.exists():
+            shutil.rmtree(folder)
+        if program.name == "kp":
+            _build_kp(program, folder, cache)
+        else:
+            asyncio.run(download(program, folder, cache, cache / "packages"))
+        if not program.is_at(folder / program.entry):
+            raise FileNotFoundError(f"{program.entry} is not in {folder}")
+        finished_mark(folder).touch()
+        _say(f"Installed {program.title}")
+
+
+async def download(program: Program, prefix: Path, cache: Path, packages: Path) -> None:
+    records = await rattler.solve(
+        ["conda-forge"],
+        program.packages,
+        gateway=rattler.Gateway(cache_dir=cache / "repodata"),
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
+    what = "the tools that build kp" if program.name == "kp" else program.title
+    _say(f"Downloading {what} (up to {sum(record.size or 0 for record in records) >> 20} MiB)")
+    await rattler.install(records, prefix, cache_dir=packages, show_progress=False)
+
+
+def _build_kp(program: Program, folder: Path, cache: Path) -> None:
+    """The compiler takes over a gigabyte and is needed once, so it does not stay."""
+    kompute_build.check_python()
+    with kompute_build.scratch(folder) as scratch:
+        asyncio.run(download(program, scratch / "tools", cache, scratch / "packages"))
+        _say("Building kp (a minute or two, once)")
+        kompute_build.build(scratch / "tools", folder / program.entry, Path(f"{folder}.log"))
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def main() -> None:
+    name, folder, cache = sys.argv[1:]
+    os.umask(0o022)  # Postgres may run as another user.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    status = 0
+    try:
+        install(PROGRAMS[name], Path(folder), Path(cache))
+    except KeyboardInterrupt:
+        status = 130
+    except Exception as error:  # rattler's errors share no narrower class
+        print(" ".join(str(error).split()), flush=True)
+        status = 1
+    os._exit(status)  # rattler's threads may still be at work, and must not meet a half-closed interpreter.
+
+
+if __name__ == "__main__":
+    main()
