@@ -5,6 +5,7 @@ Progress goes to standard error, and the cause of a failure to standard output.
 """
 
 import asyncio
+import json
 import os
 import shutil
 import signal
@@ -35,6 +36,8 @@ def install(program: Program, folder: Path, cache: Path) -> None:
             _build_kp(program, folder, cache)
         else:
             asyncio.run(download(program, folder, cache, cache / "packages"))
+        if program.name == "validation":
+            _point_at_library(folder / program.entry / "VkLayer_khronos_validation.json", folder / "lib")
         if not program.is_at(folder / program.entry):
             raise FileNotFoundError(f"{program.entry} is not in {folder}")
         finished_mark(folder).touch()
@@ -60,6 +63,14 @@ def _build_kp(program: Program, folder: Path, cache: Path) -> None:
         asyncio.run(download(program, scratch / "tools", cache, scratch / "packages"))
         _say("Building kp (a minute or two, once)")
         kompute_build.build(scratch / "tools", folder / program.entry, Path(f"{folder}.log"))
+
+
+def _point_at_library(manifest: Path, libraries: Path) -> None:
+    """The manifest names its library by file name alone, which would need LD_LIBRARY_PATH."""
+    content = json.loads(manifest.read_bytes())
+    content["layer"]["library_path"] = str(libraries / content["layer"]["library_path"])
+    manifest.unlink()  # It is a hard link into the package cache.
+    manifest.write_text(json.dumps(content), encoding="utf-8")
 
 
 def _say(text: str) -> None:
