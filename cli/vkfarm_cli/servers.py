@@ -1,0 +1,176 @@
+"""Postgres and Redis on loopback, each with its data and a generated password in a folder of its own."""
+
+import os
+import pwd
+import shutil
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psycopg
+from redis import Redis, RedisError
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from vkfarm.errors import InputError
+from vkfarm.settings import Settings
+from vkfarm_cli.ports import LOOPBACK, kept_port
+from vkfarm_cli.programs import is_root, open_to_all
+from vkfarm_cli.secret import kept_secret, write_private
+from vkfarm_cli.service import Service, claim_log
+from vkfarm_cli.toolchain import provide
+
+ROLE = "vkfarm"
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str = field(repr=False)
+    service: Service
+    """Its `stop`, `kill` and `start` keep the URL valid."""
+
+
+@contextmanager
+def postgres(folder: Path) -> Iterator[str]:
+    with postgres_server(folder) as server:
+        yield server.url
+
+
+@contextmanager
+def redis(folder: Path) -> Iterator[str]:
+    with redis_server(folder) as server:
+        yield server.url
+
+
+@contextmanager
+def postgres_server(folder: Path, log: Path | None = None) -> Iterator[Server]:
+    provide("postgres")
+    programs = Path(Settings.read().required("postgres_bin"))
+    folder, log = _prepare(folder, log or folder / "postgres.log")
+    user = _postgres_user(programs)
+    password, port = kept_secret(folder / "password"), kept_port(folder / "port")
+    if not (folder / "data").exists():
+        _create_cluster(programs, folder, password, log, user)
+    options = {"listen_addresses": LOOPBACK, "port": port, "unix_socket_directories": "", "max_connections": 200}
+    url = f"postgresql://{ROLE}:{password}@{LOOPBACK}:{port}/postgres"
+    with _handed_over(folder / "data", user) as (data, descriptors):
+        command = [str(programs / "postgres"), "-D", data, *(f"--{name}={value}" for name, value in options.items())]
+        with Service(
+            "postgres",
+            command,
+            log,
+            lambda: not postgres_fault(url),
+            _postgres_environment(),
+            stop_signal=signal.SIGINT,  # SIGTERM would wait for every client to leave.
+            grace=30.0,
+            user=user,
+            descriptors=descriptors,
+        ) as service:
+            yield Server(url, service)
+
+
+@contextmanager
+def redis_server(folder: Path, log: Path | None = None) -> Iterator[Server]:
+    provide("redis")
+    folder, log = _prepare(folder, log or folder / "redis.log")
+    password, port = kept_secret(folder / "password"), kept_port(folder / "port")
+    lines = [
+        f"bind {LOOPBACK}",
+        f"port {port}",
+        f"requirepass {password}",
+        "maxmemory-policy noeviction",
+        "appendonly yes",
+        'save ""',
+    ]
+    write_private(folder / "redis.conf", "\n".join(lines) + "\n")
+    command = [Settings.read().required("redis_server"), str(folder / "redis.conf"), "--dir", str(folder)]
+    url = f"redis://:{password}@{LOOPBACK}:{port}/0"
+    with Service("redis", command, log, lambda: not redis_fault(url), {**os.environ, "LC_ALL": "C"}) as service:
+        yield Server(url, service)
+
+
+def postgres_fault(url: str) -> str:
+    """Why the server cannot be used; empty if it can."""
+    try:
+        psycopg.connect(url, connect_timeout=5).close()
+    except psycopg.OperationalError as error:
+        return str(error).splitlines()[0]
+    except psycopg.ProgrammingError:  # Its text may quote the password.
+        return "the URL is not of the form postgresql://USER:PASSWORD@HOST:PORT/DATABASE"
+    return ""
+
+
+def redis_fault(url: str) -> str:
+    """Why the server cannot be used; empty if it can."""
+    try:
+        with Redis.from_url(url, socket_timeout=5, socket_connect_timeout=5, retry=Retry(NoBackoff(), 0)) as client:
+            client.ping()
+    except RedisError as error:
+        return str(error)
+    except ValueError:
+        return "the URL is not of the form redis://:PASSWORD@HOST:PORT/0"
+    return ""
+
+
+def _prepare(folder: Path, log: Path) -> tuple[Path, Path]:
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    claim_log(log).close()  # A server whose owner was killed may still hold the port.
+    return folder.absolute(), log.absolute()
+
+
+def _postgres_user(programs: Path) -> tuple[int, int] | None:
+    """Postgres refuses to run as root."""
+    if not is_root():
+        return None
+    if not open_to_all(programs):
+        raise InputError(f"VKFARM_POSTGRES_BIN: Postgres runs as the user nobody, who cannot enter {programs}")
+    nobody = pwd.getpwnam("nobody")
+    return nobody.pw_uid, nobody.pw_gid
+
+
+def _postgres_environment() -> dict[str, str]:
+    """None of the caller's PG* variables, locale or secrets."""
+    return {"LC_ALL": "C", "TZ": "UTC"} | {
+        name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ
+    }
+
+
+@contextmanager
+def _handed_over(folder: Path, user: tuple[int, int] | None) -> Iterator[tuple[str, tuple[int, ...]]]:
+    """A path by which `user` reaches the folder, and the descriptors to pass on with it.
+
+    An open descriptor leads straight to the folder, so the folders above it, such as /root, stay closed to that user.
+    """
+    if user is None:
+        yield str(folder), ()
+        return
+    if folder.stat().st_uid != user[0]:
+        for path in (*folder.rglob("*"), folder):
+            os.chown(path, *user, follow_symlinks=False)
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        yield f"/proc/self/fd/{descriptor}", (descriptor,)
+    finally:
+        os.close(descriptor)
+
+
+def _create_cluster(programs: Path, folder: Path, password: str, log: Path, user: tuple[int, int] | None) -> None:
+    """Works in a draft folder, so that an interrupted first start leaves nothing that looks like data."""
+    draft = folder / "draft"
+    if draft.exists():
+        shutil.rmtree(draft)
+    draft.mkdir(mode=0o700)
+    write_private(draft / "password", password)
+    with _handed_over(draft, user) as (path, descriptors):
+        command = [str(programs / "initdb"), f"--pgdata={path}/data", f"--username={ROLE}", f"--pwfile={path}/password"]
+        command += ["--auth=scram-sha-256", "--encoding=UTF8", "--locale=C"]
+        initdb = Service(
+            "initdb", command, log, lambda: True, _postgres_environment(), user=user, descriptors=descriptors
+        )
+        with initdb:
+            if initdb.wait_ended():
+                raise initdb.failure("failed")
+    (draft / "data").rename(folder / "data")
+    shutil.rmtree(draft)
