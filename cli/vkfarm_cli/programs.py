@@ -66,7 +66,7 @@ PROGRAMS = {
             "validation",
             "the validation layer",
             "VK_ADD_LAYER_PATH",
-            ("vulkan-validation-layers=1.4.341",),
+            ("vulkan-validation-layers=1.4.313",),
             "share/vulkan/explicit_layer.d",
             holds="*.json",
         ),
