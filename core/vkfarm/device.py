@@ -45,7 +45,7 @@ class Pool(Record):
 
     def matches(self, text: str) -> bool:
         """Whether `--device TEXT` selects this pool."""
-        return text.casefold() in f"{self.vendor} {self.label} {self.driver}".casefold()
+        return text == self.key or text.casefold() in f"{self.vendor} {self.label} {self.driver}".casefold()
 
 
 class Device(Record):

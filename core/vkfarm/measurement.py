@@ -1,5 +1,6 @@
 """Measurements, and the jobs that carry them to a device."""
 
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from vkfarm.plan import Plan
@@ -52,3 +53,24 @@ class Job(Record):
     def modules(self) -> set[str]:
         """The digests of the SPIR-V that it needs."""
         return {step.spirv for each in self.measurements for plan in each.plans for step in plan.passes}
+
+
+PLANS_IN_A_JOB = 40
+
+
+def slice_into_jobs(
+    measurements: Sequence[Measurement], comparisons: int, engine: EngineName | None, devices: int = 1
+) -> Iterator[Job]:
+    """Jobs small enough to keep every device of a pool busy, and to let urgent work in between."""
+    plans = sum(len(each.plans) for each in measurements)
+    room = min(PLANS_IN_A_JOB, plans / max(devices, 1))
+    taken: list[Measurement] = []
+    filled = 0
+    for measurement in measurements:
+        taken.append(measurement)
+        filled += len(measurement.plans)
+        if filled >= room:
+            yield Job(measurements=tuple(taken), comparisons=comparisons, engine=engine)
+            taken, filled = [], 0
+    if taken:
+        yield Job(measurements=tuple(taken), comparisons=comparisons, engine=engine)

@@ -1,5 +1,6 @@
 """What a run asks for."""
 
+from enum import IntEnum
 from typing import Literal
 
 from vkfarm.measurement import EngineName
@@ -20,3 +21,26 @@ class Selection(Record):
     engine: EngineName | None = None
     cache: Literal["warm", "cold"] | None = None
     """Overrides the manifest's cache mode."""
+
+
+class Request(Record):
+    """A run as it was posted to the fleet."""
+
+    repo: str | None = None
+    """May be left out when the farm has only one."""
+    commit: str
+    base: str | None = None
+    target: str | None = None
+    """The branch that `commit` is meant for, where that is not the main branch. Base is their merge base."""
+    patch: str | None = None
+    """An uncommitted edit: `commit` is then the base, and head is `commit` with the patch applied."""
+    kind: Literal["compare", "bench"] = "compare"
+    selection: Selection = Selection()
+
+
+class Priority(IntEnum):
+    """Celery's steps on Redis; the lowest goes first."""
+
+    INTERACTIVE = 0
+    MAIN_BRANCH = 3
+    BACKGROUND = 6

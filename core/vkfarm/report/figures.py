@@ -1,0 +1,69 @@
+"""Numbers and counts as a report writes them."""
+
+import re
+
+from vkfarm.result import Result
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: list[str], most: int = 4) -> str:
+    if len(names) > most:
+        names = [*names[: most - 1], f"{len(names) - most + 1:,} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def percent(change: float) -> str:
+    return f"{change * 100:+.1f} %"
+
+
+def interval(bounds: tuple[float, float]) -> str:
+    return f"[{bounds[0] * 100:+.1f}, {bounds[1] * 100:+.1f}]"
+
+
+def change(result: Result) -> str:
+    """The change with its interval, as far as the result has them."""
+    if result.change is None:
+        return ""
+    return percent(result.change) + (f" {interval(result.interval)}" if result.interval else "")
+
+
+def _three_digits(value: float) -> str:
+    return f"{value:.0f}" if value >= 99.95 else f"{value:.1f}" if value >= 9.995 else f"{value:.2f}"
+
+
+def duration(microseconds: float) -> str:
+    for unit, size in (("s", 1e6), ("ms", 1e3)):
+        if microseconds >= size:
+            return f"{_three_digits(microseconds / size)} {unit}"
+    return f"{_three_digits(microseconds)} µs"
+
+
+def times(result: Result) -> str:
+    return " → ".join(duration(side) for side in (result.base_us, result.head_us) if side is not None)
+
+
+def throughput(result: Result) -> str:
+    """Head's, in the units that the manifest gives the means for."""
+    if not result.head_us:
+        return ""
+    rates = []
+    if result.flops:
+        giga = result.flops / result.head_us / 1e3
+        rates.append(f"{_three_digits(giga / 1e3)} TFLOP/s" if giga >= 1e3 else f"{_three_digits(giga)} GFLOP/s")
+    if result.bytes:
+        rates.append(f"{_three_digits(result.bytes / result.head_us / 1e3)} GB/s")
+    return ", ".join(rates)
+
+
+def printable(text: str) -> str:
+    """Users' text without the control characters that could move a cursor or turn the line round."""
+    return "".join(each if each.isprintable() or each in "\n\t" else "\ufffd" for each in text.replace("\r\n", "\n"))
+
+
+def natural_order(name: str) -> list[str | int]:
+    """A sort key under which M=64 comes before M=128, and `default` before its variants."""
+    parts = re.split(r"([0-9]{1,18})", name.replace("/default/", "//"))
+    return [int(part) if at % 2 else part for at, part in enumerate(parts)]

@@ -1,0 +1,103 @@
+"""A report in one line: who gains, who loses, and what was not measured."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+
+from vkfarm.report.figures import count, listed
+from vkfarm.report.model import FAULTS, Report
+from vkfarm.result import DEFAULT, Result, Verdict
+
+_OUTCOMES = ("wrong", "failed", "faster", "faster and slower", "slower")
+
+
+def subject(report: Report) -> str:
+    """What was run, such as `Run 7, kernels: 1a2b3c4 Load only if in range, against 5d6e7f8`."""
+    run = ", ".join(filter(None, [f"Run {report.run}" if report.run else "", report.repo]))
+    head = f"{report.head.hash[:7]} {report.head.subject}".strip() if report.head else report.revision
+    return ": ".join(filter(None, [run, head + (f", against {report.base.hash[:7]}" if report.base else "")]))
+
+
+def headline(report: Report) -> str:
+    if report.state == "refused":
+        return f"refused: {report.error}"
+    if report.state == "planning":
+        return f"planning: {report.error}" if report.error else "planning"
+    if report.state == "waiting":
+        return "not measured: no worker for it has joined the farm; the run is kept until one does"
+    parts = [_findings(report)]
+    if report.state == "cancelled":
+        parts.insert(0, "cancelled")
+    if running := [label for label, each in zip(report.labels(), report.pools, strict=True) if each.state == "running"]:
+        parts.append(f"still running on {listed(running)}")
+    if gaps := omissions(report):
+        parts.append(f"not measured: {', '.join(gaps)}")
+    return "; ".join(filter(None, parts))
+
+
+def omissions(report: Report) -> list[str]:
+    """All that keeps the findings from being the whole story."""
+    gaps = []
+    if missing := [label for label, each in zip(report.labels(), report.pools, strict=True) if each.state == "missing"]:
+        gaps.append(f"{listed(missing)} did not answer")
+    results = [result for _, result in report.results()]
+    if undecided := {each.benchmark for each in results if each.verdict == Verdict.UNDECIDED}:
+        gaps.append(f"{count(len(undecided), 'benchmark')} undecided")
+    if lost := {each.benchmark for each in results if each.coverage_lost}:
+        gaps.append(f"{count(len(lost), 'benchmark')} that base had")
+    if broken := {each.benchmark for each in results if each.verdict == Verdict.BROKEN}:
+        gaps.append(f"{count(len(broken), 'benchmark')} already broken")
+    if report.uncovered:
+        gaps.append(f"changes to {listed(list(report.uncovered), 3)}")
+    return gaps
+
+
+def _findings(report: Report) -> str:
+    main = _by_vendor(report, lambda result: result.variant == DEFAULT or result.verdict in FAULTS)
+    if main:
+        return main
+    verdicts = Counter(result.verdict for _, result in report.results())
+    if variants := _by_vendor(report, lambda result: True):
+        unsure = any(each.variant == DEFAULT and each.verdict == Verdict.UNDECIDED for _, each in report.results())
+        return f"{'' if unsure else 'no change in what runs by default; '}variants {variants}"
+    if not verdicts:
+        return ""
+    if report.nothing_ran:
+        return "nothing could run"
+    new = {result.benchmark for _, result in report.results() if result.verdict == Verdict.NEW}
+    if report.kind == "bench":
+        return f"{count(len(new), 'benchmark')} timed"
+    findings = []
+    if verdicts[Verdict.SAME]:
+        findings.append("no change found" if verdicts[Verdict.UNDECIDED] else "no change in speed")
+    if new:
+        findings.append(count(len(new), "new benchmark"))
+    if not findings and not verdicts[Verdict.UNDECIDED] and report.state == "done":
+        complete = all(each.state == "done" for each in report.pools)
+        return ("no kernel changed" if not verdicts[Verdict.REMOVED] else "no other kernel changed") if complete else ""
+    return ", ".join(findings)
+
+
+def _by_vendor(report: Report, counts: Callable[[Result], bool]) -> str:
+    """Such as "faster on NVIDIA, slower on AMD". A vendor is named only where all its devices agree."""
+    families: dict[str, list[tuple[str, set[str]]]] = defaultdict(list)
+    for label, each in zip(report.labels(), report.pools, strict=True):
+        if each.results:
+            family = "" if each.pool.software else each.pool.vendor + each.mark
+            families[family].append((label, _outcomes({r.verdict for r in each.results if counts(r)})))
+    clauses = []
+    for outcome in _OUTCOMES:
+        names = []
+        for family, members in families.items():
+            hit = [label for label, outcomes in members if outcome in outcomes]
+            if len(hit) < len(members) or (not family and len(hit) == 1):
+                names += hit
+            else:
+                names.append(family or ("both software devices" if len(hit) == 2 else "all software devices"))
+        if names:
+            clauses.append(f"{outcome} on {listed(names, 6)}")
+    return ", ".join(clauses)
+
+
+def _outcomes(verdicts: set[Verdict]) -> set[str]:
+    outcomes = {verdict.value for verdict in verdicts}
+    return outcomes - {"faster", "slower"} | {"faster and slower"} if {"faster", "slower"} <= outcomes else outcomes

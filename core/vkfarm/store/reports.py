@@ -1,0 +1,89 @@
+"""Stored runs, read back as reports."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from psycopg.rows import DictRow
+
+from vkfarm.errors import NotFoundError
+from vkfarm.report.model import PoolReport, Report
+from vkfarm.result import Result
+from vkfarm.store.database import Connection
+from vkfarm.store.fleet import pool_from
+from vkfarm.store.results import COLUMNS, result_from
+
+
+def report(connection: Connection, run: int, *, results: bool = True) -> Report:
+    """Without `results` it tells only of progress, and its headline and status mean nothing."""
+    found = reports(connection, [run], results=results) if 0 < run < 2**63 else []
+    if not found:
+        raise NotFoundError(f"there is no run {run}")
+    return found[0]
+
+
+def recent(connection: Connection, most: int, before: int | None = None) -> list[int]:
+    """The newest runs, leaving out the steps of searches."""
+    rows = connection.execute(
+        "SELECT id FROM runs WHERE parent IS NULL AND id < %s ORDER BY id DESC LIMIT %s", [before or 2**62, most]
+    )
+    return [row["id"] for row in rows]
+
+
+def reports(connection: Connection, runs: Sequence[int], *, results: bool = True) -> list[Report]:
+    # Runs, then pools, then results: whatever is read as finished has all its parts by the time that they are read.
+    heads = connection.execute(
+        """SELECT runs.*, request ->> 'commit' AS revision, to_jsonb(h) AS head_commit, to_jsonb(b) AS base_commit
+           FROM runs LEFT JOIN commits h ON h.hash = head LEFT JOIN commits b ON b.hash = base
+           WHERE id = ANY(%s) ORDER BY id DESC""",
+        [list(runs)],
+    ).fetchall()
+    pools: dict[int, list[DictRow]] = defaultdict(list)
+    for row in connection.execute(_POOLS, [list(runs)]):
+        pools[row["run"]].append(row)
+    found: dict[tuple[int, str], list[Result]] = defaultdict(list)
+    if results:
+        query = f"SELECT run, pool, {COLUMNS} FROM results WHERE run = ANY(%s) ORDER BY id"
+        for row in connection.execute(query, [list(runs)]):
+            found[row["run"], row["pool"]].append(result_from(row))
+    return [_report(row, pools[row["id"]], found) for row in heads]
+
+
+_POOLS = """
+    SELECT pools.*, run, source, expected, work.*,
+           (SELECT count(*) FROM results WHERE results.run = run_pools.run AND results.pool = key) AS finished,
+           EXISTS (SELECT FROM devices WHERE devices.pool = pools.key AND online_until > now()) AS online
+    FROM run_pools JOIN pools ON pools.key = run_pools.pool, LATERAL (
+        SELECT count(*) FILTER (WHERE state IN ('queued', 'running')) AS open,
+               max(error) FILTER (WHERE state = 'abandoned') AS abandoned
+        FROM jobs WHERE jobs.run = run_pools.run AND jobs.pool = run_pools.pool) AS work
+    WHERE run = ANY(%s) ORDER BY software, vendor, name, driver"""
+
+
+def _report(row: DictRow, pools: list[DictRow], results: dict[tuple[int, str], list[Result]]) -> Report:
+    parts = tuple(
+        PoolReport(
+            pool=pool_from(each),
+            state="done"
+            if each["finished"] >= each["expected"]
+            else "running"
+            if each["open"] and each["online"]
+            else "missing",
+            results=tuple(results[row["id"], each["key"]]),
+            **{name: each[name] for name in ("source", "required", "expected", "finished")},
+        )
+        for each in pools
+    )
+    state = row["stage"]
+    if state == "planned":
+        state = "running" if any(part.state == "running" for part in parts) else "done"
+    abandoned = [f"{each['name']} gave up on a job: {each['abandoned']}" for each in pools if each["abandoned"]]
+    return Report(
+        run=row["id"],
+        state=state,
+        revision=row["revision"] or "",
+        head=row["head_commit"],
+        base=row["base_commit"],
+        notes=(*row["notes"], *abandoned),
+        pools=parts,
+        **{name: row[name] for name in ("kind", "source", "repo", "created_at", "error", "uncovered")},
+    )

@@ -1,0 +1,86 @@
+"""Results and their raw samples."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from psycopg.rows import DictRow
+from psycopg.types.json import Jsonb
+
+from vkfarm.result import Result, Samples, Verdict
+from vkfarm.store.database import Connection, storable
+from vkfarm.store.jobs import Claim
+
+_PLAIN = [name for name in Result.model_fields if name not in ("interval", "samples")]
+COLUMNS = ", ".join([*_PLAIN, "low", "high"])
+
+
+def result_from(row: DictRow) -> Result:
+    interval = None if row["low"] is None else (row["low"], row["high"])
+    return Result(interval=interval, **{name: row[name] for name in _PLAIN})
+
+
+def _values(result: Result) -> list[Any]:
+    def column(value: Any) -> Any:
+        return Jsonb(value) if isinstance(value, dict) else storable(value) if isinstance(value, str) else value
+
+    return [*(column(getattr(result, name)) for name in _PLAIN), *(result.interval or (None, None))]
+
+
+def append(connection: Connection, run: int, pool: str, result: Result, claim: Claim | None = None) -> None:
+    """Store a result with its samples, unless an earlier attempt already has."""
+    values = [run, pool, *((claim.id, claim.attempt, claim.device) if claim else (None, None, None)), *_values(result)]
+    row = connection.execute(
+        f"""INSERT INTO results (run, pool, job, attempt, device, {COLUMNS}) VALUES ({", ".join(["%s"] * len(values))})
+            ON CONFLICT DO NOTHING RETURNING id""",
+        values,
+    ).fetchone()
+    if row and result.samples:
+        connection.cursor().executemany(
+            "INSERT INTO samples (result, set_up, base, head) VALUES (%s, %s, %s, %s)",
+            [(row["id"], number, list(each.base), list(each.head)) for number, each in enumerate(result.samples)],
+        )
+
+
+def add_settled(connection: Connection, run: int, pool: str, results: Sequence[Result], engine: str | None) -> None:
+    """Store what planning settled without a device. `unchanged` gets its plan's last known time, or fault."""
+    plans = list({each.head_plan for each in results if each.verdict == Verdict.UNCHANGED})
+    rows = connection.execute(
+        """SELECT plan, last.* FROM unnest(%(plans)s::text[]) AS plan, LATERAL (
+               SELECT run, verdict, head_us, engine, detail FROM results
+               WHERE pool = %(pool)s AND head_plan = plan AND job IS NOT NULL
+                 AND (%(engine)s::text IS NULL OR engine = %(engine)s)
+                 AND (head_us IS NOT NULL OR verdict IN ('wrong', 'failed', 'broken'))
+               ORDER BY id DESC LIMIT 1) AS last""",
+        {"plans": plans, "pool": pool, "engine": engine},
+    )
+    known = {row["plan"]: row for row in rows}
+    with connection.cursor().copy(f"COPY results (run, pool, {COLUMNS}) FROM STDIN") as copy:
+        for result in results:
+            last = known.get(result.head_plan) if result.verdict == Verdict.UNCHANGED else None
+            copy.write_row([run, pool, *_values(_remembering(result, last) if last else result)])
+
+
+def _remembering(result: Result, last: DictRow) -> Result:
+    if last["head_us"] is None:
+        detail = f"{last['verdict']} in run {last['run']}: {last['detail']}"
+        update = {"detail": detail, "conditions": {"last_verdict": last["verdict"], "last_run": last["run"]}}
+    else:
+        update = {"head_us": last["head_us"], "conditions": {"last_run": last["run"]}}
+    return result.model_copy(update={**update, "engine": last["engine"]})
+
+
+def answered(connection: Connection, run: int, pool: str, benchmarks: Sequence[str]) -> set[str]:
+    rows = connection.execute(
+        "SELECT benchmark FROM results WHERE run = %s AND pool = %s AND benchmark = ANY(%s)",
+        [run, pool, list(benchmarks)],
+    )
+    return {row["benchmark"] for row in rows}
+
+
+def samples(connection: Connection, run: int, pool: str, benchmark: str) -> list[Samples]:
+    rows = connection.execute(
+        """SELECT samples.base, samples.head FROM results JOIN samples ON result = id
+           WHERE run = %s AND pool = %s AND benchmark = %s ORDER BY set_up""",
+        [run, pool, benchmark],
+    )
+    return [Samples(**row) for row in rows]

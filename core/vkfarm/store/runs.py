@@ -1,0 +1,119 @@
+"""Runs, from the request until their jobs exist.
+
+planning -> planned | refused | waiting (for a first pool, and then planned)
+any of these but refused -> cancelled
+"""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+from psycopg.types.json import Jsonb
+
+from vkfarm.errors import NotFoundError
+from vkfarm.git import Commit
+from vkfarm.record import Record
+from vkfarm.run import Priority, Request, Source
+from vkfarm.store import repos
+from vkfarm.store.database import Connection, storable
+
+
+class Unplanned(Record):
+    id: int
+    repo: str
+    request: Request
+    priority: int
+    head: str | None
+    base: str | None
+    age: timedelta
+
+
+def create(
+    connection: Connection, request: Request, priority: Priority = Priority.INTERACTIVE, parent: int | None = None
+) -> int:
+    repo = repos.find(connection, request.repo)
+    (row,) = connection.execute(
+        "INSERT INTO runs (kind, repo, request, priority, parent) VALUES (%s, %s, %s, %s, %s) RETURNING id",
+        [request.kind, repo.name, Jsonb(request.model_dump(mode="json")), int(priority), parent],
+    )
+    return int(row["id"])
+
+
+def take_unplanned(connection: Connection) -> Unplanned | None:
+    """The most urgent run that nobody else is planning. It is the caller's until the transaction ends.
+
+    The lock is an advisory one, so that cancelling a run need not wait for its compiler.
+    """
+    due = "stage IN ('planning', 'waiting') AND plan_after <= now()"
+    worth_another_look = """stage = 'planning' OR EXISTS (
+        SELECT FROM devices WHERE devices.created_at > runs.plan_after - interval '10 s')"""
+    candidates = connection.execute(
+        f"SELECT id FROM runs WHERE {due} AND ({worth_another_look}) ORDER BY priority, id LIMIT 20"
+    ).fetchall()
+    for candidate in candidates:
+        if not connection.execute("SELECT WHERE pg_try_advisory_xact_lock(%(id)s)", candidate).rowcount:
+            continue
+        row = connection.execute(
+            f"""SELECT id, repo, request, priority, head, base, now() - created_at AS age
+                FROM runs WHERE id = %(id)s AND {due}""",
+            candidate,
+        ).fetchone()
+        if row:
+            return Unplanned(**row)
+    return None
+
+
+def resolve(connection: Connection, run: int, head: Commit, base: Commit | None) -> None:
+    repos.add_commits(connection, filter(None, (head, base)))
+    connection.execute("UPDATE runs SET head = %s, base = %s WHERE id = %s", [head.hash, base and base.hash, run])
+
+
+def mark_planned(connection: Connection, run: int, notes: Sequence[str], uncovered: Sequence[str]) -> bool:
+    """False if the run was cancelled meanwhile."""
+    changed = connection.execute(
+        """UPDATE runs SET stage = 'planned', error = '', notes = %s, uncovered = %s
+           WHERE id = %s AND stage IN ('planning', 'waiting')""",
+        [[storable(note) for note in notes], [storable(path) for path in uncovered], run],
+    )
+    return bool(changed.rowcount)
+
+
+def wait_for_a_pool(connection: Connection, run: int) -> None:
+    _leave(connection, run, "waiting", "", timedelta(seconds=1))
+
+
+def postpone(connection: Connection, run: int, error: str, delay: timedelta) -> None:
+    _leave(connection, run, "planning", error, delay)
+
+
+def refuse(connection: Connection, run: int, error: str) -> None:
+    _leave(connection, run, "refused", error, timedelta())
+
+
+def _leave(connection: Connection, run: int, stage: str, error: str, delay: timedelta) -> None:
+    connection.execute(
+        """UPDATE runs SET stage = %s, error = %s, plan_after = now() + %s
+           WHERE id = %s AND stage IN ('planning', 'waiting')""",
+        [stage, storable(error), delay, run],
+    )
+
+
+def expect(connection: Connection, run: int, pool: str, results: int, source: Source = "fleet") -> None:
+    """Note that a pool owes the run this many results."""
+    connection.execute(
+        "INSERT INTO run_pools (run, pool, expected, source) VALUES (%s, %s, %s, %s)", [run, pool, results, source]
+    )
+
+
+def cancel(connection: Connection, run: int) -> bool:
+    """Stop what is left of a run, and keep the results that it has. False if nothing was left."""
+    row = connection.execute("SELECT stage FROM runs WHERE id = %s FOR NO KEY UPDATE", [run]).fetchone()
+    if row is None:
+        raise NotFoundError(f"there is no run {run}")
+    stopped = connection.execute(
+        "UPDATE jobs SET state = 'cancelled', lease_until = NULL WHERE run = %s AND state IN ('queued', 'running')",
+        [run],
+    )
+    if not stopped.rowcount and row["stage"] not in ("planning", "waiting"):
+        return False
+    connection.execute("UPDATE runs SET stage = 'cancelled', error = '' WHERE id = %s", [run])
+    return True

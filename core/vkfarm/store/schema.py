@@ -1,0 +1,38 @@
+"""Numbered migrations, each applied once and in order."""
+
+from importlib.resources import files
+
+from vkfarm.errors import InputError, UnavailableError
+from vkfarm.store.database import Connection
+
+
+def migrations() -> dict[int, str]:
+    scripts = [each for each in files("vkfarm.store").joinpath("migrations").iterdir() if each.name.endswith(".sql")]
+    return dict(sorted((int(script.name[:4]), script.read_text(encoding="utf-8")) for script in scripts))
+
+
+def migrate(connection: Connection) -> None:
+    connection.execute("SELECT pg_advisory_xact_lock(hashtextextended('vkfarm migrations', 0))")
+    connection.execute(
+        "CREATE TABLE IF NOT EXISTS migrations"
+        " (number integer PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now())"
+    )
+    for number, script in _outstanding(connection).items():
+        connection.execute(script.encode())
+        connection.execute("INSERT INTO migrations (number) VALUES (%s)", [number])
+
+
+def require_current(connection: Connection) -> None:
+    """For those who use the database but do not migrate it."""
+    if _outstanding(connection):
+        raise UnavailableError("the database is not ready for this version of vkfarm: start or upgrade the coordinator")
+
+
+def _outstanding(connection: Connection) -> dict[int, str]:
+    known = migrations()
+    if not connection.execute("SELECT WHERE to_regclass('migrations') IS NOT NULL").rowcount:
+        return known
+    applied = {row["number"] for row in connection.execute("SELECT number FROM migrations")}
+    if newer := applied - known.keys():
+        raise InputError(f"the database was made by a newer vkfarm (migration {max(newer)}): upgrade this one")
+    return {number: script for number, script in known.items() if number not in applied}
