@@ -1,0 +1,36 @@
+"""`vkfarm setup`."""
+
+from typing import Annotated
+
+import typer
+
+USUAL = ("glslc", "vulkan", "lavapipe", "kp", "postgres", "redis")
+
+
+def setup(
+    programs: Annotated[
+        list[str] | None, typer.Argument(help=f"Only these, among {', '.join(USUAL)}.", show_default=False)
+    ] = None,
+) -> None:
+    """Download the programs that vkfarm needs, and build kp.
+
+    Other commands do this by themselves for what they need. Run it to prepare a machine, or to try again after a
+    failure. Everything goes into the cache folder (VKFARM_CACHE).
+
+    \b
+    Example:
+      vkfarm setup glslc vulkan
+    """
+    from vkfarm.errors import InputError, UnavailableError
+    from vkfarm_cli.programs import PROGRAMS, WINDOWS
+    from vkfarm_cli.toolchain import provide, status
+
+    if unknown := [name for name in programs or () if name not in PROGRAMS]:
+        raise InputError(f"There is no program {unknown[0]!r}. Choose among {', '.join(USUAL)}.")
+    names = programs or (["glslc"] if WINDOWS else USUAL)
+    provide(*names, retry=True)
+    found = [status(name) for name in names]
+    for each in found:
+        typer.echo(f"{each.program.name:<10} {each.path or 'missing'}")
+    if missing := [each.program.title for each in found if each.path is None]:
+        raise UnavailableError(f"Not installed: {', '.join(missing)}")

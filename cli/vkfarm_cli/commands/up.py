@@ -1,0 +1,42 @@
+"""`vkfarm up`."""
+
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+
+def up(
+    port: Annotated[int, typer.Option(help="The HTTP API's port; 0 picks a free one.")] = 8700,
+    dashboard_port: Annotated[int, typer.Option(help="The dashboard's port; 0 picks a free one.")] = 8501,
+    device: Annotated[
+        list[str] | None, typer.Option(metavar="TEXT", help="Use the devices whose name has this text. Repeatable.")
+    ] = None,
+) -> None:
+    """Run a farm on this machine until Ctrl-C.
+
+    Starts Postgres, Redis, the coordinator, a worker for each device and the dashboard, all on loopback. The data
+    stays under VKFARM_HOME for the next start.
+
+    \b
+    Example:
+      vkfarm up --port 9000 --device nvidia
+    """
+    import sys
+
+    from vkfarm.errors import InputError
+    from vkfarm.settings import Settings
+
+    if sys.platform != "linux":
+        raise InputError("The farm runs on Linux only. `vkfarm compare` and `vkfarm bench` need no farm.")
+    from vkfarm_cli.farm import local_farm
+
+    home = Settings.read().home
+    typer.echo("Starting the farm", err=True)
+    with suppress(KeyboardInterrupt), local_farm(home, port, dashboard_port, device or ()) as farm:
+        typer.echo(f"API        {farm.url}\nDashboard  {farm.dashboard_url}\nData       {home}")
+        for each in farm.devices:
+            typer.echo(f"Device     {each.pool.label}, {each.pool.driver}")
+        typer.echo("The farm is up. In another terminal: vkfarm repo add NAME URL, then vkfarm run REV --wait")
+        typer.echo("Ctrl-C stops it.")
+        farm.watch()
