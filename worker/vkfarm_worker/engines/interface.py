@@ -15,6 +15,10 @@ class EngineError(VkfarmError):
     """The driver refused a call, or lost the device."""
 
 
+class RefusalError(VkfarmError):
+    """The engine that was asked for is not there, or cannot express a plan."""
+
+
 class SetUp(Protocol):
     """One plan's fresh pipelines, buffers and command buffers."""
 
@@ -29,6 +33,10 @@ class SetUp(Protocol):
 
 class Engine(Protocol):
     name: str
+
+    @property
+    def shortest_us(self) -> float:
+        """Under this kernel time the engine's overhead would hide a change; 0 where there is no better engine."""
 
     def refusal(self, plan: Plan) -> str:
         """Why this engine cannot express the plan; empty when it can."""

@@ -1,0 +1,33 @@
+"""A buffer's contents as the bytes that a device holds."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vkfarm.plan import Buffer, numpy_type
+from vkfarm_worker.engines.interface import Arrays, EngineError
+
+Bytes = NDArray[np.uint8]
+
+
+def whole_words(size: int) -> int:
+    """Buffers and push constants are padded with zeros to whole 32-bit words, on both engines alike."""
+    return -(-size // 4) * 4
+
+
+def padded(content: bytes) -> bytes:
+    return content.ljust(whole_words(len(content)), b"\0")
+
+
+def as_bytes(buffer: Buffer, contents: Arrays) -> Bytes:
+    if buffer.name not in contents:
+        raise EngineError(f"buffer {buffer.name} has no contents")
+    flat = np.ascontiguousarray(contents[buffer.name]).reshape(-1).view(np.uint8)
+    if flat.size != buffer.size:
+        raise EngineError(f"buffer {buffer.name} takes {buffer.size} bytes, and its contents have {flat.size}")
+    return flat
+
+
+def as_array(buffer: Buffer, flat: Bytes) -> NDArray[Any]:
+    return flat[: buffer.size].view(numpy_type(buffer.dtype)).reshape(buffer.shape)

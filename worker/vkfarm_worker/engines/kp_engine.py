@@ -1,0 +1,161 @@
+"""The `kp` engine, on Kompute."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vkfarm.plan import Pass, Plan
+from vkfarm_worker.engines import kp_limits, overlap
+from vkfarm_worker.engines.contents import Bytes, as_array, as_bytes, padded
+from vkfarm_worker.engines.interface import Arrays, EngineError, RefusalError, SetUp
+from vkfarm_worker.engines.vulkan.physical import Physical
+
+# kp reads about 1 µs too long for a dispatch in a batch, and up to 4 µs for one that is submitted alone.
+# At fifty times that, a change shrinks by a fiftieth.
+_SHORTEST_BATCHED_US = 50.0
+_SHORTEST_ALONE_US = 200.0
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise EngineError(f"kp: {error}") from None
+
+
+@contextmanager
+def _without_debug_layers() -> Iterator[None]:
+    """kp turns on the validation layer wherever it finds one, which would slow what is timed."""
+    name = "VK_LOADER_LAYERS_DISABLE"
+    before = os.environ.get(name)
+    os.environ[name] = ",".join(filter(None, [before, "*validation", "*assistant_layer"]))
+    try:
+        yield
+    finally:
+        del os.environ[name]
+        os.environ.update({name: before} if before else {})
+
+
+class KpEngine:
+    name = "kp"
+
+    def __init__(self, kp: Any, physical: Physical, index: int, device_refusal: Callable[[Plan], str]) -> None:
+        self.kp = kp
+        self.physical = physical
+        self._index = index
+        self._device_refusal = device_refusal
+        self._objects = ExitStack()
+
+    @cached_property
+    def manager(self) -> Any:
+        """Opened on first use, since it brings an instance and a logical device of its own."""
+        with _translated(), _without_debug_layers():
+            manager = self.kp.Manager(self._index, [self.physical.queue_family], [])
+        self._objects.callback(manager.destroy)
+        if (name := manager.get_device_properties()["device_name"]) != self.physical.name:
+            raise EngineError(f"kp opened {name}, not {self.physical.name}")
+        return manager
+
+    @cached_property
+    def batches(self) -> bool:
+        """Whether dispatches in one submission have been seen to run one after another on this device."""
+        return overlap.observe(partial(KpSetUp, self, batched=True)).ordered
+
+    @property
+    def shortest_us(self) -> float:
+        return _SHORTEST_BATCHED_US if self.batches else _SHORTEST_ALONE_US
+
+    def refusal(self, plan: Plan) -> str:
+        return kp_limits.refusal(plan) or self._device_refusal(plan)
+
+    def set_up(self, plan: Plan, modules: Mapping[str, bytes], contents: Arrays) -> SetUp:
+        if reason := self.refusal(plan):
+            raise RefusalError(f"the kp engine cannot run this: {reason}")
+        return KpSetUp(self, plan, modules, contents, batched=self.batches)
+
+    def close(self) -> None:
+        self._objects.close()
+
+
+class KpSetUp:
+    def __init__(
+        self, engine: KpEngine, plan: Plan, modules: Mapping[str, bytes], contents: Arrays, *, batched: bool
+    ) -> None:
+        self._engine = engine
+        self._batched = batched
+        self._outputs = [buffer for buffer in plan.buffers if buffer.role == "output" and buffer.kind != "host"]
+        self._tensors = {}
+        with _translated(), ExitStack() as owner:
+            for buffer in plan.buffers:
+                if buffer.kind != "host":
+                    self._tensors[buffer.name] = engine.manager.tensor_t(_words(as_bytes(buffer, contents)))
+                    owner.callback(self._tensors[buffer.name].destroy)
+            self._submit([engine.kp.OpTensorSyncDevice(list(self._tensors.values()))])
+            self._passes = [self._dispatch(step, modules[step.spirv], owner) for step in plan.passes]
+            self._objects = owner.pop_all()
+        self._timed = [dispatch for dispatch, step in zip(self._passes, plan.passes, strict=True) if step.timed]
+        self._prepared = len(self._timed) == len(self._passes)
+
+    def outputs(self) -> Arrays:
+        self._run_all()
+        tensors = [self._tensors[buffer.name] for buffer in self._outputs]
+        if tensors:
+            self._submit([self._engine.kp.OpTensorSyncLocal(tensors)])
+        return {
+            buffer.name: as_array(buffer, tensor.data().copy().view(np.uint8))
+            for buffer, tensor in zip(self._outputs, tensors, strict=True)
+        }
+
+    def time(self, repeats: int) -> float:
+        if not self._prepared:
+            self._run_all()
+        dispatches = self._timed * repeats
+        if self._batched:
+            return self._elapsed(dispatches) / repeats
+        return sum(self._elapsed([dispatch]) for dispatch in dispatches) / repeats
+
+    def close(self) -> None:
+        self._objects.close()
+
+    def _dispatch(self, step: Pass, spirv: bytes, owner: ExitStack) -> Any:
+        tensors = [self._tensors[each.buffer] for each in sorted(step.bindings, key=lambda each: each.binding)]
+        # kp reads the push constants as the type of the specialisation constants, so both go as plain bits.
+        spec = np.frombuffer(bytes.fromhex("".join(value for _, value in step.spec_constants)), np.uint32)
+        push = np.frombuffer(padded(bytes.fromhex(step.push_constants)), np.uint32)
+        algorithm = self._engine.manager.algorithm(tensors, spirv, list(step.groups), spec, push)
+        owner.callback(algorithm.destroy)
+        return self._engine.kp.OpAlgoDispatch(algorithm)
+
+    def _run_all(self) -> None:
+        for dispatch in self._passes:
+            self._submit([dispatch])
+        self._prepared = True
+
+    def _submit(self, operations: Sequence[Any]) -> None:
+        with self._evaluated(operations, timestamps=0):
+            pass
+
+    def _elapsed(self, operations: Sequence[Any]) -> float:
+        with self._evaluated(operations, timestamps=len(operations)) as sequence:
+            ticks = sequence.get_timestamps()
+        return self._engine.physical.microseconds(ticks[0], ticks[-1])
+
+    @contextmanager
+    def _evaluated(self, operations: Sequence[Any], timestamps: int) -> Iterator[Any]:
+        """Always a new sequence, since kp never resets a sequence's queries."""
+        with _translated(), ExitStack() as owner:
+            sequence = self._engine.manager.sequence(0, timestamps)
+            owner.callback(sequence.destroy)
+            for operation in operations:
+                sequence.record(operation)
+            yield sequence.eval()
+
+
+def _words(content: Bytes) -> NDArray[np.uint32]:
+    return (np.pad(content, (0, -content.size % 4)) if content.size % 4 else content).view(np.uint32)

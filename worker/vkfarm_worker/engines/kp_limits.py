@@ -1,0 +1,45 @@
+"""What kp 0.9.0 cannot express."""
+
+from collections.abc import Iterator
+
+from vkfarm.plan import Pass, Plan
+
+_LARGEST_TENSOR = 2**32 - 4
+
+
+def refusal(plan: Plan) -> str:
+    """The first reason why kp cannot run the plan; empty when it can."""
+    return next(_plan_faults(plan), "")
+
+
+def _plan_faults(plan: Plan) -> Iterator[str]:
+    if plan.api_version > (1, 1):
+        yield "it asks for Vulkan 1.1, and the plan needs {}.{}".format(*plan.api_version)
+    if plan.features or plan.extensions:
+        yield f"it enables no feature or extension, and the plan needs {', '.join(plan.features + plan.extensions)}"
+    if plan.cache == "cold":
+        yield "it has no cold mode"
+    for buffer in plan.buffers:
+        if buffer.kind == "image":
+            yield f"it has no images ({buffer.name})"
+        elif buffer.kind == "uniform":
+            yield f"it has no uniform buffers ({buffer.name})"
+        elif buffer.kind == "storage" and buffer.zeroed:
+            yield f"it cannot clear a buffer between repeats ({buffer.name})"
+        elif buffer.kind == "storage" and not 0 < buffer.size <= _LARGEST_TENSOR:
+            yield f"its buffers hold between 1 byte and 4 GiB ({buffer.name})"
+    for step in plan.passes:
+        yield from _pass_faults(step)
+
+
+def _pass_faults(step: Pass) -> Iterator[str]:
+    if step.subgroup_size or step.full_subgroups:
+        yield "it has no subgroup size control"
+    if sorted(each.binding for each in step.bindings) != list(range(max(len(step.bindings), 1))):
+        yield "its bindings count from 0 without gaps"
+    if [constant for constant, _ in step.spec_constants] != list(range(len(step.spec_constants))):
+        yield "its specialisation constants count from 0 without gaps"
+    if any(len(value) != 8 for _, value in step.spec_constants):
+        yield "its specialisation constants all have 32 bits"
+    if 0 in step.groups:
+        yield "it replaces an empty grid with one of its own"

@@ -1,0 +1,83 @@
+"""Opening a device's engines, and choosing between them. For a process whose environment has the device's."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from vkfarm.device import Device
+from vkfarm.errors import UnavailableError
+from vkfarm.measurement import EngineName
+from vkfarm.plan import Plan
+from vkfarm_worker.engines.interface import Engine, RefusalError
+from vkfarm_worker.engines.kp_module import load_kp
+
+if TYPE_CHECKING:
+    from vkfarm_worker.engines.vulkan.physical import Physical
+
+KP_BYTES = 64 << 20
+"""kp keeps a copy of every buffer in host memory, so a larger measurement goes to `vulkan` unless kp is forced."""
+
+
+class Engines:
+    """Vulkan is loaded when the first of these is made, so any process may import this module."""
+
+    def __init__(self, device: Device) -> None:
+        from vkfarm_worker.engines.vulkan.engine import VulkanEngine
+        from vkfarm_worker.engines.vulkan.physical import Instance
+
+        self._device = device
+        with ExitStack() as owner:
+            instance = Instance()
+            owner.callback(instance.close)
+            self._physical = _verified(instance.devices(), device)
+            self.vulkan = VulkanEngine(self._physical, device.pool.capabilities)
+            owner.callback(self.vulkan.close)
+            self._objects = owner.pop_all()
+
+    def choose(self, plans: Sequence[Plan], forced: EngineName | None = None) -> Engine:
+        """One engine for all the plans: kp where it can express them, else `vulkan`."""
+        if forced is None:
+            suits_kp = "kp" in self._device.engines and _bytes(plans) <= KP_BYTES
+            return self._kp if suits_kp and not any(map(self._kp.refusal, plans)) else self.vulkan
+        engine = self._kp if forced == "kp" else self.vulkan
+        for plan in plans:
+            if reason := engine.refusal(plan):
+                raise RefusalError(f"the {forced} engine cannot run this: {reason}")
+        return engine
+
+    def statistics(self, plan: Plan, modules: Mapping[str, bytes]) -> dict[str, float]:
+        """What the driver's compiler made of the plan, from pipelines that are never timed; empty where it is mute."""
+        return self.vulkan.statistics(plan, modules)
+
+    def close(self) -> None:
+        self._objects.close()
+
+    @cached_property
+    def _kp(self) -> Engine:
+        from vkfarm_worker.engines.kp_engine import KpEngine
+
+        kp = load_kp() if "kp" in self._device.engines else None
+        if kp is None:
+            raise RefusalError(f"{self._device.pool.label} has no kp engine on this host; `vkfarm setup` builds it")
+        engine = KpEngine(kp, self._physical, self._device.index, self.vulkan.refusal)
+        self._objects.callback(engine.close)
+        return engine
+
+
+def _bytes(plans: Sequence[Plan]) -> int:
+    return sum(buffer.size for plan in plans for buffer in plan.buffers if buffer.kind != "host")
+
+
+def _verified(found: Sequence["Physical"], device: Device) -> "Physical":
+    """An index is only a place in a list, which a new card or driver changes."""
+    from vkfarm_worker.engines.vulkan import description
+
+    expected = f"{device.pool.name} ({device.pool.driver}) at {device.slot}"
+    if device.index >= len(found):
+        raise UnavailableError(f"{expected} is no longer there")
+    physical = found[device.index]
+    pool, slot = description.pool(physical), description.slot(physical)
+    if (pool.key, slot) != (device.pool.key, device.slot):
+        raise UnavailableError(f"{expected} has given way to {pool.name} ({pool.driver}) at {slot}")
+    return physical

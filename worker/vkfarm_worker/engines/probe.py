@@ -1,0 +1,59 @@
+"""A program that prints the devices which its environment lets it see. A broken driver takes down only this."""
+
+import socket
+import sys
+
+from vkfarm.device import Device
+from vkfarm.errors import UnavailableError, VkfarmError
+from vkfarm_worker.engines.interface import EngineError
+from vkfarm_worker.engines.kp_module import load_kp
+from vkfarm_worker.probing import Survey
+
+# How the loader says that it has no driver, and that its drivers have no hardware.
+_NOTHING_THERE = (
+    "vkCreateInstance failed with VK_ERROR_INCOMPATIBLE_DRIVER",
+    "vkEnumeratePhysicalDevices failed with VK_ERROR_INITIALIZATION_FAILED",
+)
+
+
+def look() -> Survey:
+    from vkfarm_worker.engines.vulkan import description
+    from vkfarm_worker.engines.vulkan.physical import Instance
+
+    try:
+        found = Instance().devices()
+    except EngineError as error:
+        if str(error) in _NOTHING_THERE:
+            return Survey()
+        raise
+    has_kp, faults = _try_kp() if found else (False, [])
+    devices = []
+    for index, physical in enumerate(found):
+        if physical.version < (1, 1):
+            faults.append(f"{physical.name}: it has Vulkan 1.0, and vkfarm needs 1.1")
+            continue
+        engines = ("kp", "vulkan") if has_kp and physical.limits.timestampComputeAndGraphics else ("vulkan",)
+        pool = description.pool(physical)
+        if fault := description.timing_fault(physical):
+            faults.append(f"{pool.name}: {fault}")
+        slot = description.slot(physical)
+        devices.append(
+            Device(pool=pool, host=socket.gethostname(), slot=slot, index=index, engines=() if fault else engines)
+        )
+    return Survey(devices=tuple(devices), faults=tuple(faults))
+
+
+def _try_kp() -> tuple[bool, list[str]]:
+    try:
+        return load_kp() is not None, []
+    except UnavailableError as error:
+        return False, [str(error)]
+
+
+if __name__ == "__main__":
+    try:
+        survey = look()
+    except VkfarmError as error:
+        survey = Survey(faults=(str(error),))
+    # Drivers print to standard output too, so the answer takes a line of its own.
+    sys.stdout.write(f"\n{survey.model_dump_json()}\n")

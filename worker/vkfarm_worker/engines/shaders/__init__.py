@@ -1,0 +1,7 @@
+"""The engines' own modules. Workers have no compiler, so each is shipped compiled, beside its source."""
+
+from importlib.resources import files
+
+
+def spirv(name: str) -> bytes:
+    return (files(__name__) / f"{name}.spv").read_bytes()

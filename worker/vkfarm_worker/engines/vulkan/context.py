@@ -1,0 +1,161 @@
+"""A logical device with one set of features, its queue, and what all set-ups on it share."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+
+from vkfarm.plan import Plan
+from vkfarm_worker.engines.interface import EngineError
+from vkfarm_worker.engines.vulkan.api import NULL, Handle, Struct, call, fetch, ffi, lib, vk
+from vkfarm_worker.engines.vulkan.features import COMPANIONS, Chain
+from vkfarm_worker.engines.vulkan.physical import Physical
+
+_FOREVER = 2**64 - 1
+"""A hang is ended by the process that started this one."""
+
+_AFTER_COMPUTE = vk.VkMemoryBarrier(
+    srcAccessMask=vk.VK_ACCESS_SHADER_WRITE_BIT,
+    dstAccessMask=vk.VK_ACCESS_SHADER_READ_BIT | vk.VK_ACCESS_SHADER_WRITE_BIT | vk.VK_ACCESS_UNIFORM_READ_BIT,
+)
+_AFTER_ALL = vk.VkMemoryBarrier(
+    srcAccessMask=vk.VK_ACCESS_MEMORY_WRITE_BIT,
+    dstAccessMask=vk.VK_ACCESS_MEMORY_READ_BIT | vk.VK_ACCESS_MEMORY_WRITE_BIT,
+)
+COMPUTE = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT
+TRANSFER = vk.VK_PIPELINE_STAGE_TRANSFER_BIT
+
+
+def barrier(commands: Handle, before: int = COMPUTE | TRANSFER, after: int = COMPUTE | TRANSFER) -> None:
+    """Let earlier work in the stages `before` finish, and show its writes to later work in the stages `after`."""
+    memory = _AFTER_COMPUTE if before == after == COMPUTE else _AFTER_ALL
+    lib.vkCmdPipelineBarrier(commands, before, after, 0, 1, ffi.addressof(memory), 0, NULL, 0, NULL)
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a logical device is created with."""
+
+    features: frozenset[str]
+    extensions: frozenset[str]
+
+    @classmethod
+    def of(cls, plan: Plan, physical: Physical) -> "Needs":
+        features = set(plan.features)
+        if any(step.subgroup_size for step in plan.passes):
+            features.add("subgroupSizeControl")
+        if any(step.full_subgroups for step in plan.passes):
+            features.add("computeFullSubgroups")
+        # Statistics cost nothing until a pipeline asks for them. SPIR-V 1.6 gives workgroup sizes by id.
+        helpful = {"pipelineExecutableInfo", "maintenance4" if plan.api_version >= (1, 3) else ""}
+        features |= (helpful | {COMPANIONS.get(name, "") for name in features}) & physical.features
+        extensions = set(plan.extensions)
+        extensions |= {group.extension for group in physical.groups if group.extension and features & set(group.names)}
+        while more := {COMPANIONS.get(name, "") for name in extensions} & physical.extensions - extensions:
+            extensions |= more
+        return cls(frozenset(features), frozenset(extensions))
+
+
+class Context:
+    def __init__(self, physical: Physical, needs: Needs) -> None:
+        self.physical = physical
+        self.objects = ExitStack()
+        """Owns what lives as long as the device."""
+        groups = physical.groups[:1] + [group for group in physical.groups[1:] if needs.features & set(group.names)]
+        chain = Chain(groups, needs.features)
+        queue = vk.VkDeviceQueueCreateInfo(queueFamilyIndex=physical.queue_family, pQueuePriorities=[1.0])
+        info = vk.VkDeviceCreateInfo(
+            pNext=chain.head, pQueueCreateInfos=[queue], ppEnabledExtensionNames=sorted(needs.extensions)
+        )
+        self.device = fetch("VkDevice", "vkCreateDevice", physical.handle, info, NULL)
+        self.objects.callback(lib.vkDestroyDevice, self.device, NULL)
+        self._queue = fetch("VkQueue", "vkGetDeviceQueue", self.device, physical.queue_family, 0)
+
+    def create(self, kind: str, info: Struct, owner: ExitStack) -> Handle:
+        """An object such as a `Buffer`, destroyed when `owner` closes."""
+        handle = fetch(f"Vk{kind}", f"vkCreate{kind}", self.device, info, NULL)
+        owner.callback(getattr(lib, f"vkDestroy{kind}"), self.device, handle, NULL)
+        return handle
+
+    def memory_type(self, allowed: int, *wishes: int) -> int:
+        """The driver's first type that grants the first wish that any allowed type grants."""
+        memory = self.physical.memory
+        for wish in wishes:
+            for index in range(memory.memoryTypeCount):
+                if allowed >> index & 1 and memory.memoryTypes[index].propertyFlags & wish == wish:
+                    return index
+        raise EngineError("the device has no memory of the kind needed")
+
+    def allocate(self, size: int, memory_type: int, owner: ExitStack) -> Handle:
+        info = vk.VkMemoryAllocateInfo(allocationSize=size, memoryTypeIndex=memory_type)
+        try:
+            memory = fetch("VkDeviceMemory", "vkAllocateMemory", self.device, info, NULL)
+        except EngineError as error:
+            raise EngineError(f"cannot allocate {size / 2**20:.0f} MiB: {error}") from None
+        owner.callback(lib.vkFreeMemory, self.device, memory, NULL)
+        return memory
+
+    @contextmanager
+    def recording(self, owner: ExitStack) -> Iterator[Handle]:
+        """A new command buffer, whose work starts after all that was submitted before."""
+        info = vk.VkCommandBufferAllocateInfo(commandPool=self._command_pool, commandBufferCount=1)
+        commands = fetch("VkCommandBuffer", "vkAllocateCommandBuffers", self.device, info)
+        owner.callback(lib.vkFreeCommandBuffers, self.device, self._command_pool, 1, [commands])
+        call("vkBeginCommandBuffer", commands, vk.VkCommandBufferBeginInfo())
+        barrier(commands)
+        yield commands
+        call("vkEndCommandBuffer", commands)
+
+    @contextmanager
+    def running(self) -> Iterator[Handle]:
+        """A command buffer that runs once, at the end of the block."""
+        with ExitStack() as owner:
+            with self.recording(owner) as commands:
+                yield commands
+            self.submit(commands)
+
+    @contextmanager
+    def stopwatch(self, commands: Handle) -> Iterator[None]:
+        """Put timestamps round what the block records; `elapsed` reads them."""
+        lib.vkCmdResetQueryPool(commands, self._query_pool, 0, 2)
+        lib.vkCmdWriteTimestamp(commands, vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, self._query_pool, 0)
+        yield
+        lib.vkCmdWriteTimestamp(commands, vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, self._query_pool, 1)
+
+    def submit(self, commands: Handle) -> None:
+        """Run a command buffer, and wait for it."""
+        call("vkQueueSubmit", self._queue, 1, vk.VkSubmitInfo(pCommandBuffers=[commands]), self._fence)
+        call("vkWaitForFences", self.device, 1, [self._fence], 1, _FOREVER)
+        call("vkResetFences", self.device, 1, [self._fence])
+
+    def elapsed(self, commands: Handle) -> float:
+        """Run a command buffer that has a stopwatch, and give its microseconds."""
+        self.submit(commands)
+        ticks = ffi.new("uint64_t[2]")
+        flags = vk.VK_QUERY_RESULT_64_BIT | vk.VK_QUERY_RESULT_WAIT_BIT
+        call("vkGetQueryPoolResults", self.device, self._query_pool, 0, 2, 16, ticks, 8, flags)
+        return self.physical.microseconds(ticks[0], ticks[1])
+
+    def close(self) -> None:
+        self.objects.close()
+
+    @cached_property
+    def sampler(self) -> Handle:
+        """Nearest texel, clamped to the edge."""
+        edge = vk.VK_SAMPLER_ADDRESS_MODE_CLAMP_TO_EDGE
+        info = vk.VkSamplerCreateInfo(addressModeU=edge, addressModeV=edge, addressModeW=edge)
+        return self.create("Sampler", info, self.objects)
+
+    @cached_property
+    def _command_pool(self) -> Handle:
+        info = vk.VkCommandPoolCreateInfo(queueFamilyIndex=self.physical.queue_family)
+        return self.create("CommandPool", info, self.objects)
+
+    @cached_property
+    def _query_pool(self) -> Handle:
+        info = vk.VkQueryPoolCreateInfo(queryType=vk.VK_QUERY_TYPE_TIMESTAMP, queryCount=2)
+        return self.create("QueryPool", info, self.objects)
+
+    @cached_property
+    def _fence(self) -> Handle:
+        return self.create("Fence", vk.VkFenceCreateInfo(), self.objects)

@@ -1,0 +1,131 @@
+"""A physical device in vkfarm's words: its pool, its capabilities and its slot."""
+
+import math
+import os
+import platform
+
+from vkfarm.device import Capabilities, Pool
+from vkfarm_worker.engines.identity import RADV, driver_name, vendor_name
+from vkfarm_worker.engines.vulkan.api import extension, listing, vk
+from vkfarm_worker.engines.vulkan.physical import Physical
+
+_OPERATIONS = ("basic", "vote", "arithmetic", "ballot", "shuffle", "shuffle_relative", "clustered", "quad")
+_COMPONENTS = dict(enumerate(("f16", "f32", "f64", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64")))
+_LIMITS = (
+    "maxComputeSharedMemorySize",
+    "maxComputeWorkGroupInvocations",
+    "maxImageDimension2D",
+    "maxImageDimension3D",
+    "maxPerStageDescriptorSampledImages",
+    "maxPerStageDescriptorSamplers",
+    "maxPerStageDescriptorStorageBuffers",
+    "maxPerStageDescriptorStorageImages",
+    "maxPerStageDescriptorUniformBuffers",
+    "maxPerStageResources",
+    "maxPushConstantsSize",
+    "maxStorageBufferRange",
+    "maxUniformBufferRange",
+)
+
+
+def pool(physical: Physical) -> Pool:
+    properties = physical.properties
+    family = _forced_family(physical)
+    return Pool(
+        vendor=vendor_name(properties.vendorID, physical.software),
+        name=f"RADV compiler for {family}" if family else physical.name,
+        driver=driver_name(_driver_id(physical), properties.driverVersion),
+        os=platform.system(),
+        software=physical.software,
+        capabilities=_capabilities(physical),
+    )
+
+
+def slot(physical: Physical) -> str:
+    if physical.software or _forced_family(physical):
+        return "software"
+    if "VK_EXT_pci_bus_info" in physical.extensions:
+        bus = physical.details("PCIBusInfoPropertiesEXT")
+        return f"{bus.pciDomain:04x}:{bus.pciBus:02x}:{bus.pciDevice:02x}.{bus.pciFunction:x}"
+    identity = physical.details("IDProperties")
+    return bytes(identity.deviceUUID).hex()
+
+
+def timing_fault(physical: Physical) -> str:
+    """Why nothing can be timed on this device; empty when it can."""
+    if _forced_family(physical):
+        return "RADV_FORCE_FAMILY is set, so the driver compiles but runs nothing"
+    if physical.timestamp_bits == 0 or not 0 < physical.limits.timestampPeriod < math.inf:
+        return "it has no usable timestamps"
+    return ""
+
+
+def _forced_family(physical: Physical) -> str:
+    return os.environ.get("RADV_FORCE_FAMILY", "") if _driver_id(physical) == RADV else ""
+
+
+def _driver_id(physical: Physical) -> int:
+    if physical.version < (1, 2) and "VK_KHR_driver_properties" not in physical.extensions:
+        return 0
+    return int(physical.details("DriverProperties").driverID)
+
+
+def _capabilities(physical: Physical) -> Capabilities:
+    subgroup = physical.details("SubgroupProperties")
+    operations = subgroup.supportedOperations if subgroup.supportedStages & vk.VK_SHADER_STAGE_COMPUTE_BIT else 0
+    return Capabilities(
+        api_version=physical.version,
+        subgroup_size=subgroup.subgroupSize,
+        subgroup_sizes=_subgroup_sizes(physical),
+        subgroup_operations=tuple(name for bit, name in enumerate(_OPERATIONS) if operations >> bit & 1),
+        cores=_cores(physical),
+        extensions=tuple(sorted(physical.extensions)),
+        features=tuple(sorted(physical.features)),
+        limits=_limits(physical),
+        cooperative_matrices=_cooperative_matrices(physical),
+    )
+
+
+def _subgroup_sizes(physical: Physical) -> tuple[int, ...]:
+    if "subgroupSizeControl" not in physical.features:
+        return ()
+    control = physical.details("SubgroupSizeControlProperties")
+    if not control.requiredSubgroupSizeStages & vk.VK_SHADER_STAGE_COMPUTE_BIT:
+        return ()
+    return tuple(1 << power for power in range(8) if control.minSubgroupSize <= 1 << power <= control.maxSubgroupSize)
+
+
+def _cores(physical: Physical) -> int:
+    if "VK_NV_shader_sm_builtins" in physical.extensions:
+        return int(physical.details("ShaderSMBuiltinsPropertiesNV").shaderSMCount)
+    if "VK_AMD_shader_core_properties2" in physical.extensions:
+        return int(physical.details("ShaderCoreProperties2AMD").activeComputeUnitCount)
+    if "VK_AMD_shader_core_properties" in physical.extensions:
+        core = physical.details("ShaderCorePropertiesAMD")
+        return int(core.shaderEngineCount * core.shaderArraysPerEngineCount * core.computeUnitsPerShaderArray)
+    return 0
+
+
+def _limits(physical: Physical) -> dict[str, int]:
+    limits = {name: getattr(physical.limits, name) for name in _LIMITS}
+    for name in ("maxComputeWorkGroupCount", "maxComputeWorkGroupSize"):
+        limits |= {f"{name}[{axis}]": value for axis, value in enumerate(getattr(physical.limits, name))}
+    limits["maxMemoryAllocationSize"] = physical.details("Maintenance3Properties").maxMemoryAllocationSize
+    if "subgroupSizeControl" in physical.features:
+        control = physical.details("SubgroupSizeControlProperties")
+        limits["maxComputeWorkgroupSubgroups"] = control.maxComputeWorkgroupSubgroups
+    # Some drivers say "no limit" with a number that no database column holds.
+    return {name: min(value, 2**63 - 1) for name, value in limits.items()}
+
+
+def _cooperative_matrices(physical: Physical) -> tuple[str, ...]:
+    if "cooperativeMatrix" not in physical.features:
+        return ()
+    query = extension(physical.instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR")
+    offered = listing("VkCooperativeMatrixPropertiesKHR", query, physical.handle)
+    shapes = set()
+    for each in offered:
+        types = (each.AType, each.BType, each.CType, each.ResultType)
+        if each.scope == vk.VK_SCOPE_SUBGROUP_KHR and all(kind in _COMPONENTS for kind in types):
+            shapes.add(f"{each.MSize}x{each.NSize}x{each.KSize}:{','.join(_COMPONENTS[kind] for kind in types)}")
+    return tuple(sorted(shapes))

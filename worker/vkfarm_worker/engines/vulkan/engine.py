@@ -1,0 +1,86 @@
+"""The `vulkan` engine, which runs any plan that the device can."""
+
+from collections.abc import Iterator, Mapping
+
+from vkfarm.device import Capabilities
+from vkfarm.plan import Pass, Plan
+from vkfarm_worker.engines.interface import Arrays, RefusalError, SetUp
+from vkfarm_worker.engines.vulkan.context import Context, Needs
+from vkfarm_worker.engines.vulkan.description import timing_fault
+from vkfarm_worker.engines.vulkan.physical import Physical
+from vkfarm_worker.engines.vulkan.resources import image_fault
+from vkfarm_worker.engines.vulkan.set_up import Bench, VulkanSetUp
+from vkfarm_worker.engines.vulkan.statistics import plan_statistics
+
+KEPT_DEVICES = 3
+"""Logical devices are slow to create and large to keep. Beyond this many, idle ones go, the oldest first."""
+
+
+class VulkanEngine:
+    name = "vulkan"
+    shortest_us = 0.0
+
+    def __init__(self, physical: Physical, capabilities: Capabilities) -> None:
+        self._physical = physical
+        self._capabilities = capabilities
+        self._timing_fault = timing_fault(physical)
+        self._benches: dict[Needs, Bench] = {}
+
+    def refusal(self, plan: Plan) -> str:
+        return self._timing_fault or next(self._compiling_faults(plan), "") or next(self._running_faults(plan), "")
+
+    def set_up(self, plan: Plan, modules: Mapping[str, bytes], contents: Arrays) -> SetUp:
+        if reason := self.refusal(plan):
+            raise RefusalError(f"the vulkan engine cannot run this: {reason}")
+        return VulkanSetUp(self._bench(plan), plan, modules, contents)
+
+    def statistics(self, plan: Plan, modules: Mapping[str, bytes]) -> dict[str, float]:
+        if reason := next(self._compiling_faults(plan), ""):
+            raise RefusalError(reason)
+        if "pipelineExecutableInfo" not in self._physical.features:
+            return {}
+        return plan_statistics(self._bench(plan).context, plan, modules)
+
+    def close(self) -> None:
+        while self._benches:
+            self._benches.popitem()[1].close()
+
+    def _bench(self, plan: Plan) -> Bench:
+        needs = Needs.of(plan, self._physical)
+        bench = self._benches.pop(needs, None)
+        if bench is None:
+            idle = [key for key, each in self._benches.items() if not each.set_ups]
+            for key in idle[: max(len(self._benches) + 1 - KEPT_DEVICES, 0)]:
+                self._benches.pop(key).close()
+            bench = Bench(Context(self._physical, needs))
+        self._benches[needs] = bench
+        return bench
+
+    def _compiling_faults(self, plan: Plan) -> Iterator[str]:
+        physical = self._physical
+        if plan.api_version > physical.version:
+            yield "the device lacks Vulkan {}.{}".format(*plan.api_version)
+        needs = Needs.of(plan, physical)
+        if lacking := sorted((needs.features - physical.features) | (needs.extensions - physical.extensions)):
+            yield f"the device lacks {', '.join(lacking)}"
+        for step in plan.passes:
+            if step.subgroup_size and step.subgroup_size not in self._capabilities.subgroup_sizes:
+                yield f"the device lacks subgroups of {step.subgroup_size}"
+            yield from self._beyond("the push constants", len(step.push_constants) // 2, "maxPushConstantsSize")
+
+    def _running_faults(self, plan: Plan) -> Iterator[str]:
+        for step in plan.passes:
+            yield from self._grid_faults(step)
+        for buffer in plan.buffers:
+            if buffer.kind == "image":
+                yield from filter(None, [image_fault(self._physical, plan, buffer)])
+            elif buffer.kind != "host":
+                yield from self._beyond(f"buffer {buffer.name}", buffer.size, f"max{buffer.kind.title()}BufferRange")
+
+    def _grid_faults(self, step: Pass) -> Iterator[str]:
+        for axis, count in enumerate(step.groups):
+            yield from self._beyond("the grid", count, f"maxComputeWorkGroupCount[{axis}]")
+
+    def _beyond(self, what: str, value: int, limit: str) -> Iterator[str]:
+        if value > self._capabilities.limits[limit]:
+            yield f"{what} ({value}) is beyond the device's {limit} ({self._capabilities.limits[limit]})"

@@ -1,0 +1,48 @@
+"""Emptying the caches between the repeats of a cold benchmark."""
+
+from contextlib import ExitStack
+
+from vkfarm.plan import Binding, Buffer, Pass, Plan
+from vkfarm_worker.engines import shaders
+from vkfarm_worker.engines.vulkan.api import Handle, vk
+from vkfarm_worker.engines.vulkan.context import Context, barrier
+from vkfarm_worker.engines.vulkan.physical import Physical
+from vkfarm_worker.engines.vulkan.pipeline import Dispatch
+from vkfarm_worker.engines.vulkan.resources import create_resources
+
+_GROUP_BYTES = 128 * 16 * 16
+"""What one workgroup of evict.comp reads."""
+
+_MEBIBYTES = {vk.VK_PHYSICAL_DEVICE_TYPE_CPU: 64, vk.VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU: 128}
+_DISCRETE_MEBIBYTES = 512
+"""Four times a last-level cache of 128 MiB. Vulkan does not tell a cache's size."""
+
+
+def ballast_size(physical: Physical) -> int:
+    heaps = physical.memory.memoryHeaps[0 : physical.memory.memoryHeapCount]
+    local = max(heap.size for heap in heaps if heap.flags & vk.VK_MEMORY_HEAP_DEVICE_LOCAL_BIT)
+    wanted = _MEBIBYTES.get(physical.properties.deviceType, _DISCRETE_MEBIBYTES) << 20
+    return int(min(wanted, local // 4, physical.limits.maxStorageBufferRange)) // _GROUP_BYTES * _GROUP_BYTES
+
+
+class Eviction:
+    """Reads, where a copy or a fill would leave dirty lines for the benchmark to write back."""
+
+    def __init__(self, context: Context) -> None:
+        size = ballast_size(context.physical)
+        bindings = (Binding(binding=0, buffer="ballast"),)
+        read = Pass(spirv="evict", bindings=bindings, groups=(size // _GROUP_BYTES, 1, 1), push_constants="00000000")
+        fill = read.model_copy(update={"push_constants": "01000000"})
+        plan = Plan(buffers=(Buffer(name="ballast", dtype="u8", shape=(size,)),), passes=(fill, read))
+        resources = create_resources(context, plan, context.objects)
+        spirv = shaders.spirv("evict")
+        self._read = Dispatch(context, read, spirv, resources, context.objects)
+        with ExitStack() as owner, context.running() as commands:
+            filling = Dispatch(context, fill, spirv, resources, owner)
+            filling.bind(commands)
+            filling.launch(commands)
+
+    def record(self, commands: Handle) -> None:
+        self._read.bind(commands)
+        self._read.launch(commands)
+        barrier(commands)

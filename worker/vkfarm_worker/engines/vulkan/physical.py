@@ -1,0 +1,88 @@
+"""An instance, and what its physical devices say of themselves."""
+
+from functools import cached_property
+
+from vkfarm_worker.engines.interface import EngineError
+from vkfarm_worker.engines.vulkan.api import NULL, Handle, Struct, call, fetch, listing, text, vk
+from vkfarm_worker.engines.vulkan.features import GROUPS, Chain, Group, Version
+
+NEWEST = (1, 4)
+
+
+class Physical:
+    def __init__(self, instance: Handle, handle: Handle) -> None:
+        self.instance = instance
+        self.handle = handle
+        self.properties = fetch("VkPhysicalDeviceProperties", "vkGetPhysicalDeviceProperties", handle)
+        self.limits = self.properties.limits
+        self.name = text(self.properties.deviceName)
+        self.software: bool = self.properties.deviceType == vk.VK_PHYSICAL_DEVICE_TYPE_CPU
+        packed = self.properties.apiVersion
+        self.version: Version = min((packed >> 22 & 0x7F, packed >> 12 & 0x3FF), NEWEST)
+
+    @cached_property
+    def extensions(self) -> set[str]:
+        found = listing("VkExtensionProperties", "vkEnumerateDeviceExtensionProperties", self.handle, NULL)
+        return {text(each.extensionName) for each in found}
+
+    @cached_property
+    def groups(self) -> list[Group]:
+        return [group for group in GROUPS if group.serves(self.version, self.extensions)]
+
+    @cached_property
+    def features(self) -> set[str]:
+        chain = Chain(self.groups)
+        call("vkGetPhysicalDeviceFeatures2", self.handle, chain.head)
+        # Descriptors are never updated after binding, and those features can forbid robust access.
+        return {name for name in chain.present if not name.endswith("UpdateAfterBind")}
+
+    @cached_property
+    def memory(self) -> Struct:
+        return fetch("VkPhysicalDeviceMemoryProperties", "vkGetPhysicalDeviceMemoryProperties", self.handle)
+
+    @property
+    def queue_family(self) -> int:
+        return self._queue[0]
+
+    @property
+    def timestamp_bits(self) -> int:
+        return self._queue[1]
+
+    @cached_property
+    def _queue(self) -> tuple[int, int]:
+        """The first compute family that has timestamps, or else the first, and its valid bits."""
+        families = listing("VkQueueFamilyProperties", "vkGetPhysicalDeviceQueueFamilyProperties", self.handle)
+        able = [
+            (index, int(family.timestampValidBits))
+            for index, family in enumerate(families)
+            if family.queueFlags & vk.VK_QUEUE_COMPUTE_BIT
+        ]
+        if not able:
+            raise EngineError(f"{self.name} has no compute queue")
+        return min(able, key=lambda family: family[1] == 0)
+
+    def details(self, stem: str) -> Struct:
+        """One of the structures that extend `VkPhysicalDeviceProperties2`, such as `SubgroupProperties`."""
+        details = getattr(vk, f"VkPhysicalDevice{stem}")()
+        call("vkGetPhysicalDeviceProperties2", self.handle, vk.VkPhysicalDeviceProperties2(pNext=details))
+        return details
+
+    def microseconds(self, start: int, end: int) -> float:
+        """The time between two timestamps, which may have wrapped."""
+        return float((end - start) % (1 << self.timestamp_bits) * self.limits.timestampPeriod / 1000)
+
+
+class Instance:
+    def __init__(self) -> None:
+        application = vk.VkApplicationInfo(pApplicationName="vkfarm", apiVersion=NEWEST[0] << 22 | NEWEST[1] << 12)
+        self._handle = fetch(
+            "VkInstance", "vkCreateInstance", vk.VkInstanceCreateInfo(pApplicationInfo=application), NULL
+        )
+
+    def devices(self) -> list[Physical]:
+        handles = listing("VkPhysicalDevice", "vkEnumeratePhysicalDevices", self._handle)
+        return [Physical(self._handle, handle) for handle in handles]
+
+    def close(self) -> None:
+        call("vkDestroyInstance", self._handle, NULL)
+        self._handle = NULL

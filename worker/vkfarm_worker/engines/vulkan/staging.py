@@ -1,0 +1,67 @@
+"""A small window of host memory through which contents of any size reach the device, and outputs come back."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+
+import numpy as np
+
+from vkfarm_worker.engines.contents import Bytes
+from vkfarm_worker.engines.vulkan.api import call, fetch, ffi, vk
+from vkfarm_worker.engines.vulkan.context import TRANSFER, Context, barrier
+from vkfarm_worker.engines.vulkan.resources import Piece, Resource
+
+WINDOW = 8 << 20
+_ALIGNMENT = 256
+
+Load = list[tuple[Resource, Bytes, Piece, int]]
+"""The pieces that fill the window once, each with its place in it."""
+
+
+class Staging:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        memory_owner = context.objects.enter_context(ExitStack())
+        usage = vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
+        self._buffer = context.create("Buffer", vk.VkBufferCreateInfo(size=WINDOW, usage=usage), context.objects)
+        needs = fetch("VkMemoryRequirements", "vkGetBufferMemoryRequirements", context.device, self._buffer)
+        mapped = vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
+        memory_type = context.memory_type(needs.memoryTypeBits, mapped | vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT, mapped)
+        memory = context.allocate(needs.size, memory_type, memory_owner)
+        call("vkBindBufferMemory", context.device, self._buffer, memory, 0)
+        address = fetch("void *", "vkMapMemory", context.device, memory, 0, WINDOW, 0)
+        self._window = np.frombuffer(ffi.buffer(address, WINDOW), np.uint8)
+
+    def upload(self, contents: Iterable[tuple[Resource, Bytes]]) -> None:
+        """Give new resources their first contents. Small ones share a submission."""
+        for load in _loads(contents):
+            with self._context.running() as commands:
+                for resource, content, piece, offset in load:
+                    part = content[piece.start : piece.start + piece.size]
+                    self._window[offset : offset + part.size] = part
+                    self._window[offset + part.size : offset + piece.size] = 0
+                    if piece.start == 0:
+                        resource.prepare(commands)
+                    resource.write(commands, piece, self._buffer, offset)
+
+    def download(self, resource: Resource) -> Bytes:
+        content = np.empty(resource.size, np.uint8)
+        for piece in resource.pieces(WINDOW):
+            with self._context.running() as commands:
+                resource.read(commands, piece, self._buffer)
+                barrier(commands, TRANSFER, vk.VK_PIPELINE_STAGE_HOST_BIT)
+            content[piece.start : piece.start + piece.size] = self._window[: piece.size]
+        return content
+
+
+def _loads(contents: Iterable[tuple[Resource, Bytes]]) -> Iterator[Load]:
+    load: Load = []
+    offset = 0
+    for resource, content in contents:
+        for piece in resource.pieces(WINDOW):
+            if offset + piece.size > WINDOW:
+                yield load
+                load, offset = [], 0
+            load.append((resource, content, piece, offset))
+            offset += piece.size + -piece.size % _ALIGNMENT
+    if load:
+        yield load

@@ -1,0 +1,42 @@
+"""What the driver's compiler says that it made of a plan's modules."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+
+from vkfarm.plan import Plan
+from vkfarm_worker.engines.vulkan.api import Handle, extension, listing, text, vk
+from vkfarm_worker.engines.vulkan.context import Context
+from vkfarm_worker.engines.vulkan.pipeline import Pipeline
+
+_MEMBERS = ("b32", "i64", "u64", "f64")
+"""The member of the value's union, by `VkPipelineExecutableStatisticFormatKHR`."""
+
+
+def plan_statistics(context: Context, plan: Plan, modules: Mapping[str, bytes]) -> dict[str, float]:
+    """Under the driver's own names, which get `pass N: ` before them where a plan has several passes."""
+    found = {}
+    for number, step in enumerate(plan.passes, 1):
+        with ExitStack() as owner:
+            flags = vk.VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR
+            pipeline = Pipeline(context, step, modules[step.spirv], owner, flags)
+            prefix = f"pass {number}: " if len(plan.passes) > 1 else ""
+            found |= {prefix + name: value for name, value in _read(context, pipeline.handle).items()}
+    return found
+
+
+def is_measure(name: str, value: float) -> bool:
+    """Drivers also report hashes, and NVIDIA's a local memory size of 2^36."""
+    return 0 <= value < 2**32 and "hash" not in name.casefold()
+
+
+def _read(context: Context, pipeline: Handle) -> dict[str, float]:
+    instance, device = context.physical.instance, context.device
+    query = extension(instance, "vkGetPipelineExecutablePropertiesKHR")
+    executables = listing("VkPipelineExecutablePropertiesKHR", query, device, vk.VkPipelineInfoKHR(pipeline=pipeline))
+    if len(executables) == 0:
+        return {}
+    query = extension(instance, "vkGetPipelineExecutableStatisticsKHR")
+    info = vk.VkPipelineExecutableInfoKHR(pipeline=pipeline, executableIndex=0)
+    statistics = listing("VkPipelineExecutableStatisticKHR", query, device, info)
+    values = {text(each.name): float(getattr(each.value, _MEMBERS[each.format])) for each in statistics}
+    return {name: value for name, value in values.items() if is_measure(name, value)}
