@@ -1,0 +1,1 @@
+"""Array expressions, evaluated a block at a time."""

@@ -1,0 +1,114 @@
+"""Products and reductions of lazy arrays."""
+
+import math
+import string
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vkfarm.arrays import lazy
+from vkfarm.arrays.lazy import ELEMENT, Array, Index, Lazy, Shape
+
+Positions = dict[str, range | NDArray[np.intp]]
+
+
+class Contraction(Lazy):
+    """An einsum; or, given `extreme` and one operand, its maximum or minimum in place of its sum."""
+
+    def __init__(
+        self, inputs: Sequence[str], output: str, operands: Sequence[Lazy], extreme: np.ufunc | None = None
+    ) -> None:
+        self._terms = list(zip(inputs, operands, strict=True))
+        self._lengths: dict[str, int] = {}
+        for labels, operand in self._terms:
+            if len(labels) != len(operand.shape):
+                raise ValueError(f"'{labels}' does not fit an array of shape {list(operand.shape)}")
+            for label, length in zip(labels, operand.shape, strict=True):
+                known = self._lengths.get(label, 1)
+                if 1 not in (known, length) and known != length:
+                    raise ValueError(f"the shapes {' and '.join(str(list(each.shape)) for each in operands)} disagree")
+                self._lengths[label] = max(known, length)
+        if len(set(output)) < len(output) or not set(output) <= set(self._lengths):
+            raise ValueError(f"the output's axes '{output}' must be among the inputs', once each")
+        super().__init__([self._lengths[label] for label in output], all(each.integer for each in operands))
+        self._output, self._extreme = output, extreme
+        self._whole: Array | None = None
+
+    def block(self, index: Index) -> Array:
+        everything: Positions = {label: range(length) for label, length in self._lengths.items()}
+        if lazy.lengths_of(index) != self.shape:
+            return self._over(everything | dict(zip(self._output, index, strict=True)))
+        if self._whole is None:  # as in x / sum(x), where every block of x asks for it
+            self._whole = self._over(everything)
+        return self._whole
+
+    def work(self, lengths: Shape) -> float:
+        asked = self._lengths | dict(zip(self._output, lengths, strict=True))
+        reading = sum(operand.work(_asked(labels, operand, asked)) for labels, operand in self._terms)
+        return reading + ELEMENT * math.prod(lengths) + math.prod(asked.values())
+
+    def _over(self, positions: Positions) -> Array:
+        """Halve the largest operand until all fit in a block."""
+        counts = {label: len(each) for label, each in positions.items()}
+        size, labels = max((math.prod(_asked(labels, each, counts)), labels) for labels, each in self._terms)
+        if size <= lazy.BLOCK:
+            return self._contract([_read(labels, each, positions) for labels, each in self._terms])
+        label = max(labels, key=counts.__getitem__)
+        middle = counts[label] // 2
+        halves = [
+            self._over(positions | {label: half}) for half in (positions[label][:middle], positions[label][middle:])
+        ]
+        if label in self._output:
+            return np.concatenate(halves, self._output.index(label))
+        return np.asarray((self._extreme or np.add)(*halves))
+
+    def _contract(self, blocks: list[Array]) -> Array:
+        inputs = [labels for labels, _ in self._terms]
+        if self._extreme:
+            axes = tuple(axis for axis, label in enumerate(inputs[0]) if label not in self._output)
+            return np.asarray(self._extreme.reduce(blocks[0], axes))
+        product: Callable[..., Array] = np.einsum
+        subscripts = f"{','.join(inputs)}->{self._output}"
+        if self.integer and self._exact_in_floats(blocks):  # NumPy has no fast integer product
+            return np.asarray(product(subscripts, *(each.astype(float) for each in blocks), optimize=True), np.int64)
+        return np.asarray(product(subscripts, *blocks, optimize=True))
+
+    def _exact_in_floats(self, blocks: list[Array]) -> bool:
+        terms = math.prod(length for label, length in self._lengths.items() if label not in self._output)
+        return terms * math.prod(max(int(each.max()), -int(each.min())) for each in blocks) < 2**53
+
+
+def _asked(labels: str, operand: Lazy, counts: dict[str, int]) -> Shape:
+    return tuple(1 if length == 1 else counts[label] for label, length in zip(labels, operand.shape, strict=True))
+
+
+def _read(labels: str, operand: Lazy, positions: Positions) -> Array:
+    spans = [range(1) if length == 1 else positions[label] for label, length in zip(labels, operand.shape, strict=True)]
+    return operand.block(tuple(np.arange(each.start, each.stop) if isinstance(each, range) else each for each in spans))
+
+
+def einsum(subscripts: str, operands: Sequence[Lazy]) -> Lazy:
+    left, arrow, output = subscripts.replace(" ", "").partition("->")
+    inputs = left.split(",")
+    if len(inputs) != len(operands) or not set((left + output).replace("...", "")) <= set(string.ascii_letters + ","):
+        raise ValueError(f"'{subscripts}' does not describe {len(operands)} arrays")
+    unnamed = [len(each.shape) - len(labels.replace("...", "")) for labels, each in zip(inputs, operands, strict=True)]
+    spare = "".join(letter for letter in string.ascii_letters if letter not in subscripts)[: max(0, *unnamed)]
+    if not arrow:
+        counts = Counter(filter(str.isalpha, left))
+        output = "..." + "".join(sorted(label for label, count in counts.items() if count == 1))
+    inputs = [labels.replace("...", spare[len(spare) - count :]) for labels, count in zip(inputs, unnamed, strict=True)]
+    return Contraction(inputs, output.replace("...", spare), operands)
+
+
+def matmul(left: Lazy, right: Lazy) -> Lazy:
+    rows, columns = "m" * (len(left.shape) > 1), "n" * (len(right.shape) > 1)
+    return einsum(f"...{rows}k,...k{columns}->...{rows}{columns}", [left, right])
+
+
+def reduction(operand: Lazy, axes: Sequence[int], extreme: np.ufunc | None = None) -> Lazy:
+    labels = string.ascii_letters[: len(operand.shape)]
+    kept = "".join(label for axis, label in enumerate(labels) if axis not in axes)
+    return Contraction([labels], kept, [operand], extreme)

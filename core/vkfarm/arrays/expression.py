@@ -1,0 +1,101 @@
+"""An array expression bound to its buffers, to be computed whole or sampled."""
+
+import ast
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import numpy as np
+import simpleeval
+from numpy.typing import DTypeLike
+
+from vkfarm import references
+from vkfarm.arrays import functions
+from vkfarm.arrays.lazy import ELEMENT, Array, Index, Lazy, Stored, lengths_of, pieces
+from vkfarm.arrays.views import Reshaped
+from vkfarm.errors import InputError
+from vkfarm.plan import Scalar
+
+QUICK_WORK = 4e9
+"""Some tenths of a second. A reference may cost this, and a few passes over its buffers, before it is sampled."""
+MAX_WORK = 1e12
+FEWEST_ON_AN_AXIS = 6
+
+
+class Expression:
+    """It must give `size` elements, in any shape, or one number for them all."""
+
+    def __init__(self, text: str, values: Mapping[str, Scalar], buffers: Mapping[str, Array], size: int) -> None:
+        self.text = text
+        tree = references.parse(text)
+        evaluator = simpleeval.SimpleEval(
+            functions.OPERATORS,
+            functions.FUNCTIONS,
+            {**values, **{name: Stored(array) for name, array in buffers.items()}},
+            allowed_attrs={},
+        )
+        evaluator.nodes[ast.Tuple] = evaluator.nodes[ast.List] = lambda node: tuple(map(evaluator._eval, node.elts))
+        evaluator.nodes[ast.Subscript] = lambda node: functions.subscript(
+            *map(evaluator._eval, (node.value, node.slice))
+        )
+        with self._explained():
+            result = functions.array(evaluator.eval(text, tree))
+            if not result.shape:
+                result = functions.OPERATORS[ast.Add](result, functions.FUNCTIONS["zeros"](size))
+            if result.size != size:
+                raise ValueError(f"it gives the shape {list(result.shape)}, and the buffer has {size} elements")
+        self._array: Lazy = result.operand if isinstance(result, Reshaped) and result.operand.shape else result
+        self._allowance = QUICK_WORK + 6 * ELEMENT * (size + sum(each.size for each in buffers.values()))
+        self.shape, self.integer = self._array.shape, self._array.integer
+
+    def sample(self) -> Index | None:
+        """A seeded grid that is cheap enough, with both ends of every axis; None if the whole is cheap enough."""
+        lengths = list(self.shape)
+        while self._array.work(tuple(lengths)) > self._allowance and max(lengths) > FEWEST_ON_AN_AXIS:
+            lengths[lengths.index(max(lengths))] = max(FEWEST_ON_AN_AXIS, max(lengths) * 3 // 4)
+        if self._array.work(tuple(lengths)) * 1.5 > self._array.work(self.shape):
+            return None
+        rng = np.random.default_rng(0)
+        return tuple(_spread(length, count, rng) for length, count in zip(self.shape, lengths, strict=True))
+
+    def compute(self, index: Index | None = None, dtype: DTypeLike | None = None) -> Array:
+        """Its values on a grid, or everywhere. Integers wrap round, as in a shader, when `dtype` is narrow."""
+        lengths = self.shape if index is None else lengths_of(index)
+        with self._explained():
+            if (work := self._array.work(lengths)) > MAX_WORK:
+                raise ValueError(f"it needs about {work:.0e} operations, and the limit is {MAX_WORK:.0e}")
+            result = np.empty(lengths, dtype or (np.int64 if self.integer else np.float64))
+            for piece in pieces(lengths):
+                places = [np.arange(each.start, each.stop) for each in piece]
+                if index is not None:
+                    places = [each[place] for each, place in zip(index, places, strict=True)]
+                result[piece] = self._array.block(tuple(places))
+        return result
+
+    def at(self, offset: int) -> Array:
+        """One element, by its row-major offset."""
+        return self.compute(tuple(np.array([each]) for each in np.unravel_index(offset, self.shape))).ravel()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            with np.errstate(all="ignore"):
+                yield
+        except simpleeval.NameNotDefined as error:
+            raise InputError(f"cannot evaluate `{self.text}`: {error.name} is not defined") from None
+        except (
+            simpleeval.InvalidExpression,
+            ArithmeticError,
+            LookupError,
+            RecursionError,
+            TypeError,
+            ValueError,
+        ) as error:
+            raise InputError(f"cannot evaluate `{self.text}`: {error}") from None
+
+
+def _spread(length: int, count: int, rng: np.random.Generator) -> Array:
+    """The two first and two last indices, and one at random from each equal stretch between them."""
+    if count == length:
+        return np.arange(length)
+    edges = 2 + np.arange(count - 3) * (length - 4) // (count - 4)
+    return np.concatenate([[0, 1], rng.integers(edges[:-1], edges[1:]), [length - 2, length - 1]])

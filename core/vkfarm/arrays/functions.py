@@ -1,0 +1,207 @@
+"""The functions and operators of array expressions. Numbers stay Python's; arrays are lazy."""
+
+import ast
+import math
+import operator
+import string
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from vkfarm.arrays import contractions
+from vkfarm.arrays.contractions import Contraction
+from vkfarm.arrays.lazy import Counting, Elementwise, Lazy, Shape, Stored
+from vkfarm.arrays.views import Joined, Reshaped, Sliced, Windows
+
+Function = Callable[..., Any]
+Axes = int | Sequence[int] | None
+
+
+def array(value: Any) -> Lazy:
+    if isinstance(value, list | tuple):
+        return _stack(value)
+    return value if isinstance(value, Lazy) else Stored(np.asarray(value))
+
+
+def subscript(value: Any, key: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return value[key]
+    operand, keys = array(value), list(key) if isinstance(key, tuple) else [key]
+    unnamed = len(operand.shape) - sum(each is not None and each is not ... for each in keys)
+    if unnamed < 0:
+        raise ValueError(f"too many indices for an array of shape {list(operand.shape)}")
+    rest = keys.index(...) if ... in keys else len(keys)
+    keys[rest : rest + 1] = [slice(None)] * unnamed
+    ranges: list[range] = []
+    shape = []
+    for each in keys:
+        if each is None:
+            shape.append(1)
+        elif isinstance(taken := range(operand.shape[len(ranges)])[each], range):
+            ranges.append(taken)
+            shape.append(len(taken))
+        else:
+            ranges.append(range(taken, taken + 1))
+    return _reshape(Sliced(operand, ranges), shape)
+
+
+def _integers(value: Any) -> Shape:
+    """One or several whole numbers. `N / 2` is a float in Python, and is welcome where it is whole."""
+    values = value if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(each, int | float) and each == int(each) for each in values):
+        raise ValueError("expected whole numbers")
+    return tuple(int(each) for each in values)
+
+
+def _reshape(a: Any, shape: Any) -> Lazy:
+    operand, lengths = array(a), _integers(shape)
+    if lengths.count(-1) == 1:
+        lengths = tuple(operand.size // -math.prod(lengths) if each == -1 else each for each in lengths)
+    while isinstance(operand, Reshaped):
+        operand = operand.operand
+    return operand if lengths == operand.shape else Reshaped(operand, lengths)
+
+
+def _transpose(a: Any, axes: Axes = None) -> Lazy:
+    operand = array(a)
+    labels = string.ascii_letters[: len(operand.shape)]
+    order = labels[::-1] if axes is None else "".join(labels[axis] for axis in _integers(axes))
+    if sorted(order) != sorted(labels):
+        raise ValueError(f"the axes do not fit an array of shape {list(operand.shape)}")
+    return Contraction([labels], order, [operand])
+
+
+def _filled(shape: Any, value: float) -> Lazy:
+    return Stored(np.broadcast_to(value, _integers(shape)))
+
+
+def _concatenate(arrays: Sequence[Any], axis: int = 0) -> Lazy:
+    parts = [array(each) for each in list(arrays)]
+    return Joined(parts, normalize_axis_index(axis, len(parts[0].shape)))
+
+
+def _stack(arrays: Sequence[Any], axis: int = 0) -> Lazy:
+    parts = [array(each) for each in list(arrays)]
+    axis = normalize_axis_index(axis, len(parts[0].shape) + 1)
+    return Joined([_reshape(each, (*each.shape[:axis], 1, *each.shape[axis:])) for each in parts], axis)
+
+
+def _pad(a: Any, pad_width: Any, constant_values: float = 0) -> Lazy:
+    operand = array(a)
+    for axis, widths in enumerate(np.broadcast_to(pad_width, (len(operand.shape), 2)).tolist()):
+        before, after = (
+            [_filled((*operand.shape[:axis], width, *operand.shape[axis + 1 :]), constant_values)] if width else []
+            for width in widths
+        )
+        if before or after:
+            operand = Joined([*before, operand, *after], axis)
+    return operand
+
+
+def _arange(start: float, stop: float | None = None, step: float = 1) -> Lazy:
+    return Counting(0, start, step) if stop is None else Counting(start, stop, step)
+
+
+def _conv2d(x: Any, w: Any, stride: Any = 1, padding: Any = 0, dilation: Any = 1) -> Lazy:
+    images, weights = array(x), array(w)
+    if len(images.shape) != 4 or len(weights.shape) != 4 or images.shape[1] != weights.shape[1]:
+        raise ValueError(f"conv2d needs NCHW and OIHW, not {list(images.shape)} and {list(weights.shape)}")
+    strides, pads, dilations = (tuple(np.broadcast_to(_integers(n), 2).tolist()) for n in (stride, padding, dilation))
+    if min(*strides, *dilations) < 1:
+        raise ValueError("conv2d's stride and dilation must be at least 1")
+    padded = _pad(images, [(width, width) for width in (0, 0, *pads)])
+    return Contraction(["ncijyx", "kcij"], "nkyx", [Windows(padded, weights.shape[2:], strides, dilations), weights])
+
+
+def _reduction(extreme: np.ufunc | None) -> Function:
+    def reduce(a: Any, axis: Axes = None, keepdims: bool = False) -> Lazy:
+        operand = array(a)
+        every = range(len(operand.shape))
+        axes = every if axis is None else normalize_axis_tuple(_integers(axis), len(every))
+        reduced = contractions.reduction(operand, axes, extreme)
+        return _reshape(reduced, [1 if i in axes else operand.shape[i] for i in every]) if keepdims else reduced
+
+    return reduce
+
+
+def _mean(a: Any, axis: Axes = None, keepdims: bool = False) -> Lazy:
+    total = _reduction(None)(a, axis, keepdims)
+    return Elementwise(np.divide, [total, array(array(a).size // total.size)])
+
+
+def _elementwise(on_arrays: Function, on_numbers: Function | None = None) -> Function:
+    def apply(*operands: Any) -> Any:
+        if len(operands) != getattr(on_arrays, "nin", len(operands)):
+            raise ValueError(f"{on_arrays.__name__} cannot take {len(operands)} arguments")
+        if all(isinstance(each, int | float) for each in operands):
+            number = on_numbers(*operands) if on_numbers else np.asarray(on_arrays(*operands)).item()
+            if isinstance(number, complex) or (isinstance(number, int) and number.bit_length() > 64):
+                raise ValueError("a number is out of range")
+            return number
+        return Elementwise(on_arrays, [array(each) for each in operands])
+
+    return apply
+
+
+def _comparison(compare: Function) -> Function:
+    numeric = _elementwise(compare, compare)
+    return lambda a, b: compare(a, b) if isinstance(a, str) and isinstance(b, str) else numeric(a, b)
+
+
+def _power(base: float, exponent: float) -> Any:
+    return base**exponent if abs(exponent) <= 64 else math.pow(base, exponent)
+
+
+FUNCTIONS: dict[str, Function] = {
+    "einsum": lambda subscripts, *operands: contractions.einsum(str(subscripts), [array(each) for each in operands]),
+    "conv2d": _conv2d,
+    "reshape": _reshape,
+    "transpose": _transpose,
+    "pad": _pad,
+    "stack": _stack,
+    "concatenate": _concatenate,
+    "zeros": lambda shape: _filled(shape, 0),
+    "arange": _arange,
+    "sum": _reduction(None),
+    "mean": _mean,
+    "amax": _reduction(np.maximum),
+    "amin": _reduction(np.minimum),
+    "where": _elementwise(lambda condition, x, y: np.where(condition, x, y)),
+    "clip": _elementwise(lambda a, low, high: np.clip(a, low, high)),
+    "ceil": _elementwise(np.ceil, math.ceil),
+    "floor": _elementwise(np.floor, math.floor),
+    "int": _elementwise(lambda a: a.astype(np.int64), int),
+    "float": _elementwise(lambda a: a.astype(np.float64), float),
+    "min": _elementwise(lambda a, b: np.minimum(a, b), min),
+    "max": _elementwise(lambda a, b: np.maximum(a, b), max),
+} | {
+    name: _elementwise(getattr(np, name))
+    for name in ("maximum", "minimum", "abs", "exp", "log", "log2", "sqrt", "tanh")
+}
+
+OPERATORS: dict[type[ast.AST], Function] = {
+    ast.MatMult: lambda left, right: contractions.matmul(array(left), array(right)),
+    ast.Add: _elementwise(np.add, operator.add),
+    ast.Sub: _elementwise(np.subtract, operator.sub),
+    ast.Mult: _elementwise(np.multiply, operator.mul),
+    ast.Div: _elementwise(np.divide, operator.truediv),
+    ast.FloorDiv: _elementwise(np.floor_divide, operator.floordiv),
+    ast.Mod: _elementwise(np.mod, operator.mod),
+    ast.Pow: _elementwise(np.power, _power),
+    ast.LShift: _elementwise(np.left_shift, lambda number, bits: number << min(bits, 65)),
+    ast.RShift: _elementwise(np.right_shift, operator.rshift),
+    ast.BitAnd: _elementwise(np.bitwise_and, operator.and_),
+    ast.BitOr: _elementwise(np.bitwise_or, operator.or_),
+    ast.BitXor: _elementwise(np.bitwise_xor, operator.xor),
+    ast.USub: _elementwise(np.negative, operator.neg),
+    ast.UAdd: _elementwise(np.positive, operator.pos),
+    ast.Not: _elementwise(np.logical_not, operator.not_),
+    ast.Eq: _comparison(operator.eq),
+    ast.NotEq: _comparison(operator.ne),
+    ast.Lt: _comparison(operator.lt),
+    ast.LtE: _comparison(operator.le),
+    ast.Gt: _comparison(operator.gt),
+    ast.GtE: _comparison(operator.ge),
+}

@@ -1,0 +1,124 @@
+"""Arrays that are computed on demand, in f64 or i64, a block at a time.
+
+A block is the grid that a list of indices on each axis spans. That one operation gives both a whole array in bounded
+memory (many adjoining blocks) and a sample of one that is too dear to compute (a few rows by a few columns).
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Index = tuple[NDArray[np.intp], ...]
+Shape = tuple[int, ...]
+
+BLOCK = 1 << 20
+"""The most elements that are asked of any array at once."""
+ELEMENT = 20
+"""The work of touching one element, where a multiply-add in a matrix product is 1."""
+MAX_AXIS = 1 << 31
+
+
+class Lazy(ABC):
+    def __init__(self, shape: Sequence[int], integer: bool) -> None:
+        if not all(0 < length <= MAX_AXIS for length in shape):
+            raise ValueError(f"an array of shape {list(shape)} is empty or too large")
+        self.shape: Shape = tuple(shape)
+        self.integer = integer
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @abstractmethod
+    def block(self, index: Index) -> Array:
+        """The values on the grid that `index` spans. Each axis's indices rise strictly."""
+
+    @abstractmethod
+    def work(self, lengths: Shape) -> float:
+        """An estimate of what a block with these lengths costs."""
+
+    def __bool__(self) -> bool:
+        raise ValueError("an array is neither true nor false; use where()")
+
+
+class Stored(Lazy):
+    """A buffer or a number. Only the block that is asked for is widened."""
+
+    def __init__(self, array: Array) -> None:
+        if array.dtype.kind not in "biuf":
+            raise ValueError("expected a number or an array")
+        super().__init__(array.shape, array.dtype.kind != "f")
+        self._array = array
+
+    def block(self, index: Index) -> Array:
+        return np.asarray(pick(self._array, index), np.int64 if self.integer else np.float64)
+
+    def work(self, lengths: Shape) -> float:
+        return ELEMENT * math.prod(lengths)
+
+
+class Counting(Lazy):
+    """`arange`."""
+
+    def __init__(self, start: float, stop: float, step: float) -> None:
+        super().__init__([math.ceil((stop - start) / step)], all(isinstance(n, int) for n in (start, stop, step)))
+        self._start, self._step = start, step
+
+    def block(self, index: Index) -> Array:
+        return np.asarray(self._start + index[0] * self._step, np.int64 if self.integer else np.float64)
+
+    def work(self, lengths: Shape) -> float:
+        return ELEMENT * lengths[0]
+
+
+class Elementwise(Lazy):
+    def __init__(self, function: Callable[..., Array], operands: Sequence[Lazy]) -> None:
+        trial = function(*(np.ones(1, np.int64 if each.integer else np.float64) for each in operands))
+        super().__init__(np.broadcast_shapes(*(each.shape for each in operands)), trial.dtype.kind != "f")
+        self._function, self._operands = function, operands
+
+    def block(self, index: Index) -> Array:
+        values = [each.block(_broadcast(each, index, np.zeros(1, np.intp))) for each in self._operands]
+        return np.asarray(self._function(*values), np.int64 if self.integer else np.float64)
+
+    def work(self, lengths: Shape) -> float:
+        return ELEMENT * math.prod(lengths) + sum(each.work(_broadcast(each, lengths, 1)) for each in self._operands)
+
+
+def _broadcast(operand: Lazy, by_axis: tuple[Any, ...], single: Any) -> tuple[Any, ...]:
+    own = by_axis[len(by_axis) - len(operand.shape) :]
+    return tuple(single if length == 1 else each for length, each in zip(operand.shape, own, strict=True))
+
+
+def lengths_of(index: Index) -> Shape:
+    return tuple(len(each) for each in index)
+
+
+def pick(array: Array, index: Index) -> Array:
+    """A block of a real array, copied no more than it must be."""
+    array = np.asarray(array[tuple(slice(each[0], each[-1] + 1) for each in index)])
+    for axis, each in enumerate(index):
+        if len(each) < array.shape[axis]:
+            array = array[(*[slice(None)] * axis, each - each[0])]
+    return array
+
+
+def pieces(lengths: Shape) -> Iterator[tuple[slice, ...]]:
+    """Cut a grid into blocks, always across its longest axis, so that a product's operands are read few times."""
+
+    def cut(piece: tuple[slice, ...]) -> Iterator[tuple[slice, ...]]:
+        spans = [each.stop - each.start for each in piece]
+        if math.prod(spans) <= BLOCK:
+            yield piece
+            return
+        axis = spans.index(max(spans))
+        middle = piece[axis].start + spans[axis] // 2
+        for half in (slice(piece[axis].start, middle), slice(middle, piece[axis].stop)):
+            yield from cut((*piece[:axis], half, *piece[axis + 1 :]))
+
+    return cut(tuple(slice(0, length) for length in lengths))

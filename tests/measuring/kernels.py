@@ -1,0 +1,78 @@
+"""Small kernels with planted faults and costs, as plans."""
+
+import functools
+import os
+import subprocess
+
+from vkfarm.measurement import Arm, Job, Measurement
+from vkfarm.plan import Binding, Buffer, Check, Pass, Plan
+from vkfarm.record import digest
+
+MODULES = {}
+SIZE = 1024
+SOURCE = """#version 450
+layout(local_size_x = 64) in;
+layout(binding = 0) readonly buffer A {{ {type} a[]; }};
+layout(binding = 1) buffer C {{ {type} c[]; }};
+shared uint near[64];
+void main() {{ uint i = gl_GlobalInvocationID.x; {body} }}
+"""
+
+RIGHT = "c[i] = 2 * a[i];"
+ONE_WRONG = "c[i] = 2 * a[i] + (i == 700 ? 1 : 0);"
+ALL_WRONG = "c[i] = 3 * a[i];"
+UNWRITTEN = "if (i != 5) c[i] = 2 * a[i];"
+NAN = "c[i] = i == 9 ? uintBitsToFloat(0x7fc00000u) : 2 * a[i];"
+ENDLESS = "float x = a[i]; while (x < 5.0) x = x * 0.5 + a[i]; c[i] = x;"
+CRASH = (
+    "near[i % 64] = i; barrier(); near[500000000u + uint(abs(a[i]) * 4e8)] = i; barrier(); c[i] = near[63 - i % 64];"
+)
+
+
+def working(turns):
+    """Right, after a loop that the compiler cannot drop."""
+    return f"float x = a[i]; for (int n = 0; n < {turns}; n++) x = x * 0.5 + sin(x); c[i] = x > 99.0 ? x : 2 * a[i];"
+
+
+@functools.cache
+def compiled(source):
+    command = [os.environ["VKFARM_GLSLC"], "-O", "--target-env=vulkan1.1", "-fshader-stage=compute", "-", "-o", "-"]
+    module = subprocess.run(command, input=source.encode(), stdout=subprocess.PIPE, check=True).stdout
+    MODULES[digest(module)] = module
+    return digest(module)
+
+
+def plan(body=RIGHT, reference="2 * a", dtype="f32", size=SIZE, a=None, c=None, **more):
+    source = SOURCE.format(type={"f32": "float", "i32": "int"}[dtype], body=body)
+    bindings = (Binding(binding=0, buffer="a"), Binding(binding=1, buffer="c"))
+    return Plan(
+        buffers=(
+            Buffer(**{"name": "a", "dtype": dtype, "shape": (size // 64, 64)} | (a or {})),
+            Buffer(**{"name": "c", "dtype": dtype, "shape": (size // 64, 64), "role": "output"} | (c or {})),
+        ),
+        passes=(Pass(spirv=compiled(source), bindings=bindings, groups=(size // 64, 1, 1)),),
+        check=Check(references={"c": reference} if reference else {}),
+        **more,
+    )
+
+
+def pair(name, base, head, threshold=1.0, **arm):
+    """The wide threshold keeps a busy machine from mattering."""
+    return Measurement(base=base, arms=(Arm(benchmarks=(f"{name}/default/",), plan=head, **arm),), threshold=threshold)
+
+
+def ranking(**plans):
+    arms = tuple(Arm(benchmarks=(f"k/{name}/",), plan=each) for name, each in plans.items())
+    return Measurement(arms=arms, threshold=1.0)
+
+
+def job(*measurements, engine=None):
+    return Job(measurements=measurements, comparisons=len(measurements), engine=engine)
+
+
+def measure(measurer, *measurements, engine=None):
+    """The results in the job's order, after checking that each benchmark got exactly one."""
+    results = list(measurer.measure(job(*measurements, engine=engine), MODULES))
+    names = [name for each in measurements for name in each.benchmarks]
+    assert sorted(each.benchmark for each in results) == sorted(names)
+    return sorted(results, key=lambda each: names.index(each.benchmark))

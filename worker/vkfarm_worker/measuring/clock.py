@@ -1,0 +1,84 @@
+"""Batches of dispatches, timed by the device's clock and checked against the host's."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from vkfarm.plan import Plan
+from vkfarm_worker.engines.interface import SetUp
+from vkfarm_worker.measuring.messages import Fault, FaultError
+
+MAX_REPEATS = 128
+LONGEST_BATCH_US = 50_000
+"""By the host's clock, so that it holds even if the device's is wrong. The strictest watchdog allows 640 ms."""
+CLOSE = 3
+"""Arms whose times are within this factor of each other run the same number of repeats."""
+SUBMISSION_US = 2000
+DISPATCH_US = 150
+"""Generous bounds on what the host spends, unseen by the device's clock, on a batch and on each dispatch in it."""
+TRIES = 5
+
+
+@dataclass(frozen=True)
+class Batch:
+    repeats: int
+    device_us: float
+    host_us: float
+    """Both are for one repeat."""
+
+
+class Stopwatch:
+    def __init__(self, set_up: SetUp, plan: Plan, host_clock: Callable[[], float] = time.perf_counter) -> None:
+        self._set_up, self._plan, self._host_clock = set_up, plan, host_clock
+        self._vindicated = (
+            plan.cache == "cold"
+        )  # Clearing the caches takes the host's time, and is rightly not counted.
+        self._last: Batch | None = None
+
+    def batch(self, repeats: int) -> Batch:
+        """A reading that cannot be true is taken again: the device cannot work for longer than the host waits."""
+        for _ in range(TRIES):
+            start = self._host_clock()
+            device_us = self._set_up.time(repeats)
+            batch = Batch(repeats, device_us, (self._host_clock() - start) * 1e6 / repeats)
+            if 0 < device_us <= 1.05 * batch.host_us:
+                self._vindicated |= 2 * self._explained_us(batch) >= batch.host_us * repeats
+                self._last = batch
+                return batch
+        raise _distrust(batch)
+
+    def quickest(self) -> Batch:
+        """One repeat, with the first launch's cost left out."""
+        self.batch(1)
+        second = self.batch(1)
+        more = [self.batch(1) for _ in range(2 if second.host_us < LONGEST_BATCH_US else 0)]
+        return min([second, *more], key=lambda each: each.host_us)
+
+    def verify(self) -> None:
+        """Raises if the clock runs far too slowly. A busy host can look like that, but not in several long batches."""
+        for _ in range(TRIES):
+            if self._vindicated or self._last is None:
+                return
+            self.batch(max(1, min(MAX_REPEATS, int(2 * LONGEST_BATCH_US / self._last.host_us))))
+        if self._last and not self._vindicated:
+            raise _distrust(self._last)
+
+    def _explained_us(self, batch: Batch) -> float:
+        dispatches = len(self._plan.passes) + sum(each.zeroed for each in self._plan.buffers)
+        return SUBMISSION_US + batch.repeats * (batch.device_us + DISPATCH_US * dispatches)
+
+
+def _distrust(batch: Batch) -> FaultError:
+    times = f"{batch.device_us * batch.repeats:,.1f} µs where the host's gave {batch.host_us * batch.repeats:,.1f} µs"
+    return FaultError(Fault(kind="unusable", text=f"the device's clock cannot be trusted: it gave {times}"))
+
+
+def repeats_for(quickest: Sequence[Batch], target_us: float) -> tuple[int, ...]:
+    """A batch's fixed cost is spread over its repeats, so arms that are close must share their number."""
+
+    def alone(batch: Batch) -> int:
+        return max(1, min(MAX_REPEATS, math.ceil(target_us / batch.device_us), int(LONGEST_BATCH_US / batch.host_us)))
+
+    first = quickest[0]
+    return tuple(alone(first if 1 / CLOSE < each.device_us / first.device_us < CLOSE else each) for each in quickest)

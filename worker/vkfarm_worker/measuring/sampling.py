@@ -1,0 +1,136 @@
+"""Taking set-ups until the stopping rule decides."""
+
+import os
+import random
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict
+from typing import Literal
+
+from vkfarm.pairing import MIN_ROUNDS, ROUNDS, take_set_up
+from vkfarm.plan import Plan
+from vkfarm.result import Samples, Verdict
+from vkfarm.stopping import MAX_SET_UPS, Rule, conclude, judge, needs_confirming, typical
+from vkfarm_worker.measuring.clock import Stopwatch, repeats_for
+from vkfarm_worker.measuring.messages import Sample, Sampled, Series, Timing
+from vkfarm_worker.measuring.rig import Rig
+from vkfarm_worker.sensors.reading import Reading, Sensor
+
+BATCH_US = {"gpu": 400.0, "software": 1000.0}
+ARM_US = 30_000
+"""What one arm's rounds in one set-up should take at most. Long kernels get fewer rounds."""
+FAIR_CHANCE = 8
+"""A slow kernel may overrun its allowance to get this many set-ups, for up to `LONGEST` seconds."""
+LONGEST = 120.0
+TIMED_ALONE = 5
+"""Set-ups for a plan that is compared with nothing, and the fewest for a ranking."""
+MAX_RETAKES = 4
+RESIDENT_BYTES = 2 << 30
+"""A ranking with more buffers than this is set up in groups, each beside the first arm."""
+
+
+class Sampler:
+    def __init__(self, sensor: Sensor, software: bool) -> None:
+        self._sensor = sensor
+        self._batch_us = BATCH_US["software" if software else "gpu"]
+        self._rng = random.Random()
+        self._lasting: set[str] = set()
+        """Disturbances that retaking did not shake off, such as the power cap that some cards always run at."""
+
+    def sample(self, request: Sample, rig: Rig) -> Sampled:
+        series, start = request.series, time.monotonic()
+        self._sensor()
+        while True:
+            series = self._extended(series, rig)
+            if not series.set_ups:
+                continue
+            timings = _timings(request, series)
+            wants, taken, spent = (
+                _wants(request, timings, len(series.readings)),
+                len(series.readings),
+                time.monotonic() - start,
+            )
+            if wants != "time" or (spent > request.seconds and taken >= FAIR_CHANCE) or (spent > LONGEST and taken > 1):
+                return Sampled(series=series, timings=timings, wants=wants)
+
+    def _extended(self, series: Series, rig: Rig) -> Series:
+        """With one more set-up, kept or discarded. What the sensors say decides that, and never the times."""
+        if not series.repeats:
+            series = self._sized(rig)
+        taken: dict[int, Samples] = {}
+        readings = []
+        for group in _groups(rig.plans):
+            times, reading = self._take(rig, group, series)
+            readings.append(reading)
+            taken = {arm: Samples(base=times[0] if arm else (), head=times[arm]) for arm in group} | taken
+        reading = max(readings, key=lambda each: len(each.disturbances))
+        if self._is_retaken(reading, series):
+            return series.model_copy(update={"discarded": (*series.discarded, reading)})
+        earlier = series.set_ups or [()] * len(rig.plans)
+        set_ups = tuple((*each, taken[arm]) for arm, each in enumerate(earlier))
+        return series.model_copy(
+            update={"set_ups": set_ups, "readings": (*series.readings, reading), "process": os.getpid()}
+        )
+
+    def _is_retaken(self, reading: Reading, series: Series) -> bool:
+        causes = set(reading.disturbances)
+        self._lasting &= causes
+        if len(series.discarded) >= MAX_RETAKES:
+            self._lasting = causes
+        return bool(causes - self._lasting)
+
+    def _sized(self, rig: Rig) -> Series:
+        quickest = []
+        for arm, plan in enumerate(rig.plans):
+            set_up = rig.set_up(arm)
+            quickest.append(Stopwatch(set_up, plan).quickest())
+            set_up.close()
+        repeats = repeats_for(quickest, self._batch_us)
+        longest = max(count * each.device_us for count, each in zip(repeats, quickest, strict=True))
+        return Series(repeats=repeats, rounds=min(ROUNDS, max(MIN_ROUNDS, int(ARM_US / longest) // 2 * 2)))
+
+    def _take(self, rig: Rig, arms: Sequence[int], series: Series) -> tuple[dict[int, tuple[float, ...]], Reading]:
+        set_ups = {arm: rig.set_up(arm) for arm in self._rng.sample(arms, len(arms))}
+        watches = {arm: Stopwatch(set_up, rig.plans[arm]) for arm, set_up in set_ups.items()}
+        timers = [_timer(watch, series.repeats[arm]) for arm, watch in watches.items()]
+        times = take_set_up(timers, self._rng, rounds=series.rounds)
+        rig.progress.on_host("reading the sensors")
+        reading = self._sensor()
+        if not series.set_ups:
+            for watch in watches.values():
+                watch.verify()
+        for set_up in set_ups.values():
+            set_up.close()
+        return dict(zip(watches, times, strict=True)), reading
+
+
+def _timer(watch: Stopwatch, repeats: int) -> Callable[[], float]:
+    return lambda: watch.batch(repeats).device_us
+
+
+def _groups(plans: Sequence[Plan]) -> Iterator[list[int]]:
+    sizes = [sum(buffer.size for buffer in plan.buffers if buffer.kind != "host") for plan in plans]
+    group = [0]
+    for arm in range(1, len(plans)):
+        if len(group) > 1 and sum(sizes[each] for each in (*group, arm)) > RESIDENT_BYTES:
+            yield group
+            group = [0]
+        group.append(arm)
+    yield group
+
+
+def _timings(request: Sample, series: Series) -> tuple[Timing, ...]:
+    rule = Rule(request.threshold, request.comparisons)
+    first = Timing(verdict=Verdict.NEW, head_us=typical([each.head for each in series.set_ups[0]]))
+    if request.to_confirm:
+        return first, Timing(**asdict(conclude(request.to_confirm.set_ups[1], series.set_ups[1], rule)))
+    return first, *(Timing(**asdict(judge(set_ups, rule))) for set_ups in series.set_ups[1:])
+
+
+def _wants(request: Sample, timings: Sequence[Timing], taken: int) -> Literal["nothing", "time", "confirmation"]:
+    if request.ranking and taken < TIMED_ALONE:
+        return "time"
+    if any(each.verdict is Verdict.UNDECIDED for each in timings):
+        return "time" if taken < MAX_SET_UPS else "nothing"
+    unconfirmed = not request.ranking and not request.to_confirm and needs_confirming(timings[1].verdict)
+    return "confirmation" if unconfirmed else "nothing"

@@ -1,0 +1,23 @@
+"""The sensor that suits a device."""
+
+from pathlib import Path
+
+from vkfarm.device import Device
+from vkfarm_worker.sensors.reading import Reading, Sensor
+from vkfarm_worker.sensors.sysfs import SysfsSensor
+
+
+def sensor_of(device: Device, root: Path = Path("/")) -> Sensor:
+    """Where there is none, its readings are empty."""
+    if device.pool.software:
+        return Reading
+    if device.pool.vendor == "NVIDIA":
+        import pynvml
+
+        from vkfarm_worker.sensors.nvml import NvmlSensor
+
+        try:
+            return NvmlSensor(device.slot)
+        except pynvml.NVMLError:
+            return Reading
+    return SysfsSensor(device.slot, root) if (root / "sys/bus/pci/devices" / device.slot).is_dir() else Reading

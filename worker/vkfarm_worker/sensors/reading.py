@@ -1,0 +1,32 @@
+"""What sensors say, and what is made of it."""
+
+from collections.abc import Callable, Sequence
+from statistics import median
+
+from vkfarm.record import Record
+
+BUSY = 0.05
+"""Another program disturbs when it takes this share of the GPU's time. An idle desktop takes less."""
+
+
+class Reading(Record):
+    values: dict[str, float] = {}
+    """Among clock_mhz, memory_clock_mhz, temperature_c, power_w, busy_percent and other_processes."""
+    disturbances: tuple[str, ...] = ()
+
+
+Sensor = Callable[[], Reading]
+
+
+def summary(readings: Sequence[Reading]) -> dict[str, float | str]:
+    """The median of each sensor, the clock's range, and all that disturbed."""
+    series: dict[str, list[float]] = {}
+    for reading in readings:
+        for name, value in reading.values.items():
+            series.setdefault(name, []).append(value)
+    conditions: dict[str, float | str] = {name: round(median(values), 1) for name, values in series.items()}
+    if (clocks := series.get("clock_mhz")) and min(clocks) < max(clocks):
+        conditions |= {"lowest_clock_mhz": min(clocks), "highest_clock_mhz": max(clocks)}
+    if causes := sorted({cause for reading in readings for cause in reading.disturbances}):
+        conditions["disturbances"] = ", ".join(causes)
+    return conditions
