@@ -12,6 +12,7 @@ from vkfarm_worker.engines.vulkan.resources import Resource
 
 _STAGE = vk.VK_SHADER_STAGE_COMPUTE_BIT
 _BIND_POINT = vk.VK_PIPELINE_BIND_POINT_COMPUTE
+_FULL_SUBGROUPS = 0x2  # The `vulkan` package defines this flag as None.
 
 
 def _descriptor_type(descriptor: str) -> int:
@@ -85,7 +86,7 @@ def _stage(context: Context, step: Pass, spirv: bytes, owner: ExitStack) -> Stru
     size = vk.VkPipelineShaderStageRequiredSubgroupSizeCreateInfo(requiredSubgroupSize=step.subgroup_size)
     return vk.VkPipelineShaderStageCreateInfo(
         pNext=size if step.subgroup_size else None,
-        flags=vk.VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT if step.full_subgroups else 0,
+        flags=_FULL_SUBGROUPS if step.full_subgroups else 0,
         stage=_STAGE,
         module=context.create("ShaderModule", info, owner),
         pName="main",
