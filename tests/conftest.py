@@ -9,7 +9,8 @@ from vkfarm_cli.toolchain import provide
 
 pytest_plugins = [f"tests.fixtures.{path.stem}" for path in sorted(Path(__file__).parent.glob("fixtures/[!_]*.py"))]
 
-PROGRAM_SETTINGS = {"VKFARM_CACHE", "VKFARM_SWIFTSHADER", *(program.variable for program in PROGRAMS.values())}
+PROGRAM_SETTINGS = {"VKFARM_CACHE", "VKFARM_CONDA_CHANNEL", "VKFARM_SWIFTSHADER"}
+PROGRAM_SETTINGS |= {program.variable for program in PROGRAMS.values()}
 
 
 def pytest_configure(config):

@@ -28,7 +28,7 @@ def find_farm() -> Address:
     if settings.url is None:
         if local is None:
             raise UnavailableError(
-                f"No farm is running on {settings.home}. Start one with `vkfarm up`, or set VKFARM_URL and VKFARM_TOKEN."
+                f"No farm is running on {settings.home}. Run `vkfarm up`, or set VKFARM_URL and VKFARM_TOKEN."
             )
         return local
     url = _checked(settings.url)

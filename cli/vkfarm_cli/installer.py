@@ -15,8 +15,14 @@ from pathlib import Path
 import rattler
 from filelock import FileLock, Timeout
 
+from vkfarm.settings import Variables
 from vkfarm_cli import kompute_build
 from vkfarm_cli.programs import PROGRAMS, Program, finished_mark
+
+
+class Source(Variables):
+    conda_channel: str = "conda-forge"
+    """A mirror of conda-forge, as a URL or a folder."""
 
 
 def install(program: Program, folder: Path, cache: Path) -> None:
@@ -46,7 +52,7 @@ def install(program: Program, folder: Path, cache: Path) -> None:
 
 async def download(program: Program, prefix: Path, cache: Path, packages: Path) -> None:
     records = await rattler.solve(
-        ["conda-forge"],
+        [Source.read().conda_channel],
         program.packages,
         gateway=rattler.Gateway(cache_dir=cache / "repodata"),
         virtual_packages=rattler.VirtualPackage.detect(),
