@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 
 from vkfarm.settings import Variables
 from vkfarm_cli import kompute_build
-from vkfarm_cli.programs import PROGRAMS, Program, finished_mark
+from vkfarm_cli.programs import PROGRAMS, Program, failure_note, finished_mark
 
 
 class Source(Variables):
@@ -47,6 +47,7 @@ def install(program: Program, folder: Path, cache: Path) -> None:
         if not program.is_at(folder / program.entry):
             raise FileNotFoundError(f"{program.entry} is not in {folder}")
         finished_mark(folder).touch()
+        failure_note(folder).unlink(missing_ok=True)
         _say(f"Installed {program.title}")
 
 
@@ -79,6 +80,12 @@ def _point_at_library(manifest: Path, libraries: Path) -> None:
     manifest.write_text(json.dumps(content), encoding="utf-8")
 
 
+def _cause(error: Exception) -> str:
+    """rattler gives a long chain of causes, of which the two ends say enough."""
+    first, *rest = " ".join(str(error).split()).split(" Caused by: ")
+    return ": ".join([first, *rest[-1:]])
+
+
 def _say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
@@ -93,7 +100,7 @@ def main() -> None:
     except KeyboardInterrupt:
         status = 130
     except Exception as error:  # rattler's errors share no narrower class
-        print(" ".join(str(error).split()), flush=True)
+        print(_cause(error), flush=True)
         status = 1
     os._exit(status)  # rattler's threads may still be at work, and must not meet a half-closed interpreter.
 

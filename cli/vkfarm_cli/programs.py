@@ -79,6 +79,11 @@ def finished_mark(folder: Path) -> Path:
     return folder / ".finished"
 
 
+def failure_note(folder: Path) -> Path:
+    """Holds the cause of the last failed install."""
+    return Path(f"{folder}.failed")
+
+
 def is_root() -> bool:
     return not WINDOWS and os.geteuid() == 0
 

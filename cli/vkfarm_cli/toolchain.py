@@ -16,7 +16,7 @@ import psutil
 
 from vkfarm.errors import InputError, UnavailableError
 from vkfarm.settings import Settings
-from vkfarm_cli.programs import PROGRAMS, WINDOWS, Program, finished_mark
+from vkfarm_cli.programs import PROGRAMS, WINDOWS, Program, failure_note, finished_mark
 
 LINUX_ONLY = ("vulkan", "lavapipe", "kp", "validation")
 """On Windows the GPU's driver brings the loader, and the others are done without."""
@@ -72,7 +72,7 @@ def status(name: str) -> Found:
     folder = program.folder(Settings.read().cache)
     if finished_mark(folder).exists() and program.is_at(folder / program.entry):
         return Found(program, "cache", folder / program.entry)
-    note = _failure_note(folder)
+    note = failure_note(folder)
     failure = note.read_text(encoding="utf-8") if note.exists() else ""
     path = _on_system(program)
     return Found(program, "system" if path else "missing", path, failure)
@@ -105,12 +105,8 @@ def _on_system(program: Program) -> Path | None:
     return None
 
 
-def _failure_note(folder: Path) -> Path:
-    return Path(f"{folder}.failed")
-
-
 def _failed_lately(program: Program, cache: Path) -> bool:
-    note = _failure_note(program.folder(cache))
+    note = failure_note(program.folder(cache))
     return note.exists() and (program.name == "kp" or time.time() - note.stat().st_mtime < RETRY_AFTER)
 
 
@@ -160,4 +156,4 @@ def _failed(program: Program, cache: Path, cause: str) -> None:
         raise UnavailableError(f"{problem} Try again, or name an installed one in {program.variable}.")
     print(f"{problem} {instead} `vkfarm setup` tries again.", file=sys.stderr)
     with suppress(OSError):  # A cache that cannot be written to may be the very cause.
-        _failure_note(program.folder(cache)).write_text(cause, encoding="utf-8")
+        failure_note(program.folder(cache)).write_text(cause, encoding="utf-8")
