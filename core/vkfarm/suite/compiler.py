@@ -1,0 +1,148 @@
+"""Running glslc: in parallel, within limits, and once for the same sources, options and compiler."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Self
+
+from pydantic import ConfigDict, ValidationError
+
+from vkfarm.errors import InputError, UnavailableError
+from vkfarm.record import Record, digest
+from vkfarm.settings import Settings
+from vkfarm.suite import limits
+from vkfarm.suite.includes import Closure, copy_name
+
+_OPTIMISING = ("-O", "-Os")
+
+
+class Output(Record):
+    """What glslc made of a closure, in the names of its numbered copies."""
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    code: bytes = b""
+    """Empty if the build failed."""
+    named: bytes = b""
+    """The build without optimisation, which keeps names and unused declarations."""
+    dependencies: str = ""
+    log: str = ""
+
+
+class _Interrupted(Exception):
+    """glslc did not get to the end. That may be the machine's doing, so it is not cached."""
+
+
+class Compiler:
+    """A context manager, for one thread to use. By default, glslc and the cache are those of the settings."""
+
+    def __init__(self, glslc: Path | None = None, cache: Path | None = None) -> None:
+        settings = Settings.read()
+        self._glslc = glslc or settings.glslc
+        self._cache = (cache or settings.cache) / "spirv"
+        self._threads = ThreadPoolExecutor(min(os.cpu_count() or 1, 16), "glslc")
+        self._started: dict[str, Future[Output]] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._threads.shutdown(cancel_futures=True)
+
+    def start(self, closure: Closure, options: tuple[str, ...]) -> Future[Output]:
+        key = digest(repr((self._identity, closure.digest, options)).encode())
+        if key not in self._started:
+            if len(self._started) >= limits.BUILDS:
+                raise InputError(f"the suite needs more than the limit of {limits.BUILDS} different builds")
+            self._started[key] = self._threads.submit(self._cached, key, closure, options)
+        return self._started[key]
+
+    @cached_property
+    def _program(self) -> Path:
+        if self._glslc is None:
+            raise UnavailableError("there is no glslc: run `vkfarm setup`, or name one in VKFARM_GLSLC")
+        return self._glslc.absolute()
+
+    @cached_property
+    def _identity(self) -> str:
+        try:
+            status = self._program.stat()
+            return _version(self._program, status.st_size, status.st_mtime_ns)
+        except (OSError, subprocess.SubprocessError) as error:
+            raise UnavailableError(f"cannot run glslc at {self._program}: {error}") from None
+
+    def _cached(self, key: str, closure: Closure, options: tuple[str, ...]) -> Output:
+        path = self._cache / key[:2] / f"{key}.json"
+        with suppress(OSError, ValidationError):
+            return Output.model_validate_json(path.read_bytes())
+        try:
+            output = self._build(closure, options)
+        except _Interrupted as error:
+            return Output(log=f"{copy_name(0)}: {error}")
+        except OSError as error:
+            raise UnavailableError(f"cannot compile {closure.copies[0].label}: {error}") from None
+        with suppress(OSError):  # A cache that cannot be written only costs time.
+            _store(path, output)
+        return output
+
+    def _build(self, closure: Closure, options: tuple[str, ...]) -> Output:
+        with tempfile.TemporaryDirectory(prefix="vkfarm-glslc-") as name:
+            folder = Path(name)
+            for number, copy in enumerate(closure.copies):
+                if copy.text is not None:
+                    (folder / copy_name(number)).write_bytes(copy.text.encode())
+            plain = tuple(option for option in options if option not in _OPTIMISING)
+            named = self._run(folder, plain)
+            if not named.code:
+                return named
+            optimised = named if plain == options else self._run(folder, options)
+            return optimised.model_copy(update={"named": named.code})
+
+    def _run(self, folder: Path, options: tuple[str, ...]) -> Output:
+        command = [str(self._program), "-fshader-stage=compute", *options, "-MD", "-MF", "read", "-o", "code"]
+        with (folder / "log").open("w+b") as log:
+            status = _wait([*command, copy_name(0)], folder, log.fileno())
+            log.seek(0)
+            text = log.read(4 * limits.LOG_CHARACTERS).decode(errors="replace")
+        if status == 0:
+            return Output(code=(folder / "code").read_bytes(), dependencies=(folder / "read").read_text())
+        if status != 1 or not re.search(r"\d+ errors? generated|: error: ", text) or "No space left" in text:
+            raise _Interrupted(f"glslc ended with status {status}\n{text}")
+        return Output(log=text)
+
+
+def _wait(command: list[str], folder: Path, log: int) -> int:
+    with subprocess.Popen(command, cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log) as process:
+        if sys.platform == "linux":
+            import resource
+
+            with suppress(OSError, ValueError):  # It has ended already, or has a lower limit.
+                resource.prlimit(process.pid, resource.RLIMIT_CORE, (0, 0))
+                resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (4 * limits.SOURCE_BYTES,) * 2)
+                resource.prlimit(process.pid, resource.RLIMIT_AS, (limits.COMPILE_MEMORY,) * 2)
+        try:
+            return process.wait(limits.COMPILE_SECONDS)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            raise _Interrupted(f"glslc did not finish within the limit of {limits.COMPILE_SECONDS:g} s") from None
+
+
+@lru_cache
+def _version(glslc: Path, size: int, _modified: int) -> str:
+    answer = subprocess.run([glslc, "--version"], capture_output=True, check=True, timeout=60)
+    return f"{size} {answer.stdout.hex()}"
+
+
+def _store(path: Path, output: Output) -> None:
+    """Other processes see the whole entry or none."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        draft = Path(folder, path.name)
+        draft.write_text(output.model_dump_json(), encoding="utf-8")
+        draft.replace(path)

@@ -1,0 +1,91 @@
+"""Which of base's benchmarks each of head's is judged against."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+from vkfarm.device import Pool
+from vkfarm.errors import InputError
+from vkfarm.result import DEFAULT
+from vkfarm.suite.faults import Fault
+from vkfarm.suite.manifest import Case
+from vkfarm.suite.planning import Planner
+from vkfarm.suite.problem import Draft, Problem
+from vkfarm.suite.recipes import case_identity, case_name, cases
+
+Side = Draft | Fault | None
+"""A benchmark in one revision: drafted, at fault, or not there."""
+
+_Value = TypeVar("_Value")
+
+
+@dataclass(frozen=True)
+class Pair:
+    benchmark: str
+    head: Side
+    base: Side
+    threshold: float
+    rules: Side = None
+    """The draft whose check head must pass: base's, wherever base has the kernel."""
+    new_variant: str = ""
+    """Its name, where `base` is base's default for want of the same variant."""
+
+
+def attempt(action: Callable[[], _Value], *, on_base: bool) -> _Value | Fault:
+    """An error in base's manifest is not this change's doing, so it is only a fault of that benchmark."""
+    try:
+        return action()
+    except Fault as fault:
+        return type(fault)(str(fault))
+    except InputError as error:
+        if not on_base:
+            raise
+        return Fault(str(error))
+
+
+def pairs(base: Planner | None, head: Planner, pool: Pool, wanted: Callable[[str], bool]) -> Iterator[list[Pair]]:
+    """The pairs of each kernel and case, `default` first."""
+    ours = head.suite.manifest.kernels
+    theirs = base.suite.manifest.kernels if base else {}
+    for name in ours | theirs:
+        new = {case_identity(case): case for case in cases(ours[name], pool.software)} if name in ours else {}
+        old = {case_identity(case): case for case in cases(theirs[name], pool.software)} if name in theirs else {}
+        variants = [DEFAULT, *((ours[name].variants if name in ours else {}) | (theirs[name].variants if old else {}))]
+        for identity in new | old:
+            case: Case = new.get(identity) or old.get(identity, {})
+            names = {variant: f"{name}/{variant}/{case_name(case)}" for variant in variants}
+            if chosen := {variant: benchmark for variant, benchmark in names.items() if wanted(benchmark)}:
+                before = base.problem(name, case, pool) if base and name in theirs else None
+                after = head.problem(name, case, pool) if identity in new else None
+                found = (_pair(each, variant, before, after, identity in old) for variant, each in chosen.items())
+                yield [pair for pair in found if pair]
+
+
+def _draft(problem: Problem | None, variant: str, *, on_base: bool) -> Side:
+    if problem is None or (variant != DEFAULT and variant not in problem.ways):
+        return None
+    draft = attempt(problem.default if variant == DEFAULT else lambda: problem.draft(variant), on_base=on_base)
+    return None if isinstance(draft, Draft) and not draft.serves else draft
+
+
+def _pair(benchmark: str, variant: str, before: Problem | None, after: Problem | None, old_case: bool) -> Pair | None:
+    head = _draft(after, variant, on_base=False)
+    base = _draft(before, variant, on_base=True) if old_case else None
+    judge = before or after
+    if judge is None or (head is None and base is None):
+        return None
+    new_variant = ""
+    if base is None and old_case and variant != DEFAULT:
+        base = _draft(before, DEFAULT, on_base=True)
+        new_variant = variant if base else ""
+    rules = _rules(before, head.variant) if before and isinstance(head, Draft) else None
+    owner = next((side.variant for side in (base, rules, head) if isinstance(side, Draft)), variant)
+    return Pair(benchmark, head, base, judge.threshold(owner), rules, new_variant)
+
+
+def _rules(before: Problem, variant: str) -> Side:
+    """Base's draft of the variant that head runs, or else of its default, even for a case that base did not serve."""
+    if variant in before.ways:
+        return attempt(lambda: before.draft(variant), on_base=True)
+    fallback = before.kernel.default or next(iter(before.ways))
+    return attempt(lambda: before.default() or before.draft(fallback), on_base=True)

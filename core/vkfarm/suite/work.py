@@ -1,0 +1,199 @@
+"""A pool's work: the measurements to take, and the results that need no device."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from vkfarm.measurement import Arm, Measurement
+from vkfarm.result import Result, Verdict
+from vkfarm.run import Selection
+from vkfarm.suite.faults import Fault, Unsupported, shortened
+from vkfarm.suite.inheritance import Inherited, inherit, with_tolerance
+from vkfarm.suite.layout import tolerance
+from vkfarm.suite.pairing import Pair, Side, attempt
+from vkfarm.suite.planning import Planned, Planner
+from vkfarm.suite.problem import Draft
+
+
+@dataclass(frozen=True)
+class Work:
+    measurements: list[Measurement] = field(default_factory=list)
+    results: list[Result] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Sides:
+    base: Planner | None
+    head: Planner
+    shared: bool = False
+    """One manifest serves both, so it may name what only one side's shaders declare."""
+    borrowed: bool = False
+    """That manifest is head's, so no fault that it shows in base is an old one."""
+
+
+@dataclass(frozen=True)
+class _Entry:
+    benchmark: str
+    base: Planned | None
+    head: Planned
+    threshold: float
+    notes: tuple[str, ...]
+
+
+class Settlement:
+    """Turns pairs into work."""
+
+    def __init__(self, sides: Sides, selection: Selection, ranking: bool) -> None:
+        self.modules: dict[str, bytes] = {}
+        """Those that the measurements need."""
+        self._sides = sides
+        self._selection = selection
+        self._ranking = ranking
+        self._plans: dict[tuple[Side, Side, str | None], tuple[Planned | Fault, tuple[str, ...]]] = {}
+
+    def work(self, problems: Iterable[list[Pair]]) -> Work:
+        started = [self._started(pairs) for pairs in problems]
+        work = Work()
+        started.reverse()
+        while started:
+            self._plans.clear()
+            arms: dict[tuple[str, str], list[_Entry]] = {}
+            for outcome in map(self._settle, started.pop()):
+                if isinstance(outcome, Result):
+                    work.results.append(outcome)
+                else:
+                    arms.setdefault((outcome.base.digest if outcome.base else "", outcome.head.digest), []).append(
+                        outcome
+                    )
+            groups = [list(arms.values())] if self._ranking and arms else [[arm] for arm in arms.values()]
+            work.measurements.extend(map(self._measurement, groups))
+        return work
+
+    def _started(self, pairs: list[Pair]) -> list[Pair]:
+        for pair in pairs:
+            self._start(self._sides.head, pair.head, on_base=False)
+            self._start(self._sides.base, pair.base, on_base=True)
+        return pairs
+
+    @staticmethod
+    def _start(planner: Planner | None, side: Side, *, on_base: bool) -> None:
+        if planner and isinstance(side, Draft):
+            attempt(lambda: planner.start(side), on_base=on_base)  # A fault comes again when the plan is finished.
+
+    def _head(self, draft: Draft, rules: Side) -> tuple[Planned | Fault, tuple[str, ...]]:
+        key = (draft, rules, self._selection.cache)
+        if key not in self._plans:
+            inherited = attempt(lambda: _inherited(draft, rules), on_base=False)
+            if isinstance(inherited, Fault):
+                return inherited, ()
+            planned = attempt(lambda: self._sides.head.finish(draft, inherited.layout, key[2]), on_base=False)
+            self._plans[key] = planned, inherited.notes
+        return self._plans[key]
+
+    def _base(self, pair: Pair) -> Planned | Fault | None:
+        """Base is timed in head's cache mode, since times in different modes cannot be compared."""
+        planner, draft = self._sides.base, pair.base
+        if not planner or not isinstance(draft, Draft):
+            return draft if isinstance(draft, Fault) else None
+        key = (draft, None, self._selection.cache or (pair.head.recipe.cache if isinstance(pair.head, Draft) else None))
+        if key not in self._plans:
+            self._plans[key] = attempt(lambda: planner.finish(draft, draft.layout, key[2]), on_base=True), ()
+        return self._plans[key][0]
+
+    def _settle(self, pair: Pair) -> Result | _Entry:
+        base = self._base(pair)
+        head, notes = self._head(pair.head, pair.rules) if isinstance(pair.head, Draft) else (pair.head, ())
+        base, head = _without_strays(base, head, self._sides.shared)
+        if not isinstance(head, Planned):
+            return self._unmeasured(pair, None if pair.new_variant else base, head)
+        if isinstance(base, Fault):
+            cause = "is unsupported here" if isinstance(base, Unsupported) else "does not build"
+            notes = (f"base {cause}: {shortened(str(base).splitlines()[0], 300)}", *notes)
+            return _Entry(pair.benchmark, None, head, pair.threshold, notes)
+        if pair.new_variant:
+            notes = (f"the variant {pair.new_variant} is new, and is compared with base's default", *notes)
+        if base is None or base.digest != head.digest or self._selection.all:
+            return _Entry(pair.benchmark, base, head, pair.threshold, notes)
+        return Result(
+            benchmark=pair.benchmark,
+            verdict=Verdict.UNCHANGED,
+            detail="; ".join(notes),
+            threshold=pair.threshold,
+            base_plan=base.digest,
+            head_plan=head.digest,
+            flops=head.flops,
+            bytes=head.bytes,
+        )
+
+    def _unmeasured(self, pair: Pair, base: Planned | Fault | None, head: Fault | None) -> Result:
+        if head is None:
+            verdict = Verdict.REMOVED
+        elif isinstance(head, Unsupported):
+            verdict = Verdict.UNSUPPORTED
+        elif isinstance(base, Fault) and _gist(base) == _gist(head) and not self._sides.borrowed:
+            verdict = Verdict.BROKEN
+        else:
+            verdict = Verdict.FAILED
+        return Result(
+            benchmark=pair.benchmark,
+            verdict=verdict,
+            detail=str(head or "head does not have this benchmark"),
+            threshold=pair.threshold,
+            coverage_lost=isinstance(base, Planned) and verdict in (Verdict.REMOVED, Verdict.UNSUPPORTED),
+            base_plan=base.digest if isinstance(base, Planned) else None,
+        )
+
+    def _measurement(self, arms: list[list[_Entry]]) -> Measurement:
+        base = arms[0][0].base
+        for planned in (*([base] if base else []), *(entries[0].head for entries in arms)):
+            self.modules |= planned.modules
+        return Measurement(
+            base=base.plan if base else None,
+            arms=tuple(map(_arm, arms)),
+            threshold=min(entry.threshold for entries in arms for entry in entries),
+        )
+
+
+def _arm(entries: list[_Entry]) -> Arm:
+    head = entries[0].head
+    return Arm(
+        benchmarks=tuple(entry.benchmark for entry in entries),
+        plan=head.plan,
+        flops=head.flops,
+        bytes=head.bytes,
+        note="; ".join(dict.fromkeys(note for entry in entries for note in entry.notes)),
+    )
+
+
+def _inherited(draft: Draft, rules: Side) -> Inherited:
+    own = draft.layout
+    if rules is None:
+        return Inherited(own)
+    allowed: float | Fault | None = None
+    if isinstance(rules, Draft):
+        theirs = attempt(lambda: rules.layout, on_base=True)
+        if not isinstance(theirs, Fault):
+            return inherit(theirs, own)
+        allowed = attempt(lambda: tolerance(rules.recipe, rules.scope), on_base=True)
+    note = "base's manifest cannot describe this case, so head's reference was used with base's tolerance"
+    return Inherited(with_tolerance(own, None if isinstance(allowed, Fault) else allowed), (note,))
+
+
+def _without_strays(
+    base: Planned | Fault | None, head: Planned | Fault | None, shared: bool
+) -> tuple[Planned | Fault | None, Planned | Fault | None]:
+    """Makes a fault of each name that no shader declares. Under one manifest, one side that declares it is enough."""
+    if shared and isinstance(base, Planned) and isinstance(head, Planned) and (base.strays or head.strays):
+        both = base.strays.keys() & head.strays.keys()
+        base, head = (replace(side, strays={name: side.strays[name] for name in sorted(both)}) for side in (base, head))
+    base, head = (
+        Fault("\n".join(list(side.strays.values())[:20])) if isinstance(side, Planned) and side.strays else side
+        for side in (base, head)
+    )
+    return base, head
+
+
+def _gist(fault: Fault) -> list[str]:
+    """A fault without its files, lines and warnings, which an unrelated edit may move."""
+    lines = (line for line in str(fault).splitlines() if ": warning: " not in line and not line.endswith("generated."))
+    return [re.sub(r"^.*?:\d+: (?=error: )", "", line) for line in lines]
