@@ -19,6 +19,8 @@ from vkfarm_worker.engines.vulkan.physical import Physical
 # At fifty times that, a change shrinks by a fiftieth.
 _SHORTEST_BATCHED_US = 50.0
 _SHORTEST_ALONE_US = 200.0
+# kp puts a timestamp after every dispatch, and a software driver wakes its threads for each.
+_SHORTEST_SOFTWARE_US = 500.0
 
 
 @contextmanager
@@ -69,6 +71,8 @@ class KpEngine:
 
     @property
     def shortest_us(self) -> float:
+        if self.physical.software:
+            return _SHORTEST_SOFTWARE_US
         return _SHORTEST_BATCHED_US if self.batches else _SHORTEST_ALONE_US
 
     def refusal(self, plan: Plan) -> str:
