@@ -30,7 +30,7 @@ def bind(
             )
             raise Fault(f"{module.label}: binding {resource.binding} ('{resource.name}') {cause}")
     bindings = tuple(
-        Binding(binding=number, buffer=name, descriptor=_descriptor(declared.get(number), buffers[name]))
+        Binding(binding=number, buffer=buffers[name].name, descriptor=_descriptor(declared.get(number), buffers[name]))
         for number, name in sorted(numbers)
     )
     return bindings, {names[number]: resource for number, resource in declared.items()}

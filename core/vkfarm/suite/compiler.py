@@ -46,7 +46,7 @@ class Compiler:
         settings = Settings.read()
         self._glslc = glslc or settings.glslc
         self._cache = (cache or settings.cache) / "spirv"
-        self._threads = ThreadPoolExecutor(min(os.cpu_count() or 1, 16), "glslc")
+        self._threads = ThreadPoolExecutor(min(os.cpu_count() or 1, 8), "glslc")
         self._started: dict[str, Future[Output]] = {}
 
     def __enter__(self) -> Self:
@@ -98,20 +98,21 @@ class Compiler:
                 if copy.text is not None:
                     (folder / copy_name(number)).write_bytes(copy.text.encode())
             plain = tuple(option for option in options if option not in _OPTIMISING)
-            named = self._run(folder, plain)
-            if not named.code:
-                return named
-            optimised = named if plain == options else self._run(folder, options)
-            return optimised.model_copy(update={"named": named.code})
+            with ThreadPoolExecutor(1) as beside:
+                other = beside.submit(self._run, folder, "final", options) if plain != options else None
+                named = self._run(folder, "named", plain)
+                final = other.result() if other and named.code else named
+            return final.model_copy(update={"named": named.code})
 
-    def _run(self, folder: Path, options: tuple[str, ...]) -> Output:
-        command = [str(self._program), "-fshader-stage=compute", *options, "-MD", "-MF", "read", "-o", "code"]
-        with (folder / "log").open("w+b") as log:
+    def _run(self, folder: Path, stem: str, options: tuple[str, ...]) -> Output:
+        code, read = f"{stem}.spv", f"{stem}.d"
+        command = [str(self._program), "-fshader-stage=compute", *options, "-MD", "-MF", read, "-o", code]
+        with (folder / f"{stem}.log").open("w+b") as log:
             status = _wait([*command, copy_name(0)], folder, log.fileno())
             log.seek(0)
             text = log.read(4 * limits.LOG_CHARACTERS).decode(errors="replace")
         if status == 0:
-            return Output(code=(folder / "code").read_bytes(), dependencies=(folder / "read").read_text())
+            return Output(code=(folder / code).read_bytes(), dependencies=(folder / read).read_text())
         if status != 1 or not re.search(r"\d+ errors? generated|: error: ", text) or "No space left" in text:
             raise _Interrupted(f"glslc ended with status {status}\n{text}")
         return Output(log=text)

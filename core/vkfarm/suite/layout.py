@@ -22,7 +22,7 @@ class Layout:
 def scalars_named(buffers: Iterable[Buffer], check: Check) -> list[str]:
     """The names in the array expressions that are not buffers."""
     names: set[str] = set()
-    own = set()
+    own: set[str] = set()
     for buffer in buffers:
         names |= array_names(buffer.value) - own if buffer.value else set()
         own.add(buffer.name)

@@ -51,7 +51,7 @@ Setting = Annotated[Expression, AfterValidator(_like(r"[^\x00-\x1f]{0,2000}", "t
 CaseValue = Annotated[
     Expression, AfterValidator(_like(r"[^\x00-\x1f/,=]{0,100}", "text in a case is short and has no / , or ="))
 ]
-Case = Annotated[dict[Identifier, CaseValue], Field(max_length=64)]
+Case = Annotated[dict[Identifier, CaseValue], Field(max_length=limits.NAMES)]
 Fraction = Annotated[float, Field(gt=0, lt=1)]
 
 
@@ -78,8 +78,10 @@ class Typed(Table):
 
 
 Define = Annotated[Expression, AfterValidator(_like(DEFINE_TEXT, DEFINE_RULE))] | Computed
-Constant = TypeAliasType("Constant", "Expression | Typed | list[Constant]")  # type: ignore[misc]
-Constants = list[Constant] | dict[str, Constant]
+Constant = TypeAliasType("Constant", "Expression | Typed | list[Constant]")
+Constants = list[Constant] | Annotated[dict[str, Constant], Field(max_length=limits.NAMES)]
+Defines = Annotated[dict[Identifier, Define], Field(max_length=limits.NAMES)]
+Parameters = Annotated[dict[Identifier, Setting], Field(max_length=limits.NAMES)]
 
 
 class BufferTable(Table):
@@ -116,7 +118,7 @@ class Dispatch(Table):
     """The GLSL source."""
     spirv: PathText | None = None
     """A ready-made module, in place of shader."""
-    defines: dict[Identifier, Define] = {}
+    defines: Defines = {}
     """A number, text taken as it is, "" for an empty define, or { value = "EXPRESSION" }."""
     push_constants: Constants = []
     """A list by position, or a table by the shader's own names."""
@@ -144,9 +146,9 @@ class Override(Table):
 
     when: Expression = True
     """Where it applies."""
-    parameters: dict[Identifier, Setting] = {}
+    parameters: Parameters = {}
     """Parameters to set."""
-    defines: dict[Identifier, Define] = {}
+    defines: Defines = {}
     """Defines to set."""
 
 
@@ -166,9 +168,9 @@ class Recipe(Dispatch):
     """Flags for glslc."""
     target: Literal["vulkan1.0", "vulkan1.1", "vulkan1.2", "vulkan1.3", "vulkan1.4"] = "vulkan1.1"
     """The target environment."""
-    parameters: dict[Identifier, Setting] = {}
+    parameters: Parameters = {}
     """Named numbers or text for expressions. A case's own value wins."""
-    values: dict[Identifier, Expression] = {}
+    values: Annotated[dict[Identifier, Expression], Field(max_length=limits.NAMES)] = {}
     """Named expressions, which may use each other."""
     buffers: Annotated[list[BufferTable], Field(max_length=limits.BUFFERS)] = []
     """The buffers and images of set 0, in binding order."""
@@ -199,7 +201,7 @@ class Recipe(Dispatch):
 class Variant(Recipe):
     """One way to compute a kernel."""
 
-    overrides: list[Override] = []
+    overrides: Annotated[list[Override], Field(max_length=limits.OVERRIDES)] = []
     """Applied in order, before the kernel's."""
 
 
@@ -221,11 +223,11 @@ class Kernel(Recipe):
     """The problems: dimensions and data types."""
     software_cases: list[Case] | None = None
     """The problems for software devices, in place of cases."""
-    variants: dict[Title, Variant] = {}
+    variants: Annotated[dict[Title, Variant], Field(max_length=limits.VARIANTS)] = {}
     """The ways to compute it, by name."""
     default: Title | None = None
     """The variant that is followed across commits; else the first."""
-    overrides: list[KernelOverride] = []
+    overrides: Annotated[list[KernelOverride], Field(max_length=limits.OVERRIDES)] = []
     """Applied in order; the last wins."""
     tune: Tune | None = None
     """What the tuner may vary."""

@@ -60,7 +60,7 @@ def prepare(
     _check_filters(selection.only, suites)
     with Compiler() as compiler:
         old = Planner(theirs, compiler) if theirs else None
-        sides = Sides(old, Planner(ours, compiler), shared=bool(notes or outside), borrowed=bool(notes))
+        sides = Sides(old, Planner(ours, compiler), shared=bool(notes or outside))
         settlement = Settlement(sides, selection, ranking=kind == "bench")
         wanted = _filter(selection.only)
         work = {pool.key: settlement.work(pairs(old, sides.head, pool, wanted)) for pool in pools}

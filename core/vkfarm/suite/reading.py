@@ -70,7 +70,8 @@ def read_manifest(content: bytes, name: str = "vkfarm.toml") -> Manifest:
         tables = _tables(_toml(content))
         validate(tables)
     except InputError as error:
-        raise InputError(f"{name}: {error}") from None
+        message = "".join(each if each.isprintable() else repr(each)[1:-1] for each in shortened(str(error), 1000))
+        raise InputError(f"{name}: {message}") from None
     return tables
 
 
@@ -105,7 +106,6 @@ def _message(errors: list[ErrorDetails], data: dict[str, Any]) -> str:
     related = [each for each in placed if each[0][: len(first)] == first]
     place, error = max(related, key=lambda each: (len(each[0]), each[1]["type"] not in _EXPECTED))
     key = shortened("".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place)[1:], 300)
-    key = key if key.isprintable() else repr(key)
     match error["type"]:
         case "extra_forbidden":
             keys = list(_table_at(place[:-1]).model_fields)
@@ -114,6 +114,10 @@ def _message(errors: list[ErrorDetails], data: dict[str, Any]) -> str:
             return f"{key}: this key is missing"
         case "value_error":
             return f"{key}: {error['ctx']['error']}"
+        case "too_long":
+            return f"{key}: more entries than the limit of {error['ctx']['max_length']}"
+        case "too_short":
+            return f"{key}: it needs {error['ctx']['min_length']} or more entries"
         case "recursion_loop":
             return f"{key}: nested too deeply"
         case kind if kind in _EXPECTED:
@@ -134,9 +138,10 @@ def _place(error: ErrorDetails, data: Any) -> tuple[str | int, ...]:
     """The error's keys and indices, without pydantic's labels for the forms that it tried."""
     place: list[str | int] = []
     for part in error["loc"]:
-        if (isinstance(data, dict) and part in data) or (isinstance(data, list) and isinstance(part, int)):
+        children = dict(enumerate(data)) if isinstance(data, list) and isinstance(part, int) else data
+        if isinstance(children, dict) and part in children:
             place.append(part)
-            data = data[part]
+            data = children[part]
     return (*place, error["loc"][-1]) if error["type"] == "missing" else tuple(place)
 
 

@@ -1,7 +1,7 @@
 """How a variant's keys combine with its kernel's, and a pass's with its variant's."""
 
 from collections.abc import Mapping
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from vkfarm.plan import Scalar
 from vkfarm.suite.manifest import Case, Dispatch, Kernel, PassTable, Recipe
@@ -21,7 +21,7 @@ def _combined(result: type[_Result], under: Dispatch, over: Dispatch) -> _Result
         value = getattr(over, key)
         by_key = key in _MERGED and isinstance(value, dict) and isinstance(keys[key], dict)
         keys[key] = keys[key] | value if by_key else value
-    return result.model_construct(**keys)
+    return cast(_Result, result.model_construct(**keys))
 
 
 def recipes(kernel: Kernel) -> dict[str, Recipe]:

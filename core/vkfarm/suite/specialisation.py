@@ -74,7 +74,7 @@ def constant_values(module: Declarations, given: Mapping[int, bytes]) -> dict[in
             continue
         spec_id = module.decorations[identity].get(Decoration.SPEC_ID)
         with suppress(LookupError, ArithmeticError, TypeError, ValueError):
-            if spec_id in given:
+            if spec_id is not None and spec_id in given:
                 value = int.from_bytes(given[spec_id], "little")
             elif op == Op.SPEC_OPERATION:
                 value = _operation(module, values, operands[0], operands[1:])

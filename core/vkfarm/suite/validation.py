@@ -25,8 +25,6 @@ _NOWHERE = Pool(vendor="", name="", driver="", os="")
 
 @lru_cache(maxsize=4096)
 def array_names(expression: str) -> frozenset[str]:
-    if len(expression) > limits.EXPRESSION_CHARACTERS:
-        raise InputError(f"the expression is longer than the limit of {limits.EXPRESSION_CHARACTERS} characters")
     return frozenset(references.names(expression))
 
 
@@ -59,7 +57,8 @@ def _owner(key: str, name: str, variant: Variant | None, field: str) -> str:
 def _scalar_names(kernel: Kernel) -> set[str]:
     names = {*DEVICE_NAMES, "has", *(kernel.tune.parameters if kernel.tune else ())}
     names.update(*kernel.cases, *(kernel.software_cases or ()))
-    for recipe in (kernel, *kernel.variants.values()):
+    tables: list[Kernel | Variant] = [kernel, *kernel.variants.values()]
+    for recipe in tables:
         names.update(recipe.parameters, recipe.values, recipe.defines, *(step.defines for step in recipe.passes))
         for override in recipe.overrides:
             names.update(override.parameters, override.defines)

@@ -1,12 +1,15 @@
 """A pool's work: the measurements to take, and the results that need no device."""
 
 import re
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
+from vkfarm.errors import InputError
 from vkfarm.measurement import Arm, Measurement
 from vkfarm.result import Result, Verdict
 from vkfarm.run import Selection
+from vkfarm.suite import limits
 from vkfarm.suite.faults import Fault, Unsupported, shortened
 from vkfarm.suite.inheritance import Inherited, inherit, with_tolerance
 from vkfarm.suite.layout import tolerance
@@ -26,9 +29,7 @@ class Sides:
     base: Planner | None
     head: Planner
     shared: bool = False
-    """One manifest serves both, so it may name what only one side's shaders declare."""
-    borrowed: bool = False
-    """That manifest is head's, so no fault that it shows in base is an old one."""
+    """One manifest serves both: it may name what only one side's shaders declare, and its faults are not old ones."""
 
 
 @dataclass(frozen=True)
@@ -49,14 +50,20 @@ class Settlement:
         self._sides = sides
         self._selection = selection
         self._ranking = ranking
-        self._plans: dict[tuple[Side, Side, str | None], tuple[Planned | Fault, tuple[str, ...]]] = {}
+        self._deadline = 0.0
+        # The plans of the case in hand, which `default` shares with the variant that it selects.
+        self._heads: dict[tuple[Draft, Side, bool], tuple[Planned | Fault, tuple[str, ...]]] = {}
+        self._bases: dict[tuple[Draft, str | None], Planned | Fault] = {}
 
     def work(self, problems: Iterable[list[Pair]]) -> Work:
+        """All builds are started before the first is waited for."""
+        self._deadline = time.thread_time() + limits.PLANNING_SECONDS
         started = [self._started(pairs) for pairs in problems]
         work = Work()
         started.reverse()
         while started:
-            self._plans.clear()
+            self._heads.clear()
+            self._bases.clear()
             arms: dict[tuple[str, str], list[_Entry]] = {}
             for outcome in map(self._settle, started.pop()):
                 if isinstance(outcome, Result):
@@ -69,8 +76,15 @@ class Settlement:
             work.measurements.extend(map(self._measurement, groups))
         return work
 
+    def _check_time(self) -> None:
+        """Each part of a manifest has its limit, but their product needs one too."""
+        if time.thread_time() > self._deadline:
+            limit = f"the limit of {limits.PLANNING_SECONDS:g} s of processor time"
+            raise InputError(f"{self._sides.head.suite.name}: planning for one pool takes more than {limit}")
+
     def _started(self, pairs: list[Pair]) -> list[Pair]:
         for pair in pairs:
+            self._check_time()
             self._start(self._sides.head, pair.head, on_base=False)
             self._start(self._sides.base, pair.base, on_base=True)
         return pairs
@@ -80,29 +94,32 @@ class Settlement:
         if planner and isinstance(side, Draft):
             attempt(lambda: planner.start(side), on_base=on_base)  # A fault comes again when the plan is finished.
 
-    def _head(self, draft: Draft, rules: Side) -> tuple[Planned | Fault, tuple[str, ...]]:
-        key = (draft, rules, self._selection.cache)
-        if key not in self._plans:
-            inherited = attempt(lambda: _inherited(draft, rules), on_base=False)
+    def _head(self, draft: Draft, rules: Side, compared: bool) -> tuple[Planned | Fault, tuple[str, ...]]:
+        key = (draft, rules, compared)
+        if key not in self._heads:
+            inherited = attempt(lambda: _inherited(draft, rules, compared), on_base=False)
             if isinstance(inherited, Fault):
                 return inherited, ()
-            planned = attempt(lambda: self._sides.head.finish(draft, inherited.layout, key[2]), on_base=False)
-            self._plans[key] = planned, inherited.notes
-        return self._plans[key]
+            cache = self._selection.cache
+            planned = attempt(lambda: self._sides.head.finish(draft, inherited.layout, cache), on_base=False)
+            self._heads[key] = planned, inherited.notes
+        return self._heads[key]
 
     def _base(self, pair: Pair) -> Planned | Fault | None:
         """Base is timed in head's cache mode, since times in different modes cannot be compared."""
         planner, draft = self._sides.base, pair.base
         if not planner or not isinstance(draft, Draft):
             return draft if isinstance(draft, Fault) else None
-        key = (draft, None, self._selection.cache or (pair.head.recipe.cache if isinstance(pair.head, Draft) else None))
-        if key not in self._plans:
-            self._plans[key] = attempt(lambda: planner.finish(draft, draft.layout, key[2]), on_base=True), ()
-        return self._plans[key][0]
+        cache = self._selection.cache or (pair.head.recipe.cache if isinstance(pair.head, Draft) else None)
+        if (draft, cache) not in self._bases:
+            self._bases[draft, cache] = attempt(lambda: planner.finish(draft, draft.layout, cache), on_base=True)
+        return self._bases[draft, cache]
 
     def _settle(self, pair: Pair) -> Result | _Entry:
+        self._check_time()
         base = self._base(pair)
-        head, notes = self._head(pair.head, pair.rules) if isinstance(pair.head, Draft) else (pair.head, ())
+        compared = isinstance(base, Planned) and (self._sides.shared or not base.strays)
+        head, notes = self._head(pair.head, pair.rules, compared) if isinstance(pair.head, Draft) else (pair.head, ())
         base, head = _without_strays(base, head, self._sides.shared)
         if not isinstance(head, Planned):
             return self._unmeasured(pair, None if pair.new_variant else base, head)
@@ -130,7 +147,7 @@ class Settlement:
             verdict = Verdict.REMOVED
         elif isinstance(head, Unsupported):
             verdict = Verdict.UNSUPPORTED
-        elif isinstance(base, Fault) and _gist(base) == _gist(head) and not self._sides.borrowed:
+        elif isinstance(base, Fault) and _gist(base) == _gist(head) and not self._sides.shared:
             verdict = Verdict.BROKEN
         else:
             verdict = Verdict.FAILED
@@ -165,7 +182,7 @@ def _arm(entries: list[_Entry]) -> Arm:
     )
 
 
-def _inherited(draft: Draft, rules: Side) -> Inherited:
+def _inherited(draft: Draft, rules: Side, compared: bool) -> Inherited:
     own = draft.layout
     if rules is None:
         return Inherited(own)
@@ -173,7 +190,7 @@ def _inherited(draft: Draft, rules: Side) -> Inherited:
     if isinstance(rules, Draft):
         theirs = attempt(lambda: rules.layout, on_base=True)
         if not isinstance(theirs, Fault):
-            return inherit(theirs, own)
+            return inherit(theirs, own, compared)
         allowed = attempt(lambda: tolerance(rules.recipe, rules.scope), on_base=True)
     note = "base's manifest cannot describe this case, so head's reference was used with base's tolerance"
     return Inherited(with_tolerance(own, None if isinstance(allowed, Fault) else allowed), (note,))
