@@ -1,0 +1,78 @@
+"""Recorded GPU timings, turned into set-ups by the product's own pairing."""
+
+import gzip
+import itertools
+import json
+import math
+import random
+import statistics
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from vkfarm.pairing import ROUNDS, WARM_UP_ROUNDS, take_set_up
+from vkfarm.result import Samples
+
+Trace = Sequence[float]
+Draw = Callable[[random.Random], Samples]
+
+H200_SET_UPS = "H200 set-ups"
+W6600_CONVOLUTION = "AMD Radeon PRO W6600 / convolution"
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    cases: tuple[Draw, ...]
+    """A benchmark keeps to one of these, and draws each of its set-ups from it."""
+
+
+def load_sources(folder: Path) -> list[Source]:
+    cases = json.loads((folder / "h200_setups.json").read_text())["cases"].values()
+    pairs = json.loads((folder / "h200_pairs.json").read_text())
+    hub = json.loads(gzip.decompress((folder / "hub_traces.json.gz").read_bytes()))
+    biases = [
+        statistics.median(b / a for a, b in zip(arms[0], arms[1], strict=True)) for case in cases for arms in case
+    ]
+    identical = [_in_units_of_median(*zip(*each, strict=True)) for name, each in pairs.items() if "A/A" in name]
+    return [
+        Source(H200_SET_UPS, tuple(partial(_from_set_ups, case) for case in cases)),
+        Source("H200 pairs", (partial(_from_pairs, identical),)),
+        *(
+            Source(name, (partial(_from_launches, [_in_units_of_median(each)[0] for each in traces], biases),))
+            for name, traces in hub.items()
+        ),
+    ]
+
+
+def _from_set_ups(set_ups: Sequence[Sequence[Trace]], rng: random.Random) -> Samples:
+    """The two identical arms have ten samples each. They repeat, so that all ten are kept after warming up."""
+    return _take(map(itertools.cycle, rng.choice(set_ups)[:2]), rng)
+
+
+def _from_pairs(set_ups: Sequence[Sequence[Trace]], rng: random.Random) -> Samples:
+    """A stretch of one long set-up, with the steady bias between its two pipelines."""
+    arms = rng.choice(set_ups)
+    start = rng.randrange(len(arms[0]) - ROUNDS - WARM_UP_ROUNDS + 1)
+    return _take((arm[start:] for arm in arms), rng)
+
+
+def _from_launches(traces: Sequence[Trace], biases: Sequence[float], rng: random.Random) -> Samples:
+    """Whichever arm is timed next gets the trace's next launch, so warm-up and drift fall as they were recorded."""
+    launches = iter(rng.choice(traces))
+    half = math.sqrt(rng.choice(biases))
+    return _take([(time / half for time in launches), (time * half for time in launches)], rng)
+
+
+def _take(arms: Iterable[Iterable[float]], rng: random.Random) -> Samples:
+    timers = [iter(arm).__next__ for arm in arms]
+    rng.shuffle(timers)
+    base, head = take_set_up(timers, rng)
+    return Samples(base=base, head=head)
+
+
+def _in_units_of_median(*arms: Trace) -> list[Trace]:
+    """Traces come from different kernels, and must be on one scale to stand for set-ups of one benchmark."""
+    unit = statistics.median(itertools.chain(*arms))
+    return [[time / unit for time in arm] for arm in arms]

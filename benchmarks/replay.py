@@ -1,0 +1,211 @@
+"""Replay recorded GPU noise through vkfarm's stopping rule and other tools' rules, and print docs/replay.md's table.
+
+    python benchmarks/replay.py DATA_FOLDER
+
+Exits with 1 if vkfarm misses a target.
+"""
+
+import argparse
+import random
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vkfarm.estimate import log_ratio
+from vkfarm.pairing import ROUNDS
+from vkfarm.result import Samples, Verdict
+from vkfarm.stopping import MAX_SET_UPS, Rule, decide, decide_again, needs_confirming
+
+if not __package__:
+    sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from benchmarks.noise_sources import H200_SET_UPS, W6600_CONVOLUTION, Source, load_sources
+
+if TYPE_CHECKING:
+    from benchmarks.peers import Peer
+
+BENCHMARKS = 100
+RULE = Rule(threshold=0.01, comparisons=BENCHMARKS)
+AFFORDABLE = 32
+"""A right verdict counts only within this many set-ups. A false alarm counts however late it comes."""
+HARMLESS = 0.0045
+PLANTED = ((H200_SET_UPS, 0.01, 16), (W6600_CONVOLUTION, 0.05, 8))
+"""The source, the slowdown, and the most set-ups in which the median benchmark is to show it."""
+CALLS = {Verdict.SLOWER: 1, Verdict.FASTER: -1, Verdict.SAME: 0, Verdict.UNDECIDED: 0}
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Set-ups to draw from, as case x set-up (x sample)."""
+
+    base: NDArray[np.float64]
+    head: NDArray[np.float64]
+    ratios: NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """Each array is run x benchmark."""
+
+    calls: NDArray[np.float64]
+    """1 for slower, -1 for faster, otherwise 0."""
+    in_time: NDArray[np.bool_]
+    set_ups: NDArray[np.int64]
+
+    @property
+    def alarmed_runs(self) -> float:
+        return float(self.calls.any(axis=1).mean())
+
+    @property
+    def same(self) -> float:
+        return float(((self.calls == 0) & self.in_time).mean())
+
+    @property
+    def found(self) -> float:
+        return float(((self.calls == 1) & self.in_time).mean())
+
+    @property
+    def median_set_ups(self) -> float:
+        return float(np.median(self.set_ups))
+
+
+def draw_set_ups(source: Source, size: int, seed: int) -> list[list[Samples]]:
+    rng = random.Random(f"{seed} {source.name}")
+    return [[draw(rng) for _ in range(size // len(source.cases))] for draw in source.cases]
+
+
+def make_pool(cases: Sequence[Sequence[Samples]], change: float) -> Pool:
+    changed = [[slowed(each, change) for each in case] for case in cases]
+    return Pool(
+        base=np.array([[each.base for each in case] for case in changed]),
+        head=np.array([[each.head for each in case] for case in changed]),
+        ratios=np.array([[log_ratio(each) for each in case] for case in changed]),
+    )
+
+
+def slowed(samples: Samples, change: float) -> Samples:
+    return Samples(base=samples.base, head=tuple(time * (1 + change) for time in samples.head))
+
+
+def measure(ratios: Iterable[float], rule: Rule) -> tuple[Verdict, int]:
+    """Take set-ups as a worker does, until the rule stops. Returns the verdict and how many it took in all."""
+    stream, verdict = iter(ratios), Verdict.UNDECIDED
+    first: list[float] = []
+    confirmation: list[float] = []
+    for ratio in islice(stream, MAX_SET_UPS):
+        first.append(ratio)
+        if (verdict := decide(first, rule)[0]) is not Verdict.UNDECIDED:
+            break
+    if needs_confirming(verdict):
+        for ratio in islice(stream, MAX_SET_UPS):
+            confirmation.append(ratio)
+            if (verdict := decide_again(first, confirmation, rule)[0]) is not Verdict.UNDECIDED:
+                break
+    return verdict, len(first) + len(confirmation)
+
+
+def replay(pool: Pool, runs: int, benchmarks: int, seed: Sequence[int]) -> Outcomes:
+    calls, decided, set_ups = (np.zeros((runs, benchmarks), kind) for kind in (float, bool, int))
+    for run, (cases, picks) in enumerate(_draws(pool, runs, benchmarks, seed)):
+        verdicts, set_ups[run] = zip(*(measure(row.data, RULE) for row in pool.ratios[cases, picks]), strict=True)
+        calls[run] = [CALLS[verdict] for verdict in verdicts]
+        decided[run] = [verdict is not Verdict.UNDECIDED for verdict in verdicts]
+    return Outcomes(calls, decided & (set_ups <= AFFORDABLE), set_ups)
+
+
+def replay_peer(peer: "Peer", pool: Pool, runs: int, benchmarks: int, seed: Sequence[int]) -> Outcomes:
+    """With the same seed, the peer reads the set-ups that `replay` does, in the same order."""
+    calls = []
+    for cases, picks in _draws(pool, runs, benchmarks, seed):
+        read = cases, picks[:, : peer.set_ups + peer.history]
+        calls.append(peer.rule(pool.base[read], pool.head[read]))
+    shape = runs, benchmarks
+    return Outcomes(np.array(calls), np.full(shape, True), np.full(shape, peer.set_ups))
+
+
+def _draws(
+    pool: Pool, runs: int, benchmarks: int, seed: Sequence[int]
+) -> Iterator[tuple[NDArray[np.int64], NDArray[np.int64]]]:
+    """For each run, every benchmark's case and the set-ups that it would take, in order."""
+    rng = np.random.default_rng(seed)
+    cases, size = pool.ratios.shape
+    for _ in range(runs):
+        yield rng.integers(cases, size=(benchmarks, 1)), rng.integers(size, size=(benchmarks, 2 * MAX_SET_UPS))
+
+
+def _row(*cells: str) -> None:
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def _percent(share: float) -> str:
+    """Rounds to 0 or 100 only what is exactly so."""
+    digits = 3 if 0 < min(share, 1 - share) < 0.0001 else 2
+    return f"{100 * share:.{digits}f}".rstrip("0").rstrip(".") + " %"
+
+
+def _samples(ours: Outcomes, peers: Sequence["Peer"]) -> list[str]:
+    return [
+        f"{ours.median_set_ups * ROUNDS:g} ({ours.median_set_ups:g} set-ups)",
+        *(str(each.samples) for each in peers),
+    ]
+
+
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path, help="the folder with h200_setups.json and the other recordings")
+    parser.add_argument("--runs", type=int, default=2000)
+    parser.add_argument("--peer-runs", type=int, default=100, help="the first of those runs; 0 leaves the peers out")
+    parser.add_argument("--pool", type=int, default=20000, help="set-ups paired in advance for each source")
+    parser.add_argument("--seed", type=int, default=2026)
+    arguments = parser.parse_args()
+    if not (arguments.data / "h200_setups.json").is_file():
+        parser.error(f"{arguments.data} has no h200_setups.json")
+    return arguments
+
+
+def _peers(wanted: bool) -> Sequence["Peer"]:
+    if not wanted:
+        return ()
+    from benchmarks.peers import PEERS  # needs the `benchmarks` extra
+
+    return PEERS
+
+
+def main() -> int:
+    arguments = _arguments()
+    peers = _peers(arguments.peer_runs > 0)
+    drawn = {each.name: draw_set_ups(each, arguments.pool, arguments.seed) for each in load_sources(arguments.data)}
+    met = []
+    _row("noise", "true change", "measure", "vkfarm", *(peer.name for peer in peers))
+    _row(*["---"] * (4 + len(peers)))
+    for index, (name, change) in enumerate((name, change) for name in drawn for change in (0, HARMLESS)):
+        pool, seed = make_pool(drawn[name], change), (arguments.seed, 0, index)
+        ours = replay(pool, arguments.runs, BENCHMARKS, seed)
+        everyone = [ours, *(replay_peer(peer, pool, arguments.peer_runs, BENCHMARKS, seed) for peer in peers)]
+        label = "" if change else name, _percent(change)
+        _row(*label, "runs with an alarm", *(_percent(each.alarmed_runs) for each in everyone))
+        met.append(ours.alarmed_runs <= 0.005)
+        if not change:
+            _row("", "", "`same`", *(_percent(each.same) for each in everyone))
+            _row("", "", "samples a side", *_samples(ours, peers))
+            met.append(ours.same >= 0.95)
+    for index, (name, change, most) in enumerate(PLANTED):
+        # A run's benchmarks share only the error rate, so the 99 that did not change need not be replayed again.
+        pool, seed = make_pool(drawn[name], change), (arguments.seed, 1, index)
+        ours = replay(pool, arguments.runs, 1, seed)
+        everyone = [ours, *(replay_peer(peer, pool, arguments.runs, 1, seed) for peer in peers)]
+        _row(name, f"{_percent(change)} in one", "found", *(_percent(each.found) for each in everyone))
+        _row("", "", "samples a side", *_samples(ours, peers))
+        met.append(ours.found >= 0.95 and ours.median_set_ups <= most)
+    print("\nAll targets are met." if all(met) else f"\nTargets missed: {met.count(False)}.")
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,75 @@
+"""Replay the tuner's search on fully measured search spaces, beside random search, and print docs/replay.md's table.
+
+    python benchmarks/tuning_replay.py DATA_FOLDER
+
+Exits with 1 if the median search ends more than 5 % from the optimum on any card.
+"""
+
+import argparse
+import gzip
+import json
+import math
+import random
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from statistics import median
+
+from vkfarm.search import BATCH, Search, Trial
+
+TRIALS = 300
+TARGET = 0.05
+
+
+def load_spaces(folder: Path) -> dict[str, list[Trial]]:
+    """For each card, every configuration with its measured time."""
+    cards = json.loads(gzip.decompress((folder / "hub_tuning_spaces.json.gz").read_bytes()))
+    return {
+        name: [Trial(dict(zip(card["parameters"], row[:-1], strict=True)), row[-1]) for row in card["rows"]]
+        for name, card in cards.items()
+    }
+
+
+def searched(space: Sequence[Trial], seed: int, budget: int) -> list[Trial]:
+    """The trials of one search, which is told the time of a configuration only once it has proposed it."""
+    outcomes = {tuple(each.configuration.values()): each for each in space}
+    search = Search([each.configuration for each in space], seed)
+    trials: list[Trial] = []
+    while proposals := search.propose(trials, min(BATCH, budget - len(trials))):
+        trials += [outcomes.pop(tuple(each.values())) for each in proposals]
+    return trials
+
+
+def distance(trials: Iterable[Trial], space: Iterable[Trial]) -> float:
+    """How much longer the best of the trials takes than the best of the space, as a fraction."""
+    found, best = (min(each.time_us or math.inf for each in some) for some in (trials, space))
+    return found / best - 1
+
+
+def _cells(searches: Sequence[Sequence[Trial]], space: Sequence[Trial], budget: int) -> tuple[str, str]:
+    distances = [distance(trials[:budget], space) for trials in searches]
+    return f"{100 * median(distances):.1f} %", f"{sum(each <= TARGET for each in distances)} of {len(distances)}"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path, help="the folder with hub_tuning_spaces.json.gz")
+    parser.add_argument("--seeds", type=int, default=50)
+    arguments = parser.parse_args()
+    if not (arguments.data / "hub_tuning_spaces.json.gz").is_file():
+        parser.error(f"{arguments.data} has no hub_tuning_spaces.json.gz")
+    print("| card | trials | vkfarm, median | vkfarm, within 5 % | random, median | random, within 5 % |")
+    print("| --- " * 6 + "|")
+    met = True
+    for card, space in load_spaces(arguments.data).items():
+        ours = [searched(space, seed, TRIALS) for seed in range(arguments.seeds)]
+        blind = [random.Random(seed).sample(space, TRIALS) for seed in range(arguments.seeds)]
+        for budget in (100, TRIALS):
+            cells = card, str(budget), *_cells(ours, space, budget), *_cells(blind, space, budget)
+            print("|", " | ".join(cells), "|", flush=True)
+        met &= median(distance(trials, space) for trials in ours) <= TARGET
+    return 0 if met else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
