@@ -1,0 +1,182 @@
+// A thread makes RUN adjacent pixels of one row for DEPTH output channels. It reads a span of an input row once and
+// slides the filter's row along it in registers, so it needs far fewer reads than an implicit matrix product.
+// The next step's patch and weights travel from memory to registers while the present ones are used.
+
+const uint TILE_W = RUN * RUNS, TILE_K = DEPTH * LAYERS;
+const uint TILES_ACROSS = (OW + TILE_W - 1) / TILE_W;
+const uint SLICE_THREADS = RUNS * ROWS * LAYERS;
+const uint CHANNELS = SLICES * STEP;  // staged at a time
+const uint STEPS = (CIN + CHANNELS - 1) / CHANNELS;
+
+// The patch is [channel][row][run][quad]: each run has its own aligned copy of the span that it reads.
+// The weights follow as [channel][tap][quad of output channels]. Odd pitches keep 128-bit accesses off each
+// other's banks.
+const uint SPAN = (RUN - 1) * STRIDE + (KW - 1) * DILATION + 1;
+const uint SPAN_QUADS = (SPAN + 3) / 4, SPAN_PITCH = SPAN_QUADS | 1;
+const uint PATCH_ROWS = (ROWS - 1) * STRIDE + (KH - 1) * DILATION + 1;
+const uint SPANS = CHANNELS * PATCH_ROWS * RUNS;
+const uint WEIGHT_PITCH = (TILE_K / 4) | 1;
+const uint WEIGHTS_AT = SPANS * SPAN_PITCH;
+const uint STAGE = WEIGHTS_AT + CHANNELS * TAPS * WEIGHT_PITCH;
+
+const uint PATCH_QUADS = SPANS * SPAN_QUADS, PATCH_LOADS = (PATCH_QUADS + THREADS - 1) / THREADS;
+const uint WEIGHT_QUADS = CHANNELS * TAPS * TILE_K / 4, WEIGHT_LOADS = (WEIGHT_QUADS + THREADS - 1) / THREADS;
+
+// At the end the same memory passes the sums between threads, for as many of a thread's channels as fit.
+const uint RUN_QUADS = (RUN + 3) / 4, RUN_PITCH = RUN_QUADS | 1;
+const uint EXCHANGE = THREADS * RUN_PITCH;
+const uint POOL = BUFFERS * STAGE > EXCHANGE ? BUFFERS * STAGE : EXCHANGE;
+const uint AT_ONCE = POOL / EXCHANGE;
+
+shared vec4 pool[POOL];
+
+vec4 patch_fetched[PATCH_LOADS], weights_fetched[WEIGHT_LOADS];
+float sums[DEPTH][RUN];
+
+struct Tile { uint image, k, y, x; };
+
+void fetch(Tile tile, uint step) {
+    const bool rows_fit = PADDING == 0 && OH % ROWS == 0, columns_fit = PADDING == 0 && OW % TILE_W == 0;
+    [[unroll]] for (uint i = 0; i < PATCH_LOADS; i++) {
+        const uint item = gl_LocalInvocationID.x + i * THREADS, span = item / SPAN_QUADS, quad = item % SPAN_QUADS;
+        const uint channel = span / (PATCH_ROWS * RUNS);
+        // Above or left of the image these wrap round to huge values.
+        const uint y = tile.y * STRIDE + span / RUNS % PATCH_ROWS - PADDING;
+        const uint x = (tile.x + span % RUNS * RUN) * STRIDE + 4 * quad - PADDING;
+        const uint index = ((tile.image * CIN + channel) * H + y) * W + x + step * (CHANNELS * H * W);
+        const bool wanted = ((i + 1) * THREADS <= PATCH_QUADS || item < PATCH_QUADS) && (rows_fit || y < H)
+            && (CIN % CHANNELS == 0 || step * CHANNELS + channel < CIN);
+        [[unroll]] for (uint part = 0; part < 4; part++) {
+            const bool in_span = part <= (SPAN - 1) % 4 || quad < SPAN_QUADS - 1;
+            patch_fetched[i][part] = 0.0;
+            if (wanted && in_span && (columns_fit || x + part < W)) patch_fetched[i][part] = inputs[index + part];
+        }
+    }
+    [[unroll]] for (uint i = 0; i < WEIGHT_LOADS; i++) {
+        const uint item = gl_LocalInvocationID.x + i * THREADS;
+        const uint k = tile.k + item / (CHANNELS * TAPS) * 4, crs = item % (CHANNELS * TAPS) + step * (CHANNELS * TAPS);
+        const bool wanted = ((i + 1) * THREADS <= WEIGHT_QUADS || item < WEIGHT_QUADS)
+            && (CIN % CHANNELS == 0 || crs < CIN * TAPS);
+        [[unroll]] for (uint part = 0; part < 4; part++) {
+            weights_fetched[i][part] = 0.0;
+            if (wanted && (COUT % TILE_K == 0 || k + part < COUT)) {
+                weights_fetched[i][part] = weights[k * (CIN * TAPS) + crs + part * (CIN * TAPS)];
+            }
+        }
+    }
+}
+
+void stash(uint stage) {
+    [[unroll]] for (uint i = 0; i < PATCH_LOADS; i++) {
+        const uint item = gl_LocalInvocationID.x + i * THREADS;
+        if ((i + 1) * THREADS <= PATCH_QUADS || item < PATCH_QUADS) {
+            pool[stage + item + item / SPAN_QUADS * (SPAN_PITCH - SPAN_QUADS)] = patch_fetched[i];
+        }
+    }
+    [[unroll]] for (uint i = 0; i < WEIGHT_LOADS; i++) {
+        const uint item = gl_LocalInvocationID.x + i * THREADS;
+        if ((i + 1) * THREADS <= WEIGHT_QUADS || item < WEIGHT_QUADS) {
+            const uint place = item % (CHANNELS * TAPS) * WEIGHT_PITCH + item / (CHANNELS * TAPS);
+            pool[stage + WEIGHTS_AT + place] = weights_fetched[i];
+        }
+    }
+}
+
+// One row of one input channel's filters, against one span.
+void slide(uint span_at, uint weights_at) {
+    vec4 span[SPAN_QUADS];
+    [[unroll]] for (uint quad = 0; quad < SPAN_QUADS; quad++) {
+        span[quad] = pool[span_at + quad];
+    }
+    [[unroll]] for (uint tap = 0; tap < KW; tap++) {
+        [[unroll]] for (uint quad = 0; quad < DEPTH / 4; quad++) {
+            const vec4 weight = pool[weights_at + tap * WEIGHT_PITCH + quad];
+            [[unroll]] for (uint part = 0; part < 4; part++) {
+                [[unroll]] for (uint i = 0; i < RUN; i++) {
+                    const uint x = i * STRIDE + tap * DILATION, d = 4 * quad + part;
+                    sums[d][i] = fma(weight[part], span[x / 4][x % 4], sums[d][i]);
+                }
+            }
+        }
+    }
+}
+
+void accumulate(uint stage) {
+    const uint thread = gl_LocalInvocationID.x;
+    const uint run = thread % RUNS, row = thread / RUNS % ROWS, layer = thread / (RUNS * ROWS) % LAYERS;
+    const uint first_channel = thread / SLICE_THREADS * STEP;
+    const uint spans_at = stage + ((first_channel * PATCH_ROWS + row * STRIDE) * RUNS + run) * SPAN_PITCH;
+    const uint weights_at = stage + WEIGHTS_AT + first_channel * TAPS * WEIGHT_PITCH + layer * (DEPTH / 4);
+    // LINES divides STEP * KH, and is 1 or a multiple of KH.
+    [[dont_unroll]] for (uint first = 0; first < STEP * KH; first += LINES) {
+        const uint first_row = first / KH * PATCH_ROWS + (LINES == 1 ? first % KH * DILATION : 0);
+        [[unroll]] for (uint line = 0; line < LINES; line++) {
+            const uint patch_row = first_row + (line / KH * PATCH_ROWS + line % KH * DILATION);
+            slide(spans_at + patch_row * (RUNS * SPAN_PITCH), weights_at + (first + line) * (KW * WEIGHT_PITCH));
+        }
+    }
+}
+
+void hand_over(uint d) {
+    [[unroll]] for (uint quad = 0; quad < RUN_QUADS; quad++) {
+        vec4 value;
+        [[unroll]] for (uint part = 0; part < 4; part++) {
+            value[part] = sums[d][min(4 * quad + part, RUN - 1)];
+        }
+        pool[d % AT_ONCE * EXCHANGE + gl_LocalInvocationID.x * RUN_PITCH + quad] = value;
+    }
+}
+
+// Add up the slices, with neighbouring threads on neighbouring pixels so that the stores coalesce.
+void store(Tile tile, uint first_d) {
+    [[unroll]] for (uint i = 0; i < (RUN + SLICES - 1) / SLICES; i++) {
+        const uint item = gl_LocalInvocationID.x + i * THREADS, owner = item / RUN, along = item % RUN;
+        const uint x = tile.x + item % TILE_W, y = tile.y + item / TILE_W % ROWS;
+        const uint k = tile.k + item / (TILE_W * ROWS) * DEPTH;
+        const bool wanted = ((i + 1) * SLICES <= RUN || owner < SLICE_THREADS)
+            && (OW % TILE_W == 0 || x < OW) && (OH % ROWS == 0 || y < OH);
+        if (!wanted) continue;
+        const uint from = owner * RUN_PITCH + along / 4, to = ((tile.image * COUT + k) * OH + y) * OW + x;
+        [[unroll]] for (uint further = 0; further < (AT_ONCE < DEPTH ? AT_ONCE : DEPTH); further++) {
+            const uint d = first_d + further;
+            if (d >= DEPTH) continue;
+            float sum = pool[from + further * EXCHANGE][along % 4];
+            [[unroll]] for (uint slice = 1; slice < SLICES; slice++) {
+                sum += pool[from + (further * EXCHANGE + slice * SLICE_THREADS * RUN_PITCH)][along % 4];
+            }
+            if (COUT % TILE_K == 0 || k + d < COUT) outputs[to + d * OH * OW] = sum;
+        }
+    }
+}
+
+void main() {
+    // Workgroups that share weights are neighbours, so the weights are read from memory once.
+    const uint place = gl_WorkGroupID.x;
+    const Tile tile = Tile(
+        gl_WorkGroupID.y, gl_WorkGroupID.z * TILE_K, place / TILES_ACROSS * ROWS, place % TILES_ACROSS * TILE_W);
+
+    [[unroll]] for (uint d = 0; d < DEPTH; d++) {
+        [[unroll]] for (uint i = 0; i < RUN; i++) {
+            sums[d][i] = 0.0;
+        }
+    }
+
+    fetch(tile, 0);
+    [[dont_unroll]] for (uint step = 0; step < STEPS; step++) {
+        const uint stage = step % BUFFERS * STAGE;
+        stash(stage);
+        if (step + 1 < STEPS) fetch(tile, step + 1);
+        barrier();
+        accumulate(stage);
+        if (BUFFERS == 1) barrier();
+    }
+
+    [[unroll]] for (uint d = 0; d < DEPTH; d++) {
+        if (d % AT_ONCE == 0 && (d > 0 || BUFFERS == 2)) barrier();
+        hand_over(d);
+        if (d % AT_ONCE == AT_ONCE - 1 || d == DEPTH - 1) {
+            barrier();
+            store(tile, d - d % AT_ONCE);
+        }
+    }
+}
