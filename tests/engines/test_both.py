@@ -1,5 +1,6 @@
 """What measuring relies on, on each engine and each driver that is here."""
 
+import gc
 import time
 
 import numpy as np
@@ -98,3 +99,16 @@ def test_a_grid_beyond_the_device_is_refused(engine):
     dispatch = step(AFFINE, "x", "y", groups=(1, 2**31, 1), push_constants=bits("If", 0, 0))
     with pytest.raises(RefusalError, match=r"maxComputeWorkGroupCount\[1\]"):
         affine().but(passes=(dispatch,)).outputs(engine)
+
+
+def test_set_ups_leave_no_objects_behind(engine):
+    def alive_after(count):
+        for _ in range(count):
+            with job.on(engine) as set_up:
+                set_up.time(2)
+        gc.collect()
+        return len(gc.get_objects())
+
+    job = counting(True)
+    before = alive_after(2)
+    assert alive_after(20) - before < 20

@@ -41,6 +41,10 @@ def test_driver_names(driver, version, name):
     assert driver_name(driver, version) == name
 
 
+def test_mesas_release_is_read_from_its_text():
+    assert driver_name(13, 1, "Mesa 22.3.6 (LLVM 15.0.6)") == "lavapipe 22.3.6"
+
+
 def test_a_cpu_never_gets_a_gpu_vendors_name():
     assert [vendor_name(each, False) for each in (0x10DE, 0x1002, 0x8086)] == ["NVIDIA", "AMD", "Intel"]
     assert {vendor_name(each, True) for each in (0x10DE, 0x1002, 0x8086)} == {"Software"}

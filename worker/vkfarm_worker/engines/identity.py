@@ -1,5 +1,7 @@
 """The names of vendors and drivers, from the numbers that Vulkan gives."""
 
+import re
+
 RADV = 3
 _NVIDIA = 4
 _INTEL_WINDOWS = 5
@@ -39,9 +41,11 @@ def vendor_name(vendor_id: int, software: bool) -> str:
     return (_GPU_VENDORS | _SOFTWARE_VENDORS).get(vendor_id, f"vendor {vendor_id:#06x}")
 
 
-def driver_name(driver_id: int, version: int) -> str:
-    """The driver and its release. Two drivers pack the release in a way of their own."""
-    if driver_id == _NVIDIA:
+def driver_name(driver_id: int, version: int, info: str = "") -> str:
+    """The driver and its release. Two drivers pack it in a way of their own, and older lavapipes only write it."""
+    if mesa := re.match(r"Mesa (\S+)", info):
+        release = mesa[1]
+    elif driver_id == _NVIDIA:
         release = f"{version >> 22}.{version >> 14 & 0xFF:02}"
         patch = version >> 6 & 0xFF
         release += f".{patch:02}" if patch else ""

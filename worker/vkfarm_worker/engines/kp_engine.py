@@ -15,10 +15,10 @@ from vkfarm_worker.engines.contents import Bytes, as_array, as_bytes, padded
 from vkfarm_worker.engines.interface import Arrays, EngineError, RefusalError, SetUp
 from vkfarm_worker.engines.vulkan.physical import Physical
 
-# kp reads about 1 µs too long for a dispatch in a batch, and up to 4 µs for one that is submitted alone.
+# kp reads about 1 µs too long for a dispatch in a batch, and about 5 µs for one that is submitted alone.
 # At fifty times that, a change shrinks by a fiftieth.
 _SHORTEST_BATCHED_US = 50.0
-_SHORTEST_ALONE_US = 200.0
+_SHORTEST_ALONE_US = 250.0
 # kp puts a timestamp after every dispatch, and a software driver wakes its threads for each.
 _SHORTEST_SOFTWARE_US = 500.0
 

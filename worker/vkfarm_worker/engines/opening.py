@@ -15,8 +15,8 @@ from vkfarm_worker.engines.kp_module import load_kp
 if TYPE_CHECKING:
     from vkfarm_worker.engines.vulkan.physical import Physical
 
-KP_BYTES = 64 << 20
-"""kp keeps a copy of every buffer in host memory, so a larger measurement goes to `vulkan` unless kp is forced."""
+KP_BYTES = 32 << 20
+"""kp mirrors every buffer in host memory and is slow to do so, so a larger measurement goes to `vulkan`."""
 
 
 class Engines:

@@ -6,7 +6,7 @@ import platform
 
 from vkfarm.device import Capabilities, Pool
 from vkfarm_worker.engines.identity import RADV, driver_name, vendor_name
-from vkfarm_worker.engines.vulkan.api import extension, listing, vk
+from vkfarm_worker.engines.vulkan.api import extension, listing, text, vk
 from vkfarm_worker.engines.vulkan.physical import Physical
 
 _OPERATIONS = ("basic", "vote", "arithmetic", "ballot", "shuffle", "shuffle_relative", "clustered", "quad")
@@ -31,10 +31,11 @@ _LIMITS = (
 def pool(physical: Physical) -> Pool:
     properties = physical.properties
     family = _forced_family(physical)
+    driver_id, driver_info = _driver(physical)
     return Pool(
         vendor=vendor_name(properties.vendorID, physical.software),
         name=f"RADV compiler for {family}" if family else physical.name,
-        driver=driver_name(_driver_id(physical), properties.driverVersion),
+        driver=driver_name(driver_id, properties.driverVersion, driver_info),
         os=platform.system(),
         software=physical.software,
         capabilities=_capabilities(physical),
@@ -61,13 +62,14 @@ def timing_fault(physical: Physical) -> str:
 
 
 def _forced_family(physical: Physical) -> str:
-    return os.environ.get("RADV_FORCE_FAMILY", "") if _driver_id(physical) == RADV else ""
+    return os.environ.get("RADV_FORCE_FAMILY", "") if _driver(physical)[0] == RADV else ""
 
 
-def _driver_id(physical: Physical) -> int:
+def _driver(physical: Physical) -> tuple[int, str]:
     if physical.version < (1, 2) and "VK_KHR_driver_properties" not in physical.extensions:
-        return 0
-    return int(physical.details("DriverProperties").driverID)
+        return 0, ""
+    driver = physical.details("DriverProperties")
+    return driver.driverID, text(driver.driverInfo)
 
 
 def _capabilities(physical: Physical) -> Capabilities:

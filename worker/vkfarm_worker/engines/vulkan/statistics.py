@@ -14,7 +14,7 @@ _MEMBERS = ("b32", "i64", "u64", "f64")
 
 def plan_statistics(context: Context, plan: Plan, modules: Mapping[str, bytes]) -> dict[str, float]:
     """Under the driver's own names, which get `pass N: ` before them where a plan has several passes."""
-    found = {}
+    found: dict[str, float] = {}
     for number, step in enumerate(plan.passes, 1):
         with ExitStack() as owner:
             flags = vk.VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR
