@@ -109,4 +109,7 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(plan_once(Path(sys.argv[1])) if sys.argv[1:] else main())
+    if sys.argv[1:]:
+        plan_once(Path(sys.argv[1]))
+    else:
+        sys.exit(main())

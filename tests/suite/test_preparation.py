@@ -62,6 +62,24 @@ def test_comments_renames_and_reordering_are_no_change(suites, flags):
     assert work.results[1].base_plan == work.results[1].head_plan == suites.plan(gemm(add=flags)).digest
 
 
+def test_edits_that_python_calls_equal_are_changes(suites):
+    swapped = "\n".join(VARIANTS.splitlines()[index] for index in (1, 3, 2))
+    assert arms(suites.work(gemm(add=VARIANTS), gemm(add=swapped))) == [[("default",)]]
+    whole, real = (small(body="out_[0] = X / 2;", keys=f"defines = {{ X = {x} }}") for x in ("1", "1.0"))
+    assert suites.arm(whole, real).plan == suites.plan(real)
+
+
+def test_members_that_swap_names_change_the_plan_although_the_code_is_equal(suites):
+    keys = "push_constants = { a = 1, b = 2 }"
+    base, head = (
+        small(f"layout(push_constant) uniform P {{ uint {x}, {y}; }};", f"out_[0] = {x};", keys)
+        for x, y in ("ab", "ba")
+    )
+    before, after = (plan.passes[0] for plan in suites.work(base, head).measurements[0].plans)
+    assert (before.spirv, before.push_constants) == (after.spirv, "0100000002000000")
+    assert after.push_constants == "0200000001000000"
+
+
 def test_all_measures_equal_plans_and_cache_overrides_the_manifest(suites):
     work = suites.work(GEMM, GEMM, selection=Selection(all=True, cache="cold"))
     assert [plan.cache for each in work.measurements for plan in each.plans] == ["cold"] * 4

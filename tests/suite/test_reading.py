@@ -38,6 +38,7 @@ MANUAL = (Path(__file__).parents[2] / "docs/manifest.md").read_text(encoding="ut
         ("M = 33", "M = [1, 2]", "kernels.gemm.cases[1].M: expected text in quotes or"),
         ("M = 33", "M = nan", "kernels.gemm.cases[1].M: it should be a finite number"),
         ("flops =", "flops", "not valid TOML: Expected '=' after a key in a key/value pair (at line 12"),
+        ("shader = ", "shader =\xa0", 'in `shader =\\xa0"gemm.comp"`'),
         ("gemm.comp", "shaders\\gemm.comp", "write a path with / or in single quotes"),
         ("gemm.comp", "shaders\\new.comp", "in single quotes"),
         ("flops", 'default = "fats"\nvariants.fast = {}\nflops', "default: unknown variant 'fats'; did you mean"),

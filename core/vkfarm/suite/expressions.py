@@ -109,7 +109,7 @@ def parse(text: str) -> Parsed:
         raise ExpressionError(f"the expression is longer than the limit of {limits.EXPRESSION_CHARACTERS} characters")
     names: set[str] = set()
     try:
-        node = ast.parse(" ".join(text.splitlines()).strip(), mode="eval").body
+        node = ast.parse(" ".join(text.replace("\xa0", " ").splitlines()).strip(), mode="eval").body
         steps = _inspect(node, names, 0)
     except (SyntaxError, ValueError, ArithmeticError, RecursionError, MemoryError) as error:
         cause = error.msg if isinstance(error, SyntaxError) else str(error) or "nested too deeply"

@@ -26,7 +26,7 @@ def with_tolerance(head: Layout, tolerance: float | None) -> Layout:
 
 def inherit(base: Layout, head: Layout, compared: bool) -> Inherited:
     """`compared` says that base will run too, so that its output can serve where it has no reference."""
-    if base == head:
+    if base is head or base == head:
         return Inherited(head)
     head = _under_base_names(base, head)
     judged = _judged(base)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 
 from vkfarm.record import digest
 from vkfarm.suite import limits
@@ -16,6 +16,8 @@ from vkfarm.suite.needs import needs
 from vkfarm.suite.specialisation import Footprint, footprint
 from vkfarm.suite.spirv import Declarations, Decoration, Storage, without_names
 from vkfarm.suite.tree import Tree
+
+_SMALL = 256 * limits.KIB
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class Module:
         self.code = code
         self.digest = digest(code)
         self.complete = named is not None
+        self.identity = (label, self.digest, digest(named or b""))
+        """Modules with the same identity give the same plans and the same faults."""
         self._footprints: dict[tuple[tuple[int, str], ...], Footprint] = {}
         with _readable(label):
             final = self._declarations = Declarations(code)
@@ -120,8 +124,16 @@ class Modules:
         if not output.code:
             raise Fault(_log(closure, output))
         self.sources[build] = closure.paths_in(output.dependencies)
-        code = output.code if "-g" in build.options else without_names(output.code)
-        return Module(closure.copies[0].label, code, output.named)
+        read = _recent if len(output.code) + len(output.named) <= _SMALL else _built
+        return read(closure.copies[0].label, output.code, output.named, "-g" in build.options)
+
+
+def _built(label: str, code: bytes, named: bytes, debug: bool) -> Module:
+    return Module(label, code if debug else without_names(code), named)
+
+
+_recent = lru_cache(maxsize=256)(_built)
+"""Base, head and successive runs have most of their modules in common."""
 
 
 def _log(closure: Closure, output: Output) -> str:

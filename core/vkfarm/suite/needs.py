@@ -70,6 +70,13 @@ _EXTENSIONS = {
     "SPV_NV_shader_sm_builtins": "VK_NV_shader_sm_builtins",
     "SPV_NV_shader_subgroup_partitioned": "VK_NV_shader_subgroup_partitioned",
 }
+_WISHES = {
+    "GL_EXT_scalar_block_layout": "scalarBlockLayout",
+    "SPV_KHR_maximal_reconvergence": "shaderMaximalReconvergence",
+    "SPV_KHR_subgroup_rotate": "shaderSubgroupRotateClustered",
+    "SPV_KHR_subgroup_uniform_control_flow": "shaderSubgroupUniformControlFlow",
+    "SPV_NV_shader_sm_builtins": "shaderSMBuiltins",
+}
 # An extension, the version that took it into core, and its features.
 _HOMES: tuple[tuple[str, Version | None, str], ...] = (
     ("VK_KHR_shader_float16_int8", (1, 2), "shaderFloat16 shaderInt8"),
@@ -116,8 +123,7 @@ def needs(module: Declarations, named: Declarations) -> Needs:
     if any(_is_extended(module, type_id) for type_id in module.subgroup_types):
         features.add("shaderSubgroupExtendedTypes")
     wishes = {name.replace("shaderBuffer", "shaderShared") for name in features} - features
-    if "GL_EXT_scalar_block_layout" in named.extensions:
-        wishes.add("scalarBlockLayout")
+    wishes |= {_WISHES[each] for each in named.extensions if each in _WISHES}
     if LOCAL_SIZE_ID in module.modes:
         wishes.add("maintenance4")
     return Needs(

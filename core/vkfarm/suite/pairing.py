@@ -8,7 +8,7 @@ from vkfarm.device import Pool
 from vkfarm.errors import InputError
 from vkfarm.result import DEFAULT
 from vkfarm.suite.faults import Fault
-from vkfarm.suite.manifest import Case
+from vkfarm.suite.manifest import Case, Manifest
 from vkfarm.suite.planning import Planner
 from vkfarm.suite.problem import Draft, Problem
 from vkfarm.suite.recipes import case_identity, case_name, cases
@@ -51,14 +51,26 @@ def pairs(base: Planner | None, head: Planner, pool: Pool, wanted: Callable[[str
         new = {case_identity(case): case for case in cases(ours[name], pool.software)} if name in ours else {}
         old = {case_identity(case): case for case in cases(theirs[name], pool.software)} if name in theirs else {}
         variants = [DEFAULT, *((ours[name].variants if name in ours else {}) | (theirs[name].variants if old else {}))]
+        alike = base is not None and _alike(base.suite.manifest, head.suite.manifest, name)
         for identity in new | old:
             case: Case = new.get(identity) or old.get(identity, {})
             names = {variant: f"{name}/{variant}/{case_name(case)}" for variant in variants}
             if chosen := {variant: benchmark for variant, benchmark in names.items() if wanted(benchmark)}:
-                before = base.problem(name, case, pool) if base and name in theirs else None
                 after = head.problem(name, case, pool) if identity in new else None
+                before = after if alike else base.problem(name, case, pool) if base and name in theirs else None
                 found = (_pair(each, variant, before, after, identity in old) for variant, each in chosen.items())
                 yield [pair for pair in found if pair]
+
+
+def _alike(base: Manifest, head: Manifest, kernel: str) -> bool:
+    """Whether one draft serves both sides. As text, because `==` overlooks the variants' order and 1 against 1.0."""
+    if kernel not in base.kernels or kernel not in head.kernels:
+        return False
+    before, after = (
+        (each.threshold, each.software_threshold, each.kernels[kernel].model_dump_json(exclude_unset=True))
+        for each in (base, head)
+    )
+    return before == after
 
 
 def _draft(problem: Problem | None, variant: str, *, on_base: bool) -> Side:

@@ -86,9 +86,12 @@ class Planner:
 
     def finish(self, draft: Draft, layout: Layout, cache: str | None = None) -> Planned:
         """`layout` is the draft's own, or that with base's check."""
-        modules = [self._modules.get(step.build) for step in draft.steps]
+        modules = self.modules(draft)
         with draft.located():
             return _Assembly(draft, layout).planned(modules, cache or draft.recipe.cache)
+
+    def modules(self, draft: Draft) -> list[Module]:
+        return [self._modules.get(step.build) for step in draft.steps]
 
     def sources(self, kernel: str, built_only: bool) -> set[str]:
         """The paths that the kernel's builds read; or also those that any of its variants might."""

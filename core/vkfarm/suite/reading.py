@@ -86,9 +86,19 @@ def _toml(content: bytes) -> dict[str, Any]:
         raise InputError(f"line {line} is not UTF-8; save the file as UTF-8") from None
     except ValueError as error:
         hint = "; write a path with / or in single quotes" if "'\\'" in str(error) else ""
-        raise InputError(f"not valid TOML: {shortened(str(error), 300)}{hint}") from None
+        raise InputError(f"not valid TOML: {shortened(str(error), 300)}{_quoted_line(text, error)}{hint}") from None
     except RecursionError:
         raise InputError("not valid TOML: lists or tables are nested too deeply") from None
+
+
+def _quoted_line(text: str, error: ValueError) -> str:
+    """Shows what an editor hides, such as a no-break space that came with pasted text."""
+    place = re.search(r"at line (\d+), column (\d+)\)$", str(error))
+    if not place:
+        return ""
+    start = max(int(place[2]) - 40, 0)
+    line = text.split("\n")[int(place[1]) - 1].removesuffix("\r")
+    return f" in `{line[start : start + 80]}`"
 
 
 def _tables(data: dict[str, Any]) -> Manifest:

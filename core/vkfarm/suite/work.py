@@ -110,10 +110,16 @@ class Settlement:
         planner, draft = self._sides.base, pair.base
         if not planner or not isinstance(draft, Draft):
             return draft if isinstance(draft, Fault) else None
+        if draft is pair.head and attempt(lambda: self._same_modules(planner, draft), on_base=True) is True:
+            return self._head(draft, pair.rules, compared=True)[0]
         cache = self._selection.cache or (pair.head.recipe.cache if isinstance(pair.head, Draft) else None)
         if (draft, cache) not in self._bases:
             self._bases[draft, cache] = attempt(lambda: planner.finish(draft, draft.layout, cache), on_base=True)
         return self._bases[draft, cache]
+
+    def _same_modules(self, base: Planner, draft: Draft) -> bool:
+        before, after = ([module.identity for module in each.modules(draft)] for each in (base, self._sides.head))
+        return before == after
 
     def _settle(self, pair: Pair) -> Result | _Entry:
         self._check_time()
