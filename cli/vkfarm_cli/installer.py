@@ -52,10 +52,11 @@ def install(program: Program, folder: Path, cache: Path) -> None:
 
 
 async def download(program: Program, prefix: Path, cache: Path, packages: Path) -> None:
+    # A folder for each program, since rattler locks it and the installers would take turns.
     records = await rattler.solve(
         [Source.read().conda_channel],
         program.packages,
-        gateway=rattler.Gateway(cache_dir=cache / "repodata"),
+        gateway=rattler.Gateway(cache_dir=cache / "repodata" / program.name),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
     what = "the tools that build kp" if program.name == "kp" else program.title
@@ -68,7 +69,7 @@ def _build_kp(program: Program, folder: Path, cache: Path) -> None:
     kompute_build.check_python()
     with kompute_build.scratch(folder) as scratch:
         asyncio.run(download(program, scratch / "tools", cache, scratch / "packages"))
-        _say("Building kp (a minute or two, once)")
+        _say("Building kp (about a minute, once)")
         kompute_build.build(scratch / "tools", folder / program.entry, Path(f"{folder}.log"))
 
 

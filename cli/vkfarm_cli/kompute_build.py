@@ -25,9 +25,14 @@ OPTIONS = {
 
 # kp's setup.py does not tell CMake which Python it runs under. The module carries its own C++ runtime, since NumPy
 # has usually loaded the system's, which may be older than the compiler's.
+# A unity build reads the huge vulkan.hpp once for each target, not for every file.
 TOOLCHAIN = """\
 set(PYTHON_EXECUTABLE [==[{python}]==] CACHE FILEPATH "")
 set(CMAKE_MODULE_LINKER_FLAGS "-static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL" CACHE STRING "")
+set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG" CACHE STRING "")
+set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF CACHE BOOL "")
+set(CMAKE_UNITY_BUILD ON CACHE BOOL "")
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0 CACHE STRING "")
 set(CMAKE_BUILD_WITH_INSTALL_RPATH ON CACHE BOOL "")
 set(CMAKE_INSTALL_RPATH "$ORIGIN" CACHE STRING "")
 """
@@ -56,6 +61,7 @@ def build(tools: Path, target: Path, log: Path, python: str = sys.executable) ->
         "PATH": f"{tools / 'bin'}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
         "CC": str(tools / "bin/gcc"),
         "CXX": str(tools / "bin/g++"),
+        "CXXFLAGS": "-idirafter /usr/include",  # Debian's pyconfig.h includes a file from there.
         "CMAKE_PREFIX_PATH": str(tools),
         "CMAKE_TOOLCHAIN_FILE": str(toolchain),
         "TMPDIR": str(tools),
