@@ -8,7 +8,6 @@ warm build cache. Memory is the process's peak. The exit status is 1 if a target
 
 import json
 import os
-import resource
 import statistics
 import subprocess
 import sys
@@ -76,7 +75,9 @@ def plan_once(repository: Path) -> None:
         work = prepare(base, head, [POOL], Selection(), kind="compare").work[POOL.key]
     seconds = time.perf_counter() - start
     unchanged = sum(result.verdict == "unchanged" for result in work.results)
-    print(json.dumps([seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, unchanged]))
+    # Not getrusage, whose peak starts at that of the parent process.
+    peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
+    print(json.dumps([seconds, int(peak) / 1024, unchanged]))
 
 
 def measure(folder: Path, benchmarks: int, other_files: int) -> tuple[float, float]:
