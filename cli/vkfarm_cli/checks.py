@@ -104,16 +104,20 @@ def servers() -> Iterator[Finding]:
     if WINDOWS:
         yield Finding("note", "The farm's services run on Linux only.")
         return
-    from vkfarm_cli.servers import postgres_fault, redis_fault
-
-    for title, setting, fault_of in (("Postgres", "database_url", postgres_fault), ("Redis", "redis_url", redis_fault)):
+    for title, setting in (("Postgres", "database_url"), ("Redis", "redis_url")):
         variable = f"VKFARM_{setting.upper()}"
         if getattr(settings, setting) is None:
             yield Finding("ok", f"{title}: `vkfarm up` runs its own, since {variable} is not set.")
-        elif fault := fault_of(settings.required(setting)):
+        elif fault := _server_fault(title, settings.required(setting)):
             yield Finding("fault", f"{title}: {fault}", f"Start the server, or correct {variable}.")
         else:
             yield Finding("ok", f"{title}: the server in {variable} answers.")
+
+
+def _server_fault(title: str, url: str) -> str:
+    from vkfarm_cli.servers import postgres_fault, redis_fault
+
+    return postgres_fault(url) if title == "Postgres" else redis_fault(url)
 
 
 def farm() -> Iterator[Finding]:
