@@ -3,7 +3,7 @@
 import os
 import re
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -101,6 +101,9 @@ class Repository:
             if str(error):
                 raise
             return None
+
+    def diff(self, base: str, head: str, paths: Sequence[str]) -> str:
+        return self.git("--literal-pathspecs", "diff", "--no-color", "--no-ext-diff", base, head, "--", *paths)
 
     def changed_files(self, base: str, head: str | None) -> list[str]:
         """What differs between two commits, or between a commit and the working tree."""

@@ -50,6 +50,15 @@ class Job(Record):
     engine: EngineName | None = None
 
     @property
+    def benchmarks(self) -> list[str]:
+        return [benchmark for each in self.measurements for benchmark in each.benchmarks]
+
+    def without(self, answered: set[str]) -> "Job":
+        """What is left to do when these benchmarks have their results."""
+        left = tuple(each for each in self.measurements if not answered.issuperset(each.benchmarks))
+        return self.model_copy(update={"measurements": left})
+
+    @property
     def modules(self) -> set[str]:
         """The digests of the SPIR-V that it needs."""
         return {step.spirv for each in self.measurements for plan in each.plans for step in plan.passes}

@@ -14,6 +14,7 @@ _FIELDS = {
 
 def document(report: Report) -> dict[str, Any]:
     return {
+        **report.outcome,
         "run": report.run,
         "kind": report.kind,
         "source": report.source,

@@ -24,7 +24,7 @@ def headline(report: Report) -> str:
         return f"planning: {report.error}" if report.error else "planning"
     if report.state == "waiting":
         return "not measured: no worker for it has joined the farm; the run is kept until one does"
-    parts = [_findings(report)]
+    parts = [report.summary or _findings(report)]
     if report.state == "cancelled":
         parts.insert(0, "cancelled")
     if running := [label for label, each in zip(report.labels(), report.pools, strict=True) if each.state == "running"]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime
 from enum import IntEnum
-from typing import Literal
+from typing import Any, Literal
 
 from vkfarm.device import Pool
 from vkfarm.git import Commit
@@ -64,6 +64,9 @@ class Report(Record):
     uncovered: tuple[str, ...] = ()
     """Changed files under `watch` that no benchmark reads."""
     pools: tuple[PoolReport, ...] = ()
+    summary: str = ""
+    outcome: dict[str, Any] = {}
+    """What a search (tune, bisect) found: in one line, and as the keys that its JSON gains."""
 
     def results(self) -> Iterator[tuple[PoolReport, Result]]:
         return ((pool, result) for pool in self.pools for result in pool.results)

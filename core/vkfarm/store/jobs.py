@@ -134,6 +134,7 @@ def overdue(connection: Connection, age: timedelta) -> dict[str, int]:
 def mark_unsent(connection: Connection, pool: str, age: timedelta) -> None:
     connection.execute(
         """UPDATE jobs SET sent_at = NULL WHERE id IN (
-             SELECT id FROM jobs WHERE pool = %s AND state = 'queued' AND sent_at < now() - %s FOR UPDATE SKIP LOCKED)""",
+             SELECT id FROM jobs WHERE pool = %s AND state = 'queued' AND sent_at < now() - %s
+             FOR UPDATE SKIP LOCKED)""",
         [pool, age],
     )

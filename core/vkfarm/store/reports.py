@@ -74,7 +74,9 @@ def _report(row: DictRow, pools: list[DictRow], results: dict[tuple[int, str], l
         for each in pools
     )
     state = row["stage"]
-    if state == "planned":
+    if state == "searching":
+        state = "running"
+    elif state == "planned":
         state = "running" if any(part.state == "running" for part in parts) else "done"
     abandoned = [f"{each['name']} gave up on a job: {each['abandoned']}" for each in pools if each["abandoned"]]
     return Report(
@@ -85,5 +87,8 @@ def _report(row: DictRow, pools: list[DictRow], results: dict[tuple[int, str], l
         base=row["base_commit"],
         notes=(*row["notes"], *abandoned),
         pools=parts,
-        **{name: row[name] for name in ("kind", "source", "repo", "created_at", "error", "uncovered")},
+        **{
+            name: row[name]
+            for name in ("kind", "source", "repo", "created_at", "error", "uncovered", "summary", "outcome")
+        },
     )

@@ -1,10 +1,11 @@
 """Runs, from the request until their jobs exist.
 
 planning -> planned | refused | waiting (for a first pool, and then planned)
+searching -> planned | refused
 any of these but refused -> cancelled
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 
 from psycopg.types.json import Jsonb
@@ -77,6 +78,13 @@ def mark_planned(connection: Connection, run: int, notes: Sequence[str], uncover
     return bool(changed.rowcount)
 
 
+def describe(connection: Connection, run: int, compiler: str, diffs: Mapping[str, str]) -> None:
+    connection.execute("UPDATE runs SET compiler = %s WHERE id = %s", [compiler, run])
+    connection.cursor().executemany(
+        "INSERT INTO diffs VALUES (%s, %s, %s)", [(run, kernel, storable(diff)) for kernel, diff in diffs.items()]
+    )
+
+
 def wait_for_a_pool(connection: Connection, run: int) -> None:
     _leave(connection, run, "waiting", "", timedelta(seconds=1))
 
@@ -113,7 +121,9 @@ def cancel(connection: Connection, run: int) -> bool:
         "UPDATE jobs SET state = 'cancelled', lease_until = NULL WHERE run = %s AND state IN ('queued', 'running')",
         [run],
     )
-    if not stopped.rowcount and row["stage"] not in ("planning", "waiting"):
+    if not stopped.rowcount and row["stage"] not in ("planning", "waiting", "searching"):
         return False
     connection.execute("UPDATE runs SET stage = 'cancelled', error = '' WHERE id = %s", [run])
+    for step in connection.execute("SELECT id FROM runs WHERE parent = %s ORDER BY id", [run]).fetchall():
+        cancel(connection, step["id"])
     return True

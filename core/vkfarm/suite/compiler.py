@@ -56,7 +56,7 @@ class Compiler:
         self._threads.shutdown(cancel_futures=True)
 
     def start(self, closure: Closure, options: tuple[str, ...]) -> Future[Output]:
-        key = digest(repr((self._identity, closure.digest, options)).encode())
+        key = digest(repr((self.identity, closure.digest, options)).encode())
         if key not in self._started:
             if len(self._started) >= limits.BUILDS:
                 raise InputError(f"the suite needs more than the limit of {limits.BUILDS} different builds")
@@ -70,7 +70,7 @@ class Compiler:
         return self._glslc.absolute()
 
     @cached_property
-    def _identity(self) -> str:
+    def identity(self) -> str:
         try:
             status = self._program.stat()
             return _version(self._program, status.st_size, status.st_mtime_ns)

@@ -34,6 +34,8 @@ class Preparation:
     """The changed files under `watch` that no benchmark reads."""
     sources: dict[str, list[str]]
     """The paths that each of head's kernels reads."""
+    compiler: str = ""
+    """The version of glslc, if anything had to be compiled."""
 
     @property
     def comparisons(self) -> int:
@@ -73,7 +75,9 @@ def prepare(
         read.update(*(old.sources(name, built_only) for name in old.suite.manifest.kernels))
     watched = _matcher(form for each in suites for glob in each.manifest.watch for form in _watch_forms(glob))
     uncovered = sorted({path for path in changed if path not in read and watched(path)})
-    return Preparation(work, settlement.modules, notes, uncovered, sources)
+    return Preparation(
+        work, settlement.modules, notes, uncovered, sources, compiler.identity if settlement.modules else ""
+    )
 
 
 def _base_suite(base: Tree, ours: Suite, path: str, outside: Path | None) -> tuple[Suite, list[str]]:

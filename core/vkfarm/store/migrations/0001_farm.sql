@@ -45,6 +45,7 @@ CREATE TABLE devices (
 CREATE INDEX ON devices (pool);
 
 -- Whether a planned run is running or done follows from its jobs, and is not stored.
+-- A search (tune, bisect) is `searching` while it makes runs of its own, and `planned` once it has its outcome.
 CREATE TABLE runs (
     id          bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     kind        text NOT NULL CHECK (kind IN ('compare', 'bench', 'tune', 'bisect', 'calibrate')),
@@ -54,12 +55,15 @@ CREATE TABLE runs (
     priority    smallint NOT NULL DEFAULT 0,
     parent      bigint REFERENCES runs,  -- the search (tune, bisect) of which this run is a step
     stage       text NOT NULL DEFAULT 'planning'
-                CHECK (stage IN ('planning', 'waiting', 'planned', 'refused', 'cancelled')),
+                CHECK (stage IN ('planning', 'waiting', 'searching', 'planned', 'refused', 'cancelled')),
     head        text REFERENCES commits,
     base        text REFERENCES commits,
     error       text NOT NULL DEFAULT '',
     notes       text[] NOT NULL DEFAULT '{}',
     uncovered   text[] NOT NULL DEFAULT '{}',
+    compiler    text NOT NULL DEFAULT '',
+    summary     text NOT NULL DEFAULT '',  -- a search's headline
+    outcome     jsonb NOT NULL DEFAULT '{}',  -- and what it found
     plan_after  timestamptz NOT NULL DEFAULT now(),
     created_at  timestamptz NOT NULL DEFAULT now(),
     CHECK (stage <> 'refused' OR error <> '')
@@ -67,6 +71,24 @@ CREATE TABLE runs (
 CREATE INDEX ON runs (priority, id) WHERE stage IN ('planning', 'waiting');
 CREATE INDEX ON runs (head);
 CREATE INDEX ON runs (parent) WHERE parent IS NOT NULL;
+
+-- What changed in each kernel's sources and the manifest, so that readers need no checkout.
+CREATE TABLE diffs (
+    run    bigint REFERENCES runs,
+    kernel text,
+    diff   text NOT NULL,
+    PRIMARY KEY (run, kernel)
+);
+
+-- Somebody with the right to has acknowledged this commit's regressions.
+CREATE TABLE acceptances (
+    repo       text REFERENCES repos,
+    commit     text,
+    author     text NOT NULL,
+    reason     text NOT NULL,
+    created_at timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (repo, commit)
+);
 
 CREATE TABLE run_pools (
     run      bigint REFERENCES runs,

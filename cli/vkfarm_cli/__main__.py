@@ -1,0 +1,3 @@
+from vkfarm_cli.main import main
+
+main()

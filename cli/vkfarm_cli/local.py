@@ -1,0 +1,84 @@
+"""Runs on this machine's own devices: the farm's planning and measuring, with no servers between them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal
+
+from vkfarm.device import Device
+from vkfarm.git import Commit
+from vkfarm.measurement import EngineName, Measurement, slice_into_jobs
+from vkfarm.report.model import PoolReport, Report
+from vkfarm.result import Result
+from vkfarm.run import Selection
+from vkfarm.suite.preparation import Preparation
+from vkfarm_cli.progress import LiveProgress
+from vkfarm_cli.toolchain import provide
+from vkfarm_cli.workspace import Workspace
+from vkfarm_worker.discovery import select_devices
+from vkfarm_worker.locks import device_lock
+from vkfarm_worker.measuring import Measurer
+
+
+def local_devices(selection: Selection) -> list[Device]:
+    """One device for each pool, with the programs that measuring on it needs."""
+    provide("vulkan", "lavapipe", *(() if selection.engine == "vulkan" else ("kp",)))
+    return list({device.pool.key: device for device in reversed(select_devices(selection.devices))}.values())[::-1]
+
+
+def run_here(
+    workspace: Workspace,
+    base: Commit | None,
+    head: Commit | None,
+    selection: Selection,
+    kind: Literal["compare", "bench"] = "compare",
+) -> Report:
+    provide("glslc")
+    devices = local_devices(selection)
+    preparation = workspace.prepare(base, head, [device.pool for device in devices], selection, kind)
+    notes = list(preparation.notes)
+    if base and (fork := workspace.repository.merge_base(base.hash, head.hash if head else "HEAD")) != base.hash:
+        advice = f"; to leave them out, compare with their merge base, {fork[:7]}" if fork else ""
+        notes.append(f"Base has commits that head lacks{advice}.")
+    return Report(
+        kind=kind,
+        source="local",
+        revision="the working tree" if head is None else head.hash,
+        head=head,
+        base=base,
+        notes=tuple(notes),
+        uncovered=tuple(preparation.uncovered),
+        pools=measure_prepared(preparation, devices, selection.engine),
+    )
+
+
+def measure_prepared(
+    preparation: Preparation, devices: Sequence[Device], engine: EngineName | None
+) -> tuple[PoolReport, ...]:
+    pools = []
+    with LiveProgress() as progress:
+        for device in devices:
+            work = preparation.work[device.pool.key]
+            results = list(work.results)
+            expected = len(results) + sum(len(each.benchmarks) for each in work.measurements)
+            progress.update(device.pool.label, len(results), expected)
+            for result in measure(device, work.measurements, preparation.modules, preparation.comparisons, engine):
+                results.append(result)
+                progress.update(device.pool.label, len(results), expected)
+            pools.append(
+                PoolReport(
+                    pool=device.pool, source="local", expected=expected, finished=len(results), results=tuple(results)
+                )
+            )
+    return tuple(pools)
+
+
+def measure(
+    device: Device,
+    measurements: Sequence[Measurement],
+    modules: Mapping[str, bytes],
+    comparisons: int,
+    engine: EngineName | None = None,
+) -> Iterator[Result]:
+    with Measurer(device) as measurer:
+        for job in slice_into_jobs(measurements, comparisons, engine):
+            with device_lock(device):
+                yield from measurer.measure(job, modules)

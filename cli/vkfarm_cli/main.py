@@ -1,0 +1,76 @@
+"""The `vkfarm` command."""
+
+import io
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from vkfarm.errors import UnavailableError, VkfarmError
+from vkfarm_cli.commands import (
+    bisect,
+    compare,
+    demo,
+    doctor,
+    exchange,
+    explain,
+    fleet,
+    init,
+    repo,
+    run,
+    services,
+    setup,
+    tune,
+    up,
+)
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+for command in (
+    init.init,
+    compare.compare,
+    compare.bench,
+    demo.demo,
+    up.up,
+    run.run,
+    run.show,
+    setup.setup,
+    doctor.doctor,
+):
+    app.command()(command)
+app.add_typer(repo.app, name="repo")
+for family in (tune, explain, bisect, exchange, services, fleet):
+    app.add_typer(family.app)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"vkfarm {version('vkfarm')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Benchmark Vulkan compute kernels, and get a verdict from every GPU.
+
+    \b
+    Exit status: 0 passed; 1 slower, wrong or failed; 2 bad usage or input; 3 incomplete.
+    """
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="replace")
+    try:
+        app(prog_name="vkfarm")
+    except (VkfarmError, OSError) as error:
+        from vkfarm.report.figures import printable
+
+        print(f"vkfarm: {printable(str(error))}", file=sys.stderr)
+        sys.exit(3 if isinstance(error, UnavailableError | OSError) else 2)

@@ -1,0 +1,179 @@
+"""From a commit to its verdicts, through real Postgres, Redis, Celery, git and Vulkan."""
+
+import os
+import subprocess
+import sys
+
+import httpx
+import psycopg
+import pytest
+
+from tests.fixtures.farm import add_repo, api, eventually, settled, vkfarm
+from tests.fixtures.history import SPIN_MANIFEST, History, spin
+from vkfarm_cli.ports import free_port
+
+SPIN = "spin/default/N=2048"
+
+
+@pytest.fixture(scope="module")
+def split(farm, tmp_path_factory):
+    """A commit that gives subgroups of four a sixth of the work, and wider ones six times as much."""
+    history = History(tmp_path_factory.mktemp("split"))
+    history.commit(spin("gl_SubgroupSize == 4 ? 6 : 1"))
+    head = history.commit(spin("gl_SubgroupSize == 4 ? 1 : 6"), "Favour narrow subgroups")
+    assert vkfarm("repo", "add", "split", ".", cwd=history.path, farm=farm).status == 0
+    outcome = vkfarm("run", head[:7], "--repo", "split", "--wait", "--json", farm=farm)
+    return history, outcome
+
+
+def test_a_split_between_devices_reaches_the_report_the_api_and_the_database(farm, split, lavapipe, lavapipe_narrow):
+    _, outcome = split
+    sizes = {device.pool.name: device.pool.capabilities.subgroup_size for device in farm.devices}
+    assert outcome.verdicts() == {(SPIN, name): "faster" if size == 4 else "slower" for name, size in sizes.items()}
+    assert outcome.status == 1
+    gains, losses = outcome.json["headline"].split(", slower on ")
+    assert gains.startswith("faster on ")
+    assert lavapipe_narrow.pool.label in gains
+    assert losses == lavapipe.pool.label
+
+    run = outcome.json["run"]
+    assert api(farm).get(f"/api/runs/{run}").json() == outcome.json
+    shown = vkfarm("show", run, farm=farm)
+    assert shown.status == 1
+    assert outcome.json["headline"] in shown.out
+    assert SPIN in shown.out
+    with psycopg.connect(farm.database_url) as connection:
+        counts = connection.execute(
+            "SELECT count(*) FROM results JOIN samples ON result = id WHERE run = %s GROUP BY id", [run]
+        ).fetchall()
+    assert len(counts) == len(farm.devices)
+    assert min(counts) >= (3,)
+
+
+def test_swiftshader_answers_as_a_second_vendor(split, swiftshader):
+    devices = [each["device"] for each in split[1].json["results"]]
+    assert {each["vendor"] for each in devices} == {"Mesa", swiftshader.pool.vendor}
+    assert all(each["software"] for each in devices)
+
+
+def test_a_documentation_change_is_not_timed_and_shows_the_last_times(farm, split):
+    history, measured = split
+    history.commit({"README.md": "words"})
+    outcome = vkfarm("run", "main", "--repo", "split", "--wait", "--json", farm=farm)
+    assert (outcome.status, set(outcome.verdicts().values())) == (0, {"unchanged"})
+    assert [each["head_us"] for each in outcome.json["results"]] == [
+        each["head_us"] for each in measured.json["results"]
+    ]
+    with psycopg.connect(farm.database_url) as connection:
+        assert not connection.execute("SELECT FROM jobs WHERE run = %s", [outcome.json["run"]]).rowcount
+
+
+def test_a_root_commit_posted_over_http_is_new(farm, history):
+    root = history.commit(spin())
+    posted = api(farm).post("/api/runs", json={"repo": add_repo(farm, history), "commit": root})
+    assert posted.status_code == 202
+    found = settled(farm, posted.json()["run"])
+    assert (found["status"], found["base"], found["head"]) == (0, None, root)
+    assert [(each["verdict"], each["head_us"] > 0) for each in found["results"]] == [("new", True)] * len(farm.devices)
+
+
+def test_a_patch_is_tried_across_the_fleet(farm, history):
+    history.commit(spin())
+    history.write({"spin.comp": spin()["spin.comp"].replace("2.0 * x[i]", "i == 77 ? 9.0 : 2.0 * x[i]")})
+    patch = history.git("diff") + "\n"
+    outcome = vkfarm("run", "main", "--repo", add_repo(farm, history), "--patch", "-", "--wait", farm=farm, stdin=patch)
+    assert outcome.status == 1
+    assert "wrong on " in outcome.out
+    assert "77" in outcome.out
+
+
+def test_the_fleet_ranks_variants_on_request(farm, history, lavapipe):
+    variants = "[kernels.spin.variants]\nslow = { defines = { TIMES = 8 } }\nquick = { defines = { TIMES = 1 } }\n"
+    history.commit({**spin("TIMES"), "vkfarm.toml": SPIN_MANIFEST + variants})
+    repo = add_repo(farm, history)
+    outcome = vkfarm("run", "main", "--repo", repo, "--bench", "--device", lavapipe.pool.name, "--wait", farm=farm)
+    assert outcome.status == 0
+    assert outcome.out.index("quick") < outcome.out.index("slow")
+
+
+def test_a_compile_error_fails_with_its_file_and_line(farm, history):
+    history.commit(spin())
+    history.commit(spin("oops"))
+    outcome = vkfarm("run", "main", "--repo", add_repo(farm, history), "--wait", farm=farm)
+    assert outcome.status == 1
+    assert "spin.comp:10" in outcome.out
+
+
+@pytest.mark.parametrize(
+    ("edit", "arguments", "words"),
+    [
+        ({}, ["deadbeef"], ["unknown commit 'deadbeef'"]),
+        ({}, ["main", "--repo", "nowhere"], ["unknown repository 'nowhere'"]),
+        ({}, ["main", "--only", "gem*"], ["gem*"]),
+        ({}, ["main", "--device", "voodoo"], ["no device matches 'voodoo'"]),
+        ({"vkfarm.toml": None}, ["main"], ["vkfarm.toml"]),
+        ({"vkfarm.toml": SPIN_MANIFEST.replace("groups", "gruops")}, ["main"], ["gruops"]),
+        ({"vkfarm.toml": SPIN_MANIFEST.replace("N // 64", "N //")}, ["main"], ["N //"]),
+    ],
+)
+def test_bad_input_gets_one_message(farm, history, edit, arguments, words):
+    history.commit(spin())
+    history.commit(edit)
+    vkfarm("run", "--repo", add_repo(farm, history), *arguments, farm=farm).assert_refused(*words)
+
+
+def test_a_url_with_a_password_or_no_repository_is_refused(farm, tmp_path):
+    outcome = vkfarm("repo", "add", "secret", "https://me:hunter2@localhost/r.git", farm=farm)
+    outcome.assert_refused("password")
+    answer = api(farm).post("/api/repos", json={"name": "secret", "url": "https://me:hunter2@localhost/r.git"})
+    assert answer.status_code == 400
+    assert "hunter2" not in outcome.err + answer.text
+    vkfarm("repo", "add", "empty", tmp_path, farm=farm).assert_refused("cannot read")
+
+
+def test_only_health_needs_no_token(farm):
+    assert httpx.get(f"{farm.url}/healthz").status_code == 200
+    for headers in ({}, {"Authorization": "Bearer wrong"}):
+        assert httpx.get(f"{farm.url}/api/runs/1", headers=headers).status_code == 401
+        assert httpx.post(f"{farm.url}/api/runs", json={"commit": "main"}, headers=headers).status_code == 401
+    assert api(farm).get("/api/runs/999999").status_code == 404
+
+
+def test_a_run_with_no_live_worker_is_kept_until_one_comes(database_url, redis_url, history, lavapipe_narrow, tmp_path):
+    """The services also start one at a time, against named servers."""
+    port = free_port(0, "--port")
+    variables = {
+        "VKFARM_DATABASE_URL": database_url,
+        "VKFARM_REDIS_URL": redis_url,
+        "VKFARM_HOME": str(tmp_path / "home"),
+        "VKFARM_URL": f"http://127.0.0.1:{port}",
+        "VKFARM_TOKEN": "a-token-for-this-test",
+    }
+    started = []
+
+    def start(*arguments):
+        command = [sys.executable, "-m", "vkfarm_cli", *arguments]
+        started.append(subprocess.Popen(command, env={**os.environ, **variables}))
+        return started[-1]
+
+    history.commit(spin())
+    try:
+        start("coordinator", "--port", str(port))
+        eventually(lambda: vkfarm("repo", "add", "r", history.path, **variables).status == 0)
+        before_any = vkfarm("run", "main", "--wait", **variables)
+        assert before_any.status == 3
+        assert "no worker" in before_any.out
+        worker = start("worker", "--device", lavapipe_narrow.key)
+        eventually(lambda: vkfarm("show", "1", "--wait", **variables).status == 0)
+
+        worker.terminate()
+        assert worker.wait() == 0
+        asleep = vkfarm("run", "main", "--wait", **variables)
+        assert asleep.status == 3
+        assert f"{lavapipe_narrow.pool.label} did not answer" in asleep.out
+        start("worker", "--device", lavapipe_narrow.key)
+        eventually(lambda: vkfarm("show", "2", "--wait", **variables).status == 0)
+    finally:
+        for process in started:
+            process.terminate()
+            process.wait()

@@ -1,0 +1,105 @@
+from datetime import timedelta
+
+import pytest
+
+from tests.fixtures.store import device, pool, result
+from vkfarm.errors import InputError, UnavailableError
+from vkfarm.measurement import Job
+from vkfarm.repo import Repo
+from vkfarm.result import Samples
+from vkfarm.run import Request
+from vkfarm.store import fleet, jobs, reports, repos, results, runs, schema
+from vkfarm.store.database import Database
+
+POOL = pool()
+ONE, OTHER = device(POOL, "one"), device(POOL, "other")
+LEASE, PASSED = timedelta(minutes=5), timedelta(seconds=-1)
+
+
+@pytest.fixture
+def connection(database):
+    with database.transaction() as opened:
+        repos.add(opened, Repo(name="r", url="/r", main_branch="main"))
+        for each in (ONE, OTHER):
+            fleet.register(opened, each, LEASE)
+        yield opened
+
+
+def queued(connection):
+    run = runs.create(connection, Request(commit="main"))
+    runs.mark_planned(connection, run, [], [])
+    runs.expect(connection, run, POOL.key, 1)
+    jobs.add(connection, run, POOL.key, 0, [Job(measurements=(), comparisons=1)])
+    return run, jobs.take_unsent(connection, 1)[0].id
+
+
+def test_a_job_is_claimed_once_and_only_by_its_pool(connection):
+    _, job = queued(connection)
+    assert jobs.claim(connection, job, device(pool("Other")), LEASE) is None
+    assert jobs.claim(connection, job, ONE, LEASE)
+    assert jobs.claim(connection, job, OTHER, LEASE) is None
+
+
+def test_an_attempt_whose_lease_passed_cannot_go_on_and_its_results_count_once(connection):
+    run, job = queued(connection)
+    first, _ = jobs.claim(connection, job, ONE, PASSED)
+    results.append(connection, run, POOL.key, result("same", head_us=1), first)
+    jobs.expire_leases(connection)
+    second, _ = jobs.claim(connection, job, OTHER, LEASE)
+    assert not jobs.renew(connection, first, LEASE)
+    jobs.finish(connection, first)
+    assert jobs.renew(connection, second, LEASE)
+    results.append(connection, run, POOL.key, result("slower", head_us=2), second)
+    assert [each.verdict for _, each in reports.report(connection, run).results()] == ["same"]
+
+
+def test_a_job_that_keeps_losing_its_worker_is_abandoned_and_the_pool_named(connection):
+    run, job = queued(connection)
+    for _ in range(jobs.MAX_FAILURES):
+        assert jobs.claim(connection, job, ONE, PASSED)
+        jobs.expire_leases(connection)
+    report = reports.report(connection, run)
+    assert (report.state, report.pools[0].state, report.status) == ("done", "missing", 3)
+    assert report.notes == ("Acme Test Card gave up on a job: its worker fell silent",)
+
+
+def test_a_result_comes_back_whole(connection):
+    run, job = queued(connection)
+    claim, _ = jobs.claim(connection, job, ONE, LEASE)
+    samples = (Samples(base=(1.0, 2.5), head=(3.0, 4.0)), Samples(base=(5.0,), head=(6.0,)))
+    stored = result(
+        "slower", change=0.2, interval=(0.1, 0.3), detail="a\0b", head_statistics={"VGPRs": 3}, samples=samples
+    )
+    results.append(connection, run, POOL.key, stored, claim)
+    [(_, found)] = reports.report(connection, run).results()
+    assert found == stored.model_copy(update={"samples": (), "detail": "a\ufffdb"})
+    assert tuple(results.samples(connection, run, POOL.key, stored.benchmark)) == samples
+
+
+@pytest.mark.parametrize(
+    ("earlier", "head_us", "detail"),
+    [
+        ({"verdict": "new", "head_us": 12.5}, 12.5, ""),
+        ({"verdict": "wrong", "detail": "y[3]"}, None, "wrong in run 1: y[3]"),
+    ],
+)
+def test_unchanged_shows_what_is_last_known_of_its_plan(connection, earlier, head_us, detail):
+    run, job = queued(connection)
+    claim, _ = jobs.claim(connection, job, ONE, LEASE)
+    results.append(connection, run, POOL.key, result(**earlier, head_plan="p", engine="kp"), claim)
+    later, _ = queued(connection)
+    results.add_settled(connection, later, POOL.key, [result("unchanged", head_plan="p")], None)
+    [(_, found)] = reports.report(connection, later).results()
+    assert (found.verdict, found.head_us, found.detail, found.engine) == ("unchanged", head_us, detail, "kp")
+
+
+def test_migrations_apply_once_and_a_newer_database_is_refused(database_url):
+    with Database(database_url) as database, database.transaction() as connection:
+        with pytest.raises(UnavailableError, match="not ready"):
+            schema.require_current(connection)
+        schema.migrate(connection)
+        schema.migrate(connection)
+        schema.require_current(connection)
+        connection.execute("INSERT INTO migrations (number) VALUES (9999)")
+        with pytest.raises(InputError, match="newer vkfarm"):
+            schema.migrate(connection)
