@@ -11,12 +11,15 @@ from vkfarm.record import digest
 MODULES = {}
 SIZE = 1024
 SOURCE = """#version 450
+{header}
 layout(local_size_x = 64) in;
 layout(binding = 0) readonly buffer A {{ {type} a[]; }};
 layout(binding = 1) buffer C {{ {type} c[]; }};
-shared uint near[64];
 void main() {{ uint i = gl_GlobalInvocationID.x; {body} }}
 """
+POINTERS = """#extension GL_EXT_buffer_reference : require
+#extension GL_EXT_buffer_reference_uvec2 : require
+layout(buffer_reference) buffer Pointer { float x; };"""
 
 RIGHT = "c[i] = 2 * a[i];"
 ONE_WRONG = "c[i] = 2 * a[i] + (i == 700 ? 1 : 0);"
@@ -24,9 +27,7 @@ ALL_WRONG = "c[i] = 3 * a[i];"
 UNWRITTEN = "if (i != 5) c[i] = 2 * a[i];"
 NAN = "c[i] = i == 9 ? uintBitsToFloat(0x7fc00000u) : 2 * a[i];"
 ENDLESS = "float x = a[i]; while (x < 5.0) x = x * 0.5 + a[i]; c[i] = x;"
-CRASH = (
-    "near[i % 64] = i; barrier(); near[500000000u + uint(abs(a[i]) * 4e8)] = i; barrier(); c[i] = near[63 - i % 64];"
-)
+CRASH = "Pointer nowhere = Pointer(uvec2(16, 0)); nowhere.x = a[i]; c[i] = 2 * a[i];"
 
 
 def working(turns):
@@ -36,14 +37,14 @@ def working(turns):
 
 @functools.cache
 def compiled(source):
-    command = [os.environ["VKFARM_GLSLC"], "-O", "--target-env=vulkan1.1", "-fshader-stage=compute", "-", "-o", "-"]
+    command = [os.environ["VKFARM_GLSLC"], "--target-env=vulkan1.1", "-fshader-stage=compute", "-", "-o", "-"]
     module = subprocess.run(command, input=source.encode(), stdout=subprocess.PIPE, check=True).stdout
     MODULES[digest(module)] = module
     return digest(module)
 
 
-def plan(body=RIGHT, reference="2 * a", dtype="f32", size=SIZE, a=None, c=None, **more):
-    source = SOURCE.format(type={"f32": "float", "i32": "int"}[dtype], body=body)
+def plan(body=RIGHT, reference="2 * a", dtype="f32", size=SIZE, a=None, c=None, header="", **more):
+    source = SOURCE.format(type={"f32": "float", "i32": "int"}[dtype], body=body, header=header)
     bindings = (Binding(binding=0, buffer="a"), Binding(binding=1, buffer="c"))
     return Plan(
         buffers=(
@@ -54,6 +55,11 @@ def plan(body=RIGHT, reference="2 * a", dtype="f32", size=SIZE, a=None, c=None, 
         check=Check(references={"c": reference} if reference else {}),
         **more,
     )
+
+
+def crashing():
+    """A write through a null pointer, which on lavapipe is the process's own."""
+    return plan(CRASH, header=POINTERS, features=("bufferDeviceAddress",), extensions=("VK_KHR_buffer_device_address",))
 
 
 def pair(name, base, head, threshold=1.0, **arm):

@@ -176,9 +176,8 @@ FUNCTIONS: dict[str, Function] = {
     "float": _elementwise(lambda a: a.astype(np.float64), float),
     "min": _elementwise(lambda a, b: np.minimum(a, b), min),
     "max": _elementwise(lambda a, b: np.maximum(a, b), max),
-} | {
-    name: _elementwise(getattr(np, name))
-    for name in ("maximum", "minimum", "abs", "exp", "log", "log2", "sqrt", "tanh")
+    **{name: _elementwise(getattr(np, name)) for name in ("maximum", "minimum", "abs")},
+    **{name: _elementwise(getattr(np, name)) for name in ("exp", "log", "log2", "sqrt", "tanh")},
 }
 
 OPERATORS: dict[type[ast.AST], Function] = {

@@ -1,5 +1,9 @@
 """What the child holds, and how it serves each request."""
 
+import ctypes
+import platform
+from collections.abc import Hashable
+from dataclasses import replace
 from typing import cast
 
 from vkfarm.device import Device
@@ -7,8 +11,21 @@ from vkfarm.measurement import EngineName
 from vkfarm_worker.engines.interface import Engine, RefusalError
 from vkfarm_worker.engines.opening import Engines
 from vkfarm_worker.measuring.checking import Checker
+from vkfarm_worker.measuring.clock import Stopwatch
 from vkfarm_worker.measuring.contents import Contents
-from vkfarm_worker.measuring.messages import Check, Checked, Choose, Chosen, Done, Once, Release, Reply, Sample, Work
+from vkfarm_worker.measuring.messages import (
+    Check,
+    Checked,
+    Choose,
+    Chosen,
+    Done,
+    Once,
+    Release,
+    Reply,
+    Sample,
+    Sampled,
+    Work,
+)
 from vkfarm_worker.measuring.progress import Progress
 from vkfarm_worker.measuring.rig import Rig
 from vkfarm_worker.measuring.sampling import Sampler
@@ -20,6 +37,8 @@ class Bench:
         self._device, self._progress = device, progress
         self._contents = Contents()
         self._checker = Checker()
+        self._clock_keeps_up = False
+        self._compiled: dict[Hashable, dict[str, float]] = {}
 
     def open(self) -> Done:
         self._progress.on_host("opening the device")
@@ -37,13 +56,13 @@ class Bench:
             case Check():
                 return self._check(request)
             case Sample():
-                self._checker.forget()
-                return self._sampler.sample(request, self._rig(request))
+                return self._sample(request)
             case Once():
                 self._rig(request).outputs(0)
             case Release():
                 self._checker.forget()
                 self._contents.keep_only([])
+                _return_free_memory()
         return Done()
 
     def _choose(self, request: Choose) -> Chosen:
@@ -55,15 +74,32 @@ class Bench:
 
     def _check(self, request: Check) -> Checked:
         rig = self._rig(request)
-        notes = self._checker.check(rig, request.witness_name)
-        too_short = False
-        if shortest := rig.engine.shortest_us:
-            set_up = rig.set_up(0)
-            too_short = set_up.time(1) < 100 * shortest and min(set_up.time(1) for _ in range(5)) < shortest
+        set_up = rig.set_up(0)
+        notes = self._checker.check(rig, set_up, request.witness_name)
+        pace = Stopwatch(set_up, request.plans[0]).pace()
+        set_up.close()
+        too_short = pace.device_us < rig.engine.shortest_us
+        return Checked(pace=pace, notes=tuple(notes), too_short=too_short, statistics=self._statistics(request))
+
+    def _sample(self, request: Sample) -> Sampled:
+        self._checker.forget()
+        _return_free_memory()
+        rig, first = self._rig(request), request.plans[0]
+        # Both engines read one clock. `vulkan` hides the least from it, unless it must empty the caches.
+        if not self._clock_keeps_up and first.cache == "warm":
+            set_up = replace(rig, engine=self._engines.vulkan).set_up(0)
+            self._clock_keeps_up = Stopwatch(set_up, first).verify()
             set_up.close()
-        self._progress.on_device("reading the compiler's statistics")
-        statistics = self._engines.statistics(request.plans[0], request.modules)
-        return Checked(notes=tuple(notes), too_short=too_short, statistics=statistics)
+        return self._sampler.sample(request, rig)
+
+    def _statistics(self, request: Check) -> dict[str, float]:
+        """They cost a compilation, and are the same for all plans with the same pipelines."""
+        plan = request.plans[0]
+        steps = (step.model_copy(update={"groups": (), "push_constants": ""}) for step in plan.passes)
+        if (key := (plan.features, plan.extensions, *steps)) not in self._compiled:
+            self._progress.on_device("reading the compiler's statistics")
+            self._compiled[key] = self._engines.statistics(plan, request.modules)
+        return self._compiled[key]
 
     def _engine(self, work: Work) -> Engine:
         self._progress.on_host("opening the engine")
@@ -73,3 +109,9 @@ class Bench:
     def _rig(self, work: Work) -> Rig:
         self._contents.keep_only(work.plans)
         return Rig(self._engine(work), work.plans, work.modules, self._contents, self._progress)
+
+
+def _return_free_memory() -> None:
+    """glibc would otherwise keep some tens of megabytes of a reference's freed blocks."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

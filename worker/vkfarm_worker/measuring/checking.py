@@ -11,7 +11,7 @@ from vkfarm.arrays.expression import Expression
 from vkfarm.arrays.lazy import Array, Index
 from vkfarm.errors import InputError
 from vkfarm.plan import Buffer, Plan
-from vkfarm_worker.engines.interface import Arrays
+from vkfarm_worker.engines.interface import Arrays, SetUp
 from vkfarm_worker.measuring.contents import is_poisoned, meaning, poison
 from vkfarm_worker.measuring.differences import find, mismatches, rms, tolerance_of
 from vkfarm_worker.measuring.messages import WITNESS_IS_WRONG, Fault, FaultError
@@ -47,12 +47,12 @@ class Checker:
     def forget(self) -> None:
         self._references, self._witness = {}, {}
 
-    def check(self, rig: Rig, witness_name: str) -> list[str]:
+    def check(self, rig: Rig, set_up: SetUp, witness_name: str) -> list[str]:
         """Raises if the first plan is wrong. Returns what a reader should know of a check that was less than full."""
         plan = rig.plans[0]
         if len(rig.plans) == 1:
             self._witness = {}
-        outputs = rig.outputs(0)
+        outputs = set_up.outputs()
         references = self._references_of(rig)
         notes = []
         for buffer in _outputs(plan):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from vkfarm.plan import Plan
 from vkfarm_worker.engines.interface import SetUp
-from vkfarm_worker.measuring.messages import Fault, FaultError
+from vkfarm_worker.measuring.messages import Fault, FaultError, Pace
 
 MAX_REPEATS = 128
 LONGEST_BATCH_US = 50_000
@@ -15,9 +15,9 @@ LONGEST_BATCH_US = 50_000
 CLOSE = 3
 """Arms whose times are within this factor of each other run the same number of repeats."""
 SUBMISSION_US = 2000
-DISPATCH_US = 150
-"""Generous bounds on what the host spends, unseen by the device's clock, on a batch and on each dispatch in it."""
-TRIES = 5
+DISPATCH_US = 40
+"""Bounds on what the `vulkan` engine spends, unseen by the device's clock, on a batch and on each dispatch in it."""
+TRIES = 8
 
 
 @dataclass(frozen=True)
@@ -31,10 +31,6 @@ class Batch:
 class Stopwatch:
     def __init__(self, set_up: SetUp, plan: Plan, host_clock: Callable[[], float] = time.perf_counter) -> None:
         self._set_up, self._plan, self._host_clock = set_up, plan, host_clock
-        self._vindicated = (
-            plan.cache == "cold"
-        )  # Clearing the caches takes the host's time, and is rightly not counted.
-        self._last: Batch | None = None
 
     def batch(self, repeats: int) -> Batch:
         """A reading that cannot be true is taken again: the device cannot work for longer than the host waits."""
@@ -43,26 +39,28 @@ class Stopwatch:
             device_us = self._set_up.time(repeats)
             batch = Batch(repeats, device_us, (self._host_clock() - start) * 1e6 / repeats)
             if 0 < device_us <= 1.05 * batch.host_us:
-                self._vindicated |= 2 * self._explained_us(batch) >= batch.host_us * repeats
-                self._last = batch
                 return batch
         raise _distrust(batch)
 
-    def quickest(self) -> Batch:
-        """One repeat, with the first launch's cost left out."""
-        self.batch(1)
-        second = self.batch(1)
-        more = [self.batch(1) for _ in range(2 if second.host_us < LONGEST_BATCH_US else 0)]
-        return min([second, *more], key=lambda each: each.host_us)
+    def pace(self) -> Pace:
+        """The quickest of a few single repeats, or of one if it is long."""
+        batches = [self.batch(1)]
+        while len(batches) < 5 and batches[-1].device_us < LONGEST_BATCH_US:
+            batches.append(self.batch(1))
+        return Pace(device_us=min(each.device_us for each in batches), host_us=min(each.host_us for each in batches))
 
-    def verify(self) -> None:
-        """Raises if the clock runs far too slowly. A busy host can look like that, but not in several long batches."""
+    def verify(self) -> bool:
+        """Raises if the clock runs far too slowly. A busy host can look like that, but not in several long batches.
+
+        Returns whether it was shown to keep up, which a kernel that is short beside the host's own work cannot show.
+        """
+        repeats = 1
         for _ in range(TRIES):
-            if self._vindicated or self._last is None:
-                return
-            self.batch(max(1, min(MAX_REPEATS, int(2 * LONGEST_BATCH_US / self._last.host_us))))
-        if self._last and not self._vindicated:
-            raise _distrust(self._last)
+            repeats = max(repeats, min(MAX_REPEATS, int(LONGEST_BATCH_US / self.batch(1).host_us)))
+            batch = self.batch(repeats)
+            if 2 * self._explained_us(batch) >= batch.host_us * repeats:
+                return 2 * batch.device_us >= batch.host_us
+        raise _distrust(batch)
 
     def _explained_us(self, batch: Batch) -> float:
         dispatches = len(self._plan.passes) + sum(each.zeroed for each in self._plan.buffers)
@@ -74,11 +72,11 @@ def _distrust(batch: Batch) -> FaultError:
     return FaultError(Fault(kind="unusable", text=f"the device's clock cannot be trusted: it gave {times}"))
 
 
-def repeats_for(quickest: Sequence[Batch], target_us: float) -> tuple[int, ...]:
+def repeats_for(paces: Sequence[Pace], target_us: float) -> tuple[int, ...]:
     """A batch's fixed cost is spread over its repeats, so arms that are close must share their number."""
 
-    def alone(batch: Batch) -> int:
-        return max(1, min(MAX_REPEATS, math.ceil(target_us / batch.device_us), int(LONGEST_BATCH_US / batch.host_us)))
+    def alone(pace: Pace) -> int:
+        return max(1, min(MAX_REPEATS, math.ceil(target_us / pace.device_us), int(LONGEST_BATCH_US / pace.host_us)))
 
-    first = quickest[0]
-    return tuple(alone(first if 1 / CLOSE < each.device_us / first.device_us < CLOSE else each) for each in quickest)
+    first = paces[0]
+    return tuple(alone(first if 1 / CLOSE < each.device_us / first.device_us < CLOSE else each) for each in paces)

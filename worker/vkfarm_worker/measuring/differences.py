@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vkfarm.arrays.lazy import BLOCK, Array
+from vkfarm.arrays.lazy import Array
 from vkfarm.plan import Plan
 
 TOLERANCES = {"f16": 4e-3, "f32": 5e-5, "f64": 1e-12}
 """Some thirty times the rounding of an f32 sum of 4096 terms, and a three-hundredth of one such term."""
+BLOCK = 1 << 16
 EXAMPLES = 16
 
 

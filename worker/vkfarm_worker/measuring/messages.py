@@ -53,7 +53,15 @@ class Check(Work):
     witness_name: str = ""
 
 
+class Pace(Record):
+    """What one repeat takes, by each clock."""
+
+    device_us: float
+    host_us: float
+
+
 class Checked(Record):
+    pace: Pace
     notes: tuple[str, ...] = ()
     too_short: bool = False
     """For this engine to time well."""
@@ -67,6 +75,8 @@ class Series(Record):
     """For each plan, its times against those of the first plan."""
     repeats: tuple[int, ...] = ()
     rounds: int = 0
+    placements: int = 1
+    """How many times each set-up is made afresh, with `rounds` rounds each time."""
     readings: tuple[Reading, ...] = ()
     """One for each set-up that was kept."""
     discarded: tuple[Reading, ...] = ()
@@ -77,6 +87,7 @@ class Series(Record):
 class Sample(Work):
     """Take set-ups until the rule decides or `seconds` have passed."""
 
+    paces: tuple[Pace, ...]
     ranking: bool
     threshold: float
     comparisons: int

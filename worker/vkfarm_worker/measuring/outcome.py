@@ -77,7 +77,7 @@ def _timed(trial: Trial, place: int) -> tuple[dict[str, Any], list[str]]:
         "head_statistics": trial.checked[place].statistics,
         "conditions": {"cache": trial.plans[place].cache} | _conditions(all_series, at),
     }
-    return fields, [*notes, *trial.checked[place].notes, *_disturbances(all_series), *trial.notes]
+    return fields, [*notes, *trial.checked[place].notes, *disturbances(all_series), *trial.notes]
 
 
 def _conditions(all_series: list[Series], at: int) -> dict[str, float | str]:
@@ -89,7 +89,7 @@ def _conditions(all_series: list[Series], at: int) -> dict[str, float | str]:
     return conditions
 
 
-def _disturbances(all_series: list[Series]) -> Iterator[str]:
+def disturbances(all_series: list[Series]) -> Iterator[str]:
     discarded = [reading for series in all_series for reading in series.discarded]
     kept = [reading for series in all_series for reading in series.readings]
     if discarded:

@@ -12,13 +12,17 @@ from vkfarm.plan import Plan
 from vkfarm.result import Samples, Verdict
 from vkfarm.stopping import MAX_SET_UPS, Rule, conclude, judge, needs_confirming, typical
 from vkfarm_worker.measuring.clock import Stopwatch, repeats_for
-from vkfarm_worker.measuring.messages import Sample, Sampled, Series, Timing
+from vkfarm_worker.measuring.messages import Pace, Sample, Sampled, Series, Timing
 from vkfarm_worker.measuring.rig import Rig
 from vkfarm_worker.sensors.reading import Reading, Sensor
 
-BATCH_US = {"gpu": 400.0, "software": 1000.0}
-ARM_US = 30_000
+BATCH_US = {"gpu": 200.0, "software": 1000.0}
+ARM_US = {"gpu": 8_000.0, "software": 30_000.0}
 """What one arm's rounds in one set-up should take at most. Long kernels get fewer rounds."""
+SHORT_US = 50
+PLACEMENTS = 4
+"""A short kernel's time moves by percents with where the driver puts its objects, and hardly at all from one round to
+the next. So its set-up is made several times over, with two rounds each."""
 FAIR_CHANCE = 8
 """A slow kernel may overrun its allowance to get this many set-ups, for up to `LONGEST` seconds."""
 LONGEST = 120.0
@@ -32,13 +36,14 @@ RESIDENT_BYTES = 2 << 30
 class Sampler:
     def __init__(self, sensor: Sensor, software: bool) -> None:
         self._sensor = sensor
-        self._batch_us = BATCH_US["software" if software else "gpu"]
+        self._kind = "software" if software else "gpu"
         self._rng = random.Random()
         self._lasting: set[str] = set()
         """Disturbances that retaking did not shake off, such as the power cap that some cards always run at."""
 
     def sample(self, request: Sample, rig: Rig) -> Sampled:
-        series, start = request.series, time.monotonic()
+        series = request.series if request.series.repeats else self._sized(request.paces)
+        start = time.monotonic()
         self._sensor()
         while True:
             series = self._extended(series, rig)
@@ -55,8 +60,6 @@ class Sampler:
 
     def _extended(self, series: Series, rig: Rig) -> Series:
         """With one more set-up, kept or discarded. What the sensors say decides that, and never the times."""
-        if not series.repeats:
-            series = self._sized(rig)
         taken: dict[int, Samples] = {}
         readings = []
         for group in _groups(rig.plans):
@@ -79,29 +82,26 @@ class Sampler:
             self._lasting = causes
         return bool(causes - self._lasting)
 
-    def _sized(self, rig: Rig) -> Series:
-        quickest = []
-        for arm, plan in enumerate(rig.plans):
-            set_up = rig.set_up(arm)
-            quickest.append(Stopwatch(set_up, plan).quickest())
-            set_up.close()
-        repeats = repeats_for(quickest, self._batch_us)
-        longest = max(count * each.device_us for count, each in zip(repeats, quickest, strict=True))
-        return Series(repeats=repeats, rounds=min(ROUNDS, max(MIN_ROUNDS, int(ARM_US / longest) // 2 * 2)))
+    def _sized(self, paces: Sequence[Pace]) -> Series:
+        repeats = repeats_for(paces, BATCH_US[self._kind])
+        if len(paces) > 1 and paces[0].device_us < SHORT_US:
+            return Series(repeats=repeats, rounds=2, placements=PLACEMENTS)
+        longest = max(count * pace.device_us for count, pace in zip(repeats, paces, strict=True))
+        return Series(repeats=repeats, rounds=min(ROUNDS, max(MIN_ROUNDS, int(ARM_US[self._kind] / longest) // 2 * 2)))
 
     def _take(self, rig: Rig, arms: Sequence[int], series: Series) -> tuple[dict[int, tuple[float, ...]], Reading]:
-        set_ups = {arm: rig.set_up(arm) for arm in self._rng.sample(arms, len(arms))}
+        placed = [self._timed(rig, self._rng.sample(arms, len(arms)), series) for _ in range(series.placements)]
+        rig.progress.on_host("reading the sensors")
+        return {arm: tuple(each for times in placed for each in times[arm]) for arm in arms}, self._sensor()
+
+    def _timed(self, rig: Rig, order: Sequence[int], series: Series) -> dict[int, tuple[float, ...]]:
+        set_ups = {arm: rig.set_up(arm) for arm in order}
         watches = {arm: Stopwatch(set_up, rig.plans[arm]) for arm, set_up in set_ups.items()}
         timers = [_timer(watch, series.repeats[arm]) for arm, watch in watches.items()]
         times = take_set_up(timers, self._rng, rounds=series.rounds)
-        rig.progress.on_host("reading the sensors")
-        reading = self._sensor()
-        if not series.set_ups:
-            for watch in watches.values():
-                watch.verify()
         for set_up in set_ups.values():
             set_up.close()
-        return dict(zip(watches, times, strict=True)), reading
+        return dict(zip(order, times, strict=True))
 
 
 def _timer(watch: Stopwatch, repeats: int) -> Callable[[], float]:

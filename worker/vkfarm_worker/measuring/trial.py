@@ -131,6 +131,7 @@ class Trial:
     def _sample_request(self, places: Sequence[int], seconds: float) -> Sample:
         return Sample(
             **self._work(places),
+            paces=tuple(self.checked[place].pace for place in places),
             ranking=self.measurement.base is None or len(places) == 1,
             threshold=self.measurement.threshold,
             comparisons=self._job.comparisons,

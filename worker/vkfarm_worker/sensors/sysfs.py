@@ -10,7 +10,7 @@ from pathlib import Path
 from vkfarm_worker.sensors.reading import BUSY, Reading
 
 # Globs under the card's PCI folder, each with the divisor that gives our unit. The first that can be read counts.
-VALUES = {
+VALUES: dict[str, dict[str, float]] = {
     "clock_mhz": {"hwmon/hwmon*/freq1_input": 1e6, "drm/card*/gt_act_freq_mhz": 1, "tile0/gt0/freq0/act_freq": 1},
     "memory_clock_mhz": {"hwmon/hwmon*/freq2_input": 1e6},
     "temperature_c": {"hwmon/hwmon*/temp1_input": 1e3, "hwmon/hwmon*/temp2_input": 1e3},

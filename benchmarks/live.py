@@ -1,0 +1,212 @@
+"""Measure the measuring itself on a live device, and print the rows of docs/method.md's table.
+
+    python benchmarks/live.py identical more-work large     on a GPU
+    python benchmarks/live.py busy                          on lavapipe, beside a busy loop
+    python benchmarks/live.py memory
+
+Exits with 1 if a target is missed.
+"""
+
+import argparse
+import math
+import os
+import subprocess
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import cycle, islice
+from pathlib import Path
+from statistics import median
+
+import psutil
+
+from vkfarm.calibration import calibration_of
+from vkfarm.device import Device
+from vkfarm.measurement import Arm, Measurement, slice_into_jobs
+from vkfarm.plan import Plan
+from vkfarm.result import Result, Verdict
+from vkfarm_cli.toolchain import provide
+from vkfarm_worker.discovery import select_devices, software_devices
+from vkfarm_worker.locks import device_lock
+from vkfarm_worker.measuring import Measurer
+
+if not __package__:
+    sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from benchmarks import live_kernels as kernels
+
+RUN = 100
+MB = 1e6
+ALARMS = (Verdict.SLOWER, Verdict.FASTER)
+
+
+@dataclass(frozen=True)
+class Seen:
+    result: Result
+    seconds: float
+    """Since the result before it, or the start of the run."""
+    resident: float
+    peak: float
+    """The measuring process's memory in MB: now, and the most so far."""
+
+
+@dataclass(frozen=True)
+class Row:
+    measure: str
+    target: str
+    found: str
+    met: bool
+
+
+def run(device: Device, pairs: Sequence[tuple[Plan, Plan]], options: argparse.Namespace) -> Iterator[Seen]:
+    """As `vkfarm compare --all` does it, and held to the error rate of a run of at least 100."""
+    threshold = 0.1 if device.pool.software else 0.01
+    measurements = [
+        Measurement(base=base, arms=(Arm(benchmarks=(f"live/default/{number}",), plan=head),), threshold=threshold)
+        for number, (base, head) in enumerate(pairs)
+    ]
+    with device_lock(device), Measurer(device) as measurer:
+        last = time.perf_counter()
+        for job in slice_into_jobs(measurements, max(RUN, len(pairs)), None):
+            for result in measurer.measure(job, kernels.MODULES):
+                seen = Seen(result, time.perf_counter() - last, *child_memory())
+                last += seen.seconds
+                if options.verbose or result.change is None:
+                    print(f"{seen.seconds:.2f} s {seen.resident:.0f} MB", brief(result), file=sys.stderr)
+                yield seen
+
+
+def brief(result: Result) -> str:
+    timing = f"{result.head_us:.1f} µs {result.change:+.2%}" if result.change is not None else ""
+    return f"{result.benchmark} {result.verdict} {result.engine} {timing} n={len(result.samples)} {result.detail}"
+
+
+def child_memory() -> tuple[float, float]:
+    for child in psutil.Process().children():
+        with suppress(psutil.Error, OSError, KeyError):
+            if "vkfarm_worker.measuring.child" in child.cmdline():
+                status = dict(line.split(":", 1) for line in Path(f"/proc/{child.pid}/status").read_text().splitlines())
+                return int(status["VmRSS"].split()[0]) * 1024 / MB, int(status["VmHWM"].split()[0]) * 1024 / MB
+    return 0.0, 0.0
+
+
+def identical_runs(device: Device, count: int, options: argparse.Namespace) -> list[Seen]:
+    pairs = [(plan, plan) for plan in kernels.hundred(device.pool.software)]
+    seen: list[Seen] = []
+    while len(seen) < count:
+        seen += run(device, pairs[:: max(1, RUN // count)], options)
+        verdicts = dict(Counter(str(each.result.verdict) for each in seen))
+        print(f"after {sum(each.seconds for each in seen):.0f} s: {verdicts}", file=sys.stderr)
+    print(calibration_of([each.result for each in seen]), seen[-1].result.conditions, file=sys.stderr)
+    return seen
+
+
+def quiet_row(measure: str, seen: Sequence[Seen], share: float) -> Row:
+    alarms = sum(each.result.verdict in ALARMS for each in seen)
+    same = sum(each.result.verdict is Verdict.SAME for each in seen) / len(seen)
+    found = f"{alarms} alarms in {len(seen)}; {same:.1%} `same`"
+    return Row(measure, f"no alarm; {share:.0%} `same`", found, not alarms and same >= share)
+
+
+def found_row(measure: str, seen: Sequence[Seen], share: float) -> Row:
+    found = [each for each in seen if each.result.verdict is Verdict.SLOWER]
+    text = f"found {len(found)} times in {len(seen)}"
+    if found:
+        change = median(each.result.change or 0 for each in found)
+        set_ups = median(len(each.result.samples) for each in found)
+        text += f"; median {change:+.2%} from {set_ups:g} set-ups"
+    return Row(measure, f"{share * 20:.0f} in 20", text, len(found) >= share * len(seen))
+
+
+def identical(device: Device, options: argparse.Namespace) -> Iterator[Row]:
+    seen = identical_runs(device, options.count or 500, options)
+    times = [each.result.head_us for each in seen if each.result.head_us]
+    yield quiet_row(f"identical code, kernels of {min(times):.0f} to {max(times):.0f} µs", seen, 0.95)
+    wall = median([each.seconds for each in seen if each.result.verdict is Verdict.SAME] or [math.inf])
+    mean = sum(each.seconds for each in seen) / len(seen)
+    yield Row("wall time for a `same`", "median 0.5 s", f"median {wall:.2f} s; mean of all {mean:.2f} s", wall <= 0.5)
+    print(f"peak memory {max(each.peak for each in seen):.0f} MB", file=sys.stderr)
+
+
+def more_work(device: Device, options: argparse.Namespace) -> Iterator[Row]:
+    """Twenty loops of different lengths, each given a sixty-fourth more turns."""
+    turns = [1024 * (4 + n) for n in range(options.count or 20)]
+    seen = list(
+        run(device, [(kernels.arithmetic(1024, n), kernels.arithmetic(1024, n + n // 64)) for n in turns], options)
+    )
+    yield found_row("a loop given 1.56 % more turns", seen, 0.95)
+    wall = sum(each.seconds for each in seen) / len(seen)
+    yield Row("wall time for a confirmed change", "", f"mean {wall:.2f} s, two process starts included", True)
+
+
+def busy(_: Device, options: argparse.Namespace) -> Iterator[Row]:
+    """On two cores, of which the loop takes one."""
+    cores = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, cores[:2])
+    lavapipe = software_devices()[0]
+    with subprocess.Popen([sys.executable, "-c", f"import os\nwhile os.getppid() == {os.getpid()}: pass"]) as loop:
+        try:
+            os.sched_setaffinity(loop.pid, cores[:2][-1:])
+            seen = identical_runs(lavapipe, options.count or 200, options)
+            yield quiet_row("identical code on lavapipe, beside a busy loop", seen, 0.8)
+            pairs = [(kernels.arithmetic(16 + n, 512), kernels.arithmetic(16 + n, 1024)) for n in range(20)]
+            yield found_row("twice the turns, likewise", list(run(lavapipe, pairs[: options.count], options)), 1)
+        finally:
+            loop.kill()
+            os.sched_setaffinity(0, cores)
+
+
+def memory(device: Device, options: argparse.Namespace) -> Iterator[Row]:
+    plans = [kernels.arithmetic(4 + n, 64 + n) for n in range(50)]
+    seen = list(run(device, [(plan, plan) for plan in islice(cycle(plans), options.count or 1000)], options))
+    fifth = len(seen) // 5
+    first, last = (max(each.resident for each in part) for part in (seen[:fifth], seen[-fifth:]))
+    peak = max(each.peak for each in seen)
+    found = f"{first:.0f} MB in the first fifth, {last:.0f} MB in the last; peak {peak:.0f} MB"
+    yield Row(f"memory over {len(seen):,} small benchmarks", "300 MB, flat", found, peak <= 300 and last <= 1.1 * first)
+
+
+def large(device: Device, options: argparse.Namespace) -> Iterator[Row]:
+    """A software device's own buffers are in the process too, one set for each side."""
+    cases = {"a vector times a 16384² f32 matrix": kernels.matvec(16384), "a 4096³ f32 matmul": kernels.matmul(4096)}
+    if device.pool.software:
+        cases = {"a vector times a 5120² f32 matrix": kernels.matvec(5120)}
+    for name, plan in cases.items():
+        [seen] = run(device, [(plan, plan)], options)
+        buffers = sum(each.size for each in plan.buffers) * (3 if device.pool.software else 1) / MB
+        reference = 2 * plan.buffers[-1].size / MB
+        target = f"{buffers:.0f} MB of buffers + {reference:.0f} MB of reference + 300 MB"
+        found = f"peak {seen.peak:.0f} MB; `{seen.result.verdict}` in {seen.seconds:.1f} s"
+        yield Row(f"memory for {name}", target, found, 0 < seen.peak <= buffers + reference + 300)
+
+
+ROWS = {"identical": identical, "more-work": more_work, "busy": busy, "memory": memory, "large": large}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("rows", nargs="+", choices=ROWS)
+    parser.add_argument(
+        "--device", action="append", default=[], help="as for `vkfarm compare`; the first match is used"
+    )
+    parser.add_argument("--count", type=int, help="fewer comparisons, for a rehearsal")
+    parser.add_argument("--verbose", action="store_true", help="print every result")
+    options = parser.parse_args()
+    provide("glslc", "vulkan", "lavapipe", "kp")
+    device = software_devices()[0] if options.rows == ["busy"] else select_devices(options.device)[0]
+    print(
+        f"{device.pool.label}, {device.pool.driver}\n\n| measure | target | result |\n| --- | --- | --- |", flush=True
+    )
+    met = True
+    for name in options.rows:
+        for row in ROWS[name](device, options):
+            print(f"| {row.measure} | {row.target} | {row.found}{'' if row.met else ' **(missed)**'} |", flush=True)
+            met &= row.met
+    return 0 if met else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

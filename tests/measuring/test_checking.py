@@ -1,0 +1,161 @@
+"""The checks, given outputs that NumPy made and spoiled. Real kernels meet them in test_measurer.py."""
+
+import numpy as np
+import pytest
+
+from vkfarm.arrays import expression
+from vkfarm.errors import InputError
+from vkfarm.plan import Buffer, Check, Plan
+from vkfarm_worker.measuring.checking import Checker
+from vkfarm_worker.measuring.contents import Contents, poison
+from vkfarm_worker.measuring.messages import WITNESS_IS_WRONG, FaultError
+from vkfarm_worker.measuring.progress import Progress
+from vkfarm_worker.measuring.rig import Rig
+
+
+class HostKernel:
+    """An engine, and its set-up, that runs a Python function on copies of the buffers."""
+
+    name = "host"
+
+    def __init__(self, kernels):
+        self._kernels = kernels
+
+    def set_up(self, plan, modules, contents):
+        self._buffers = {name: np.array(each) for name, each in contents.items()}
+        self._kernels[plan.values.get("side", 0)](**self._buffers)
+        return self
+
+    def outputs(self):
+        return {"c": self._buffers["c"]}
+
+    def close(self):
+        pass
+
+
+@pytest.fixture
+def check(tmp_path):
+    (tmp_path / "progress").touch()
+
+    def run(plan, *kernels, witness=None):
+        plans = [plan, (witness or plan).model_copy(update={"values": {"side": 1}})][: len(kernels)]
+        rig = Rig(HostKernel(kernels), plans, {}, Contents(), Progress(tmp_path / "progress"))
+        return Checker().check(rig, rig.set_up(0), "base" if len(plans) > 1 else "")
+
+    return run
+
+
+def product(m=8, n=8, k=8, dtype="f32", out="f32", reference="a @ b", tolerance=None, **c):
+    buffers = (
+        Buffer(name="a", dtype=dtype, shape=(m, k)),
+        Buffer(name="b", dtype=dtype, shape=(k, n)),
+        Buffer(name="c", dtype=out, shape=(m, n), role="output", **c),
+    )
+    return Plan(
+        buffers=buffers, passes=(), check=Check(references={"c": reference} if reference else {}, tolerance=tolerance)
+    )
+
+
+def right(a, b, c):
+    c[:] = a.astype(c.dtype) @ b.astype(c.dtype)
+
+
+def spoiled(index, by=1):
+    def kernel(a, b, c):
+        right(a, b, c)
+        c[index] += by
+
+    return kernel
+
+
+def test_the_default_tolerance_passes_a_long_f32_sum_and_catches_one_dropped_term(check):
+    def in_order(a, b, c, dropped=0):
+        terms = a[:, None, :] * b.T
+        terms[3, 4, :dropped] = 0
+        c[:] = np.cumsum(terms, axis=-1, dtype="f4")[..., -1]
+
+    assert check(product(k=4096), in_order) == []
+    with pytest.raises(FaultError, match=r"c\[3, 4\] .* 1 of 64 elements differ"):
+        check(product(k=4096), lambda a, b, c: in_order(a, b, c, 1))
+
+
+def test_the_tolerance_follows_the_types_or_the_manifest(check):
+    check(product(dtype="f16", out="f16"), right)
+    check(product(tolerance=0.1), spoiled((0, 0), 0.01))
+    for plan, by in ((product(dtype="f16"), 0.1), (product(dtype="f64", out="f64"), 1e-9), (product(), np.inf)):
+        with pytest.raises(FaultError):
+            check(plan, spoiled((0, 0), by))
+
+
+def test_integers_are_exact_whatever_the_tolerance(check):
+    plan = product(k=4096, dtype="i8", out="i32", tolerance=0.5)
+    check(plan, right)
+    with pytest.raises(FaultError, match=r"c\[1, 2\] is -?\d+, expected -?\d+; 1 of 64 elements differ$"):
+        check(plan, spoiled((1, 2)))
+
+
+def test_an_integer_that_equals_the_poison_is_told_from_an_unwritten_one(check):
+    plan = product(dtype="u8", out="u8", reference=f"{poison('u8')}")
+    assert check(plan, lambda a, b, c: c.fill(poison("u8"))) == []
+    with pytest.raises(FaultError, match=r"c\[7, 0\] was never written.*8 of 64"):
+        check(plan, lambda a, b, c: c[:7].fill(poison("u8")))
+
+
+def test_outputs_start_zeroed_poisoned_or_with_contents_that_the_reference_sees(check):
+    def add(a, b, c):
+        c += a @ b
+
+    check(product(zeroed=True), add)
+    check(product(reference="c + a @ b", range=(1, 2)), add)
+    check(product(reference="a + a @ b", value="a"), add)
+    with pytest.raises(FaultError, match="needs `zeroed`"):
+        check(product(), add)
+
+
+def test_outside_a_sample_the_reference_says_which_side_is_wrong(check, monkeypatch):
+    monkeypatch.setattr(expression, "QUICK_WORK", -1e12)
+    plan = product(40, 40, 40)
+    rows, _ = Contents().expression(plan, "a @ b", plan.buffers[2]).sample()
+    outside = (min(set(range(40)) - set(rows)), 0)
+    assert check(plan, right, right) == [
+        "c was checked against the reference on a sample of 36 of 1,600 elements, and elsewhere against base's output"
+    ]
+    with pytest.raises(FaultError, match=r"c\[39, 39\] .* 1 of 36 sampled"):
+        check(plan, spoiled((39, 39)))
+    with pytest.raises(FaultError, match="is NaN"):
+        check(plan, spoiled(outside, np.nan))
+    for kernels, way in (((spoiled(outside), right), "value"), ((right, spoiled(outside)), WITNESS_IS_WRONG)):
+        with pytest.raises(FaultError, match=rf"c\[{outside[0]}, 0\]") as raised:
+            check(plan, *kernels)
+        assert raised.value.fault.way == way
+
+
+def test_outputs_of_other_inputs_are_not_compared(check):
+    [note] = check(product(reference=None), right, right, witness=product(k=9, reference=None))
+    assert note.endswith("it has no reference, and base's buffers differ")
+
+
+def test_a_reference_that_is_nan_checks_nothing_and_is_refused(check):
+    with pytest.raises(InputError, match="`range`"):
+        check(product(reference="log(a)"), right)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "span", "least", "most"),
+    [
+        ("i8", None, -128, 127),
+        ("u8", None, 0, 255),
+        ("i32", None, -100, 100),
+        ("u16", (3, 9), 3, 9),
+        ("f16", None, -1, 1),
+    ],
+)
+def test_inputs_span_their_range_and_follow_their_name(dtype, span, least, most):
+    plan = Plan(buffers=tuple(Buffer(name=name, dtype=dtype, shape=(50_000,), range=span) for name in "ab"), passes=())
+    first, again = (
+        Contents().for_device(plan),
+        Contents().for_device(plan.model_copy(update={"buffers": plan.buffers[1:]})),
+    )
+    assert (first["a"].min(), first["a"].max()) == (least, most)
+    assert (first["b"] == again["b"]).all()
+    assert (first["a"] != first["b"]).any()

@@ -1,0 +1,178 @@
+"""Sensors on file trees laid out as the kernel documents them; retaking; the clock check; calibration."""
+
+import random
+import struct
+from itertools import chain, repeat
+
+import pytest
+
+from vkfarm.calibration import calibration_of
+from vkfarm.device import Device, Pool
+from vkfarm.errors import UnavailableError
+from vkfarm.plan import Plan
+from vkfarm.result import Result, Samples
+from vkfarm_worker.measuring import sampling
+from vkfarm_worker.measuring.clock import Stopwatch, repeats_for
+from vkfarm_worker.measuring.contents import Contents
+from vkfarm_worker.measuring.messages import FaultError, Pace, Sample
+from vkfarm_worker.measuring.outcome import disturbances
+from vkfarm_worker.measuring.progress import Progress
+from vkfarm_worker.measuring.rig import Rig
+from vkfarm_worker.sensors.opening import sensor_of
+from vkfarm_worker.sensors.reading import Reading, summary
+from vkfarm_worker.sensors.sysfs import SysfsSensor
+
+SLOT = "0000:03:00.0"
+EMPTY = Plan(buffers=(), passes=())
+
+
+def card(root, files):
+    for name, content in files.items():
+        path = root / "sys/bus/pci/devices" / SLOT / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else f"{content}\n".encode())
+    return sensor_of(Device(pool=Pool(vendor="", name="", driver="", os=""), host="", slot=SLOT, index=0), root)
+
+
+def metrics(revision, status):
+    """Header, ten temperatures, activities and powers, two counters, fourteen clocks, and the throttle status."""
+    return struct.pack("@HBB10H2Q14HI", 120, 1, revision, *[7] * 26, status)
+
+
+def test_amdgpu(tmp_path):
+    files = {
+        "freq1_input": 1_850_000_000,
+        "freq2_input": 875_000_000,
+        "temp1_input": 61_000,
+        "power1_input": 92_500_000,
+    }
+    sensor = card(tmp_path, {f"hwmon/hwmon3/{name}": files[name] for name in files} | {"gpu_busy_percent": 99})
+    expected = {"clock_mhz": 1850, "memory_clock_mhz": 875, "temperature_c": 61, "power_w": 92.5, "busy_percent": 99}
+    assert sensor() == Reading(values=expected | {"other_processes": 0})
+    for table, causes in ((metrics(3, 0), ()), (metrics(3, 64), ("throttling",)), (metrics(9, 64), ()), (b"", ())):
+        assert card(tmp_path, {"gpu_metrics": table})().disturbances == causes
+
+
+@pytest.mark.parametrize(
+    ("clock", "throttle"),
+    [
+        ("drm/card1/gt_act_freq_mhz", "drm/card1/gt/gt0/throttle_reason_status"),
+        ("tile0/gt0/freq0/act_freq", "tile0/gt0/freq0/throttle/status"),
+    ],
+    ids=["i915", "xe"],
+)
+def test_intel(tmp_path, clock, throttle):
+    assert card(tmp_path, {clock: 2400, throttle: 0})() == Reading(values={"clock_mhz": 2400, "other_processes": 0})
+    assert card(tmp_path, {throttle: 1})().disturbances == ("throttling",)
+    assert "clock_mhz" not in card(tmp_path, {clock: 0})().values
+
+
+def test_missing_and_garbled_sensors_are_left_out(tmp_path):
+    assert card(tmp_path, {})() == Reading()
+    assert card(tmp_path, {"gpu_busy_percent": "N/A"})().values == {"other_processes": 0}
+
+
+@pytest.mark.parametrize(
+    "usage", ["drm-engine-gfx:\t{used} ns", "drm-cycles-ccs:\t{used}\ndrm-total-cycles-ccs:\t{now}"]
+)
+def test_another_client_disturbs_only_while_it_works_on_this_card(tmp_path, usage):
+    for process in ("proc/900000001", "proc/900000002"):
+        for folder in ("fd", "fdinfo"):
+            (tmp_path / process / folder).mkdir(parents=True)
+        (tmp_path / process / "fd/5").symlink_to("/dev/dri/renderD128")
+    seconds = iter(range(3))
+    sensor = SysfsSensor(SLOT, tmp_path, lambda: next(seconds))
+
+    def read(second, used):
+        for process, slot, work in (("900000001", SLOT, used), ("900000002", "0000:04:00.0", second * 10**9)):
+            lines = f"pos:\t0\ndrm-client-id:\t{process}\ndrm-pdev:\t{slot}\ndrm-engine-capacity-ccs:\t4\n{usage}\n"
+            (tmp_path / "proc" / process / "fdinfo/5").write_text(lines.format(used=work, now=second * 10**9))
+        return sensor()
+
+    assert read(0, 10**12) == read(1, 10**12 + 10**6) == Reading(values={"other_processes": 1})
+    assert read(2, 10**12 + 5 * 10**8).disturbances == ("another program",)
+
+
+class Steady:
+    """An engine, and its set-up, whose device needs `true_us` for a repeat and whose clock runs at `rate`."""
+
+    def __init__(self, true_us, rate=1.0):
+        self.true_us, self.rate, self.now = true_us, rate, 0.0
+
+    def set_up(self, *_):
+        return self
+
+    def time(self, repeats):
+        self.now += (50 + repeats * self.true_us) / 1e6
+        return self.true_us * self.rate
+
+    def close(self):
+        pass
+
+
+@pytest.fixture
+def sample(tmp_path):
+    (tmp_path / "progress").touch()
+    rig = Rig(Steady(0.001), [EMPTY] * 2, {}, Contents(), Progress(tmp_path / "progress"))
+    paces = (Pace(device_us=100, host_us=150),) * 2
+    request = Sample(
+        plans=rig.plans, engine="vulkan", paces=paces, ranking=False, threshold=0.01, comparisons=1, seconds=9
+    )
+    return lambda sampler: sampler.sample(request, rig)
+
+
+def test_disturbed_set_ups_are_retaken_and_said(sample):
+    calm, hot = Reading(values={"clock_mhz": 1900}), Reading(values={"clock_mhz": 900}, disturbances=("heat",))
+    sampled = sample(sampling.Sampler(chain([calm, calm, hot, hot], repeat(calm)).__next__, software=False))
+    assert sampled.timings[1].verdict == "same"
+    assert len(sampled.series.set_ups[1]) == len(sampled.series.readings)
+    assert summary(sampled.series.readings) == {"clock_mhz": 1900}
+    assert list(disturbances([sampled.series])) == ["2 set-ups retaken (heat)"]
+
+
+def test_a_card_that_is_always_power_capped_gets_verdicts_and_pays_once(sample):
+    sampler = sampling.Sampler(lambda: Reading(disturbances=("power cap",)), software=False)
+    first, second = sample(sampler), sample(sampler)
+    assert (first.timings[1].verdict, second.timings[1].verdict) == ("same", "same")
+    assert (len(first.series.discarded), len(second.series.discarded)) == (sampling.MAX_RETAKES, 0)
+    assert next(disturbances([second.series])).endswith("set-ups kept though disturbed (power cap)")
+
+
+def watched(true_us, rate):
+    device = Steady(true_us, rate)
+    watch = Stopwatch(device, EMPTY, lambda: device.now)
+    watch.batch(repeats_for([watch.pace()], 200)[0])
+    watch.verify()
+
+
+@pytest.mark.parametrize("true_us", [2, 500, 100_000])
+def test_a_true_clock_passes(true_us):
+    watched(true_us, 1.0)
+
+
+@pytest.mark.parametrize("rate", [0, 1 / 52, 1 / 3, 1.3, 83, float("inf"), float("nan")])
+@pytest.mark.parametrize("true_us", [500, 100_000])
+def test_zeros_and_a_wrong_period_give_no_time(true_us, rate):
+    with pytest.raises(FaultError, match="clock cannot be trusted"):
+        watched(true_us, rate)
+
+
+def test_close_arms_share_their_repeats_and_batches_stay_short():
+    paces = [Pace(device_us=us, host_us=us + 50) for us in (10, 14, 900)] + [Pace(device_us=0.1, host_us=30_000)]
+    assert repeats_for(paces, 200) == (20, 20, 1, 1)
+
+
+def test_calibration_counts_alarms_and_measures_noise():
+    def results(noise):
+        rng = random.Random(1)
+        for verdict in ["same"] * 17 + ["slower", "faster", "undecided"]:
+            samples = [Samples(base=(100,), head=(rng.gauss(100, 100 * noise),)) for _ in range(10)]
+            yield Result(benchmark="k", verdict=verdict, change=0.001, threshold=0.01, samples=samples)
+
+    failed = Result(benchmark="k", verdict="failed", detail="it crashed")
+    quiet, loud = (calibration_of([*results(noise), failed]) for noise in (0.001, 0.02))
+    assert (quiet.comparisons, quiet.false_alarms, quiet.same) == (20, 2, 0.85)
+    assert (quiet.noise, loud.noise) == pytest.approx((0.001, 0.02), rel=0.2)
+    assert 0.005 < quiet.resolution < 0.01 < loud.resolution
+    with pytest.raises(UnavailableError, match="it crashed"):
+        calibration_of([failed])
