@@ -137,7 +137,7 @@ def _wait(command: list[str], folder: Path, log: int) -> int:
 @lru_cache
 def _version(glslc: Path, size: int, _modified: int) -> str:
     answer = subprocess.run([glslc, "--version"], capture_output=True, check=True, timeout=60)
-    return f"{size} {answer.stdout.hex()}"
+    return f"{' '.join(answer.stdout.decode(errors='replace').split())} ({size} bytes)"
 
 
 def _store(path: Path, output: Output) -> None:
