@@ -9,21 +9,10 @@ import psycopg
 import pytest
 
 from tests.fixtures.farm import add_repo, api, eventually, settled, vkfarm
-from tests.fixtures.history import SPIN_MANIFEST, History, spin
+from tests.fixtures.history import SPIN_MANIFEST, spin
 from vkfarm_cli.ports import free_port
 
 SPIN = "spin/default/N=2048"
-
-
-@pytest.fixture(scope="module")
-def split(farm, tmp_path_factory):
-    """A commit that gives subgroups of four a sixth of the work, and wider ones six times as much."""
-    history = History(tmp_path_factory.mktemp("split"))
-    history.commit(spin("gl_SubgroupSize == 4 ? 6 : 1"))
-    head = history.commit(spin("gl_SubgroupSize == 4 ? 1 : 6"), "Favour narrow subgroups")
-    assert vkfarm("repo", "add", "split", ".", cwd=history.path, farm=farm).status == 0
-    outcome = vkfarm("run", head[:7], "--repo", "split", "--wait", "--json", farm=farm)
-    return history, outcome
 
 
 def test_a_split_between_devices_reaches_the_report_the_api_and_the_database(farm, split, lavapipe, lavapipe_narrow):

@@ -1,17 +1,47 @@
 """`vkfarm doctor`."""
 
+from typing import Annotated
+
 import typer
 
+from vkfarm_cli import options
 
-def doctor() -> None:
+
+def doctor(
+    calibrate: Annotated[
+        bool, typer.Option("--calibrate", help="Measure each device's noise, false alarms and resolution instead.")
+    ] = False,
+    device: options.Devices = None,
+) -> None:
     """List this machine's devices, programs and servers, and say how to fix what is missing.
 
     It installs nothing. The exit status is 3 if something needs fixing, and 0 if the rest can come by itself.
 
     \b
-    Example:
+    Examples:
       vkfarm doctor
+      vkfarm doctor --calibrate --device nvidia
     """
+    if calibrate:
+        _calibrate(device or [])
+    else:
+        _check()
+
+
+def _calibrate(texts: list[str]) -> None:
+    from vkfarm_cli import calibrating
+    from vkfarm_cli.toolchain import provide
+    from vkfarm_worker.discovery import select_devices
+
+    provide("glslc", "vulkan", "lavapipe", "kp")
+    for device in select_devices(texts):
+        calibration = calibrating.calibrate(device)
+        typer.secho(f"{device.pool.label}, {device.pool.driver}", bold=True)
+        for line in calibrating.describe(calibration):
+            typer.echo(f"  {line}")
+
+
+def _check() -> None:
     from vkfarm.report.figures import printable
     from vkfarm_cli.checks import CHECKS, findings
 

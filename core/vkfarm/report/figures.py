@@ -20,6 +20,8 @@ def percent(change: float) -> str:
 
 
 def interval(bounds: tuple[float, float]) -> str:
+    if bounds[1] > 100 * (1 + bounds[0]):
+        return "[too wide to tell]"
     return f"[{bounds[0] * 100:+.1f}, {bounds[1] * 100:+.1f}]"
 
 
