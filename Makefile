@@ -2,6 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check --constraint constraints.txt
 
+# Modules are compiled when first imported, and every later process must find them so.
+unexport PYTHONDONTWRITEBYTECODE
+# An editable install copies the kernels.
+SOURCES := pyproject.toml constraints.txt $(wildcard kernels/*)
+
 .PHONY: demo test lint
 
 # DEMO_FLAGS=--exit stops after the reports.
@@ -21,10 +26,10 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("vkfarm needs Python 3.11 or later: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 
-.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
+.venv/installed: $(SOURCES) | $(BIN)/pip
 	$(INSTALL) --editable .
 	@touch $@
 
-.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+.venv/installed-dev: $(SOURCES) | $(BIN)/pip
 	$(INSTALL) --editable '.[dev]'
 	@touch .venv/installed $@
