@@ -1,0 +1,111 @@
+"""llama.cpp's `test-backend-ops perf`, on the console and as SQL."""
+
+import re
+from collections.abc import Iterator
+
+from vkfarm.errors import InputError
+from vkfarm.formats.ggml import listed_device
+from vkfarm.formats.reading import Place, Row, timed, untimed
+from vkfarm.formats.text import number, sql_rows
+
+_NAME = r"\b[A-Z][A-Z0-9_]{0,60}\((?:\w{1,60}=[^\s()]{0,2000})?\)"
+_START = re.compile(
+    rf"(?P<name>{_NAME}):|Backend \d+/\d+(?:: | \()(?P<slot>\w+)|Device description: (?P<device>[^\n]*)"
+)
+_TIME = re.compile(r"\b\d{1,20} runs\s+[-\u2013]\s+(\S{1,40})\s+[uµμ]s/run")
+_WORK = re.compile(r"[-\u2013]\s+(\d{1,20}(?:\.\d+)?)\s+(?:([kMGT]?)FLOP|kB)/run")
+_SIZES = {"": 1, "k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
+_FAULT = re.compile(r"FAIL|GGML_ASSERT|[Ee]rror|[Ff]ailed|Aborted|Segmentation fault|terminate called")
+_CHECKED_ONLY = "checked but not timed: run `test-backend-ops perf`, not `test`"
+
+
+def recognises(text: str) -> bool:
+    return bool(_START.search(text) or _TIME.search(text) or "test_backend_ops" in text or "op_params" in text)
+
+
+def rows(text: str) -> Iterator[tuple[Place, Row]]:
+    listed = {place.slot: place for line in text.split("\n") if (place := listed_device(line))}
+    if "INSERT INTO test_backend_ops" in text:
+        yield from _sql(text, listed)
+    elif "op_params" in text and "test_backend_ops" not in text:
+        raise InputError("the CSV of test-backend-ops has no timing columns: use its console output, or --output sql")
+    else:
+        yield from _console(text, listed)
+
+
+def why_empty(text: str) -> str:
+    if re.search(r"\bOK\b", text):
+        return "test-backend-ops printed OK but timed nothing, as it does when -o or -p matches no operation"
+    return "test-backend-ops printed no rows"
+
+
+def _console(text: str, listed: dict[str, Place]) -> Iterator[tuple[Place, Row]]:
+    """A row reaches to the start of the next, since logs and line wrapping come between a name and its time."""
+    place = next(iter(listed.values())) if len(listed) == 1 else Place()
+    starts = list(_START.finditer(text))
+    ends = [each.start() for each in starts] + [len(text)]
+    nameless = [(place, time) for time in _TIME.findall(text, 0, ends[0])]
+    for start, end in zip(starts, ends[1:], strict=True):
+        body = text[start.end() : end]
+        times = _TIME.findall(body)
+        if start["slot"]:
+            place = listed.get(start["slot"], Place("CPU" if start["slot"] == "CPU" else "", "", start["slot"]))
+        elif start["name"]:
+            yield place, _row(start["name"], body)
+            times = times[1:] if _TIME.search(_own(body)) else times
+        else:
+            described = start["device"].strip()
+            place = place._replace(device=f"CPU ({described})" if place.slot == "CPU" else described)
+        nameless += [(place, time) for time in times]
+    for count, (place, time) in enumerate(nameless, 1):
+        yield place, untimed(f"unnamed/{count}", "unreadable", f"a time of {time} µs has lost the start of its row")
+
+
+def _own(body: str) -> str:
+    """A row that ends on its first line has no claim on the lines after it."""
+    first = body.partition("\n")[0]
+    return first if re.match(r"\s*(not supported|skipping|OK\b|FAIL)", first) else body
+
+
+def _row(name: str, body: str) -> Row:
+    body = _own(body)
+    if time := _TIME.search(body):
+        try:
+            row = timed(name, number(time[1]))
+        except ValueError as error:
+            return untimed(name, "unreadable", str(error))
+        if not (work := _WORK.match(body[time.end() :].lstrip())):
+            return row
+        amount = {"bytes": float(work[1]) * 1024} if work[2] is None else {"flops": float(work[1]) * _SIZES[work[2]]}
+        return row.model_copy(update=amount)
+    said = body.strip().partition("\n")[0]
+    if said.startswith("not supported"):
+        return untimed(name, "unsupported", "not supported")
+    if said.startswith(("skipping", "OK")):
+        return untimed(name, "skipped", _CHECKED_ONLY if said.startswith("OK") else said)
+    if fault := next((line for line in body.split("\n") if _FAULT.search(line)), ""):
+        return untimed(name, "failed", fault)
+    return untimed(name, "unreadable", "the row ends before its time")
+
+
+def _sql(text: str, listed: dict[str, Place]) -> Iterator[tuple[Place, Row]]:
+    for fields in sql_rows(text, "test_backend_ops"):
+        slot = fields.get("backend_name", "")
+        described = fields.get("device_description", "")
+        place = Place((f"CPU ({described})" if described else "CPU") if slot == "CPU" else described, "", slot)
+        yield listed.get(slot, place), _sql_row(fields)
+
+
+def _sql_row(fields: dict[str, str]) -> Row:
+    name = f"{fields.get('op_name') or 'unnamed'}({fields.get('op_params', '')})"
+    if fields.get("supported") == "0":
+        return untimed(name, "unsupported", "not supported")
+    if fields.get("passed") == "0":
+        return untimed(name, "failed", fields.get("error_message") or "failed")
+    if fields.get("test_mode", "perf") != "perf":
+        return untimed(name, "skipped", _CHECKED_ONLY)
+    try:
+        row, rate = timed(name, number(fields.get("time_us", ""))), number(fields.get("flops") or 0)
+    except ValueError as error:
+        return untimed(name, "unreadable", str(error))
+    return row.model_copy(update={"flops": rate * row.us / 1e6}) if row.us and 0 < rate < 1e30 else row
