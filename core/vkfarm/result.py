@@ -1,6 +1,7 @@
 """The outcome for one benchmark on one pool."""
 
 from enum import StrEnum
+from typing import Any
 
 from vkfarm.record import Record
 
@@ -53,6 +54,8 @@ class Result(Record):
     """What the driver's compiler made of each side, under the driver's own names."""
     conditions: dict[str, float | str] = {}
     """The sensors' readings, the cache mode, and how many set-ups were retaken."""
+    undo: dict[str, Any] = {}
+    """The keys of an override under which head gives base's plan, where there is one."""
 
     @property
     def kernel(self) -> str:
