@@ -152,7 +152,7 @@ def busy(_: Device, options: argparse.Namespace) -> Iterator[Row]:
             os.sched_setaffinity(loop.pid, cores[:2][-1:])
             seen = identical_runs(lavapipe, options.count or 200, options)
             yield quiet_row("identical code on lavapipe, beside a busy loop", seen, 0.8)
-            pairs = [(kernels.arithmetic(16 + n, 512), kernels.arithmetic(16 + n, 1024)) for n in range(20)]
+            pairs = [(kernels.arithmetic(4, turns), kernels.arithmetic(4, 2 * turns)) for turns in range(256, 576, 16)]
             yield found_row("twice the turns, likewise", list(run(lavapipe, pairs[: options.count], options)), 1)
         finally:
             loop.kill()

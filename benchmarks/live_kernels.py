@@ -82,10 +82,10 @@ def matvec(n: int) -> Plan:
 def hundred(software: bool) -> list[Plan]:
     """A hundred distinct plans: from a few to some hundreds of microseconds on a GPU, or a few ms in software."""
     if software:
-        recipes = [functools.partial(stream, 16 * n) for n in range(1, 26)]
-        recipes += [functools.partial(arithmetic, 16, 20 * n) for n in range(1, 45)]
-        recipes += [functools.partial(matmul, 16 * n) for n in range(1, 7)]
-        recipes += [functools.partial(matvec, 64 + 8 * n) for n in range(25)]
+        recipes = [functools.partial(stream, 4 * n) for n in range(1, 26)]
+        recipes += [functools.partial(arithmetic, 4, 32 + 10 * n) for n in range(46)]
+        recipes += [functools.partial(matmul, 16 * n) for n in range(1, 5)]
+        recipes += [functools.partial(matvec, 32 + 4 * n) for n in range(25)]
     else:
         recipes = [functools.partial(stream, 2048 * n) for n in range(1, 5)]
         recipes += [functools.partial(arithmetic, 1024, 64 * round(16 * 1.064**n)) for n in range(46)]

@@ -2,6 +2,7 @@
 
 import itertools
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -148,6 +149,14 @@ def test_a_large_i8_matrix_is_checked_in_full_and_never_widened_whole():
 def test_a_bad_expression_is_refused_with_its_cause(text, cause):
     with pytest.raises(InputError, match=cause):
         evaluated(text, {"a": np.ones((3, 4))}, 12).compute()
+
+
+def test_an_expression_lets_go_of_its_buffers_at_once():
+    buffer = np.ones(4)
+    watched = weakref.ref(buffer)
+    evaluated("a + 1", {"a": buffer}, 4).compute()
+    del buffer
+    assert watched() is None
 
 
 def test_names_are_the_free_ones():

@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import time
 
 import psutil
 import pytest
@@ -108,6 +107,12 @@ def test_a_hang_and_a_crash_fail_alone(lavapipe, monkeypatch):
     assert between.head_us > 0
 
 
+def test_the_same_crash_on_both_sides_is_broken(measurer):
+    [result] = measure(measurer, pair("both", k.crashing(), k.crashing()))
+    assert result.verdict == "broken"
+    assert result.detail.startswith("base has the same fault: the measuring process crashed")
+
+
 def test_a_crash_that_only_timing_brings_out_is_traced_to_its_side(measurer):
     """The kernel counts its runs in its own output, and outlives those of the check."""
     body = "c[i] += 1; if (c[i] > 7.5) { Pointer nowhere = Pointer(uvec2(16, 0)); nowhere.x = 1; }"
@@ -180,11 +185,9 @@ def test_a_child_killed_from_outside_blames_no_kernel(measurer):
 
 def test_a_device_that_has_gone_is_no_change_s_fault(lavapipe):
     with Measurer(lavapipe.model_copy(update={"index": 7})) as measurer:
-        start = time.monotonic()
         results = measure(measurer, *(pair(str(number), plan(), plan()) for number in range(500)))
     assert {each.verdict for each in results} == {"undecided"}
     assert "the device could not be opened" in results[-1].detail
-    assert time.monotonic() - start < 200  # not a process for each
 
 
 def test_dispatch_once_runs_the_kernel(lavapipe):

@@ -39,6 +39,7 @@ class Expression:
         )
         with self._explained():
             result = functions.array(evaluator.eval(text, tree))
+            evaluator.names = {}  # It refers to itself, and would keep the buffers until the next collection.
             if not result.shape:
                 result = functions.OPERATORS[ast.Add](result, functions.FUNCTIONS["zeros"](size))
             if result.size != size:
