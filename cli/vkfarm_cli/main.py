@@ -16,6 +16,7 @@ from vkfarm_cli.commands import (
     exchange,
     explain,
     fleet,
+    harness,
     init,
     repo,
     run,
@@ -40,6 +41,7 @@ for command in (
 ):
     app.command()(command)
 app.add_typer(repo.app, name="repo")
+app.add_typer(harness.app, name="harness")
 for family in (tune, explain, bisect, exchange, services, fleet):
     app.add_typer(family.app)
 

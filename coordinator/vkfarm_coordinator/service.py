@@ -8,7 +8,7 @@ from vkfarm.errors import InputError
 from vkfarm.settings import Settings
 from vkfarm.store import schema
 from vkfarm.store.database import Database
-from vkfarm_coordinator import bisecting, exchange, github, history, operating, routes, tuning
+from vkfarm_coordinator import bisecting, exchange, github, harnesses, history, operating, routes, tuning
 from vkfarm_coordinator.api import create_app
 from vkfarm_coordinator.context import Context, Feature
 from vkfarm_coordinator.dispatcher import Dispatcher
@@ -16,7 +16,7 @@ from vkfarm_coordinator.duty import Duty
 from vkfarm_coordinator.planner import Planner
 
 SHORTEST_TOKEN = 16
-FEATURES = (operating, github, history, bisecting, tuning, exchange)
+FEATURES = (operating, github, history, bisecting, tuning, exchange, harnesses)
 
 
 def serve(host: str, port: int) -> None:

@@ -94,6 +94,8 @@ class Report(Record):
     def status(self) -> Status:
         if self.state == "refused":
             return Status.BAD_INPUT
+        if self.kind in ("tune", "bisect") and "status" in self.outcome:
+            return Status(self.outcome["status"]) if self.state == "done" else Status.INCOMPLETE
         results = [result for _, result in self.results()]
         if any(is_regression(result) for result in results):
             return Status.REGRESSED
