@@ -11,7 +11,10 @@ import tomli_w
 
 from vkfarm.errors import VkfarmError
 from vkfarm.git import Repository
+from vkfarm.report.model import Report
+from vkfarm.result import Verdict
 
+BENCHMARKS = ("conv2d/default",)
 SHADERS = ("conv2d.comp", "conv2d_problem.glsl")
 VARIANTS = ("clamp", "branch", "swapped", "clamp_hoisted", "branch_hoisted", "swapped_hoisted")
 README = "# Sample kernels\n\nA convolution.\n"
@@ -25,6 +28,15 @@ class Change:
     new: str = ""
     branch: str = "main"
     wrong: bool = False
+
+    def shows_in(self, report: Report) -> bool:
+        """Every live pool answered, and found a fault where there is one and nowhere else."""
+        live = report.model_copy(update={"pools": tuple(each for each in report.pools if not each.mark)})
+        for each in live.pools:
+            verdicts = {result.verdict for result in each.results}
+            if each.state != "done" or Verdict.FAILED in verdicts or (Verdict.WRONG in verdicts) != self.wrong:
+                return False
+        return not live.nothing_ran
 
 
 CHANGES = (

@@ -1,17 +1,25 @@
 """`vkfarm compare` and `vkfarm bench`."""
 
 import sys
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vkfarm.errors import InputError
+from vkfarm.errors import InputError, NotFoundError
 from vkfarm.run import Selection
 from vkfarm_cli import options, output
 
 if TYPE_CHECKING:
     from vkfarm.git import Commit
+    from vkfarm.report.model import Report
     from vkfarm_cli.workspace import Workspace
+
+Save = Annotated[
+    Path | None, typer.Option("--save", metavar="FILE", help="Also write a run file, for `vkfarm import`.")
+]
 
 
 def compare(
@@ -23,6 +31,7 @@ def compare(
     everything: options.All = False,
     engine: options.Engine = None,
     cache: options.Cache = None,
+    save: Save = None,
     as_json: options.Json = False,
     as_markdown: options.Markdown = False,
 ) -> None:
@@ -34,12 +43,14 @@ def compare(
       vkfarm compare main my-branch --only conv2d
     """
     from vkfarm_cli.local import run_here
+    from vkfarm_cli.saving import saved
     from vkfarm_cli.workspace import Workspace
 
     form = output.form(as_json, as_markdown)
     workspace = Workspace.find(suite)
-    sides = workspace.repository.commit(base), None if head is None else workspace.repository.commit(head)
-    output.conclude(run_here(workspace, *sides, options.selection(only, device, everything, engine, cache)), form)
+    sides = workspace.repository.commit(base), _head(workspace, head, save)
+    selection = options.selection(only, device, everything, engine, cache)
+    output.conclude(saved(save, partial(run_here, workspace, *sides, selection)), form)
 
 
 def bench(
@@ -51,6 +62,10 @@ def bench(
     engine: options.Engine = None,
     cache: options.Cache = None,
     once: Annotated[bool, typer.Option("--once", help="Dispatch one benchmark once, for a profiler.")] = False,
+    plans: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Measure a bundle from `vkfarm export --plans` instead.")
+    ] = None,
+    save: Save = None,
     as_json: options.Json = False,
     as_markdown: options.Markdown = False,
 ) -> None:
@@ -60,18 +75,51 @@ def bench(
     Examples:
       vkfarm bench --only gemm
       vkfarm bench --once --only 'gemm/default/M=64,N=64,K=64' --device nvidia
+      vkfarm bench --plans bundle.json.gz --save results.json.gz
     """
     from vkfarm_cli.local import run_here
+    from vkfarm_cli.saving import saved
     from vkfarm_cli.workspace import Workspace
 
     form = output.form(as_json, as_markdown)
-    workspace = Workspace.find(suite)
-    head = None if revision is None else workspace.repository.commit(revision)
     selection = options.selection(only, device, everything, engine, cache)
+    if once and (save or plans):
+        raise InputError("--once times nothing, so it takes neither --save nor --plans")
+    if plans and (revision or suite):
+        raise InputError("a bundle has its own commits and suite: leave out REV and --suite")
+    if plans:
+        output.conclude(saved(save, partial(_measure_bundle, plans, selection)), form)
+    workspace = Workspace.find(suite)
+    head = _head(workspace, revision, save)
     if once:
         _dispatch_once(workspace, head, selection)
     else:
-        output.conclude(run_here(workspace, None, head, selection, "bench"), form)
+        output.conclude(saved(save, partial(run_here, workspace, None, head, selection, "bench")), form)
+
+
+def _head(workspace: "Workspace", revision: str | None, save: Path | None) -> "Commit | None":
+    """A working tree with no edits is saved as its commit, so that its results can join that commit's run."""
+    if revision is not None:
+        return workspace.repository.commit(revision)
+    if save is None or not (workspace.root / ".git").exists():
+        return None
+    with suppress(NotFoundError):
+        commit = workspace.repository.commit("HEAD")
+        edits = {workspace.root / name for name in workspace.repository.changed_files(commit.hash, None)}
+        if edits <= {save.resolve()} and (workspace.outside or workspace.repository.has(f"HEAD:{workspace.suite}")):
+            return commit
+    print("The working tree is not a commit, so these results will join no other run.", file=sys.stderr)
+    return None
+
+
+def _measure_bundle(path: Path, selection: Selection) -> "Report":
+    from vkfarm.exchange import envelope
+    from vkfarm.exchange.bundle import Bundle
+    from vkfarm_cli import bundling, saving
+
+    with saving.naming(path):
+        bundle = Bundle.unseal(envelope.read(path))
+    return bundling.measure(bundle, selection)
 
 
 def _dispatch_once(workspace: "Workspace", head: "Commit | None", selection: Selection) -> None:

@@ -1,16 +1,11 @@
 """`vkfarm demo`."""
 
 import sys
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from vkfarm.errors import UnavailableError
-from vkfarm.report.model import Report
-from vkfarm.result import Verdict
-
-if TYPE_CHECKING:
-    from vkfarm_cli.sample_history import Change
 
 REPO = "vkfarm-demo"
 
@@ -22,14 +17,15 @@ def demo(
     """Start a farm on this machine, and send a sample history through it.
 
     \b
-    It uses the GPUs that are here, or else two software devices.
+    It uses the GPUs that are here, or else two software devices,
+    and shows a recording of a real GPU beside them.
     Example:
       vkfarm demo --exit
     """
     from vkfarm.repo import Repo
     from vkfarm.run import Request, Selection
     from vkfarm.settings import Settings
-    from vkfarm_cli import sample_history, terminal
+    from vkfarm_cli import importing, recordings, sample_history, terminal
     from vkfarm_cli.client import Client
     from vkfarm_cli.farm import local_farm
 
@@ -40,22 +36,18 @@ def demo(
         history = sample_history.build(home / REPO)
         client = Client(farm.url, farm.token)
         client.call("POST", "/api/repos", Repo(name=REPO, url=str(home / REPO)).model_dump())
-        selection = Selection(only=("conv2d/default",), devices=tuple(each.pool.key for each in farm.devices))
+        selection = Selection(only=sample_history.BENCHMARKS, devices=tuple(each.pool.key for each in farm.devices))
+        recorded = recordings.load()
         for change, commit in history:
-            report = client.settled(client.post_run(Request(repo=REPO, commit=commit, selection=selection)))
+            run = client.post_run(Request(repo=REPO, commit=commit, selection=selection))
+            if client.settled(run).state == "done":
+                for file in (each for each in recorded if each.head and each.head.hash == commit):
+                    importing.send(client, file, REPO, run, "recorded")
+            report = client.report(run)
             print()
             terminal.print_report(report)
-            if not _as_planted(change, report):
+            if not change.shows_in(report):
                 raise UnavailableError(f"run {report.run} did not go as it should; the logs are in {home / 'logs'}")
         if not then_exit:
             print(f"\nThe dashboard is at {farm.dashboard_url}. Ctrl-C stops the farm.", flush=True)
             farm.watch()
-
-
-def _as_planted(change: "Change", report: Report) -> bool:
-    """Every pool answered, and found a fault where there is one and nowhere else."""
-    for each in report.pools:
-        verdicts = {result.verdict for result in each.results}
-        if each.state != "done" or Verdict.FAILED in verdicts or (Verdict.WRONG in verdicts) != change.wrong:
-            return False
-    return not report.nothing_ran

@@ -1,3 +1,132 @@
+"""`vkfarm import` and `vkfarm export`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from vkfarm.errors import InputError
+from vkfarm_cli import options, output
+
+if TYPE_CHECKING:
+    from vkfarm.report.model import Report
+
 app = typer.Typer()
+
+
+@app.command("import")
+def import_(
+    file: Annotated[Path, typer.Argument(metavar="FILE|BEFORE", help="A run file, or a tool's output before.")],
+    after: Annotated[Path | None, typer.Argument(metavar="[AFTER]", help="The same tool's output after.")] = None,
+    device: Annotated[
+        str, typer.Option(metavar="NAME", help="Names the device, or chooses among those in the output.")
+    ] = "",
+    format: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="test-backend-ops, llama-bench, google-benchmark, benchncnn or vkfarm."),
+    ] = None,
+    threshold: Annotated[
+        float | None, typer.Option(metavar="FRACTION", help="The change that counts.  [default: 0.05 on a GPU]")
+    ] = None,
+    repo: options.RepoName = None,
+    head: Annotated[
+        str | None, typer.Option("--head", "--commit", metavar="REV", help="Store the figures; AFTER is this commit's.")
+    ] = None,
+    base: Annotated[
+        str | None, typer.Option(metavar="REV", help="BEFORE is this commit's.  [default: as for `vkfarm run`]")
+    ] = None,
+    run: Annotated[int | None, typer.Option("--run", metavar="RUN", help="Add the results to this run.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the report, and store nothing.")] = False,
+    as_json: options.Json = False,
+    as_markdown: options.Markdown = False,
+) -> None:
+    """Compare another tool's output before and after, or add a run file to the farm.
+
+    \b
+    Examples:
+      vkfarm import before.txt after.txt --device "Radeon RX 470"
+      vkfarm import before.txt after.txt --repo llama --base master --head 1a2b3c4
+      vkfarm import results.json
+    """
+    from vkfarm_cli import importing
+
+    form = output.form(as_json, as_markdown)
+    if after is None:
+        if device or format or head or base or threshold is not None:
+            raise InputError("--device, --format, --threshold, --base and --head need two files: BEFORE and AFTER")
+        found = importing.read_run_file(file)
+        if dry_run:
+            output.conclude(found.report(), form)
+        output.show(importing.store(found, repo, run), form)
+        return
+    if (repo or base) and not (head or run):
+        raise InputError("to store the figures, say which commit they are of: --head REV, or --run RUN")
+    if run and (head or base):
+        raise InputError("give --run, or --head and --base, not both")
+    report = importing.compare_files(file, after, device, format, threshold)
+    if (head or run) and not dry_run:
+        report = _stored(report, repo, base, head, run)
+    output.conclude(report, form)
+
+
+def _stored(report: "Report", repo: str | None, base: str | None, head: str | None, run: int | None) -> "Report":
+    """The figures' own report, under the run that they joined."""
+    from vkfarm_cli import importing
+
+    joined = importing.store(importing.of_commits(report, repo, base, head, run), repo, run)
+    return report.model_copy(update={name: getattr(joined, name) for name in ("run", "repo", "head", "base")})
+
+
+@app.command()
+def export(
+    run: Annotated[int, typer.Argument(metavar="RUN")],
+    file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="[default: standard output, if piped]")] = None,
+    plans: Annotated[bool, typer.Option("--plans", help="Write a bundle for `vkfarm bench --plans`.")] = False,
+    device: options.Devices = None,
+    destination: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="As FILE.")] = None,
+) -> None:
+    """Write a run with its samples to a file, or a bundle with which another machine measures it.
+
+    \b
+    Examples:
+      vkfarm export 7 run-7.json.gz
+      vkfarm export 7 --plans bundle.json.gz
+    """
+    from urllib.parse import urlencode
+
+    from vkfarm_cli import saving
+    from vkfarm_cli.client import Client
+
+    if file and destination:
+        raise InputError("give FILE or --output, not both")
+    if plans and device:
+        raise InputError("a bundle serves any device: leave out --device")
+    path = file or destination or (Path(f"run-{run}{'-plans' * plans}.json.gz") if sys.stdout.isatty() else None)
+    if path:
+        saving.check_destination(path, "vkfarm-bundle" if plans else "vkfarm-run")
+    if plans:
+        data = _bundle(run)
+    else:
+        sealed = Client.find().call("GET", f"/api/runs/{run}/file?{urlencode({'device': device or []}, doseq=True)}")
+        data = json.dumps(sealed, separators=(",", ":")).encode() + b"\n"
+    if path:
+        saving.write(path, data)
+        print(f"Wrote {path}.", file=sys.stderr)
+    else:
+        sys.stdout.write(data.decode())
+
+
+def _bundle(run: int) -> bytes:
+    from vkfarm.device import Pool
+    from vkfarm.exchange.bundle import Bundle
+    from vkfarm.exchange.envelope import LARGEST
+    from vkfarm_cli.bundling import with_builds
+    from vkfarm_cli.client import Client
+
+    answer = Client.find().call("GET", f"/api/runs/{run}/sources")
+    data = with_builds(Bundle.model_validate(answer["bundle"]), [Pool(**each) for each in answer["pools"]]).seal()
+    if len(data) > LARGEST:
+        raise InputError(f"the bundle would pass the limit of {LARGEST // 2**20} MiB: export a run made with --only")
+    return data

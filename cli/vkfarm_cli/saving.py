@@ -1,0 +1,75 @@
+"""Writing a run file or a bundle: checked before the work starts, and whole or not at all."""
+
+import gzip
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+from vkfarm.errors import InputError, UnavailableError
+from vkfarm.exchange import envelope
+from vkfarm.exchange.envelope import Format
+from vkfarm.exchange.run_file import RunFile
+from vkfarm.report.model import Report
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Say which file an error is about."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def check_destination(path: Path, format: Format = "vkfarm-run") -> None:
+    """Only an earlier file of the same format is replaced."""
+    with naming(path):
+        try:
+            if path.exists() and not path.is_file():
+                raise InputError("it is not a file")
+            if path.exists() and (old := envelope.read(path)) and f'"{format}"'.encode() not in old[:100]:
+                raise InputError("it exists, and holds something else: choose another name")
+            with tempfile.TemporaryDirectory(dir=path.resolve().parent) as folder:
+                Path(folder, path.name).touch()
+        except OSError as error:
+            raise InputError(f"it cannot be written: {error.strerror}") from None
+
+
+def write(path: Path, data: bytes) -> None:
+    """A name that ends in .gz is compressed."""
+    with tempfile.TemporaryDirectory(dir=path.resolve().parent) as folder:
+        draft = Path(folder, path.name)
+        with draft.open("wb") as file:
+            file.write(gzip.compress(data, mtime=0) if path.suffix == ".gz" else data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path.resolve())
+
+
+def saved(path: Path | None, measure: Callable[[], Report]) -> Report:
+    """Measure, and save the report if there is a path. Should that have become unwritable, it is saved elsewhere."""
+    if path is None:
+        return measure()
+    check_destination(path)
+    report = measure()
+    data = RunFile.of(report).model_copy(update={"created_at": datetime.now(UTC)}).seal()
+    faults = []
+    for place in _places(path):
+        try:
+            write(place, data)
+        except OSError as error:
+            faults.append(f"cannot write {place}: {error.strerror}")
+        else:
+            print(f"{faults[0]}; saved as {place} instead." if faults else f"Saved {place}.", file=sys.stderr)
+            return report
+    print(data.decode(), file=sys.stderr)
+    raise UnavailableError(f"{'; '.join(faults)}; the line above is the run file")
+
+
+def _places(path: Path) -> list[Path]:
+    name = f"vkfarm-{datetime.now(UTC):%Y%m%d-%H%M%S}-{os.getpid()}.json"
+    return [path, Path(tempfile.gettempdir(), name), Path.home() / name]

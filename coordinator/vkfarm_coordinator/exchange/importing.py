@@ -1,0 +1,45 @@
+"""Which repository and commits a run file belongs to."""
+
+from vkfarm.errors import InputError
+from vkfarm.exchange.pools import Outside
+from vkfarm.exchange.run_file import RunFile
+from vkfarm.git import Commit
+from vkfarm.repo import Repo
+from vkfarm.store import outside, repos
+from vkfarm.store.database import Connection
+from vkfarm_coordinator.context import Context
+from vkfarm_coordinator.mirror import Mirror
+
+
+def import_file(farm: Context, file: RunFile, name: str | None, source: Outside, run: int | None) -> outside.Joined:
+    with farm.database.transaction() as connection:
+        repo = _repo(connection, file, name, run)
+        known = bool(outside.runs_for(connection, file, repo.name))
+    if not known and run is None:
+        file = _with_real_commits(Mirror(farm.home, repo), file)
+    with farm.database.transaction() as connection:
+        return outside.join(connection, file, repo.name, source, run)
+
+
+def _repo(connection: Connection, file: RunFile, name: str | None, run: int | None) -> Repo:
+    """The one that is named, or that has run these commits, or that the file names, or the only one."""
+    if name is None:
+        found = dict(outside.runs_for(connection, file, None)) if file.head or run else {}
+        likely = {found[run]} if run in found else set(found.values())
+        likely = likely or {each.name for each in repos.listing(connection)}
+        name = file.repo if file.repo in likely else likely.pop() if len(likely) == 1 else None
+    return repos.find(connection, name)
+
+
+def _with_real_commits(mirror: Mirror, file: RunFile) -> RunFile:
+    """What a commit says of itself comes from the repository, never from the file."""
+
+    def real(commit: Commit | None) -> Commit | None:
+        found = commit and mirror.commit(commit.hash)
+        if found and commit and found.hash != commit.hash:
+            raise InputError(f"{commit.hash} is not a commit of {mirror.repo.name}")
+        return found
+
+    if not all(mirror.repository.has(each.hash) for each in (file.head, file.base) if each):
+        mirror.fetch()
+    return file.model_copy(update={"head": real(file.head), "base": real(file.base)})

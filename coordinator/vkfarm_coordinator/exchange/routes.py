@@ -1,0 +1,73 @@
+"""The routes for run files and bundles."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+
+from vkfarm.errors import InputError
+from vkfarm.exchange import envelope
+from vkfarm.exchange.pools import Outside
+from vkfarm.exchange.run_file import RunFile
+from vkfarm.report.headline import headline
+from vkfarm.run import Request as RunRequest
+from vkfarm.store import fleet, outside, repos
+from vkfarm_coordinator.context import Farm
+from vkfarm_coordinator.exchange.importing import import_file
+from vkfarm_coordinator.exchange.sources import sources_of
+from vkfarm_coordinator.mirror import Mirror
+
+router = APIRouter(prefix="/api")
+
+
+async def _body(request: Request) -> bytes:
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > envelope.LARGEST:
+            break
+    return bytes(body)
+
+
+@router.post("/imports")
+def post_import(
+    body: Annotated[bytes, Depends(_body)],
+    farm: Farm,
+    repo: str | None = None,
+    run: int | None = None,
+    source: Outside = "imported",
+) -> outside.Joined:
+    return import_file(farm, RunFile.unseal(body), repo, source, run)
+
+
+@router.get("/runs/{run}/file")
+def get_file(run: int, farm: Farm, device: Annotated[list[str] | None, Query()] = None) -> Response:
+    with farm.database.transaction() as connection:
+        report = outside.with_samples(connection, run)
+    file = RunFile.of(report)
+    pools = tuple(each for each in file.pools if not device or any(map(each.pool.matches, device)))
+    if file.pools and not pools:
+        raise InputError(f"no device matches: run {run} has {'; '.join(report.labels())}")
+    if not any(each.results for each in pools):
+        raise InputError(f"run {run} has no results to export ({headline(report)})")
+    sealed = file.model_copy(update={"pools": pools}).seal()
+    if len(sealed) > envelope.LARGEST:
+        raise InputError(f"the file would pass the limit of {envelope.LARGEST // 2**20} MiB: export by --device")
+    return Response(sealed, media_type="application/json")
+
+
+@router.get("/runs/{run}/sources")
+def get_sources(run: int, farm: Farm) -> dict[str, Any]:
+    """A bundle without its builds, since compiling is no work for a request; and the pools worth building for."""
+    bundle = sources_of(farm, run)
+    with farm.database.transaction() as connection:
+        pools = [pool for pool, _ in fleet.active_pools(connection)]
+    return {"bundle": bundle.model_dump(mode="json"), "pools": pools}
+
+
+@router.get("/sides")
+def get_sides(farm: Farm, commit: str, base: str | None = None, repo: str | None = None) -> dict[str, Any]:
+    """The commits that a run of this request would compare."""
+    with farm.database.transaction() as connection:
+        found = repos.find(connection, repo)
+    old, new = Mirror(farm.home, found).sides(RunRequest(commit=commit, base=base))
+    return {"repo": found.name, "base": old, "head": new}

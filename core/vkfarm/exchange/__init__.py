@@ -1,0 +1,1 @@
+"""Results and work that cross the farm's edge: run files, bundles and pasted tables."""

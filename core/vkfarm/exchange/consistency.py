@@ -1,0 +1,60 @@
+"""Whether a result that was measured elsewhere agrees with itself."""
+
+import math
+import re
+
+from vkfarm.report.model import FAULTS
+from vkfarm.result import Result, Verdict
+
+LONGEST_BENCHMARK = 2000
+"""In bytes, since Postgres indexes it."""
+MOST_SET_UPS = 2**15
+_BAD_CHARACTER = re.compile(r"[\0\ud800-\udfff]")
+_ROUNDING = 1e-9
+
+
+def inconsistency(result: Result) -> str:
+    """Empty where there is none."""
+    if unstorable(result.model_dump(exclude={"samples"})):
+        return "holds a number that is not finite, a NUL character or broken Unicode"
+    if not (result.kernel and result.variant) or len(result.benchmark.encode()) > LONGEST_BENCHMARK:
+        return f"is not a name of the form kernel/variant/case, of up to {LONGEST_BENCHMARK} bytes"
+    times = [each for each in (result.base_us, result.head_us) if each is not None]
+    times += [time for each in result.samples for time in each.base + each.head]
+    if not all(0 < time < math.inf for time in times):
+        return "has a time that is not positive"
+    if len(result.samples) > MOST_SET_UPS:
+        return f"has more than {MOST_SET_UPS:,} set-ups"
+    if any(not each.head or len(each.base) not in (0, len(each.head)) for each in result.samples):
+        return "has samples that do not make pairs"
+    if result.verdict in FAULTS and (result.head_us is not None or result.change is not None):
+        return f"is {result.verdict}, but has a time"
+    return _about_the_change(result)
+
+
+def _about_the_change(result: Result) -> str:
+    verdict, change = result.verdict, result.change
+    if change is None:
+        needed = result.interval or verdict in (Verdict.SLOWER, Verdict.FASTER, Verdict.SAME)
+        return f"is {verdict}, but has no change" if needed else ""
+    low, high = result.interval or (change, change)
+    if not -1 <= low <= change <= high:
+        return "has a change outside its interval"
+    small = max(-low, high) <= (result.threshold or 0) + _ROUNDING
+    if not {Verdict.SLOWER: low > 0, Verdict.FASTER: high < 0, Verdict.SAME: small}.get(verdict, True):
+        return f"is {verdict}, which its change and threshold do not bear out"
+    ratios = [head / base for each in result.samples for base, head in zip(each.base, each.head, strict=False)]
+    if ratios and not min(ratios) * (1 - _ROUNDING) <= 1 + change <= max(ratios) * (1 + _ROUNDING):
+        return "has a change that its samples do not bear out"
+    return ""
+
+
+def unstorable(value: object) -> bool:
+    """Whether plain data holds what Postgres or JSON would refuse."""
+    if isinstance(value, dict):
+        return any(map(unstorable, (*value, *value.values())))
+    if isinstance(value, list | tuple):
+        return any(map(unstorable, value))
+    if isinstance(value, str):
+        return bool(_BAD_CHARACTER.search(value))
+    return isinstance(value, float) and not math.isfinite(value)
