@@ -9,7 +9,7 @@ from vkfarm.settings import Settings
 from vkfarm.store import schema
 from vkfarm.store.database import Database
 from vkfarm_coordinator import bisecting, exchange, github, harnesses, history, operating, routes, tuning
-from vkfarm_coordinator.api import create_app
+from vkfarm_coordinator.api import certificate_options, create_app
 from vkfarm_coordinator.context import Context, Feature
 from vkfarm_coordinator.dispatcher import Dispatcher
 from vkfarm_coordinator.duty import Duty
@@ -24,6 +24,7 @@ def serve(host: str, port: int) -> None:
     database_url, redis_url, token = (settings.required(name) for name in ("database_url", "redis_url", "token"))
     if len(token) < SHORTEST_TOKEN:
         raise InputError(f"VKFARM_TOKEN must have at least {SHORTEST_TOKEN} characters")
+    tls = certificate_options(settings)
     with _listen(host, port) as listener, Database(database_url, connections=16) as database:
         with database.transaction() as connection:
             schema.migrate(connection)
@@ -37,7 +38,7 @@ def serve(host: str, port: int) -> None:
         for duty in duties:
             duty.start()
         try:
-            uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False)).run([listener])
+            uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, **tls)).run([listener])
         finally:
             for duty in duties:
                 duty.stop()
