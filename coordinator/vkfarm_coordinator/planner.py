@@ -10,11 +10,12 @@ from pathlib import Path
 
 from vkfarm.device import Pool
 from vkfarm.errors import InputError, UnavailableError
-from vkfarm.measurement import slice_into_jobs
-from vkfarm.store import fleet, jobs, repos, results, runs
+from vkfarm.measurement import Job, slice_into_jobs
+from vkfarm.store import fleet, harnesses, jobs, repos, results, runs
 from vkfarm.store.database import Connection, Database
 from vkfarm.suite.preparation import Preparation, prepare
 from vkfarm.suite.tree import GitTree
+from vkfarm_coordinator.harnesses.planning import harnessed, settle
 from vkfarm_coordinator.mirror import Mirror
 
 log = logging.getLogger(__name__)
@@ -59,7 +60,8 @@ class Planner:
         mirror = Mirror(self._home, repos.find(connection, run.repo))
         base, head = (run.base, run.head) if run.head else self._resolve(mirror, run)
         pools = _selected(fleet.active_pools(connection), run.request.selection.devices)
-        preparation = prepare_commits(mirror, base, head, [pool for pool, _ in pools], run)
+        harness_file = harnesses.file(connection, run.repo)
+        preparation = prepare_commits(mirror, base, head, [pool for pool, _ in pools], run, harness_file)
         if not pools:
             runs.wait_for_a_pool(connection, run.id)
         elif runs.mark_planned(connection, run.id, preparation.notes, preparation.uncovered):
@@ -75,7 +77,9 @@ class Planner:
         return (base.hash if base else None), head.hash
 
 
-def prepare_commits(mirror: Mirror, base: str | None, head: str, pools: list[Pool], run: runs.Unplanned) -> Preparation:
+def prepare_commits(
+    mirror: Mirror, base: str | None, head: str, pools: list[Pool], run: runs.Unplanned, harness_file: str = ""
+) -> Preparation:
     repository, repo = mirror.repository, mirror.repo
     if not all(repository.has(commit) for commit in (base, head) if commit):
         mirror.sides(run.request)
@@ -93,19 +97,29 @@ def prepare_commits(mirror: Mirror, base: str | None, head: str, pools: list[Poo
             suite=repo.suite,
             outside=outside,
             changed=repository.changed_files(base, head) if base else (),
+            harnessed=harnessed(harness_file, mirror, base, head),
         )
 
 
 def queue(connection: Connection, run: runs.Unplanned, preparation: Preparation, pools: list[tuple[Pool, int]]) -> None:
     engine = run.request.selection.engine
     jobs.add_modules(connection, preparation.modules)
+    willing = harnesses.willing_pools(connection)
+    if any(pool.key in willing for pool, _ in pools):
+        harnesses.add_archives(connection, preparation.archives)
     for pool, devices in pools:
         work = preparation.work[pool.key]
         expected = len(work.results) + sum(len(each.benchmarks) for each in work.measurements)
-        runs.expect(connection, run.id, pool.key, expected)
+        settled, tasks = settle(connection, pool.key, work, willing)
+        # A task counts as one result until its job is answered.
+        runs.expect(connection, run.id, pool.key, expected + len(settled) + len(tasks))
         results.add_settled(connection, run.id, pool.key, work.results, engine)
         sliced = slice_into_jobs(work.measurements, preparation.comparisons, engine, devices)
         jobs.add(connection, run.id, pool.key, run.priority, sliced)
+        if settled or tasks:
+            results.add_settled(connection, run.id, pool.key, settled, None)
+            own = (Job(measurements=(), comparisons=preparation.comparisons, harness=task) for task in tasks)
+            jobs.add(connection, run.id, pool.key, run.priority, own)
 
 
 def _diffs(mirror: Mirror, base: str | None, head: str, preparation: Preparation) -> dict[str, str]:
@@ -117,6 +131,7 @@ def _diffs(mirror: Mirror, base: str | None, head: str, preparation: Preparation
     }
     for work in preparation.work.values():
         touched.update(name.partition("/")[0] for each in work.measurements for name in each.benchmarks)
+        touched.update(task.name for task in work.tasks)
     diff = cache(lambda paths: mirror.repository.diff(base, head, paths)[:LONGEST_DIFF])
     return {kernel: diff((*preparation.sources.get(kernel, ()), mirror.repo.suite)) for kernel in touched}
 

@@ -1,8 +1,9 @@
 """Measurements, and the jobs that carry them to a device."""
 
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from typing import Any, Literal
 
+from vkfarm.harness.task import Task
 from vkfarm.plan import Plan
 from vkfarm.record import Record
 
@@ -18,6 +19,8 @@ class Arm(Record):
     bytes: float | None = None
     note: str = ""
     """What planning has to say; it opens the result's detail."""
+    undo: dict[str, Any] = {}
+    """As in `Result`."""
 
 
 class Measurement(Record):
@@ -30,6 +33,8 @@ class Measurement(Record):
     base: Plan | None = None
     arms: tuple[Arm, ...]
     threshold: float
+    set_ups: int | None = None
+    """A ranking that only screens takes exactly this many, whatever the stopping rule would say."""
 
     @property
     def plans(self) -> list[Plan]:
@@ -48,6 +53,8 @@ class Job(Record):
     comparisons: int
     """The measurements in the whole run, over all its pools, which share one error rate."""
     engine: EngineName | None = None
+    harness: Task | None = None
+    """A job with a harness has no measurements, and only a worker that has opted in may claim it."""
 
     @property
     def benchmarks(self) -> list[str]:

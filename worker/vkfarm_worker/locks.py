@@ -1,7 +1,16 @@
-"""One user at a time for each physical device of a host."""
+"""One user at a time for each physical device of a host, and no user at all while a harness is built.
+
+SLOT.lock    whose turn it is on a device
+SLOT.quiet   its holder may be measuring, so builds must wait
+SLOT.busy    a child is at work on the device
+host.gate    held throughout a build, and by others only while they take their SLOT.quiet
+
+They are taken in the order lock, gate, quiet, busy, and nobody waits for the gate while holding a quiet.
+"""
 
 import re
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -13,6 +22,8 @@ from vkfarm.device import Device
 from vkfarm.errors import UnavailableError
 from vkfarm.settings import Variables
 
+GATE = "host.gate"
+
 
 class LockSettings(Variables):
     locks: Path = (
@@ -21,32 +32,66 @@ class LockSettings(Variables):
     """The default is the same for every user, whatever their TMPDIR or VKFARM_HOME."""
 
 
+class _Turn(threading.local):
+    quiet: ExitStack | None = None
+    """Holds SLOT.quiet for this thread's `device_lock`."""
+
+
+_turn = _Turn()
+
+
 @contextmanager
 def device_lock(device: Device) -> Iterator[None]:
     """Wait for the device and hold it. The system releases it if the holder dies."""
-    with _held(device, "lock"):
+    with _held(_name(device, "lock")), ExitStack() as quiet:
+        with _held(GATE):
+            quiet.enter_context(_held(_name(device, "quiet")))
         with busy_lock(device):
             pass  # A dead holder's child has now left the device too.
-        yield
+        _turn.quiet = quiet
+        try:
+            yield
+        finally:
+            _turn.quiet = None
+
+
+@contextmanager
+def host_lock(device: Device) -> Iterator[None]:
+    """Within this device's `device_lock`: wait until no device of the host measures, and keep them all from it."""
+    quiet = _turn.quiet
+    assert quiet is not None, "host_lock needs device_lock"
+    quiet.close()  # Otherwise two that want to build would wait for each other.
+    with _held(GATE):
+        folder = LockSettings.read().locks
+        try:
+            for path in (*folder.glob("*.quiet"), *folder.glob("*.busy")):
+                with _held(path.name):
+                    pass  # It cannot be taken again without the gate.
+            yield
+        finally:
+            quiet.enter_context(_held(_name(device, "quiet")))
 
 
 @contextmanager
 def busy_lock(device: Device) -> Iterator[None]:
     """Held by a measuring child while it works."""
-    with _held(device, "busy"):
+    with _held(_name(device, "busy")):
         yield
 
 
+def _name(device: Device, suffix: str) -> str:
+    return re.sub(r"[^\w.-]", "-", f"{device.slot}.{suffix}")
+
+
 @contextmanager
-def _held(device: Device, suffix: str) -> Iterator[None]:
+def _held(name: str) -> Iterator[None]:
     folder = LockSettings.read().locks
-    name = re.sub(r"[^\w.-]", "-", device.slot)
     with ExitStack() as stack:
         try:
             with suppress(FileExistsError):
                 folder.mkdir(parents=True)
                 folder.chmod(0o777)  # Not sticky: Linux would then refuse to open another user's lock file.
-            stack.enter_context(FileLock(folder / f"{name}.{suffix}", mode=0o666))
+            stack.enter_context(FileLock(folder / name, mode=0o666))
         except OSError as error:
             raise UnavailableError(f"cannot lock the device in {folder} (VKFARM_LOCKS): {error}") from None
         yield

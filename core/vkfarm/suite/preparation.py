@@ -1,18 +1,19 @@
 """From two revisions to each pool's work."""
 
-import fnmatch
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
 from vkfarm.device import Pool
 from vkfarm.errors import InputError, NotFoundError
+from vkfarm.harness.planning import Harnessed, Plans
 from vkfarm.result import DEFAULT
 from vkfarm.run import Selection
+from vkfarm.suite import limits
 from vkfarm.suite.compiler import Compiler
 from vkfarm.suite.faults import suggestion
+from vkfarm.suite.globs import benchmark_filter, path_filter, spellings
 from vkfarm.suite.pairing import pairs
 from vkfarm.suite.planning import Planner
 from vkfarm.suite.reading import Suite, read_suite
@@ -36,10 +37,12 @@ class Preparation:
     """The paths that each of head's kernels reads."""
     compiler: str = ""
     """The version of glslc, if anything had to be compiled."""
+    archives: dict[str, bytes] = field(default_factory=dict)
+    """The sources that the harnesses' tasks need, by digest."""
 
     @property
     def comparisons(self) -> int:
-        return sum(len(work.measurements) for work in self.work.values())
+        return sum(len(work.measurements) + len(work.tasks) for work in self.work.values())
 
 
 def prepare(
@@ -52,31 +55,73 @@ def prepare(
     suite: str = "vkfarm.toml",
     outside: Path | None = None,
     changed: Sequence[str] = (),
+    compiler: Compiler | None = None,
+    harnessed: Harnessed | None = None,
 ) -> Preparation:
     """`suite` is the manifest's path in the trees, unless one `outside` them serves both sides."""
-    ours = read_suite(head, suite, outside)
-    theirs, notes = _base_suite(base, ours, suite, outside) if base and kind == "compare" else (None, [])
-    suites = [ours, theirs] if theirs else [ours]
-    if not any(each.manifest.kernels for each in suites):
-        raise InputError(f"{ours.name}: there are no kernels; each is a table such as [kernels.gemm]")
-    _check_filters(selection.only, suites)
-    with Compiler() as compiler:
-        old = Planner(theirs, compiler) if theirs else None
-        sides = Sides(old, Planner(ours, compiler), shared=bool(notes or outside))
-        settlement = Settlement(sides, selection, ranking=kind == "bench")
-        wanted = _filter(selection.only)
-        work = {pool.key: settlement.work(pairs(old, sides.head, pool, wanted)) for pool in pools}
-    if selection.only and pools and not any(each.measurements or each.results for each in work.values()):
+    base = base if kind == "compare" else None
+    suites, notes = _suites(base, head, suite, outside, optional=harnessed is not None)
+    if not harnessed and not any(each.manifest.kernels for each in suites):
+        raise InputError(f"{suites[0].name}: there are no kernels; each is a table such as [kernels.gemm]")
+    _check_filters(selection.only, suites, harnessed)
+    preparation = Preparation({pool.key: Work() for pool in pools}, {}, notes, [], {})
+    if suites:
+        with compiler or Compiler() as compiler:
+            old = Planner(suites[1], compiler) if suites[1:] else None
+            sides = Sides(old, Planner(suites[0], compiler), shared=bool(notes or outside))
+            settlement = Settlement(sides, selection, ranking=kind == "bench")
+            wanted = benchmark_filter(selection.only)
+            work = {pool.key: settlement.work(pairs(old, sides.head, pool, wanted)) for pool in pools}
+        sources, uncovered = _coverage(sides, suites, changed, built_only=bool(pools) and not selection.only)
+        identity = compiler.identity if settlement.modules else ""
+        preparation = Preparation(work, settlement.modules, notes, uncovered, sources, identity)
+    if harnessed:
+        _check_names(suites, harnessed)
+        preparation = _joined(preparation, harnessed.plan(pools, selection, changed))
+    if selection.only and pools and all(each == Work() for each in preparation.work.values()):
         raise InputError(f"--only {', '.join(selection.only)} matches no benchmark that these devices run")
-    built_only = bool(pools) and not selection.only
-    sources = {name: sorted(sides.head.sources(name, built_only)) for name in ours.manifest.kernels}
-    read = {ours.name}.union(*sources.values())
-    if old and changed:
-        read.update(*(old.sources(name, built_only) for name in old.suite.manifest.kernels))
-    watched = _matcher(form for each in suites for glob in each.manifest.watch for form in _watch_forms(glob))
-    uncovered = sorted({path for path in changed if path not in read and watched(path)})
-    return Preparation(
-        work, settlement.modules, notes, uncovered, sources, compiler.identity if settlement.modules else ""
+    return preparation
+
+
+def _suites(
+    base: Tree | None, head: Tree, path: str, outside: Path | None, *, optional: bool
+) -> tuple[list[Suite], list[str]]:
+    """Head's and then base's, with what there is to say of them. An optional suite may be absent from both."""
+    try:
+        ours = read_suite(head, path, outside)
+    except NotFoundError:
+        if optional and not outside and not (base and base.read(path, limits.MANIFEST_BYTES)):
+            return [], []
+        raise
+    if base is None:
+        return [ours], []
+    theirs, notes = _base_suite(base, ours, path, outside)
+    return [ours, theirs], notes
+
+
+def _coverage(
+    sides: Sides, suites: Sequence[Suite], changed: Sequence[str], *, built_only: bool
+) -> tuple[dict[str, list[str]], list[str]]:
+    """What each of head's kernels reads, and the changed files under `watch` that no kernel does."""
+    sources = {name: sorted(sides.head.sources(name, built_only)) for name in suites[0].manifest.kernels}
+    read = {suites[0].name}.union(*sources.values())
+    if sides.base and changed:
+        read.update(*(sides.base.sources(name, built_only) for name in sides.base.suite.manifest.kernels))
+    watched = path_filter(glob for each in suites for glob in each.manifest.watch)
+    return sources, sorted({path for path in changed if path not in read and watched(path)})
+
+
+def _joined(kernels: Preparation, harnesses: Plans) -> Preparation:
+    return replace(
+        kernels,
+        work={
+            key: replace(work, measurements=(own := kernels.work[key]).measurements, results=own.results + work.results)
+            for key, work in harnesses.work.items()
+        },
+        notes=kernels.notes + harnesses.notes,
+        uncovered=sorted({*kernels.uncovered, *harnesses.triggering} - harnesses.covered),
+        sources=kernels.sources | harnesses.sources,
+        archives=harnesses.archives,
     )
 
 
@@ -91,27 +136,6 @@ def _base_suite(base: Tree, ours: Suite, path: str, outside: Path | None) -> tup
         return borrowed, [f"Base's manifest cannot be read, so it uses head's. {error}"]
 
 
-def _matcher(globs: Iterable[str]) -> Callable[[str], bool]:
-    pattern = re.compile("|".join(map(fnmatch.translate, globs)) or "(?!)")
-    return lambda text: pattern.match(text) is not None
-
-
-def _watch_forms(glob: str) -> set[str]:
-    """`**/` may stand for no folder at all, and a folder stands for all that it holds."""
-    glob = glob.removeprefix("./").strip("/")
-    return {form + tail for form in (glob, glob.replace("**/", "")) for tail in ("", "/*")}
-
-
-def _spellings(benchmark: str) -> tuple[str, str, str]:
-    """What a glob may match: the whole name, kernel/variant, and the kernel."""
-    return benchmark, benchmark.rpartition("/")[0], benchmark.partition("/")[0]
-
-
-def _filter(globs: Sequence[str]) -> Callable[[str], bool]:
-    matches = _matcher(globs)
-    return lambda benchmark: not globs or benchmark in globs or any(map(matches, _spellings(benchmark)))
-
-
 def _benchmarks(suites: Iterable[Suite]) -> Iterator[str]:
     for suite in suites:
         for name, kernel in suite.manifest.kernels.items():
@@ -119,9 +143,22 @@ def _benchmarks(suites: Iterable[Suite]) -> Iterator[str]:
                 yield from (f"{name}/{variant}/{case_name(case)}" for variant in (DEFAULT, *kernel.variants))
 
 
-def _check_filters(globs: Sequence[str], suites: Sequence[Suite]) -> None:
+def _check_names(suites: Sequence[Suite], harnessed: Harnessed) -> None:
+    for suite in suites:
+        if shared := suite.manifest.kernels.keys() & harnessed.harnesses.keys():
+            raise InputError(f"{suite.name}: the kernel {min(shared)} has the name of a harness; rename one of them")
+
+
+def _check_filters(globs: Sequence[str], suites: Sequence[Suite], harnessed: Harnessed | None) -> None:
+    harnesses = [f"{name}/{DEFAULT}/*" for name in harnessed.harnesses] if harnessed else []
     for glob in globs:
-        if not any(map(_filter([glob]), _benchmarks(suites))):
-            known = {_spellings(benchmark)[2 - min(glob.count("/"), 2)] for benchmark in _benchmarks(suites)}
-            hint = suggestion(glob, sorted(known)[:2000]) or f"; the first is {next(_benchmarks(suites))}"
-            raise InputError(f"--only '{glob}' matches no benchmark of {suites[0].name}{hint}")
+        if not (harnessed and harnessed.may_select(glob)) and not any(
+            map(benchmark_filter([glob]), _benchmarks(suites))
+        ):
+            benchmarks = [*_benchmarks(suites), *harnesses]
+            known = {spellings(benchmark)[2 - min(glob.count("/"), 2)] for benchmark in benchmarks}
+            hint = suggestion(glob, sorted(known)[:2000]) or "".join(
+                f"; the first is {each}" for each in benchmarks[:1]
+            )
+            owners = [*(suite.name for suite in suites[:1]), *(["the harnesses"] if harnessed else [])]
+            raise InputError(f"--only '{glob}' matches no benchmark of {' or '.join(owners)}{hint}")

@@ -62,16 +62,16 @@ class Draft:
         self.recipe = self.way.recipe
         self.matched: set[int] = set()
         """The identities of the overrides that apply."""
-        self._parameters = self.recipe.parameters
-        self._defines = self.recipe.defines
-        self.scope = self._scope(self._defines)
+        self.parameters = self.recipe.parameters
+        self.defines = self.recipe.defines
+        self.scope = self._scope(self.defines)
         with self.located():
             for override in self.way.overrides:
                 if self.scope.value(override.when, "overrides.when"):
                     self.matched.add(id(override))
-                    self._parameters = self._parameters | override.parameters
-                    self._defines = self._defines | override.defines
-                    self.scope = self._scope(self._defines)
+                    self.parameters = self.parameters | override.parameters
+                    self.defines = self.defines | override.defines
+                    self.scope = self._scope(self.defines)
             self.serves = bool(self.scope.value(self.recipe.when, "when"))
 
     @contextmanager
@@ -95,7 +95,7 @@ class Draft:
         steps = []
         with self.located():
             for own, table, bindings in zip(self.recipe.passes, self.way.passes, self.way.bindings, strict=True):
-                defines = self._defines | own.defines
+                defines = self.defines | own.defines
                 scope = self._scope(defines) if own.defines else self.scope
                 steps.append(Step(table, scope, self._build(table, defines, scope), bindings))
         return steps
@@ -106,7 +106,7 @@ class Draft:
         numbers: dict[str, Scalar] = {
             name: define for name, define in defines.items() if isinstance(define, int | float) and name not in formulas
         }
-        return Scope(numbers | self._parameters | self.problem.given, formulas, self.problem.pool)
+        return Scope(numbers | self.parameters | self.problem.given, formulas, self.problem.pool)
 
     def _build(self, table: PassTable, defines: Mapping[str, Define], scope: Scope) -> Build:
         suite, recipe = self.problem.suite, self.recipe

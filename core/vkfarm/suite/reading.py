@@ -3,19 +3,23 @@
 import posixpath
 import re
 import tomllib
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from vkfarm.errors import InputError, NotFoundError
+from vkfarm.harness.table import Harness, Harnesses
 from vkfarm.suite import limits, manifest
 from vkfarm.suite.faults import shortened, suggestion
 from vkfarm.suite.manifest import Manifest, Table
 from vkfarm.suite.tree import TooLargeError, Tree
 from vkfarm.suite.validation import validate
+
+_Root = TypeVar("_Root", bound=Table)
 
 # tomllib takes quadratic time over the parts of a dotted key.
 _LONG_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{limits.KEY_PARTS}}}""")
@@ -64,11 +68,16 @@ def _outside(path: Path) -> bytes:
 
 
 def read_manifest(content: bytes, name: str = "vkfarm.toml") -> Manifest:
+    return read_tables(Manifest, content, name, validate)
+
+
+def read_tables(root: type[_Root], content: bytes, name: str, check: Callable[[_Root], None] | None = None) -> _Root:
     if len(content) > limits.MANIFEST_BYTES:
         raise TooLargeError(name, limits.MANIFEST_BYTES)
     try:
-        tables = _tables(_toml(content))
-        validate(tables)
+        tables = _tables(root, _toml(content))
+        if check:
+            check(tables)
     except InputError as error:
         message = "".join(each if each.isprintable() else repr(each)[1:-1] for each in shortened(str(error), 1000))
         raise InputError(f"{name}: {message}") from None
@@ -101,14 +110,14 @@ def _quoted_line(text: str, error: ValueError) -> str:
     return f" in `{line[start : start + 80]}`"
 
 
-def _tables(data: dict[str, Any]) -> Manifest:
+def _tables(root: type[_Root], data: dict[str, Any]) -> _Root:
     try:
-        return Manifest.model_validate(data)
+        return root.model_validate(data)
     except ValidationError as error:
-        raise InputError(_message(error.errors(include_url=False)[:200], data)) from None
+        raise InputError(_message(error.errors(include_url=False)[:200], data, root)) from None
 
 
-def _message(errors: list[ErrorDetails], data: dict[str, Any]) -> str:
+def _message(errors: list[ErrorDetails], data: dict[str, Any], root: type[Table]) -> str:
     """A value that fits no form has an error for each form. The one that got furthest says what was meant."""
     placed = [(_place(error, data), error) for error in errors]
     misspelt = [each for each in placed if each[1]["type"] == "extra_forbidden"]
@@ -118,7 +127,7 @@ def _message(errors: list[ErrorDetails], data: dict[str, Any]) -> str:
     key = shortened("".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place)[1:], 300)
     match error["type"]:
         case "extra_forbidden":
-            keys = list(_table_at(place[:-1]).model_fields)
+            keys = list(_table_at(place[:-1], root).model_fields)
             return f"{key}: unknown key{suggestion(str(place[-1]), keys) or '; the keys here are ' + ', '.join(keys)}"
         case "missing":
             return f"{key}: this key is missing"
@@ -155,10 +164,12 @@ def _place(error: ErrorDetails, data: Any) -> tuple[str | int, ...]:
     return (*place, error["loc"][-1]) if error["type"] == "missing" else tuple(place)
 
 
-def _table_at(place: tuple[str | int, ...]) -> type[Table]:
+def _table_at(place: tuple[str | int, ...], root: type[Table]) -> type[Table]:
     match place:
         case ():
-            return Manifest
+            return root
+        case ("harnesses", _) if root is Harnesses:
+            return Harness
         case ("kernels", _):
             return manifest.Kernel
         case ("kernels", _, "variants", _):

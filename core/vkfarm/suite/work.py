@@ -4,10 +4,12 @@ import re
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from vkfarm.errors import InputError
+from vkfarm.harness.task import Task
 from vkfarm.measurement import Arm, Measurement
-from vkfarm.result import Result, Verdict
+from vkfarm.result import DEFAULT, Result, Verdict
 from vkfarm.run import Selection
 from vkfarm.suite import limits
 from vkfarm.suite.faults import Fault, Unsupported, shortened
@@ -16,12 +18,17 @@ from vkfarm.suite.layout import tolerance
 from vkfarm.suite.pairing import Pair, Side, attempt
 from vkfarm.suite.planning import Planned, Planner
 from vkfarm.suite.problem import Draft
+from vkfarm.suite.undo import undoing
 
 
 @dataclass(frozen=True)
 class Work:
     measurements: list[Measurement] = field(default_factory=list)
     results: list[Result] = field(default_factory=list)
+    tasks: list[Task] = field(default_factory=list)
+    """The harnesses to build and run."""
+    untriggered: list[Task] = field(default_factory=list)
+    """The harnesses that are `unchanged`."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,7 @@ class _Entry:
     head: Planned
     threshold: float
     notes: tuple[str, ...]
+    undo: dict[str, Any] = field(default_factory=dict)
 
 
 class Settlement:
@@ -136,7 +144,7 @@ class Settlement:
         if pair.new_variant:
             notes = (f"the variant {pair.new_variant} is new, and is compared with base's default", *notes)
         if base is None or base.digest != head.digest or self._selection.all:
-            return _Entry(pair.benchmark, base, head, pair.threshold, notes)
+            return _Entry(pair.benchmark, base, head, pair.threshold, notes, self._undo(pair, base, head))
         return Result(
             benchmark=pair.benchmark,
             verdict=Verdict.UNCHANGED,
@@ -147,6 +155,22 @@ class Settlement:
             flops=head.flops,
             bytes=head.bytes,
         )
+
+    def _undo(self, pair: Pair, base: Planned | None, head: Planned) -> dict[str, Any]:
+        """The keys of an override under which head's `default` has base's plan, if there are such."""
+        before, after = pair.base, pair.head
+        if base is None or base.digest == head.digest or pair.benchmark.split("/")[1] != DEFAULT:
+            return {}
+        if not isinstance(before, Draft) or not isinstance(after, Draft):
+            return {}
+        try:
+            if (found := undoing(before, after)) is None:
+                return {}
+            self._sides.head.start(found[1])
+            planned, _ = self._head(found[1], before, compared=True)
+        except (Fault, InputError):
+            return {}
+        return found[0] if isinstance(planned, Planned) and planned.digest == base.digest else {}
 
     def _unmeasured(self, pair: Pair, base: Planned | Fault | None, head: Fault | None) -> Result:
         if head is None:
@@ -184,6 +208,7 @@ def _arm(entries: list[_Entry]) -> Arm:
         plan=head.plan,
         flops=head.flops,
         bytes=head.bytes,
+        undo=entries[0].undo,
         note="; ".join(dict.fromkeys(note for entry in entries for note in entry.notes)),
     )
 

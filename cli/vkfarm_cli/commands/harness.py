@@ -1,0 +1,71 @@
+"""`vkfarm harness`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+from urllib.parse import urlencode
+
+import typer
+
+from vkfarm.errors import NotFoundError
+from vkfarm_cli import options
+
+app = typer.Typer(no_args_is_help=True, help="A repository's own benchmark programs, which the farm builds and runs.")
+
+File = Annotated[
+    Path | None,
+    typer.Option("--harness", metavar="FILE", help="Also build and run this file's harnesses, in a sandbox."),
+]
+
+
+@app.command("set")
+def keep(file: Annotated[Path, typer.Argument(metavar="FILE")], repo: options.RepoName = None) -> None:
+    """Give a repository the harnesses of a TOML file, in place of those that it had.
+
+    \b
+    Example:
+      vkfarm harness set harnesses.toml --repo llama.cpp
+    """
+    from vkfarm.harness.reading import file_content, read_harnesses
+    from vkfarm.report.figures import listed, printable
+
+    content = file_content(file)
+    names = list(read_harnesses(content, str(file)))
+    kept = _call("PUT", repo, {"file": content.decode("utf-8-sig")})
+    print(f"{kept['repo']} now runs {listed(names)}.")
+    if pools := printable(listed(kept["unwilling"])):
+        print(f"No worker for {pools} has opted in: start it with VKFARM_ALLOW_HARNESSES=1.", file=sys.stderr)
+
+
+@app.command()
+def show(repo: options.RepoName = None) -> None:
+    """Print the file that the farm keeps.
+
+    \b
+    Example:
+      vkfarm harness show > harnesses.toml
+    """
+    print(_existing(_call("GET", repo))["file"], end="")
+
+
+@app.command()
+def remove(repo: options.RepoName = None) -> None:
+    """Stop running a repository's harnesses. Their results stay.
+
+    \b
+    Example:
+      vkfarm harness remove --repo llama.cpp
+    """
+    print(f"{_existing(_call('DELETE', repo))['repo']} no longer runs harnesses.")
+
+
+def _call(method: str, repo: str | None, body: Any = None) -> Any:
+    from vkfarm_cli.client import Client
+
+    return Client.find().call(method, f"/api/harnesses?{urlencode({'repo': repo} if repo else {})}", body)
+
+
+def _existing(kept: Any) -> Any:
+    if not kept["file"]:
+        raise NotFoundError(f"{kept['repo']} has no harnesses: `vkfarm harness set FILE` gives it some")
+    return kept

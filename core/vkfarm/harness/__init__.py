@@ -1,0 +1,1 @@
+"""Harnesses: a repository's own benchmark programs, which are built and run by commands. See docs/harnesses.md."""

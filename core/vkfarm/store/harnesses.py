@@ -1,0 +1,93 @@
+"""A repository's harnesses, the sources that their jobs need, and their results."""
+
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+
+from vkfarm.errors import VkfarmError
+from vkfarm.harness.names import SHARED_DIGITS, WHOLE
+from vkfarm.harness.table import ENGINE
+from vkfarm.result import Result
+from vkfarm.store import jobs, results
+from vkfarm.store.database import Connection
+
+
+def keep(connection: Connection, repo: str, file: str) -> None:
+    connection.execute(
+        """INSERT INTO harnesses (repo, file) VALUES (%s, %s)
+           ON CONFLICT (repo) DO UPDATE SET file = excluded.file, updated_at = now()""",
+        [repo, file],
+    )
+
+
+def file(connection: Connection, repo: str) -> str:
+    """Empty if the repository has no harnesses."""
+    row = connection.execute("SELECT file FROM harnesses WHERE repo = %s", [repo]).fetchone()
+    return str(row["file"]) if row else ""
+
+
+def remove(connection: Connection, repo: str) -> None:
+    connection.execute("DELETE FROM harnesses WHERE repo = %s", [repo])
+
+
+def willing_pools(connection: Connection) -> set[str]:
+    """Those with a worker that has opted in, whether or not it is online."""
+    return {row["pool"] for row in connection.execute("SELECT pool FROM devices WHERE %s = ANY(engines)", [ENGINE])}
+
+
+def known_rows(connection: Connection, pool: str, plan: str) -> list[str]:
+    """The rows that this pool has seen the harness print under this plan."""
+    found = connection.execute(
+        f"""SELECT benchmark FROM results
+            WHERE pool = %s AND left(head_plan, {SHARED_DIGITS}) = %s AND engine = '{ENGINE}' AND job IS NOT NULL
+              AND verdict NOT IN ('removed', 'unsupported')
+            GROUP BY benchmark ORDER BY min(id)""",
+        [pool, plan[:SHARED_DIGITS]],
+    )
+    return [row for each in found if (row := each["benchmark"].split("/", 2)[2]) != WHOLE]
+
+
+def add_archives(connection: Connection, archives: Mapping[str, bytes]) -> None:
+    """One that is there already is marked as used, which keeps `prune_archives` off it until its jobs appear."""
+    for name in sorted(archives):
+        if not connection.execute("UPDATE archives SET used_at = now() WHERE digest = %s", [name]).rowcount:
+            connection.execute(
+                "INSERT INTO archives (digest, content) VALUES (%s, %b) ON CONFLICT DO NOTHING", [name, archives[name]]
+            )
+
+
+def archive(connection: Connection, name: str) -> bytes:
+    row = connection.execute("SELECT content FROM archives WHERE digest = %s", [name], binary=True).fetchone()
+    if row is None:
+        raise VkfarmError("the farm no longer keeps this job's source: post the run again")
+    return bytes(row["content"])
+
+
+def prune_archives(connection: Connection, unused: timedelta) -> int:
+    return connection.execute(
+        """DELETE FROM archives WHERE digest IN (
+             SELECT digest FROM archives WHERE used_at < now() - %s AND digest NOT IN (
+               SELECT payload -> 'harness' -> side ->> 'archive' FROM jobs, unnest(ARRAY['base', 'head']) AS side
+               WHERE (state = 'queued' OR state = 'running') AND payload -> 'harness' -> side ? 'archive')
+             FOR UPDATE SKIP LOCKED)""",
+        [unused],
+    ).rowcount
+
+
+def answer(connection: Connection, claim: jobs.Claim, lease: timedelta, found: Sequence[Result]) -> bool:
+    """Store all of a job's results and finish it. False if the job is no longer this attempt's.
+
+    Planning expected one result of the job, since only running it tells how many it has. They arrive in one
+    transaction with their true number, so the pool is not done before, and no earlier attempt has left any behind.
+    """
+    if not jobs.renew(connection, claim, lease):
+        return False
+    for result in found:
+        results.append(connection, claim.run, claim.pool, result, claim)
+    connection.execute(
+        """UPDATE run_pools SET expected = expected - 1 + (
+             SELECT count(*) FROM results WHERE run = %(run)s AND pool = %(pool)s AND job = %(id)s)
+           WHERE run = %(run)s AND pool = %(pool)s""",
+        dict(claim),
+    )
+    jobs.finish(connection, claim)
+    return True

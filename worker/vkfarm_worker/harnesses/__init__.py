@@ -1,0 +1,1 @@
+"""Building and running a repository's own benchmark programs, in a sandbox."""
