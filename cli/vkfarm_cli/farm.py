@@ -20,6 +20,7 @@ from vkfarm.errors import InputError, UnavailableError
 from vkfarm_cli import servers
 from vkfarm_cli.address import ADDRESS_FILE, LOCK_FILE, Address, local_address
 from vkfarm_cli.ports import LOOPBACK, free_port
+from vkfarm_cli.roles import provide_roles
 from vkfarm_cli.secret import kept_secret, write_private
 from vkfarm_cli.service import Service, claim_log
 from vkfarm_cli.toolchain import provide
@@ -30,6 +31,7 @@ DASHBOARD_PORT = 8501
 RESTARTS = 3
 """How often in `RESTART_WINDOW` seconds a service is started again before it is given up."""
 RESTART_WINDOW = 600.0
+_OWNERS_ONLY = ("VKFARM_TOKEN", "VKFARM_GITHUB_", "VKFARM_READER_PASSWORD")
 
 
 @dataclass(frozen=True)
@@ -67,15 +69,21 @@ def local_farm(
     devices: Sequence[str] = (),
     dashboard: bool = True,
     environment: Mapping[str, str] | None = None,
+    share: str | None = None,
 ) -> Iterator[Farm]:
-    """A running farm whose data is under `home`. `environment` adds to the variables of vkfarm's own services."""
+    """A running farm whose data is under `home`. `environment` adds to the variables of vkfarm's own services.
+
+    With `share`, workers on other machines reach Postgres and Redis under that name, over TLS.
+    """
     home = home.absolute()
     with ExitStack() as stack:
         stack.enter_context(_signals_interrupt())
-        stack.enter_context(_own(home))
+        stack.enter_context(own_home(home))
         port, dashboard_port = _ports(port, dashboard_port if dashboard else 0)
-        farm = _start_servers(stack, home, port, dashboard_port if dashboard else None, devices, environment or {})
-        _start_services(stack, farm, home, environment or {})
+        environment = {**(environment or {}), **({"VKFARM_PUBLIC_HOST": share} if share else {})}
+        sharing = servers.Sharing.under(share, home / "tls") if share else None
+        farm = _start_servers(stack, home, port, dashboard_port if dashboard else None, devices, environment, sharing)
+        _start_services(stack, farm, home, environment)
         address = Address(url=farm.url, token=farm.token, dashboard_url=farm.dashboard_url)
         write_private(home / ADDRESS_FILE, address.model_dump_json())
         stack.callback((home / ADDRESS_FILE).unlink, missing_ok=True)
@@ -93,7 +101,7 @@ def _signals_interrupt() -> Iterator[None]:
 
 
 @contextmanager
-def _own(home: Path) -> Iterator[None]:
+def own_home(home: Path) -> Iterator[None]:
     lock = FileLock(home / LOCK_FILE, mode=0o600)
     try:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -127,6 +135,7 @@ def _start_servers(
     dashboard_port: int | None,
     texts: Sequence[str],
     environment: Mapping[str, str],
+    sharing: servers.Sharing | None,
 ) -> Farm:
     variables = {**os.environ, **environment}
     urls = {"postgres": variables.get("VKFARM_DATABASE_URL", ""), "redis": variables.get("VKFARM_REDIS_URL", "")}
@@ -139,7 +148,7 @@ def _start_servers(
     processes = {}
     for name, start in (("postgres", servers.postgres_server), ("redis", servers.redis_server)):
         if not urls[name]:
-            server = stack.enter_context(start(home / name, home / "logs" / f"{name}.log"))
+            server = stack.enter_context(start(home / name, home / "logs" / f"{name}.log", sharing))
             urls[name], processes[name] = server.url, server.service
     return Farm(
         url=f"http://{LOOPBACK}:{port}",
@@ -164,32 +173,32 @@ def _start_services(stack: ExitStack, farm: Farm, home: Path, environment: Mappi
         "VKFARM_URL": farm.url,
         "VKFARM_TOKEN": farm.token,
         "PYTHONUNBUFFERED": "1",
+        **dict.fromkeys(("VKFARM_JOIN", "VKFARM_TLS_CERT", "VKFARM_TLS_KEY"), ""),  # They are about other farms.
     }
+    roles = provide_roles(home, farm.database_url, farm.redis_url)
     own: list[Service] = []
 
-    def launch(name: str, arguments: list[str], answers: Callable[[], bool], withheld: tuple[str, ...] = ()) -> Service:
+    def launch(name: str, arguments: list[str], answers: Callable[[], bool], given: Mapping[str, str]) -> None:
         command = [sys.executable, "-P", "-m", "vkfarm_cli", *arguments]
-        given = {key: value for key, value in variables.items() if not key.startswith(withheld)}
         farm.processes[name] = service = Service(name, command, home / "logs" / f"{name}.log", answers, given)
         own.append(service)
         service.launch()
-        return service
+
+    def without(*withheld: str) -> dict[str, str]:
+        return {key: value for key, value in variables.items() if not key.startswith((*_OWNERS_ONLY, *withheld))}
 
     stack.callback(_stop_together, own)
-    coordinator = launch(
-        "coordinator",
-        ["coordinator", "--port", farm.url.rpartition(":")[2]],
-        partial(_ok, client, f"{farm.url}/healthz"),
-    )
+    healthy = partial(_ok, client, f"{farm.url}/healthz")
+    launch("coordinator", ["coordinator", "--port", farm.url.rpartition(":")[2]], healthy, variables)
     if farm.dashboard_url:
         healthy = partial(_ok, client, f"{farm.dashboard_url}/_stcore/health")
-        launch(
-            "dashboard", ["dashboard", "--port", farm.dashboard_url.rpartition(":")[2]], healthy, ("VKFARM_GITHUB_",)
-        )
-    coordinator.wait_ready()  # It makes the tables in which the workers sign in.
+        arguments = ["dashboard", "--port", farm.dashboard_url.rpartition(":")[2]]
+        launch("dashboard", arguments, healthy, without() | roles.dashboard)
     for device in farm.devices:
-        online = partial(_online, client, farm, device)
-        launch(f"worker-{device.key}", ["worker", "--device", device.key], online, ("VKFARM_TOKEN", "VKFARM_GITHUB_"))
+        given = without("VKFARM_DASHBOARD_PASSWORD") | roles.worker
+        launch(
+            f"worker-{device.key}", ["worker", "--device", device.key], partial(_connected, client, farm, device), given
+        )
     for service in own:
         service.wait_ready()
 
@@ -208,9 +217,9 @@ def _ok(client: httpx.Client, url: str) -> bool:
         return False
 
 
-def _online(client: httpx.Client, farm: Farm, device: Device) -> bool:
+def _connected(client: httpx.Client, farm: Farm, device: Device) -> bool:
     try:
         response = client.get(f"{farm.url}/api/devices", headers={"Authorization": f"Bearer {farm.token}"})
     except httpx.TransportError:
         return False
-    return response.is_success and any(entry["key"] == device.key and entry["online"] for entry in response.json())
+    return response.is_success and any(entry["key"] == device.key and entry["connected"] for entry in response.json())

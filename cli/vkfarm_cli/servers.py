@@ -1,13 +1,17 @@
-"""Postgres and Redis on loopback, each with its data and a generated password in a folder of its own."""
+"""Postgres and Redis, each with its data and a generated password in its own folder. On loopback, unless shared."""
 
+import ipaddress
 import os
 import pwd
 import shutil
 import signal
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
+from urllib.parse import quote
 
 import psycopg
 from redis import Redis, RedisError
@@ -16,6 +20,7 @@ from redis.retry import Retry
 
 from vkfarm.errors import InputError
 from vkfarm.settings import Settings
+from vkfarm_cli.certificates import Certificates, issue
 from vkfarm_cli.ports import LOOPBACK, kept_port
 from vkfarm_cli.programs import is_root, open_to_all
 from vkfarm_cli.secret import kept_secret, write_private
@@ -23,6 +28,29 @@ from vkfarm_cli.service import Service, claim_log
 from vkfarm_cli.toolchain import provide
 
 ROLE = "vkfarm"
+# From elsewhere, only workers' roles may sign in, and only over TLS.
+_SHARED_RULES = """host all all 127.0.0.1/32 scram-sha-256
+hostssl all /^vkfarm_worker_ all scram-sha-256
+"""
+
+
+@dataclass(frozen=True)
+class Sharing:
+    """How the servers are opened to other machines."""
+
+    addresses: tuple[str, ...]
+    files: Certificates
+
+    @classmethod
+    def under(cls, host: str, folder: Path) -> Self:
+        """An address of this machine is the only one listened on. Any other name may lead here by any of them."""
+        files = issue(folder, [host, LOOPBACK])
+        try:
+            family = socket.AF_INET6 if ipaddress.ip_address(host).version == 6 else socket.AF_INET
+            socket.create_server((host, 0), family=family).close()
+        except (ValueError, OSError):
+            return cls(("0.0.0.0",), files)
+        return cls(tuple(dict.fromkeys((LOOPBACK, host))), files)
 
 
 @dataclass(frozen=True)
@@ -45,7 +73,7 @@ def redis(folder: Path) -> Iterator[str]:
 
 
 @contextmanager
-def postgres_server(folder: Path, log: Path | None = None) -> Iterator[Server]:
+def postgres_server(folder: Path, log: Path | None = None, sharing: Sharing | None = None) -> Iterator[Server]:
     provide("postgres")
     programs = Path(Settings.read().required("postgres_bin"))
     folder, log = _prepare(folder, log or folder / "postgres.log")
@@ -54,8 +82,12 @@ def postgres_server(folder: Path, log: Path | None = None) -> Iterator[Server]:
     if not (folder / "data").exists():
         _create_cluster(programs, folder, password, log, user)
     options = {"listen_addresses": LOOPBACK, "port": port, "unix_socket_directories": "", "max_connections": 200}
-    url = f"postgresql://{ROLE}:{password}@{LOOPBACK}:{port}/postgres"
+    url = postgres_url(folder)
     with _handed_over(folder / "data", user) as (data, descriptors):
+        if sharing:
+            _share_postgres(folder / "data", sharing.files, user)
+            options |= {"listen_addresses": ",".join(sharing.addresses), "ssl": "on", "hba_file": f"{data}/shared.conf"}
+            url += f"?sslmode=verify-full&sslrootcert={quote(str(sharing.files.authority))}"
         command = [str(programs / "postgres"), "-D", data, *(f"--{name}={value}" for name, value in options.items())]
         with Service(
             "postgres",
@@ -71,14 +103,29 @@ def postgres_server(folder: Path, log: Path | None = None) -> Iterator[Server]:
             yield Server(url, service)
 
 
+def postgres_url(folder: Path) -> str:
+    """The owner's URL for the server that runs on this folder."""
+    port = int((folder / "port").read_text(encoding="ascii"))
+    return f"postgresql://{ROLE}:{kept_secret(folder / 'password')}@{LOOPBACK}:{port}/postgres"
+
+
+def _share_postgres(data: Path, files: Certificates, user: tuple[int, int] | None) -> None:
+    """Postgres wants a key that is its own."""
+    texts = {"server.crt": files.certificate.read_text(), "server.key": files.key.read_text()}
+    for name, text in (texts | {"shared.conf": _SHARED_RULES}).items():
+        write_private(data / name, text)
+        if user:
+            os.chown(data / name, *user)
+
+
 @contextmanager
-def redis_server(folder: Path, log: Path | None = None) -> Iterator[Server]:
+def redis_server(folder: Path, log: Path | None = None, sharing: Sharing | None = None) -> Iterator[Server]:
     provide("redis")
     folder, log = _prepare(folder, log or folder / "redis.log")
     password, port = kept_secret(folder / "password"), kept_port(folder / "port")
     lines = [
-        f"bind {LOOPBACK}",
-        f"port {port}",
+        f"bind {' '.join(sharing.addresses) if sharing else LOOPBACK}",
+        f"port {0 if sharing else port}",
         f"requirepass {password}",
         "maxmemory-policy noeviction",
         "appendonly yes",
@@ -87,6 +134,10 @@ def redis_server(folder: Path, log: Path | None = None) -> Iterator[Server]:
     write_private(folder / "redis.conf", "\n".join(lines) + "\n")
     command = [Settings.read().required("redis_server"), str(folder / "redis.conf"), "--dir", str(folder)]
     url = f"redis://:{password}@{LOOPBACK}:{port}/0"
+    if sharing:
+        command += ["--tls-port", str(port), "--tls-auth-clients", "no"]
+        command += ["--tls-cert-file", str(sharing.files.certificate), "--tls-key-file", str(sharing.files.key)]
+        url = f"rediss{url.removeprefix('redis')}?ssl_ca_certs={quote(str(sharing.files.authority))}"
     with Service("redis", command, log, lambda: not redis_fault(url), {**os.environ, "LC_ALL": "C"}) as service:
         yield Server(url, service)
 

@@ -1,23 +1,30 @@
 """The HTTP application: who may call it, and how errors are answered."""
 
 import hmac
+import ssl
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import psycopg
 from fastapi import Depends, FastAPI, HTTPException, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from vkfarm.errors import InputError, NotFoundError, VkfarmError
+from vkfarm.settings import Settings
 from vkfarm.store.database import storable
 from vkfarm_coordinator.context import Context, Farm, Feature
+
+LARGEST_REQUEST = 64 << 20
 
 
 def create_app(context: Context, features: Sequence[Feature]) -> FastAPI:
     app = FastAPI(title="vkfarm", openapi_url=None)
     app.state.context = context
+    app.add_middleware(_limit_size)
     app.add_api_route("/healthz", _health)
     for feature in features:
         for router in feature.public:
@@ -29,9 +36,46 @@ def create_app(context: Context, features: Sequence[Feature]) -> FastAPI:
     return app
 
 
+def certificate_options(settings: Settings) -> dict[str, Any]:
+    """Uvicorn's options for TLS, where the settings ask for it."""
+    if not (settings.tls_cert or settings.tls_key):
+        return {}
+    certificate, key = settings.required("tls_cert"), settings.required("tls_key")
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password="")
+    except OSError as error:
+        raise InputError(f"VKFARM_TLS_CERT and VKFARM_TLS_KEY are not a certificate and its key: {error}") from None
+    return {"ssl_certfile": certificate, "ssl_keyfile": key}
+
+
+def _limit_size(app: ASGIApp) -> ASGIApp:
+    """Starlette's own limit answers in plain text, and does not name the limit."""
+
+    async def limited(scope: Scope, receive: Receive, send: Send) -> None:
+        received = 0
+
+        async def counted() -> Message:
+            nonlocal received
+            _check_size(int(Headers(scope=scope).get("content-length", 0)))
+            message = await receive()
+            received += len(message.get("body", b""))
+            _check_size(received)
+            return message
+
+        await app(scope, counted if scope["type"] == "http" else receive, send)
+
+    return limited
+
+
+def _check_size(size: int) -> None:
+    if size > LARGEST_REQUEST:
+        raise HTTPException(413, f"the request is larger than the limit of {LARGEST_REQUEST >> 20} MiB")
+
+
 def _health(farm: Farm) -> dict[str, str]:
-    with farm.database.transaction():
-        return {"status": "ok"}
+    with farm.database.statements() as connection:
+        connection.execute("SELECT")
+    return {"status": "ok"}
 
 
 def _require_token(

@@ -19,9 +19,9 @@ log = logging.getLogger(__name__)
 
 BATCH = 500
 OVERDUE = timedelta(seconds=3)
-"""After this long, a job that nobody has taken from an empty queue is sent again."""
+"""After this long, jobs that nobody has taken are sent again if their queue is too short to hold them."""
 LONG_OVERDUE = timedelta(minutes=10)
-"""After this long it is sent again in any case, since a busy queue may never be empty."""
+"""After this long they are sent again in any case, since newer messages may hide the loss."""
 
 
 class Dispatcher:
@@ -34,7 +34,7 @@ class Dispatcher:
         if time.monotonic() >= self._next_sweep:
             self._next_sweep = time.monotonic() + 1
             self._sweep()
-        with self._database.transaction() as connection:
+        with self._database.statements() as connection:
             deliveries = jobs.take_unsent(connection, BATCH)
         if deliveries:
             with self._producer() as producer:
@@ -46,14 +46,17 @@ class Dispatcher:
         return len(deliveries) == BATCH
 
     def _sweep(self) -> None:
-        with self._database.transaction() as connection:
+        with self._database.statements() as connection:
             for job in jobs.expire_leases(connection):
                 log.warning("run=%(run)d job=%(id)d lost its worker, and is %(state)s", job)
             late = jobs.overdue(connection, OVERDUE)
-        ages = {pool: LONG_OVERDUE if self._queued(pool) else OVERDUE for pool in late}
-        for pool, age in ages.items():
-            with self._database.transaction() as connection:
-                jobs.mark_unsent(connection, pool, age)
+        lengths = {pool: self._queued(pool) for pool in late}
+        if not lengths:
+            return
+        with self._database.statements() as connection:
+            # Counted after the queues, so that a job which is taken meanwhile does not look lost.
+            for pool, fewest in jobs.overdue(connection, OVERDUE).items():
+                jobs.mark_unsent(connection, pool, OVERDUE if lengths.get(pool, fewest) < fewest else LONG_OVERDUE)
 
     def _queued(self, pool: str) -> int:
         with self._producer() as producer:

@@ -1,8 +1,23 @@
 """Celery as the coordinator and the workers both use it: to carry job ids, and nothing that must not be lost."""
 
+import socket
+from urllib.parse import parse_qsl, quote, urlencode, urlsplit
+
 from celery import Celery
+from redis import Redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from vkfarm.errors import InputError
 
 MEASURE_TASK = "vkfarm.measure"
+
+# A worker's Redis user may take messages from the pools' queues, and cannot send, delete or read anything else.
+_WORKER_RULES = (
+    *("~vkfarm.pool.*", "~_kombu.binding*"),
+    *("+brpop", "+llen", "+exists", "+sadd", "+multi", "+exec", "+ping", "+select", "+client|setinfo"),
+)
+_KEEPALIVE = {socket.TCP_KEEPIDLE: 5, socket.TCP_KEEPINTVL: 3, socket.TCP_KEEPCNT: 3}
 
 
 def queue_name(pool_key: str) -> str:
@@ -10,22 +25,55 @@ def queue_name(pool_key: str) -> str:
 
 
 def celery_app(redis_url: str) -> Celery:
-    app = Celery("vkfarm", broker=redis_url, set_as_current=False)
+    app = Celery("vkfarm", broker=_verified(redis_url), set_as_current=False)
     app.conf.update(
         accept_content=["json"],
         task_serializer="json",
         task_ignore_result=True,
-        # With both of these, a busy device holds back no message that an idle one could take.
-        task_acks_late=True,
+        # The solo pool reads no message during a task, so a busy device holds back none that an idle one could take.
         worker_prefetch_multiplier=1,
-        # Postgres knows what is unsent, so a failed send is not repeated here.
+        # Postgres knows what is unsent or lost, so neither a retry nor Redis's own record of deliveries is needed.
         task_publish_retry=False,
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
-        broker_transport_options={"socket_timeout": 10, "socket_connect_timeout": 5},
+        broker_transport_options={
+            "ack_emulation": False,
+            "socket_timeout": 10,
+            "socket_connect_timeout": 5,
+            "socket_keepalive": True,
+            "socket_keepalive_options": _KEEPALIVE,
+        },
         worker_enable_remote_control=False,
         worker_hijack_root_logger=False,
         worker_redirect_stdouts=False,
         worker_cancel_long_running_tasks_on_connection_loss=False,
     )
     return app
+
+
+def redis_client(url: str, timeout: float = 5) -> Redis:
+    """A plain client, which tries nothing twice."""
+    try:
+        return Redis.from_url(
+            url,
+            socket_timeout=timeout,
+            socket_connect_timeout=timeout,
+            retry=Retry(NoBackoff(), 0),
+            decode_responses=True,
+        )
+    except ValueError:
+        raise InputError("VKFARM_REDIS_URL is not of the form redis://:PASSWORD@HOST:PORT/0") from None
+
+
+def admit(redis: Redis, user: str, password_sha256: str) -> None:
+    """Make a worker's Redis user, or set it right."""
+    redis.execute_command("ACL SETUSER", user, "reset", "on", f"#{password_sha256}", *_WORKER_RULES)  # type: ignore[no-untyped-call]
+
+
+def _verified(url: str) -> str:
+    """Left to itself, Celery accepts any certificate."""
+    parts = urlsplit(url)
+    if parts.scheme != "rediss":
+        return url
+    options = {"ssl_cert_reqs": "required", "ssl_check_hostname": "true"} | dict(parse_qsl(parts.query))
+    return parts._replace(query=urlencode(options, quote_via=quote)).geturl()

@@ -36,6 +36,11 @@ class Settings(Variables):
     token: SecretStr | None = None
     dashboard_url: str | None = None
 
+    # TLS: what the API and the dashboard serve, and the authority that the commands trust for VKFARM_URL.
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    ca: Path | None = None
+
     # Programs. `vkfarm setup` provides its own where these name none.
     glslc: Path | None = None
     vulkan_loader: Path | None = None

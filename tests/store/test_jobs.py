@@ -35,7 +35,8 @@ def queued(connection):
 
 def test_a_job_is_claimed_once_and_only_by_its_pool(connection):
     _, job = queued(connection)
-    assert jobs.claim(connection, job, device(pool("Other")), LEASE) is None
+    fleet.register(connection, stranger := device(pool("Other")), LEASE)
+    assert jobs.claim(connection, job, stranger, LEASE) is None
     assert jobs.claim(connection, job, ONE, LEASE)
     assert jobs.claim(connection, job, OTHER, LEASE) is None
 

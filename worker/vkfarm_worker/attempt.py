@@ -2,10 +2,10 @@
 
 import logging
 import time
-from collections.abc import Callable, Generator, Mapping
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from pydantic import ValidationError
 
@@ -13,72 +13,129 @@ from vkfarm.device import Device
 from vkfarm.errors import UnavailableError, VkfarmError
 from vkfarm.measurement import Job
 from vkfarm.result import Result
-from vkfarm.store import jobs, results
-from vkfarm.store.database import Connection, Database
+from vkfarm.store import fleet, jobs, results
+from vkfarm.store.database import Connection, Database, RefusedError
+from vkfarm_worker.checkup import Measure, is_suspect
 from vkfarm_worker.locks import device_lock
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
-Measure = Callable[[Job, Mapping[str, bytes]], Generator[Result, None, None]]
+P = ParamSpec("P")
+
+SUSPECTS = 5
+"""So many results that may be the device's fault are held back before it gets a check-up."""
+RESTING_POLL = 1.0
+
+
+class _DeviceFaultError(VkfarmError):
+    pass
 
 
 class Attempts:
-    """Takes one device's jobs, one at a time."""
+    """Takes one device's jobs, one at a time. `checkup` says what is wrong with the device, if anything."""
 
-    def __init__(self, database: Database, device: Device, measure: Measure, lease: timedelta) -> None:
+    def __init__(
+        self, database: Database, device: Device, measure: Measure, lease: timedelta, checkup: Callable[[], str] = str
+    ) -> None:
         self._database, self._device, self._measure, self._lease = database, device, measure, lease
+        self._checkup = checkup
+        self._modules: dict[str, bytes] = {}
         self.claim: jobs.Claim | None = None
         """The job in hand, whose lease the heartbeat renews."""
 
-    def take(self, job: int) -> None:
+    def take(self, job: int) -> bool:
+        """False if the job was not to be had, or failed."""
         with device_lock(self._device):
-            claimed = self._store(lambda connection: jobs.claim(connection, job, self._device, self._lease))
+            claimed = self._store(jobs.claim, job, self._device, self._lease)
             if claimed is None:
-                return
+                return False
             claim, payload = claimed
             self.claim = claim
             try:
                 self._work(claim, payload)
+            except RefusedError:
+                raise
             except Exception as error:
-                cause = str(error) if isinstance(error, VkfarmError) else f"{type(error).__name__}: {error}"
-                log.error(
-                    "run=%d job=%d failed: %s", claim.run, job, cause, exc_info=not isinstance(error, VkfarmError)
-                )
-                self._store(lambda connection: jobs.fail(connection, claim, cause))
+                self._fail(claim, error)
+                return False
             except BaseException:
-                with self._database.transaction() as connection:
+                with suppress(VkfarmError), self._database.statements() as connection:
                     jobs.give_back(connection, claim)
                 raise
             finally:
                 self.claim = None
+        return True
+
+    def rest(self) -> None:
+        """Wait while the device is drained or out of service. It returns to service by passing a check-up."""
+        next_checkup = time.monotonic() + self._lease.total_seconds()
+        while True:
+            with suppress(UnavailableError):
+                standing = self._store(fleet.standing, self._device)
+                if not (standing.drained or standing.fault):
+                    return
+                if not standing.drained and time.monotonic() > next_checkup:
+                    with device_lock(self._device):
+                        fault = self._checkup()
+                    self._store(fleet.set_fault, self._device, fault)
+                    log.info("check-up: %s", fault or "the device is back in service")
+                    next_checkup = time.monotonic() + 2 * self._lease.total_seconds()
+            time.sleep(RESTING_POLL)
 
     def _work(self, claim: jobs.Claim, payload: dict[str, Any]) -> None:
         log.info("run=%d job=%d attempt %d starts", claim.run, claim.id, claim.attempt)
-        job, modules = self._store(lambda connection: _remainder(connection, claim, _read(payload)))
-        with closing(self._measure(job, modules)) as measured:
-            for result in measured:
-                if not self._append(claim, result):
+        job = _read(payload)
+        if claim.attempt > 1:
+            job = job.without(self._store(jobs.answered, claim))
+        if not job.modules <= self._modules.keys():
+            self._modules = self._store(jobs.claimed_modules, claim)
+        owed, last = set(job.benchmarks), False
+        with closing(self._measure(job, self._modules)) as measured:
+            for result in self._vouched(measured):
+                last = owed == {result.benchmark}
+                if not self._store(results.deliver, claim, result, last=last):
                     log.info("run=%d job=%d was cancelled or passed on", claim.run, claim.id)
                     return
-        self._store(lambda connection: jobs.finish(connection, claim))
+                owed.discard(result.benchmark)
+        if not last:
+            self._store(jobs.finish, claim)
         log.info("run=%d job=%d done", claim.run, claim.id)
 
-    def _append(self, claim: jobs.Claim, result: Result) -> bool:
-        def write(connection: Connection) -> bool:
-            held = jobs.renew(connection, claim, self._lease)
-            if held:
-                results.append(connection, claim.run, claim.pool, result, claim)
-            return held
+    def _vouched(self, measured: Iterator[Result]) -> Iterator[Result]:
+        """A kernel is blamed only once the device has shown that it can still run a sound one."""
+        suspects: list[Result] = []
+        for result in measured:
+            if not is_suspect(result):
+                yield result
+                continue
+            suspects.append(result)
+            if len(suspects) == SUSPECTS:
+                yield from self._after_checkup(suspects)
+                suspects = []
+        yield from self._after_checkup(suspects)
 
-        return self._store(write)
+    def _after_checkup(self, suspects: list[Result]) -> list[Result]:
+        if suspects and (fault := self._checkup()):
+            raise _DeviceFaultError(fault)
+        return suspects
 
-    def _store(self, action: Callable[[Connection], T]) -> T:
+    def _fail(self, claim: jobs.Claim, error: Exception) -> None:
+        expected = isinstance(error, VkfarmError)
+        cause = str(error) if expected else f"{type(error).__name__}: {error}"
+        log.error("run=%d job=%d failed: %s", claim.run, claim.id, cause, exc_info=not expected)
+        fault = cause if isinstance(error, _DeviceFaultError) else "" if expected else self._checkup()
+        if fault:
+            log.error("the device is out of service until it passes a check-up")
+            self._store(fleet.set_fault, self._device, fault)
+        self._store(jobs.fail, claim, cause)
+
+    def _store(self, action: Callable[Concatenate[Connection, P], T], *arguments: P.args, **named: P.kwargs) -> T:
         """Wait out a database that is away, for as long as a lease lasts."""
         deadline = time.monotonic() + self._lease.total_seconds()
         while True:
             try:
-                with self._database.transaction() as connection:
-                    return action(connection)
+                with self._database.statements() as connection:
+                    return action(connection, *arguments, **named)
             except UnavailableError:
                 if time.monotonic() > deadline:
                     raise
@@ -89,10 +146,4 @@ def _read(payload: dict[str, Any]) -> Job:
     try:
         return Job.model_validate(payload)
     except ValidationError:
-        raise VkfarmError(f"this worker cannot read jobs of version {payload['version']}: upgrade it") from None
-
-
-def _remainder(connection: Connection, claim: jobs.Claim, job: Job) -> tuple[Job, dict[str, bytes]]:
-    if claim.attempt > 1:
-        job = job.without(results.answered(connection, claim.run, claim.pool, job.benchmarks))
-    return job, jobs.modules(connection, job.modules)
+        raise VkfarmError("this worker cannot read the job: give it the coordinator's version of vkfarm") from None

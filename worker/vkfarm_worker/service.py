@@ -2,11 +2,9 @@
 
 import logging
 import signal
-import threading
 import time
-from contextlib import suppress
 from datetime import timedelta
-from pathlib import Path
+from functools import partial
 
 from celery.exceptions import WorkerTerminate
 from celery.signals import setup_logging, worker_ready
@@ -16,10 +14,11 @@ from vkfarm.broker import MEASURE_TASK, celery_app, queue_name
 from vkfarm.device import Device
 from vkfarm.errors import UnavailableError
 from vkfarm.settings import Settings, Variables
-from vkfarm.store import fleet, jobs, schema
-from vkfarm.store.database import Database
-from vkfarm_worker import calibrations
-from vkfarm_worker.attempt import Attempts, Measure
+from vkfarm.store import fleet, schema
+from vkfarm.store.database import Database, RefusedError
+from vkfarm_worker.attempt import Attempts
+from vkfarm_worker.checkup import Measure, fault_of
+from vkfarm_worker.heartbeat import Heartbeat
 
 log = logging.getLogger(__name__)
 
@@ -35,21 +34,27 @@ def serve(device: Device, measure: Measure) -> None:
     celery = celery_app(settings.required("redis_url"))
     with Database(settings.required("database_url"), connections=2) as database:
         _wait_for_schema(database)
-        attempts = Attempts(database, device, measure, lease)
-        heartbeat = _Heartbeat(database, device, attempts, lease, settings.home)
+        with database.statements() as connection:
+            fleet.register(connection, device, timedelta())
+        attempts = Attempts(database, device, measure, lease, partial(fault_of, measure))
+        heartbeat = Heartbeat(database, device, attempts, lease)
 
         @celery.task(name=MEASURE_TASK)  # type: ignore[untyped-decorator]
         def measure_job(job: int) -> None:
             try:
-                attempts.take(job)
+                if not attempts.take(job):
+                    attempts.rest()
             except UnavailableError as error:
                 log.warning("job=%d is left for another attempt: %s", job, error)
+            except RefusedError as error:
+                heartbeat.refuse(error)
 
         def ready(**_: object) -> None:
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, _stop_at_once)
             heartbeat.start()
             log.info("serving %s, %s", device.pool.label, device.pool.driver)
+            attempts.rest()
 
         setup_logging.connect(lambda **_: None, weak=False)
         worker_ready.connect(ready, weak=False)
@@ -68,6 +73,8 @@ def serve(device: Device, measure: Measure) -> None:
             worker.start()
         finally:
             heartbeat.stop()
+        if heartbeat.refusal:
+            raise heartbeat.refusal
 
 
 def _stop_at_once(*_: object) -> None:
@@ -81,52 +88,10 @@ def _wait_for_schema(database: Database) -> None:
     said = False
     while True:
         try:
-            with database.transaction() as connection:
+            with database.statements() as connection:
                 return schema.require_current(connection)
         except UnavailableError as error:
             if not said:
                 log.warning("waiting: %s", error)
             said = True
             time.sleep(0.2)
-
-
-class _Heartbeat(threading.Thread):
-    """Keeps the device online and its job's lease fresh."""
-
-    def __init__(self, database: Database, device: Device, attempts: Attempts, lease: timedelta, home: Path) -> None:
-        super().__init__(name="heartbeat", daemon=True)
-        self._database, self._device, self._attempts, self._lease, self._home = database, device, attempts, lease, home
-        self._stopping = threading.Event()
-        self._calibration: object = None
-
-    def start(self) -> None:
-        with self._database.transaction() as connection:
-            fleet.register(connection, self._device, self._lease)
-        super().start()
-
-    def run(self) -> None:
-        while True:
-            try:
-                self._beat()
-            except Exception as error:
-                log.warning("no heartbeat: %s", error)
-            if self._stopping.wait(self._lease.total_seconds() / 6):
-                return
-
-    def stop(self) -> None:
-        self._stopping.set()
-        if self.is_alive():
-            self.join()
-            with suppress(UnavailableError), self._database.transaction() as connection:
-                fleet.report_in(connection, self._device, timedelta())
-
-    def _beat(self) -> None:
-        with self._database.transaction() as connection:
-            fleet.report_in(connection, self._device, self._lease)
-            if claim := self._attempts.claim:
-                jobs.renew(connection, claim, self._lease)
-        calibration = calibrations.load(self._home, self._device)
-        if calibration and calibration != self._calibration:
-            with self._database.transaction() as connection:
-                fleet.store_calibration(connection, self._device, calibration)
-            self._calibration = calibration

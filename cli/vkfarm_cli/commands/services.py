@@ -6,14 +6,19 @@ import signal
 import subprocess
 import sys
 from contextlib import ExitStack
+from datetime import datetime
 from typing import Annotated
+from urllib.parse import quote
 
 import typer
 
 from vkfarm.settings import Settings
 from vkfarm_cli import options
+from vkfarm_cli.commands.fleet import call, print_table, seconds
 
 app = typer.Typer()
+worker_app = typer.Typer()
+app.add_typer(worker_app, name="worker")
 
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
 Port = Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")]
@@ -35,19 +40,25 @@ def coordinator(host: Host = "127.0.0.1", port: Port = 8700) -> None:
     serve(host, port)
 
 
-@app.command()
-def worker(device: options.Devices = None) -> None:
+@worker_app.callback(invoke_without_command=True)
+def worker(context: typer.Context, device: options.Devices = None) -> None:
     """Take jobs for this machine's GPUs, with one process for each.
 
     \b
-    Example:
+    Examples:
+      VKFARM_JOIN=... vkfarm worker       (as `vkfarm worker add NAME` prints it)
       VKFARM_DATABASE_URL=postgresql://... VKFARM_REDIS_URL=redis://... vkfarm worker --device nvidia
     """
+    if context.invoked_subcommand:
+        return
+    from vkfarm.ticket import Ticket
     from vkfarm_cli.toolchain import provide
     from vkfarm_worker.discovery import select_devices
     from vkfarm_worker.measuring import Measurer
     from vkfarm_worker.service import serve
 
+    if ticket := os.environ.pop("VKFARM_JOIN", ""):
+        os.environ.update(Ticket.decode(ticket).variables(Settings.read().home / "authorities"))
     _start("database_url", "redis_url")
     provide("vulkan", "lavapipe", "kp")
     devices = select_devices(device or ())
@@ -55,6 +66,48 @@ def worker(device: options.Devices = None) -> None:
         raise typer.Exit(_serve_each([each.key for each in devices]))
     with Measurer(devices[0]) as measurer:
         serve(devices[0], measurer.measure)
+
+
+@worker_app.command("add")
+def add_worker(
+    name: Annotated[str, typer.Argument(metavar="NAME")],
+    expires: Annotated[
+        str | None, typer.Option(metavar="AGE", help="For a guest: the credentials last this long, such as 12h or 7d.")
+    ] = None,
+) -> None:
+    """Make credentials for a GPU machine, and print the command to run there.
+
+    \b
+    Example:
+      vkfarm worker add radeon-box --expires 7d
+    """
+    lifetime = None if expires is None else seconds(expires, "--expires")
+    invitation = call("POST", "/api/workers", {"name": name, "seconds": lifetime})
+    typer.echo(f"Run this on {name}. It holds a password, and is shown only once.", err=True)
+    print(invitation["command"])
+    if invitation["warning"]:
+        typer.echo(invitation["warning"], err=True)
+
+
+@worker_app.command("revoke")
+def revoke_worker(name: Annotated[str, typer.Argument(metavar="NAME")]) -> None:
+    """Cut a worker off at once. Its results stay."""
+    call("DELETE", f"/api/workers/{quote(name, safe='')}")
+    print(f"Revoked {name}.")
+
+
+@worker_app.command("list")
+def list_workers() -> None:
+    """List the workers' credentials."""
+
+    def when(time: str | None) -> str:
+        return f"{datetime.fromisoformat(time).astimezone():%Y-%m-%d %H:%M}" if time else "never"
+
+    rows = [
+        [each["name"], each["state"], str(each["devices"]), when(each["last_seen"]), when(each["expires_at"])]
+        for each in call("GET", "/api/workers")
+    ]
+    print_table(["worker", "state", "devices", "last seen", "expires"], rows)
 
 
 def _serve_each(keys: list[str]) -> int:

@@ -12,6 +12,12 @@ def up(
     device: Annotated[
         list[str] | None, typer.Option(metavar="TEXT", help="Use the devices whose name has this text. Repeatable.")
     ] = None,
+    share: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOST", help="Let other machines join, over TLS. HOST is their name or address for this one."
+        ),
+    ] = None,
 ) -> None:
     """Run a farm on this machine until Ctrl-C.
 
@@ -19,10 +25,12 @@ def up(
     stays under VKFARM_HOME for the next start.
 
     \b
-    Example:
+    Examples:
       vkfarm up --port 9000 --device nvidia
+      vkfarm up --share 192.168.1.20      (then: vkfarm worker add NAME)
     """
     import sys
+    from urllib.parse import urlsplit
 
     from vkfarm.errors import InputError
     from vkfarm.settings import Settings
@@ -33,10 +41,13 @@ def up(
 
     home = Settings.read().home
     typer.echo("Starting the farm", err=True)
-    with suppress(KeyboardInterrupt), local_farm(home, port, dashboard_port, device or ()) as farm:
+    with suppress(KeyboardInterrupt), local_farm(home, port, dashboard_port, device or (), share=share) as farm:
         typer.echo(f"API        {farm.url}\nDashboard  {farm.dashboard_url}\nData       {home}")
         for each in farm.devices:
             typer.echo(f"Device     {each.pool.label}, {each.pool.driver}")
+        if share:
+            ports = " and ".join(str(urlsplit(url).port) for url in (farm.database_url, farm.redis_url))
+            typer.echo(f"Shared     {share}, ports {ports}. To add a machine: vkfarm worker add NAME")
         typer.echo("The farm is up. In another terminal: vkfarm repo add NAME URL, then vkfarm run REV --wait")
         typer.echo("Ctrl-C stops it.")
         farm.watch()

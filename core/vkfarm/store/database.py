@@ -1,5 +1,6 @@
 """Connections to Postgres."""
 
+import select
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Self
@@ -20,15 +21,24 @@ _NETWORK = {
     "keepalives_count": 3,
     "tcp_user_timeout": 15_000,
 }
+# And the server notices a vanished client, whose locks it would otherwise keep for hours.
+_SERVER_SIDE = "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3"
+_REFUSAL = "VK001"
+
+
+class RefusedError(InputError):
+    """The farm will have no more of this client: its credentials are void, or its version is another."""
 
 
 class Database:
     def __init__(self, url: str, connections: int = 8) -> None:
-        self._probe(url)
+        self._url = url
+        self.probe()
         self._pool = ConnectionPool(
             url,
             connection_class=Connection,
             kwargs={"row_factory": dict_row, **_NETWORK},
+            configure=_configure,
             min_size=1,
             max_size=connections,
             timeout=5,
@@ -40,11 +50,28 @@ class Database:
     @contextmanager
     def transaction(self) -> Iterator[Connection]:
         """Commits at the end of the block, or rolls back on an error."""
+        with self._connection(autocommit=False) as connection:
+            yield connection
+
+    @contextmanager
+    def statements(self) -> Iterator[Connection]:
+        """Each statement commits by itself: one round trip, and no lock that outlasts it."""
+        with self._connection(autocommit=True) as connection:
+            yield connection
+
+    @contextmanager
+    def _connection(self, autocommit: bool) -> Iterator[Connection]:
         try:
             with self._pool.connection() as connection:
+                if connection.autocommit != autocommit:
+                    connection.autocommit = autocommit
                 yield connection
         except psycopg.OperationalError as error:
             raise UnavailableError(f"Postgres is unavailable: {_first_line(error)}") from error
+        except psycopg.DatabaseError as error:
+            if error.sqlstate == _REFUSAL:
+                raise RefusedError(error.diag.message_primary) from None
+            raise
 
     def close(self) -> None:
         self._pool.close()
@@ -55,23 +82,34 @@ class Database:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    @staticmethod
-    def _probe(url: str) -> None:
-        """The pool would hide the cause of a failure behind a time-out."""
+    def probe(self) -> None:
+        """Raise the cause of a failure to connect, which the pool would hide behind a time-out."""
         try:
-            psycopg.connect(url, connect_timeout=_NETWORK["connect_timeout"]).close()
+            psycopg.connect(self._url, connect_timeout=_NETWORK["connect_timeout"]).close()
         except psycopg.ProgrammingError:
             raise InputError("VKFARM_DATABASE_URL is not a Postgres URL") from None
         except psycopg.OperationalError as error:
+            if "password authentication failed" in str(error):
+                raise RefusedError("Postgres refuses these credentials: they are wrong, revoked or expired") from None
             raise UnavailableError(f"Postgres is unavailable: {_first_line(error)}") from error
 
     def _check(self, connection: Connection) -> None:
+        """A server says nothing to an idle connection but goodbye, so a silent one needs no round trip."""
+        poll = select.poll()
+        poll.register(connection.fileno(), select.POLLIN)
+        if not poll.poll(0):
+            return
         try:
             ConnectionPool.check_connection(connection)
         except psycopg.OperationalError:
             # After a restart all are dead, and the pool would pause ever longer between them.
             self._pool.check()
             raise
+
+
+def _configure(connection: Connection) -> None:
+    connection.execute(_SERVER_SIDE)
+    connection.commit()
 
 
 def storable(text: str) -> str:

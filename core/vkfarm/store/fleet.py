@@ -1,14 +1,24 @@
 """Pools and devices. All times are the database's, so a host's wrong clock does no harm."""
 
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, Literal
 
 from psycopg.rows import DictRow
 from psycopg.types.json import Jsonb
 
 from vkfarm.device import Device, Pool
 from vkfarm.record import Record
-from vkfarm.store.database import Connection
+from vkfarm.store import schema
+from vkfarm.store.database import Connection, storable
+
+DeviceState = Literal["online", "offline", "draining", "drained", "out of service", "retired"]
+
+
+class Standing(Record):
+    """What keeps a device from taking jobs."""
+
+    drained: bool
+    fault: str
 
 
 class DeviceStatus(Record):
@@ -20,6 +30,14 @@ class DeviceStatus(Record):
     online: bool
     last_seen: datetime
     calibration: dict[str, Any] | None
+    connected: bool = False
+    """Its worker is heard from, even if it takes no jobs."""
+    state: DeviceState = "offline"
+    fault: str = ""
+    """Why it is out of service."""
+    required: bool = True
+    worker: str | None = None
+    """The name of its worker's credentials; None for those of the database's owner."""
 
 
 def pool_from(row: DictRow) -> Pool:
@@ -36,30 +54,28 @@ def add_pool(connection: Connection, pool: Pool) -> None:
 
 
 def register(connection: Connection, device: Device, lease: timedelta) -> None:
-    add_pool(connection, device.pool)
-    connection.execute(
-        "UPDATE pools SET retired_at = NULL, capabilities = %s WHERE key = %s",
-        [Jsonb(device.pool.capabilities.model_dump(mode="json")), device.pool.key],
-    )
-    connection.execute(
-        """INSERT INTO devices (key, pool, host, slot, engines, online_until) VALUES (%s, %s, %s, %s, %s, now() + %s)
-           ON CONFLICT (key) DO UPDATE
-           SET engines = excluded.engines, online_until = excluded.online_until, last_seen = now()""",
-        [device.key, device.pool.key, device.host, device.slot, list(device.engines), lease],
-    )
+    pool = {**device.pool.model_dump(mode="json"), "key": device.pool.key}
+    own = {**device.model_dump(mode="json", include={"host", "slot", "engines"}), "key": device.key}
+    connection.execute("SELECT worker_register(%s, %s, %s)", [Jsonb(pool), Jsonb(own), lease])
 
 
-def report_in(connection: Connection, device: Device, lease: timedelta) -> None:
-    """The device counts as online for this long."""
-    connection.execute(
-        "UPDATE devices SET last_seen = now(), online_until = now() + %s WHERE key = %s", [lease, device.key]
-    )
+def report_in(connection: Connection, device: Device, lease: timedelta, reachable: bool = True) -> None:
+    """The device counts as connected for this long, and as online if jobs can reach it."""
+    connection.execute("SELECT worker_report_in(%s, %s, %s, %s)", [device.key, lease, reachable, schema.newest()])
+
+
+def standing(connection: Connection, device: Device) -> Standing:
+    (row,) = connection.execute("SELECT * FROM worker_standing(%s)", [device.key])
+    return Standing(**row)
+
+
+def set_fault(connection: Connection, device: Device, fault: str) -> None:
+    """Take the device out of service, or with no fault put it back."""
+    connection.execute("SELECT worker_set_fault(%s, %s)", [device.key, storable(fault)])
 
 
 def store_calibration(connection: Connection, device: Device, calibration: Record) -> None:
-    connection.execute(
-        "UPDATE devices SET calibration = %s WHERE key = %s", [Jsonb(calibration.model_dump(mode="json")), device.key]
-    )
+    connection.execute("SELECT worker_calibrate(%s, %s)", [device.key, Jsonb(calibration.model_dump(mode="json"))])
 
 
 def active_pools(connection: Connection) -> list[tuple[Pool, int]]:
@@ -74,9 +90,42 @@ def active_pools(connection: Connection) -> list[tuple[Pool, int]]:
 
 def devices(connection: Connection) -> list[DeviceStatus]:
     rows = connection.execute(
-        """SELECT pools.*, devices.key AS device, host, slot, engines, last_seen, calibration,
-                  online_until > now() AS online
-           FROM devices JOIN pools ON devices.pool = pools.key ORDER BY software, vendor, name, host, slot"""
+        """SELECT pools.*, devices.key AS device, host, slot, engines, last_seen, calibration, fault,
+                  workers.name AS worker, online_until > now() AS online, connected_until > now() AS connected,
+                  CASE WHEN retired_at IS NOT NULL OR revoked_at IS NOT NULL THEN 'retired'
+                       WHEN fault <> '' THEN 'out of service'
+                       WHEN drained AND online_until > now() THEN 'draining'
+                       WHEN drained THEN 'drained'
+                       WHEN online_until > now() THEN 'online'
+                       ELSE 'offline' END AS state
+           FROM devices JOIN pools ON devices.pool = pools.key LEFT JOIN workers ON role = devices.worker
+           ORDER BY software, vendor, pools.name, host, slot"""
     )
-    plain = ("host", "slot", "engines", "online", "last_seen", "calibration")
+    plain = DeviceStatus.model_fields.keys() - {"key", "pool"}
     return [DeviceStatus(key=row["device"], pool=pool_from(row), **{name: row[name] for name in plain}) for row in rows]
+
+
+def drain(connection: Connection, keys: list[str]) -> None:
+    """Each finishes the job that it has, and takes no other."""
+    connection.execute(
+        """UPDATE devices SET drained = true, online_until = CASE
+               WHEN EXISTS (SELECT FROM jobs WHERE device = key AND state = 'running') THEN online_until ELSE now() END
+           WHERE key = ANY(%s)""",
+        [keys],
+    )
+
+
+def resume(connection: Connection, keys: list[str]) -> None:
+    connection.execute(
+        "UPDATE devices SET drained = false, fault = '', online_until = connected_until WHERE key = ANY(%s)", [keys]
+    )
+
+
+def require(connection: Connection, pools: list[str], required: bool) -> None:
+    connection.execute("UPDATE pools SET required = %s, retired_at = NULL WHERE key = ANY(%s)", [required, pools])
+
+
+def retire(connection: Connection, pools: list[str]) -> None:
+    """They get no more jobs, and those that wait for them are dropped. Their results stay."""
+    connection.execute("UPDATE pools SET retired_at = coalesce(retired_at, now()) WHERE key = ANY(%s)", [pools])
+    connection.execute("UPDATE jobs SET state = 'cancelled' WHERE pool = ANY(%s) AND state = 'queued'", [pools])

@@ -4,8 +4,10 @@
                  |-> queued      the lease passed, or the worker gave the job back
                  |-> abandoned   that happened MAX_FAILURES times
     queued | running -> cancelled
+    abandoned | cancelled -> queued      the run is retried
 
-Each claim is a new attempt, and only the newest attempt of a running job may write.
+Each claim is a new attempt, and only the newest attempt of a running job may write. What a worker does goes through
+the database's `worker_*` functions, which are all that its role may use.
 """
 
 from collections.abc import Iterable, Mapping
@@ -17,12 +19,12 @@ from psycopg.types.json import Jsonb
 from vkfarm.device import Device
 from vkfarm.measurement import Job
 from vkfarm.record import Record
+from vkfarm.store import schema
 from vkfarm.store.database import Connection, storable
 
 MAX_FAILURES = 3
-_HELD = "id = %(id)s AND attempt = %(attempt)s AND state = 'running'"
-_FAILED = f"""state = CASE WHEN failures + 1 < {MAX_FAILURES} THEN 'queued' ELSE 'abandoned' END,
-              failures = failures + 1, lease_until = NULL, sent_at = NULL"""
+"""As the database's `after_failure` has it."""
+_VERSION: int = Job.model_fields["version"].default
 
 
 class Claim(Record):
@@ -40,10 +42,10 @@ class Delivery(Record):
 
 
 def add(connection: Connection, run: int, pool: str, priority: int, jobs: Iterable[Job]) -> None:
-    with connection.cursor().copy("COPY jobs (run, pool, priority, payload) FROM STDIN") as copy:
+    with connection.cursor().copy("COPY jobs (run, pool, priority, payload, benchmarks, modules) FROM STDIN") as copy:
         for job in jobs:
             payload = {**job.model_dump(mode="json", exclude_defaults=True), "version": job.version}
-            copy.write_row((run, pool, priority, Jsonb(payload)))
+            copy.write_row((run, pool, priority, Jsonb(payload), job.benchmarks or None, sorted(job.modules)))
 
 
 def add_modules(connection: Connection, modules: Mapping[str, bytes]) -> None:
@@ -62,10 +64,7 @@ def modules(connection: Connection, digests: Iterable[str]) -> dict[str, bytes]:
 def claim(connection: Connection, job: int, device: Device, lease: timedelta) -> tuple[Claim, dict[str, Any]] | None:
     """The job and its payload; or None if it is not there for the taking, as after a second delivery."""
     row = connection.execute(
-        """UPDATE jobs SET state = 'running', attempt = attempt + 1, device = %s, lease_until = now() + %s,
-                           started_at = now()
-           WHERE id = %s AND pool = %s AND state = 'queued' RETURNING id, attempt, run, pool, device, payload""",
-        [device.key, lease, job, device.pool.key],
+        "SELECT * FROM worker_claim(%s, %s, %s, %s, %s)", [job, device.key, lease, _VERSION, schema.newest()]
     ).fetchone()
     if row is None:
         return None
@@ -73,37 +72,48 @@ def claim(connection: Connection, job: int, device: Device, lease: timedelta) ->
     return Claim(**row), payload
 
 
+def claimed_modules(connection: Connection, claim: Claim) -> dict[str, bytes]:
+    rows = connection.execute("SELECT * FROM worker_modules(%s, %s)", [claim.id, claim.device], binary=True)
+    return {row["digest"]: row["spirv"] for row in rows}
+
+
+def answered(connection: Connection, claim: Claim) -> set[str]:
+    """The job's benchmarks that earlier attempts have answered."""
+    rows = connection.execute("SELECT worker_answered(%s, %s) AS name", [claim.id, claim.device])
+    return {row["name"] for row in rows}
+
+
 def renew(connection: Connection, claim: Claim, lease: timedelta) -> bool:
-    """False if the job is no longer this attempt's. If true, it stays so until the transaction ends."""
-    changed = connection.execute(
-        f"UPDATE jobs SET lease_until = now() + %(lease)s WHERE {_HELD}", {**dict(claim), "lease": lease}
+    """False if the job is no longer this attempt's."""
+    (row,) = connection.execute(
+        "SELECT worker_renew(%s, %s, %s, %s) AS held", [claim.id, claim.attempt, claim.device, lease]
     )
-    return bool(changed.rowcount)
+    return bool(row["held"])
 
 
 def finish(connection: Connection, claim: Claim) -> None:
-    connection.execute(
-        f"UPDATE jobs SET state = 'done', lease_until = NULL, finished_at = now(), error = '' WHERE {_HELD}",
-        dict(claim),
-    )
+    _release(connection, claim, "done", "")
 
 
 def give_back(connection: Connection, claim: Claim) -> None:
     """For a worker that is told to stop: it counts as no failure."""
-    connection.execute(
-        f"UPDATE jobs SET state = 'queued', lease_until = NULL, sent_at = NULL WHERE {_HELD}", dict(claim)
-    )
+    _release(connection, claim, "returned", "")
 
 
 def fail(connection: Connection, claim: Claim, error: str) -> None:
+    _release(connection, claim, "failed", error)
+
+
+def _release(connection: Connection, claim: Claim, ending: str, error: str) -> None:
     connection.execute(
-        f"UPDATE jobs SET {_FAILED}, error = %(error)s WHERE {_HELD}", {**dict(claim), "error": storable(error)}
+        "SELECT worker_release(%s, %s, %s, %s, %s)", [claim.id, claim.attempt, claim.device, ending, storable(error)]
     )
 
 
 def expire_leases(connection: Connection) -> list[dict[str, Any]]:
     return connection.execute(
-        f"""UPDATE jobs SET {_FAILED}, error = 'its worker fell silent'
+        """UPDATE jobs SET state = after_failure(failures), failures = failures + 1, lease_until = NULL, sent_at = NULL,
+                            error = 'its worker fell silent'
             WHERE id IN (SELECT id FROM jobs WHERE state = 'running' AND lease_until < now() FOR UPDATE SKIP LOCKED)
             RETURNING id, run, state"""
     ).fetchall()
@@ -122,13 +132,17 @@ def take_unsent(connection: Connection, most: int) -> list[Delivery]:
 
 
 def overdue(connection: Connection, age: timedelta) -> dict[str, int]:
-    """For each pool with a device online, how many of its jobs were sent this long ago and are still not taken."""
+    """The pools that have a device online and jobs sent this long ago but not taken, each with the fewest messages
+    that its queue should then hold: a device may have taken one and still wait for its lock."""
     rows = connection.execute(
-        """SELECT pool, count(*) FROM jobs WHERE state = 'queued' AND sent_at < now() - %s
-             AND pool IN (SELECT pool FROM devices WHERE online_until > now()) GROUP BY pool""",
+        """SELECT pool, greatest(1, late - online) AS fewest
+           FROM (SELECT pool, count(*) AS online FROM devices WHERE online_until > now() GROUP BY pool) AS pools,
+                LATERAL (SELECT count(*) AS late FROM jobs
+                         WHERE jobs.pool = pools.pool AND state = 'queued' AND sent_at < now() - %s) AS waiting
+           WHERE late > 0""",
         [age],
     )
-    return {row["pool"]: row["count"] for row in rows}
+    return {row["pool"]: row["fewest"] for row in rows}
 
 
 def mark_unsent(connection: Connection, pool: str, age: timedelta) -> None:

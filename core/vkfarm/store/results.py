@@ -1,10 +1,12 @@
 """Results and their raw samples."""
 
 from collections.abc import Sequence
+from datetime import timedelta
 from typing import Any
 
 from psycopg.rows import DictRow
 from psycopg.types.json import Jsonb
+from pydantic_core import to_json
 
 from vkfarm.result import Result, Samples, Verdict
 from vkfarm.store.database import Connection, storable
@@ -41,6 +43,22 @@ def append(connection: Connection, run: int, pool: str, result: Result, claim: C
         )
 
 
+def deliver(connection: Connection, claim: Claim, result: Result, *, last: bool = False) -> bool:
+    """A worker's way to append. False if the job is no longer this attempt's. The last result also ends the job."""
+    (row,) = connection.execute(
+        "SELECT worker_append(%s, %s, %s, %s, %s) AS held",
+        [claim.id, claim.attempt, claim.device, as_json(result), last],
+    )
+    return bool(row["held"])
+
+
+def as_json(result: Result) -> str:
+    """A result as `worker_append` reads it."""
+    fields = result.model_dump() | {"detail": storable(result.detail)}
+    fields["low"], fields["high"] = fields.pop("interval") or (None, None)
+    return to_json(fields, inf_nan_mode="strings").decode()
+
+
 def add_settled(connection: Connection, run: int, pool: str, results: Sequence[Result], engine: str | None) -> None:
     """Store what planning settled without a device. `unchanged` gets its plan's last known time, or fault."""
     plans = list({each.head_plan for each in results if each.verdict == Verdict.UNCHANGED})
@@ -69,14 +87,6 @@ def _remembering(result: Result, last: DictRow) -> Result:
     return result.model_copy(update={**update, "engine": last["engine"]})
 
 
-def answered(connection: Connection, run: int, pool: str, benchmarks: Sequence[str]) -> set[str]:
-    rows = connection.execute(
-        "SELECT benchmark FROM results WHERE run = %s AND pool = %s AND benchmark = ANY(%s)",
-        [run, pool, list(benchmarks)],
-    )
-    return {row["benchmark"] for row in rows}
-
-
 def samples(connection: Connection, run: int, pool: str, benchmark: str) -> list[Samples]:
     rows = connection.execute(
         """SELECT samples.base, samples.head FROM results JOIN samples ON result = id
@@ -84,3 +94,14 @@ def samples(connection: Connection, run: int, pool: str, benchmark: str) -> list
         [run, pool, benchmark],
     )
     return [Samples(**row) for row in rows]
+
+
+def prune_samples(connection: Connection, age: timedelta, *, dry_run: bool = False) -> int:
+    """Delete the raw samples that the fleet took in runs older than this, and count the set-ups. Results stay."""
+    old = """FROM samples WHERE result IN (
+                 SELECT results.id FROM results JOIN runs ON runs.id = run
+                 WHERE job IS NOT NULL AND runs.created_at < now() - %s)"""
+    if dry_run:
+        (row,) = connection.execute(f"SELECT count(*) {old}", [age])
+        return int(row["count"])
+    return connection.execute(f"DELETE {old}", [age]).rowcount

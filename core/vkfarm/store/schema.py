@@ -1,5 +1,6 @@
 """Numbered migrations, each applied once and in order."""
 
+from functools import cache
 from importlib.resources import files
 
 from vkfarm.errors import InputError, UnavailableError
@@ -11,12 +12,19 @@ def migrations() -> dict[int, str]:
     return dict(sorted((int(script.name[:4]), script.read_text(encoding="utf-8")) for script in scripts))
 
 
+@cache
+def newest() -> int:
+    """The last migration that this vkfarm knows. A worker names it, and is refused once the farm has a later one."""
+    return max(migrations())
+
+
 def migrate(connection: Connection) -> None:
     connection.execute("SELECT pg_advisory_xact_lock(hashtextextended('vkfarm migrations', 0))")
     connection.execute(
         "CREATE TABLE IF NOT EXISTS migrations"
         " (number integer PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now())"
     )
+    connection.execute("GRANT SELECT ON migrations TO PUBLIC")
     for number, script in _outstanding(connection).items():
         connection.execute(script.encode())
         connection.execute("INSERT INTO migrations (number) VALUES (%s)", [number])

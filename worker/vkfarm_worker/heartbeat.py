@@ -1,0 +1,80 @@
+"""Keeps a device online and its job's lease fresh."""
+
+import logging
+import os
+import signal
+import threading
+from contextlib import suppress
+from datetime import timedelta
+
+from redis import RedisError
+
+from vkfarm.broker import redis_client
+from vkfarm.device import Device
+from vkfarm.errors import UnavailableError, VkfarmError
+from vkfarm.settings import Settings
+from vkfarm.store import fleet, jobs
+from vkfarm.store.database import Database, RefusedError
+from vkfarm_worker import calibrations
+from vkfarm_worker.attempt import Attempts
+
+log = logging.getLogger(__name__)
+
+
+class Heartbeat(threading.Thread):
+    def __init__(self, database: Database, device: Device, attempts: Attempts, lease: timedelta) -> None:
+        super().__init__(name="heartbeat", daemon=True)
+        self._database, self._device, self._attempts, self._lease = database, device, attempts, lease
+        settings = Settings.read()
+        self._home = settings.home
+        self._redis = redis_client(settings.required("redis_url"), timeout=lease.total_seconds() / 6)
+        self._stopping = threading.Event()
+        self._calibration: object = None
+        self.refusal: RefusedError | None = None
+
+    def run(self) -> None:
+        complaint = ""
+        while True:
+            try:
+                self._beat()
+                complaint = ""
+            except RefusedError as error:
+                return self.refuse(error)
+            except Exception as error:
+                if complaint != (complaint := str(error)):
+                    log.warning("no heartbeat: %s", error)
+            if self._stopping.wait(self._lease.total_seconds() / 6):
+                return None
+
+    def refuse(self, error: RefusedError) -> None:
+        """End the worker, from any thread."""
+        self.refusal = error
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    def stop(self) -> None:
+        self._stopping.set()
+        if self.is_alive():
+            self.join()
+            with suppress(VkfarmError), self._database.statements() as connection:
+                fleet.report_in(connection, self._device, timedelta())
+
+    def _beat(self) -> None:
+        reachable = self._attempts.claim is not None or self._reaches_redis()
+        calibration = calibrations.load(self._home, self._device)
+        try:
+            with self._database.statements() as connection:
+                if claim := self._attempts.claim:
+                    jobs.renew(connection, claim, self._lease)
+                fleet.report_in(connection, self._device, self._lease, reachable)
+                if calibration and calibration != self._calibration:
+                    fleet.store_calibration(connection, self._device, calibration)
+                    self._calibration = calibration
+        except UnavailableError:
+            self._database.probe()
+            raise
+
+    def _reaches_redis(self) -> bool:
+        try:
+            return bool(self._redis.ping())
+        except RedisError:
+            return False
