@@ -1,5 +1,6 @@
 """The coordinator's HTTP API, as the command line calls it."""
 
+import ssl
 import time
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +9,8 @@ import httpx
 
 from vkfarm.errors import InputError, UnavailableError
 from vkfarm.report.model import Report
-from vkfarm.run import Request
+from vkfarm.run import RangeRequest, Request, TuneRequest
+from vkfarm.settings import Settings
 from vkfarm_cli.address import find_farm
 from vkfarm_cli.progress import LiveProgress
 
@@ -18,11 +20,16 @@ OUTAGE = 60.0
 
 class Client:
     def __init__(self, url: str, token: str) -> None:
+        authority = Settings.read().ca
+        try:
+            verify: ssl.SSLContext | bool = ssl.create_default_context(cafile=authority) if authority else True
+        except OSError as error:
+            raise InputError(f"VKFARM_CA: cannot read a certificate from {authority}: {error.strerror}") from None
         try:
             local = httpx.URL(url).host in ("127.0.0.1", "localhost", "::1")
             headers = {"Authorization": f"Bearer {token}"}
             # A proxy named in the environment is not for this machine's own farm.
-            self._http = httpx.Client(base_url=url, headers=headers, timeout=90, trust_env=not local)
+            self._http = httpx.Client(base_url=url, headers=headers, timeout=90, trust_env=not local, verify=verify)
         except (httpx.InvalidURL, UnicodeError):
             raise InputError("VKFARM_URL or VKFARM_TOKEN holds a character that it cannot") from None
 
@@ -45,6 +52,9 @@ class Client:
     def post_run(self, request: Request) -> int:
         return int(self.call("POST", "/api/runs", request.model_dump(mode="json"))["run"])
 
+    def post_search(self, path: str, request: TuneRequest | RangeRequest) -> int:
+        return int(self.call("POST", path, request.model_dump(mode="json"))["run"])
+
     def report(self, run: int) -> Report:
         return Report.model_validate(self.call("GET", f"/api/runs/{run}/report"))
 
@@ -54,7 +64,7 @@ class Client:
 
     def settled(self, run: int) -> Report:
         """Wait until every pool that can answer has."""
-        return self._follow(run, lambda report: report.settled)
+        return self._follow(run, lambda report: report.settled or bool(report.outcome.get("waiting_for")))
 
     def _follow(self, run: int, enough: Callable[[Report], bool]) -> Report:
         started = answered = time.monotonic()
@@ -76,6 +86,8 @@ class Client:
 def _tell(progress: LiveProgress, report: Report) -> None:
     if report.error:
         progress.say(f"Run {report.run} waits: {report.error}")
+    if report.summary and not report.settled:
+        progress.say(report.summary)
     for label, each in zip(report.labels(), report.pools, strict=True):
         if each.state == "missing":
             progress.say(f"No live worker for {label}: its jobs are kept until one returns.")

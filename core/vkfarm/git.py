@@ -94,6 +94,20 @@ class Repository:
             for at in range(1, len(fields) - 1, 6)
         ]
 
+    def between(self, base: Commit, head: Commit, most: int) -> list[Commit]:
+        """The commits of `base..head` along head's first parents, the oldest first."""
+        span = f"{base.hash[:7]}..{head.hash[:7]}"
+        found = self.commits("--first-parent", f"--max-count={most + 1}", head.hash, f"^{base.hash}")
+        if not found:
+            raise InputError(f"{span} holds no commit: give the older one first")
+        if len(found) > most:
+            raise InputError(f"{span} holds more than the limit of {most:,} commits: take it in parts")
+        return found[::-1]
+
+    def is_ancestor(self, older: str, newer: str) -> bool:
+        """Both are full hashes. A commit counts as its own ancestor."""
+        return self.merge_base(older, newer) == older
+
     def merge_base(self, one: str, other: str) -> str | None:
         try:
             return self.git("merge-base", "--end-of-options", one, other)

@@ -3,6 +3,8 @@
 from enum import IntEnum
 from typing import Literal
 
+from pydantic import Field
+
 from vkfarm.measurement import EngineName
 from vkfarm.record import Record
 
@@ -35,6 +37,29 @@ class Request(Record):
     patch: str | None = None
     """An uncommitted edit: `commit` is then the base, and head is `commit` with the patch applied."""
     kind: Literal["compare", "bench"] = "compare"
+    selection: Selection = Selection()
+
+
+BUDGET = 300
+LARGEST_BUDGET = 2000
+
+
+class TuneRequest(Record):
+    repo: str | None = None
+    commit: str
+    selection: Selection = Selection()
+    budget: int = Field(default=BUDGET, ge=1, le=LARGEST_BUDGET)
+    """Configurations for each case and pool, counting those that are cached or dropped."""
+    fresh: bool = False
+    """Measure cached trials again."""
+
+
+class RangeRequest(Record):
+    """The first-parent commits after `base`, up to `commit`: to bisect, or to run one by one."""
+
+    repo: str | None = None
+    base: str
+    commit: str
     selection: Selection = Selection()
 
 

@@ -1,3 +1,52 @@
+"""`vkfarm bisect`."""
+
+from typing import Annotated
+
 import typer
 
+from vkfarm.errors import InputError
+from vkfarm.run import RangeRequest
+from vkfarm_cli import findings, options, output
+from vkfarm_cli.commands import harness
+
 app = typer.Typer()
+
+
+@app.command()
+def bisect(
+    good: Annotated[str, typer.Argument(metavar="GOOD", help="A commit from before the regression.")],
+    bad: Annotated[str, typer.Argument(metavar="BAD", help="A later one that has it.")],
+    suite: options.Suite = None,
+    harnesses: harness.File = None,
+    only: options.Only = None,
+    device: options.Devices = None,
+    fleet: Annotated[bool, typer.Option("--fleet", help="Bisect on the pools where BAD is slower.")] = False,
+    repo: options.RepoName = None,
+    wait: options.Wait = False,
+    engine: options.Engine = None,
+    cache: options.Cache = None,
+    as_json: options.Json = False,
+) -> None:
+    """Find the commits that made a benchmark slower, or wrong.
+
+    \b
+    Examples:
+      vkfarm bisect v1.0 main --only conv2d
+      vkfarm bisect v1.0 main --fleet --device amd --wait
+    """
+    findings.check_place(fleet, repo, wait, suite)
+    if fleet and harnesses:
+        raise InputError("--harness is for this machine; the fleet runs those that `vkfarm harness set` gave it")
+    form = output.form(as_json, False)
+    selection = options.selection(only, device, engine=engine, cache=cache)
+    if fleet:
+        findings.post(
+            "/api/bisections", RangeRequest(repo=repo, base=good, commit=bad, selection=selection), wait, form
+        )
+
+    from vkfarm_cli.bisecting import bisect_here
+    from vkfarm_cli.workspace import Workspace
+
+    workspace = Workspace.find(suite)
+    ends = workspace.repository.commit(good), workspace.repository.commit(bad)
+    findings.conclude(bisect_here(workspace, *ends, selection, harnesses), form)

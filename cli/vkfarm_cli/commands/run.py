@@ -7,12 +7,12 @@ from typing import Annotated
 import typer
 
 from vkfarm.errors import InputError
-from vkfarm.run import Request
-from vkfarm_cli import options, output
+from vkfarm.run import RangeRequest, Request
+from vkfarm_cli import findings, options, output
 
 
 def run(
-    revision: Annotated[str, typer.Argument(metavar="REV", help="A hash, branch or tag that the remote has.")],
+    revision: Annotated[str, typer.Argument(metavar="REV", help="A hash, branch or tag that the remote has; or A..B.")],
     repo: options.RepoName = None,
     base: Annotated[
         str | None,
@@ -37,6 +37,7 @@ def run(
     \b
     Examples:
       vkfarm run 1a2b3c4 --wait
+      vkfarm run v1.0..main                    each commit of the range that has no run yet
       git diff | vkfarm run main --patch - --wait
     """
     from vkfarm_cli.client import Client
@@ -44,13 +45,21 @@ def run(
     form = output.form(as_json, as_markdown)
     if bench and base:
         raise InputError("--bench ranks one revision, and takes no --base")
+    selection = options.selection(only, device, everything, engine, cache)
+    if ".." in revision:
+        from vkfarm_cli import ranges
+
+        if base or patch or bench or as_markdown:
+            raise InputError("a range compares each commit with its parent: no --base, --patch, --bench or --markdown")
+        first, last = ranges.ends(revision)
+        ranges.run_range(RangeRequest(repo=repo, base=first, commit=last, selection=selection), wait, as_json)
     request = Request(
         repo=repo,
         commit=revision,
         base=base,
         patch=None if patch is None else _text(patch.read(), Path(patch.name)),
         kind="bench" if bench else "compare",
-        selection=options.selection(only, device, everything, engine, cache),
+        selection=selection,
     )
     client = Client.find()
     number = client.post_run(request)
@@ -91,4 +100,4 @@ def show(
 
     form = output.form(as_json, as_markdown)
     client = Client.find()
-    output.conclude(client.settled(number) if wait else client.report(number), form)
+    findings.conclude(client.settled(number) if wait else client.report(number), form)

@@ -1,3 +1,53 @@
+"""`vkfarm tune`."""
+
+from typing import Annotated
+
 import typer
 
+from vkfarm.errors import InputError
+from vkfarm.run import BUDGET, LARGEST_BUDGET, TuneRequest
+from vkfarm_cli import findings, options, output
+
 app = typer.Typer()
+
+
+@app.command()
+def tune(
+    revision: Annotated[str | None, typer.Argument(metavar="[REV]", help="[default: the working tree]")] = None,
+    suite: options.Suite = None,
+    only: options.Only = None,
+    device: options.Devices = None,
+    budget: Annotated[
+        int, typer.Option(metavar="N", min=1, max=LARGEST_BUDGET, help="Configurations for each case and device.")
+    ] = BUDGET,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Measure cached trials again.")] = False,
+    fleet: Annotated[bool, typer.Option("--fleet", help="Tune on each pool of the fleet.")] = False,
+    repo: options.RepoName = None,
+    wait: options.Wait = False,
+    engine: options.Engine = None,
+    as_json: options.Json = False,
+) -> None:
+    """Search the parameters under `tune` in the manifest, and print overrides that beat the default.
+
+    \b
+    Examples:
+      vkfarm tune --only conv2d --budget 100
+      vkfarm tune main --fleet --wait
+    """
+    findings.check_place(fleet, repo, wait, suite)
+    form = output.form(as_json, False)
+    selection = options.selection(only, device, engine=engine)
+    request = TuneRequest(
+        repo=repo, commit=revision or "the working tree", selection=selection, budget=budget, fresh=fresh
+    )
+    if fleet:
+        if revision is None:
+            raise InputError("--fleet needs a revision that the remote has, such as `vkfarm tune main --fleet`")
+        findings.post("/api/tunings", request, wait, form)
+
+    from vkfarm_cli.tuning import tune_here
+    from vkfarm_cli.workspace import Workspace
+
+    workspace = Workspace.find(suite)
+    head = None if revision is None else workspace.repository.commit(revision)
+    findings.conclude(tune_here(workspace, head, request), form)

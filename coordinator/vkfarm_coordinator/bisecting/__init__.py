@@ -1,5 +1,36 @@
-from vkfarm_coordinator.context import Context, Feature
+"""Bisection on the affected pools, asked for or started by a regression; and filling in a range."""
+
+from functools import partial
+from typing import Any
+
+from fastapi import APIRouter
+
+from vkfarm.git import check_revision
+from vkfarm.report.document import document
+from vkfarm.run import Priority, RangeRequest
+from vkfarm.store import reports, searches
+from vkfarm_coordinator.bisecting import ranges
+from vkfarm_coordinator.bisecting.bisector import Bisector
+from vkfarm_coordinator.bisecting.trigger import start_bisections
+from vkfarm_coordinator.context import Context, Farm, Feature
+from vkfarm_coordinator.duty import Duty
+from vkfarm_coordinator.searching import take_turn
+
+router = APIRouter(prefix="/api")
+
+
+@router.post("/bisections", status_code=202)
+def post_bisection(request: RangeRequest, farm: Farm) -> dict[str, Any]:
+    check_revision(request.base)
+    check_revision(request.commit)
+    with farm.database.transaction() as connection:
+        run = searches.create(connection, "bisect", request, Priority.MAIN_BRANCH)
+        return document(reports.report(connection, run))
 
 
 def feature(context: Context) -> Feature:
-    return Feature()
+    duties = [
+        Duty("bisecting", partial(take_turn, context, "bisect", Bisector(context).advance), every=0.3),
+        Duty("examining", partial(start_bisections, context), every=2),
+    ]
+    return Feature(guarded=[router, ranges.router], duties=duties)

@@ -13,7 +13,7 @@ from psycopg.types.json import Jsonb
 from vkfarm.errors import NotFoundError
 from vkfarm.git import Commit
 from vkfarm.record import Record
-from vkfarm.run import Priority, Request, Source
+from vkfarm.run import Priority, Request, Selection, Source
 from vkfarm.store import repos
 from vkfarm.store.database import Connection, storable
 
@@ -37,6 +37,25 @@ def create(
         [request.kind, repo.name, Jsonb(request.model_dump(mode="json")), int(priority), parent],
     )
     return int(row["id"])
+
+
+def existing(connection: Connection, repo: str, commits: Sequence[Commit], selection: Selection) -> dict[str, int]:
+    """For each of these commits that has one, the newest run against its first parent that covers the selection."""
+    connection.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [f"vkfarm ranges {repo}"])
+    rows = connection.execute(
+        """SELECT head, max(id) AS id FROM runs JOIN commits ON hash = head
+           WHERE repo = %s AND head = ANY(%s) AND kind = 'compare' AND source = 'fleet' AND parent IS NULL
+             AND stage NOT IN ('refused', 'cancelled') AND base IS NOT DISTINCT FROM parents[1]
+             AND request -> 'selection' IN (%s, %s)
+           GROUP BY head""",
+        [
+            repo,
+            [each.hash for each in commits],
+            Jsonb(selection.model_dump(mode="json")),
+            Jsonb(selection.model_copy(update={"only": (), "devices": ()}).model_dump(mode="json")),
+        ],
+    )
+    return {row["head"]: row["id"] for row in rows}
 
 
 def take_unplanned(connection: Connection) -> Unplanned | None:

@@ -1,0 +1,130 @@
+"""Following one benchmark on one pool through a range of commits."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+from vkfarm.result import Result, Verdict
+
+MOST_COMPARISONS = 64
+"""For one benchmark on one pool. A step among a thousand commits takes about fifteen."""
+
+_CANNOT_RUN = {Verdict.FAILED, Verdict.BROKEN, Verdict.UNSUPPORTED, Verdict.REMOVED, Verdict.WRONG}
+_CLEAR = {Verdict.SAME, Verdict.FASTER, Verdict.UNCHANGED}
+
+
+class Span(NamedTuple):
+    """Two places in the range, where 0 is the good commit."""
+
+    base: int
+    head: int
+
+
+@dataclass(frozen=True)
+class Step:
+    finding: Literal["culprit", "several", "gradual", "undecided"]
+    span: Span
+    result: Result | None
+    """Of the span's two ends, where they were compared."""
+    detail: str = ""
+
+
+Found = list[Step | Span]
+"""A bare span is a comparison that must be made before more can be said."""
+
+
+class Narrowing:
+    """Goes over the answers from the start, so that they are all the state there is.
+
+    `identity` is equal for commits with equal plans, and empty for a commit that has no plan.
+    """
+
+    def __init__(
+        self, last: int, sought: Verdict, identity: Callable[[int], str], answers: Mapping[Span, Result]
+    ) -> None:
+        self._last, self._sought, self._identity = last, sought, identity
+        self._answers = {(identity(span.base), identity(span.head)): result for span, result in answers.items()}
+        faulty = (head for (_, head), result in self._answers.items() if result.verdict in _CANNOT_RUN - {sought})
+        self._unusable = {"", *faulty}
+        self._spent = len(answers) >= MOST_COMPARISONS
+        self._doubts = 0
+
+    def found(self) -> Found:
+        return self._measured(Span(0, self._last))
+
+    def _answer(self, span: Span) -> Result | None:
+        return self._answers.get((self._identity(span.base), self._identity(span.head)))
+
+    def _ask(self, span: Span, within: Span) -> Found:
+        if self._spent:
+            return [Step("undecided", within, self._answer(within), f"{MOST_COMPARISONS} comparisons are the limit")]
+        return [span]
+
+    def _suspect(self, result: Result) -> bool:
+        """An undecided comparison is followed if it leans the wrong way."""
+        if self._sought == Verdict.WRONG or result.verdict in (self._sought, *_CLEAR):
+            return result.verdict == self._sought
+        self._doubts += 1
+        return (result.change or 0) > (result.threshold or 0) / 2
+
+    def _measured(self, span: Span) -> Found:
+        """The steps in a span, after a look at its two ends."""
+        if (result := self._answer(span)) is None:
+            return self._ask(span, span)
+        if not self._suspect(result):
+            return []
+        doubts = self._doubts
+        found = self._inside(span)
+        if result.verdict != self._sought or not all(
+            isinstance(each, Step) and each.finding == "gradual" for each in found
+        ):
+            return found
+        if self._doubts > doubts:
+            return [Step("undecided", span, result, "comparisons within them were too noisy")]
+        return [Step("gradual", span, result)]
+
+    def _inside(self, span: Span) -> Found:
+        base, head = span
+        while (middle := self._middle(Span(base, head))) is not None:
+            if self._identity(middle) == self._identity(base):
+                base = middle
+            elif self._identity(middle) == self._identity(head):
+                head = middle
+            elif (first_half := self._answer(Span(base, middle))) is None:
+                return self._ask(Span(base, middle), Span(base, head))
+            elif not self._suspect(first_half):
+                base = middle  # The change must lie in the second half, so that need not be compared.
+            elif self._sought == Verdict.WRONG:
+                head = middle
+            else:
+                return self._measured(Span(base, middle)) + self._measured(Span(middle, head))
+        return self._neighbours(Span(base, head))
+
+    def _middle(self, span: Span) -> int | None:
+        """The nearest to the middle of the commits that can run."""
+        inner = sorted(range(span.base + 1, span.head), key=lambda place: abs(2 * place - span.base - span.head))
+        return next((place for place in inner if self._identity(place) not in self._unusable), None)
+
+    def _neighbours(self, span: Span) -> Found:
+        """Nothing between them can run. Only their own comparison puts the blame on a commit."""
+        if (result := self._answer(span)) is None:
+            return self._ask(span, span)
+        if not self._suspect(result):
+            return []
+        step = Step("culprit", span, result)
+        if result.verdict != self._sought:
+            return [replace(step, finding="undecided", detail="the comparison was too noisy")]
+        if span.head - span.base > 1:
+            return [replace(step, finding="several", detail="all but the last do not build or run")]
+        return [step]
+
+
+def unexplained(whole: Result, steps: Sequence[Step]) -> bool:
+    """Whether the range is slower by more than its steps can account for, at the far end of every interval."""
+    if not whole.interval or not all(each.result and each.result.interval for each in steps):
+        return False
+    rest = 1 + whole.interval[0]
+    for each in steps:
+        assert each.result and each.result.interval
+        rest /= 1 + each.result.interval[1]
+    return rest - 1 > (whole.threshold or 0)

@@ -1,0 +1,185 @@
+"""Searches (tune, bisect): runs that make runs of their own, their steps, until they have an outcome."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any, Literal
+
+from psycopg.types.json import Jsonb
+
+from vkfarm.record import Record
+from vkfarm.run import Priority, RangeRequest, TuneRequest
+from vkfarm.store import repos, runs
+from vkfarm.store.database import Connection, storable
+
+SearchKind = Literal["tune", "bisect"]
+
+
+class Search(Record):
+    id: int
+    repo: str
+    request: dict[str, Any]
+    priority: Priority
+    parent: int | None
+    head: str | None
+    base: str | None
+    age: timedelta
+
+
+class Suspect(Record):
+    """A comparison in which a default is slower, and whose base is not its head's parent."""
+
+    id: int
+    repo: str
+    base: str
+    head: str
+    selection: dict[str, Any] | None
+
+
+class Cancelled(Exception):
+    """The search was cancelled while it was being worked on."""
+
+
+def create(
+    connection: Connection,
+    kind: SearchKind,
+    request: TuneRequest | RangeRequest,
+    priority: Priority,
+    parent: int | None = None,
+) -> int:
+    (row,) = connection.execute(
+        """INSERT INTO runs (kind, repo, request, priority, parent, stage, summary)
+           VALUES (%s, %s, %s, %s, %s, 'searching', 'starting') RETURNING id""",
+        [
+            kind,
+            repos.find(connection, request.repo).name,
+            Jsonb(request.model_dump(mode="json")),
+            int(priority),
+            parent,
+        ],
+    )
+    return int(row["id"])
+
+
+def take_due(connection: Connection, kind: SearchKind) -> Search | None:
+    """The search that has waited longest for a look. It is the caller's until the transaction ends."""
+    due = "stage = 'searching' AND kind = %(kind)s AND plan_after <= now()"
+    candidates = connection.execute(
+        f"SELECT id, kind FROM runs WHERE {due} ORDER BY plan_after LIMIT 20", {"kind": kind}
+    )
+    for candidate in candidates.fetchall():
+        if connection.execute("SELECT WHERE pg_try_advisory_xact_lock(%(id)s)", candidate).rowcount:
+            columns = "id, repo, request, priority, parent, head, base, now() - created_at AS age"
+            if row := connection.execute(
+                f"SELECT {columns} FROM runs WHERE id = %(id)s AND {due}", candidate
+            ).fetchone():
+                return Search(**row)
+    return None
+
+
+def hold(connection: Connection, search: int) -> None:
+    """Call before adding a step. A cancellation then either came first, or waits and finds the step."""
+    query = "SELECT FROM runs WHERE id = %s AND stage = 'searching' FOR NO KEY UPDATE"
+    if not connection.execute(query, [search]).rowcount:
+        raise Cancelled
+
+
+def look_again(connection: Connection, search: int, delay: timedelta, error: str = "") -> None:
+    connection.execute(
+        "UPDATE runs SET plan_after = clock_timestamp() + %s, error = %s WHERE id = %s AND stage = 'searching'",
+        [delay, storable(error), search],
+    )
+
+
+def tell(
+    connection: Connection, search: int, summary: str, outcome: dict[str, Any], notes: Sequence[str], *, finished: bool
+) -> None:
+    connection.execute(
+        """UPDATE runs SET summary = %s, outcome = %s, notes = %s, stage = %s, error = ''
+           WHERE id = %s AND stage = 'searching'""",
+        [
+            storable(summary),
+            Jsonb(_storable(outcome)),
+            [storable(note) for note in notes],
+            "planned" if finished else "searching",
+            search,
+        ],
+    )
+
+
+def _storable(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _storable(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_storable(each) for each in value]
+    return storable(value) if isinstance(value, str) else value
+
+
+def wait_for(connection: Connection, search: int, labels: Sequence[str]) -> None:
+    """Name the pools without which the search cannot go on, or none."""
+    connection.execute(
+        "UPDATE runs SET outcome = outcome || %(key)s WHERE id = %(id)s AND outcome -> 'waiting_for' "
+        "IS DISTINCT FROM %(key)s -> 'waiting_for'",
+        {"key": Jsonb({"waiting_for": list(labels)}), "id": search},
+    )
+
+
+def refuse(connection: Connection, search: int, error: str) -> None:
+    connection.execute(
+        "UPDATE runs SET stage = 'refused', error = %s WHERE id = %s AND stage = 'searching'", [storable(error), search]
+    )
+    cancel_steps(connection, search)
+
+
+def cancel_steps(connection: Connection, search: int) -> None:
+    for step in steps(connection, search):
+        runs.cancel(connection, step)
+
+
+def steps(connection: Connection, search: int) -> dict[int, dict[str, Any]]:
+    """Their requests, the oldest first."""
+    rows = connection.execute("SELECT id, request FROM runs WHERE parent = %s ORDER BY id", [search])
+    return {row["id"]: row["request"] for row in rows}
+
+
+def _is_busy(run: str) -> str:
+    return f"""EXISTS (SELECT FROM jobs JOIN devices ON devices.pool = jobs.pool
+                       WHERE jobs.run = {run} AND state IN ('queued', 'running') AND online_until > now())"""
+
+
+def has_busy_step(connection: Connection, search: int) -> bool:
+    """Whether a step is being planned, or has a job that a live device will take."""
+    query = f"SELECT FROM runs WHERE parent = %s AND (stage = 'planning' OR {_is_busy('runs.id')}) LIMIT 1"
+    return bool(connection.execute(query, [search]).rowcount)
+
+
+def open_steps(connection: Connection, search: int) -> set[int]:
+    """Those that have a job left, for a pool that is not retired."""
+    rows = connection.execute(
+        """SELECT DISTINCT runs.id FROM runs JOIN jobs ON jobs.run = runs.id JOIN pools ON pools.key = jobs.pool
+           WHERE parent = %s AND state IN ('queued', 'running') AND retired_at IS NULL""",
+        [search],
+    )
+    return {row["id"] for row in rows}
+
+
+def examine(connection: Connection, most: int = 200) -> tuple[list[Suspect], bool]:
+    """The suspects among the comparisons that have ended, each given once; and whether there may be more.
+
+    A comparison in which nothing is slower stays unexamined while a missing pool still owes it results.
+    """
+    slower = """EXISTS (SELECT FROM results WHERE results.run = runs.id AND job IS NOT NULL AND verdict = 'slower'
+                        AND split_part(benchmark, '/', 2) = 'default')"""
+    owed = "EXISTS (SELECT FROM jobs WHERE jobs.run = runs.id AND state IN ('queued', 'running'))"
+    rows = connection.execute(
+        f"""WITH ended AS (
+                SELECT id, spans AND {slower} AS suspect
+                FROM runs LEFT JOIN commits ON hash = head,
+                     LATERAL (SELECT coalesce(base <> parents[1], false) AS spans) AS reach
+                WHERE NOT examined AND kind = 'compare' AND stage = 'planned' AND parent IS NULL
+                  AND (NOT spans OR NOT {owed} OR (NOT {_is_busy("runs.id")} AND {slower}))
+                ORDER BY id LIMIT %s FOR NO KEY UPDATE OF runs SKIP LOCKED)
+            UPDATE runs SET examined = true FROM ended WHERE runs.id = ended.id
+            RETURNING runs.id, repo, base, head, request -> 'selection' AS selection, suspect""",
+        [most],
+    ).fetchall()
+    return [Suspect(**row) for row in rows if row.pop("suspect") and row["repo"]], len(rows) == most

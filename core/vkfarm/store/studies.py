@@ -1,0 +1,98 @@
+"""A tuning's studies, and the trials that are kept for later ones."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from psycopg.types.json import Json, Jsonb
+
+from vkfarm.record import Record
+from vkfarm.run import Priority
+from vkfarm.store.database import Connection, storable
+from vkfarm.tuner import outcome
+from vkfarm.tuner.study import Screening, Study
+
+
+class Unfinished(Record):
+    number: int
+    step: int | None
+    label: str
+    waiting: bool
+    """Its step has a job left."""
+    online: bool
+    retired: bool
+
+
+def add(connection: Connection, run: int, studies: Sequence[Study]) -> None:
+    connection.cursor().executemany(
+        "INSERT INTO studies (run, number, pool, study, entry) VALUES (%s, %s, %s, %s, %s)",
+        [(run, number, each.pool.key, *_columns(each)) for number, each in enumerate(studies)],
+    )
+
+
+def _columns(study: Study) -> tuple[Json, Json]:
+    return Json(study.model_dump(mode="json")), Json(outcome.entry(study))
+
+
+def count(connection: Connection, run: int) -> int:
+    (row,) = connection.execute("SELECT count(*) FROM studies WHERE run = %s", [run])
+    return int(row["count"])
+
+
+def unfinished(connection: Connection, run: int) -> list[Unfinished]:
+    """The one that has waited longest comes first."""
+    rows = connection.execute(
+        """SELECT number, step, pools.name AS label, retired_at IS NOT NULL AS retired,
+                  EXISTS (SELECT FROM jobs WHERE jobs.run = step AND state IN ('queued', 'running')) AS waiting,
+                  EXISTS (SELECT FROM devices WHERE devices.pool = pools.key AND online_until > now()) AS online
+           FROM studies JOIN pools ON pools.key = pool WHERE run = %s AND NOT finished
+           ORDER BY step NULLS FIRST, number""",
+        [run],
+    )
+    return [Unfinished(**row) for row in rows]
+
+
+def read(connection: Connection, run: int, number: int) -> Study:
+    (row,) = connection.execute("SELECT study FROM studies WHERE run = %s AND number = %s", [run, number])
+    return Study.model_validate(row["study"])
+
+
+def write(connection: Connection, run: int, number: int, study: Study, step: int | None) -> None:
+    connection.execute(
+        "UPDATE studies SET study = %s, entry = %s, finished = %s, step = %s WHERE run = %s AND number = %s",
+        [*_columns(study), study.finished, step, run, number],
+    )
+
+
+def entries(connection: Connection, run: int) -> list[dict[str, Any]]:
+    return [
+        row["entry"] for row in connection.execute("SELECT entry FROM studies WHERE run = %s ORDER BY number", [run])
+    ]
+
+
+def add_step(connection: Connection, run: int, priority: Priority) -> int:
+    """A run of the same commit, to which the caller adds a job."""
+    (row,) = connection.execute(
+        """INSERT INTO runs (kind, repo, request, priority, parent, stage, head)
+           SELECT kind, repo, request, %s, id, 'planned', head FROM runs WHERE id = %s RETURNING id""",
+        [int(priority), run],
+    )
+    return int(row["id"])
+
+
+def recall(connection: Connection, pool: str, engine: str, plans: Sequence[str]) -> dict[str, Screening]:
+    rows = connection.execute(
+        "SELECT plan, screening FROM trials WHERE pool = %s AND engine = %s AND plan = ANY(%s)",
+        [pool, engine, list(plans)],
+    )
+    return {row["plan"]: Screening.model_validate(row["screening"]) for row in rows}
+
+
+def keep(connection: Connection, pool: str, engine: str, screenings: Mapping[str, Screening]) -> None:
+    connection.cursor().executemany(
+        """INSERT INTO trials VALUES (%s, %s, %s, %s)
+           ON CONFLICT (pool, engine, plan) DO UPDATE SET screening = excluded.screening""",
+        [
+            (pool, engine, plan, Jsonb(each.model_dump(mode="json") | {"detail": storable(each.detail)}))
+            for plan, each in sorted(screenings.items())
+        ],
+    )

@@ -1,0 +1,178 @@
+"""What a study measures next: batches to screen, a final among the best, and the winner against the default."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+from vkfarm import search
+from vkfarm.errors import InputError
+from vkfarm.measurement import Arm, Measurement
+from vkfarm.result import DEFAULT, Verdict
+from vkfarm.run import TuneRequest
+from vkfarm.suite.compiler import Compiler
+from vkfarm.suite.faults import Fault, Unsupported, shortened
+from vkfarm.suite.planning import Planned, Planner
+from vkfarm.suite.reading import Suite
+from vkfarm.suite.recipes import case_name
+from vkfarm.suite.tuning import Space
+from vkfarm.tuner import overrides, subjects
+from vkfarm.tuner.study import Configuration, Screening, Study, Trial
+
+FINALISTS = 5
+SCREENING_SET_UPS = 2
+
+Recall = Callable[[Sequence[str]], Mapping[str, Screening]]
+"""The cached screenings of those of these plans that have one on the study's pool."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    measurement: Measurement
+    modules: dict[str, bytes]
+
+
+class Asker:
+    """For one study. It keeps only what it can work out again, so a new one carries on from any state."""
+
+    def __init__(self, suite: Suite, manifest: str, compiler: Compiler, request: TuneRequest, study: Study) -> None:
+        self._planner = Planner(suite, compiler)
+        self._manifest, self._compiler, self._request = manifest, compiler, request
+        self._subject = study.kernel, study.case, study.pool
+        self._search: search.Search | None = None
+
+    def ask(self, study: Study, recall: Recall) -> tuple[Study, Batch | None]:
+        """The study, and the batch whose results it must be told. There is none once it is finished."""
+        study = self._begun(study) if study.stage == "new" else study
+        while study.stage == "screening":
+            study, batch = self._screen(study, recall)
+            if batch:
+                return study, batch
+        if study.stage == "final":
+            return study, self._ranking(
+                study, [(each, self._space.plan(each.configuration)) for each in study.finalists]
+            )
+        return self._confirm(study) if study.stage == "confirming" else (study, None)
+
+    @cached_property
+    def _space(self) -> Space:
+        return Space(self._planner, *self._subject)
+
+    @cached_property
+    def _default(self) -> Planned:
+        return self._default_of(self._planner)
+
+    def _default_of(self, planner: Planner) -> Planned:
+        kernel, case, pool = self._subject
+        return planner.plan(kernel, DEFAULT, case, pool)
+
+    def _begun(self, study: Study) -> Study:
+        try:
+            variant = self._space.variant
+        except Unsupported as fault:
+            return study.ended("done", str(fault))
+        try:
+            default = self._default.digest
+        except Fault as fault:
+            return study.ended("stopped", f"the default cannot run, so nothing can be timed against it: {fault}")
+        allowed, sampled = subjects.allowed(self._space)
+        if not allowed:
+            return study.ended("stopped", "no configuration meets the constraints")
+        remarks = (f"the search chose among a random {len(allowed):,} of the configurations",) if sampled else ()
+        return study.but(stage="screening", variant=variant, default=default, allowed=allowed, remarks=remarks)
+
+    def _screen(self, study: Study, recall: Recall) -> tuple[Study, Batch | None]:
+        if not (proposals := self._proposals(study)):
+            return _after_screening(study), None
+        outcomes = self._plans(study, proposals)
+        digests = [each.digest for each in outcomes if isinstance(each, Planned)]
+        cached = {} if self._request.fresh else recall(digests)
+        known = {**cached, **{each.plan: each.screening for each in study.trials}}
+        trials, arms = [], {}
+        for configuration, outcome in zip(proposals, outcomes, strict=True):
+            if isinstance(outcome, Screening):
+                trials.append(Trial(configuration=configuration, screening=outcome))
+                continue
+            plan = outcome.digest
+            trials.append(
+                Trial(configuration=configuration, plan=plan, screening=known.get(plan), cached=plan in cached)
+            )
+            if plan not in known:
+                arms[plan] = trials[-1], outcome
+        study = study.but(trials=(*study.trials, *trials))
+        return study, self._ranking(study, list(arms.values()), SCREENING_SET_UPS) if arms else None
+
+    def _proposals(self, study: Study) -> list[Configuration]:
+        if (count := min(search.BATCH, self._request.budget - len(study.trials))) <= 0:
+            return []
+        self._search = self._search or search.Search(
+            [subjects.configuration_at(self._space, at) for at in study.allowed]
+        )
+        trials = [search.Trial(each.configuration, us) for each, us in zip(study.trials, study.times(), strict=True)]
+        return [dict(each) for each in self._search.propose(trials, count)]
+
+    def _plans(self, study: Study, configurations: Sequence[Configuration]) -> list[Planned | Screening]:
+        """Each one's plan, or why it has none. Their builds run side by side."""
+        for configuration in configurations:
+            with suppress(Fault, InputError):
+                self._planner.start(self._planner.problem(*self._subject, configuration).draft(study.variant))
+        outcomes: list[Planned | Screening] = []
+        for configuration in configurations:
+            try:
+                outcomes.append(self._space.plan(configuration))
+            except (Fault, InputError) as fault:
+                verdict = Verdict.UNSUPPORTED if isinstance(fault, Unsupported) else Verdict.FAILED
+                outcomes.append(Screening(verdict=verdict, detail=shortened(str(fault), 300)))
+        return outcomes
+
+    def _ranking(self, study: Study, entries: Sequence[tuple[Trial, Planned]], set_ups: int | None = None) -> Batch:
+        """The default comes first: it is what the others are timed against, and checked against without a reference."""
+        arms = [_arm(study, None, self._default)]
+        arms += [_arm(study, trial, planned) for trial, planned in entries if trial.plan != study.default]
+        measurement = Measurement(arms=tuple(arms), threshold=self._threshold, set_ups=set_ups)
+        return Batch(measurement, _modules(self._default, *(planned for _, planned in entries)))
+
+    def _confirm(self, study: Study) -> tuple[Study, Batch | None]:
+        """What is confirmed is the manifest with the override in it, just as it would be pasted."""
+        winner = study.finalists[0]
+        override = overrides.override_for(self._planner, study, winner.configuration)
+        try:
+            suite = overrides.with_override(self._planner.suite, study.kernel, override)
+            planned = self._default_of(Planner(suite, self._compiler))
+        except (Fault, InputError) as fault:
+            return study.ended("stopped", f"the best configuration does not work as an override: {fault}"), None
+        measurement = Measurement(
+            base=self._default.plan, arms=(_arm(study, winner, planned),), threshold=self._threshold
+        )
+        text = overrides.as_toml(self._manifest, study.kernel, override)
+        return study.but(override=text), Batch(measurement, _modules(self._default, planned))
+
+    @cached_property
+    def _threshold(self) -> float:
+        problem = self._planner.problem(*self._subject)
+        draft = problem.default()
+        return problem.threshold(draft.variant if draft else DEFAULT)
+
+
+def _after_screening(study: Study) -> Study:
+    timed = [(us, each) for each, us in zip(study.trials, study.times(), strict=True) if us is not None]
+    if not timed:
+        return study.ended("stopped", "every configuration was dropped")
+    ranked = [each for _, each in sorted(timed, key=lambda pair: pair[0]) if each.plan != study.default]
+    finalists = [each for at, each in enumerate(ranked) if all(each.plan != other.plan for other in ranked[:at])]
+    if not finalists:
+        return study.ended("done", "every configuration that works gives the default's plan")
+    return study.but(stage="final", finalists=tuple(finalists[:FINALISTS]))
+
+
+def _arm(study: Study, trial: Trial | None, planned: Planned) -> Arm:
+    variant = DEFAULT
+    if trial:
+        settings = ",".join(f"{name}={value!r}" for name, value in trial.configuration.items())
+        variant = f"{study.variant}({settings})".replace("/", "%2F")
+    benchmark = f"{study.kernel}/{variant}/{case_name(study.case)}"
+    return Arm(benchmarks=(benchmark,), plan=planned.plan, flops=planned.flops, bytes=planned.bytes)
+
+
+def _modules(*plans: Planned) -> dict[str, bytes]:
+    return {digest: code for each in plans for digest, code in each.modules.items()}

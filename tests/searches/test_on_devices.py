@@ -1,0 +1,60 @@
+"""`tune`, `bisect` and `run A..B` as a user calls them, on lavapipe: on this machine, and through the farm."""
+
+import pytest
+
+from tests.fixtures.farm import add_repo, vkfarm
+from tests.fixtures.history import SPIN_MANIFEST, spin
+from tests.searches.suites import TUNABLE, TUNABLE_MANIFEST
+
+
+@pytest.fixture
+def one(lavapipe):
+    return "--device", lavapipe.pool.key
+
+
+def costing(cost):
+    return {**spin(cost), "vkfarm.toml": SPIN_MANIFEST + "software_threshold = 0.4\n"}
+
+
+def test_tune_drops_the_faulty_and_prints_an_override_that_works_as_pasted(history, one, tmp_path):
+    history.commit(TUNABLE)
+    outcome = vkfarm("tune", *one, cwd=history.path, VKFARM_HOME=str(tmp_path / "home"))
+    assert outcome.status == 0, outcome
+    assert "faster than the default in 1 of 1 case" in outcome.out
+    assert "dropped 1 wrong, such as WORK=1 FLAW=1: y[0] is" in outcome.out
+    assert "dropped 1 unsupported, such as WORK=1 FLAW=2" in outcome.out
+    assert "parameters = { WORK = 1, FLAW = 0 }" in outcome.out
+    history.write({"vkfarm.toml": TUNABLE_MANIFEST + outcome.out[outcome.out.index("# Add to") :]})
+    again = vkfarm("tune", *one, "--json", cwd=history.path, VKFARM_HOME=str(tmp_path / "home"))
+    [tuning] = again.json["tunings"]
+    assert (again.status, again.json["overrides"], tuning["tried"], tuning["cached"]) == (0, "", 5, 4)
+
+
+def test_bisect_finds_two_steps_past_a_commit_that_does_not_build(history, one):
+    changes = [costing("1"), {"README": "a"}, costing("6"), costing("?"), costing("6"), costing("36"), {"README": "b"}]
+    commits = [history.commit(each, f"Change {at}") for at, each in enumerate(changes)]
+    outcome = vkfarm("bisect", commits[0], "main", *one, "--json", cwd=history.path)
+    assert (outcome.status, outcome.json["culprits"]) == (1, [commits[2], commits[5]]), outcome
+    assert outcome.json["comparisons"] == 3
+    vkfarm("bisect", "main", commits[0], cwd=history.path).assert_refused("give the older one first")
+
+
+def test_the_fleet_tunes(farm, history, one):
+    history.commit(TUNABLE)
+    outcome = vkfarm("tune", "main", "--fleet", "--repo", add_repo(farm, history), *one, "--wait", "--json", farm=farm)
+    [tuning] = outcome.json["tunings"]
+    assert (outcome.status, tuning["parameters"], tuning["verdict"]) == (0, {"WORK": 1, "FLAW": 0}, "faster"), outcome
+    assert [each["verdict"] for each in tuning["dropped"]] == ["unsupported", "wrong"]
+
+
+def test_the_fleet_bisects_and_fills_in_a_range(farm, history, one):
+    changes = [costing("2"), costing("3 - 1u"), costing("16"), {"README": "a"}]
+    commits = [history.commit(each, f"Change {at}") for at, each in enumerate(changes)]
+    where = "--repo", add_repo(farm, history), *one
+    posted = vkfarm("bisect", commits[0], "main", "--fleet", *where, "--json", farm=farm)
+    shown = vkfarm("show", posted.json["run"], "--wait", farm=farm)
+    assert (posted.status, shown.status) == (0, 1), shown
+    assert f"slower since {commits[2][:7]} (Change 2)" in shown.out and f"{commits[2]} Change 2" in shown.out
+    filled = vkfarm("run", f"{commits[2]}..main", *where, "--wait", "--json", farm=farm)
+    [only] = filled.json["runs"]
+    assert (filled.status, only["head"], only["headline"]) == (0, commits[3], "no kernel changed")
