@@ -139,4 +139,16 @@ def farm() -> Iterator[Finding]:
     yield Finding("ok", text) if online else Finding("fault", text, "Run `vkfarm worker` on a machine with a GPU.")
 
 
-CHECKS: dict[str, Check] = {"Programs": programs, "Devices": devices, "Servers": servers, "Farm": farm}
+def github() -> Iterator[Finding]:
+    from vkfarm_cli.github_checks import check_github
+
+    return check_github()
+
+
+CHECKS: dict[str, Check] = {
+    "Programs": programs,
+    "Devices": devices,
+    "Servers": servers,
+    "Farm": farm,
+    "GitHub": github,
+}

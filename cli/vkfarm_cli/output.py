@@ -1,6 +1,7 @@
 """A report on standard output, in the form that was asked for."""
 
 import json
+import sys
 from typing import Literal, NoReturn
 
 import typer
@@ -22,8 +23,21 @@ def form(as_json: bool, as_markdown: bool) -> Form:
 def show(report: Report, wanted: Form) -> None:
     if wanted == "json":
         print(json.dumps(document(report)))
+    elif wanted == "markdown":
+        sys.stdout.buffer.write(f"{_markdown(report)}\n".encode())  # UTF-8, whatever the console's code page
     else:
         terminal.print_report(report)
+
+
+def _markdown(report: Report) -> str:
+    """A farm's run is worded by its coordinator, which knows the dashboard's address and who accepted what."""
+    from vkfarm.report.markdown import markdown
+
+    if report.run is None:
+        return markdown(report)
+    from vkfarm_cli.client import Client
+
+    return str(Client.find().call("GET", f"/api/runs/{report.run}/markdown")["markdown"])
 
 
 def conclude(report: Report, wanted: Form) -> NoReturn:

@@ -11,6 +11,7 @@ from vkfarm.errors import InputError, NotFoundError, UnavailableError
 from vkfarm.git import Commit, GitError, Repository, check_revision
 from vkfarm.repo import Repo
 from vkfarm.run import Request
+from vkfarm_coordinator.github.credentials import git_environment
 
 _FULL_HASH = re.compile(r"[0-9a-f]{40}")
 _NAMED = re.compile(r"[^~^]*")
@@ -36,8 +37,9 @@ class Mirror:
         """A git command that talks to the remote."""
         # A commit that was once run is never pruned, so that it outlives a force-push.
         options = ("gc.pruneExpire=never", "gc.autoDetach=false", "http.lowSpeedLimit=1", "http.lowSpeedTime=60")
+        settings = (part for option in options for part in ("-c", option))
         try:
-            return self.repository.git(*(part for option in options for part in ("-c", option)), *arguments)
+            return self.repository.git(*settings, *arguments, environment=git_environment(self.repo.url))
         except GitError as error:
             cause = next((line for line in str(error).splitlines() if line.startswith("fatal: ")), str(error))
             raise UnavailableError(f"cannot read {self.repo.url}: {cause.removeprefix('fatal: ')}") from None
@@ -74,11 +76,20 @@ class Mirror:
         try:
             return self.repository.commit(_REMOTE_HEAD + revision[4:] if named == "HEAD" else revision)
         except NotFoundError:
-            with suppress(UnavailableError, NotFoundError):
-                if _FULL_HASH.fullmatch(named):
-                    self.fetch(named)
+            if _FULL_HASH.fullmatch(named):
+                self._fetch_hash(named)
+                with suppress(NotFoundError):
                     return self.repository.commit(revision)
         raise NotFoundError(f"unknown commit {revision!r} in {self.repo.name}: has it been pushed to {self.repo.url}?")
+
+    def _fetch_hash(self, commit: str) -> None:
+        """Through the pull request that it heads, if any: not every server gives out commits by their hash."""
+        listing = self.remote("ls-remote", "--", self.repo.url, "refs/pull/*/head")
+        for ref in re.findall(rf"^{commit}\t(refs/pull/\d+/head)$", listing, re.MULTILINE)[:1]:
+            self.fetch(f"+{ref}:{ref}")
+        if not self.repository.has(commit):
+            with suppress(UnavailableError):
+                self.fetch(commit)
 
     def sides(self, request: Request) -> tuple[Commit | None, Commit]:
         """Base and head."""

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from vkfarm.errors import InputError
-from vkfarm.repo import Repo, check_name, check_url
+from vkfarm.repo import Repo, check_accounts, check_name, check_url
 
 app = typer.Typer(no_args_is_help=True, help="The repositories that the farm may fetch.")
 
@@ -21,12 +21,21 @@ def add(
         Path | None,
         typer.Option(exists=True, dir_okay=False, help="A manifest for a repository that has none; the farm keeps it."),
     ] = None,
+    github: Annotated[
+        str, typer.Option(metavar="OWNER/NAME", help="Its name on GitHub.  [default: from the URL]", show_default=False)
+    ] = "",
+    poll: Annotated[bool, typer.Option("--poll", help="Run new commits on the main branch of any git remote.")] = False,
+    trust: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ACCOUNT", help="Run this author's pull requests without approval. Repeatable."),
+    ] = None,
 ) -> None:
-    """Add a repository, or change the options of one.
+    """Add a repository, or set all the options of one anew.
 
     \b
     Examples:
       vkfarm repo add kernels https://github.com/example/kernels.git
+      vkfarm repo add mirror git@git.example.com:kernels.git --poll
       vkfarm repo add mine .
     """
     from vkfarm_cli.client import Client
@@ -39,9 +48,29 @@ def add(
         text = manifest.read_text(encoding="utf-8-sig") if manifest else None
     except UnicodeDecodeError:
         raise InputError(f"{manifest} is not UTF-8 text") from None
-    repo = Repo(name=name, url=url, main_branch=main_branch, suite=suite, manifest=text)
-    added = Repo(**Client.find().call("POST", "/api/repos", repo.model_dump()))
+    trusted = tuple(each.strip().removeprefix("@") for given in trust or () for each in given.split(","))
+    repo = Repo(
+        name=name,
+        url=url,
+        main_branch=main_branch,
+        suite=suite,
+        manifest=text,
+        github=github,
+        poll=poll,
+        trusted=trusted,
+    )
+    check_accounts(repo)
+    client = Client.find()
+    added = Repo(**client.call("POST", "/api/repos", repo.model_dump()))
     print(f"Added {added.name}, whose main branch is {added.main_branch}.")
+    bot = client.call("GET", "/api/github")
+    on_github = next(each["github"] for each in bot["repos"] if each["name"] == name)
+    if on_github and bot["credentials"]:
+        print(f"The bot follows the pull requests and the main branch of {on_github}.")
+    elif on_github:
+        print(f"For the bot to follow {on_github}, start the coordinator with VKFARM_GITHUB_TOKEN or an App.")
+    if poll and not (on_github and bot["credentials"]):
+        print(f"New commits on {added.main_branch} will be run.")
 
 
 @app.command("list")
@@ -50,4 +79,6 @@ def listing() -> None:
     from vkfarm_cli.client import Client
 
     for each in Client.find().call("GET", "/api/repos"):
-        print(each["name"], each["url"], each["main_branch"], sep="\t")
+        options = [f"--github {each['github']}"] * bool(each["github"]) + ["--poll"] * each["poll"]
+        options += [f"--trust {account}" for account in each["trusted"]]
+        print(each["name"], each["url"], each["main_branch"], *options, sep="\t")

@@ -1,5 +1,20 @@
-from vkfarm_coordinator.context import Context, Feature
+"""The pull-request bot.
+
+    webhook, polling -> inbox -> pulls (commands) -> runs -> reporter -> outbox -> sender -> GitHub
+                     -> branches ---------------------^
+
+Every arrow passes through Postgres, so any step can die or run on a second coordinator.
+"""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from vkfarm_coordinator.context import Context, Feature
 
 
-def feature(context: Context) -> Feature:
-    return Feature()
+def feature(context: "Context") -> "Feature":
+    # Imported late, because the mirror and `doctor` need this package's credentials and none of the rest.
+    from vkfarm_coordinator.github.bot import bot
+    from vkfarm_coordinator.github.settings import GitHubSettings
+
+    return bot(context, GitHubSettings.read())

@@ -4,26 +4,28 @@ from collections.abc import Iterable
 
 from vkfarm.errors import InputError, NotFoundError
 from vkfarm.git import Commit
-from vkfarm.repo import Repo
+from vkfarm.repo import Repo, check_accounts
 from vkfarm.store.database import Connection, storable
 
 
 def add(connection: Connection, repo: Repo) -> None:
     """Adding the same name and URL again updates the rest."""
+    check_accounts(repo)
     added = connection.execute(
-        """INSERT INTO repos (name, url, main_branch, suite, manifest)
-           VALUES (%(name)s, %(url)s, %(main_branch)s, %(suite)s, %(manifest)s)
+        """INSERT INTO repos (name, url, main_branch, suite, manifest, github, poll, trusted)
+           VALUES (%(name)s, %(url)s, %(main_branch)s, %(suite)s, %(manifest)s, %(github)s, %(poll)s, %(trusted)s)
            ON CONFLICT (name) DO UPDATE
-           SET main_branch = excluded.main_branch, suite = excluded.suite, manifest = excluded.manifest
+           SET main_branch = excluded.main_branch, suite = excluded.suite, manifest = excluded.manifest,
+               github = excluded.github, poll = excluded.poll, trusted = excluded.trusted
            WHERE repos.url = excluded.url""",
-        repo.model_dump(),
+        repo.model_dump(mode="json"),
     )
     if not added.rowcount:
         raise InputError(f"{repo.name!r} already names another URL: choose another name")
 
 
 def listing(connection: Connection) -> list[Repo]:
-    rows = connection.execute("SELECT name, url, main_branch, suite, manifest FROM repos ORDER BY name")
+    rows = connection.execute(f"SELECT {', '.join(Repo.model_fields)} FROM repos ORDER BY name")
     return [Repo(**row) for row in rows]
 
 

@@ -1,0 +1,75 @@
+"""Runs each new commit of a main branch against its first parent. It asks git, so any remote will do."""
+
+import logging
+from functools import partial
+
+from vkfarm.errors import NotFoundError
+from vkfarm.git import Commit
+from vkfarm.repo import Repo
+from vkfarm.run import Priority, Request
+from vkfarm.store import repos, runs
+from vkfarm.store.database import Connection
+from vkfarm_coordinator.github import cursors, watches
+from vkfarm_coordinator.github.hub import Hub
+from vkfarm_coordinator.mirror import Mirror
+
+log = logging.getLogger(__name__)
+
+LARGEST_PUSH = 50
+
+
+def follow_branches(hub: Hub) -> bool:
+    with hub.database.transaction() as connection:
+        followed = [repo for repo in repos.listing(connection) if repo.poll or hub.serves(repo)]
+        due = cursors.due(connection, "branch", followed)
+    for repo in due:
+        cursors.advance(hub.database, repo, "branch", hub.poll_interval, partial(_read, hub))
+        hub.context.wake_planner()
+    return False
+
+
+def _read(hub: Hub, connection: Connection, repo: Repo, seen: str) -> str:
+    mirror, branch = Mirror(hub.context.home, repo), f"refs/heads/{repo.main_branch}"
+    mirror.fetch(f"+{branch}:{branch}")
+    tip = mirror.repository.commit(branch).hash
+    if tip == seen:
+        return tip
+    commits, skipped = _new_commits(mirror, seen, tip)
+    remark = f"{skipped:,} earlier commits of this push were not run" if skipped else ""
+    if remark:
+        log.warning("%s: at %s, %s", repo.name, tip[:10], remark)
+    for commit in commits:
+        request = Request(repo=repo.name, commit=commit.hash)
+        run = _earlier_run(connection, repo, commit) or runs.create(connection, request, Priority.MAIN_BRANCH)
+        if hub.serves(repo):
+            watches.add(connection, run, repo.name, commit.hash, None, remark if commit.hash == tip else "")
+    return tip
+
+
+def _new_commits(mirror: Mirror, seen: str, tip: str) -> tuple[list[Commit], int]:
+    """The oldest first, and how many older ones are left out. Where nothing was seen before, just the tip."""
+    try:
+        span = f"{mirror.commit(seen).hash}..{tip}" if seen else ""
+    except NotFoundError:
+        span = ""
+    if not span:
+        return [mirror.repository.commit(tip)], 0
+    commits = mirror.repository.commits("--first-parent", f"--max-count={LARGEST_PUSH}", span)
+    return commits[::-1], int(mirror.repository.git("rev-list", "--first-parent", "--count", span)) - len(commits)
+
+
+def _earlier_run(connection: Connection, repo: Repo, commit: Commit) -> int | None:
+    """One that asks the same: the whole suite on the whole fleet, against the first parent."""
+    row = connection.execute(
+        """SELECT id FROM runs
+           WHERE repo = %(repo)s AND kind = 'compare' AND source = 'fleet' AND stage NOT IN ('refused', 'cancelled')
+             AND parent IS NULL AND request ->> 'patch' IS NULL
+             AND request #> '{selection,only}' = '[]'
+             AND request #> '{selection,devices}' = '[]'
+             AND (head = %(head)s AND base IS NOT DISTINCT FROM %(base)s
+                  OR stage = 'planning' AND head IS NULL AND request ->> 'commit' = %(head)s
+                     AND request ->> 'base' IS NULL AND request ->> 'target' IS NULL)
+           ORDER BY id DESC LIMIT 1""",
+        {"repo": repo.name, "head": commit.hash, "base": next(iter(commit.parents), None)},
+    ).fetchone()
+    return row["id"] if row else None

@@ -1,0 +1,162 @@
+"""A report as the pull-request comment. Each part has its share of the room, and the folded rest gets what is left."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from urllib.parse import quote
+
+from vkfarm.report import markdown_tables as tables
+from vkfarm.report.advice import Advice, advice
+from vkfarm.report.figures import count, listed
+from vkfarm.report.headline import headline
+from vkfarm.report.markdown_tables import Row
+from vkfarm.report.markup import code, fenced, folded, left_out, log, plain, size, within
+from vkfarm.report.model import FAULTS, Report
+from vkfarm.report.standing import Acceptance, Standing, has_known_fault, standing
+from vkfarm.result import Result, Verdict
+
+ROOM = 60_000
+"""In bytes. GitHub refuses a comment of more than 65,536 characters."""
+MARKER = "<!-- vkfarm"
+"""Opens every comment, so that a program can find it again."""
+LARGEST = 8
+OPEN_FAULTS = 3
+
+_ICONS = {
+    Standing.REFUSED: "❌",
+    Standing.REGRESSED: "🔴",
+    Standing.CANCELLED: "⚪",
+    Standing.PENDING: "⏳",
+    Standing.INCOMPLETE: "🟡",
+    Standing.PARTIAL: "🟡",
+    Standing.PASSED: "🟢",
+}
+_GAPS: dict[str, Callable[[Result], bool]] = {
+    "Undecided": lambda result: result.verdict == Verdict.UNDECIDED,
+    "Measured on base, but not on head": lambda result: result.coverage_lost,
+    "Already broken on base": lambda result: result.verdict == Verdict.BROKEN,
+    "Unchanged, and at fault when last run": has_known_fault,
+}
+_SOURCES = {"recorded": "replayed from a recording", "imported": "imported from elsewhere"}
+
+
+def markdown(
+    report: Report, dashboard_url: str | None = None, acceptance: Acceptance | None = None, only: Sequence[str] = ()
+) -> str:
+    """`only` has the run's filters."""
+    rows = tables.rows(report)
+    largest = [] if report.kind == "bench" else tables.largest(rows, LARGEST)
+    icon = _ICONS[standing(report, accepted=acceptance is not None, filtered=bool(only))]
+    marker = f"{MARKER} run {report.run} -->" if report.run else f"{MARKER} -->"
+    parts = [
+        f"{marker}\n### {icon} {plain(title(report, acceptance, only), 500)}",
+        _subject(report, dashboard_url),
+        log(report.error, 30) if report.error else "",
+        f"Accepted by {plain(acceptance.author)}: {code(acceptance.reason, 500)}" if acceptance else "",
+        tables.devices(report, 10_000) if report.pools else "",
+        *_faults(rows, 12_000),
+        f"**Largest changes**\n\n{tables.results(largest, 6_000)}" if largest else "",
+        *within(map(_advice, advice(report)), 8_000),
+        _list("**Not measured**", list(_gaps(report, rows)), 8_000),
+        _list("**Notes**", [*_sources(report), *(plain(note, 400) for note in report.notes)], 3_000),
+    ]
+    text = "\n\n".join(filter(None, parts))
+    return "\n\n".join(filter(None, [text, _rest(report, rows, largest, ROOM - size(text) - 500)]))
+
+
+def title(report: Report, acceptance: Acceptance | None = None, only: Sequence[str] = ()) -> str:
+    """The headline as a sentence of plain text."""
+    line = {"refused": "could not run", "planning": "planning"}.get(report.state) or headline(report)
+    if acceptance:
+        line = f"accepted: {line}"
+    if only:
+        line = f"{line}; only {listed(list(only))} was run"
+    return line[:1].upper() + line[1:]
+
+
+def run_url(dashboard_url: str, run: int) -> str:
+    return f"{quote(dashboard_url.rstrip('/'), safe=':/%[]')}/run?run={run}"
+
+
+def _subject(report: Report, dashboard_url: str | None) -> str:
+    head = f"{code(report.head.hash[:7])} {code(report.head.subject, 80)}" if report.head else code(report.revision)
+    sides = head.strip() + (f" against {code(report.base.hash[:7])}" if report.base else "")
+    link = f"[Dashboard]({run_url(dashboard_url, report.run)})" if dashboard_url and report.run else ""
+    return " · ".join(filter(None, [f"vkfarm run {report.run}" if report.run else "vkfarm", sides, link]))
+
+
+def _places(rows: Sequence[Row], most: int) -> str:
+    benchmarks = list(dict.fromkeys(row.result.benchmark for row in rows))
+    devices = list(dict.fromkeys(row.device for row in rows))
+    return f"{listed([code(each) for each in benchmarks], most)} on {listed([plain(each) for each in devices])}"
+
+
+def _faults(rows: Sequence[Row], room: int) -> list[str]:
+    """Each distinct fault once."""
+    alike: dict[tuple[Verdict, str], list[Row]] = defaultdict(list)
+    for row in rows:
+        if row.result.verdict in FAULTS:
+            alike[row.result.verdict, row.result.detail].append(row)
+    names = {Verdict.WRONG: "Wrong output", Verdict.FAILED: "Failed"}
+    # Wrong outputs and failures take turns, since many of one kind would hide the other.
+    by_kind = [[key for key in alike if key[0] == verdict] for verdict in FAULTS]
+    keys = [key for _, _, key in sorted((at, kind, key) for kind in (0, 1) for at, key in enumerate(by_kind[kind]))]
+    shown = within(
+        (
+            f"❌ **{names[verdict]}:** {_places(alike[verdict, detail], 2)}" + (f"\n\n{log(detail)}" if detail else "")
+            for verdict, detail in keys
+        ),
+        room,
+    )
+    rest = [*shown[OPEN_FAULTS:], *([left_out(len(keys) - len(shown))] if len(shown) < len(keys) else [])]
+    summary = count(len(keys) - len(shown[:OPEN_FAULTS]), "more fault")
+    return [*shown[:OPEN_FAULTS], folded(summary, "\n\n".join(rest)) if rest else ""]
+
+
+def _advice(given: Advice) -> str:
+    gainers, losers = (listed([plain(name) for name in names]) for names in (given.gainers, given.losers))
+    opening = f"💡 **Advice for {code(given.kernel)}:**"
+    if given.variant:
+        text = (
+            f"{opening} use the variant {code(given.variant)}. It is faster on {gainers}, and lost on no device here."
+        )
+        paste = "To select it, add this to the end of the manifest:"
+    else:
+        text = f"{opening} keep this {f'for {gainers} only' if gainers else 'only for the cases that gain'}."
+        paste = f"To undo the loss on {losers}, add this to the end of the manifest:"
+    if given.manifest and size(given.manifest) < 4_000:
+        return f"{text} {paste}\n\n{fenced(given.manifest, 'toml')}"
+    return f"{text} It loses on {losers}. With the old code and the new as two variants, an override can choose."
+
+
+def _gaps(report: Report, rows: Sequence[Row]) -> Iterator[str]:
+    owing = [
+        (label, each) for label, each in zip(report.labels(), report.pools, strict=True) if each.state == "missing"
+    ]
+    if owing:
+        names = [f"{plain(label)} ({count(each.expected - each.finished, 'result')})" for label, each in owing]
+        yield f"No answer from {listed(names, 20)}"
+    if report.uncovered:
+        yield f"Changed, and read by no benchmark: {listed([code(path) for path in report.uncovered], 12)}"
+    for heading, applies in _GAPS.items():
+        if found := [row for row in rows if applies(row.result)]:
+            yield f"{heading}: {_places(found, 4)}"
+
+
+def _sources(report: Report) -> Iterator[str]:
+    for source, words in _SOURCES.items():
+        if names := [plain(each.pool.label) for each in report.pools if each.source == source]:
+            yield f"The results of {listed(names, 8)} were {words}, not measured for this run."
+
+
+def _list(heading: str, items: Sequence[str], room: int) -> str:
+    # The zero-width space keeps an item that starts like a list or a rule from becoming one.
+    lines = within((f"- {item}" if item[:1].isalpha() else f"- \u200b{item}" for item in items), room)
+    more = [f"- {left_out(len(items) - len(lines))}"] if len(lines) < len(items) else []
+    return "\n".join([heading, "", *lines, *more]) if items else ""
+
+
+def _rest(report: Report, rows: Sequence[Row], shown: Sequence[Row], room: int) -> str:
+    if report.kind == "bench":
+        return tables.ranking(rows, room) if rows else ""
+    rest = [row for row in rows if row.result.verdict != Verdict.UNCHANGED and row not in shown]
+    return folded(count(len(rest), "other result"), tables.results(rest, room)) if rest else ""

@@ -1,0 +1,80 @@
+"""GitHub's Markdown, written so that users' text stays text and a comment stays within its size."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from vkfarm.report.figures import printable
+
+_SYNTAX = re.compile(r"[\\`*_\[\]<>&|~$#]")
+# GitHub finds mentions, references, addresses and emoji after escapes are read, so only a zero-width space stops them.
+_LINKED = re.compile(r"(?i)(?<=[@#:])(?=\S)|(?<=www)(?=\.)|(?<=gh)(?=-\d)|(?<=\b[0-9a-f]{6})(?=[0-9a-f]+\b)")
+
+
+def clipped(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def one_line(text: str, most: int) -> str:
+    return clipped(" ".join(printable(text[: 2 * most]).split()), most)
+
+
+def plain(text: str, most: int = 120) -> str:
+    """Text for the middle of a line or a cell."""
+    return _SYNTAX.sub(r"\\\g<0>", _LINKED.sub("\u200b", one_line(text, most)))
+
+
+def code(text: str, most: int = 200) -> str:
+    text = one_line(text, most)
+    ticks = _longer_ticks(text, 1)
+    padding = " " * ("`" in text)
+    return f"{ticks}{padding}{text}{padding}{ticks}" if text else ""
+
+
+def cell_code(text: str, most: int = 200) -> str:
+    """In a table, a bar ends the cell even inside code."""
+    return code(text, most).replace("|", "\\|")
+
+
+def fenced(text: str, language: str = "text") -> str:
+    ticks = _longer_ticks(text, 3)
+    return f"{ticks}{language}\n{text}\n{ticks}"
+
+
+def log(text: str, most_lines: int = 12) -> str:
+    lines = printable(clipped(text.strip(), 1500)).split("\n")
+    return fenced("\n".join(lines if len(lines) <= most_lines else [*lines[:most_lines], "…"]))
+
+
+def _longer_ticks(text: str, fewest: int) -> str:
+    return "`" * max([fewest, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def size(text: str) -> int:
+    """In bytes, which are never fewer than the characters by any way of counting them."""
+    return len(text.encode())
+
+
+def within(parts: Iterable[str], room: int) -> list[str]:
+    """The first parts that fit, with a blank line after each."""
+    taken = []
+    for part in parts:
+        room -= size(part) + 2
+        if room < 0:
+            break
+        taken.append(part)
+    return taken
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]], total: int, room: int) -> str:
+    """The first of `total` rows that fit, and a count of the others."""
+    lines = within((f"| {' | '.join(cells)} |" for cells in rows), room)
+    head = [f"| {' | '.join(headings)} |", "|" + " --- |" * len(headings)]
+    return "\n".join([*head, *lines, *(["", left_out(total - len(lines))] if len(lines) < total else [])])
+
+
+def left_out(number: int) -> str:
+    return f"{number:,} more left out for lack of room."
+
+
+def folded(summary: str, content: str) -> str:
+    return f"<details><summary>{summary}</summary>\n\n{content}\n\n</details>"
