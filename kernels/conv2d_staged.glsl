@@ -31,7 +31,7 @@ const uint AT_ONCE = POOL / EXCHANGE;
 shared vec4 pool[POOL];
 
 vec4 patch_fetched[PATCH_LOADS], weights_fetched[WEIGHT_LOADS];
-float sums[DEPTH][RUN];
+vec4 sums[DEPTH / 4][RUN];
 
 struct Tile { uint image, k, y, x; };
 
@@ -84,18 +84,19 @@ void stash(uint stage) {
 
 // One row of one input channel's filters, against one span.
 void slide(uint span_at, uint weights_at) {
-    vec4 span[SPAN_QUADS];
+    float span[4 * SPAN_QUADS];
     [[unroll]] for (uint quad = 0; quad < SPAN_QUADS; quad++) {
-        span[quad] = pool[span_at + quad];
+        const vec4 four = pool[span_at + quad];
+        span[4 * quad] = four.x;
+        span[4 * quad + 1] = four.y;
+        span[4 * quad + 2] = four.z;
+        span[4 * quad + 3] = four.w;
     }
     [[unroll]] for (uint tap = 0; tap < KW; tap++) {
         [[unroll]] for (uint quad = 0; quad < DEPTH / 4; quad++) {
             const vec4 weight = pool[weights_at + tap * WEIGHT_PITCH + quad];
-            [[unroll]] for (uint part = 0; part < 4; part++) {
-                [[unroll]] for (uint i = 0; i < RUN; i++) {
-                    const uint x = i * STRIDE + tap * DILATION, d = 4 * quad + part;
-                    sums[d][i] = fma(weight[part], span[x / 4][x % 4], sums[d][i]);
-                }
+            [[unroll]] for (uint i = 0; i < RUN; i++) {
+                sums[quad][i] = fma(vec4(span[i * STRIDE + tap * DILATION]), weight, sums[quad][i]);
             }
         }
     }
@@ -118,12 +119,15 @@ void accumulate(uint stage) {
 }
 
 void hand_over(uint d) {
+    // The compiler cannot see that this is 1. Without it the sums must live in the aligned quads of registers that
+    // these stores need, and NVIDIA's pays for that with moves in the inner loop.
+    const float one = float(min(gl_NumWorkGroups.x, 1));
     [[unroll]] for (uint quad = 0; quad < RUN_QUADS; quad++) {
         vec4 value;
         [[unroll]] for (uint part = 0; part < 4; part++) {
-            value[part] = sums[d][min(4 * quad + part, RUN - 1)];
+            value[part] = sums[d / 4][min(4 * quad + part, RUN - 1)][d % 4];
         }
-        pool[d % AT_ONCE * EXCHANGE + gl_LocalInvocationID.x * RUN_PITCH + quad] = value;
+        pool[d % AT_ONCE * EXCHANGE + gl_LocalInvocationID.x * RUN_PITCH + quad] = value * one;
     }
 }
 
@@ -155,9 +159,9 @@ void main() {
     const Tile tile = Tile(
         gl_WorkGroupID.y, gl_WorkGroupID.z * TILE_K, place / TILES_ACROSS * ROWS, place % TILES_ACROSS * TILE_W);
 
-    [[unroll]] for (uint d = 0; d < DEPTH; d++) {
+    [[unroll]] for (uint quad = 0; quad < DEPTH / 4; quad++) {
         [[unroll]] for (uint i = 0; i < RUN; i++) {
-            sums[d][i] = 0.0;
+            sums[quad][i] = vec4(0.0);
         }
     }
 
@@ -165,7 +169,8 @@ void main() {
     [[dont_unroll]] for (uint step = 0; step < STEPS; step++) {
         const uint stage = step % BUFFERS * STAGE;
         stash(stage);
-        if (step + 1 < STEPS) fetch(tile, step + 1);
+        // In a long loop, fetching the last step twice costs less than a branch.
+        if (STEPS > 4 || step + 1 < STEPS) fetch(tile, min(step + 1, STEPS - 1));
         barrier();
         accumulate(stage);
         if (BUFFERS == 1) barrier();

@@ -92,57 +92,32 @@ void main() {
     fetch(0);
     stash(0);
     barrier();
-    if (X3 < 2) {
-        read_operands(0, 0, 0, my_quad);
-        [[dont_unroll]] for (uint step = 0; step < STEPS; step++) {
-            const uint side = step % BUFFERS, other = (step + 1) % BUFFERS;
-            if (X3 == 0) fetch(min(step + 1, STEPS - 1));
-            else if (step + 1 < STEPS) fetch(step + 1);
-            [[unroll]] for (uint k = 0; k < TILE_K - 1; k++) {
-                read_operands((k + 1) % 2, side, k + 1, my_quad);
-                multiply(k % 2);
-            }
-            if (BUFFERS == 1) barrier();
-            stash(other);
-            barrier();
-            read_operands(0, other, 0, my_quad);
-            multiply(1);
+    read_operands(0, 0, 0, my_quad);
+    if (X3 == 1) fetch(min(1, STEPS - 1));
+    [[dont_unroll]] for (uint first = 0; first < STEPS; first += X6) {
+      [[unroll]] for (uint u = 0; u < X6; u++) {
+        const uint step = first + u;
+        const uint side = (X6 == 2 ? u : step) % BUFFERS, other = (side + 1) % BUFFERS;
+        if (X3 == 0) fetch(min(step + 1, STEPS - 1));
+        if (X3 == 2) fetch((step + 1) % STEPS);
+        [[unroll]] for (uint k = 0; k < TILE_K - 1; k++) {
+            read_operands((k + 1) % 2, side, k + 1, my_quad);
+            if (k < TILE_K - 2 || X7 == 0) multiply(k % 2);
         }
-    } else if (X3 < 4) {
-        [[dont_unroll]] for (uint step = 0; step < STEPS; step++) {
-            const uint side = step % BUFFERS, other = (step + 1) % BUFFERS;
-            if (X3 == 2) fetch(min(step + 1, STEPS - 1));
-            else if (step + 1 < STEPS) fetch(step + 1);
-            [[unroll]] for (uint k = 0; k < TILE_K; k++) {
-                read_operands(0, side, k, my_quad);
-                multiply(0);
-            }
-            if (BUFFERS == 1) barrier();
-            stash(other);
-            barrier();
-        }
-    } else {
-        read_operands(0, 0, 0, my_quad);
-        fetch(min(1, STEPS - 1));
-        [[dont_unroll]] for (uint step = 0; step < STEPS; step++) {
-            const uint side = step % BUFFERS, other = (step + 1) % BUFFERS;
-            [[unroll]] for (uint k = 0; k < TILE_K - 1; k++) {
-                read_operands((k + 1) % 2, side, k + 1, my_quad);
-                multiply(k % 2);
-            }
-            if (BUFFERS == 1) barrier();
-            stash(other);
-            fetch(min(step + 2, STEPS - 1));
-            barrier();
-            read_operands(0, other, 0, my_quad);
-            multiply(1);
-        }
+        if (BUFFERS == 1) barrier();
+        stash(other);
+        if (X3 == 1) fetch(min(step + 2, STEPS - 1));
+        if (X7 == 1) multiply(0);
+        barrier();
+        read_operands(0, other, 0, my_quad);
+        multiply(1);
+      }
     }
 
     [[unroll]] for (uint i = 0; i < THREAD_M; i++) {
         const uint m = gl_WorkGroupID.y * TILE_M + (my_quad.y + i / 4 * LANES_M) * 4 + i % 4;
         [[unroll]] for (uint j = 0; j < QUADS_N; j++) {
-            store_c4(gl_WorkGroupID.z, m, gl_WorkGroupID.x * B_PITCH + my_quad.x + j * LANES_N, sums[i][j]);
+            store_c4(gl_WorkGroupID.z, m, gl_WorkGroupID.x * B_PITCH + my_quad.x + j * LANES_N, X5 == 1 ? sums[i][j] * float(min(gl_NumWorkGroups.x, 1)) : sums[i][j]);
         }
     }
 }

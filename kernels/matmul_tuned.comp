@@ -5,6 +5,7 @@
 
 #extension GL_EXT_control_flow_attributes : require
 #extension GL_GOOGLE_include_directive : require
+#extension GL_KHR_memory_scope_semantics : require
 
 layout(local_size_x_id = 0) in;
 layout(constant_id = 1) const uint M = 128;
@@ -19,11 +20,20 @@ layout(constant_id = 9) const uint X1 = 4;
 layout(constant_id = 10) const uint X2 = 0;
 layout(constant_id = 11) const uint X3 = 0;
 layout(constant_id = 12) const uint X4 = 0;
+layout(constant_id = 13) const uint X5 = 0;
+layout(constant_id = 14) const uint SPLITS = 1;    // sliced: workgroups that share a tile
+layout(constant_id = 15) const uint X6 = 1;
+layout(constant_id = 16) const uint X7 = 0;
 
 const uint THREADS = gl_WorkGroupSize.x;
 const uint QUADS_N = THREAD_N / 4;
 const bool WHOLE_M = M % TILE_M == 0, WHOLE_N = N % TILE_N == 0, WHOLE_K = K % TILE_K == 0;
 #include "matmul_operands.glsl"
+
+// Where SPLITS > 1: each workgroup's part of its tile, and how many of a tile's workgroups have left theirs.
+// The counts start at zero, and every dispatch leaves them so.
+layout(binding = 3) coherent buffer Parts { vec4 parts[]; };
+layout(binding = 4) coherent buffer Arrivals { uint arrivals[]; };
 
 vec4 sums[THREAD_M][QUADS_N];
 

@@ -1,0 +1,157 @@
+"""The tuned kernels beside cuBLAS and cuDNN on one NVIDIA card: the table of docs/kernels.md.
+
+    python benchmarks/vendor.py [GROUP ...]
+
+Ours are planned, checked and timed as `vkfarm bench` does it. Exits with 1 if one is wrong or misses its floor.
+"""
+
+import argparse
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from statistics import geometric_mean
+
+from vkfarm.device import Device
+from vkfarm.errors import VkfarmError
+from vkfarm.measurement import Job
+from vkfarm.result import Result
+from vkfarm.run import Selection
+from vkfarm.suite.preparation import prepare
+from vkfarm.suite.reading import read_suite
+from vkfarm.suite.recipes import case_name
+from vkfarm.suite.tree import FolderTree
+from vkfarm_cli.toolchain import provide
+from vkfarm_worker.discovery import select_devices
+from vkfarm_worker.locks import device_lock
+from vkfarm_worker.measuring import Measurer
+
+if not __package__:
+    sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from benchmarks import vendor_peers as peers
+
+SUITE = FolderTree(Path(__file__).parents[1] / "kernels")
+CUBE = {"M": 4096, "N": 4096, "K": 4096}
+
+Case = Mapping[str, int]
+Ours = Callable[[str], Result]
+"""Measures a benchmark, by its name."""
+Peer = Callable[[Case, Ours], dict[str, float]]
+"""The microseconds of each way to do the same work. The best is the peer."""
+
+
+@dataclass(frozen=True)
+class Group:
+    kernel: str
+    cases: Sequence[Case]
+    peer: Peer
+    floor: float
+    """The least speed, as a multiple of the peer's, in every case."""
+    mean_floor: float = 0.0
+
+
+@dataclass(frozen=True)
+class Row:
+    result: Result
+    us: float
+    peers: dict[str, float]
+
+    @property
+    def speed(self) -> float:
+        return min(self.peers.values()) / self.us
+
+    def __str__(self) -> str:
+        result = self.result
+        rate = f"{result.flops / self.us / 1e6:.3g} TFLOP/s" if result.flops else ""
+        rate = f"{result.bytes / self.us / 1e3:.0f} GB/s" if result.bytes else rate
+        theirs = ", ".join(f"{name} {us:.2f}" for name, us in sorted(self.peers.items(), key=lambda each: each[1]))
+        clock = result.conditions.get("clock_mhz", "")
+        return f"| {result.kernel} {result.case} | {self.us:.2f} | {rate} | {theirs} | {self.speed:.2f}x | {clock} |"
+
+
+def _cublas(case: Case, _: Ours, half: bool = False) -> dict[str, float]:
+    return {"cuBLAS": peers.matmul_us(case, half)}
+
+
+def _cudnn(case: Case, _: Ours) -> dict[str, float]:
+    return {"cuDNN": peers.conv2d_us(case)}
+
+
+def _reads(case: Case, ours: Ours) -> dict[str, float]:
+    size = case["N"] * case["K"]
+    return peers.reads_us(size) | {"stream": _time_of(ours(f"stream/default/MiB={size >> 20}"))}
+
+
+def _time_of(result: Result) -> float:
+    if result.head_us is None:
+        raise VkfarmError(f"{result.benchmark} is {result.verdict}: {result.detail}")
+    return result.head_us
+
+
+def groups() -> dict[str, Group]:
+    kernels = read_suite(SUITE).manifest.kernels
+    convolutions, products = kernels["conv2d"].cases, kernels["matmul"].cases
+    return {
+        "f32": Group("matmul", [CUBE], _cublas, 0.85),
+        "split-k": Group("matmul", [case for case in products if case["K"] >= 16 * case["M"]], _cublas, 0.9),
+        "conv2d": Group("conv2d", [case for case in convolutions if "padding" not in case], _cudnn, 0.7, 1.0),
+        "borders": Group("conv2d", [case for case in convolutions if "padding" in case], _cudnn, 0.0),
+        "vmt": Group("vmt", [{"N": 16384, "K": 16384}], _reads, 0.9),
+        "f16": Group("matmul_f16", [CUBE], partial(_cublas, half=True), 0.5),
+    }
+
+
+def measure(device: Device, measurer: Measurer, benchmark: str) -> Result:
+    prepared = prepare(None, SUITE, [device.pool], Selection(only=(benchmark,)), kind="bench")
+    work = prepared.work[device.pool.key]
+    job = Job(measurements=tuple(work.measurements), comparisons=1, engine="vulkan")
+    [result] = [*work.results, *measurer.measure(job, prepared.modules)]
+    return result
+
+
+def rows(group: Group, ours: Ours) -> Iterator[Row]:
+    for case in group.cases:
+        result = ours(f"{group.kernel}/tuned/{case_name(case)}")
+        yield Row(result, _time_of(result), group.peer(case, ours))
+
+
+def report(name: str, group: Group, ours: Ours) -> bool:
+    """Prints a group's rows, and says whether it reached its floors."""
+    speeds = []
+    for row in rows(group, ours):
+        print(row, flush=True)
+        speeds.append(row.speed)
+    mean = geometric_mean(speeds)
+    if len(speeds) > 1:
+        print(f"| {name}, geometric mean | | | | {mean:.2f}x | |")
+    return min(speeds) >= group.floor and mean >= group.mean_floor
+
+
+def main() -> int:
+    known = groups()
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"among {', '.join(known)}; by default all")
+    names = parser.parse_args().groups or list(known)
+    if unknown := [name for name in names if name not in known]:
+        parser.error(f"no group {unknown[0]!r}; there are {', '.join(known)}")
+
+    provide("glslc", "vulkan")
+    device, *others = select_devices(["NVIDIA"])
+    if others:
+        parser.error("Vulkan sees several NVIDIA cards, so the two sides might not share one")
+    print(f"{device.pool.label}, {device.pool.driver}; {peers.configure()}\n")
+    print("| problem | ours, µs | rate | peer, µs | speed | clock, MHz |\n| --- | --- | --- | --- | --- | --- |")
+    with device_lock(device), Measurer(device) as measurer:
+        missed = [name for name in names if not report(name, known[name], partial(measure, device, measurer))]
+    if missed:
+        print(f"\nBelow the floor: {', '.join(missed)}")
+    return int(bool(missed))
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except VkfarmError as error:
+        sys.exit(str(error))
