@@ -1,6 +1,7 @@
 """Runs on this machine's own devices: the farm's planning and measuring, with no servers between them."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Literal
 
 from vkfarm.device import Device
@@ -10,6 +11,7 @@ from vkfarm.report.model import PoolReport, Report
 from vkfarm.result import Result
 from vkfarm.run import Selection
 from vkfarm.suite.preparation import Preparation
+from vkfarm_cli.harnessing import prepare_with, run_harnesses
 from vkfarm_cli.progress import LiveProgress
 from vkfarm_cli.toolchain import provide
 from vkfarm_cli.workspace import Workspace
@@ -30,10 +32,15 @@ def run_here(
     head: Commit | None,
     selection: Selection,
     kind: Literal["compare", "bench"] = "compare",
+    harnesses: Path | None = None,
 ) -> Report:
     provide("glslc")
     devices = local_devices(selection)
-    preparation = workspace.prepare(base, head, [device.pool for device in devices], selection, kind)
+    pools = [device.pool for device in devices]
+    if harnesses:
+        preparation = prepare_with(harnesses, workspace, (base, head), pools, selection, kind)
+    else:
+        preparation = workspace.prepare(base, head, pools, selection, kind)
     notes = list(preparation.notes)
     if base and (fork := workspace.repository.merge_base(base.hash, head.hash if head else "HEAD")) != base.hash:
         advice = f"; to leave them out, compare with their merge base, {fork[:7]}" if fork else ""
@@ -63,6 +70,8 @@ def measure_prepared(
             for result in measure(device, work.measurements, preparation.modules, preparation.comparisons, engine):
                 results.append(result)
                 progress.update(device.pool.label, len(results), expected)
+            rows = list(run_harnesses(preparation, device, progress.say))
+            results, expected = results + rows, expected + len(rows)
             pools.append(
                 PoolReport(
                     pool=device.pool, source="local", expected=expected, finished=len(results), results=tuple(results)

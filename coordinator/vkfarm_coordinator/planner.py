@@ -11,7 +11,7 @@ from pathlib import Path
 from vkfarm.device import Pool
 from vkfarm.errors import InputError, UnavailableError
 from vkfarm.measurement import Job, slice_into_jobs
-from vkfarm.store import fleet, harnesses, jobs, repos, results, runs
+from vkfarm.store import fleet, harnesses, jobs, outside, repos, results, runs
 from vkfarm.store.database import Connection, Database
 from vkfarm.suite.preparation import Preparation, prepare
 from vkfarm.suite.tree import GitTree
@@ -66,6 +66,7 @@ class Planner:
             runs.wait_for_a_pool(connection, run.id)
         elif runs.mark_planned(connection, run.id, preparation.notes, preparation.uncovered):
             queue(connection, run, preparation, pools)
+            outside.adopt(connection, run.id)
             runs.describe(connection, run.id, preparation.compiler, _diffs(mirror, base, head, preparation))
             log.info("run=%d planned: %d measurements on %d pools", run.id, preparation.comparisons, len(pools))
 
@@ -84,10 +85,10 @@ def prepare_commits(
     if not all(repository.has(commit) for commit in (base, head) if commit):
         mirror.sides(run.request)
     with ExitStack() as stack:
-        outside = None
+        manifest = None
         if repo.manifest is not None:
-            outside = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "vkfarm.toml"
-            outside.write_bytes(repo.manifest.encode())
+            manifest = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "vkfarm.toml"
+            manifest.write_bytes(repo.manifest.encode())
         return prepare(
             stack.enter_context(GitTree(repository.path, base)) if base else None,
             stack.enter_context(GitTree(repository.path, head)),
@@ -95,7 +96,7 @@ def prepare_commits(
             run.request.selection,
             kind=run.request.kind,
             suite=repo.suite,
-            outside=outside,
+            outside=manifest,
             changed=repository.changed_files(base, head) if base else (),
             harnessed=harnessed(harness_file, mirror, base, head),
         )

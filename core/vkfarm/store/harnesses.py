@@ -55,9 +55,11 @@ def add_archives(connection: Connection, archives: Mapping[str, bytes]) -> None:
             )
 
 
-def archive(connection: Connection, name: str) -> bytes:
-    row = connection.execute("SELECT content FROM archives WHERE digest = %s", [name], binary=True).fetchone()
-    if row is None:
+def archive(connection: Connection, claim: jobs.Claim, name: str) -> bytes:
+    (row,) = connection.execute(
+        "SELECT worker_archive(%s, %s, %s) AS content", [claim.id, claim.device, name], binary=True
+    )
+    if row["content"] is None:
         raise VkfarmError("the farm no longer keeps this job's source: post the run again")
     return bytes(row["content"])
 
@@ -73,21 +75,10 @@ def prune_archives(connection: Connection, unused: timedelta) -> int:
     ).rowcount
 
 
-def answer(connection: Connection, claim: jobs.Claim, lease: timedelta, found: Sequence[Result]) -> bool:
-    """Store all of a job's results and finish it. False if the job is no longer this attempt's.
-
-    Planning expected one result of the job, since only running it tells how many it has. They arrive in one
-    transaction with their true number, so the pool is not done before, and no earlier attempt has left any behind.
-    """
-    if not jobs.renew(connection, claim, lease):
-        return False
-    for result in found:
-        results.append(connection, claim.run, claim.pool, result, claim)
-    connection.execute(
-        """UPDATE run_pools SET expected = expected - 1 + (
-             SELECT count(*) FROM results WHERE run = %(run)s AND pool = %(pool)s AND job = %(id)s)
-           WHERE run = %(run)s AND pool = %(pool)s""",
-        dict(claim),
+def answer(connection: Connection, claim: jobs.Claim, found: Sequence[Result]) -> bool:
+    """Store all of a job's results and their number, and finish it. False if the job is no longer this attempt's."""
+    (row,) = connection.execute(
+        "SELECT worker_answer(%s, %s, %s, %s::jsonb) AS held",
+        [claim.id, claim.attempt, claim.device, f"[{','.join(map(results.as_json, found))}]"],
     )
-    jobs.finish(connection, claim)
-    return True
+    return bool(row["held"])

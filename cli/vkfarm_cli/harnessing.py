@@ -1,0 +1,60 @@
+"""Harnesses without a farm: planned from a checkout, and run in the same sandbox as on a worker."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Literal
+
+from vkfarm.device import Device, Pool
+from vkfarm.errors import UnavailableError
+from vkfarm.git import Commit
+from vkfarm.harness.planning import Harnessed
+from vkfarm.harness.reading import file_content, read_harnesses
+from vkfarm.harness.source import Source, working_tree
+from vkfarm.result import Result, Verdict
+from vkfarm.run import Selection
+from vkfarm.suite.preparation import Preparation, prepare
+from vkfarm_cli.workspace import Workspace
+from vkfarm_worker.locks import device_lock
+
+
+def prepare_with(
+    file: Path,
+    workspace: Workspace,
+    sides: tuple[Commit | None, Commit | None],
+    pools: Sequence[Pool],
+    selection: Selection,
+    kind: Literal["compare", "bench"],
+) -> Preparation:
+    """As `Workspace.prepare`, with the harnesses of a file. Base is trusted if the checkout builds on it."""
+    if sys.platform != "linux":
+        raise UnavailableError("harnesses run only in a sandbox, which needs Linux")
+    tables = read_harnesses(file_content(file), str(file))
+    repository, (base, head) = workspace.repository, sides
+    with ExitStack() as stack:
+        old = Source(repository, base.hash, repository.merge_base(base.hash, "HEAD") == base.hash) if base else None
+        new = Source(repository, head.hash) if head else stack.enter_context(working_tree(repository))
+        return prepare(
+            stack.enter_context(workspace.tree(base)) if base else None,
+            stack.enter_context(workspace.tree(head)),
+            pools,
+            selection,
+            kind=kind,
+            suite=workspace.suite,
+            outside=workspace.outside,
+            changed=repository.changed_files(base.hash, head.hash if head else None) if base else (),
+            harnessed=Harnessed(tables, f"the checkout {repository.path}", old, new),
+        )
+
+
+def run_harnesses(preparation: Preparation, device: Device, say: Callable[[str], None]) -> Iterator[Result]:
+    work = preparation.work[device.pool.key]
+    for task in work.untriggered:
+        yield from task.whole(Verdict.UNCHANGED)
+    for task in work.tasks:
+        from vkfarm_worker.harnesses.running import run_task
+
+        with device_lock(device):
+            found = run_task(device, task, preparation.comparisons, preparation.archives.__getitem__, say=say)
+        yield from found

@@ -1,0 +1,89 @@
+"""One side's built program: its check, and the rows of one invocation."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from vkfarm.device import Device
+from vkfarm.errors import InputError, VkfarmError
+from vkfarm.formats import Row, Section, read
+from vkfarm.harness.table import Harness
+from vkfarm.report.figures import listed
+from vkfarm.result import Verdict
+from vkfarm_worker.harnesses.execution import Ending, Tick, execute
+from vkfarm_worker.harnesses.sandbox import Sandbox
+
+MOST_ROWS = 10_000
+LONGEST_NAME = 2000
+"""In bytes, which is what Postgres can index."""
+_NOT_STARTED = (126, 127)
+
+
+class ProgramError(VkfarmError):
+    """A whole side has no times. Two sides with equal texts have the same fault."""
+
+    def __init__(self, text: str, log: str = "", verdict: Verdict = Verdict.FAILED) -> None:
+        super().__init__(text)
+        self.log, self.verdict = log, verdict
+
+
+@dataclass(frozen=True)
+class Output:
+    rows: dict[str, Row]
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Program:
+    harness: Harness
+    sandbox: Sandbox
+    device: Device
+    tick: Tick
+
+    def check(self) -> None:
+        if self.harness.check and (ending := self._execute(self.harness.check)).fault:
+            judged = not ending.passed and ending.status < 128 and ending.status not in _NOT_STARTED
+            raise ProgramError(f"the check {ending.fault}", ending.log, Verdict.WRONG if judged else Verdict.FAILED)
+
+    def invoke(self) -> Output:
+        ending = self._execute(self.harness.run)
+        if ending.fault:
+            raise ProgramError(f"the program {ending.fault}", ending.log)
+        try:
+            # Device lines come on standard error, and belong before the rows.
+            output = own_rows(read(f"{ending.err}\n{ending.out}", self.harness.format).sections, self.device.pool.name)
+        except InputError as error:
+            raise ProgramError(f"the output cannot be used: {error}", ending.log) from None
+        if len(output.rows) > MOST_ROWS:
+            raise ProgramError(f"the output has more than the limit of {MOST_ROWS:,} rows")
+        if any(re.search("[\0\ud800-\udfff]", name) for name in output.rows):
+            raise ProgramError("a row's name holds a character that cannot be stored")
+        if any(len(name.encode()) > LONGEST_NAME for name in output.rows):
+            raise ProgramError(f"a row's name is longer than the limit of {LONGEST_NAME:,} bytes")
+        return output
+
+    def _execute(self, command: str) -> Ending:
+        self.tick()
+        return execute(self.sandbox, command, self.harness.run_time_limit, self.tick)
+
+
+def own_rows(sections: Sequence[Section], device: str) -> Output:
+    """The rows that ran on this device. Where the output names no device at all, that is taken on trust, and said."""
+    named = [section for section in sections if section.device]
+    own = [section for section in named if _same_device(section.device, device)] if named else list(sections)
+    others = list(
+        dict.fromkeys(section.device[:200] or "an unnamed device" for section in sections if section not in own)
+    )
+    if not own:
+        raise InputError(f"it ran on {listed(others)}, and not on {device}")
+    if len({section.slot for section in own}) > 1:
+        raise InputError("it ran on several devices; point it at $VKFARM_DEVICE_INDEX alone")
+    note = f"rows from {listed(others)} are left out" if others else ""
+    rows = {row.name: row for section in own for row in section.rows}
+    return Output(rows, note if named else "the output does not name its device")
+
+
+def _same_device(printed: str, name: str) -> bool:
+    """Tools print Vulkan's name for it. Some add the driver in brackets."""
+    printed, name = (" ".join(each.casefold().split()) for each in (printed, name))
+    return printed == name or (printed.startswith(f"{name} (") and "), " not in printed[len(name) :])
