@@ -1,27 +1,116 @@
-"""Starts Streamlit with settings that are safe for a farm."""
+"""Serves the dashboard with settings that are safe for a farm."""
 
-import os
-import sys
+import ipaddress
+import logging
+import socket
 from pathlib import Path
-from typing import NoReturn
+from urllib.parse import urlsplit
+
+from pydantic import FilePath, SecretStr
 
 from vkfarm.errors import InputError
+from vkfarm.settings import Settings, Variables
+
+log = logging.getLogger(__name__)
 
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
+SHORTEST_PASSWORD = 8
+OPTIONS = {
+    "server.headless": True,
+    "server.fileWatcherType": "none",
+    "server.enableAgentApi": False,
+    "server.enableCORS": False,  # The gate checks origins. Streamlit's check would ask a web site for our address.
+    "server.enableXsrfProtection": False,  # It guards only uploads, of which there are none.
+    "server.maxUploadSize": 1,
+    "runner.magicEnabled": False,
+    "runner.postScriptGC": False,
+    "browser.gatherUsageStats": False,
+    "client.showErrorDetails": "none",
+    "client.showErrorLinks": False,
+    "client.toolbarMode": "viewer",
+    "theme.baseFontSize": 15,
+    "theme.light.primaryColor": "#4f46e5",
+    "theme.dark.primaryColor": "#818cf8",
+}
 
 
-def serve(host: str, port: int) -> NoReturn:
-    if host not in LOOPBACK:
-        raise InputError("the dashboard has no login, so it listens on loopback only")
-    options = {
-        "server.address": host,
-        "server.port": port,
-        "server.headless": "true",
-        "server.fileWatcherType": "none",
-        "browser.gatherUsageStats": "false",
-        "client.showErrorDetails": "none",
-        "client.toolbarMode": "viewer",
-    }
-    command = [sys.executable, "-P", "-m", "streamlit", "run", str(Path(__file__).with_name("app.py"))]
-    flags = [f"--{name}={value}" for name, value in options.items()]
-    os.execv(sys.executable, [*command, *flags, *(f"--server.allowedHosts={name}" for name in LOOPBACK[:2])])
+class ServerSettings(Variables):
+    dashboard_password: SecretStr | None = None
+    tls_cert: FilePath | None = None
+    tls_key: FilePath | None = None
+
+
+def serve(host: str, port: int) -> None:
+    settings = ServerSettings.read()
+    password = _password(settings, host)
+    hosts = _hosts(host, Settings.read().dashboard_url, guarded=password is not None)
+    if (settings.tls_cert is None) != (settings.tls_key is None):
+        raise InputError("set both VKFARM_TLS_CERT and VKFARM_TLS_KEY, or neither")
+    if not _is_loopback(host) and settings.tls_cert is None:
+        log.warning("without VKFARM_TLS_CERT and VKFARM_TLS_KEY, passwords are safe only behind a proxy that adds TLS")
+    with _listen(host, port) as listener:
+        _run(listener, settings, password, hosts)
+
+
+def _run(listener: socket.socket, settings: ServerSettings, password: str | None, hosts: set[str] | None) -> None:
+    import streamlit
+    import uvicorn
+    from streamlit.web.bootstrap import load_config_options
+
+    from vkfarm_dashboard.gate import Gate
+
+    pages = streamlit.App(Path(__file__).with_name("app.py"))
+    load_config_options(OPTIONS)
+    config = uvicorn.Config(
+        Gate(pages, password, hosts),
+        ssl_certfile=settings.tls_cert,
+        ssl_keyfile=settings.tls_key,
+        log_config=None,
+        access_log=False,
+        timeout_graceful_shutdown=3,
+    )
+    try:
+        config.load()
+    except OSError as error:
+        raise InputError(f"VKFARM_TLS_CERT and VKFARM_TLS_KEY are not a certificate and its key: {error}") from None
+    uvicorn.Server(config).run([listener])
+
+
+def _password(settings: ServerSettings, host: str) -> str | None:
+    if settings.dashboard_password is None:
+        if not _is_loopback(host):
+            raise InputError(f"the dashboard needs a password to listen on {host}: set VKFARM_DASHBOARD_PASSWORD")
+        return None
+    password = settings.dashboard_password.get_secret_value().strip()
+    if len(password) < SHORTEST_PASSWORD:
+        raise InputError(f"VKFARM_DASHBOARD_PASSWORD must have at least {SHORTEST_PASSWORD} characters")
+    return password
+
+
+def _hosts(host: str, url: str | None, *, guarded: bool) -> set[str] | None:
+    """The names that requests may use. With a password and no URL, any: a browser keeps a password to its name."""
+    if url is None:
+        return None if guarded else {host, *LOOPBACK}
+    try:
+        name = urlsplit(url).hostname
+    except ValueError:
+        name = None
+    if name is None:
+        raise InputError("VKFARM_DASHBOARD_URL must be a whole URL, such as https://farm.example.org:8501")
+    return {name, host, *LOOPBACK}
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, OverflowError) as error:
+        raise InputError(f"cannot listen on {host}:{port}: {error}") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

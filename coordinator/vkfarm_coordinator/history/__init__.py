@@ -1,5 +1,34 @@
+"""What lies behind the dashboard's history: git's order, regressions, changes of driver, and creep."""
+
+from datetime import timedelta
+
+from pydantic import Field
+
+from vkfarm.settings import Variables
 from vkfarm_coordinator.context import Context, Feature
+from vkfarm_coordinator.duty import Duty
+from vkfarm_coordinator.history import acceptance
+from vkfarm_coordinator.history.creep import Creep
+from vkfarm_coordinator.history.drivers import Drivers
+from vkfarm_coordinator.history.handover import Handover
+from vkfarm_coordinator.history.order import Order
+from vkfarm_coordinator.history.tracer import Tracer
+
+
+class HistorySettings(Variables):
+    creep_hours: float = Field(default=24.0, ge=0, le=24 * 365)
+    """Between two checks for creep; 0 turns them off."""
 
 
 def feature(context: Context) -> Feature:
-    return Feature()
+    database, home = context.database, context.home
+    duties = [
+        Duty("ordering", Order(database, home).step, every=2),
+        Duty("tracing", Tracer(database).step, every=1),
+        Duty("noticing drivers", Drivers(database, context.wake_planner).step, every=2),
+        Duty("handing over", Handover(database, home, context.wake_dispatcher).step, every=2),
+    ]
+    if hours := HistorySettings.read().creep_hours:
+        creep = Creep(database, timedelta(hours=hours), context.wake_planner)
+        duties.append(Duty("checking for creep", creep.step, every=min(60, max(1, hours * 360))))
+    return Feature(guarded=[acceptance.router], duties=duties)

@@ -29,7 +29,8 @@ def recent(connection: Connection, most: int, before: int | None = None) -> list
     return [row["id"] for row in rows]
 
 
-def reports(connection: Connection, runs: Sequence[int], *, results: bool = True) -> list[Report]:
+def reports(connection: Connection, runs: Sequence[int], *, results: bool = True, brief: bool = False) -> list[Report]:
+    """`brief` reports have only as much of their results as gives the right headline and status."""
     # Runs, then pools, then results: whatever is read as finished has all its parts by the time that they are read.
     heads = connection.execute(
         """SELECT runs.*, request ->> 'commit' AS revision, to_jsonb(h) AS head_commit, to_jsonb(b) AS base_commit
@@ -41,19 +42,32 @@ def reports(connection: Connection, runs: Sequence[int], *, results: bool = True
     for row in connection.execute(_POOLS, [list(runs)]):
         pools[row["run"]].append(row)
     found: dict[tuple[int, str], list[Result]] = defaultdict(list)
-    if results:
+    if results and brief:
+        for row in connection.execute(_VERDICTS, [list(runs)]):
+            found[row.pop("run"), row.pop("pool")].append(Result(**row))
+    elif results:
         query = f"SELECT run, pool, {COLUMNS} FROM results WHERE run = ANY(%s) ORDER BY id"
         for row in connection.execute(query, [list(runs)]):
             found[row["run"], row["pool"]].append(result_from(row))
     return [_report(row, pools[row["id"]], found) for row in heads]
 
 
+# A headline counts some verdicts by benchmark. Of the rest it asks only whether a pool has one, by default or not.
+_VERDICTS = """
+    WITH found AS MATERIALIZED (
+        SELECT run, pool, benchmark, verdict, coverage_lost FROM results WHERE run = ANY(%s))
+    SELECT run, pool, verdict, coverage_lost, min(benchmark COLLATE "C") AS benchmark FROM found
+    GROUP BY run, pool, verdict, coverage_lost, split_part(benchmark, '/', 2) = 'default',
+             CASE WHEN coverage_lost OR verdict IN ('undecided', 'broken', 'new') THEN benchmark END"""
+
 _POOLS = """
     SELECT pools.*, run, source, expected, work.*,
            (SELECT count(*) FROM results WHERE results.run = run_pools.run AND results.pool = key) AS finished,
            EXISTS (SELECT FROM devices WHERE devices.pool = pools.key AND online_until > now()) AS online
     FROM run_pools JOIN pools ON pools.key = run_pools.pool, LATERAL (
-        SELECT count(*) FILTER (WHERE state IN ('queued', 'running')) AS open,
+        SELECT count(*) FILTER (WHERE state = 'running' OR state = 'queued' AND (NOT payload ? 'harness' OR EXISTS (
+                   SELECT FROM devices
+                   WHERE devices.pool = jobs.pool AND online_until > now() AND 'command' = ANY(engines)))) AS open,
                max(error) FILTER (WHERE state = 'abandoned') AS abandoned
         FROM jobs WHERE jobs.run = run_pools.run AND jobs.pool = run_pools.pool) AS work
     WHERE run = ANY(%s) ORDER BY software, vendor, name, driver"""

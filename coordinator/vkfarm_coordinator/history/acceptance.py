@@ -1,0 +1,38 @@
+"""The route by which a regression that is already on the main branch is accepted."""
+
+from fastapi import APIRouter
+from pydantic import Field
+
+from vkfarm.errors import InputError, NotFoundError
+from vkfarm.record import Record
+from vkfarm.store import repos
+from vkfarm.store.database import storable
+from vkfarm_coordinator.context import Farm
+
+router = APIRouter(prefix="/api")
+
+
+class Acceptance(Record):
+    repo: str | None = None
+    commit: str = Field(pattern=r"^[0-9a-f]{7,64}$")
+    author: str = Field(pattern=r"\S", max_length=200)
+    reason: str = Field(pattern=r"\S", max_length=2000)
+
+
+@router.post("/acceptances", status_code=201)
+def accept(asked: Acceptance, farm: Farm) -> Acceptance:
+    with farm.database.transaction() as connection:
+        repo = repos.find(connection, asked.repo).name
+        found = connection.execute(
+            "SELECT DISTINCT head FROM runs WHERE repo = %s AND starts_with(head, %s)", [repo, asked.commit]
+        ).fetchall()
+        if not found:
+            raise NotFoundError(f"commit {asked.commit} has no run in {repo}")
+        if len(found) > 1:
+            raise InputError(f"{asked.commit!r} is short for several commits: give more of the hash")
+        connection.execute(
+            """INSERT INTO acceptances (repo, commit, author, reason) VALUES (%s, %s, %s, %s)
+               ON CONFLICT (repo, commit) DO UPDATE SET author = excluded.author, reason = excluded.reason""",
+            [repo, found[0]["head"], storable(asked.author), storable(asked.reason)],
+        )
+    return asked.model_copy(update={"repo": repo, "commit": found[0]["head"]})

@@ -1,0 +1,78 @@
+"""Copies the main branch's first-parent order from the mirror, whenever a fetch has moved it."""
+
+import logging
+from pathlib import Path
+
+from vkfarm.errors import NotFoundError, VkfarmError
+from vkfarm.repo import Repo
+from vkfarm.store import main_branch, repos
+from vkfarm.store.database import Database
+from vkfarm_coordinator.history.lock import take_turn
+from vkfarm_coordinator.mirror import Mirror
+
+log = logging.getLogger(__name__)
+
+
+class Order:
+    def __init__(self, database: Database, home: Path) -> None:
+        self._database, self._home = database, home
+        self._mirrors: dict[str, Mirror] = {}
+        self._seen: dict[str, object] = {}
+
+    def step(self) -> bool:
+        with self._database.transaction() as connection:
+            known = repos.listing(connection)
+        for repo in known:
+            mirror = self._mirror(repo)
+            stamp = _stamp(mirror)
+            if self._seen.get(repo.name) == stamp:
+                continue
+            try:
+                self._follow(mirror)
+            except NotFoundError:
+                pass  # Not fetched yet.
+            except VkfarmError as error:
+                log.debug("the order of %s waits: %s", repo.name, error)
+                continue
+            self._seen[repo.name] = stamp
+        return False
+
+    def _mirror(self, repo: Repo) -> Mirror:
+        if repo.name not in self._mirrors or self._mirrors[repo.name].repo != repo:
+            self._mirrors[repo.name] = Mirror(self._home, repo)
+        return self._mirrors[repo.name]
+
+    def _follow(self, mirror: Mirror) -> None:
+        name = mirror.repo.name
+        order = _first_parents(mirror)
+        with self._database.transaction() as connection:
+            stored = main_branch.hashes(connection, name)
+        if order == stored:
+            return
+        if order[: len(stored)] != stored:
+            mirror.fetch()  # It is a force-push, unless another coordinator's mirror is newer than this one.
+            order = _first_parents(mirror)
+        with self._database.transaction() as connection:
+            take_turn(connection)
+            pairs = zip(order, main_branch.hashes(connection, name), strict=False)
+            kept = sum(ours == theirs for ours, theirs in pairs)
+            added = mirror.repository.commits("--first-parent", f"--max-count={len(order) - kept}", order[-1])
+            main_branch.rewrite(connection, name, kept, added[::-1])
+
+
+def _first_parents(mirror: Mirror) -> list[str]:
+    tip = mirror.repository.commit(f"refs/heads/{mirror.repo.main_branch}")
+    return mirror.repository.git("rev-list", "--first-parent", "--reverse", tip.hash, "--").split()
+
+
+def _stamp(mirror: Mirror) -> object:
+    """Changes whenever the branch may have moved, and costs no process. git replaces these files whole."""
+    branch = mirror.repo.main_branch
+    stamps: list[object] = [branch]
+    for name in (f"refs/heads/{branch}", "packed-refs", "reftable/tables.list"):
+        try:
+            status = (mirror.repository.path / name).stat()
+            stamps.append((name, status.st_ino, status.st_mtime_ns))
+        except OSError:
+            continue
+    return stamps

@@ -1,0 +1,171 @@
+"""The charts. Their data are plain rows, and users' names appear only as values."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import altair as alt
+import streamlit as st
+
+from vkfarm.result import Samples
+from vkfarm_dashboard import look
+from vkfarm_dashboard.roster import Roster
+
+Rows = Sequence[Mapping[str, Any]]
+GREY = "#888888"
+_FLAGS = {"slower": ("#f2600c", "triangle-up"), "faster": ("#0d9d93", "triangle-down")}
+_CROSS = "M-1,-.6L-.6,-1L0,-.4L.6,-1L1,-.6L.4,0L1,.6L.6,1L0,.4L-.6,1L-1,.6L-.4,0Z"
+_SHAPES = ("circle", "square", "diamond", "triangle-right", "cross", "triangle-left")
+_DASHES = ([1, 0], [7, 3], [2, 2], [9, 3, 2, 3], [13, 5], [4, 6])
+_LEGEND: dict[str, Any] = {"orient": "top", "title": None, "labelLimit": 420, "columns": 4, "symbolOpacity": 1}
+
+alt.utils.schemapi.disable_debug_mode()
+
+
+def _chart(rows: Rows) -> alt.Chart:
+    return alt.Chart({"values": list(rows)})
+
+
+def _draw(layers: Sequence[alt.Chart], height: int, label: str) -> None:
+    chart = alt.layer(*layers) if len(layers) > 1 else layers[0]
+    view = {"height": height, "autosize": {"type": "fit-x", "contains": "padding"}, "description": label}
+    # Validating against Vega-Lite's schema would take longer than all the rest of a page; the tests do it.
+    st.vega_lite_chart(spec=chart.to_dict(validate=False) | view, width="stretch")
+
+
+def _tips(*names: str) -> list[alt.Tooltip]:
+    return [alt.Tooltip(f"{name}:N") for name in names]
+
+
+def _by_vendor(roster: Roster, keys: Sequence[str]) -> alt.Scale:
+    colours = [look.colour(roster.pools[key].vendor) for key in keys]
+    return alt.Scale(domain=[roster.labels[key] for key in keys], range=colours)
+
+
+def _within_vendor(roster: Roster, keys: Sequence[str], styles: Sequence[Any]) -> alt.Scale:
+    places = [roster.vendors[roster.pools[key].vendor].index(key) for key in keys]
+    return alt.Scale(domain=[roster.labels[key] for key in keys], range=[styles[at % len(styles)] for at in places])
+
+
+def changes(rows: Rows, roster: Roster) -> None:
+    """Each row has a device, a benchmark, a verdict, a `lane` in 0..1, and `change`, `low` and `high`."""
+    keys = [key for key in roster.keys if any(row["device"] == roster.labels[key] for row in rows)]
+    reach = 1.6 * max(0.02, *(abs(row["change"]) for row in rows))
+    bounds = [
+        max(-1, -reach, min(-0.01, *(row["low"] for row in rows))),
+        min(reach, max(0.01, *(row["high"] for row in rows))),
+    ]
+    axis = alt.Axis(format="+~%", title="← faster · change in time · slower →", tickCount=8, grid=True)
+    base = _chart(rows).encode(
+        y=alt.Y("device:N", sort=[roster.labels[key] for key in keys], title=None, axis=alt.Axis(labelLimit=380)),
+        yOffset=alt.YOffset("lane:Q", scale=alt.Scale(domain=[-0.4, 1.4])),
+        color=alt.Color("device:N", scale=_by_vendor(roster, keys), legend=None),
+        tooltip=_tips("device", "benchmark", "verdict", "figures"),
+    )
+    scale = alt.Scale(domain=bounds, clamp=True, nice=True)
+    shapes = alt.Scale(
+        domain=[*_FLAGS, "same", "undecided"], range=["triangle-up", "triangle-down", "circle", "diamond"]
+    )
+    layers = [
+        base.mark_rule(opacity=0.55).encode(x=alt.X("low:Q", scale=scale, axis=axis), x2="high:Q"),
+        base.mark_point(filled=True, size=60, opacity=1).encode(
+            x=alt.X("change:Q", axis=axis),
+            shape=alt.Shape("verdict:N", scale=shapes, legend=alt.Legend(symbolFillColor=GREY, **_LEGEND)),
+        ),
+        _chart([{"change": 0}]).mark_rule(color=GREY).encode(x=alt.X("change:Q", axis=axis)),
+    ]
+    _draw(layers, len(keys) * (52 if len(keys) < 6 else 32), "The change on each device")
+
+
+def samples(set_ups: Sequence[Samples], vendor: str) -> None:
+    rows = [
+        {"at": number + 0.7 * ((at + 0.5) / len(times) - 0.5), "set_up": number, "side": side, "us": time}
+        for number, each in enumerate(set_ups, start=1)
+        for side, times in (("base", each.base), ("head", each.head))
+        for at, time in list(enumerate(times))[:: math.ceil(len(times) * len(set_ups) / 2000) or 1]
+    ]
+    sides, legend = ["base", "head"], alt.Legend(**_LEGEND)
+    dots = (
+        _chart(rows)
+        .mark_point(filled=True, size=36, opacity=0.8)
+        .encode(
+            x=alt.X(
+                "at:Q",
+                title="Set-up",
+                scale=alt.Scale(domain=[0.5, len(set_ups) + 0.5], nice=False),
+                axis=alt.Axis(tickMinStep=1, format="d"),
+            ),
+            y=alt.Y("us:Q", title="Time (µs)", scale=alt.Scale(zero=False)),
+            color=alt.Color("side:N", scale=alt.Scale(domain=sides, range=[GREY, look.colour(vendor)]), legend=legend),
+            shape=alt.Shape("side:N", scale=alt.Scale(domain=sides, range=["circle", "diamond"]), legend=legend),
+            tooltip=_tips("side", "set_up", "us"),
+        )
+    )
+    _draw([dots], 190, "Every sample of both sides")
+
+
+def throughput(rows: Rows, roster: Roster, cases: Sequence[str], title: str) -> None:
+    """Each row has a device, a case, a value and its text."""
+    keys, legend = roster.keys, alt.Legend(**_LEGEND)
+    values = [row["value"] for row in rows]
+    scale = alt.Scale(type="log", nice=False, padding=20) if max(values) > 20 * min(values) else alt.Scale(zero=True)
+    dots = (
+        _chart(rows)
+        .mark_point(filled=True, size=110, opacity=0.9)
+        .encode(
+            x=alt.X("value:Q", title=title, scale=scale, axis=alt.Axis(grid=True, tickCount=6)),
+            y=alt.Y("case:N", sort=list(cases), title=None, axis=alt.Axis(labelLimit=420, grid=True)),
+            color=alt.Color("device:N", scale=_by_vendor(roster, keys), legend=legend),
+            shape=alt.Shape("device:N", scale=_within_vendor(roster, keys, _SHAPES), legend=legend),
+            tooltip=_tips("device", "case", "figures"),
+        )
+    )
+    _draw([dots], 28 * len(cases), "Throughput by case")
+
+
+def history(rows: Rows, markers: Rows, roster: Roster, vendor: str, frame: Mapping[str, Any]) -> None:
+    """One vendor's lines. `frame` has the `window`, the hashes at its `ticks`, and whether values are `relative`."""
+    keys, window, ticks = roster.vendors[vendor], frame["window"], frame["ticks"]
+    names = "{" + ", ".join(f"'{position}': '{name}'" for position, name in ticks.items()) + "}['' + datum.value]"
+    x = alt.X(
+        "position:Q",
+        title=None,
+        scale=alt.Scale(domain=[window[0] - 0.3, window[-1] + 0.3], nice=False, zero=False),
+        axis=alt.Axis(values=list(ticks), labelExpr=names, labelFont="monospace"),
+    )
+    values = [row["value"] for row in rows]
+    if frame["relative"]:
+        scale = alt.Scale(domain=[min(-0.02, *values), max(0.02, *values)], padding=10, nice=False)
+        y = alt.Y(
+            "value:Q", scale=scale, title="Time, from the first", axis=alt.Axis(format="+~%", tickCount=4, minExtent=48)
+        )
+    else:
+        y = alt.Y("value:Q", scale=alt.Scale(padding=10), title="Time (µs)", axis=alt.Axis(tickCount=4, minExtent=48))
+    legend = alt.Legend(symbolType="stroke", symbolSize=700, symbolStrokeColor=look.colour(vendor), **_LEGEND)
+    tips = _tips("device", "commit", "verdict", "figures")
+    timed = _chart([row for row in rows if row["timed"]]).encode(x=x, y=y)
+    flags = _FLAGS | {"wrong or failed": ("#d61f69", _CROSS)}
+    colours, shapes = (alt.Scale(domain=list(flags), range=list(each)) for each in zip(*flags.values(), strict=True))
+    rules = _chart(markers).encode(x=x, tooltip=_tips("changed", "detail"))
+    layers = [
+        rules.mark_rule(color=GREY, strokeDash=[3, 3], strokeWidth=1.5),
+        rules.mark_text(align="right", baseline="top", dx=-4, color=GREY, fontSize=12).encode(
+            text="changed:N", y=alt.value(alt.expr("12 * datum.level"))
+        ),
+        timed.mark_line(interpolate="step-after", color=look.colour(vendor), strokeWidth=1.8).encode(
+            strokeDash=alt.StrokeDash("device:N", scale=_within_vendor(roster, keys, _DASHES), legend=legend)
+        ),
+        timed.transform_filter("datum.measured")
+        .mark_circle(size=24, color=look.colour(vendor), opacity=0.9)
+        .encode(tooltip=tips),
+        _chart([row for row in rows if row["flag"]])
+        .mark_point(filled=True, size=150, opacity=1)
+        .encode(
+            x=x,
+            y=y,
+            tooltip=tips,
+            color=alt.Color("flag:N", scale=colours, legend=None),
+            shape=alt.Shape("flag:N", scale=shapes, legend=None),
+        ),
+    ]
+    _draw(layers, frame["height"], "A benchmark's time along the main branch")

@@ -1,0 +1,58 @@
+"""HTML in which everything is text unless `tag` made it."""
+
+from collections.abc import Iterable, Sequence
+from urllib.parse import urlencode
+
+from markupsafe import Markup, escape
+
+from vkfarm.report.figures import printable
+
+Content = str | Iterable["Content"] | None
+
+
+def html(content: Content) -> Markup:
+    if isinstance(content, Markup):
+        return content
+    if isinstance(content, str):
+        return escape(printable(content))
+    return Markup().join(map(html, content or ()))
+
+
+def tag(name: str, *content: Content, **attributes: object) -> Markup:
+    """`name` may carry classes, as in `div.card.slower`."""
+    element, *classes = name.split(".")
+    attributes["class"] = " ".join(filter(None, classes))
+    written = "".join(f' {key}="{html(str(value))}"' for key, value in attributes.items() if value)
+    return Markup(f"<{element}{written}>{html(content)}</{element}>")
+
+
+def url(view: str, **parameters: object) -> str:
+    query = urlencode({name: value for name, value in parameters.items() if value is not None})
+    return f"./{view}?{query}" if query else f"./{view}"
+
+
+def link(content: Content, view: str, **parameters: object) -> Markup:
+    return tag("a", content, href=url(view, **parameters))
+
+
+def joined(parts: Iterable[Content], separator: str = " · ") -> Markup:
+    return html(separator).join(filter(None, map(html, parts)))
+
+
+def breakable(name: str) -> Markup:
+    """A benchmark's name, which may wrap after a comma."""
+    return Markup(",<wbr>").join(map(html, name.split(",")))
+
+
+def table(headings: Sequence[Content], rows: Iterable[Sequence[Content]]) -> Markup:
+    head = tag("thead", tag("tr", (tag("th", each, scope="col") for each in headings)))
+    body = tag("tbody", (tag("tr", (tag("td", each) for each in row)) for row in rows))
+    return tag("div.scroll", tag("table.list", head, body))
+
+
+def pill(tone: str, text: str) -> Markup:
+    return tag(f"span.pill.toned.{tone}", text)
+
+
+def banner(tone: str, lead: Content, *more: Content) -> Markup:
+    return tag(f"div.banner.{tone}", tag("strong", lead), (tag("p", each) for each in more if each))

@@ -1,0 +1,56 @@
+"""How far along the main branch the farm has got."""
+
+from psycopg.rows import DictRow
+
+from vkfarm.run import Source
+from vkfarm.store.database import Connection
+from vkfarm.store.main_branch import HISTORIC
+
+RECENT = 30
+"""The commits at the tip that count as the present."""
+
+
+def newest_runs(connection: Connection, repo: str, most: int = RECENT) -> list[DictRow]:
+    """The runs of the newest main-branch commits that have results: `id`, `position` and `commit`."""
+    return connection.execute(
+        f"""SELECT position, commit, unnest(ids) AS id FROM (
+                SELECT position, commit, ids FROM main_commits m, LATERAL (
+                    SELECT array_agg(id ORDER BY id DESC) AS ids FROM runs
+                    WHERE head = m.commit AND runs.repo = m.repo AND {HISTORIC}
+                      AND (SELECT true FROM results WHERE run = runs.id LIMIT 1)) AS found
+                WHERE repo = %s AND ids IS NOT NULL ORDER BY position DESC LIMIT %s) AS measured""",
+        [repo, most],
+    ).fetchall()
+
+
+def reached(connection: Connection, runs: list[DictRow]) -> dict[str, tuple[int | None, Source]]:
+    """For each pool of the fleet or of these runs, the newest position at which it has finished one of them."""
+    rows = connection.execute(
+        """WITH answered AS (
+               SELECT pool, max(position) AS position, min(source) AS source
+               FROM unnest(%s::bigint[], %s::int[]) AS newest (run, position) JOIN run_pools USING (run)
+               WHERE expected > 0 AND (SELECT true FROM jobs WHERE (jobs.run, jobs.pool) = (newest.run, run_pools.pool)
+                                         AND state <> 'done' LIMIT 1) IS NULL GROUP BY pool)
+           SELECT key, position, coalesce(source, 'fleet') AS source FROM pools LEFT JOIN answered ON pool = key
+           WHERE retired_at IS NULL AND (position IS NOT NULL OR key IN (SELECT pool FROM devices))""",
+        [[run["id"] for run in runs], [run["position"] for run in runs]],
+    )
+    return {row["key"]: (row["position"], row["source"]) for row in rows}
+
+
+def benchmarks(connection: Connection, runs: list[DictRow]) -> list[str]:
+    rows = connection.execute("SELECT DISTINCT benchmark FROM results WHERE run = ANY(%s)", [[r["id"] for r in runs]])
+    return [row["benchmark"] for row in rows]
+
+
+def unfinished(connection: Connection, most: int) -> list[int]:
+    """The runs that are being planned, are searching or have jobs left, the most urgent first."""
+    rows = connection.execute(
+        """SELECT id FROM runs WHERE id = ANY(ARRAY(
+               SELECT id FROM runs WHERE stage IN ('planning', 'waiting')
+               UNION SELECT id FROM runs WHERE stage = 'searching'
+               UNION SELECT run FROM jobs WHERE state = 'queued' UNION SELECT run FROM jobs WHERE state = 'running'))
+           ORDER BY priority, id DESC LIMIT %s""",
+        [most],
+    )
+    return [row["id"] for row in rows]

@@ -1,0 +1,132 @@
+"""The regressions on a main branch, gathered by the commit to blame."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Literal
+
+from psycopg.rows import DictRow
+
+from vkfarm.git import Commit
+from vkfarm.result import Verdict
+from vkfarm.run import Source
+from vkfarm.store import main_branch
+from vkfarm.store.database import Connection
+
+STATES = ("open", "accepted", "fixed")
+Cause = Literal["commit", "range", "creep", "driver", "unknown"]
+
+
+@dataclass(frozen=True)
+class Regression:
+    benchmark: str
+    line: str
+    pool: str
+    source: Source
+    run: int
+    verdict: Verdict
+    change: float | None
+
+
+@dataclass(frozen=True)
+class Incident:
+    """The regressions that share their cause and their state."""
+
+    cause: Cause
+    state: str
+    position: int
+    head: Commit
+    base: Commit | None
+    commits: int
+    """How many lie after base, up to head."""
+    fixed_in: Commit | None
+    acceptance: str
+    bisection: int | None
+    culprits: tuple[Commit, ...]
+    regressions: tuple[Regression, ...]
+
+
+# Nobody can fix what is slow on a card that has left the farm.
+_LISTED = """repo = %(repo)s AND (%(benchmark)s::text IS NULL OR benchmark = %(benchmark)s)
+             AND line NOT IN (SELECT key FROM pools WHERE retired_at IS NOT NULL)"""
+
+_INCIDENTS = f"""
+    WITH listed AS NOT MATERIALIZED (SELECT * FROM regressions WHERE {_LISTED} AND state = %(state)s)
+    SELECT listed.*, source, coalesce(author || ': ' || reason, '') AS acceptance,
+           CASE WHEN EXISTS (SELECT FROM first_measurements f WHERE f.run = listed.run AND previous IS NOT NULL)
+                     THEN 'driver'
+                WHEN base IS NULL THEN 'unknown' WHEN head = base + 1 THEN 'commit'
+                WHEN verdict = 'slower' AND listed.run IN (SELECT run FROM creep_checks) THEN 'creep'
+                ELSE 'range' END AS cause
+    FROM listed JOIN run_pools USING (run, pool)
+    LEFT JOIN acceptances a ON (a.repo, a.commit) = (listed.repo, accepted_in)
+    WHERE head IN (SELECT DISTINCT head FROM listed ORDER BY head DESC LIMIT %(most)s)
+    ORDER BY head DESC, base DESC, change DESC NULLS FIRST, benchmark"""
+
+
+def incidents(
+    connection: Connection, repo: str, state: str, most: int | None, benchmark: str | None = None
+) -> list[Incident]:
+    """Those of the newest `most` commits that have any."""
+    names = {"repo": repo, "state": state, "most": most, "benchmark": benchmark}
+    groups: dict[object, list[DictRow]] = defaultdict(list)
+    for row in connection.execute(_INCIDENTS, names):
+        groups[tuple(row[name] for name in ("head", "base", "cause", "fixed", "acceptance"))].append(row)
+    firsts = [rows[0] for rows in groups.values()]
+    positions = {row[name] for row in firsts for name in ("head", "base", "fixed") if row[name] is not None}
+    commits = main_branch.commits(connection, repo, list(positions))
+    return [_incident(connection, rows, commits) for rows in groups.values()]
+
+
+def _incident(connection: Connection, rows: list[DictRow], commits: dict[int, Commit]) -> Incident:
+    first = rows[0]
+    bisection, culprits = None, ()
+    if first["cause"] in ("range", "creep"):
+        bisection, culprits = _bisection(connection, rows)
+    return Incident(
+        cause=first["cause"],
+        state=first["state"],
+        position=first["head"],
+        head=commits[first["head"]],
+        base=commits.get(first["base"]),
+        commits=0 if first["base"] is None else first["head"] - first["base"],
+        fixed_in=commits.get(first["fixed"]),
+        acceptance=first["acceptance"],
+        bisection=bisection,
+        culprits=culprits,
+        regressions=tuple(
+            Regression(
+                **{name: row[name] for name in Regression.__annotations__} | {"verdict": Verdict(row["verdict"])}
+            )
+            for row in rows
+        ),
+    )
+
+
+def _bisection(connection: Connection, regressions: list[DictRow]) -> tuple[int | None, tuple[Commit, ...]]:
+    runs = [each["run"] for each in regressions]
+    searches = connection.execute(
+        "SELECT id, outcome FROM runs WHERE parent = ANY(%s) AND kind = 'bisect' ORDER BY id", [runs]
+    ).fetchall()
+    ours = {(each["benchmark"], each["pool"]) for each in regressions}
+    steps = [step for search in searches for step in search["outcome"].get("steps", ())]
+    blamed = {step["head"] for step in steps if (step["benchmark"], step["pool"]) in ours}
+    hashes = list(
+        {each: None for search in searches for each in search["outcome"].get("culprits", ()) if each in blamed}
+    )
+    rows = connection.execute("SELECT * FROM commits WHERE hash = ANY(%s)", [hashes])
+    known = {row["hash"]: Commit(**{name: row[name] for name in Commit.model_fields}) for row in rows}
+    return (searches[-1]["id"] if searches else None), tuple(known.get(each, Commit(hash=each)) for each in hashes)
+
+
+def tally(connection: Connection, repo: str) -> list[DictRow]:
+    """What is not fixed: how many benchmarks, and the worst change, for each vendor, state and verdict."""
+    return connection.execute(
+        f"""SELECT vendor, state, verdict, count(DISTINCT benchmark) AS benchmarks, max(change) AS worst
+            FROM regressions JOIN pools ON key = line WHERE {_LISTED} AND state IN ('open', 'accepted')
+            GROUP BY 1, 2, 3 ORDER BY 1, 2, 3 DESC""",
+        {"repo": repo, "benchmark": None},
+    ).fetchall()
+
+
+def sources(found: list[Incident]) -> dict[str, Source]:
+    return {each.line: each.source for incident in found for each in incident.regressions}

@@ -1,0 +1,83 @@
+"""One benchmark's times along the main branch."""
+
+from dataclasses import dataclass, replace
+from itertools import groupby, pairwise
+
+from psycopg.rows import class_row
+
+from vkfarm.run import Source
+from vkfarm.store.database import Connection
+from vkfarm.store.main_branch import HISTORIC
+
+
+@dataclass(frozen=True)
+class Point:
+    position: int
+    pool: str
+    line: str
+    source: Source
+    run: int
+    verdict: str
+    time: float | None
+    change: float | None
+    engine: str | None
+    compiler: str
+    base: int | None
+    base_time: float | None
+
+
+@dataclass(frozen=True)
+class Marker:
+    """Something other than the commit changed here."""
+
+    position: int
+    kind: str
+    text: str
+    pool: str | None = None
+
+
+# Of a commit's runs, the one against its nearest ancestor speaks for it, and the last to have decided.
+_POINTS = f"""
+    SELECT DISTINCT ON (results.pool, m.position) m.position, results.pool, line, run_pools.source, runs.id AS run,
+           verdict, head_us AS time, change, engine, compiler, b.position AS base, base_us AS base_time
+    FROM main_commits m
+    CROSS JOIN LATERAL (SELECT * FROM runs WHERE head = m.commit AND repo = m.repo AND {HISTORIC} OFFSET 0) AS runs
+    LEFT JOIN LATERAL (SELECT position FROM main_commits WHERE (repo, commit) = (m.repo, runs.base)
+                         AND position < m.position OFFSET 0) AS b ON true
+    CROSS JOIN LATERAL (SELECT * FROM run_pools WHERE run = runs.id OFFSET 0) AS run_pools
+    CROSS JOIN LATERAL (SELECT * FROM results
+                        WHERE (run, pool, benchmark) = (runs.id, run_pools.pool, %(benchmark)s) OFFSET 0) AS results
+    JOIN lines ON lines.pool = results.pool
+    WHERE m.repo = %(repo)s AND m.position >= %(start)s AND m.position < %(stop)s
+      AND (runs.base IS NULL OR b.position IS NOT NULL)
+      AND (head_us > 0 OR verdict IN ('wrong', 'failed', 'broken'))
+    ORDER BY results.pool, m.position, verdict = 'unchanged', b.position DESC NULLS LAST, verdict = 'undecided',
+             runs.id DESC"""
+
+
+def points(connection: Connection, repo: str, benchmark: str, window: range) -> list[Point]:
+    """By pool, then by position. A commit without a run of its own has the time that it had as another's base."""
+    names = {"repo": repo, "benchmark": benchmark, "start": window.start, "stop": window.stop}
+    with connection.cursor(row_factory=class_row(Point)) as cursor:
+        found = {(each.pool, each.position): each for each in cursor.execute(_POINTS, names)}
+    for each in list(found.values()):
+        if each.base is not None and each.base in window and each.base_time and (each.pool, each.base) not in found:
+            base = replace(each, position=each.base, verdict="base", time=each.base_time, change=None, base=None)
+            found[each.pool, each.base] = base
+    return [found[key] for key in sorted(found)]
+
+
+def markers(found: list[Point]) -> list[Marker]:
+    """Where an engine or the compiler changed."""
+    changes = []
+    for pool, line in groupby((each for each in found if each.engine), key=lambda each: each.pool):
+        changes += [
+            Marker(after.position, "engine", f"{before.engine} → {after.engine}", pool)
+            for before, after in pairwise(line)
+            if before.engine != after.engine
+        ]
+    compilers = {each.position: each.compiler for each in found if each.compiler and each.source == "fleet"}
+    for (_, before), (position, after) in pairwise(sorted(compilers.items())):
+        if before != after:
+            changes.append(Marker(position, "compiler", f"{before} → {after}"))
+    return changes

@@ -1,0 +1,94 @@
+"""One commit's times on every pool, and the most that each pool has ever been seen to do."""
+
+import re
+from dataclasses import dataclass
+
+from psycopg.rows import class_row
+
+from vkfarm.errors import InputError, NotFoundError
+from vkfarm.git import Commit
+from vkfarm.run import Source
+from vkfarm.store.database import Connection
+from vkfarm.store.main_branch import HISTORIC
+
+UNITS = {"flops": "GFLOP/s", "bytes": "GB/s"}
+
+
+@dataclass(frozen=True)
+class Timing:
+    pool: str
+    source: Source
+    run: int
+    ranked: bool
+    """Timed together with the case's other variants."""
+    benchmark: str
+    variant: str
+    case: str
+    verdict: str
+    time: float | None
+    flops: float | None
+    bytes: float | None
+
+    def rate(self, work: str) -> float | None:
+        """In `UNITS[work]`."""
+        amount = self.flops if work == "flops" else self.bytes
+        return amount / self.time / 1e3 if amount and self.time else None
+
+
+@dataclass(frozen=True)
+class Peak:
+    rate: float
+    benchmark: str
+    run: int
+
+
+def commit(connection: Connection, repo: str, prefix: str) -> Commit:
+    if not re.fullmatch(r"[0-9a-f]{4,64}", prefix):
+        raise InputError(f"{prefix[:80]!r} is not a commit's hash: give at least four of its digits")
+    rows = connection.execute(
+        """SELECT * FROM commits WHERE hash >= %(prefix)s AND hash < %(prefix)s || 'g' AND starts_with(hash, %(prefix)s)
+             AND EXISTS (SELECT FROM runs WHERE head = hash AND repo = %(repo)s) LIMIT 2""",
+        {"prefix": prefix, "repo": repo},
+    ).fetchall()
+    if len(rows) != 1:
+        raise NotFoundError(
+            f"{'several commits' if rows else 'no commit'} of {repo} with a run {'start' if rows else 'starts'} with {prefix}"
+        )
+    return Commit(**{name: rows[0][name] for name in Commit.model_fields})
+
+
+_OF_COMMIT = f"""
+    FROM runs JOIN results ON run = runs.id JOIN run_pools USING (run, pool) JOIN pools ON key = pool
+    WHERE repo = %s AND head = %s AND {HISTORIC} AND verdict <> 'removed' AND retired_at IS NULL"""
+
+
+def kernels(connection: Connection, repo: str, head: str) -> list[str]:
+    rows = connection.execute(f"SELECT DISTINCT split_part(benchmark, '/', 1) AS kernel {_OF_COMMIT}", [repo, head])
+    return sorted(row["kernel"] for row in rows)
+
+
+def timings(connection: Connection, repo: str, head: str, kernel: str) -> list[Timing]:
+    """A fault counts before any time, a ranking before a comparison, and a fresh time before a remembered one."""
+    query = f"""
+        SELECT DISTINCT ON (pool, benchmark) pool, run_pools.source, run, kind = 'bench' AS ranked, benchmark,
+               split_part(benchmark, '/', 2) AS variant, regexp_replace(benchmark, '^[^/]*/[^/]*/?', '') AS case,
+               coalesce(conditions ->> 'last_verdict', verdict) AS verdict, nullif(head_us, 0) AS time, flops, bytes
+        {_OF_COMMIT} AND starts_with(benchmark, %s)
+        ORDER BY pool, benchmark, verdict <> 'wrong', head_us IS NULL, kind <> 'bench', verdict = 'unchanged', run DESC"""
+    with connection.cursor(row_factory=class_row(Timing)) as cursor:
+        return cursor.execute(query, [repo, head, f"{kernel}/"]).fetchall()
+
+
+def peaks(connection: Connection, pools: list[str]) -> dict[str, dict[str, Peak]]:
+    """By the kind of work, then by pool. The conditions are those of the indexes that answer this."""
+    found: dict[str, dict[str, Peak]] = {}
+    for work in UNITS:
+        rows = connection.execute(
+            f"""SELECT key, best.* FROM unnest(%s::text[]) AS key, LATERAL (
+                    SELECT {work} / head_us / 1e3 AS rate, benchmark, run FROM results
+                    WHERE pool = key AND verdict <> 'unchanged' AND head_us BETWEEN 1e-6 AND 1e15
+                      AND {work} BETWEEN 1 AND 1e30 ORDER BY {work} / head_us DESC LIMIT 1) AS best""",
+            [pools],
+        )
+        found[work] = {row["key"]: Peak(row["rate"], row["benchmark"], row["run"]) for row in rows}
+    return found

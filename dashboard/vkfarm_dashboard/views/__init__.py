@@ -1,0 +1,1 @@
+"""The pages. Each has a `draw`, and takes all its choices from the URL."""

@@ -1,0 +1,143 @@
+"""One result: both sides' samples, the compiler's statistics, the diff, the log, and how to reproduce it."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+
+import streamlit as st
+from psycopg.rows import DictRow
+
+from vkfarm.report import figures
+from vkfarm.report.explanation import explain
+from vkfarm.report.model import Report
+from vkfarm.result import Result, Samples, Verdict
+from vkfarm.store import results
+from vkfarm_dashboard import charts, look, page
+from vkfarm_dashboard.markup import banner, breakable, joined, link, table, tag
+from vkfarm_dashboard.roster import Roster
+from vkfarm_dashboard.source import reading
+from vkfarm_dashboard.spreadsheet import Row
+
+
+def draw(report: Report, roster: Roster) -> None:
+    key, benchmark = page.parameter("pool"), page.parameter("benchmark")
+    if not benchmark:
+        return
+    found = (result for pool, result in report.results() if (pool.pool.key, result.benchmark) == (key, benchmark))
+    result = next(found, None)
+
+    @st.dialog("Result", width="large", on_dismiss=_close)
+    def dialog() -> None:
+        if result is None:
+            page.empty(f"Run {report.run} has no result for {benchmark} on this device.")
+        else:
+            page.show(lambda: _result(report, roster, key, result))
+
+    dialog()
+
+
+def _close() -> None:
+    for name in ("pool", "benchmark"):
+        st.query_params.pop(name, None)
+
+
+def _result(report: Report, roster: Roster, key: str, result: Result) -> None:
+    with reading() as connection:
+        set_ups = results.samples(connection, report.run or 0, key, result.benchmark)
+        (run,) = connection.execute(
+            """SELECT request, compiler, suite, manifest IS NOT NULL AS outside,
+                      (SELECT diff FROM diffs WHERE run = id AND kernel = %s) AS diff
+               FROM runs LEFT JOIN repos ON name = repo WHERE id = %s""",
+            [result.kernel, report.run],
+        )
+    pool = roster.pools[key]
+    history = report.repo and link("Its history →", "history", repo=report.repo, benchmark=result.benchmark)
+    engine = result.engine and f"engine {result.engine}"
+    threshold = f"threshold {result.threshold * 100:g} %" if result.threshold else None
+    page.write(
+        banner(
+            result.verdict.value,
+            joined(
+                [
+                    look.flag(result.verdict, f"{result.verdict} {figures.change(result)}"),
+                    figures.times(result),
+                    figures.throughput(result),
+                ]
+            ),
+            breakable(result.benchmark),
+            joined([look.dotted(pool.vendor, roster.labels[key]), pool.driver, engine, threshold, history]),
+        )
+    )
+    if result.detail:
+        page.section("Log")
+        page.code(result.detail)
+    _samples(report, key, result, set_ups, pool.vendor)
+    statistics, diff = st.columns([2, 3], gap="medium")
+    with statistics:
+        _statistics(result, run["compiler"])
+    with diff:
+        page.section("What changed", None if run["diff"] else "This run holds no diff for the kernel.")
+        if run["diff"]:
+            page.code(run["diff"], "diff")
+    if commands := "\n".join(_commands(report, roster, key, result, run)):
+        page.section("Reproduce it")
+        page.code(commands, "bash")
+
+
+def _samples(report: Report, key: str, result: Result, set_ups: Sequence[Samples], vendor: str) -> None:
+    if set_ups:
+        conditions = (
+            f"{name.replace('_', ' ')} {value:g}" if isinstance(value, float) else f"{name} {value}"
+            for name, value in result.conditions.items()
+        )
+        page.section("Samples", joined(conditions))
+        charts.samples(set_ups, vendor)
+        page.download(f"samples-{report.run}", lambda: _sample_rows(set_ups), "Download the samples as CSV")
+    elif result.verdict == Verdict.UNCHANGED and isinstance(last := result.conditions.get("last_run"), float):
+        earlier = link(f"run {last:.0f}", "run", run=int(last), pool=key, benchmark=result.benchmark)
+        page.section("Samples", ["Both sides have the same plan, so nothing was timed. It last ran in ", earlier, "."])
+    else:
+        page.section("Samples", "This result has none.")
+
+
+def _sample_rows(set_ups: Sequence[Samples]) -> Iterator[Row]:
+    for number, each in enumerate(set_ups, start=1):
+        for side, times in (("base", each.base), ("head", each.head)):
+            yield from ({"set_up": number, "pair": at, "side": side, "us": time} for at, time in enumerate(times, 1))
+
+
+def _statistics(result: Result, compiler: str) -> None:
+    statistics = explain(result.base_statistics, result.head_statistics)
+    page.section("The compiler's statistics", None if statistics else "The driver gave none.")
+    if statistics:
+        page.write(
+            table(
+                ["", "base → head"],
+                ([each.name, tag("strong" if each.changed else "span.quiet", each.text)] for each in statistics),
+            )
+        )
+    if compiler:
+        page.write(tag("small", f"SPIR-V from {compiler}"))
+
+
+def _commands(report: Report, roster: Roster, key: str, result: Result, run: DictRow) -> Iterator[str]:
+    if report.head is None or report.kind == "tune":
+        return
+    head, base = report.head.hash[:12], report.base and report.base.hash[:12]
+    options = [f"--only={result.benchmark}"]
+    options += [f"--engine={result.engine}"] if result.engine in ("kp", "vulkan") else []
+    options += [f"--cache={cache}"] if (cache := run["request"].get("selection", {}).get("cache")) else []
+    options += ["--all"] if result.verdict == Verdict.UNCHANGED else []
+    if result.engine != "command":
+        sides = [base] if run["request"].get("patch") else [base, head]
+        suite = "MANIFEST" if run["outside"] else run["suite"] or "vkfarm.toml"
+        words = ["vkfarm", *(["compare", *filter(None, sides)] if base else ["bench", head]), *options]
+        yield f"# In a checkout{' with the patch applied' if len(sides) == 1 else ''}, on a machine with this device"
+        yield shlex.join(
+            [*words, f"--device={roster.pools[key].name}", *([f"--suite={suite}"] if suite != "vkfarm.toml" else [])]
+        )
+    if report.repo and roster.sources[key] == "fleet":
+        against = f"--base={base}" if base else "--bench"
+        yield "# On the fleet"
+        yield shlex.join(
+            ["vkfarm", "run", head, f"--repo={report.repo}", against, *options, f"--device={key}", "--wait"]
+        )

@@ -1,0 +1,93 @@
+"""Fleet: which devices are there, how quiet are they, and how long would a run wait?"""
+
+import streamlit as st
+
+from vkfarm.report.figures import count
+from vkfarm.store import fleet
+from vkfarm.store.fleet import DeviceStatus
+from vkfarm_dashboard import look, page
+from vkfarm_dashboard.markup import Content, joined, link, pill, table, tag
+from vkfarm_dashboard.reading import queues
+from vkfarm_dashboard.reading.queues import Queue
+from vkfarm_dashboard.source import reading
+from vkfarm_dashboard.spreadsheet import Row
+
+_STATES = {"online": ("good", "●"), "offline": ("slower", "○"), "out of service": ("failed", "✖")}
+
+
+def draw() -> None:
+    st.fragment(page.show, run_every=5)(_fleet)
+
+
+def _fleet() -> None:
+    with reading() as connection:
+        devices, waiting = fleet.devices(connection), queues.queues(connection)
+        busy, replaced = queues.work_in_hand(connection), queues.replaced(connection)
+    if not devices:
+        page.title("Fleet")
+        page.empty("No device has joined the farm. On a machine with a GPU, start:", "vkfarm worker")
+        return
+    gone = [each for each in devices if each.state == "retired" or each.key in replaced]
+    present = [each for each in devices if each not in gone]
+    online, jobs = sum(each.online for each in present), sum(each.queued for each in waiting.values())
+    page.title(
+        f"{online} of {count(len(present), 'device')} online, {count(jobs, 'job')} waiting",
+        "Noise is how much a comparison of identical code varies between set-ups. Devices of one model and driver share "
+        f"a queue, and the wait is its length at the pace of their last {queues.JOBS} jobs.",
+    )
+    headings = ["Device", "Host", "State", "Last seen", "Noise", "Queue", "Expected wait"]
+    page.write(table(headings, (_line(each, waiting[each.pool.key], busy.get(each.key)) for each in present)))
+    page.download("fleet", lambda: (_row(each, waiting[each.pool.key], each.key in replaced) for each in devices))
+    if gone:
+        rows = (
+            [
+                _name(each),
+                each.host,
+                "has a new driver" if each.key in replaced else "retired",
+                look.ago(each.last_seen),
+            ]
+            for each in gone
+        )
+        page.section("No longer in use", None, table(headings[:4], rows))
+
+
+def _name(device: DeviceStatus) -> Content:
+    pool = device.pool
+    details = [pool.driver, pool.os, ", ".join(device.engines), None if device.required else "optional"]
+    return look.dotted(pool.vendor, pool.label), tag("small", joined(details))
+
+
+def _line(device: DeviceStatus, queue: Queue, run: int | None) -> list[Content]:
+    tone, sign = _STATES.get(device.state, ("unsure", "◐"))
+    doing = ["working on ", link(f"run {run}", "run", run=run)] if run else device.fault[:300]
+    if queue.wait is None:
+        wait = "not known yet" if queue.online else "until a device returns"
+    else:
+        wait = f"about {look.span(queue.wait)}" if queue.wait else "none"
+    return [
+        _name(device),
+        [device.host, tag("small", device.slot)],
+        [pill(tone, f"{sign} {device.state}"), tag("small", doing)],
+        look.ago(device.last_seen),
+        _noise(device),
+        count(queue.queued, "job") if queue.queued else tag("span.quiet", "empty"),
+        wait,
+    ]
+
+
+def _noise(device: DeviceStatus) -> Content:
+    found = device.calibration or {}
+    if not all(isinstance(found.get(name), int | float) for name in ("noise", "resolution")):
+        return tag("span.quiet", "not calibrated")
+    return f"{found['noise'] * 100:.2f} %", tag("small", f"resolves {found['resolution'] * 100:.1f} %")
+
+
+def _row(device: DeviceStatus, queue: Queue, replaced: bool) -> Row:
+    return {
+        **device.pool.model_dump(include={"vendor", "name", "driver", "os", "software"}),
+        **device.model_dump(mode="json", include={"host", "slot", "state", "fault", "required", "last_seen"}),
+        "replaced": replaced,
+        **{name: (device.calibration or {}).get(name) for name in ("noise", "resolution")},
+        "queued": queue.queued,
+        "wait_seconds": queue.wait,
+    }

@@ -1,0 +1,127 @@
+"""A run's benchmarks by device. Each cell links to its result."""
+
+import math
+from collections import defaultdict
+from functools import partial
+from itertools import groupby
+
+import streamlit as st
+
+from vkfarm.report import figures
+from vkfarm.report.model import FAULTS, PoolReport, Report, is_regression
+from vkfarm.result import Result, Verdict
+from vkfarm_dashboard import look, page
+from vkfarm_dashboard.markup import Content, breakable, joined, link, tag, url
+from vkfarm_dashboard.roster import Roster
+
+CELLS = 900
+"""On one page."""
+FEW = 40
+"""Up to this many benchmarks are all shown, unless the reader asks otherwise."""
+_QUIET = (Verdict.SAME, Verdict.UNCHANGED)
+Line = dict[str, Result]
+
+
+def draw(report: Report, roster: Roster) -> None:
+    lines: dict[str, Line] = defaultdict(dict)
+    for pool, result in report.results():
+        lines[result.benchmark][pool.pool.key] = result
+    changed = {name for name, line in lines.items() if any(each.verdict not in _QUIET for each in line.values())}
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        explained = "Change in time, with its interval: ▲ slower, ▼ faster, ≈ same, ? undecided."
+        if report.kind != "compare":
+            explained = "Each variant's time, and its change against the first of its case."
+        page.section("Benchmarks by device", f"{explained} Click a cell for its samples, diff and log.")
+        with st.container(width=220):
+            wanted = page.text("Benchmark", "only", "Part of a name", resets=["skip"])
+        with st.container(width="content"):
+            shown = page.switch(
+                "Show",
+                "show",
+                ["Changed", "All"],
+                "Changed" if changed and len(lines) > FEW else "All",
+                resets=["skip"],
+            )
+    names = _ordered(
+        {name: line for name, line in lines.items() if wanted in name and (shown == "All" or name in changed)}
+    )
+    size, skip = max(CELLS // len(roster.pools), 1), page.number("skip") or 0
+    rows = []
+    for group, members in groupby(names[skip : skip + size], key=_group):
+        rows.append(roster.heading(group))
+        rows += [
+            roster.row(breakable(name.removeprefix(f"{group}/")), partial(_cell, report, lines[name]))
+            for name in members
+        ]
+    notes = {each.pool.key: _note(each) for each in report.pools}
+    page.write(roster.grid(rows, notes, names=21 if any(len(name) > 60 for name in names) else 13))
+    if len(names[skip : skip + size]) < len(lines):
+        kept = {"run": report.run, "show": shown, "only": wanted or None}
+        page.write(
+            joined(
+                [
+                    tag(
+                        "span.quiet", f"{len(names[skip : skip + size]):,} of {figures.count(len(lines), 'benchmark')}"
+                    ),
+                    link("← Previous", "run", **kept, skip=max(skip - size, 0)) if skip else None,
+                    link("Next →", "run", **kept, skip=skip + size) if skip + size < len(names) else None,
+                ]
+            )
+        )
+
+
+def _group(benchmark: str) -> str:
+    return "/".join(benchmark.split("/")[:2])
+
+
+def _ordered(lines: dict[str, Line]) -> list[str]:
+    """Kernels and variants with a fault come first, and then those that regressed."""
+    urgency: dict[str, int] = defaultdict(int)
+    for name, line in lines.items():
+        worst = max((each.verdict in FAULTS) + is_regression(each) for each in line.values())
+        urgency[_group(name)] = max(urgency[_group(name)], worst)
+    return sorted(lines, key=lambda name: (-urgency[_group(name)], figures.natural_order(name)))
+
+
+def _note(pool: PoolReport) -> Content:
+    if pool.state == "done":
+        return pool.pool.driver
+    state = "running" if pool.state == "running" else "did not answer"
+    return tag("span.toned.unsure", f"{state}: {pool.finished} of {pool.expected}")
+
+
+def _cell(report: Report, line: Line, key: str) -> Content:
+    if (result := line.get(key)) is None:
+        return tag("div.cell.quiet", "·", title="No result", style="--heat: 0%")
+    lead, below = _words(result)
+    kept = {name: page.parameter(name) or None for name in ("show", "only", "skip")}
+    return tag(
+        f"a.cell.{'undecided' if result.coverage_lost else result.verdict}",
+        tag("strong" if result.verdict in (Verdict.SLOWER, Verdict.FASTER, *FAULTS) else "span", lead),
+        below and tag("small", below),
+        href=url("run", run=report.run, pool=key, benchmark=result.benchmark, **kept),
+        title=f"{result.verdict} {figures.times(result)}".strip(),
+        style=f"--heat: {_heat(result)}%",
+    )
+
+
+def _words(result: Result) -> tuple[str, str]:
+    sign, time = look.SIGNS.get(result.verdict, ""), figures.duration(result.head_us) if result.head_us else ""
+    if result.verdict == Verdict.NEW and time:
+        return time, "new" if result.change is None else figures.percent(result.change)
+    if result.change is not None:
+        return f"{sign} {figures.percent(result.change)}".replace(" ", "\xa0"), figures.interval(
+            result.interval
+        ) if result.interval else ""
+    fault = result.conditions.get("last_verdict")
+    return (
+        f"{sign} {result.verdict}".strip(),
+        "coverage lost" if result.coverage_lost else f"✖ still {fault}" if fault else time,
+    )
+
+
+def _heat(result: Result) -> int:
+    if result.verdict in (Verdict.SLOWER, Verdict.FASTER):
+        size = abs(math.log1p(max(result.change or 0, -0.99)))
+        return round(18 + 44 * min(math.sqrt(size / 0.35), 1))
+    return 20 if result.verdict in (Verdict.UNDECIDED, Verdict.BROKEN) or result.coverage_lost else 8

@@ -1,0 +1,232 @@
+"""History: one benchmark along the main branch, and the regressions that are open, accepted or fixed."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import streamlit as st
+
+from vkfarm.git import Commit
+from vkfarm.repo import Repo
+from vkfarm.report.figures import count, duration, natural_order, percent
+from vkfarm.result import DEFAULT, Verdict
+from vkfarm.store import main_branch
+from vkfarm.store.database import Connection
+from vkfarm_dashboard import charts, look, page, posting
+from vkfarm_dashboard.markup import Content, breakable, joined, link, tag
+from vkfarm_dashboard.reading import branch, drivers, pools, regressions, series
+from vkfarm_dashboard.reading.series import Marker, Point
+from vkfarm_dashboard.roster import Roster
+from vkfarm_dashboard.source import reading
+from vkfarm_dashboard.spreadsheet import Row
+from vkfarm_dashboard.views import driver_steps, incidents
+
+LENGTHS = ("30", "100", "500")
+INCIDENTS = 15
+_FLAGS = {"slower": "slower", "faster": "faster"} | dict.fromkeys(("wrong", "failed", "broken"), "wrong or failed")
+
+
+@dataclass(frozen=True)
+class History:
+    window: range
+    commits: dict[int, Commit]
+    points: list[Point]
+    drivers: list[drivers.DriverChange]
+    roster: Roster
+
+
+def draw() -> None:
+    repo, names = page.repository()
+    if repo is None:
+        page.no_repository("History")
+        return
+    with reading() as connection:
+        tip = main_branch.tip(connection, repo.name)
+        known = branch.benchmarks(connection, branch.newest_runs(connection, repo.name, 5))
+        newest = regressions.incidents(connection, repo.name, "open", 1)
+    heading = st.container()
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        page.repository_choice(repo, names)
+        if known:
+            worst = [each.regressions[0].benchmark for each in newest[:1]]
+            options = sorted({*known, *worst, page.parameter("benchmark")} - {""}, key=natural_order)
+            benchmark = page.choice("Benchmark", "benchmark", options, next(iter(worst), ""))
+            with st.container(width="content"):
+                length = int(page.switch("Commits", "commits", LENGTHS, "100"))
+            with st.container(width="content"):
+                relative = page.switch("Scale", "scale", ["Relative", "Time"]) == "Relative"
+    if not known:
+        with heading:
+            page.title("History")
+        page.empty(
+            f"Nothing on {repo.main_branch} has been measured yet. Fill in a range of commits:",
+            f"vkfarm run {repo.main_branch}~10..{repo.main_branch} --repo {repo.name}",
+        )
+        return
+    page.pin("benchmark", benchmark)
+    with reading() as connection:
+        history = _read(connection, repo.name, benchmark, _window(connection, repo.name, tip, length))
+    with heading:
+        page.title(breakable(benchmark), _context(history, repo, benchmark, tip))
+    _lines(history, relative)
+    page.download("history", lambda: _rows(history, benchmark))
+    driver_steps.draw(history.drivers, repo.name)
+    _regressions(repo.name, benchmark)
+
+
+def _window(connection: Connection, repo: str, tip: int, length: int) -> range:
+    """The newest commits, or those around the one that `at` names."""
+    last = tip
+    if at := page.parameter("at"):
+        found = connection.execute(
+            "SELECT position FROM main_commits WHERE repo = %s AND commit >= %s AND starts_with(commit, %s) ORDER BY commit LIMIT 1",
+            [repo, at, at],
+        ).fetchone()
+        last = min(tip, found["position"] + length // 2) if found else tip
+    return range(max(last + 1 - length, 0), last + 1)
+
+
+def _read(connection: Connection, repo: str, benchmark: str, window: range) -> History:
+    points = series.points(connection, repo, benchmark, window)
+    half = len(window) // 2
+    around = range(window.start - 1 - half, window.stop + half)  # As far as "Older" and "Newer" lead.
+    return History(
+        window=window,
+        commits=main_branch.commits(connection, repo, around),
+        points=points,
+        drivers=drivers.changes(connection, repo, window, benchmark),
+        roster=pools.roster(connection, {each.pool: each.source for each in points}),
+    )
+
+
+def _context(history: History, repo: Repo, benchmark: str, tip: int) -> Content:
+    window = history.window
+
+    def towards(text: str, position: int) -> Content:
+        kept = {name: page.parameter(name) or None for name in ("commits", "scale")}
+        at = history.commits[min(max(position, 0), tip)].hash[:12]
+        return link(text, "history", repo=repo.name, benchmark=benchmark, at=at, **kept)
+
+    return joined(
+        [
+            f"{count(len(window), 'commit')} of {repo.main_branch} in git order",
+            towards("← Older", window.start - 1 - len(window) // 2) if window.start else None,
+            towards("Newer →", window[-1] + len(window) // 2) if window[-1] < tip else None,
+        ]
+    )
+
+
+def _lines(history: History, relative: bool) -> None:
+    if not history.points:
+        page.empty("No device has a time for this benchmark at these commits.")
+        return
+    key = [
+        look.flag(Verdict.SLOWER, "slower"),
+        look.flag(Verdict.FASTER, "faster"),
+        look.flag(Verdict.WRONG, "wrong or failed"),
+    ]
+    notes = [
+        "● timed at this commit",
+        "┊ the driver, engine or compiler changed",
+        "Flags come from paired comparisons; a line also drifts from day to day.",
+    ]
+    page.write(joined([*key, *(tag("span.quiet", each) for each in notes)]))
+    roster = history.roster
+    window = range(min(each.position for each in history.points), history.window.stop)
+    ticks = {position: history.commits[position].hash[:7] for position in window[:: -max(len(window) // 9, 1)]}
+    frame = {"window": window, "ticks": ticks, "relative": relative, "height": 260 if len(roster.vendors) == 1 else 140}
+    rows = list(_plotted(history, relative))
+    for vendor, keys in roster.vendors.items():
+        page.write(tag("strong", look.dotted(vendor)))
+        charts.history([row for row in rows if row["pool"] in keys], _markers(history, keys), roster, vendor, frame)
+
+
+def _plotted(history: History, relative: bool) -> Iterator[dict[str, Any]]:
+    """A pool that has a new driver keeps its predecessor's scale, so that the driver's step shows."""
+    origin: dict[str, float] = {}
+    for each in sorted(history.points, key=lambda each: (each.position, each.pool == each.line)):
+        if each.time:
+            origin.setdefault(each.line, each.time)
+    last: dict[str, float] = {}
+    for at, each in enumerate(history.points):
+        after = history.points[at + 1 : at + 2]
+        steady = each.verdict == "unchanged" and last.get(each.pool) == each.time
+        if steady and after and after[0].pool == each.pool:
+            continue
+        time = last[each.pool] = each.time or last.get(each.pool) or each.base_time or origin.get(each.line, 0.0)
+        commit = history.commits[each.position]
+        yield {
+            "pool": each.pool,
+            "device": history.roster.labels[each.pool],
+            "position": each.position,
+            "value": (time / origin[each.line] - 1 if each.line in origin else 0.0) if relative else time,
+            "timed": each.time is not None,
+            "measured": each.verdict != "unchanged",
+            "flag": _FLAGS.get(each.verdict, ""),
+            "commit": f"{commit.hash[:7]} {commit.subject}",
+            "verdict": each.verdict,
+            "figures": " ".join(
+                filter(None, [each.time and duration(each.time), each.change and percent(each.change)])
+            ),
+        }
+
+
+def _markers(history: History, keys: list[str]) -> list[dict[str, Any]]:
+    found = [
+        Marker(each.position, "driver", f"{each.old.driver} → {each.new.driver}", each.new.key)
+        for each in history.drivers
+    ]
+    merged: dict[tuple[int, str], list[str]] = {}
+    for each in found + series.markers(history.points):
+        if each.pool is None or each.pool in keys:
+            device = f"{history.roster.pools[each.pool].label}: " if each.pool else ""
+            merged.setdefault((each.position, each.kind), []).append(device + each.text)
+    return [
+        {"position": position, "changed": kind, "detail": "; ".join(texts), "level": at % 3}
+        for at, ((position, kind), texts) in enumerate(sorted(merged.items()))
+    ]
+
+
+def _regressions(repo: str, benchmark: str) -> None:
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        page.section(
+            "Regressions", f"Those of the newest {INCIDENTS} commits in each state; Overview has all of them as CSV."
+        )
+        with st.container(width="content"):
+            own = page.switch("Of", "of", ["This benchmark", "All benchmarks"]) == "This benchmark"
+    with reading() as connection:
+        found = [
+            each
+            for state in regressions.STATES
+            for each in regressions.incidents(connection, repo, state, INCIDENTS, benchmark if own else None)
+        ]
+        roster = pools.roster(connection, regressions.sources(found))
+        seen = regressions.tally(connection, repo)
+    if not found:
+        variant = own and benchmark.split("/")[1:2] != [DEFAULT]
+        page.empty(
+            "None. A variant that gets slower is no regression until it runs by default." if variant else "None."
+        )
+        return
+    page.write(incidents.as_table(found, roster, repo))
+    if acceptable := {each.head.hash: each.head.subject for each in found if each.state == "open"}:
+        posting.acceptance_form(repo, acceptable)
+    page.watch(lambda connection: regressions.tally(connection, repo), seen, seconds=5)
+
+
+def _rows(history: History, benchmark: str) -> Iterator[Row]:
+    for each in sorted(history.points, key=lambda each: each.position):
+        commit = history.commits[each.position]
+        yield {
+            "benchmark": benchmark,
+            "position": each.position,
+            "commit": commit.hash,
+            "subject": commit.subject,
+            **history.roster.columns(each.pool),
+            "verdict": each.verdict,
+            "us": each.time,
+            "change": each.change,
+            "engine": each.engine,
+            "compiler": each.compiler,
+            "run": each.run,
+        }

@@ -1,0 +1,192 @@
+"""Run: which devices got faster, which got slower, and is the output still right?"""
+
+from collections import defaultdict
+
+from vkfarm.report import figures
+from vkfarm.report.headline import headline
+from vkfarm.report.model import PoolReport, Report
+from vkfarm.result import DEFAULT, Result, Verdict
+from vkfarm.store import reports
+from vkfarm.store.database import Connection
+from vkfarm_dashboard import charts, look, page
+from vkfarm_dashboard.markup import Content, banner, joined, link, table, tag
+from vkfarm_dashboard.roster import Roster
+from vkfarm_dashboard.source import reading
+from vkfarm_dashboard.spreadsheet import Row
+from vkfarm_dashboard.views import detail, heat_map, runs
+
+PLOTTED = 100
+"""The largest changes of each device that the chart shows."""
+STEPS = 30
+
+
+def draw() -> None:
+    with reading() as connection:
+        number = page.number("run")
+        if number is None:
+            number = next(iter(reports.recent(connection, 1)), None)
+        if number is None:
+            page.title("Run")
+            page.empty("No runs yet. Post a commit:", "vkfarm run REV --wait")
+            return
+        seen = _progress(connection, number)
+        report = reports.report(connection, number)
+        steps = reports.reports(connection, seen[1], brief=True)
+        origin = _origin(connection, number)
+    page.pin("run", str(number))
+    roster = Roster.of(report)
+    page.title(_subject(report), _context(report, origin))
+    page.write(_verdict(report), _split(report, roster))
+    if report.kind == "compare" and any(each.results for each in report.pools):
+        page.write(tag("div.cards", (_card(report, roster, vendor) for vendor in roster.vendors)))
+    if report.pools:
+        heat_map.draw(report, roster)
+        _intervals(report, roster)
+    if overrides := report.outcome.get("overrides"):
+        page.section("Overrides for the manifest")
+        page.code(str(overrides), "toml")
+    _findings(report)
+    if steps:
+        page.section("Runs that this one started", None, runs.as_table(steps))
+    page.download(
+        f"run-{number}",
+        lambda: [_row(roster, *each) for each in report.results()] or map(runs.as_row, [report, *steps]),
+    )
+    detail.draw(report, roster)
+    page.watch(lambda connection: _progress(connection, number), seen, seconds=10 if report.settled else 1.5)
+
+
+def _progress(connection: Connection, run: int) -> tuple[Report, list[int]]:
+    report = reports.report(connection, run, results=False)
+    steps = connection.execute("SELECT id FROM runs WHERE parent = %s ORDER BY id DESC LIMIT %s", [run, STEPS])
+    return report, [row["id"] for row in steps]
+
+
+def _origin(connection: Connection, run: int) -> Content:
+    (row,) = connection.execute(
+        """SELECT parent, EXISTS (SELECT FROM creep_checks WHERE run = id) AS creep,
+                  EXISTS (SELECT FROM first_measurements WHERE run = id) AS first FROM runs WHERE id = %s""",
+        [run],
+    )
+    if row["parent"]:
+        return ["started by ", link(f"run {row['parent']}", "run", run=row["parent"])]
+    return "a check for creep" if row["creep"] else "a new device's or driver's first times" if row["first"] else None
+
+
+def _subject(report: Report) -> Content:
+    head = look.commit(report.head) if report.head else report.revision or "A working tree"
+    return tag("span.quiet", f"Run {report.run} "), head
+
+
+def _context(report: Report, origin: Content) -> Content:
+    across = report.repo and report.head and report.pools
+    return joined(
+        [
+            look.state(report),
+            report.repo,
+            None if report.kind == "compare" else report.kind,
+            None if report.source == "fleet" else report.source,
+            report.head and report.head.author,
+            report.base and ["against ", look.commit(report.base)],
+            origin,
+            look.ago(report.created_at),
+            link("Compare vendors →", "vendors", repo=report.repo, commit=report.head.hash[:12])
+            if across and report.head
+            else None,
+        ]
+    )
+
+
+def _verdict(report: Report) -> Content:
+    return banner(look.standing(report)[0], headline(report), *report.notes)
+
+
+def _split(report: Report, roster: Roster) -> Content:
+    """Shown when one and the same benchmark gains on one device and loses on another."""
+    moved: dict[str, dict[Verdict, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for pool, result in report.results():
+        if result.variant == DEFAULT and result.verdict in (Verdict.FASTER, Verdict.SLOWER):
+            moved[result.benchmark][result.verdict].add(pool.pool.key)
+    split = [each for each in moved.values() if len(each) == 2]
+    if not split:
+        return None
+    gains, losses = ({key for each in split for key in each[verdict]} for verdict in (Verdict.FASTER, Verdict.SLOWER))
+    between = "vendors" if len({roster.pools[key].vendor for key in gains | losses}) > 1 else "devices"
+    faster, slower = (
+        figures.listed([roster.labels[key] for key in roster.keys if key in keys], 5) for keys in (gains, losses)
+    )
+    return banner(
+        "unsure",
+        f"⇅ Split between {between} in {figures.count(len(split), 'benchmark')}",
+        [look.flag(Verdict.FASTER, "Faster"), f" on {faster}. ", look.flag(Verdict.SLOWER, "Slower"), f" on {slower}."],
+    )
+
+
+def _card(report: Report, roster: Roster, vendor: str) -> Content:
+    parts = [each for each in report.pools if each.pool.vendor == vendor]
+    results = [result for each in parts for result in each.results]
+    shown, extremes = [], []
+    for verdict in (Verdict.WRONG, Verdict.FAILED, Verdict.SLOWER, Verdict.FASTER, Verdict.UNDECIDED):
+        speed = verdict in (Verdict.SLOWER, Verdict.FASTER)
+        if hit := [each for each in results if each.verdict == verdict and (each.variant == DEFAULT or not speed)]:
+            shown.append(look.flag(verdict, f"{len({each.benchmark for each in hit})} {verdict}"))
+            extremes += [max((each.change or 0.0 for each in hit), key=abs)] if speed else []
+    owed = [roster.short(each.pool.key) for each in parts if each.state != "done"]
+    timed = any(each.verdict in (Verdict.SAME, Verdict.UNCHANGED) for each in results)
+    return look.card(
+        vendor,
+        shown or tag("span.quiet", "… waiting" if owed else "≈ no change" if timed else "nothing compared"),
+        extremes and "up to " + " and ".join(map(figures.percent, extremes)) or None,
+        figures.listed([roster.short(each.pool.key) for each in parts], 4),
+        tag("span.toned.unsure", f"? Not finished on {figures.listed(owed, 3)}") if owed else None,
+    )
+
+
+def _intervals(report: Report, roster: Roster) -> None:
+    rows = []
+    for pool in report.pools if report.kind == "compare" else ():
+        compared = [
+            each for each in pool.results if each.variant == DEFAULT and each.interval and each.verdict != Verdict.NEW
+        ]
+        largest = sorted(compared, key=lambda each: -abs(each.change or 0))[:PLOTTED]
+        for at, each in enumerate(sorted(largest, key=lambda each: figures.natural_order(each.benchmark))):
+            low, high = each.interval or (0, 0)
+            names = {"device": roster.labels[pool.pool.key], "benchmark": each.benchmark, "verdict": each.verdict.value}
+            values = {"change": each.change or 0, "low": low, "high": high, "figures": figures.change(each)}
+            rows.append(names | values | {"lane": (at + 0.5) / len(largest)})
+    if rows:
+        page.section(
+            "Changes, with their intervals",
+            f"A mark for each default benchmark; at most a device's {PLOTTED} largest changes.",
+        )
+        charts.changes(rows, roster)
+
+
+def _findings(report: Report) -> None:
+    if report.kind == "bisect" and (steps := report.outcome.get("steps")):
+        rows = (
+            [
+                step["benchmark"],
+                look.dotted(step["device"]["vendor"], step["device"]["name"]),
+                step["finding"],
+                joined(link(tag("code", each[:7]), "runs", commit=each[:12]) for each in step["commits"][:10]),
+                step["verdict"] if step["change"] is None else figures.percent(step["change"]),
+            ]
+            for step in steps[:200]
+        )
+        page.section(
+            "What the bisection found", None, table(["Benchmark", "Device", "Finding", "Commits", "Change"], rows)
+        )
+
+
+def _row(roster: Roster, pool: PoolReport, result: Result) -> Row:
+    low, high = result.interval or (None, None)
+    return {
+        "benchmark": result.benchmark,
+        **roster.columns(pool.pool.key),
+        "verdict": result.verdict.value,
+        "change": result.change,
+        "low": low,
+        "high": high,
+        **result.model_dump(include={"base_us", "head_us", "engine", "threshold", "detail"}),
+    }

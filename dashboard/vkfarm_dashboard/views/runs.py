@@ -1,0 +1,93 @@
+"""Runs: what was asked of the farm, newest first."""
+
+from collections.abc import Sequence
+
+import streamlit as st
+from markupsafe import Markup
+
+from vkfarm.report.headline import headline
+from vkfarm.report.model import Report
+from vkfarm.store import reports
+from vkfarm.store.database import Connection
+from vkfarm_dashboard import look, page
+from vkfarm_dashboard.markup import Content, joined, link, table, tag
+from vkfarm_dashboard.source import reading
+from vkfarm_dashboard.spreadsheet import Row
+
+PAGE = 20
+
+
+def draw() -> None:
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        page.title("Runs")
+        with st.container(width=300):
+            commit = page.text("Commit", "commit", "The first digits of a hash", resets=["before"]).lower()
+    before = page.number("before")
+
+    def progress(connection: Connection) -> list[Report]:
+        return reports.reports(connection, _numbers(connection, commit, before), results=False)
+
+    with reading() as connection:
+        seen = progress(connection)
+        found = reports.reports(connection, [each.run for each in seen[:PAGE] if each.run], brief=True)
+    page.watch(progress, seen, seconds=5)
+    if not found:
+        page.empty("No run matches." if commit or before else "No runs yet. Post a commit:", "vkfarm run REV --wait")
+        return
+    newest = link("← Newest", "runs", commit=commit or None) if before else None
+    older = link("Older →", "runs", commit=commit or None, before=found[-1].run) if len(seen) > PAGE else None
+    page.write(as_table(found))
+    page.write(joined([newest, older]))
+    page.download("runs", lambda: map(as_row, found))
+
+
+def _numbers(connection: Connection, commit: str, before: int | None) -> list[int]:
+    if not commit:
+        return reports.recent(connection, PAGE + 1, before)
+    rows = connection.execute(
+        """SELECT id FROM runs WHERE head >= %(commit)s AND head < %(commit)s || 'g' AND starts_with(head, %(commit)s)
+             AND parent IS NULL AND id < %(before)s ORDER BY id DESC LIMIT %(most)s""",
+        {"commit": commit, "before": before or 2**62, "most": PAGE + 1},
+    )
+    return [row["id"] for row in rows]
+
+
+def as_table(found: Sequence[Report]) -> Markup:
+    rows = (
+        [
+            tag("span.tight", link(str(each.run), "run", run=each.run)),
+            _what(each),
+            [look.state(each), _meter(each)],
+            headline(each),
+            look.ago(each.created_at),
+        ]
+        for each in found
+    )
+    return table(["Run", "Commit", "State", "Outcome", "Posted"], rows)
+
+
+def _what(report: Report) -> Content:
+    head = look.commit(report.head) if report.head else report.revision or "A working tree"
+    against = report.base and ["against ", tag("code", report.base.hash[:7])]
+    details = [report.repo, report.kind, against, None if report.source == "fleet" else report.source]
+    return link(head, "run", run=report.run), tag("small", joined(details))
+
+
+def _meter(report: Report) -> Content:
+    finished, expected = (sum(getattr(each, name) for each in report.pools) for name in ("finished", "expected"))
+    if finished >= expected or report.state == "cancelled":
+        return None
+    return tag("span.meter", style=f"--share: {finished / expected:.0%}"), tag(
+        "small.tight", f"{finished} of {expected}"
+    )
+
+
+def as_row(report: Report) -> Row:
+    return {
+        **report.model_dump(mode="json", include={"run", "kind", "source", "state", "repo", "created_at"}),
+        "head": report.head and report.head.hash,
+        "subject": report.head and report.head.subject,
+        "base": report.base and report.base.hash,
+        "status": int(report.status),
+        "headline": headline(report),
+    }
