@@ -115,7 +115,7 @@ def test_only_takes_names_from_the_output():
     assert set(verdicts(judged(rows, rows, ("*/BM/*",)))) == {"BM/64/real", "BM/128/real"}
     assert set(verdicts(judged(rows, rows, ("own/default",)))) == set(rows)
     assert verdicts(judged(rows, rows, ("own/default/absent",))) == {"absent": "unsupported"}
-    assert verdicts(judged(rows, rows, ("own/*/absent*",))) == {"(all rows)": "unsupported"}
+    assert verdicts(judged(rows, rows, ("*rows*",))) == {"(all rows)": "unsupported"}
 
 
 def test_a_row_that_gains_a_parameter_is_still_compared():

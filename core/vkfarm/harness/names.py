@@ -20,30 +20,27 @@ def may_select(glob: str, harness: str) -> bool:
     """Whether `--only GLOB` could match a row, whatever the rows turn out to be."""
     start = benchmark(harness, "")
     fixed = re.split(r"[*?\[]", glob)[0]
-    return takes_all([glob], harness) or glob.startswith(start) or (fixed != glob and start.startswith(fixed))
-
-
-def takes_all(globs: Sequence[str], harness: str) -> bool:
-    return benchmark_filter(globs)(benchmark(harness, WHOLE))
+    whole = benchmark_filter([glob])(start.removesuffix("/"))
+    return whole or glob.startswith(start) or (fixed != glob and start.startswith(fixed))
 
 
 def selects(globs: Sequence[str], harness: str, rows: Sequence[str]) -> list[str]:
     """The rows that --only leaves."""
     wanted = benchmark_filter(globs)
-    return list(rows) if takes_all(globs, harness) else [row for row in rows if wanted(benchmark(harness, row))]
+    return [row for row in rows if wanted(benchmark(harness, row))]
 
 
 def spelt_out(globs: Sequence[str], harness: str) -> list[str]:
     """The rows that --only names in full. Brackets are common in names, so they do not make a glob here."""
     start = benchmark(harness, "")
     rows = (glob.removeprefix(start) for glob in globs if glob.startswith(start) and not {"*", "?"} & set(glob))
-    return [row for row in dict.fromkeys(rows) if row != WHOLE]
+    return list(dict.fromkeys(rows))
 
 
 def stand_ins(globs: Sequence[str], harness: str) -> list[str]:
     """The rows under which to file what befalls the whole harness, so that who asked for one by name finds it."""
     rows = spelt_out(globs, harness)
-    return rows if globs and len(rows) == len(set(globs)) else [WHOLE]
+    return rows if globs and len(rows) == len(set(globs)) else list(dict.fromkeys([*rows, WHOLE]))
 
 
 def row_plan(plan: str, row: str) -> str:

@@ -128,17 +128,21 @@ def contest(
     notes = [new.output.note, _about_base(old.fault)]
     results = [_result(task, entry, notes) for entry in entries if entry.before or entry.after]
     printed = {entry.name for entry in entries if entry.before or entry.after}
-    absent = [row for row in names.spelt_out(task.only, task.name) if row not in printed]
-    results += [task.result(row, Verdict.UNSUPPORTED, "the program prints no such row", notes[1]) for row in absent]
+    for row in names.spelt_out(task.only, task.name):
+        if row == names.WHOLE:  # As a bisection asks, when it follows a failed check.
+            results.append(task.result(row, Verdict.NEW, "head builds, passes its check and runs", notes[1]))
+        elif row not in printed:
+            results.append(task.result(row, Verdict.UNSUPPORTED, "the program prints no such row", notes[1]))
     return results or task.whole(Verdict.UNSUPPORTED, "the program prints no row that --only matches")
 
 
 def _entries(task: Task, old: _Side, new: _Side) -> list[_Entry]:
     matches: dict[str, Match] = {}
+    wanted = set(names.selects(task.only, task.name, [*old.output.rows, *new.output.rows]))
     for match in match_rows(list(old.output.rows.values()), list(new.output.rows.values())):
         known = [row.name for row in (match.after, match.before) if row]
         # A row whose parameters have changed is still found under the name that it had.
-        if chosen := names.selects(task.only, task.name, known) if task.only else known:
+        if chosen := [name for name in known if name in wanted]:
             matches[chosen[0]] = match
     return [_Entry(name, *match) for name, match in matches.items()]
 

@@ -82,11 +82,11 @@ def _index(sandbox: Sandbox, device: Device) -> int:
     """With other GPUs hidden, it need not be the host's. vkfarm's own files are mounted for this question alone."""
     packages = [Path(package.__path__[0]).parent for package in (vkfarm, vkfarm_worker)]
     imports = [*packages, *(path for path in [Path(site.getusersitepackages())] if str(path) in sys.path)]
-    folders = dict.fromkeys([Path(sys.base_prefix), Path(sys.prefix), *imports])
+    folders = sorted({Path(sys.base_prefix), Path(sys.prefix), *imports} - {Path("/usr")})
     variables = {"PYTHONPATH": os.pathsep.join(map(str, imports)), "PYTHONHOME": "", "OPENBLAS_NUM_THREADS": "1"}
     if "VKFARM_VULKAN_LOADER" in device.environment:
         variables["VKFARM_VULKAN_LOADER"] = LOADER
-    mounts = [Mount(folder, str(folder)) for folder in folders if not folder.is_relative_to("/usr")]
+    mounts = [Mount(folder, str(folder)) for folder in folders]
     command = shlex.join(child_command("vkfarm_worker.engines.probe"))
     ending = execute(sandbox.adding(mounts, variables), command, Settings.read().time_limit)
     answers = [line for line in ending.out.splitlines() if line.startswith('{"devices":')]
