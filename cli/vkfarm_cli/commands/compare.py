@@ -11,6 +11,7 @@ import typer
 from vkfarm.errors import InputError, NotFoundError
 from vkfarm.run import Selection
 from vkfarm_cli import options, output
+from vkfarm_cli.commands import harness
 
 if TYPE_CHECKING:
     from vkfarm.git import Commit
@@ -31,6 +32,7 @@ def compare(
     everything: options.All = False,
     engine: options.Engine = None,
     cache: options.Cache = None,
+    harnesses: harness.File = None,
     save: Save = None,
     as_json: options.Json = False,
     as_markdown: options.Markdown = False,
@@ -41,6 +43,8 @@ def compare(
     Examples:
       vkfarm compare HEAD                      the edits not yet committed
       vkfarm compare main my-branch --only conv2d
+      vkfarm compare main --harness harnesses.toml
+      vkfarm compare main my-branch --save results.json
     """
     from vkfarm_cli.local import run_here
     from vkfarm_cli.saving import saved
@@ -50,7 +54,7 @@ def compare(
     workspace = Workspace.find(suite)
     sides = workspace.repository.commit(base), _head(workspace, head, save)
     selection = options.selection(only, device, everything, engine, cache)
-    output.conclude(saved(save, partial(run_here, workspace, *sides, selection)), form)
+    output.conclude(saved(save, partial(run_here, workspace, *sides, selection, harnesses=harnesses)), form)
 
 
 def bench(
@@ -65,6 +69,7 @@ def bench(
     plans: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Measure a bundle from `vkfarm export --plans` instead.")
     ] = None,
+    harnesses: harness.File = None,
     save: Save = None,
     as_json: options.Json = False,
     as_markdown: options.Markdown = False,
@@ -83,18 +88,21 @@ def bench(
 
     form = output.form(as_json, as_markdown)
     selection = options.selection(only, device, everything, engine, cache)
-    if once and (save or plans):
-        raise InputError("--once times nothing, so it takes neither --save nor --plans")
-    if plans and (revision or suite):
-        raise InputError("a bundle has its own commits and suite: leave out REV and --suite")
+    if once and (save or plans or harnesses):
+        raise InputError("--once dispatches one of the suite's shaders: leave out --save, --plans and --harness")
+    if plans and (revision or suite or harnesses):
+        raise InputError("a bundle has its own commits and suite: leave out REV, --suite and --harness")
     if plans:
-        output.conclude(saved(save, partial(_measure_bundle, plans, selection)), form)
+        report = saved(save, partial(_measure_bundle, plans, selection))
+        output.conclude(report.model_copy(update={"run": None}), form)  # The number is that of a farm elsewhere.
     workspace = Workspace.find(suite)
     head = _head(workspace, revision, save)
     if once:
         _dispatch_once(workspace, head, selection)
     else:
-        output.conclude(saved(save, partial(run_here, workspace, None, head, selection, "bench")), form)
+        output.conclude(
+            saved(save, partial(run_here, workspace, None, head, selection, "bench", harnesses=harnesses)), form
+        )
 
 
 def _head(workspace: "Workspace", revision: str | None, save: Path | None) -> "Commit | None":

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from vkfarm.errors import InputError
 from vkfarm.formats.ggml import listed_device
 from vkfarm.formats.reading import Place, Row, timed, untimed
 from vkfarm.formats.text import json_objects, number, sql_rows
@@ -98,24 +99,25 @@ def _csv(text: str) -> Iterator[dict[str, str]]:
     """Line by line, since logs come between the rows and each invocation prints a header."""
     header: list[str] = []
     delimiter = ","
-    for line in text.split("\n"):
+    for line_number, line in enumerate(text.split("\n"), 1):
         if "avg_ts" in line.lower():
             delimiter = max(",;\t|", key=line.count)
             header = [cell.strip().lower() for cell in next(csv.reader([line], delimiter=delimiter))]
         elif header and (line.count(delimiter) >= len(header) / 2 or line.startswith(('"', delimiter))):
             cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
-            fields = dict(zip(header, cells, strict=False))
             if any(cells[len(header) :]) or len(cells) <= max(at for at, name in enumerate(header) if name):
-                fields["avg_ts"] = f"a row of {len(cells)} columns, not {len(header)}"
-            if sum(map(bool, cells)) > 1:
-                yield fields
+                if sum(map(bool, cells)) > 1:
+                    raise InputError(f"line {line_number} has {len(cells)} columns, and its header {len(header)}")
+            elif any(cells):
+                yield dict(zip(header, cells, strict=False))
 
 
 def _records(records: Iterable[Mapping[str, Any]]) -> Iterator[tuple[Place, Row]]:
     """Like the Markdown table, a name holds the model and those settings that vary."""
     devices: dict[str, list[tuple[Mapping[str, Any], dict[str, str]]]] = defaultdict(list)
     for record in records:
-        devices[str(record.get("gpu_info") or "")].append((record, _settings(record)))
+        on_cpu = record.get("backends") == "CPU"
+        devices["CPU" if on_cpu else str(record.get("gpu_info") or "")].append((record, _settings(record)))
     for device, found in devices.items():
         values: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
         for _, settings in found:

@@ -22,8 +22,11 @@ def match_rows(before: Sequence[Row], after: Sequence[Row]) -> list[Match]:
     partners = {row.benchmark: left.pop(row.benchmark) for row in after if row.benchmark in left}
     for old, new in _by_shared_parameters(list(left.values()), [row for row in after if row.benchmark not in partners]):
         partners[new.benchmark] = left.pop(old.benchmark)
-    matches = [Match(old := partners.get(new.benchmark), new, _note(old, new) if old else "") for new in after]
-    return matches + [Match(row, None) for row in left.values()]
+    return [_match(partners.get(row.benchmark), row) for row in after] + [Match(row, None) for row in left.values()]
+
+
+def _match(before: Row | None, after: Row) -> Match:
+    return Match(before, after, _note(before, after) if before else "")
 
 
 def _values(row: Row) -> dict[str, str]:

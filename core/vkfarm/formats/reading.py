@@ -1,6 +1,8 @@
 """The rows of one tool's output, by device."""
 
+import re
 import statistics
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
@@ -9,6 +11,7 @@ from vkfarm.record import Record
 
 State = Literal["timed", "unsupported", "failed", "skipped", "unreadable"]
 SHORTEST_US, LONGEST_US = 1e-9, 1e15
+_CONTROL = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 
 
 class Row(Record):
@@ -66,16 +69,22 @@ def timed(name: str, us: float, samples: Sequence[float] = ()) -> Row:
 
 
 def untimed(name: str, state: State, reason: str) -> Row:
-    return Row(name=name, state=state, reason=" ".join(reason.split())[:300])
+    return Row(name=name, state=state, reason=_tidy(reason)[:300])
 
 
 def gather(found: Iterable[tuple[Place, Row]]) -> tuple[Section, ...]:
     places: dict[Place, dict[str, list[Row]]] = {}
     for place, row in found:
-        places.setdefault(place, {}).setdefault(row.benchmark, []).append(row)
+        tidy = row.model_copy(update={"name": _tidy(row.name)})
+        places.setdefault(Place(*map(_tidy, place)), {}).setdefault(tidy.benchmark, []).append(tidy)
     return tuple(
         Section(**place._asdict(), rows=tuple(map(_merged, repeats.values()))) for place, repeats in places.items()
     )
+
+
+def _tidy(text: str) -> str:
+    """One printable line, whatever a JSON string's escapes held."""
+    return " ".join(_CONTROL.sub(" ", unicodedata.normalize("NFC", text)).split())
 
 
 def _merged(repeats: list[Row]) -> Row:

@@ -46,14 +46,16 @@ def with_samples(connection: Connection, run: int) -> Report:
 
 
 def runs_for(connection: Connection, file: RunFile, repo: str | None) -> list[tuple[int, str | None]]:
-    """The runs of the file's commits, each with its repository, the best to join first."""
+    """The runs of the file's commits, each with its repository. The best to join is first."""
+    head, base = (each.hash if each else None for each in (file.head, file.base))
     rows = connection.execute(
         f"""SELECT id, repo FROM runs
             WHERE kind = %(kind)s AND (head = %(head)s OR %(head)s::text IS NULL AND head IS NULL AND source <> 'fleet')
               AND base IS NOT DISTINCT FROM %(base)s AND (%(repo)s::text IS NULL OR repo = %(repo)s)
               AND parent IS NULL AND stage <> 'refused'
-            ORDER BY stage = 'cancelled', source <> 'fleet', {_WHOLE} DESC, id DESC""",
-        {"kind": file.kind, "head": file.head and file.head.hash, "base": file.base and file.base.hash, "repo": repo},
+            ORDER BY stage = 'cancelled', EXISTS (SELECT FROM pulls WHERE pulls.run = runs.id) DESC,
+                     id IS DISTINCT FROM %(run)s::bigint, source <> 'fleet', {_WHOLE} DESC, id DESC""",
+        {"kind": file.kind, "head": head, "base": base, "repo": repo, "run": file.run},
     )
     return [(row["id"], row["repo"]) for row in rows]
 
@@ -117,6 +119,9 @@ def _bare(result: Result) -> Result:
 
 
 def _holds(stored: PoolReport, part: PoolReport) -> bool:
+    """The fleet's own pool holds only what was exported from it, however alike another machine's results are."""
+    if stored.source == "fleet" and part.source != "fleet":
+        return False
     known = {each.benchmark: each for each in stored.results}
     same_device = at_home(stored.pool).key == at_home(part.pool).key
     return same_device and all(known.get(each.benchmark) == _bare(each) for each in part.results)

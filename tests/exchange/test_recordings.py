@@ -1,0 +1,38 @@
+"""The demo's recordings of real GPUs."""
+
+import pytest
+
+from benchmarks import record_demo
+from tests.fixtures.store import answers, pool, report, result
+from vkfarm.errors import InputError
+from vkfarm_cli import recordings, sample_history
+
+
+def test_the_recordings_are_of_the_sample_history_on_real_gpus(tmp_path):
+    if not (files := recordings.load()):
+        pytest.skip("there is no recording")
+    changes = {commit: change for change, commit in sample_history.build(tmp_path / "history")}
+    assert {each.head.hash for each in files} == set(changes), "the conv2d study changed: run benchmarks/record_demo.py"
+    for file in files:
+        assert ((file.base.hash,) if file.base else ()) == file.head.parents
+        assert not any(each.pool.software for each in file.pools)
+        assert changes[file.head.hash].shows_in(report(*file.pools))
+
+
+def test_a_software_device_is_not_recorded(tmp_path, lavapipe):
+    with pytest.raises(InputError, match="not a GPU"):
+        record_demo.record(tmp_path, (lavapipe.key,))
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_recording_has_no_say_in_whether_the_demo_went_well():
+    def shows(change, live, recorded):
+        pools = [answers(pool(), result(verdict)) for verdict in live]
+        return change.shows_in(report(*pools, answers(pool(), result(recorded), source="recorded")))
+
+    sound, wrong = sample_history.Change("Sound"), sample_history.Change("Wrong", wrong=True)
+    assert shows(sound, ["same"], "wrong")
+    assert shows(wrong, ["wrong"], "failed")
+    assert not shows(wrong, ["same"], "wrong")
+    assert not shows(sound, [], "same")
+    assert not shows(sound, ["unsupported"], "same")
