@@ -61,9 +61,11 @@ class Row:
     met: bool
 
 
-def run(device: Device, pairs: Sequence[tuple[Plan, Plan]], options: argparse.Namespace) -> Iterator[Seen]:
+def run(
+    device: Device, pairs: Sequence[tuple[Plan, Plan]], options: argparse.Namespace, threshold: float = 0
+) -> Iterator[Seen]:
     """As `vkfarm compare --all` does it, and held to the error rate of a run of at least 100."""
-    threshold = 0.1 if device.pool.software else 0.01
+    threshold = threshold or (0.1 if device.pool.software else 0.01)
     measurements = [
         Measurement(base=base, arms=(Arm(benchmarks=(f"live/default/{number}",), plan=head),), threshold=threshold)
         for number, (base, head) in enumerate(pairs)
@@ -160,8 +162,9 @@ def busy(_: Device, options: argparse.Namespace) -> Iterator[Row]:
 
 
 def memory(device: Device, options: argparse.Namespace) -> Iterator[Row]:
-    plans = [kernels.arithmetic(4 + n, 64 + n) for n in range(50)]
-    seen = list(run(device, [(plan, plan) for plan in islice(cycle(plans), options.count or 1000)], options))
+    """The wide threshold only saves time."""
+    plans = [kernels.arithmetic(2, 64 + n) for n in range(50)]
+    seen = list(run(device, [(plan, plan) for plan in islice(cycle(plans), options.count or 1000)], options, 1.5))
     fifth = len(seen) // 5
     first, last = (max(each.resident for each in part) for part in (seen[:fifth], seen[-fifth:]))
     peak = max(each.peak for each in seen)

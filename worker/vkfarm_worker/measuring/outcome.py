@@ -25,6 +25,7 @@ def results_of(trial: Trial) -> Iterator[Result]:
             "head_plan": arm.plan.digest,
             "flops": arm.flops,
             "bytes": arm.bytes,
+            "undo": arm.undo,
         }
         for benchmark in arm.benchmarks:
             yield Result(benchmark=benchmark, **fields)

@@ -12,7 +12,7 @@ from vkfarm.plan import Plan
 from vkfarm.result import Samples, Verdict
 from vkfarm.stopping import MAX_SET_UPS, Rule, conclude, judge, needs_confirming, typical
 from vkfarm_worker.measuring.clock import Stopwatch, repeats_for
-from vkfarm_worker.measuring.messages import Pace, Sample, Sampled, Series, Timing
+from vkfarm_worker.measuring.messages import Sample, Sampled, Series, Timing
 from vkfarm_worker.measuring.rig import Rig
 from vkfarm_worker.sensors.reading import Reading, Sensor
 
@@ -42,7 +42,7 @@ class Sampler:
         """Disturbances that retaking did not shake off, such as the power cap that some cards always run at."""
 
     def sample(self, request: Sample, rig: Rig) -> Sampled:
-        series = request.series if request.series.repeats else self._sized(request.paces)
+        series = request.series if request.series.repeats else self._sized(request)
         start = time.monotonic()
         self._sensor()
         while True:
@@ -82,11 +82,13 @@ class Sampler:
             self._lasting = causes
         return bool(causes - self._lasting)
 
-    def _sized(self, paces: Sequence[Pace]) -> Series:
+    def _sized(self, request: Sample) -> Series:
+        paces, cold = request.paces, request.plans[0].cache == "cold"
         repeats = repeats_for(paces, BATCH_US[self._kind])
         if len(paces) > 1 and paces[0].device_us < SHORT_US:
             return Series(repeats=repeats, rounds=2, placements=PLACEMENTS)
-        longest = max(count * pace.device_us for count, pace in zip(repeats, paces, strict=True))
+        costs = [pace.host_us if cold else pace.device_us for pace in paces]  # Emptying the caches takes time too.
+        longest = max(count * cost for count, cost in zip(repeats, costs, strict=True))
         return Series(repeats=repeats, rounds=min(ROUNDS, max(MIN_ROUNDS, int(ARM_US[self._kind] / longest) // 2 * 2)))
 
     def _take(self, rig: Rig, arms: Sequence[int], series: Series) -> tuple[dict[int, tuple[float, ...]], Reading]:
