@@ -1,5 +1,6 @@
 """Measurements, and the jobs that carry them to a device."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
@@ -78,8 +79,8 @@ def slice_into_jobs(
     measurements: Sequence[Measurement], comparisons: int, engine: EngineName | None, devices: int = 1
 ) -> Iterator[Job]:
     """Jobs small enough to keep every device of a pool busy, and to let urgent work in between."""
-    plans = sum(len(each.plans) for each in measurements)
-    room = min(PLANS_IN_A_JOB, plans / max(devices, 1))
+    share = sum(len(each.plans) for each in measurements) / max(devices, 1)
+    room = share / max(1, math.ceil(share / PLANS_IN_A_JOB))  # Whole rounds, so that no device idles through the last.
     taken: list[Measurement] = []
     filled = 0
     for measurement in measurements:
