@@ -51,9 +51,7 @@ class Source:
     @cached_property
     def entries(self) -> list[Entry]:
         with self._git("ls-tree", "-r", "-l", "-z", "--full-tree", self.tree) as output:
-            lines = [line.split(b"\t", 1) for line in output.read().split(b"\0") if line]
-        described = ((path.decode(errors="surrogateescape"), *head.split()) for head, path in lines)
-        return [Entry(path, mode, name, int(size) if size.isdigit() else 0) for path, mode, _, name, size in described]
+            return [_entry(line) for line in output.read().split(b"\0") if line]
 
     @property
     def submodules(self) -> list[str]:
@@ -103,6 +101,13 @@ class Source:
                 yield git.stdout
         if git.returncode:
             raise UnavailableError(f"git cannot read {self.tree} in {self.repository.path}")
+
+
+def _entry(line: bytes) -> Entry:
+    """From a line of `git ls-tree -l`. A submodule has no size."""
+    described, _, path = line.partition(b"\t")
+    mode, _, name, size = described.split()
+    return Entry(path.decode(errors="surrogateescape"), mode, name, int(size) if size.isdigit() else 0)
 
 
 def _check_size(sizes: Sequence[int]) -> None:
