@@ -81,7 +81,8 @@ def answer(connection: Connection, run: int, dashboard_url: str | None) -> Answe
         [run],
     )
     acceptance = acceptances(connection, [run]).get(run)
-    return Answer(report, dashboard_url, acceptance, tuple(row["filters"] or ()), row["edited"])
+    only = tuple(row["filters"] or ()) if report.kind == "compare" else ()
+    return Answer(report, dashboard_url, acceptance, only, row["edited"])
 
 
 def acceptances(connection: Connection, runs: list[int]) -> dict[int, Acceptance]:

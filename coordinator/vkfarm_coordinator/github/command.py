@@ -33,7 +33,7 @@ class Accept:
 def command_line(body: str) -> str:
     """A comment's first command, if any. Quoted code is none, nor is the bot's own text, which quotes compiler logs."""
     fence = ""
-    for line in [] if MARKER in body else body.splitlines():
+    for line in [] if body.startswith(MARKER) else body.splitlines():
         found = _FENCE.match(line[:LONGEST])
         if fence:
             fence = "" if found and found[1].startswith(fence) and line.strip() == found[1] else fence

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from vkfarm.report.model import Report
+from vkfarm.report.model import FAULTS, Report
 from vkfarm.report.overrides import Keys, everywhere, overrides
 from vkfarm.result import DEFAULT, Result, Verdict
 
@@ -23,7 +23,7 @@ class Advice:
     """Those that gain in some case and lose in none."""
     losers: list[str]
     variant: str = ""
-    """One that loses nowhere; `gainers` are then its own."""
+    """The variant to select, of which `gainers` and `losers` then tell. Without one, they tell of `default`."""
     manifest: str = ""
     """The overrides to paste, where any can do it."""
 
@@ -34,18 +34,41 @@ def advice(report: Report) -> Iterator[Advice]:
         for result in pool.results if pool.state == "done" else ():
             kernels[result.kernel][place][result.case][result.variant] = result
     for kernel, cases in sorted(kernels.items()):
-        losers = _having(cases, Verdict.SLOWER, DEFAULT)
-        gainers = _having(cases, Verdict.FASTER, DEFAULT)
-        if not losers or not gainers or len(losers | gainers) == 1:
-            continue
-        if variant := _safe_variant(cases):
-            winners = _names(report, _having(cases, Verdict.FASTER, variant), cases)
-            yield Advice(kernel, winners, _names(report, losers, cases), variant, everywhere(kernel, variant))
-        elif gainers - losers or _disagree(cases):
-            wanted = {report.pools[place].pool.key: _ways_back(cases[place]) for place in losers}
-            pools = [report.pools[place].pool for place in cases]
-            manifest = overrides(kernel, wanted, pools) if all(wanted.values()) else ""
-            yield Advice(kernel, _names(report, gainers - losers, cases), _names(report, losers, cases), "", manifest)
+        if given := _advise(report, kernel, cases):
+            yield given
+
+
+def _advise(report: Report, kernel: str, cases: Cases) -> Advice | None:
+    disputed = _disputed(cases)
+    if not disputed:
+        return None
+    losers = _having(cases, Verdict.SLOWER, disputed)
+    if variant := _safe_variant(cases):
+        gainers = _names(report, _having(cases, Verdict.FASTER, variant), cases)
+        return Advice(kernel, gainers, [], variant, everywhere(kernel, variant))
+    winners = _having(cases, Verdict.FASTER, disputed) - losers
+    if disputed == DEFAULT:
+        wanted = {place: _ways_back(cases[place]) for place in losers}
+    else:
+        wanted = {place: _ways_on(cases[place], disputed, place in winners) for place in cases}
+    by_pool = {report.pools[place].pool.key: ways for place, ways in wanted.items()}
+    manifest = overrides(kernel, by_pool, [report.pools[place].pool for place in cases]) if all(wanted.values()) else ""
+    variant = "" if disputed == DEFAULT else disputed
+    return Advice(kernel, _names(report, winners, cases), _names(report, losers, cases), variant, manifest)
+
+
+def _disputed(cases: Cases) -> str:
+    """`default` if pools disagree on it; or, while that has not moved, the most promising variant on which they do."""
+    every = [case for by_case in cases.values() for case in by_case.values()]
+    verdicts = {case[DEFAULT].verdict for case in every if DEFAULT in case}
+    if verdicts.intersection(FAULTS):
+        return ""
+    if verdicts & {Verdict.SLOWER, Verdict.FASTER}:
+        return DEFAULT if _disagree(cases, DEFAULT) else ""
+    timed = [each for case in every for each in case.values() if each.verdict == Verdict.FASTER]
+    faulty = {each.variant for case in every for each in case.values() if each.verdict in FAULTS}
+    variants = dict.fromkeys(each.variant for each in sorted(timed, key=lambda each: (each.change or 0, each.variant)))
+    return next((variant for variant in variants if variant not in faulty and _disagree(cases, variant)), "")
 
 
 def _against_old_default(case: Case, variant: str) -> Result | None:
@@ -71,11 +94,14 @@ def _having(cases: Cases, verdict: Verdict, variant: str) -> set[int]:
     }
 
 
-def _disagree(cases: Cases) -> bool:
-    """Whether one case is faster on one pool and slower on another."""
-    defaults = [case[DEFAULT] for by_case in cases.values() for case in by_case.values() if DEFAULT in case]
-    faster = {result.case for result in defaults if result.verdict == Verdict.FASTER}
-    return any(result.case in faster for result in defaults if result.verdict == Verdict.SLOWER)
+def _disagree(cases: Cases, variant: str) -> bool:
+    """One pool loses, and another only gains, or gains in that very case."""
+    losers = _having(cases, Verdict.SLOWER, variant)
+    if losers and _having(cases, Verdict.FASTER, variant) - losers:
+        return True
+    results = [_against_old_default(case, variant) for by_case in cases.values() for case in by_case.values()]
+    faster = {result.case for result in results if result and result.verdict == Verdict.FASTER}
+    return any(result.case in faster for result in results if result and result.verdict == Verdict.SLOWER)
 
 
 def _safe_variant(cases: Cases) -> str:
@@ -104,12 +130,20 @@ def _ways_back(by_case: dict[str, Case]) -> dict[str, Keys]:
 
 
 def _way_back(case: Case) -> Keys:
-    if case[DEFAULT].undo:
-        return case[DEFAULT].undo
+    """The variant that is the old default, else the old parameters, else a variant that is no slower than it."""
     results = {variant: _against_old_default(case, variant) for variant in sorted(case.keys() - {DEFAULT})}
-    sound = {variant: result for variant, result in results.items() if result and result.verdict in _NO_LOSS}
-    variant = min(sound, key=lambda name: sound[name].verdict != Verdict.UNCHANGED, default="")
-    return {"variant": variant} if variant else {}
+    sound = {variant: result.verdict for variant, result in results.items() if result and result.verdict in _NO_LOSS}
+    equal = [variant for variant, verdict in sound.items() if verdict == Verdict.UNCHANGED]
+    if not equal and case[DEFAULT].undo:
+        return case[DEFAULT].undo
+    return {"variant": [*equal, *sound][0]} if sound else {}
+
+
+def _ways_on(by_case: dict[str, Case], variant: str, only_gains: bool) -> dict[str, Keys]:
+    """For each case of a pool, the keys that select a variant where that is worth it."""
+    worthy = _NO_LOSS if only_gains else (Verdict.FASTER,)
+    results = {name: _against_old_default(case, variant) for name, case in by_case.items()}
+    return {name: {"variant": variant} if each and each.verdict in worthy else {} for name, each in results.items()}
 
 
 def _names(report: Report, places: set[int], cases: Cases) -> list[str]:

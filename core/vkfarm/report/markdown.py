@@ -114,18 +114,18 @@ def _faults(rows: Sequence[Row], room: int) -> list[str]:
 
 def _advice(given: Advice) -> str:
     gainers, losers = (listed([plain(name) for name in names]) for names in (given.gainers, given.losers))
-    opening = f"💡 **Advice for {code(given.kernel)}:**"
-    if given.variant:
-        text = (
-            f"{opening} use the variant {code(given.variant)}. It is faster on {gainers}, and lost on no device here."
-        )
-        paste = "To select it, add this to the end of the manifest:"
+    scope = f"for {gainers} only" if gainers else "only for the cases that gain"
+    if not given.variant:
+        text, purpose = f"keep this {scope}.", f"To undo the loss on {losers}"
+    elif losers:
+        text, purpose = f"use the variant {code(given.variant)} {scope}.", f"To select it without the loss on {losers}"
     else:
-        text = f"{opening} keep this {f'for {gainers} only' if gainers else 'only for the cases that gain'}."
-        paste = f"To undo the loss on {losers}, add this to the end of the manifest:"
+        text = f"use the variant {code(given.variant)}. It is faster on {gainers}, and lost on no device here."
+        purpose = "To select it"
+    opening = f"💡 **Advice for {code(given.kernel)}:** {text}"
     if given.manifest and size(given.manifest) < 4_000:
-        return f"{text} {paste}\n\n{fenced(given.manifest, 'toml')}"
-    return f"{text} It loses on {losers}. With the old code and the new as two variants, an override can choose."
+        return f"{opening} {purpose}, add this to the end of the manifest:\n\n{fenced(given.manifest, 'toml')}"
+    return f"{opening} It loses on {losers}. With the old code and the new as two variants, an override can choose."
 
 
 def _gaps(report: Report, rows: Sequence[Row]) -> Iterator[str]:

@@ -7,7 +7,8 @@ from vkfarm.report.figures import printable
 
 _SYNTAX = re.compile(r"[\\`*_\[\]<>&|~$#]")
 # GitHub finds mentions, references, addresses and emoji after escapes are read, so only a zero-width space stops them.
-_LINKED = re.compile(r"(?i)(?<=[@#:])(?=\S)|(?<=www)(?=\.)|(?<=gh)(?=-\d)|(?<=\b[0-9a-f]{6})(?=[0-9a-f]+\b)")
+_LINKED = re.compile(r"(?i)(?<=[@#:])(?=\S)|(?<=www)(?=\.)|(?<=gh)(?=-\d)")
+_HASH = re.compile(r"(?i)\b[0-9a-f]{7,}\b")
 
 
 def clipped(text: str, most: int) -> str:
@@ -20,7 +21,8 @@ def one_line(text: str, most: int) -> str:
 
 def plain(text: str, most: int = 120) -> str:
     """Text for the middle of a line or a cell."""
-    return _SYNTAX.sub(r"\\\g<0>", _LINKED.sub("\u200b", one_line(text, most)))
+    text = _HASH.sub(lambda found: "\u200b".join(re.findall(".{1,6}", found[0])), one_line(text, most))
+    return _SYNTAX.sub(r"\\\g<0>", _LINKED.sub("\u200b", text))
 
 
 def code(text: str, most: int = 200) -> str:
