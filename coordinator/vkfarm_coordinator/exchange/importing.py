@@ -8,6 +8,7 @@ from vkfarm.repo import Repo
 from vkfarm.store import outside, repos
 from vkfarm.store.database import Connection
 from vkfarm_coordinator.context import Context
+from vkfarm_coordinator.github import watches
 from vkfarm_coordinator.mirror import Mirror
 
 
@@ -18,7 +19,10 @@ def import_file(farm: Context, file: RunFile, name: str | None, source: Outside,
     if not known and run is None:
         file = _with_real_commits(Mirror(farm.home, repo), file)
     with farm.database.transaction() as connection:
-        return outside.join(connection, file, repo.name, source, run)
+        joined = outside.join(connection, file, repo.name, source, run)
+        if joined.added and file.head:  # The bot seldom looks at a run that has long been quiet.
+            watches.refresh(connection, repo.name, file.head.hash)
+        return joined
 
 
 def _repo(connection: Connection, file: RunFile, name: str | None, run: int | None) -> Repo:
