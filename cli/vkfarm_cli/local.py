@@ -16,7 +16,7 @@ from vkfarm_cli.progress import LiveProgress
 from vkfarm_cli.toolchain import provide
 from vkfarm_cli.workspace import Workspace
 from vkfarm_worker.discovery import select_devices
-from vkfarm_worker.locks import device_lock
+from vkfarm_worker.locks import device_lock, is_taken
 from vkfarm_worker.measuring import Measurer
 
 
@@ -67,6 +67,8 @@ def measure_prepared(
             results = list(work.results)
             expected = len(results) + sum(len(each.benchmarks) for each in work.measurements)
             progress.update(device.pool.label, len(results), expected)
+            if work.measurements and is_taken(device):
+                progress.say(f"Another vkfarm is measuring on {device.pool.label}, so the two take turns.")
             for result in measure(device, work.measurements, preparation.modules, preparation.comparisons, engine):
                 results.append(result)
                 progress.update(device.pool.label, len(results), expected)

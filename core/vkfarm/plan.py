@@ -1,13 +1,33 @@
 """A plan: all that is needed to run one benchmark on one pool, as plain data."""
 
+import json
 import math
-from typing import Literal
+from collections.abc import Iterable
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, PlainSerializer
 
 from vkfarm.record import Record, digest
 
 DType = Literal["f16", "f32", "f64", "i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64"]
 Descriptor = Literal["storage_buffer", "uniform_buffer", "storage_image", "sampled_image", "combined_image_sampler"]
 Scalar = bool | int | float | str
+
+TOLERANCES = {"f16": 4e-3, "f32": 5e-5, "f64": 1e-12}
+"""For f32, some thirty times the rounding of a sum of 4096 terms, and a three-hundredth of one such term."""
+
+
+def _spelt_out(value: Scalar) -> Scalar | list[str]:
+    """JSON has no infinity, and Postgres's jsonb would give 1e30 back as an integer and -0.0 as 0.0."""
+    awkward = isinstance(value, float) and (not abs(value) < 1e15 or repr(value) == "-0.0")
+    return [repr(value)] if awkward else value
+
+
+StoredScalar = Annotated[
+    Scalar,
+    PlainSerializer(_spelt_out, when_used="json"),
+    BeforeValidator(lambda value: float(str(*value)) if isinstance(value, list) and len(value) == 1 else value),
+]
 
 
 def item_size(dtype: DType) -> int:
@@ -39,6 +59,11 @@ class Buffer(Record):
     @property
     def size(self) -> int:
         return math.prod(self.shape) * item_size(self.dtype)
+
+
+def default_tolerance(buffers: Iterable[Buffer]) -> float:
+    """That of the least precise type among the inputs and outputs."""
+    return max((TOLERANCES.get(each.dtype, 0.0) for each in buffers if each.role != "scratch"), default=0.0)
 
 
 class Binding(Record):
@@ -75,7 +100,7 @@ class Plan(Record):
     buffers: tuple[Buffer, ...]
     passes: tuple[Pass, ...]
     check: Check = Check()
-    values: dict[str, Scalar] = {}
+    values: dict[str, StoredScalar] = {}
     """The scalars that the references and the buffers' values name, and no others."""
     api_version: tuple[int, int] = (1, 1)
     """The lowest that accepts the modules."""
@@ -86,4 +111,5 @@ class Plan(Record):
 
     @property
     def digest(self) -> str:
-        return digest(self.model_dump_json(exclude_defaults=True).encode())
+        """The same for equal plans, in whatever order their tables' keys came, and after a stay in Postgres."""
+        return digest(json.dumps(self.model_dump(exclude_defaults=True), sort_keys=True).encode())

@@ -4,7 +4,8 @@ import pytest
 
 from tests.fixtures.store import device, pool, result
 from vkfarm.errors import InputError, UnavailableError
-from vkfarm.measurement import Job
+from vkfarm.measurement import Arm, Job, Measurement
+from vkfarm.plan import Plan
 from vkfarm.repo import Repo
 from vkfarm.result import Samples
 from vkfarm.run import Request
@@ -104,3 +105,18 @@ def test_migrations_apply_once_and_a_newer_database_is_refused(database_url):
         connection.execute("INSERT INTO migrations (number) VALUES (9999)")
         with pytest.raises(InputError, match="newer vkfarm"):
             schema.migrate(connection)
+
+
+def test_a_plan_keeps_its_digest_through_the_store(connection):
+    plan = Plan(
+        buffers=(),
+        passes=(),
+        values={"dilation": 1, "padding": 2.0, "stride": True, "most": 1e30, "least": float("-inf")},
+    )
+    job = Job(
+        measurements=(Measurement(arms=(Arm(benchmarks=("k/default/N=1",), plan=plan),), threshold=0.1),), comparisons=1
+    )
+    run, _ = queued(connection)
+    jobs.add(connection, run, POOL.key, 0, [job])
+    _, payload = jobs.claim(connection, jobs.take_unsent(connection, 1)[0].id, ONE, LEASE)
+    assert Job.model_validate(payload).measurements[0].arms[0].plan.digest == plan.digest

@@ -3,7 +3,6 @@
 import pytest
 
 from tests.suite.support import EDITED, GEMM, MANIFEST, gemm, make_pool
-from vkfarm.suite import inheritance
 from vkfarm_worker.measuring import differences
 
 REFERENCE = "einsum('mk,kn->mn', a, b)"
@@ -80,7 +79,6 @@ def test_a_reference_that_head_adds_counts_only_where_there_is_no_base_output(su
 def test_a_coarse_input_does_not_widen_the_tolerance(suites):
     head = edited("\n]", '\n{ name = "h", kind = "host", dtype = "f16", shape = [1] }]')
     assert differences.tolerance_of(suites.arm(GEMM, head).plan) == differences.tolerance_of(suites.plan(GEMM))
-    assert inheritance.TOLERANCES == differences.TOLERANCES
 
 
 def test_the_threshold_is_bases_and_suits_the_pool(suites):

@@ -16,7 +16,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from vkfarm.device import Device
 from vkfarm.errors import UnavailableError
@@ -55,6 +55,15 @@ def device_lock(device: Device) -> Iterator[None]:
             _turn.quiet = None
 
 
+def is_taken(device: Device) -> bool:
+    """Whether `device_lock` would have to wait just now."""
+    try:
+        with _held(_name(device, "lock"), timeout=0):
+            return False
+    except UnavailableError as error:
+        return isinstance(error.__context__, Timeout)
+
+
 @contextmanager
 def host_lock(device: Device) -> Iterator[None]:
     """Within this device's `device_lock`: wait until no device of the host measures, and keep them all from it."""
@@ -84,14 +93,14 @@ def _name(device: Device, suffix: str) -> str:
 
 
 @contextmanager
-def _held(name: str) -> Iterator[None]:
+def _held(name: str, timeout: float = -1) -> Iterator[None]:
     folder = LockSettings.read().locks
     with ExitStack() as stack:
         try:
             with suppress(FileExistsError):
                 folder.mkdir(parents=True)
                 folder.chmod(0o777)  # Not sticky: Linux would then refuse to open another user's lock file.
-            stack.enter_context(FileLock(folder / name, mode=0o666))
+            stack.enter_context(FileLock(folder / name, timeout=timeout, mode=0o666))
         except OSError as error:
             raise UnavailableError(f"cannot lock the device in {folder} (VKFARM_LOCKS): {error}") from None
         yield

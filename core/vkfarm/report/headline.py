@@ -22,8 +22,6 @@ def headline(report: Report) -> str:
         return f"refused: {report.error}"
     if report.state == "planning":
         return f"planning: {report.error}" if report.error else "planning"
-    if report.state == "waiting":
-        return "not measured: no worker for it has joined the farm; the run is kept until one does"
     parts = [report.summary or _findings(report)]
     if report.state == "cancelled":
         parts.insert(0, "cancelled")
@@ -36,7 +34,7 @@ def headline(report: Report) -> str:
 
 def omissions(report: Report) -> list[str]:
     """All that keeps the findings from being the whole story."""
-    gaps = []
+    gaps = ["no worker has joined the farm, and the run is kept until one does"] if report.state == "waiting" else []
     if missing := [label for label, each in zip(report.labels(), report.pools, strict=True) if each.state == "missing"]:
         gaps.append(f"{listed(missing)} did not answer")
     results = [result for _, result in report.results()]

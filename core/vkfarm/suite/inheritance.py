@@ -4,14 +4,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from math import prod
 
-from vkfarm.plan import Buffer, Check
+from vkfarm.plan import Buffer, Check, default_tolerance
 from vkfarm.suite.faults import Fault
 from vkfarm.suite.layout import Layout, holds, scalars_named
 from vkfarm.suite.renaming import renamed
 from vkfarm.suite.validation import array_names
-
-TOLERANCES = {"f16": 4e-3, "f32": 5e-5, "f64": 1e-12}
-"""What the coarsest type of a plan allows, where the manifest gives no tolerance."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +40,7 @@ def inherit(base: Layout, head: Layout, compared: bool) -> Inherited:
         notes.append("head changes the tolerance; base's was used")
     if changed := [new.name for old, new in zip(head.buffers, result.buffers, strict=True) if _differ(old, new)]:
         notes.append(f"head changes the contents or role of {', '.join(changed)}; base's were used")
-    if base.check.tolerance is None and _implied(_outputs(result)) > _implied(base.buffers) > 0:
+    if base.check.tolerance is None and default_tolerance(_outputs(result)) > default_tolerance(base.buffers) > 0:
         notes.append("head's output has a coarser type than base's, and the tolerance follows it")
     return Inherited(result, tuple(notes))
 
@@ -63,10 +60,6 @@ def _differ(own: Buffer, merged: Buffer) -> bool:
 
 def _outputs(layout: Layout) -> list[Buffer]:
     return [buffer for buffer in layout.buffers if buffer.role == "output"]
-
-
-def _implied(buffers: Iterable[Buffer]) -> float:
-    return max((TOLERANCES.get(each.dtype, 0.0) for each in buffers if each.role != "scratch"), default=0.0)
 
 
 def _under_base_names(base: Layout, head: Layout) -> Layout:
@@ -136,8 +129,8 @@ def _under_base_check(base: Layout, head: Layout, judged: set[str], compared: bo
 def _layout(buffers: tuple[Buffer, ...], references: dict[str, str], scalars: Layout, base: Layout) -> Layout:
     """Where base's tolerance follows its types, a coarser input of head's does not widen it."""
     tolerance = base.check.tolerance
-    allowed = _implied([*base.buffers, *(buffer for buffer in buffers if buffer.role == "output")])
-    if tolerance is None and _implied(buffers) > allowed > 0:
+    allowed = default_tolerance([*base.buffers, *(buffer for buffer in buffers if buffer.role == "output")])
+    if tolerance is None and default_tolerance(buffers) > allowed > 0:
         tolerance = allowed
     check = Check(references=dict(sorted(references.items())), tolerance=tolerance)
     return Layout(buffers, check, {name: scalars.values[name] for name in scalars_named(buffers, check)})

@@ -7,10 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from vkfarm.arrays.lazy import Array
-from vkfarm.plan import Plan
+from vkfarm.plan import Plan, default_tolerance
 
-TOLERANCES = {"f16": 4e-3, "f32": 5e-5, "f64": 1e-12}
-"""Some thirty times the rounding of an f32 sum of 4096 terms, and a three-hundredth of one such term."""
 BLOCK = 1 << 16
 EXAMPLES = 16
 
@@ -33,10 +31,7 @@ def find(size: int, test: Callable[[slice], Array]) -> Found:
 
 
 def tolerance_of(plan: Plan) -> float:
-    """The manifest's, or that of the least precise type among the inputs and outputs."""
-    if plan.check.tolerance is not None:
-        return plan.check.tolerance
-    return max((TOLERANCES.get(each.dtype, 0.0) for each in plan.buffers if each.role != "scratch"), default=0.0)
+    return default_tolerance(plan.buffers) if plan.check.tolerance is None else plan.check.tolerance
 
 
 def rms(values: Array) -> float:

@@ -95,6 +95,8 @@ class Sample(Work):
     series: Series = Series()
     """To go on with."""
     to_confirm: Series | None = None
+    set_ups: int | None = None
+    """Take just so many, whatever the rule says."""
 
 
 class Timing(Record):

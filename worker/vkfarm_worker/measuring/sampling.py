@@ -130,6 +130,8 @@ def _timings(request: Sample, series: Series) -> tuple[Timing, ...]:
 
 
 def _wants(request: Sample, timings: Sequence[Timing], taken: int) -> Literal["nothing", "time", "confirmation"]:
+    if request.set_ups:
+        return "time" if taken < request.set_ups else "nothing"
     if request.ranking and taken < TIMED_ALONE:
         return "time"
     if any(each.verdict is Verdict.UNDECIDED for each in timings):

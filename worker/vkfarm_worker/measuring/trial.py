@@ -138,6 +138,7 @@ class Trial:
             seconds=seconds,
             series=self.sampled.series if self.sampled else Series(),
             to_confirm=self.found,
+            set_ups=self.measurement.set_ups,
         )
 
     def _work(self, places: Sequence[int]) -> dict[str, Any]:
