@@ -99,6 +99,14 @@ def test_a_case_that_the_change_left_alone_is_left_alone(tmp_path):
     assert kept == {("NVIDIA card", SQUARE)}
 
 
+def test_a_kernel_with_an_inline_list_gets_entries_for_it(tmp_path):
+    own = 'overrides = [\n  { when = "M == 33", defines = { TILE = 4 } },\n%s\n]\n'
+    text = markdown(Change(tmp_path / "before", MANIFEST + own % "", WIDE + own % "").report(nvidia_gains))
+    entries = text.split("```toml\n")[2].partition("\n```")[0]
+    after = _defaults(Change(tmp_path / "after", MANIFEST + own % "", WIDE + own % entries).report(nvidia_gains))
+    assert [place for place, each in after.items() if each.verdict != "unchanged"] == [("NVIDIA card", SQUARE)]
+
+
 @pytest.mark.parametrize("base", [MANIFEST, variants("narrow", narrow=8, wide=16)], ids=["new", "old"])
 def test_a_changed_choice_of_variant_is_undone(tmp_path, base):
     given, kept = Change(tmp_path, base, variants("wide", narrow=8, wide=16)).still_changed(nvidia_gains)

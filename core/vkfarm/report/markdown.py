@@ -11,6 +11,7 @@ from vkfarm.report.headline import headline
 from vkfarm.report.markdown_tables import Row
 from vkfarm.report.markup import code, fenced, folded, left_out, log, plain, size, within
 from vkfarm.report.model import FAULTS, Report
+from vkfarm.report.overrides import inline
 from vkfarm.report.standing import Acceptance, Standing, has_known_fault, standing
 from vkfarm.result import Result, Verdict
 
@@ -123,8 +124,11 @@ def _advice(given: Advice) -> str:
         text = f"use the variant {code(given.variant)}. It is faster on {gainers}, and lost on no device here."
         purpose = "To select it"
     opening = f"💡 **Advice for {code(given.kernel)}:** {text}"
-    if given.manifest and size(given.manifest) < 4_000:
-        return f"{opening} {purpose}, add this to the end of the manifest:\n\n{fenced(given.manifest, 'toml')}"
+    if given.manifest and size(given.manifest) < 3_000:
+        other = folded("Or to the end of the kernel's inline list of overrides", fenced(inline(given.manifest), "toml"))
+        return (
+            f"{opening} {purpose}, add this to the end of the manifest:\n\n{fenced(given.manifest, 'toml')}\n\n{other}"
+        )
     return f"{opening} It loses on {losers}. With the old code and the new as two variants, an override can choose."
 
 

@@ -43,6 +43,12 @@ def overrides(kernel: str, wanted: Mapping[str, Mapping[str, Keys]], pools: Sequ
     return "\n\n".join(_override(kernel, f"when = {_toml(when)}\n{lines}") for lines, when in conditions)
 
 
+def inline(text: str) -> str:
+    """The same overrides as entries of `overrides = [...]`, to which TOML lets no table be added."""
+    entries = (", ".join(override.split("\n")[1:]) for override in text.split("\n\n"))
+    return "\n".join(f"{{ {entry} }}," for entry in entries)
+
+
 def _override(kernel: str, lines: str) -> str:
     return f"[[kernels.{_key(kernel)}.overrides]]\n{lines}"
 
