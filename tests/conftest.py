@@ -4,9 +4,12 @@ import os
 import tempfile
 from pathlib import Path
 
+import pytest
+
 from vkfarm_cli.programs import PROGRAMS
 from vkfarm_cli.toolchain import provide
 
+pytest.register_assert_rewrite("tests.fixtures")  # They import each other.
 pytest_plugins = [f"tests.fixtures.{path.stem}" for path in sorted(Path(__file__).parent.glob("fixtures/[!_]*.py"))]
 
 PROGRAM_SETTINGS = {"VKFARM_CACHE", "VKFARM_CONDA_CHANNEL", "VKFARM_SWIFTSHADER"}
