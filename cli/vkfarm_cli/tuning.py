@@ -81,7 +81,7 @@ def _finish(
     study: Study, asker: Asker, device: Device, measurer: Measurer, request: TuneRequest, studies: int
 ) -> Study:
     engine = request.selection.engine
-    cache = TrialCache(Settings.read().home / "trials" / f"{device.pool.key}-{engine or 'any'}")
+    cache = TrialCache(Settings.read().cache / "trials" / f"{device.pool.key}-{engine or 'any'}")
     label = f"{study.kernel} {case_name(study.case)} on {device.pool.label}"
     with LiveProgress() as progress:
         while True:

@@ -19,7 +19,8 @@ def answer(measurement, cost):
             if isinstance(time, Verdict):
                 yield Result(benchmark=name, verdict=time, head_plan=plan, detail="planted")
             elif measurement.base:
-                yield compared(name, first, time, head_plan=plan)
+                statistics = {"base_statistics": {"VGPRs": 8}, "head_statistics": {"VGPRs": 9}}
+                yield compared(name, first, time, head_plan=plan, **statistics)
             else:
                 change = None if arm is measurement.arms[0] or isinstance(first, Verdict) else time / first - 1
                 yield Result(benchmark=name, verdict="new", head_us=time, change=change, head_plan=plan)

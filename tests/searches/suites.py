@@ -2,19 +2,16 @@
 
 from tests.fixtures.history import SPIN_MANIFEST, SPIN_SHADER
 
-# WORK sets the cost. A FLAW of 1 is wrong and quickest of all, and one of 2 asks for more threads than any device has.
-TUNABLE_SHADER = (
-    SPIN_SHADER.replace("COST", "FLAW == 1 ? 0 : WORK")
-    .replace("2.0 * x[i]", "(FLAW == 1 ? 3.0 : 2.0) * x[i]")
-    .replace("local_size_x = 64", "local_size_x = FLAW == 2 ? 4096 : 64")
-)
+SHORT_SPIN = SPIN_MANIFEST.replace('["200"]', '["40"]') + "software_threshold = 0.4\n"
+
+# WORK sets the cost. A FLAW of 1 is wrong and quickest of all, and one of 2 asks for more groups than any device has.
+TUNABLE_SHADER = SPIN_SHADER.replace("COST", "FLAW == 1 ? 0 : WORK").replace("2.0 * x", "(FLAW == 1 ? 3.0 : 2.0) * x")
 TUNABLE_MANIFEST = (
-    SPIN_MANIFEST
+    SHORT_SPIN.replace('"N // 64"', '"N // 64 if FLAW < 2 else 2 ** 31"')
     + """defines = { WORK = 16, FLAW = 0 }
-software_threshold = 0.4
 
 [kernels.spin.tune]
-parameters = { WORK = [1, 16, 24], FLAW = [0, 1, 2] }
+parameters = { WORK = [1, 16, 20], FLAW = [0, 1, 2] }
 constraints = ["FLAW == 0 or WORK == 1"]
 """
 )

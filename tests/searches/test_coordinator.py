@@ -11,6 +11,7 @@ from tests.searches.suites import bowl, constants, costing, grid
 from vkfarm.errors import InputError
 from vkfarm.measurement import Job
 from vkfarm.repo import Repo
+from vkfarm.report.document import document
 from vkfarm.run import Priority, RangeRequest, Request, Selection, TuneRequest
 from vkfarm.store import fleet, jobs, reports, repos, results, runs, searches
 from vkfarm_coordinator.bisecting import post_bisection
@@ -171,12 +172,22 @@ def test_a_range_posts_only_the_commits_without_a_run(stage, commits, monkeypatc
     earlier = stage.do(runs.create, Request(commit=commits[2]))
     partial = stage.do(runs.create, Request(commit=commits[3], selection=Selection(devices=("one",))))
     stage.turn()
+    unplanned = stage.do(runs.create, Request(commit=commits[1]))
     request = RangeRequest(base=commits[0], commit=commits[3])
     first = post_range(request, stage.context)
-    assert first["runs"] == [first["posted"][0], earlier, first["posted"][1]] and partial not in first["runs"]
+    assert first["runs"] == [unplanned, earlier, *first["posted"]] and partial not in first["runs"]
     assert post_range(request, stage.context) == {"runs": first["runs"], "posted": []}
+    stage.turn()
     found = [stage.do(reports.report, run) for run in first["runs"]]
     assert [(each.base.hash, each.head.hash) for each in found] == list(pairwise(commits[:4]))
     monkeypatch.setattr("vkfarm_coordinator.bisecting.ranges.MOST_COMMITS", 2)
     with pytest.raises(InputError, match="limit of 2 commits"):
         post_range(request, stage.context)
+
+
+def test_a_fleet_result_keeps_both_sides_statistics(stage, commits):
+    run = stage.do(runs.create, Request(commit=commits[3]))
+    stage.turn()
+    stage.work()
+    found = document(stage.do(reports.report, run))["results"]
+    assert [(each["base_statistics"], each["head_statistics"]) for each in found] == [({"VGPRs": 8}, {"VGPRs": 9})] * 2

@@ -1,13 +1,32 @@
 """Compilers' statistics: their sorting, and `vkfarm explain` on AMD's real compiler."""
 
-import pytest
+import json
 
-from tests.fixtures.farm import vkfarm
+import pytest
+from typer.testing import CliRunner
+
 from vkfarm.report.explanation import difference, explain
-from vkfarm_cli import sample_history
+from vkfarm_cli import explaining, sample_history
+from vkfarm_cli.main import app
+from vkfarm_worker.compiler_statistics import amd_compilers
 from vkfarm_worker.discovery import driver_manifests
 
-needs_radv = pytest.mark.skipif(not any("radeon" in each.name for each in driver_manifests()), reason="needs RADV")
+
+@pytest.fixture(scope="module")
+def radv():
+    if not any("radeon" in path.name for path in driver_manifests()):
+        pytest.skip("RADV is not installed")
+    return amd_compilers()
+
+
+@pytest.fixture
+def explained(radv, lavapipe, monkeypatch, tmp_path):
+    """`vkfarm explain` in the sample history, on a machine with no GPU. The devices are looked for only once."""
+    sample_history.build(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(explaining, "amd_compilers", lambda: radv)
+    monkeypatch.setattr(explaining, "select_devices", lambda _: [lavapipe])
+    return lambda *arguments: CliRunner().invoke(app, ["explain", *arguments], catch_exceptions=False)
 
 
 def test_each_driver_s_names_are_sorted_by_pass_and_topic():
@@ -34,27 +53,31 @@ def test_the_difference_names_the_largest_changes_first():
     assert difference(base, base) == difference({}, head) == ""
 
 
-@needs_radv
-def test_a_conditional_load_costs_amd_s_compiler_branches(tmp_path):
-    (_, clamp), (_, branch), *_ = sample_history.build(tmp_path)
-    only = "--only", "conv2d/default/N=8,Cin=32,H=56,*"
-    outcome = vkfarm("explain", clamp, branch, *only, "--device", "polaris10", "--json", cwd=tmp_path)
-    [found] = outcome.json["results"]
-    assert (outcome.status, found["estimate"], found["device"]["name"]) == (0, True, "RADV compiler for polaris10")
-    by_name = {each["name"]: each for each in found["statistics"]}
-    assert by_name["Branches"]["head"] > by_name["Branches"]["base"] > 0
-    assert by_name["LDS size"]["change"] == 0
-    assert len({each["topic"] for each in found["statistics"]}) == 7
+def test_a_conditional_load_costs_amd_s_compilers_branches(explained):
+    outcome = explained("main~3", "main~2", "--only", "conv2d/default/N=8,Cin=32,H=56,*", "--json")
+    document = json.loads(outcome.stdout)
+    assert outcome.exit_code == 0 and "[software] gives no statistics" in document["notes"][0]
+    assert document["results"][0]["device"]["name"] == "RADV compiler for polaris10"
+    for found in document["results"]:
+        by_name = {each["name"]: each for each in found["statistics"]}
+        assert found["estimate"] and by_name["Branches"]["head"] > by_name["Branches"]["base"] > 0
+        assert by_name["LDS size"]["change"] == 0
+        assert len({each["topic"] for each in found["statistics"]}) == 7
 
 
-@needs_radv
-def test_the_table_says_that_it_is_an_estimate_and_what_does_not_build(tmp_path):
-    sample_history.build(tmp_path)
+def test_the_table_says_that_it_is_an_estimate_and_what_does_not_build(explained, tmp_path):
     manifest = tmp_path / "vkfarm.toml"
     edited = manifest.read_text().replace('default = "branch"', 'default = "clamp"').replace('"SWAPPED"', '"?"', 1)
     manifest.write_text(edited)
     only = [part for name in ("default", "swapped") for part in ("--only", f"conv2d/{name}/N=8,Cin=32,*")]
-    outcome = vkfarm("explain", "HEAD", *only, "--device", "navi21", cwd=tmp_path)
-    assert outcome.status == 1
+    outcome = explained("HEAD", *only, "--device", "navi21")
+    assert outcome.exit_code == 1 and "polaris10" not in outcome.stdout
     for words in ("the compiler's estimate, not a timing", "and 1 more case", "registers", "failed: conv2d/swapped/"):
-        assert words in outcome.out
+        assert words in outcome.stdout
+
+
+def test_no_change_is_said_so_and_no_compiler_is_not_a_pass(explained):
+    same = explained("main~1", "main", "--only", "conv2d/default", "--device", "vega20")
+    assert (same.exit_code, same.stdout.splitlines()[1]) == (0, "no kernel changed")
+    mute = explained("main~3", "main", "--device", "llvmpipe")
+    assert (mute.exit_code, mute.stdout.splitlines()[1]) == (3, "no compiler here gives statistics")

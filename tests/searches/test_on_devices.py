@@ -3,8 +3,8 @@
 import pytest
 
 from tests.fixtures.farm import add_repo, vkfarm
-from tests.fixtures.history import SPIN_MANIFEST, spin
-from tests.searches.suites import TUNABLE, TUNABLE_MANIFEST
+from tests.fixtures.history import spin
+from tests.searches.suites import SHORT_SPIN, TUNABLE, TUNABLE_MANIFEST
 
 
 @pytest.fixture
@@ -13,19 +13,19 @@ def one(lavapipe):
 
 
 def costing(cost):
-    return {**spin(cost), "vkfarm.toml": SPIN_MANIFEST + "software_threshold = 0.4\n"}
+    return {**spin(cost), "vkfarm.toml": SHORT_SPIN}
 
 
-def test_tune_drops_the_faulty_and_prints_an_override_that_works_as_pasted(history, one, tmp_path):
+def test_tune_drops_the_faulty_and_prints_an_override_that_works_as_pasted(history, one):
     history.commit(TUNABLE)
-    outcome = vkfarm("tune", *one, cwd=history.path, VKFARM_HOME=str(tmp_path / "home"))
+    outcome = vkfarm("tune", *one, "--fresh", cwd=history.path)
     assert outcome.status == 0, outcome
     assert "faster than the default in 1 of 1 case" in outcome.out
     assert "dropped 1 wrong, such as WORK=1 FLAW=1: y[0] is" in outcome.out
     assert "dropped 1 unsupported, such as WORK=1 FLAW=2" in outcome.out
     assert "parameters = { WORK = 1, FLAW = 0 }" in outcome.out
     history.write({"vkfarm.toml": TUNABLE_MANIFEST + outcome.out[outcome.out.index("# Add to") :]})
-    again = vkfarm("tune", *one, "--json", cwd=history.path, VKFARM_HOME=str(tmp_path / "home"))
+    again = vkfarm("tune", *one, "--json", cwd=history.path)
     [tuning] = again.json["tunings"]
     assert (again.status, again.json["overrides"], tuning["tried"], tuning["cached"]) == (0, "", 5, 4)
 

@@ -38,6 +38,7 @@ class Bisector:
             if search.parent is None:  # The run that starts one by itself has already compared the two ends.
                 ends = {"base": commits[0].hash, "commit": commits[-1].hash}
                 _post(connection, search, commits, [request.model_copy(update=ends)])
+                searches.tell(connection, search.id, "comparing the two ends", {}, (), finished=False)
             return AT_ONCE
         steps = searches.steps(connection, search.id)
         first = search.parent or min(steps)

@@ -23,11 +23,11 @@ def post_range(request: RangeRequest, farm: Farm) -> dict[str, list[int]]:
     mirror.fetch()
     base, head = map(mirror.commit, ends)
     commits = mirror.repository.between(base, head, MOST_COMMITS)
-    parents = [mirror.repository.commit(each) for each in commits[0].parents[:1]] or [None]
+    first_parent = mirror.repository.commit(commits[0].parents[0]) if commits[0].parents else None
     posted = []
     with farm.database.transaction() as connection:
         found = runs.existing(connection, repo.name, commits, request.selection)
-        for parent, commit in zip([*parents, *commits], commits, strict=False):
+        for parent, commit in zip([first_parent, *commits], commits, strict=False):
             if commit.hash not in found:
                 one = Request(
                     repo=repo.name, commit=commit.hash, base=parent and parent.hash, selection=request.selection

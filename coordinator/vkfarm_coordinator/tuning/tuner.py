@@ -77,9 +77,8 @@ class Tuner:
         searches.hold(connection, search.id)
         if due.retired and due.step:
             runs.cancel(connection, due.step)
-        studies.write(
-            connection, search.id, due.number, study, batch and _queue(connection, search, request, study, batch)
-        )
+        step = _queue(connection, search, request, study, batch) if batch else None
+        studies.write(connection, search.id, due.number, study, step)
 
     def _mirror(self, connection: Connection, search: Search) -> Mirror:
         return Mirror(self._context.home, repos.find(connection, search.repo))

@@ -8,6 +8,7 @@ from vkfarm.bisection.narrowing import Step, unexplained
 from vkfarm.git import Commit
 from vkfarm.report import figures
 from vkfarm.report.headline import headline, omissions
+from vkfarm.report.model import Status
 from vkfarm.result import Verdict
 
 LISTED = 20
@@ -30,7 +31,8 @@ class Findings:
             commits = figures.count(len(course.commits) - 1, "commit")
             return f"bisecting {commits}: {figures.count(course.comparisons, 'comparison')} so far"
         if not course.trails:
-            return f"no slowdown to bisect: {headline(course.whole)}"
+            what = "no slowdown" if course.whole.status == Status.PASSED else "nothing"
+            return f"{what} to bisect: {headline(course.whole)}"
         parts = []
         for verdict in (Verdict.WRONG, Verdict.SLOWER):
             if culprits := self._commits("culprit", verdict):

@@ -43,19 +43,22 @@ def existing(connection: Connection, repo: str, commits: Sequence[Commit], selec
     """For each of these commits that has one, the newest run against its first parent that covers the selection."""
     connection.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [f"vkfarm ranges {repo}"])
     rows = connection.execute(
-        """SELECT head, max(id) AS id FROM runs JOIN commits ON hash = head
-           WHERE repo = %s AND head = ANY(%s) AND kind = 'compare' AND source = 'fleet' AND parent IS NULL
-             AND stage NOT IN ('refused', 'cancelled') AND base IS NOT DISTINCT FROM parents[1]
-             AND request -> 'selection' IN (%s, %s)
-           GROUP BY head""",
-        [
-            repo,
-            [each.hash for each in commits],
-            Jsonb(selection.model_dump(mode="json")),
-            Jsonb(selection.model_copy(update={"only": (), "devices": ()}).model_dump(mode="json")),
-        ],
+        """SELECT coalesce(head, request ->> 'commit') AS commit, max(id) AS id
+           FROM runs LEFT JOIN commits ON hash = head
+           WHERE repo = %(repo)s AND kind = 'compare' AND source = 'fleet' AND parent IS NULL
+             AND stage NOT IN ('refused', 'cancelled') AND request -> 'selection' IN (%(same)s, %(wider)s)
+             AND (head = ANY(%(commits)s) AND base IS NOT DISTINCT FROM parents[1]
+                  OR stage = 'planning' AND head IS NULL AND request ->> 'commit' = ANY(%(commits)s)
+                     AND coalesce(request ->> 'base', request ->> 'target', request ->> 'patch') IS NULL)
+           GROUP BY 1""",
+        {
+            "repo": repo,
+            "commits": [each.hash for each in commits],
+            "same": Jsonb(selection.model_dump(mode="json")),
+            "wider": Jsonb(selection.model_copy(update={"only": (), "devices": ()}).model_dump(mode="json")),
+        },
     )
-    return {row["head"]: row["id"] for row in rows}
+    return {row["commit"]: row["id"] for row in rows}
 
 
 def take_unplanned(connection: Connection) -> Unplanned | None:
@@ -90,7 +93,7 @@ def resolve(connection: Connection, run: int, head: Commit, base: Commit | None)
 def mark_planned(connection: Connection, run: int, notes: Sequence[str], uncovered: Sequence[str]) -> bool:
     """False if the run was cancelled meanwhile."""
     changed = connection.execute(
-        """UPDATE runs SET stage = 'planned', error = '', notes = %s, uncovered = %s
+        """UPDATE runs SET stage = 'planned', error = '', notes = %s::text[] || notes, uncovered = %s
            WHERE id = %s AND stage IN ('planning', 'waiting')""",
         [[storable(note) for note in notes], [storable(path) for path in uncovered], run],
     )

@@ -174,7 +174,7 @@ def examine(connection: Connection, most: int = 200) -> tuple[list[Suspect], boo
         f"""WITH ended AS (
                 SELECT id, spans AND {slower} AS suspect
                 FROM runs LEFT JOIN commits ON hash = head,
-                     LATERAL (SELECT coalesce(base <> parents[1], false) AS spans) AS reach
+                     LATERAL (SELECT coalesce(base <> parents[1], false) AND request ->> 'target' IS NULL AS spans) AS _
                 WHERE NOT examined AND kind = 'compare' AND stage = 'planned' AND parent IS NULL
                   AND (NOT spans OR NOT {owed} OR (NOT {_is_busy("runs.id")} AND {slower}))
                 ORDER BY id LIMIT %s FOR NO KEY UPDATE OF runs SKIP LOCKED)

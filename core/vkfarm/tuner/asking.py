@@ -20,7 +20,10 @@ from vkfarm.tuner import overrides, subjects
 from vkfarm.tuner.study import Configuration, Screening, Study, Trial
 
 FINALISTS = 5
-SCREENING_SET_UPS = 2
+WITHIN_REACH = 1.5
+"""A finalist takes at most this many times as long as the best."""
+SCREENING_SET_UPS = 1
+"""Making pipelines is most of a trial's cost, and one set-up's bias is far below what screening must tell apart."""
 
 Recall = Callable[[Sequence[str]], Mapping[str, Screening]]
 """The cached screenings of those of these plans that have one on the study's pool."""
@@ -158,11 +161,14 @@ def _after_screening(study: Study) -> Study:
     timed = [(us, each) for each, us in zip(study.trials, study.times(), strict=True) if us is not None]
     if not timed:
         return study.ended("stopped", "every configuration was dropped")
-    ranked = [each for _, each in sorted(timed, key=lambda pair: pair[0]) if each.plan != study.default]
-    finalists = [each for at, each in enumerate(ranked) if all(each.plan != other.plan for other in ranked[:at])]
+    timed.sort(key=lambda pair: pair[0])
+    finalists: dict[str, Trial] = {}
+    for us, each in timed:
+        if us <= WITHIN_REACH * timed[0][0] and each.plan != study.default:
+            finalists.setdefault(each.plan, each)
     if not finalists:
-        return study.ended("done", "every configuration that works gives the default's plan")
-    return study.but(stage="final", finalists=tuple(finalists[:FINALISTS]))
+        return study.ended("done", "no configuration beat the default")
+    return study.but(stage="final", finalists=tuple(finalists.values())[:FINALISTS])
 
 
 def _arm(study: Study, trial: Trial | None, planned: Planned) -> Arm:

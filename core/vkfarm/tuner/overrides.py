@@ -77,7 +77,8 @@ def manifest_text(suite: Suite, outside: Path | None) -> str:
 
 def as_toml(manifest: str, kernel: str, override: KernelOverride) -> str:
     """A table for the manifest's end; or an entry for the kernel's list, since TOML cannot add to one in brackets."""
-    keys = override.model_dump(exclude_defaults=True)
+    given = override.model_dump(exclude_defaults=True)
+    keys = {name: given[name] for name in ("when", "variant", "parameters", "defines") if name in given}
     header = f"[[kernels.{_key(kernel)}.overrides]]"
     try:
         tomllib.loads(f"{manifest}\n{header}\n")
