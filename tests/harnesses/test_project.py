@@ -5,11 +5,14 @@ import shutil
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
-from tests.fixtures.farm import add_repo, api, settled, vkfarm
+from tests.fixtures.farm import add_repo, api, settled
 from tests.fixtures.history import History
 from tests.harnesses.support import PROJECT
+from vkfarm_cli import local
 from vkfarm_cli.farm import local_farm
+from vkfarm_cli.main import app
 from vkfarm_worker.harnesses.sandbox import PATH
 
 pytestmark = pytest.mark.skipif(
@@ -35,6 +38,10 @@ def project(tmp_path):
     return history
 
 
+def vkfarm(*arguments, **variables):
+    return CliRunner().invoke(app, list(map(str, arguments)), env=variables, catch_exceptions=False)
+
+
 def assert_found(results):
     assert [(each["benchmark"], each["verdict"], each["engine"]) for each in results] == [
         (row, "slower", "command") for row in ROWS
@@ -47,8 +54,9 @@ def test_the_farm_finds_it(project, tmp_path, lavapipe):
     environment = {"VKFARM_ALLOW_HARNESSES": "1"}
     with local_farm(tmp_path / "farm", 0, devices=[lavapipe.key], dashboard=False, environment=environment) as farm:
         name = add_repo(farm, project)
-        kept = vkfarm("harness", "set", FILE, farm=farm)
-        assert (kept.status, kept.out, kept.err) == (0, f"{name} now runs checksum.\n", "")
+        address = {"VKFARM_URL": farm.url, "VKFARM_TOKEN": farm.token}
+        kept = vkfarm("harness", "set", FILE, **address)
+        assert (kept.exit_code, kept.stdout, kept.stderr) == (0, f"{name} now runs checksum.\n", "")
 
         def run(commit):
             return settled(farm, api(farm).post("/api/runs", json={"commit": commit}).json()["run"])["results"]
@@ -60,16 +68,20 @@ def test_the_farm_finds_it(project, tmp_path, lavapipe):
 
         refused = api(farm).put("/api/harnesses", json={"file": "[harnesses.own]"})
         assert refused.is_client_error and "harnesses.own.build" in refused.json()["detail"]
-        assert api(farm).delete("/api/harnesses").json()["file"] == FILE.read_text()
+        assert vkfarm("harness", "show", **address).stdout == FILE.read_text()
+        assert vkfarm("harness", "remove", "--repo", name, **address).exit_code == 0
         assert api(farm).get("/api/harnesses").json()["file"] == ""
 
 
-def test_compare_finds_it_in_the_working_tree_and_the_check_finds_a_wrong_sum(project, lavapipe):
+def test_compare_finds_it_in_the_working_tree_and_the_check_finds_a_wrong_sum(project, lavapipe, monkeypatch):
+    monkeypatch.chdir(project.path)
+    monkeypatch.setattr(local, "select_devices", lambda _: [lavapipe])
+
     def compare(edit):
         project.write(edit)
-        outcome = vkfarm("compare", "HEAD", "--harness", FILE, "--device", lavapipe.key, "--json", cwd=project.path)
-        assert outcome.status == 1, outcome
-        return outcome.json["results"]
+        outcome = vkfarm("compare", "HEAD", "--harness", FILE, "--json")
+        assert outcome.exit_code == 1, outcome.output
+        return json.loads(outcome.stdout)["results"]
 
     assert_found(compare(SLOW))
     [wrong] = compare(WRONG)
