@@ -41,7 +41,7 @@ layout(local_size_x = THREADS) in;
 layout(constant_id = 0) const uint TILE_K = 128;
 layout(constant_id = 1) const uint TILE_CRS = 16;   // divides THREADS
 layout(constant_id = 2) const uint TILE_NPQ = 128;  // divides THREADS
-layout(constant_id = 3) const uint THREAD_K = 8;    // rows of the output tile that one thread owns
+layout(constant_id = 3) const uint THREAD_K = 8;    // rows of the output tile that one thread owns, a multiple of 4
 layout(constant_id = 4) const uint SHARED_PAD = 4;  // words after each shared row, against bank conflicts
 
 const uint THREAD_NPQ = TILE_K * TILE_NPQ / THREADS / THREAD_K;
@@ -97,16 +97,23 @@ void load_inputs(uint first_crs, uint first_npq) {
     }
 }
 
+vec4 four_weights(uint row, uint tap) {
+    const uint at = row * WEIGHT_PITCH + tap;
+    return vec4(weight_tile[at], weight_tile[at + WEIGHT_PITCH], weight_tile[at + 2 * WEIGHT_PITCH],
+                weight_tile[at + 3 * WEIGHT_PITCH]);
+}
+
 void main() {
     const uint first_npq = gl_WorkGroupID.x * TILE_NPQ;
     const uint first_k = gl_WorkGroupID.y * TILE_K;
     const uint my_row = gl_LocalInvocationID.x / THREADS_ACROSS * THREAD_K;
     const uint my_column = gl_LocalInvocationID.x % THREADS_ACROSS;
 
-    float sums[THREAD_K][THREAD_NPQ];
-    [[unroll]] for (uint i = 0; i < THREAD_K; i++) {
+    // Four rows to a vector: NVIDIA's compiler takes far longer over as many scalars.
+    vec4 sums[THREAD_K / 4][THREAD_NPQ];
+    [[unroll]] for (uint i = 0; i < THREAD_K / 4; i++) {
         [[unroll]] for (uint j = 0; j < THREAD_NPQ; j++) {
-            sums[i][j] = 0.0;
+            sums[i][j] = vec4(0.0);
         }
     }
 
@@ -119,10 +126,10 @@ void main() {
             [[unroll]] for (uint j = 0; j < THREAD_NPQ; j++) {
                 pixels[j] = input_tile[t * INPUT_PITCH + my_column + j * THREADS_ACROSS];
             }
-            [[unroll]] for (uint i = 0; i < THREAD_K; i++) {
-                const float weight = weight_tile[(my_row + i) * WEIGHT_PITCH + t];
+            [[unroll]] for (uint i = 0; i < THREAD_K / 4; i++) {
+                const vec4 weight = four_weights(my_row + 4 * i, t);
                 [[unroll]] for (uint j = 0; j < THREAD_NPQ; j++) {
-                    sums[i][j] = fma(weight, pixels[j], sums[i][j]);
+                    sums[i][j] = fma(weight, vec4(pixels[j]), sums[i][j]);
                 }
             }
         }
@@ -135,7 +142,7 @@ void main() {
         [[unroll]] for (uint i = 0; i < THREAD_K; i++) {
             const uint k = first_k + my_row + i;
             if (k < p.k && npq < p.npq) {
-                outputs[output_index(pixel, k)] = sums[i][j];
+                outputs[output_index(pixel, k)] = sums[i / 4][j][i % 4];
             }
         }
     }

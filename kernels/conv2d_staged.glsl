@@ -108,11 +108,10 @@ void accumulate(uint stage) {
     const uint first_channel = thread / SLICE_THREADS * STEP;
     const uint spans_at = stage + ((first_channel * PATCH_ROWS + row * STRIDE) * RUNS + run) * SPAN_PITCH;
     const uint weights_at = stage + WEIGHTS_AT + first_channel * TAPS * WEIGHT_PITCH + layer * (DEPTH / 4);
-    // LINES divides STEP * KH, and is 1 or a multiple of KH.
     [[dont_unroll]] for (uint first = 0; first < STEP * KH; first += LINES) {
         const uint first_row = first / KH * PATCH_ROWS + (LINES == 1 ? first % KH * DILATION : 0);
         [[unroll]] for (uint line = 0; line < LINES; line++) {
-            const uint patch_row = first_row + (line / KH * PATCH_ROWS + line % KH * DILATION);
+            const uint patch_row = first_row + line * DILATION;
             slide(spans_at + patch_row * (RUNS * SPAN_PITCH), weights_at + (first + line) * (KW * WEIGHT_PITCH));
         }
     }

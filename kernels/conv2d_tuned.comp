@@ -26,7 +26,7 @@ layout(constant_id = 15) const uint LAYERS = 1;   // staged: threads through a t
 layout(constant_id = 16) const uint SLICES = 1;   // staged: copies of those threads that share out the input channels
 layout(constant_id = 17) const uint STEP = 1;     // staged: input channels that a slice takes between barriers
 layout(constant_id = 18) const uint BUFFERS = 1;  // staged: 2 saves a barrier a step, for twice the shared memory
-layout(constant_id = 19) const uint LINES = 1;    // staged: filter rows in one turn of the inner loop
+layout(constant_id = 19) const uint LINES = 1;    // staged: filter rows in one turn of the inner loop, 1 or KH
 
 layout(binding = 0) readonly buffer Inputs { float inputs[]; };     // NCHW
 layout(binding = 1) readonly buffer Weights { float weights[]; };   // OIHW

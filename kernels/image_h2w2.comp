@@ -19,7 +19,7 @@ layout(binding = 4) uniform Scales { float alpha, beta; };
 #endif
 
 void main() {
-    const ivec2 size = imageSize(c), apart = ivec2(gl_WorkGroupSize.xy);
+    const ivec2 size = imageSize(c), apart = ivec2(gl_WorkGroupSize.x, gl_WorkGroupSize.y);
     const ivec2 first = ivec2(gl_WorkGroupID.xy) * apart * ivec2(EACH_X, EACH_Y) + ivec2(gl_LocalInvocationID.xy);
     if (any(greaterThanEqual(first, size))) return;
 

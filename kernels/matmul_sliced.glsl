@@ -6,11 +6,10 @@ const uint LANES_N = TILE_N / THREAD_N;
 const uint LANES = TILE_M / THREAD_M * LANES_N;  // threads in a slice
 const uint SLICES = THREADS / LANES;             // a power of two; TILE_K is 4 * SLICES * SPLITS
 const uint STEPS = (K + TILE_K - 1) / TILE_K;
-const uint AHEAD = X1;                           // steps whose loads are issued together
 
 const uint TILE_QUADS = TILE_M * TILE_N / 4;
 const uint PITCH = TILE_QUADS | 1;
-const uint FOLDED = SLICES < X2 ? SLICES : X2;  // many slices are first folded into this many, by more threads
+const uint FOLDED = SLICES > 16 ? 4 : SLICES;  // many slices are first folded into this many, by more threads
 
 shared vec4 slice_sums[SLICES * PITCH];
 shared uint earlier;

@@ -1,8 +1,6 @@
 // Large tiles, pipelined twice over: the next step's tiles travel from memory to registers, and the next k's
-// operands from shared memory to registers, while the present ones are multiplied. One barrier a step.
+// operands from shared memory to registers, while the present ones are multiplied.
 
-const uint LANES_N = X1;
-const uint BUFFERS = X2 == 0 ? 2 : 1;
 const uint QUADS_M = THREAD_M / 4;
 const uint A_PITCH = TILE_M / 4 + 1;  // a is stored transposed; the extra quad spreads those stores over the banks
 const uint B_PITCH = TILE_N / 4;
@@ -11,11 +9,11 @@ const uint A_LOADS = (A_QUADS + THREADS - 1) / THREADS, B_LOADS = (B_QUADS + THR
 const uint STEPS = (K + TILE_K - 1) / TILE_K;
 
 // Thirty-two threads form a team that owns a block of the tile. Only speed depends on a team being a subgroup.
-const uint LANES_M = 32 / LANES_N;
+const uint LANES_M = 8, LANES_N = 4;
 const uint TEAMS_N = TILE_N / THREAD_N / LANES_N;
 
-shared vec4 a_tile[BUFFERS * TILE_K * A_PITCH];
-shared vec4 b_tile[BUFFERS * TILE_K * B_PITCH];
+shared vec4 a_tile[TILE_K * A_PITCH];
+shared vec4 b_tile[TILE_K * B_PITCH];
 
 vec4 a_fetched[A_LOADS], b_fetched[B_LOADS];
 vec4 left[2][QUADS_M], right[2][QUADS_N];
@@ -36,11 +34,11 @@ void fetch(uint step) {
     }
 }
 
-void stash(uint side) {
+void stash() {
     const uint thread = gl_LocalInvocationID.x;
     [[unroll]] for (uint i = 0; i < A_LOADS; i++) {
         const uint first_row = thread / (TILE_K / 4), further = i * (THREADS / (TILE_K / 4));
-        const uint k = side * TILE_K + thread % (TILE_K / 4) * 4;
+        const uint k = thread % (TILE_K / 4) * 4;
         if (A_QUADS % THREADS == 0 || first_row + further < TILE_M) {
             [[unroll]] for (uint part = 0; part < 4; part++) {
                 a_tile[(k + part) * A_PITCH + first_row / 4 + further / 4][first_row % 4] = a_fetched[i][part];
@@ -49,34 +47,24 @@ void stash(uint side) {
     }
     [[unroll]] for (uint i = 0; i < B_LOADS; i++) {
         if (B_QUADS % THREADS == 0 || thread + i * THREADS < B_QUADS) {
-            b_tile[side * B_QUADS + thread + i * THREADS] = b_fetched[i];
+            b_tile[thread + i * THREADS] = b_fetched[i];
         }
     }
 }
 
-void read_operands(uint into, uint side, uint k, uvec2 my_quad) {
+void read_operands(uint k, uvec2 my_quad) {
     [[unroll]] for (uint i = 0; i < QUADS_M; i++) {
-        left[into][i] = a_tile[(side * TILE_K + k) * A_PITCH + my_quad.y + i * LANES_M];
+        left[k % 2][i] = a_tile[k * A_PITCH + my_quad.y + i * LANES_M];
     }
     [[unroll]] for (uint j = 0; j < QUADS_N; j++) {
-        right[into][j] = b_tile[(side * TILE_K + k) * B_PITCH + my_quad.x + j * LANES_N];
+        right[k % 2][j] = b_tile[k * B_PITCH + my_quad.x + j * LANES_N];
     }
 }
 
-void multiply(uint from) {
-    if (X4 < 2) {
-        [[unroll]] for (uint i = 0; i < THREAD_M; i++) {
-            [[unroll]] for (uint jj = 0; jj < THREAD_N; jj++) {
-                const uint j = X4 == 1 && i % 2 == 1 ? THREAD_N - 1 - jj : jj;
-                sums[i][j / 4][j % 4] = fma(left[from][i / 4][i % 4], right[from][j / 4][j % 4], sums[i][j / 4][j % 4]);
-            }
-        }
-    } else {
+void multiply(uint k) {
+    [[unroll]] for (uint i = 0; i < THREAD_M; i++) {
         [[unroll]] for (uint j = 0; j < THREAD_N; j++) {
-            [[unroll]] for (uint ii = 0; ii < THREAD_M; ii++) {
-                const uint i = X4 == 3 && j % 2 == 1 ? THREAD_M - 1 - ii : ii;
-                sums[i][j / 4][j % 4] = fma(left[from][i / 4][i % 4], right[from][j / 4][j % 4], sums[i][j / 4][j % 4]);
-            }
+            sums[i][j / 4][j % 4] = fma(left[k % 2][i / 4][i % 4], right[k % 2][j / 4][j % 4], sums[i][j / 4][j % 4]);
         }
     }
 }
@@ -90,34 +78,26 @@ void main() {
 
     clear_sums();
     fetch(0);
-    stash(0);
+    stash();
     barrier();
-    read_operands(0, 0, 0, my_quad);
-    if (X3 == 1) fetch(min(1, STEPS - 1));
-    [[dont_unroll]] for (uint first = 0; first < STEPS; first += X6) {
-      [[unroll]] for (uint u = 0; u < X6; u++) {
-        const uint step = first + u;
-        const uint side = (X6 == 2 ? u : step) % BUFFERS, other = (side + 1) % BUFFERS;
-        if (X3 == 0) fetch(min(step + 1, STEPS - 1));
-        if (X3 == 2) fetch((step + 1) % STEPS);
+    read_operands(0, my_quad);
+    [[dont_unroll]] for (uint step = 0; step < STEPS; step++) {
+        fetch(min(step + 1, STEPS - 1));  // Fetching the last step twice costs less than a branch.
         [[unroll]] for (uint k = 0; k < TILE_K - 1; k++) {
-            read_operands((k + 1) % 2, side, k + 1, my_quad);
-            if (k < TILE_K - 2 || X7 == 0) multiply(k % 2);
+            read_operands(k + 1, my_quad);
+            multiply(k);
         }
-        if (BUFFERS == 1) barrier();
-        stash(other);
-        if (X3 == 1) fetch(min(step + 2, STEPS - 1));
-        if (X7 == 1) multiply(0);
         barrier();
-        read_operands(0, other, 0, my_quad);
-        multiply(1);
-      }
+        stash();
+        barrier();
+        read_operands(0, my_quad);
+        multiply(TILE_K - 1);
     }
 
     [[unroll]] for (uint i = 0; i < THREAD_M; i++) {
         const uint m = gl_WorkGroupID.y * TILE_M + (my_quad.y + i / 4 * LANES_M) * 4 + i % 4;
         [[unroll]] for (uint j = 0; j < QUADS_N; j++) {
-            store_c4(gl_WorkGroupID.z, m, gl_WorkGroupID.x * B_PITCH + my_quad.x + j * LANES_N, X5 == 1 ? sums[i][j] * float(min(gl_NumWorkGroups.x, 1)) : sums[i][j]);
+            store_c4(gl_WorkGroupID.z, m, gl_WorkGroupID.x * B_PITCH + my_quad.x + j * LANES_N, sums[i][j]);
         }
     }
 }

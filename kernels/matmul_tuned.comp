@@ -16,14 +16,8 @@ layout(constant_id = 5) const uint TILE_N = 8;
 layout(constant_id = 6) const uint TILE_K = 8;    // how much of K it takes in a step
 layout(constant_id = 7) const uint THREAD_M = 4;  // a thread's outputs
 layout(constant_id = 8) const uint THREAD_N = 4;
-layout(constant_id = 9) const uint X1 = 4;
-layout(constant_id = 10) const uint X2 = 0;
-layout(constant_id = 11) const uint X3 = 0;
-layout(constant_id = 12) const uint X4 = 0;
-layout(constant_id = 13) const uint X5 = 0;
-layout(constant_id = 14) const uint SPLITS = 1;    // sliced: workgroups that share a tile
-layout(constant_id = 15) const uint X6 = 1;
-layout(constant_id = 16) const uint X7 = 0;
+layout(constant_id = 9) const uint SPLITS = 1;    // sliced: workgroups that share a tile
+layout(constant_id = 10) const uint AHEAD = 1;    // sliced: steps whose loads are issued together
 
 const uint THREADS = gl_WorkGroupSize.x;
 const uint QUADS_N = THREAD_N / 4;

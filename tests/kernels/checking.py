@@ -1,0 +1,96 @@
+"""Checks the shipped kernels' outputs as a measurement would, and times nothing.
+
+As a program it checks every variant on every case, the software ones too, on real GPUs:
+
+    python -m tests.kernels.checking [--device TEXT] [KERNEL ...]
+"""
+
+import argparse
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+from vkfarm.suite.compiler import Compiler
+from vkfarm.suite.faults import Unsupported
+from vkfarm.suite.planning import Planner
+from vkfarm.suite.reading import read_suite
+from vkfarm.suite.recipes import case_name
+from vkfarm.suite.tree import FolderTree
+from vkfarm_cli.toolchain import provide
+from vkfarm_worker.discovery import select_devices
+from vkfarm_worker.measuring.children import Children
+from vkfarm_worker.measuring.messages import Check, Checked, FaultError
+
+FOLDER = Path(__file__).parents[2] / "kernels"
+SUITE = read_suite(FolderTree(FOLDER))
+KERNELS = SUITE.manifest.kernels
+
+
+@contextmanager
+def planning(suite=SUITE):
+    with Compiler() as compiler:
+        yield Planner(suite, compiler)
+
+
+@contextmanager
+def checking(device):
+    """Gives a function that says what is wrong with a plan's outputs, or nothing."""
+    children = Children(device)
+
+    def fault_of(planned, witness=None):
+        """Where the reference is sampled, the other elements are held against the witness's."""
+        sides = [planned, witness] if witness else [planned]
+        modules = {name: code for side in sides for name, code in side.modules.items()}
+        request = Check(plans=tuple(side.plan for side in sides), modules=modules, engine="vulkan", witness_name="it")
+        try:
+            children.ask(request, Checked)
+        except FaultError as error:
+            return f"{error.fault.kind}: {error.fault.text}"
+        return ""
+
+    try:
+        yield fault_of
+    finally:
+        children.retire()
+
+
+def plans(planner, kernel, case, pool):
+    """Each variant that serves the case, with its plan or with what the pool lacks."""
+    for variant in KERNELS[kernel].variants or ["default"]:
+        if variant == "default" or planner.problem(kernel, case, pool).draft(variant).serves:
+            try:
+                yield variant, planner.plan(kernel, variant, case, pool)
+            except Unsupported as lack:
+                yield variant, lack
+
+
+def _outcomes(planner, fault_of, kernel, case, pool):
+    witnesses = {}
+    for variant, planned in plans(planner, kernel, case, pool):
+        if isinstance(planned, Unsupported):
+            yield variant, f"unsupported: {planned}"
+            continue
+        inputs = tuple(each.dtype for each in planned.plan.buffers[:2])
+        yield variant, fault_of(planned, witnesses.get(inputs)) or "right"
+        witnesses.setdefault(inputs, planned)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("kernels", nargs="*", metavar="KERNEL", default=list(KERNELS))
+    parser.add_argument("--device", action="append", default=[])
+    options = parser.parse_args()
+    provide("glslc", "vulkan")
+    sound = True
+    for device in select_devices(options.device):
+        with planning() as planner, checking(device) as fault_of:
+            for kernel in options.kernels:
+                for case in (*KERNELS[kernel].software_cases, *([] if device.pool.software else KERNELS[kernel].cases)):
+                    for variant, outcome in _outcomes(planner, fault_of, kernel, case, device.pool):
+                        print(f"{device.pool.label}: {kernel}/{variant}/{case_name(case)}: {outcome}", flush=True)
+                        sound &= outcome.startswith(("right", "unsupported"))
+    return int(not sound)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,89 @@
+"""What the shipped suite asks of devices, and that AMD's real compiler takes it."""
+
+import random
+from itertools import product
+
+import pytest
+
+from tests.kernels.checking import KERNELS, checking, planning, plans
+from vkfarm.suite.faults import Unsupported
+from vkfarm.suite.tuning import Space
+from vkfarm_worker.compiler_statistics import amd_compilers, statistics
+
+SIX = [load + hoisting for load, hoisting in product(("clamp", "branch", "swapped"), ("", "_hoisted"))]
+
+
+@pytest.fixture(scope="module")
+def planner():
+    with planning() as planner:
+        yield planner
+
+
+def test_the_six_conv2d_variants_differ_and_need_no_more_than_kp_has(planner, lavapipe):
+    found = [planner.plan("conv2d", name, KERNELS["conv2d"].software_cases[0], lavapipe.pool).plan for name in SIX]
+    assert len({plan.passes[0].spirv for plan in found}) == 6
+    for plan in found:
+        [step] = plan.passes
+        assert (plan.api_version, plan.features, plan.extensions) == ((1, 1), (), ())
+        assert [number for number, _ in step.spec_constants] == list(range(len(step.spec_constants)))
+        assert len(bytes.fromhex(step.push_constants)) <= 128
+
+
+@pytest.mark.parametrize(
+    ("kernel", "variant", "taken", "named"),
+    [
+        ("conv2d", "f16_weights", {"features": ()}, "storageBuffer16BitAccess"),
+        ("conv2d", "f16_cooperative", {"features": ()}, "cooperativeMatrix"),
+        ("matmul_f16", "cooperative", {"cooperative_matrices": ()}, "16x16x16:f16,f16,f32,f32"),
+        ("matmul_f16", "workgroup_scope", {}, "cooperativeMatrixWorkgroupScope"),
+        ("vmt", "row_per_subgroup", {"subgroup_operations": ("basic",)}, "subgroup arithmetic"),
+    ],
+)
+def test_a_device_that_lacks_a_feature_is_told_which(kernel, variant, taken, named, planner, lavapipe):
+    pool = lavapipe.pool.model_copy(update={"capabilities": lavapipe.pool.capabilities.model_copy(update=taken)})
+    with pytest.raises(Unsupported, match=named):
+        planner.plan(kernel, variant, KERNELS[kernel].software_cases[0], pool)
+
+
+@pytest.mark.parametrize(
+    ("case", "variant"),
+    [
+        ({"M": 128, "N": 48, "K": 2048}, "split_k"),
+        ({"M": 128, "N": 48, "K": 2048, "batch": 2}, "vec4"),
+        ({"M": 12, "N": 1024, "K": 2048}, "vec4"),
+        ({"M": 517, "N": 333, "K": 1001}, "packed"),
+    ],
+)
+def test_matmul_s_default_follows_the_shape(case, variant, planner, lavapipe):
+    assert planner.problem("matmul", case, lavapipe.pool).default().variant == variant
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_what_a_search_may_try_is_right(kernel, planner, lavapipe):
+    space = Space(planner, kernel, KERNELS[kernel].software_cases[-1], lavapipe.pool)
+    allowed = list(space)
+    assert len(allowed) >= 20
+    # The smaller half, which lavapipe has room for and compiles quickly.
+    small = sorted(allowed, key=lambda each: sum(each.values()))[: len(allowed) // 2]
+    with checking(lavapipe) as fault_of:
+        assert fault_of(space.plan(random.Random(kernel).choice(small))) == ""
+
+
+def test_amd_s_compiler_takes_every_variant_at_subgroups_of_64(planner):
+    compilers = amd_compilers()
+    if not compilers:
+        pytest.skip("Mesa's RADV is not installed")
+    device = compilers[-1]
+    assert device.pool.capabilities.subgroup_size == 64
+    found = {
+        f"{kernel}/{variant}": planned
+        for kernel in KERNELS
+        for variant, planned in plans(planner, kernel, KERNELS[kernel].cases[-1], device.pool)
+    }
+    found["matmul/tuned, sliced"] = planner.plan("matmul", "tuned", KERNELS["matmul"].cases[0], device.pool)
+    lacks = {name: str(found.pop(name)) for name in list(found) if isinstance(found[name], Unsupported)}
+    assert all("cooperativeMatrix" in lack for lack in lacks.values()), lacks
+
+    modules = {name: code for planned in found.values() for name, code in planned.modules.items()}
+    answers = dict(zip(found, statistics(device, [each.plan for each in found.values()], modules), strict=True))
+    assert {name: answer for name, answer in answers.items() if not isinstance(answer, dict) or not answer} == {}
