@@ -67,8 +67,8 @@ def changes(rows: Rows, roster: Roster) -> None:
         domain=[*_FLAGS, "same", "undecided"], range=["triangle-up", "triangle-down", "circle", "diamond"]
     )
     layers = [
-        base.mark_rule(opacity=0.55).encode(x=alt.X("low:Q", scale=scale, axis=axis), x2="high:Q"),
-        base.mark_point(filled=True, size=60, opacity=1).encode(
+        base.mark_rule(opacity=0.7, strokeWidth=1.5).encode(x=alt.X("low:Q", scale=scale, axis=axis), x2="high:Q"),
+        base.mark_point(filled=True, size=80, opacity=1).encode(
             x=alt.X("change:Q", axis=axis),
             shape=alt.Shape("verdict:N", scale=shapes, legend=alt.Legend(symbolFillColor=GREY, **_LEGEND)),
         ),
@@ -123,7 +123,7 @@ def throughput(rows: Rows, roster: Roster, cases: Sequence[str], title: str) -> 
     _draw([dots], 28 * len(cases), "Throughput by case")
 
 
-def history(rows: Rows, markers: Rows, roster: Roster, vendor: str, frame: Mapping[str, Any]) -> None:
+def history(rows: Rows, markers: Rows, captions: Rows, roster: Roster, vendor: str, frame: Mapping[str, Any]) -> None:
     """One vendor's lines. `frame` has the `window`, the hashes at its `ticks`, and whether values are `relative`."""
     keys, window, ticks = roster.vendors[vendor], frame["window"], frame["ticks"]
     names = "{" + ", ".join(f"'{position}': '{name}'" for position, name in ticks.items()) + "}['' + datum.value]"
@@ -137,17 +137,27 @@ def history(rows: Rows, markers: Rows, roster: Roster, vendor: str, frame: Mappi
     if frame["relative"]:
         scale = alt.Scale(domain=[min(-0.02, *values), max(0.02, *values)], padding=10, nice=False)
         y = alt.Y(
-            "value:Q", scale=scale, title="Time, from the first", axis=alt.Axis(format="+~%", tickCount=4, minExtent=48)
+            "value:Q", scale=scale, title="Change in time", axis=alt.Axis(format="+~%", tickCount=4, minExtent=48)
         )
     else:
         y = alt.Y("value:Q", scale=alt.Scale(padding=10), title="Time (µs)", axis=alt.Axis(tickCount=4, minExtent=48))
-    legend = alt.Legend(symbolType="stroke", symbolSize=700, symbolStrokeColor=look.colour(vendor), **_LEGEND)
+    heading = _LEGEND | {
+        "title": vendor,
+        "titleOrient": "left",
+        "titleFontSize": 16,
+        "titleFontWeight": 700,
+        "titlePadding": 18,
+    }
+    legend = alt.Legend(symbolType="stroke", symbolSize=700, symbolStrokeColor=look.colour(vendor), **heading)
     tips = _tips("device", "commit", "verdict", "figures")
     timed = _chart([row for row in rows if row["timed"]]).encode(x=x, y=y)
     flags = _FLAGS | {"wrong or failed": ("#d61f69", _CROSS)}
     colours, shapes = (alt.Scale(domain=list(flags), range=list(each)) for each in zip(*flags.values(), strict=True))
     rules = _chart(markers).encode(x=x, tooltip=_tips("changed", "detail"))
     layers = [
+        _chart(captions)
+        .mark_text(align="right", dx=10, dy=-9, color=GREY, fontSize=13)
+        .encode(x=x, y=alt.value(0), text="caption:N"),
         rules.mark_rule(color=GREY, strokeDash=[3, 3], strokeWidth=1.5),
         rules.mark_text(align="right", baseline="top", dx=-4, color=GREY, fontSize=12).encode(
             text="changed:N", y=alt.value(alt.expr("12 * datum.level"))

@@ -12,7 +12,7 @@ from vkfarm.result import Verdict
 from vkfarm_dashboard.markup import Content, html, pill, tag
 
 _VENDORS = {"NVIDIA": "#69a500", "AMD": "#e5352b", "Intel": "#1e88e5", "Mesa": "#9b6bdf", "Google": "#d99a1b"}
-_OTHERS = ("#00a3bf", "#b0764f", "#d668b5", "#7583d9", "#8f9a3c", "#6b8fa3", "#3fae84")
+_OTHERS = ("#00a3bf", "#8f9a3c", "#3fae84", "#6b8fa3", "#d668b5", "#b0764f", "#7583d9")
 SIGNS = {
     Verdict.WRONG: "✖",
     Verdict.FAILED: "✖",

@@ -124,9 +124,12 @@ def repository() -> tuple[Repo | None, list[str]]:
         newest = connection.execute("SELECT repo FROM runs WHERE repo IS NOT NULL ORDER BY id DESC LIMIT 1").fetchone()
         if not names:
             return None, []
+        last = st.session_state.get("last_repo")
+        if last not in names:
+            last = newest["repo"] if newest else names[0]
         repo = repos.find(
             connection,
-            parameter("repo") or st.session_state.get("last_repo") or (newest["repo"] if newest else names[0]),
+            parameter("repo") or last,
         )
     st.session_state["last_repo"] = repo.name
     if len(names) > 1 and not parameter("repo"):

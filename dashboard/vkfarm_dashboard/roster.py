@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from markupsafe import Markup
 
 from vkfarm.device import Pool
+from vkfarm.report.figures import listed
 from vkfarm.report.model import PoolReport, Report
 from vkfarm.run import Source
 from vkfarm_dashboard import look
@@ -36,6 +37,17 @@ class Roster:
     def short(self, key: str) -> str:
         """For use under the vendor's name."""
         return self.labels[key].removeprefix(f"{self.pools[key].vendor} ")
+
+    def named(self, keys: set[str]) -> str:
+        """A vendor's name stands for its devices where they are all meant, and are all live GPUs."""
+        names = []
+        for vendor, members in self.vendors.items():
+            whole = all(
+                key in keys and self.sources[key] == "fleet" and not self.pools[key].software for key in members
+            )
+            some = [self.labels[key] for key in members if key in keys]
+            names += [f"all {len(members)} {vendor} devices"] if whole and len(members) > 1 else some
+        return listed(names, 6)
 
     def columns(self, key: str) -> dict[str, object]:
         """What names a pool in a CSV file."""

@@ -3,6 +3,7 @@
 import ipaddress
 import logging
 import socket
+import ssl
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -46,6 +47,8 @@ def serve(host: str, port: int) -> None:
     hosts = _hosts(host, Settings.read().dashboard_url, guarded=password is not None)
     if (settings.tls_cert is None) != (settings.tls_key is None):
         raise InputError("set both VKFARM_TLS_CERT and VKFARM_TLS_KEY, or neither")
+    if settings.tls_cert:
+        _check_certificate(settings.tls_cert, settings.tls_key)
     if not _is_loopback(host) and settings.tls_cert is None:
         log.warning("without VKFARM_TLS_CERT and VKFARM_TLS_KEY, passwords are safe only behind a proxy that adds TLS")
     with _listen(host, port) as listener:
@@ -66,14 +69,18 @@ def _run(listener: socket.socket, settings: ServerSettings, password: str | None
         ssl_certfile=settings.tls_cert,
         ssl_keyfile=settings.tls_key,
         log_config=None,
+        log_level="warning",
         access_log=False,
         timeout_graceful_shutdown=3,
     )
+    uvicorn.Server(config).run([listener])
+
+
+def _check_certificate(certificate: Path, key: Path | None) -> None:
     try:
-        config.load()
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password="")
     except OSError as error:
         raise InputError(f"VKFARM_TLS_CERT and VKFARM_TLS_KEY are not a certificate and its key: {error}") from None
-    uvicorn.Server(config).run([listener])
 
 
 def _password(settings: ServerSettings, host: str) -> str | None:

@@ -89,9 +89,6 @@ def _succeed(connection: Connection, change: DictRow) -> None:
                SELECT FROM devices LEFT JOIN arrivals ON device = key WHERE pool = %(old)s AND replaced_at IS NULL)""",
         names,
     )
-    connection.execute(
-        "INSERT INTO untraced SELECT DISTINCT run, pool FROM regressions WHERE line IN (%(old)s, %(new)s)", names
-    )
 
 
 def _measure_first(connection: Connection, pool: str, previous: str | None, device: str) -> None:

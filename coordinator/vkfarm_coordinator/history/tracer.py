@@ -16,8 +16,10 @@ WHOLE_HARNESS = "/default/(all rows)"
 class Tracer:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._lines: list[DictRow] | None = None
 
     def step(self) -> bool:
+        self._follow_lines()
         with self._database.transaction() as connection:
             if not connection.execute("SELECT FROM untraced LIMIT 1").rowcount:
                 return False
@@ -34,6 +36,17 @@ class Tracer:
                 connection.execute(_ACCEPT)
         return len(taken) == BATCH
 
+    def _follow_lines(self) -> None:
+        """When a pool retires in favour of another, or comes back, its regressions move with it."""
+        with self._database.transaction() as connection:
+            lines = connection.execute("SELECT * FROM lines WHERE pool <> line ORDER BY pool").fetchall()
+            if lines != self._lines:
+                connection.execute(
+                    """INSERT INTO untraced SELECT DISTINCT run, pool FROM regressions JOIN lines USING (pool)
+                       WHERE regressions.line <> lines.line"""
+                )
+        self._lines = lines
+
 
 _TOUCHED = f"""
     SELECT *, ARRAY(SELECT pool FROM lines WHERE line = touched.line) AS pools FROM (
@@ -43,7 +56,8 @@ _TOUCHED = f"""
         unnest(ARRAY[benchmark, split_part(benchmark, '/', 1) || '{WHOLE_HARNESS}']) AS name
         WHERE {HISTORIC} AND runs.repo IS NOT NULL AND verdict NOT IN ('unchanged', 'unsupported')
           AND (name = benchmark AND verdict IN ('slower', 'wrong', 'failed', 'broken')
-               OR EXISTS (SELECT FROM regressions WHERE repo = runs.repo AND regressions.benchmark = name))) AS touched"""
+               OR EXISTS (SELECT FROM regressions WHERE repo = runs.repo AND regressions.benchmark = name))
+    ) AS touched"""
 
 _STEPS = f"""
     SELECT results.id AS result, pool, change, low, threshold, base_plan, head_plan, head_us IS NOT NULL AS timed,

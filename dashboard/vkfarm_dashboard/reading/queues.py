@@ -34,7 +34,8 @@ def queues(connection: Connection) -> dict[str, Queue]:
                       (SELECT count(*) FROM jobs WHERE pool = devices.pool AND state = 'queued') AS queued,
                       (SELECT count(*) FROM jobs WHERE pool = devices.pool AND state = 'running') AS running,
                       (SELECT extract(epoch FROM avg(took))::float FROM (
-                           SELECT finished_at - started_at AS took FROM jobs WHERE pool = devices.pool AND state = 'done'
+                           SELECT finished_at - started_at AS took FROM jobs
+                           WHERE pool = devices.pool AND state = 'done'
                            ORDER BY finished_at DESC LIMIT %s) AS lately) AS pace
                FROM devices GROUP BY pool""",
             [JOBS],

@@ -7,6 +7,7 @@ from typing import Literal
 from psycopg.rows import DictRow
 
 from vkfarm.git import Commit
+from vkfarm.record import Record
 from vkfarm.result import Verdict
 from vkfarm.run import Source
 from vkfarm.store import main_branch
@@ -16,8 +17,7 @@ STATES = ("open", "accepted", "fixed")
 Cause = Literal["commit", "range", "creep", "driver", "unknown"]
 
 
-@dataclass(frozen=True)
-class Regression:
+class Regression(Record):
     benchmark: str
     line: str
     pool: str
@@ -79,9 +79,7 @@ def incidents(
 
 def _incident(connection: Connection, rows: list[DictRow], commits: dict[int, Commit]) -> Incident:
     first = rows[0]
-    bisection, culprits = None, ()
-    if first["cause"] in ("range", "creep"):
-        bisection, culprits = _bisection(connection, rows)
+    bisection, culprits = _bisection(connection, rows) if first["cause"] in ("range", "creep") else (None, ())
     return Incident(
         cause=first["cause"],
         state=first["state"],
@@ -93,12 +91,7 @@ def _incident(connection: Connection, rows: list[DictRow], commits: dict[int, Co
         acceptance=first["acceptance"],
         bisection=bisection,
         culprits=culprits,
-        regressions=tuple(
-            Regression(
-                **{name: row[name] for name in Regression.__annotations__} | {"verdict": Verdict(row["verdict"])}
-            )
-            for row in rows
-        ),
+        regressions=tuple(Regression(**{name: row[name] for name in Regression.model_fields}) for row in rows),
     )
 
 
@@ -126,6 +119,17 @@ def tally(connection: Connection, repo: str) -> list[DictRow]:
             GROUP BY 1, 2, 3 ORDER BY 1, 2, 3 DESC""",
         {"repo": repo, "benchmark": None},
     ).fetchall()
+
+
+def unfixed_on(connection: Connection, repo: str) -> dict[str, Source]:
+    """The pools that `tally` counts."""
+    rows = connection.execute(
+        f"""SELECT line, source FROM run_pools JOIN (
+                SELECT DISTINCT ON (line) line, run, pool FROM regressions
+                WHERE {_LISTED} AND state IN ('open', 'accepted')) AS unfixed USING (run, pool)""",
+        {"repo": repo, "benchmark": None},
+    )
+    return {row["line"]: row["source"] for row in rows}
 
 
 def sources(found: list[Incident]) -> dict[str, Source]:

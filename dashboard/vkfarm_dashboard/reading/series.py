@@ -36,10 +36,15 @@ class Marker:
     pool: str | None = None
 
 
-# Of a commit's runs, the one against its nearest ancestor speaks for it, and the last to have decided.
+# Of a commit's runs, one that found a regression speaks for it; or else the one against its nearest ancestor, and the
+# last to have decided. A run over several commits raises no flag for what a narrower one has already explained.
 _POINTS = f"""
     SELECT DISTINCT ON (results.pool, m.position) m.position, results.pool, line, run_pools.source, runs.id AS run,
-           verdict, head_us AS time, change, engine, compiler, b.position AS base, base_us AS base_time
+           CASE WHEN b.position < m.position - 1 AND result IS NULL AND (results.verdict = 'slower'
+                     OR results.verdict = 'faster' AND runs.id IN (SELECT run FROM creep_checks))
+                THEN 'timed' ELSE results.verdict END AS verdict,
+           CASE WHEN kind = 'compare' THEN change END AS change,
+           head_us AS time, engine, compiler, b.position AS base, base_us AS base_time
     FROM main_commits m
     CROSS JOIN LATERAL (SELECT * FROM runs WHERE head = m.commit AND repo = m.repo AND {HISTORIC} OFFSET 0) AS runs
     LEFT JOIN LATERAL (SELECT position FROM main_commits WHERE (repo, commit) = (m.repo, runs.base)
@@ -48,11 +53,13 @@ _POINTS = f"""
     CROSS JOIN LATERAL (SELECT * FROM results
                         WHERE (run, pool, benchmark) = (runs.id, run_pools.pool, %(benchmark)s) OFFSET 0) AS results
     JOIN lines ON lines.pool = results.pool
+    LEFT JOIN (SELECT result FROM regressions WHERE repo = %(repo)s AND benchmark = %(benchmark)s) AS flagged
+        ON result = results.id
     WHERE m.repo = %(repo)s AND m.position >= %(start)s AND m.position < %(stop)s
       AND (runs.base IS NULL OR b.position IS NOT NULL)
       AND (head_us > 0 OR verdict IN ('wrong', 'failed', 'broken'))
-    ORDER BY results.pool, m.position, verdict = 'unchanged', b.position DESC NULLS LAST, verdict = 'undecided',
-             runs.id DESC"""
+    ORDER BY results.pool, m.position, result IS NULL, results.verdict = 'unchanged', b.position DESC NULLS LAST,
+             results.verdict = 'undecided', runs.id DESC"""
 
 
 def points(connection: Connection, repo: str, benchmark: str, window: range) -> list[Point]:

@@ -50,10 +50,10 @@ def commit(connection: Connection, repo: str, prefix: str) -> Commit:
              AND EXISTS (SELECT FROM runs WHERE head = hash AND repo = %(repo)s) LIMIT 2""",
         {"prefix": prefix, "repo": repo},
     ).fetchall()
-    if len(rows) != 1:
-        raise NotFoundError(
-            f"{'several commits' if rows else 'no commit'} of {repo} with a run {'start' if rows else 'starts'} with {prefix}"
-        )
+    if not rows:
+        raise NotFoundError(f"commit {prefix} has no run in {repo}")
+    if len(rows) > 1:
+        raise InputError(f"{prefix!r} is short for several commits: give more of the hash")
     return Commit(**{name: rows[0][name] for name in Commit.model_fields})
 
 
@@ -74,7 +74,8 @@ def timings(connection: Connection, repo: str, head: str, kernel: str) -> list[T
                split_part(benchmark, '/', 2) AS variant, regexp_replace(benchmark, '^[^/]*/[^/]*/?', '') AS case,
                coalesce(conditions ->> 'last_verdict', verdict) AS verdict, nullif(head_us, 0) AS time, flops, bytes
         {_OF_COMMIT} AND starts_with(benchmark, %s)
-        ORDER BY pool, benchmark, verdict <> 'wrong', head_us IS NULL, kind <> 'bench', verdict = 'unchanged', run DESC"""
+        ORDER BY pool, benchmark, verdict <> 'wrong', head_us IS NULL, kind <> 'bench', verdict = 'unchanged',
+                 run DESC"""
     with connection.cursor(row_factory=class_row(Timing)) as cursor:
         return cursor.execute(query, [repo, head, f"{kernel}/"]).fetchall()
 

@@ -32,8 +32,8 @@ def _fleet() -> None:
     online, jobs = sum(each.online for each in present), sum(each.queued for each in waiting.values())
     page.title(
         f"{online} of {count(len(present), 'device')} online, {count(jobs, 'job')} waiting",
-        "Noise is how much a comparison of identical code varies between set-ups. Devices of one model and driver share "
-        f"a queue, and the wait is its length at the pace of their last {queues.JOBS} jobs.",
+        "Noise is how much a comparison of identical code varies between set-ups. Devices of one model and driver "
+        f"share a queue, and the wait is its length at the pace of their last {queues.JOBS} jobs.",
     )
     headings = ["Device", "Host", "State", "Last seen", "Noise", "Queue", "Expected wait"]
     page.write(table(headings, (_line(each, waiting[each.pool.key], busy.get(each.key)) for each in present)))

@@ -110,9 +110,8 @@ def _words(result: Result) -> tuple[str, str]:
     if result.verdict == Verdict.NEW and time:
         return time, "new" if result.change is None else figures.percent(result.change)
     if result.change is not None:
-        return f"{sign} {figures.percent(result.change)}".replace(" ", "\xa0"), figures.interval(
-            result.interval
-        ) if result.interval else ""
+        interval = figures.interval(result.interval) if result.interval else ""
+        return f"{sign} {figures.percent(result.change)}", interval
     fault = result.conditions.get("last_verdict")
     return (
         f"{sign} {result.verdict}".strip(),

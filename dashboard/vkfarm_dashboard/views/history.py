@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from textwrap import shorten
 from typing import Any
 
 import streamlit as st
 
+from vkfarm.errors import NotFoundError
 from vkfarm.git import Commit
 from vkfarm.repo import Repo
 from vkfarm.report.figures import count, duration, natural_order, percent
@@ -79,10 +81,13 @@ def _window(connection: Connection, repo: str, tip: int, length: int) -> range:
     last = tip
     if at := page.parameter("at"):
         found = connection.execute(
-            "SELECT position FROM main_commits WHERE repo = %s AND commit >= %s AND starts_with(commit, %s) ORDER BY commit LIMIT 1",
-            [repo, at, at],
+            """SELECT position FROM main_commits
+               WHERE repo = %(repo)s AND commit >= %(at)s AND commit < %(at)s || 'g' AND starts_with(commit, %(at)s)""",
+            {"repo": repo, "at": at},
         ).fetchone()
-        last = min(tip, found["position"] + length // 2) if found else tip
+        if found is None:
+            raise NotFoundError(f"commit {at[:80]} is not on the main branch of {repo}")
+        last = min(tip, found["position"] + length // 2)
     return range(max(last + 1 - length, 0), last + 1)
 
 
@@ -134,11 +139,11 @@ def _lines(history: History, relative: bool) -> None:
     roster = history.roster
     window = range(min(each.position for each in history.points), history.window.stop)
     ticks = {position: history.commits[position].hash[:7] for position in window[:: -max(len(window) // 9, 1)]}
-    frame = {"window": window, "ticks": ticks, "relative": relative, "height": 260 if len(roster.vendors) == 1 else 140}
+    frame = {"window": window, "ticks": ticks, "relative": relative, "height": 260 if len(roster.vendors) == 1 else 150}
     rows = list(_plotted(history, relative))
     for vendor, keys in roster.vendors.items():
-        page.write(tag("strong", look.dotted(vendor)))
-        charts.history([row for row in rows if row["pool"] in keys], _markers(history, keys), roster, vendor, frame)
+        ours = [row for row in rows if row["pool"] in keys]
+        charts.history(ours, _markers(history, keys), _captions(history, ours, window), roster, vendor, frame)
 
 
 def _plotted(history: History, relative: bool) -> Iterator[dict[str, Any]]:
@@ -162,6 +167,7 @@ def _plotted(history: History, relative: bool) -> Iterator[dict[str, Any]]:
             "value": (time / origin[each.line] - 1 if each.line in origin else 0.0) if relative else time,
             "timed": each.time is not None,
             "measured": each.verdict != "unchanged",
+            "own": each.base == each.position - 1,
             "flag": _FLAGS.get(each.verdict, ""),
             "commit": f"{commit.hash[:7]} {commit.subject}",
             "verdict": each.verdict,
@@ -169,6 +175,34 @@ def _plotted(history: History, relative: bool) -> Iterator[dict[str, Any]]:
                 filter(None, [each.time and duration(each.time), each.change and percent(each.change)])
             ),
         }
+
+
+def _figures(point: Point) -> str:
+    change = "" if point.change is None else percent(point.change)
+    over = (
+        f" over {point.position - point.base} commits"
+        if change and point.base is not None and point.position - point.base > 1
+        else ""
+    )
+    return f"{duration(point.time) if point.time else ''} {change}{over}".strip()
+
+
+def _captions(history: History, rows: list[dict[str, Any]], window: range) -> list[dict[str, Any]]:
+    """Names the flagged commits, from the newest back, as far as there is room."""
+    captions: list[dict[str, Any]] = []
+    blamed = {row["position"] for row in rows if row["flag"] and row["own"]}
+    for position in sorted(
+        {row["position"] for row in rows if row["flag"] and row["verdict"] != "broken"}, reverse=True
+    ):
+        if not captions or captions[-1]["position"] - position > len(window) / 16:
+            captions.append({"position": position, "caption": history.commits[position].hash[:7]})
+    for each, before in zip(captions, [*captions[1:], {"position": window.start - 1}], strict=False):
+        room = int(130 * (each["position"] - before["position"]) / len(window)) - 12
+        if each["position"] not in blamed:
+            each["caption"] = f"by {each['caption']}"
+        elif room > 8:
+            each["caption"] += f" {shorten(history.commits[each['position']].subject, room, placeholder='…')}"
+    return captions
 
 
 def _markers(history: History, keys: list[str]) -> list[dict[str, Any]]:

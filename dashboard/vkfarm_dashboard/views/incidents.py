@@ -44,7 +44,8 @@ def _since(incident: Incident) -> Content:
     if incident.culprits:
         culprits = (tag("div", link(look.commit(each), "run", run=incident.bisection)) for each in incident.culprits)
         return culprits, tag("small", "Found by bisecting. ", span)
-    return span, incident.bisection and tag("small", link("See the bisection", "run", run=incident.bisection)) or None
+    bisection = link("See the bisection", "run", run=incident.bisection) if incident.bisection else None
+    return span, tag("small", bisection)
 
 
 def _damage(incident: Incident, keys: list[str], roster: Roster) -> Content:

@@ -64,7 +64,9 @@ def _read(connection: Connection, repo: str) -> Overview:
         tip=main_branch.commits(connection, repo, [pulse.tip]).get(pulse.tip),
         measured={run["position"] for run in newest},
         reached={key: position for key, (position, _) in reached.items()},
-        roster=pools.roster(connection, regressions.sources(found) | {key: each[1] for key, each in reached.items()}),
+        roster=pools.roster(
+            connection, regressions.unfixed_on(connection, repo) | {key: each[1] for key, each in reached.items()}
+        ),
         open=found,
         drivers=drivers.changes(connection, repo),
         running=reports.reports(connection, unfinished, brief=True),
@@ -171,7 +173,7 @@ def _regressions(overview: Overview, repo: str) -> None:
         cut = len({each.position for each in overview.open}) == COMMITS
         below = [
             "From the newest commits that have any. " if cut else None,
-            link("Accepted and fixed →", "history", repo=repo),
+            link("Accepted and fixed →", "history", repo=repo, of="All benchmarks"),
         ]
         page.section("Open regressions", below, incidents.as_table(overview.open, overview.roster, repo))
     if overview.measured:

@@ -64,12 +64,15 @@ def _progress(connection: Connection, run: int) -> tuple[Report, list[int]]:
 
 def _origin(connection: Connection, run: int) -> Content:
     (row,) = connection.execute(
-        """SELECT parent, EXISTS (SELECT FROM creep_checks WHERE run = id) AS creep,
+        """SELECT parent, (SELECT max(number) FROM watches WHERE run = runs.id) AS pull_request,
+                  EXISTS (SELECT FROM creep_checks WHERE run = id) AS creep,
                   EXISTS (SELECT FROM first_measurements WHERE run = id) AS first FROM runs WHERE id = %s""",
         [run],
     )
     if row["parent"]:
         return ["started by ", link(f"run {row['parent']}", "run", run=row["parent"])]
+    if row["pull_request"]:
+        return f"pull request {row['pull_request']}"
     return "a check for creep" if row["creep"] else "a new device's or driver's first times" if row["first"] else None
 
 
@@ -112,9 +115,7 @@ def _split(report: Report, roster: Roster) -> Content:
         return None
     gains, losses = ({key for each in split for key in each[verdict]} for verdict in (Verdict.FASTER, Verdict.SLOWER))
     between = "vendors" if len({roster.pools[key].vendor for key in gains | losses}) > 1 else "devices"
-    faster, slower = (
-        figures.listed([roster.labels[key] for key in roster.keys if key in keys], 5) for keys in (gains, losses)
-    )
+    faster, slower = roster.named(gains), roster.named(losses)
     return banner(
         "unsure",
         f"⇅ Split between {between} in {figures.count(len(split), 'benchmark')}",
@@ -136,7 +137,7 @@ def _card(report: Report, roster: Roster, vendor: str) -> Content:
     return look.card(
         vendor,
         shown or tag("span.quiet", "… waiting" if owed else "≈ no change" if timed else "nothing compared"),
-        extremes and "up to " + " and ".join(map(figures.percent, extremes)) or None,
+        "up to " + " and ".join(map(figures.percent, extremes)) if extremes else None,
         figures.listed([roster.short(each.pool.key) for each in parts], 4),
         tag("span.toned.unsure", f"? Not finished on {figures.listed(owed, 3)}") if owed else None,
     )

@@ -70,7 +70,7 @@ def _what(report: Report) -> Content:
     head = look.commit(report.head) if report.head else report.revision or "A working tree"
     against = report.base and ["against ", tag("code", report.base.hash[:7])]
     details = [report.repo, report.kind, against, None if report.source == "fleet" else report.source]
-    return link(head, "run", run=report.run), tag("small", joined(details))
+    return tag("div.wide", link(head, "run", run=report.run)), tag("small", joined(details))
 
 
 def _meter(report: Report) -> Content:

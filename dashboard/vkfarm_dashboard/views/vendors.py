@@ -151,7 +151,9 @@ def _cost(study: Study, by_variant: Mapping[tuple[str, str], list[Timing]], vari
         return tag("div.cell.quiet", tag("small", text), style="--heat: 0%")
     if cost == 0 and variant != DEFAULT:
         return tag("div.cell.good", tag("strong", "★ best"), style="--heat: 36%")
-    return tag("div.cell.slower", percent(cost), style=f"--heat: {55 * min(max(cost, 0) / 0.5, 1) ** 0.5:.0f}%")
+    if cost <= 0:
+        return tag("div.cell.good", percent(cost) if cost else "= best", style="--heat: 14%")
+    return tag("div.cell.slower", percent(cost), style=f"--heat: {55 * min(cost / 0.5, 1) ** 0.5:.0f}%")
 
 
 def _url(timing: Timing) -> str:
@@ -192,7 +194,9 @@ def _number(value: float) -> str:
 
 
 def _peak(key: str, peak: Peak | None, unit: str) -> Content:
-    return peak and link(f"peak {_number(peak.rate)} {unit}", "run", run=peak.run, pool=key, benchmark=peak.benchmark)
+    if peak is None:
+        return None
+    return link(f"peak {_number(peak.rate)} {unit}", "run", run=peak.run, pool=key, benchmark=peak.benchmark)
 
 
 def _share(study: Study, defaults: Mapping[tuple[str, str], Timing], work: str, case: str, key: str) -> Content:

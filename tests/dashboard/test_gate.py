@@ -1,0 +1,89 @@
+"""Who may see the dashboard."""
+
+import socket
+
+import pytest
+from starlette.applications import Starlette
+from starlette.responses import PlainTextResponse
+from starlette.routing import Route, WebSocketRoute
+from starlette.testclient import TestClient
+from starlette.websockets import WebSocketDisconnect
+
+from vkfarm.errors import InputError
+from vkfarm_dashboard.gate import GUESSES, Gate
+from vkfarm_dashboard.server import serve
+
+PASSWORD = "pässword: long"
+STREAM = "ws://farm.test/_stcore/stream"
+
+
+async def stream(websocket):
+    await websocket.accept()
+    await websocket.send_text("results")
+    await websocket.close()
+
+
+def client(password=PASSWORD, hosts=frozenset({"farm.test"})):
+    routes = [WebSocketRoute("/_stcore/stream", stream), Route("/{any:path}", lambda _: PlainTextResponse("results"))]
+    return TestClient(Gate(Starlette(routes=routes), password, hosts), base_url="http://farm.test")
+
+
+def streams(through, **headers):
+    try:
+        with through.websocket_connect(STREAM, headers=headers) as websocket:
+            return websocket.receive_text() == "results"
+    except WebSocketDisconnect:
+        return False
+
+
+def test_nothing_but_the_health_check_answers_without_the_password():
+    visitor = client()
+    for path in ("/", "/run?run=1", "/media/results.csv", "/_stcore/health/x", "/_stcore/metrics"):
+        assert visitor.get(path).status_code == 401
+    for header in ("Basic", "Basic !", f"Bearer {'x' * 9}"):
+        assert visitor.get("/", headers={"Authorization": header}).status_code == 401
+    assert visitor.get("/", auth=(PASSWORD.partition(":")[0], "")).status_code == 401
+    assert visitor.get("/", headers={"Cookie": "vkfarm_dashboard="}).status_code == 401
+    assert visitor.get("/_stcore/health").status_code == 200
+    assert not streams(visitor)
+    assert visitor.get("/", auth=("anyone", PASSWORD)).text == "results"
+    assert streams(visitor)
+
+
+def test_guessing_is_cut_off_but_not_those_who_are_already_in(monkeypatch):
+    monkeypatch.setattr("vkfarm_dashboard.gate.time", type("Clock", (), {"monotonic": lambda: 90.0}))
+    visitor = client()
+    ticket = dict(visitor.get("/", auth=("", PASSWORD)).cookies)
+    visitor.cookies.clear()
+    assert {visitor.get("/", auth=("", str(guess))).status_code for guess in range(GUESSES)} == {401}
+    assert visitor.get("/", auth=("", PASSWORD)).status_code == 429
+    visitor.cookies.update(ticket)
+    assert visitor.get("/").status_code == 200
+
+
+def test_other_names_and_other_sites_are_refused():
+    visitor = client(password=None)
+    assert visitor.get("/", headers={"Host": "farm.test:8501"}).status_code == 200
+    assert visitor.get("/", headers={"Host": "other.test"}).status_code == 421
+    assert streams(visitor, origin="http://farm.test")
+    assert not streams(visitor, origin="http://other.test")
+    assert not streams(visitor, origin="null")
+
+
+@pytest.mark.parametrize(
+    ("host", "variables", "cause"),
+    [
+        ("0.0.0.0", {}, "needs a password"),
+        ("127.0.0.1", {"DASHBOARD_PASSWORD": "short"}, "at least 8"),
+        ("127.0.0.1", {"TLS_CERT": __file__}, "both"),
+        ("127.0.0.1", {"TLS_CERT": __file__, "TLS_KEY": "/nowhere"}, "VKFARM_TLS_KEY"),
+        ("127.0.0.1", {"TLS_CERT": __file__, "TLS_KEY": __file__}, "not a certificate"),
+        ("127.0.0.1", {"DASHBOARD_URL": "farm.test"}, "whole URL"),
+        ("127.0.0.1", {}, "cannot listen"),
+    ],
+)
+def test_bad_settings_are_refused_with_their_cause(monkeypatch, host, variables, cause):
+    for name, value in variables.items():
+        monkeypatch.setenv(f"VKFARM_{name}", value)
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(InputError, match=cause):
+        serve(host, taken.getsockname()[1])
