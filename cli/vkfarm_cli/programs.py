@@ -70,6 +70,7 @@ PROGRAMS = {
             "share/vulkan/explicit_layer.d",
             holds="*.json",
         ),
+        Program("compose", "Docker Compose", "VKFARM_COMPOSE", ("docker-compose=5.5.1",), "bin/docker-compose"),
     )
 }
 

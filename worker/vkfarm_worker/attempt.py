@@ -16,6 +16,7 @@ from vkfarm.result import Result
 from vkfarm.store import fleet, jobs, results
 from vkfarm.store.database import Connection, Database, RefusedError
 from vkfarm_worker.checkup import Measure, is_suspect
+from vkfarm_worker.harnesses import answering
 from vkfarm_worker.locks import device_lock
 
 log = logging.getLogger(__name__)
@@ -85,6 +86,9 @@ class Attempts:
     def _work(self, claim: jobs.Claim, payload: dict[str, Any]) -> None:
         log.info("run=%d job=%d attempt %d starts", claim.run, claim.id, claim.attempt)
         job = _read(payload)
+        if job.harness:
+            answering.answer(self._device, job, claim, self._store, self._lease)
+            return
         if claim.attempt > 1:
             job = job.without(self._store(jobs.answered, claim))
         if not job.modules <= self._modules.keys():

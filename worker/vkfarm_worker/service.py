@@ -18,6 +18,7 @@ from vkfarm.store import fleet, schema
 from vkfarm.store.database import Database, RefusedError
 from vkfarm_worker.attempt import Attempts
 from vkfarm_worker.checkup import Measure, fault_of
+from vkfarm_worker.harnesses import answering
 from vkfarm_worker.heartbeat import Heartbeat
 
 log = logging.getLogger(__name__)
@@ -29,7 +30,7 @@ class WorkerSettings(Variables):
 
 
 def serve(device: Device, measure: Measure) -> None:
-    settings = Settings.read()
+    device, settings = answering.offered(device), Settings.read()
     lease = timedelta(seconds=WorkerSettings.read().lease)
     celery = celery_app(settings.required("redis_url"))
     with Database(settings.required("database_url"), connections=2) as database:

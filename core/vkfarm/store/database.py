@@ -7,7 +7,7 @@ from typing import Self
 
 import psycopg
 from psycopg.rows import DictRow, dict_row
-from psycopg_pool import ConnectionPool
+from psycopg_pool import ConnectionPool, PoolTimeout
 
 from vkfarm.errors import InputError, UnavailableError
 
@@ -44,8 +44,13 @@ class Database:
             timeout=5,
             reconnect_timeout=3,
             check=self._check,
+            max_idle=60,
             open=True,
         )
+        try:
+            self._pool.wait()  # A request that came before the first connection would open a second.
+        except PoolTimeout as error:
+            raise UnavailableError("Postgres is unavailable: it stopped answering") from error
 
     @contextmanager
     def transaction(self) -> Iterator[Connection]:

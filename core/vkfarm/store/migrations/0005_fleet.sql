@@ -49,11 +49,16 @@ END $$;
 
 CREATE FUNCTION worker_device(_device text) RETURNS devices LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    caller text := worker_caller();
     own devices;
 BEGIN
-    SELECT * INTO own FROM devices WHERE key = _device AND (caller IS NULL OR worker = caller);
-    IF NOT FOUND THEN
+    SELECT devices.* INTO own FROM devices JOIN workers ON role = worker
+    WHERE key = _device AND role = session_user AND revoked_at IS NULL AND coalesce(expires_at > now(), true);
+    IF FOUND THEN
+        RETURN own;
+    ELSIF worker_caller() IS NULL THEN
+        SELECT * INTO own FROM devices WHERE key = _device;
+    END IF;
+    IF own.key IS NULL THEN
         RAISE 'device % does not belong to this worker', _device USING ERRCODE = 'VK001';
     END IF;
     RETURN own;
@@ -190,11 +195,17 @@ DECLARE
     made bigint;
 BEGIN
     PERFORM worker_device(_device);
-    SELECT run, pool, coalesce(r.benchmark = ANY(benchmarks), true) AS asked INTO held FROM jobs
-    WHERE id = _job AND attempt = _attempt AND device = _device AND state = 'running' FOR NO KEY UPDATE;
+    IF _last THEN
+        UPDATE jobs SET state = 'done', lease_until = NULL, finished_at = now(), error = ''
+        WHERE id = _job AND attempt = _attempt AND device = _device AND state = 'running'
+        RETURNING run, pool, benchmarks INTO held;
+    ELSE
+        SELECT run, pool, benchmarks INTO held FROM jobs
+        WHERE id = _job AND attempt = _attempt AND device = _device AND state = 'running' FOR NO KEY UPDATE;
+    END IF;
     IF NOT FOUND THEN
         RETURN false;
-    ELSIF NOT held.asked THEN
+    ELSIF r.benchmark <> ALL(held.benchmarks) THEN
         RAISE 'job % does not ask for %', _job, r.benchmark;
     END IF;
     INSERT INTO results (run, pool, job, attempt, device, benchmark, verdict, change, low, high, base_us, head_us,
@@ -209,9 +220,6 @@ BEGIN
         SELECT made, number - 1, base, head
         FROM ROWS FROM (jsonb_to_recordset(_result -> 'samples') AS (base float8[], head float8[]))
              WITH ORDINALITY AS taken (base, head, number);
-    END IF;
-    IF _last THEN
-        UPDATE jobs SET state = 'done', lease_until = NULL, finished_at = now(), error = '' WHERE id = _job;
     END IF;
     RETURN true;
 END $$;

@@ -1,0 +1,269 @@
+"""What the farm adds to the measuring, and what one coordinator can carry.
+
+    python benchmarks/fleet.py [start] [unchanged] [overhead] [jobs] [pools] [--quick]
+
+Every row goes through a real farm, as `vkfarm up` starts it, with Postgres syncing to the disk of TMPDIR. `--quick`
+only tries the rows out. The exit status is 1 if a target is missed.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+from statistics import median
+
+import psutil
+from fleet_devices import BARE_TASK, forked, serve_bare, serve_simulated, simulated
+from planning import KERNEL, SHADER
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from tests.fixtures.farm import add_repo, api, eventually
+from tests.fixtures.history import History, spin
+from vkfarm.broker import celery_app
+from vkfarm.measurement import Job
+from vkfarm.run import Request
+from vkfarm.store import fleet, jobs, runs
+from vkfarm.store.database import Database
+from vkfarm_cli.farm import local_farm
+from vkfarm_cli.toolchain import provide
+
+ROWS = ("start", "unchanged", "overhead", "jobs", "pools")
+KERNELS, CASES = 40, 25
+WAIT = 0.5
+"""Seconds that a simulated device takes for a comparison."""
+GPUS = 1000
+
+
+class Bench:
+    """Each row's method gives (label, figure, target, whether it is met)."""
+
+    def __init__(self, farm, database: Database, folder: Path, quick: bool) -> None:
+        self.farm, self.database, self.api, self.quick = farm, database, api(farm), quick
+        self.repeats, self.real = 1 if quick else 5, farm.devices[0].pool.key
+        self.idle, self.sizes = simulated("idle", 1), [simulated(f"pool of {n}", n) for n in (1, 4, 6 if quick else 40)]
+        self.variables = {
+            name: farm.processes[f"worker-{farm.devices[0].key}"].environment[name]
+            for name in ("VKFARM_DATABASE_URL", "VKFARM_REDIS_URL", "VKFARM_HOME")
+        }
+        self.capacity: list[str] = []
+        # Now, since a pool that joins later gets a first run of its own.
+        with database.transaction() as connection:
+            for device in (*self.idle, *(each for pool in self.sizes for each in pool)):
+                fleet.register(connection, device, timedelta())
+        self.small, self.large = History(folder / "small"), History(folder / "large")
+        self.small.commit(spin())
+        cases = ", ".join(f"{{ M = {size}, N = 64, K = 64 }}" for size in range(1, CASES + 1))
+        manifest = "".join(KERNEL % {"number": number, "cases": cases} for number in range(KERNELS))
+        self.large.commit({"vkfarm.toml": manifest} | {f"shaders/gemm{n}.comp": SHADER % n for n in range(KERNELS)})
+        self.repos = {}
+        for history in (self.small, self.large):
+            self.repos[history] = add_repo(farm, history)
+            history.git("switch", "--quiet", "--create", "change")
+
+    def sql(self, query, *values):
+        with self.database.statements() as connection:
+            return next(iter(connection.execute(query, values).fetchone().values()))
+
+    def run(self, history: History, pool: str, pause: float = 0.05, **selection) -> tuple[float, float, dict]:
+        """When it was posted, the seconds until its report had been read, and that report."""
+        commit = history.git("rev-parse", "HEAD")
+        body = {"repo": self.repos[history], "commit": commit, "selection": {"devices": [pool], **selection}}
+        posted = time.time()
+        run = self.api.post("/api/runs", json=body).raise_for_status().json()["run"]
+        while self.api.get(f"/api/runs/{run}/report?results=false").json()["state"] in ("planning", "running"):
+            time.sleep(pause)
+        report = self.api.get(f"/api/runs/{run}").json()
+        assert report["state"] == "done" and all(each["state"] == "done" for each in report["pools"]), report[
+            "headline"
+        ]
+        return posted, time.time() - posted, report
+
+    def edit(self) -> None:
+        """A shader that no cache has seen."""
+        self.small.commit({"spin.comp": spin("3")["spin.comp"].replace("100.0", f"{time.time_ns() % 10**7 + 100}.0")})
+
+    def start(self):
+        delays = []
+        for _ in range(self.repeats + 1):
+            self.edit()
+            posted, _, report = self.run(self.small, self.real, pause=0.5)
+            delays.append(
+                self.sql("SELECT min(started_at) FROM jobs WHERE run = %s", report["run"]).timestamp() - posted
+            )
+        delay = median(delays[1:])
+        yield "from POST to the first job starting, one changed shader", f"{delay:.2f} s", "under 1 s", delay < 1
+
+    def unchanged(self):
+        times = []
+        for turn in range(self.repeats + 1):
+            self.large.commit({"README.md": str(turn)})
+            _, seconds, report = self.run(self.large, self.real)
+            assert [each["verdict"] for each in report["results"]] == ["unchanged"] * KERNELS * CASES
+            assert not self.sql("SELECT count(*) FROM jobs WHERE run = %s", report["run"])
+            times.append(seconds)
+        seconds = median(times[1:])
+        yield "report on 1,000 unchanged benchmarks, with no job", f"{seconds:.2f} s", "under 2 s", seconds < 2
+
+    def overhead(self):
+        variables = os.environ | {"VKFARM_URL": self.farm.url, "VKFARM_TOKEN": self.farm.token}
+
+        def timed(*arguments) -> float:
+            self.edit()
+            command, start = (
+                [sys.executable, "-m", "vkfarm_cli", *arguments, "--device", self.real],
+                time.perf_counter(),
+            )
+            done = subprocess.run(command, cwd=self.small.path, env=variables, capture_output=True, text=True)
+            assert done.returncode in (0, 1, 3) and "spin" in done.stdout, done
+            return time.perf_counter() - start
+
+        on_farm = ("run", "change", "--repo", self.repos[self.small], "--wait")
+        pairs = [(timed(*on_farm), timed("compare", "main", "change")) for _ in range(min(3, self.repeats))]
+        farm, local = (median(side) for side in zip(*pairs, strict=True))
+        most = 1.1 * local + 2
+        yield (
+            "`run --wait` against `compare`",
+            f"{farm:.1f} s against {local:.1f} s",
+            f"at most {most:.1f} s",
+            farm <= most,
+        )
+
+    def jobs(self):
+        count = 300 if self.quick else 2000
+        with self.database.statements() as connection:
+            connection.execute("CREATE TABLE bare (number integer PRIMARY KEY, at timestamptz DEFAULT now())")
+        with self.simulating(self.idle, 0), forked(serve_bare, [(self.farm.database_url, self.farm.redis_url)]):
+            first = self.run(self.large, self.idle[0].pool.key, all=True, only=["gemm0/*/M=1,*"])[2]["run"]
+            job = Job.model_validate(self.sql("SELECT payload FROM jobs WHERE run = %s", first))
+            self.bare_rate(10)
+            pairs = [(self.farm_rate(job, count), self.bare_rate(count)) for _ in range(min(3, self.repeats))]
+        (ours, bare) = (median(side) for side in zip(*pairs, strict=True))
+        figure = f"{ours:.0f}/s against {bare:.0f}/s: {ours / bare:.2f}"
+        yield "jobs with no measuring, against bare Celery with one insert", figure, "at least 0.5", ours >= bare / 2
+
+    def farm_rate(self, job: Job, count: int) -> float:
+        """Each job has a real plan and one result. As in `bare_rate`, the time includes the sending."""
+        pool, (measurement,) = self.idle[0].pool.key, job.measurements
+        arms = (measurement.arms[0].model_copy(update={"benchmarks": (f"k/default/N={n}",)}) for n in range(count))
+        sliced = (
+            job.model_copy(update={"measurements": (measurement.model_copy(update={"arms": (arm,)}),)}) for arm in arms
+        )
+        with self.database.transaction() as connection:
+            run = runs.create(connection, Request(repo=self.repos[self.large], commit="change"))
+            runs.mark_planned(connection, run, [], [])
+            runs.expect(connection, run, pool, count)
+            jobs.add(connection, run, pool, 0, sliced)
+        while self.sql("SELECT count(*) FROM results WHERE run = %s", run) < count:
+            time.sleep(0.5)
+        return count / self.sql("SELECT max(finished_at) - min(sent_at) FROM jobs WHERE run = %s", run).total_seconds()
+
+    def bare_rate(self, count: int) -> float:
+        start = self.sql("WITH emptied AS (DELETE FROM bare) SELECT now()")
+        with celery_app(self.farm.redis_url) as celery, celery.producer_or_acquire() as producer:
+            for number in range(count):
+                celery.send_task(BARE_TASK, [number], queue=BARE_TASK, producer=producer)
+        while self.sql("SELECT count(*) FROM bare") < count:
+            time.sleep(0.5)
+        return count / (self.sql("SELECT max(at) FROM bare") - start).total_seconds()
+
+    def pools(self):
+        """Each device has the same share, so a pool that scales takes as long as one device."""
+        self.run(self.large, self.real)  # Fills the build cache.
+        times = []
+        sessions = "SELECT count(*) FROM pg_stat_activity WHERE starts_with(usename, 'vkfarm_worker')"
+        for devices in self.sizes:
+            others = self.sql(sessions)
+            with self.simulating(devices, WAIT / 5 if self.quick else WAIT):
+                before, kernels = self.usage(), [f"gemm{number}" for number in range(len(devices))]
+                _, seconds, report = self.run(self.large, devices[0].pool.key, pause=0.1, all=True, only=kernels)
+                assert len(report["results"]) == len(devices) * CASES
+                used = {name: (value - before[name]) / len(report["results"]) for name, value in self.usage().items()}
+                connections = self.sql(sessions) - others
+            times.append(seconds)
+            if len(devices) > 1:
+                share = times[0] / seconds
+                label = f"a pool of {len(devices)} simulated devices, from POST to report"
+                yield label, f"{share:.2f} of linear", "at least 0.85", share >= 0.85
+        self.work_out(used, connections / len(devices))
+
+    @contextmanager
+    def simulating(self, devices, seconds: float):
+        online = "SELECT count(*) FROM devices WHERE pool = %s AND online_until > now()"
+        with forked(serve_simulated, [(device, self.variables, seconds) for device in devices]):
+            eventually(lambda: self.sql(online, devices[0].pool.key) == len(devices))
+            yield
+
+    def usage(self) -> dict[str, float]:
+        """CPU seconds of each service with all its children, and the database's bytes."""
+        found = {"bytes": self.sql("SELECT pg_database_size(current_database())")}
+        for name in ("coordinator", "postgres", "redis"):
+            process = psutil.Process(self.farm.processes[name].pid)
+            family = (each.as_dict(["cpu_times"]) for each in (process, *process.children(recursive=True)))
+            found[name] = sum(sum(each["cpu_times"][:4]) for each in family)
+        return found
+
+    def work_out(self, used: dict[str, float], connections: float) -> None:
+        limit = int(self.sql("SHOW max_connections"))
+        self.capacity = [f"| resource | measured | {GPUS:,} GPUs, each giving a result a second | GPUs at the limit |"]
+        self.capacity.append("| --- | --- | --- | --- |")
+        rows = [
+            (
+                "Postgres connections",
+                f"{connections:.1f} a device",
+                f"{connections * GPUS:,.0f}",
+                f"{(limit - 30) / connections:,.0f} with `max_connections` = {limit}",
+            )
+        ]
+        for name, title in (("coordinator", "coordinator"), ("postgres", "Postgres"), ("redis", "Redis")):
+            cost = max(used[name], 1e-5)
+            rows.append(
+                (
+                    f"{title} CPU",
+                    f"{cost * 1e3:.2f} ms a result",
+                    f"{cost * GPUS:.1f} cores",
+                    f"{1 / cost:,.0f} on one core",
+                )
+            )
+        rows.append(
+            (
+                "disk",
+                f"{used['bytes'] / 1e3:.1f} kB a result",
+                f"{used['bytes'] * GPUS * 86400 / 1e9:,.0f} GB a day",
+                "",
+            )
+        )
+        self.capacity += [f"| {' | '.join(row)} |" for row in rows]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(ROWS))
+    parser.add_argument("--quick", action="store_true")
+    options = parser.parse_args()
+    if unknown := set(options.rows) - set(ROWS):
+        parser.error(f"there is no row {unknown.pop()}")
+    provide("glslc", "vulkan", "lavapipe", "kp")
+    with tempfile.TemporaryDirectory() as name:
+        os.environ |= {"VKFARM_LOCKS": f"{name}/locks", "VKFARM_HOME": f"{name}/home", "PYTHONWARNINGS": "ignore"}
+        with (
+            local_farm(Path(name, "home"), 0, 0, ["256 bits"], dashboard=False) as farm,
+            Database(farm.database_url) as database,
+        ):
+            bench, missed = Bench(farm, database, Path(name), options.quick), False
+            print("| measure | result | target | |\n| --- | --- | --- | --- |")
+            for row in options.rows or ROWS:
+                for label, figure, target, met in getattr(bench, row)():
+                    print(f"| {label} | {figure} | {target} | {'met' if met else 'MISSED'} |", flush=True)
+                    missed |= not met
+    print("", *bench.capacity, sep="\n")
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

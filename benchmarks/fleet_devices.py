@@ -1,0 +1,78 @@
+"""The workers of `fleet.py` that measure nothing: simulated devices, and bare Celery. Each runs in a fork."""
+
+import logging
+import os
+import random
+import time
+from contextlib import contextmanager
+from multiprocessing import get_context
+
+import psycopg
+
+from vkfarm.broker import celery_app
+from vkfarm.device import Capabilities, Device, Pool
+from vkfarm.result import Result, Samples, Verdict
+from vkfarm_worker.service import serve
+
+BARE_TASK = "bare"
+FORKS = get_context("forkserver")
+FORKS.set_forkserver_preload(["fleet_devices", "celery.apps.worker", "celery.worker.consumer", "kombu.transport.redis"])
+
+
+def simulated(name: str, count: int) -> list[Device]:
+    pool = Pool(
+        vendor="None",
+        name=f"Simulated {name}",
+        driver="none",
+        os="Linux",
+        software=True,
+        capabilities=Capabilities(subgroup_size=32),
+    )
+    return [Device(pool=pool, host="simulated", slot=f"{name}-{number}", index=0) for number in range(count)]
+
+
+@contextmanager
+def forked(target, arguments):
+    processes = [FORKS.Process(target=target, args=each, daemon=True) for each in arguments]
+    try:
+        for process in processes:
+            process.start()
+        yield processes
+    finally:
+        for process in processes:
+            if process.pid:
+                process.terminate()
+        for process in processes:
+            if process.pid:
+                process.join()
+
+
+def serve_simulated(device: Device, variables: dict[str, str], seconds: float) -> None:
+    """It waits this long for each measurement. Unless that is 0, its results carry 20 set-ups of 10 pairs."""
+    os.environ.update(variables)
+    logging.disable(logging.WARNING)
+    times = [tuple(random.random() for _ in range(10)) for _ in range(21)]
+    samples = tuple(Samples(base=times[at], head=times[at + 1]) for at in range(20 if seconds else 0))
+
+    def measure(job, modules):
+        for measurement in job.measurements:
+            if seconds:
+                time.sleep(seconds)
+            for benchmark in measurement.benchmarks:
+                yield Result(benchmark=benchmark, verdict=Verdict.SAME, base_us=1.0, head_us=1.0, samples=samples)
+
+    serve(device, measure)
+
+
+def serve_bare(database_url: str, redis_url: str) -> None:
+    """Celery with the farm's own settings, whose task is one insert on an open connection."""
+    logging.disable(logging.WARNING)
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Celery says goodbye there, in the middle of the table.
+    celery, connection = celery_app(redis_url), psycopg.connect(database_url, autocommit=True)
+
+    @celery.task(name=BARE_TASK)
+    def insert(number):
+        connection.execute("INSERT INTO bare (number) VALUES (%s)", [number])
+
+    quiet = dict.fromkeys(("quiet", "without_gossip", "without_mingle", "without_heartbeat"), True)
+    celery.Worker(queues=[BARE_TASK], pool="solo", concurrency=1, **quiet).start()

@@ -1,0 +1,229 @@
+"""Runs under random faults: none may be lost, doubled or stuck.
+
+    python benchmarks/soak.py [--runs 200] [--seed 1]
+
+It uses the fault tests' farm: real processes, real measuring on two lavapipe devices, and a second worker that has
+joined over TLS. As root that worker is on a host of its own, and is once cut off for a whole minute. The seed fixes
+the faults and the runs, though not the instant at which a fault meets a job. The exit status is 1 on any miss.
+"""
+
+import argparse
+import os
+import random
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import httpx
+import psutil
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from tests.fleet import hosts
+from tests.fleet.rig import CASES, LEASE, Rig, edit, measuring_children
+from vkfarm.broker import MEASURE_TASK, celery_app, queue_name
+from vkfarm_cli.toolchain import provide
+from vkfarm_worker.discovery import software_devices
+
+RUNS_FOR_A_FAULT = 5
+PATIENCE = 300
+"""Seconds without progress, on a mended farm, after which its runs count as stuck."""
+
+
+@contextmanager
+def worker_killed(rig, chance):
+    chance.choice([rig.worker, rig.guest]).kill()
+    yield
+
+
+@contextmanager
+def worker_frozen_past_its_lease(rig, chance):
+    os.kill(pid := rig.worker.pid, signal.SIGSTOP)
+    yield
+    time.sleep(LEASE + 2)
+    os.kill(pid, signal.SIGCONT)
+
+
+@contextmanager
+def measuring_child_killed(rig, chance):
+    with suppress(psutil.Error):
+        for child in measuring_children(rig.worker) + measuring_children(rig.guest):
+            child.kill()
+    yield
+
+
+@contextmanager
+def coordinator_killed(rig, chance):
+    rig.farm.processes["coordinator"].kill()
+    yield
+
+
+@contextmanager
+def postgres_killed(rig, chance):
+    rig.farm.processes["postgres"].kill()
+    yield
+
+
+@contextmanager
+def redis_restarted_empty(rig, chance):
+    rig.farm.processes["redis"].kill()
+    shutil.rmtree(rig.home / "redis/appendonlydir", ignore_errors=True)
+    yield
+
+
+@contextmanager
+def messages_repeated(rig, chance):
+    with celery_app(rig.farm.redis_url) as celery:
+        for job, pool in rig.sql("SELECT id, pool FROM jobs ORDER BY id DESC LIMIT 20"):
+            celery.send_task(MEASURE_TASK, [job], queue=queue_name(pool))
+    yield
+
+
+@contextmanager
+def git_remote_down(rig, chance):
+    away = rig.history.path.rename(rig.history.path.with_name("away"))
+    yield
+    away.rename(rig.history.path)
+
+
+@contextmanager
+def force_push(rig, chance):
+    rig.history.git("reset", "--hard", "main")
+    rig.history.commit(edit(chance.randrange(1, 1000)), f"Edit {chance.random()}")
+    yield
+
+
+@contextmanager
+def worker_cut_off(rig, chance):
+    with hosts.cut_off(rig.hub):
+        yield
+        time.sleep(LEASE + 2)
+
+
+@contextmanager
+def worker_cut_off_for_a_minute(rig, chance):
+    with hosts.cut_off(rig.hub):
+        yield
+        time.sleep(60)
+
+
+@contextmanager
+def disk_full(rig, chance):
+    with hosts.filled(rig.home):
+        yield
+
+
+EVERYWHERE = [worker_killed, worker_frozen_past_its_lease, measuring_child_killed, coordinator_killed, postgres_killed]
+EVERYWHERE += [redis_restarted_empty, messages_repeated, git_remote_down, force_push]
+
+
+class Soak:
+    def __init__(self, rig: Rig, seed: int) -> None:
+        self.rig, self.chance = rig, random.Random(seed)
+        self.accepted: dict[int, list[str]] = {}
+        self.refused = 0
+        self.faults: Counter[str] = Counter()
+
+    def run(self, total: int) -> None:
+        kinds = EVERYWHERE + [worker_cut_off, disk_full] * self.rig.isolated
+        faults = [kinds[turn % len(kinds)] for turn in range(total // RUNS_FOR_A_FAULT - self.rig.isolated)]
+        faults += [worker_cut_off_for_a_minute] * self.rig.isolated
+        self.chance.shuffle(faults)
+        for turn, fault in enumerate(faults, start=1):
+            while len(self.accepted) < turn * total // len(faults) - 1:
+                self.post()
+            time.sleep(self.chance.uniform(0, 2))
+            self.faults[fault.__name__.replace("_", " ")] += 1
+            with fault(self.rig, self.chance):
+                self.post()
+                time.sleep(self.chance.uniform(0.5, 2))
+            self.mend()
+            print(f"{len(self.accepted)} runs, after: {fault.__name__}", file=sys.stderr)
+            if not self.settle(RUNS_FOR_A_FAULT):
+                return
+        while len(self.accepted) < total:
+            self.post()
+
+    def post(self) -> None:
+        devices = self.chance.choice([[self.rig.own], [self.rig.other], [self.rig.own, self.rig.other]])
+        try:
+            run = self.rig.post(*devices, cases=CASES)
+        except httpx.HTTPError:
+            self.refused += 1
+            time.sleep(0.5)
+        else:
+            assert run not in self.accepted
+            self.accepted[run] = [device.pool.name for device in devices]
+
+    def mend(self) -> None:
+        self.rig.mend()
+        self.rig.guest.start()
+
+    def open_runs(self) -> list[int]:
+        query = """SELECT id FROM runs WHERE stage IN ('planning', 'waiting')
+                   UNION SELECT run FROM jobs WHERE state IN ('queued', 'running')"""
+        return [run for (run,) in self.rig.sql(query)]
+
+    def settle(self, left: int) -> bool:
+        fewest, since = sys.maxsize, time.monotonic()
+        while (now := len(self.open_runs())) > left:
+            if now < fewest:
+                fewest, since = now, time.monotonic()
+            elif time.monotonic() - since > PATIENCE:
+                return False
+            time.sleep(0.5)
+        return True
+
+    def outcomes(self) -> Counter[str]:
+        self.settle(0)
+        stuck = self.open_runs()
+        return Counter("stuck" if run in stuck else self.outcome(run) for run in self.accepted)
+
+    def outcome(self, run: int) -> str:
+        found = self.rig.api.get(f"/api/runs/{run}").json()
+        answers = Counter((each["device"]["name"], each["benchmark"]) for each in found.get("results", ()))
+        wanted = Counter((name, f"spin/default/{case}") for name in self.accepted[run] for case in CASES)
+        if answers - wanted:
+            return "doubled"
+        if not all(each["head_us"] for each in found.get("results", ())):
+            return "blamed on the kernel"
+        if answers == wanted:
+            return "complete"
+        named = "did not answer" in found.get("headline", "") and all(
+            name in found["headline"].partition("not measured")[2] for name, _ in wanted - answers
+        )
+        return "incomplete, naming the pool" if named and found["status"] else "lost"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=1)
+    options = parser.parse_args()
+    provide("glslc", "vulkan", "lavapipe", "kp")
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        os.environ["VKFARM_LOCKS"] = f"{folder}/locks"
+        devices = [each for each in software_devices() if "LP_NATIVE_VECTOR_WIDTH" in each.environment]
+        rig = Rig(stack, Path(folder), *devices)
+        stack.enter_context(rig.on_hub())
+        soak = Soak(rig, options.seed)
+        soak.run(options.runs)
+        outcomes = soak.outcomes()
+        [(total, again)] = rig.sql("SELECT count(*), count(*) FILTER (WHERE attempt > 1) FROM jobs")
+    misses = ("lost", "doubled", "stuck", "blamed on the kernel")
+    print("| runs | count |\n| --- | --- |")
+    print(f"| accepted | {len(soak.accepted)} |")
+    for name in ("complete", "incomplete, naming the pool", *misses):
+        print(f"| {name} | {outcomes[name]} |")
+    print(f"\n{again} of {total} jobs took more than one attempt, and {soak.refused} posts got an error.")
+    print(f"{soak.faults.total()} faults:", ", ".join(f"{name} ({count})" for name, count in soak.faults.most_common()))
+    return int(any(outcomes[name] for name in misses))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,28 @@
+"""A coordinator's operating routes in this process, on real servers."""
+
+import pytest
+from fastapi.testclient import TestClient
+
+from vkfarm.repo import Repo
+from vkfarm.store import repos
+from vkfarm_cli.client import Client
+from vkfarm_coordinator import operating, routes
+from vkfarm_coordinator.api import create_app
+from vkfarm_coordinator.context import Context, Feature
+
+TOKEN = "a-token-for-these-tests"
+
+
+@pytest.fixture
+def http(database, database_url, redis_url, tmp_path, monkeypatch):
+    """The commands call it too."""
+    monkeypatch.setenv("VKFARM_DATABASE_URL", database_url)
+    monkeypatch.setenv("VKFARM_REDIS_URL", redis_url)
+    with database.transaction() as connection:
+        repos.add(connection, Repo(name="r", url="/r", main_branch="main"))
+    context = Context(database, tmp_path, TOKEN, None, lambda: None, lambda: None)
+    app = create_app(context, [Feature(guarded=[routes.router]), operating.feature(context)])
+    client = Client.__new__(Client)
+    client._http = TestClient(app, headers={"Authorization": f"Bearer {TOKEN}"})
+    monkeypatch.setattr(Client, "find", lambda: client)
+    return client._http
