@@ -2,9 +2,13 @@ import pytest
 
 from tests.fixtures.store import result
 from tests.github.support import AMD, NVIDIA, A, B, C
+from vkfarm.report.standing import Acceptance
 from vkfarm.store import results, runs
+from vkfarm_coordinator.github.answer import accept
 from vkfarm_coordinator.github.command import Accept, Run, command_line, parse
 from vkfarm_coordinator.github.posting import OUTDATED
+from vkfarm_coordinator.github.reporter import report_changes
+from vkfarm_coordinator.planner import Planner
 
 SLOWER = result("slower", change=0.142, interval=(0.139, 0.145), base_us=98.6, head_us=112.6)
 FASTER = result("faster", change=-0.2, interval=(-0.21, -0.19), base_us=100, head_us=80)
@@ -221,3 +225,30 @@ def test_commands_as_people_type_them():
         command_line("```\nlog\n```\n> <!-- vkfarm run 1 -->\n /VKFARM  Run `ABCDEF1` conv2d 'gemm/*' ")
     ) == Run("abcdef1", ("conv2d", "gemm/*"))
     assert parse("/vkfarm accept abcdef1 it's fine") == Accept("abcdef1", "it's fine")
+
+
+@pytest.mark.parametrize("separator", ["\v", "\f", "\x1c", "\x85", "\u2028", "\u2029"])
+def test_a_quoted_line_stays_quoted_whatever_is_in_it(separator):
+    assert command_line(f"> Thanks!{separator}/vkfarm run {A}\r\n\r\nYou are welcome.") == ""
+
+
+def test_a_run_that_is_owed_nothing_rests_until_it_is_accepted(bot, github):
+    bot.measure(A, SLOWER)
+    bot.sql("UPDATE watches SET changed_at = now() - interval '1 year'")
+    bot.work()
+    assert bot.sql("SELECT due > now() + interval '23 hours' AS resting FROM watches") == [{"resting": True}]
+    with bot.database.transaction() as connection:
+        accept(connection, "kernels", A, Acceptance(author="maintainer", reason="worth it"))
+    assert report_changes(bot.hub)
+
+
+def test_a_branch_from_before_the_manifest_fails_its_check_and_gets_no_comment(bot, github, history):
+    history.commit({"README": "Words"})
+    history.git("switch", "--quiet", "--create", "topic")
+    head = history.commit({"README": "More words"})
+    bot.push(head)
+    assert Planner(bot.database, bot.context.home, lambda: None).step()
+    bot.work()
+    state, description = github.status(head)
+    assert (state, github.said()) == ("error", [])
+    assert description.startswith("Could not run: vkfarm.toml: no such manifest")

@@ -10,9 +10,11 @@ from vkfarm.report.standing import Acceptance, Standing, standing
 from vkfarm.result import Verdict
 from vkfarm.store import reports
 from vkfarm.store.database import Connection, storable
+from vkfarm_coordinator.github import watches
 from vkfarm_coordinator.github.outbox import Check, Text
 
 _OLD_NEWS = (Verdict.UNSUPPORTED, Verdict.BROKEN)
+_NO_MANIFEST = "no such manifest in this revision"
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,9 @@ class Answer:
         bad = self.standing in (Standing.REFUSED, Standing.REGRESSED)
         finished = [each for each in self.report.pools if each.state == "done"]
         news = any(result.verdict != Verdict.UNCHANGED for each in finished for result in each.results)
+        # Every branch that is older than the manifest lacks it, whatever it changes: the check alone says so.
+        if _NO_MANIFEST in self.report.error:
+            return Text(number=number, body=self.markdown, may_post=False)
         return Text(
             number=number,
             body=self.markdown,
@@ -98,5 +103,6 @@ def accept(connection: Connection, repo: str, commit: str, acceptance: Acceptanc
     connection.execute(
         """INSERT INTO acceptances (repo, commit, author, reason) VALUES (%s, %s, %s, %s) ON CONFLICT (repo, commit)
            DO UPDATE SET author = excluded.author, reason = excluded.reason, created_at = now()""",
-        [repo, commit, acceptance.author, storable(acceptance.reason)],
+        [repo, commit, storable(acceptance.author), storable(acceptance.reason)],
     )
+    watches.refresh(connection, repo, commit)

@@ -6,7 +6,7 @@ from functools import partial
 from vkfarm.errors import NotFoundError
 from vkfarm.git import Commit
 from vkfarm.repo import Repo
-from vkfarm.run import Priority, Request
+from vkfarm.run import Priority, Request, Selection
 from vkfarm.store import repos, runs
 from vkfarm.store.database import Connection
 from vkfarm_coordinator.github import cursors, watches
@@ -38,9 +38,10 @@ def _read(hub: Hub, connection: Connection, repo: Repo, seen: str) -> str:
     remark = f"{skipped:,} earlier commits of this push were not run" if skipped else ""
     if remark:
         log.warning("%s: at %s, %s", repo.name, tip[:10], remark)
+    earlier = runs.existing(connection, repo.name, commits, Selection())
     for commit in commits:
         request = Request(repo=repo.name, commit=commit.hash)
-        run = _earlier_run(connection, repo, commit) or runs.create(connection, request, Priority.MAIN_BRANCH)
+        run = earlier.get(commit.hash) or runs.create(connection, request, Priority.MAIN_BRANCH)
         if hub.serves(repo):
             watches.add(connection, run, repo.name, commit.hash, None, remark if commit.hash == tip else "")
     return tip
@@ -56,20 +57,3 @@ def _new_commits(mirror: Mirror, seen: str, tip: str) -> tuple[list[Commit], int
         return [mirror.repository.commit(tip)], 0
     commits = mirror.repository.commits("--first-parent", f"--max-count={LARGEST_PUSH}", span)
     return commits[::-1], int(mirror.repository.git("rev-list", "--first-parent", "--count", span)) - len(commits)
-
-
-def _earlier_run(connection: Connection, repo: Repo, commit: Commit) -> int | None:
-    """One that asks the same: the whole suite on the whole fleet, against the first parent."""
-    row = connection.execute(
-        """SELECT id FROM runs
-           WHERE repo = %(repo)s AND kind = 'compare' AND source = 'fleet' AND stage NOT IN ('refused', 'cancelled')
-             AND parent IS NULL AND request ->> 'patch' IS NULL
-             AND request #> '{selection,only}' = '[]'
-             AND request #> '{selection,devices}' = '[]'
-             AND (head = %(head)s AND base IS NOT DISTINCT FROM %(base)s
-                  OR stage = 'planning' AND head IS NULL AND request ->> 'commit' = %(head)s
-                     AND request ->> 'base' IS NULL AND request ->> 'target' IS NULL)
-           ORDER BY id DESC LIMIT 1""",
-        {"repo": repo.name, "head": commit.hash, "base": next(iter(commit.parents), None)},
-    ).fetchone()
-    return row["id"] if row else None

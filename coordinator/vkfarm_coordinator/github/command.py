@@ -10,6 +10,8 @@ LONGEST = 1000
 USAGE = "The commands are `/vkfarm run [SHA] [FILTER]`, `/vkfarm cancel` and `/vkfarm accept SHA REASON`."
 _COMMAND = re.compile(r" {0,3}/vkfarm(\s|$)", re.IGNORECASE)
 _FENCE = re.compile(r" {0,3}(`{3,}(?!.*`)|~{3,})")
+_LINE_END = re.compile(r"\r\n?|\n")
+"""Markdown's own. `splitlines` knows more, by which a command could leave the quote that a maintainer replies to."""
 _HASH = re.compile(r"[0-9a-f]{7,40}", re.IGNORECASE)
 
 
@@ -33,7 +35,7 @@ class Accept:
 def command_line(body: str) -> str:
     """A comment's first command, if any. Quoted code is none, nor is the bot's own text, which quotes compiler logs."""
     fence = ""
-    for line in [] if body.startswith(MARKER) else body.splitlines():
+    for line in [] if body.startswith(MARKER) else _LINE_END.split(body):
         found = _FENCE.match(line[:LONGEST])
         if fence:
             fence = "" if found and found[1].startswith(fence) and line.strip() == found[1] else fence

@@ -118,7 +118,6 @@ def _accept(connection: Connection, known: pulls.Known, prefix: str, acceptance:
     if not any(is_regression(result) for _, result in reports.report(connection, run).results()):
         raise InputError(f"`{commit[:7]}` has no regression to accept. Missing results cannot be accepted.")
     accept(connection, known.repo, commit, acceptance)
-    watches.refresh(connection, known.repo, commit)
 
 
 def _reply(connection: Connection, event: Event, subject: str, text: str) -> None:

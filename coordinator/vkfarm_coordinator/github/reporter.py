@@ -29,8 +29,14 @@ def report_changes(hub: Hub) -> bool:
         outlines = {each.run or 0: each for each in reports.reports(guard, runs, results=False)}
         changed = [watch for watch in due if watch.seen != _state(outlines[watch.run], accepted.get(watch.run))]
         told = [_tell(hub, watch) for watch in changed]
-        watches.rest(guard, runs, [run for run, outline in outlines.items() if not outline.settled])
+        busy = [run for run, outline in outlines.items() if not outline.settled]
+        watches.rest(guard, runs, busy, [run for run, outline in outlines.items() if _is_owed(outline)])
     return any(told)
+
+
+def _is_owed(outline: Report) -> bool:
+    missing = any(each.state == "missing" for each in outline.pools)
+    return outline.state == "waiting" or (outline.state == "done" and missing)
 
 
 def _state(outline: Report, acceptance: Acceptance | None) -> str:

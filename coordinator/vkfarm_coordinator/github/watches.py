@@ -3,8 +3,6 @@
 from vkfarm.record import Record
 from vkfarm.store.database import Connection
 
-QUIETEST = "CASE WHEN number IS NULL THEN interval '10 min' ELSE interval '1 min' END"
-
 
 class Watch(Record):
     run: int
@@ -35,13 +33,18 @@ def saw(connection: Connection, run: int, seen: str) -> None:
     connection.execute("UPDATE watches SET seen = %s, changed_at = now() WHERE run = %s", [seen, run])
 
 
-def rest(connection: Connection, runs: list[int], busy: list[int]) -> None:
-    """The longer nothing has changed, the less often a run is looked at; but it is never given up."""
+def rest(connection: Connection, runs: list[int], busy: list[int], owed: list[int]) -> None:
+    """The longer nothing has changed, the less often a run is looked at; but it is never given up.
+
+    One that is owed no results changes only by an import or an acceptance, and those `refresh` it.
+    """
     connection.execute(
-        f"""UPDATE watches SET due = now() + least(
-                (now() - changed_at) / 100, CASE WHEN run = ANY(%s) THEN interval '2 s' ELSE {QUIETEST} END)
-            WHERE run IN (SELECT run FROM watches WHERE run = ANY(%s) FOR NO KEY UPDATE SKIP LOCKED)""",
-        [busy, runs],
+        """UPDATE watches SET due = now() + least((now() - changed_at) / 100, CASE
+               WHEN run = ANY(%s) THEN interval '2 s'
+               WHEN run <> ALL(%s) THEN interval '1 day'
+               WHEN number IS NULL THEN interval '10 min' ELSE interval '1 min' END)
+           WHERE run IN (SELECT run FROM watches WHERE run = ANY(%s) FOR NO KEY UPDATE SKIP LOCKED)""",
+        [busy, owed, runs],
     )
 
 
