@@ -50,7 +50,7 @@ class LiveProgress:
         self._seen[label] = finished
         if label not in self._tasks:
             self._tasks[label] = self._bars.add_task(printable(label), total=expected)
-        self._bars.update(self._tasks[label], completed=finished, refresh=True)
+        self._bars.update(self._tasks[label], completed=finished, total=expected, refresh=True)
         due = label not in self._printed or time.monotonic() > self._printed[label] + LINE_EVERY
         if not self._console.is_terminal and due and finished < expected:
             self._printed[label] = time.monotonic()

@@ -12,6 +12,7 @@ from rich.text import Text
 from vkfarm.report import figures
 from vkfarm.report.headline import headline, subject
 from vkfarm.report.model import FAULTS, Report, Status
+from vkfarm.report.standing import Standing, standing
 from vkfarm.result import DEFAULT, Result, Verdict
 
 STYLES = {
@@ -50,9 +51,8 @@ def plain_table(*headings: str) -> Table:
 def print_report(report: Report) -> None:
     out = console()
     out.print(text(subject(report), "dim"))
-    line = headline(report)
-    green_over_gaps = report.status == Status.PASSED and "not measured" in line
-    out.print(text(line, HEADLINE_STYLES.get(Status.INCOMPLETE if green_over_gaps else report.status, "bold red")))
+    has_gaps = report.status == Status.PASSED and standing(report) != Standing.PASSED
+    out.print(text(headline(report), HEADLINE_STYLES.get(Status.INCOMPLETE if has_gaps else report.status, "bold red")))
     for part in _rankings(report) if report.kind == "bench" else _comparison(report):
         out.print()
         out.print(part)

@@ -1,6 +1,7 @@
 """An import reaches the pull request's comment."""
 
 from tests.exchange.samples import run_file
+from tests.fixtures.history import spin
 from tests.fixtures.store import result
 from tests.github.conftest import bot, github  # noqa: F401
 from tests.github.support import A
@@ -24,3 +25,10 @@ def test_a_quiet_pull_request_hears_of_an_import_at_once_though_a_newer_run_has_
     while send(bot.hub):
         pass
     assert "Slower on Acme (imported)" in bot.github.said()[-1]
+
+
+def test_a_filtered_comparison_without_a_farm_says_so_as_the_bot_does(cli, history, lavapipe, monkeypatch):
+    history.commit(spin())
+    monkeypatch.chdir(history.path)
+    outcome = cli("compare", "HEAD", "--only", "spin", "--device", lavapipe.key, "--markdown")
+    assert outcome.out.split("\n")[1] == "### 🟡 No kernel changed; only spin was run"

@@ -33,6 +33,16 @@ SECOND = "gemm/default/M=128"
             0,
         ),
         ([answers(AMD, result("unchanged"))], "no kernel changed", 0),
+        (
+            [answers(AMD, result("unchanged"), result("unsupported", SECOND, coverage_lost=True))],
+            "no other kernel changed; not measured: 1 benchmark that base had",
+            3,
+        ),
+        (
+            [answers(pool("unknown", name), result("slower")) for name in ("Card One", "Card Two")],
+            "slower on Card One and Card Two",
+            1,
+        ),
         ([answers(AMD, result("same"), result("new", SECOND))], "no change in speed, 1 new benchmark", 0),
         ([answers(AMD, result("unsupported"))], "nothing could run", 3),
         (

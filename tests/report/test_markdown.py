@@ -51,6 +51,7 @@ def everywhere(text):
     found = report(
         answers(one, timed(-0.1, f"k{name}/default/{text}"), result("failed", f"{text}/v/c", detail=f"x{text}")),
         answers(other, timed(0.1, f"k{name}/default/{text}", undo=undo), result("undecided", f"{text}/v/c")),
+        answers(pool("W", f"{text}4"), result("new", f"{text}/v/c", detail=f"x{text}")),
         answers(pool("V", f"{text}3"), state="missing", expected=1, source="imported"),
         run=1,
         head=Commit(hash="1" * 40, subject=f"x{text}"),
@@ -95,6 +96,13 @@ def test_users_text_is_inert(pieces):
     page = everywhere("".join(pieces))
     assert page.tags == everywhere("plain").tags
     assert not re.search(r"@\w|#\d|GH-\d|:\w+:|://|www\.|\b[0-9a-f]{7,}\b|\u202e", page.prose)
+
+
+def test_the_comment_says_why_a_result_has_no_base():
+    found = report(
+        *(answers(pool(each), result("new", detail="base is wrong: y differs")) for each in ("AMD", "Intel"))
+    )
+    assert "`gemm/default/M=64` on AMD Test Card and Intel Test Card: `base is wrong: y differs`" in markdown(found)
 
 
 def test_a_name_is_shown_as_it_is():

@@ -54,7 +54,8 @@ def compare(
     workspace = Workspace.find(suite)
     sides = workspace.repository.commit(base), _head(workspace, head, save)
     selection = options.selection(only, device, everything, engine, cache)
-    output.conclude(saved(save, partial(run_here, workspace, *sides, selection, harnesses=harnesses)), form)
+    report = saved(save, partial(run_here, workspace, *sides, selection, harnesses=harnesses))
+    output.conclude(report, form, selection.only)
 
 
 def bench(

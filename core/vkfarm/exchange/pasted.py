@@ -4,14 +4,13 @@ import re
 import statistics
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 from vkfarm.device import Pool
 from vkfarm.errors import InputError
 from vkfarm.formats import Match, Reading, Row, Section, match_rows
-from vkfarm.formats.vendors import UNKNOWN, is_software, vendor
+from vkfarm.formats.vendors import is_software, vendor
 from vkfarm.report.figures import count, listed
-from vkfarm.report.model import PoolReport, Report
+from vkfarm.report.model import UNKNOWN, PoolReport, Report
 from vkfarm.result import Result, Verdict
 
 THRESHOLD = 0.05
@@ -25,32 +24,28 @@ def compare(before: Reading, after: Reading, device: str = "", threshold: float 
         raise InputError(f"before is the output of {before.format}, and after that of {after.format}")
     pairs = _paired(_chosen(before, device), _chosen(after, device))
     models = Counter(_model(new or old) for old, new in pairs)
+    matched = [match_rows(old.rows if old else (), new.rows if new else ()) for old, new in pairs]
+    _refuse_strangers([match for matches in matched for match in matches])
     pools, notes = [], []
-    for place, (old, new) in enumerate(pairs, 1):
+    for place, ((old, new), matches) in enumerate(zip(pairs, matched, strict=True), 1):
         pool = _pool(old, new, device)
         if models[_model(new or old)] > 1:
             slot = next((each.slot for each in (new, old) if each and each.slot), f"device {place}")
             pool = pool.model_copy(update={"name": f"{pool.name} ({slot})"})
         limit = threshold or (SOFTWARE_THRESHOLD if pool.software else THRESHOLD)
-        matches = match_rows(old.rows if old else (), new.rows if new else ())
         results = tuple(_result(match, limit, after.format) for match in matches)
-        pools.append(PoolReport(pool=pool, source="imported", required=False, results=results, **_counts(results)))
+        rows = len(results)
+        pools.append(
+            PoolReport(pool=pool, source="imported", required=False, expected=rows, finished=rows, results=results)
+        )
         notes += _notes(pool, old, new, matches, limit)
-    if not any(result.base_us and result.head_us for each in pools for result in each.results):
-        _refuse_strangers(pools)
     return Report(source="imported", notes=tuple(dict.fromkeys(notes)), pools=tuple(pools))
 
 
-def _counts(results: Sequence[Result]) -> dict[str, Any]:
-    return {"expected": len(results), "finished": len(results)}
-
-
-def _refuse_strangers(pools: list[PoolReport]) -> None:
-    results = [result for each in pools for result in each.results]
-    if all(result.verdict in (Verdict.NEW, Verdict.REMOVED) for result in results):
-        old, new = (
-            next(each.benchmark for each in results if each.verdict == side) for side in (Verdict.REMOVED, Verdict.NEW)
-        )
+def _refuse_strangers(matches: list[Match]) -> None:
+    if not any(each.before and each.after for each in matches):
+        old = next(each.before.benchmark for each in matches if each.before)
+        new = next(each.after.benchmark for each in matches if each.after)
         raise InputError(f"every row is unmatched: before has such rows as {old}, and after such as {new}")
 
 
@@ -67,9 +62,18 @@ def _chosen(reading: Reading, text: str) -> list[Section]:
         )
 
     sections = list(reading.sections)
-    if text and not (sections := list(filter(fits, sections)) or [each for each in sections if not each.device]):
-        raise InputError(f"--device {text!r} is not what the file names: {_names(reading.sections)}")
-    return sections
+    if not text:
+        return sections
+    if fitting := list(filter(fits, sections)):
+        return fitting
+    unnamed = [each for each in sections if not each.device]
+    if not unnamed:
+        raise InputError(f"--device {text!r} is not what the file names: {_names(sections)}")
+    if len(unnamed) > 1:
+        raise InputError(
+            f"--device {text!r} could be any of {_names(unnamed)}: keep one's rows only, or give --device its slot"
+        )
+    return unnamed
 
 
 def _names(sections: Sequence[Section]) -> str:
@@ -78,6 +82,11 @@ def _names(sections: Sequence[Section]) -> str:
 
 def _paired(before: list[Section], after: list[Section]) -> list[tuple[Section | None, Section | None]]:
     if len(before) == len(after) == 1 and not (before[0].device and after[0].device):
+        slots = {before[0].slot, after[0].slot} - {""}
+        if "CPU" in slots and len(slots) > 1:
+            raise InputError(
+                f"these are different devices: before is from {_names(before)}, and after from {_names(after)}"
+            )
         return [(before[0], after[0])]
     left = list(before)
     partners: dict[int, Section] = {}

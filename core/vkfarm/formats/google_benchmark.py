@@ -7,7 +7,8 @@ from typing import Any
 from vkfarm.errors import InputError
 from vkfarm.formats.reading import Place, Row, timed, untimed
 from vkfarm.formats.text import json_objects, number
-from vkfarm.formats.vendors import UNKNOWN, vendor
+from vkfarm.formats.vendors import vendor
+from vkfarm.report.model import UNKNOWN
 
 _UNITS = {"ns": 1e-3, "us": 1.0, "µs": 1.0, "ms": 1e3, "s": 1e6}
 _TIMES = re.compile(r"(?<=\s)(\S{1,40}) (ns|us|µs|ms|s)\s+\S{1,40} (?:ns|us|µs|ms|s)(?:\s+\d+|\s*$)")

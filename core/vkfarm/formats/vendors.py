@@ -2,7 +2,8 @@
 
 import re
 
-UNKNOWN = "unknown"
+from vkfarm.report.model import UNKNOWN
+
 _SOFTWARE = {"Mesa": r"llvmpipe|lavapipe", "Google": r"SwiftShader", "Microsoft": r"Microsoft Basic Render"}
 _HARDWARE = {
     "NVIDIA": r"NVIDIA|GeForce|Quadro|Tesla [A-Z]\d+|[GR]TX ?A?\d{3,4}\w*",

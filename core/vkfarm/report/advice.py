@@ -152,5 +152,5 @@ def _names(report: Report, places: set[int], cases: Cases) -> list[str]:
     for place in sorted(places):
         each = report.pools[place]
         kin = {other for other in cases if report.pools[other].pool.vendor == each.pool.vendor}
-        names.append(each.pool.vendor + each.mark if kin <= places and not each.pool.software else labels[place])
+        names.append(each.family if kin <= places and not each.pool.software else labels[place])
     return list(dict.fromkeys(names))

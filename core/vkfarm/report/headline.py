@@ -71,7 +71,8 @@ def _findings(report: Report) -> str:
         findings.append(count(len(new), "new benchmark"))
     if not findings and not verdicts[Verdict.UNDECIDED] and report.state == "done":
         complete = all(each.state == "done" for each in report.pools)
-        return ("no kernel changed" if not verdicts[Verdict.REMOVED] else "no other kernel changed") if complete else ""
+        dropped = verdicts[Verdict.REMOVED] or any(result.coverage_lost for _, result in report.results())
+        return ("no other kernel changed" if dropped else "no kernel changed") if complete else ""
     return ", ".join(findings)
 
 
@@ -80,7 +81,7 @@ def _by_vendor(report: Report, counts: Callable[[Result], bool]) -> str:
     families: dict[str, list[tuple[str, set[str]]]] = defaultdict(list)
     for label, each in zip(report.labels(), report.pools, strict=True):
         if each.results:
-            family = "" if each.pool.software else each.pool.vendor + each.mark
+            family = "" if each.pool.software else each.family
             families[family].append((label, _outcomes({r.verdict for r in each.results if counts(r)})))
     clauses = []
     for outcome in _OUTCOMES:

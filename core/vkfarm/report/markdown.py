@@ -59,6 +59,7 @@ def markdown(
         *within(map(_advice, advice(report)), 8_000),
         _list("**Not measured**", list(_gaps(report, rows)), 8_000),
         _list("**Notes**", [*_sources(report), *(plain(note, 400) for note in report.notes)], 3_000),
+        _details(rows, 4_000),
     ]
     text = "\n\n".join(filter(None, parts))
     return "\n\n".join(filter(None, [text, _rest(report, rows, largest, ROOM - size(text) - 500)]))
@@ -146,6 +147,16 @@ def _gaps(report: Report, rows: Sequence[Row]) -> Iterator[str]:
             yield f"{heading}: {_places(found, 4)}"
 
 
+def _details(rows: Sequence[Row], room: int) -> str:
+    """What results other than faults say of themselves, such as that base was wrong. Each distinct text once."""
+    alike: dict[str, list[Row]] = defaultdict(list)
+    for row in rows:
+        if row.result.detail and row.result.verdict not in FAULTS:
+            alike[row.result.detail].append(row)
+    items = [f"{_places(found, 2)}: {code(detail, 300)}" for detail, found in alike.items()]
+    return folded(count(len(items), "detail"), _bullets(items, room)) if items else ""
+
+
 def _sources(report: Report) -> Iterator[str]:
     for source, words in _SOURCES.items():
         if names := [plain(each.pool.label) for each in report.pools if each.source == source]:
@@ -153,10 +164,14 @@ def _sources(report: Report) -> Iterator[str]:
 
 
 def _list(heading: str, items: Sequence[str], room: int) -> str:
+    return f"{heading}\n\n{_bullets(items, room)}" if items else ""
+
+
+def _bullets(items: Sequence[str], room: int) -> str:
     # The zero-width space keeps an item that starts like a list or a rule from becoming one.
     lines = within((f"- {item}" if item[:1].isalpha() else f"- \u200b{item}" for item in items), room)
     more = [f"- {left_out(len(items) - len(lines))}"] if len(lines) < len(items) else []
-    return "\n".join([heading, "", *lines, *more]) if items else ""
+    return "\n".join([*lines, *more])
 
 
 def _rest(report: Report, rows: Sequence[Row], shown: Sequence[Row], room: int) -> str:

@@ -12,6 +12,7 @@ from vkfarm.result import DEFAULT, Result, Verdict
 from vkfarm.run import Kind, Source
 
 State = Literal["planning", "waiting", "running", "done", "refused", "cancelled"]
+UNKNOWN = "unknown"
 FAULTS = (Verdict.WRONG, Verdict.FAILED)
 _DID_NOT_RUN = (Verdict.UNSUPPORTED, Verdict.BROKEN, Verdict.REMOVED)
 
@@ -43,6 +44,11 @@ class PoolReport(Record):
     @property
     def label(self) -> str:
         return self.pool.label + self.mark
+
+    @property
+    def family(self) -> str:
+        """The name under which it is grouped with its vendor's other GPUs; its own, where the vendor is not known."""
+        return self.label if self.pool.vendor == UNKNOWN else self.pool.vendor + self.mark
 
 
 class Report(Record):
