@@ -203,3 +203,13 @@ def test_matching_keeps_every_row_once_and_never_joins_rows_that_disagree():
         assert [each.after.name for each in matches if each.after] == list(new)
         for one, other in ((old[m.before.name], new[m.after.name]) for m in matches if m.before and m.after):
             assert all(other.get(key, value) == value for key, value in one.items())
+
+
+@pytest.mark.parametrize(("key", "old", "new"), [("backend", "Vulkan", "ROCm"), ("size", "0.60 GiB", "0.71 GiB")])
+def test_llama_bench_rows_of_two_backends_or_files_are_not_repeats(key, old, new):
+    row = "| tiny 1B Q4_0 | 0.60 GiB | 1.10 B | Vulkan | 99 | tg128 | 64.00 ± 0.10 |\n"
+    header = "| model | size | params | backend | ngl | test | t/s |\n"
+    assert figures(header + row + row.replace(old, new).replace("64.00", "32.00")) == {
+        f"tg128/default/model=tiny 1B Q4_0,ngl=99,{key}={old}": 2e6,
+        f"tg128/default/model=tiny 1B Q4_0,ngl=99,{key}={new}": 4e6,
+    }

@@ -147,3 +147,24 @@ def test_every_real_paste_is_the_same_as_itself_or_is_known_to_have_no_timings(c
             outcome.assert_refused("no timings")
         else:
             assert (outcome.status, set(column(outcome, "verdict")) - {"unsupported"}) == (0, {"same"}), name
+
+
+def test_rows_that_gained_a_time_are_new_and_not_strangers(paste):
+    before = ops([10], "Card One") + ops_section(1, "Card Two") + "  ADD(type=f32,ne=[1,1]): not supported\n"
+    outcome = paste(before, ops([10], "Card Two"), "--device", "two", "--json")
+    assert (outcome.status, column(outcome, "verdict")) == (0, ["new"])
+
+
+def test_no_device_is_given_another_ones_name(paste):
+    two = "".join(f"Backend {at + 1}/2: Vulkan{at}\n{ops([10 + at])}" for at in (0, 1))
+    paste(two, two, "--device", "Radeon RX 470").assert_refused("Vulkan0 and Vulkan1")
+    assert column(paste(two, two, "--device", "Vulkan1", "--json"), "head_us") == [11]
+    gpu, cpu = (f"Backend 1/1: {slot}\n{ops([10])}" for slot in ("Vulkan0", "CPU"))
+    paste(cpu, gpu).assert_refused("different devices", "CPU", "Vulkan0")
+
+
+def test_markdown_names_the_device_and_a_setting_that_differs(paste):
+    table = (DATA / "llama-bench.md").read_text(encoding="utf-8")
+    text = paste(table, table.replace("Vulkan  |", "CUDA |").replace("62.50", "50.00"), "--markdown").out
+    assert "Slower on Acme Test Card" in text
+    assert "backend was Vulkan and is CUDA" in text

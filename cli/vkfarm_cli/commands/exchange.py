@@ -37,7 +37,7 @@ def import_(
     base: Annotated[
         str | None, typer.Option(metavar="REV", help="BEFORE is this commit's.  [default: as for `vkfarm run`]")
     ] = None,
-    run: Annotated[int | None, typer.Option("--run", metavar="RUN", help="Add the results to this run.")] = None,
+    run: Annotated[int | None, typer.Option("--run", metavar="RUN", min=1, help="Add the results to this run.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the report, and store nothing.")] = False,
     as_json: options.Json = False,
     as_markdown: options.Markdown = False,

@@ -20,12 +20,7 @@ router = APIRouter(prefix="/api")
 
 
 async def _body(request: Request) -> bytes:
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > envelope.LARGEST:
-            break
-    return bytes(body)
+    return await request.body()
 
 
 @router.post("/imports")

@@ -20,6 +20,7 @@ _SHORT = {
     **{"tensor_split": "ts", "tensor_buft_overrides": "ot", "no_op_offload": "nopo", "use_direct_io": "dio"},
     **{"build_commit": "build", "model_filename": "file", "model_size": "size"},
 }
+_TIE_BREAKERS = ("backend", "size")
 _NOT_SETTINGS = {
     *("", "build_number", "cpu_info", "gpu_info", "model_n_params", "n_prompt", "n_gen", "n_depth", "test_time"),
     *("avg_ns", "stddev_ns", "avg_ts", "stddev_ts", "samples_ns", "samples_ts", "params", "test", "t/s"),
@@ -57,6 +58,23 @@ def _headless(line: str) -> list[str]:
 
 
 def _markdown(text: str) -> Iterator[tuple[Place, Row]]:
+    """Backend and size are part of a name only where nothing else tells two rows apart."""
+    found = list(_tables(text))
+    values: dict[tuple[Place, str, str], set[str]] = defaultdict(set)
+    for place, fields in found:
+        if isinstance(fields, dict):
+            for key in _TIE_BREAKERS:
+                values[place, _markdown_row(fields).name, key].add(fields.get(key, ""))
+    for place, fields in found:
+        if isinstance(fields, dict):
+            name = _markdown_row(fields).name
+            yield place, _markdown_row(fields, [key for key in _TIE_BREAKERS if len(values[place, name, key]) > 1])
+        else:
+            yield place, fields
+
+
+def _tables(text: str) -> Iterator[tuple[Place, dict[str, str] | Row]]:
+    """Each row's cells by column, or the row that could not be split into them."""
     listed: dict[str, Place] = {}
     header: list[str] = []
     for line_number, line in enumerate(text.split("\n"), 1):
@@ -68,7 +86,7 @@ def _markdown(text: str) -> Iterator[tuple[Place, Row]]:
         elif columns := header if len(header) == len(cells) else _headless(line):
             if set("".join(cells)) - set("-: "):
                 fields = dict(zip(columns, cells, strict=True))
-                yield _place(fields, listed), _markdown_row(fields)
+                yield _place(fields, listed), fields
         elif line.lstrip().startswith("|") and len(cells) > 1 and set(line) - set("-:| "):
             reason = f"line {line_number} does not have its table's columns"
             yield _place({}, listed), untimed(f"unnamed/line {line_number}", "unreadable", reason)
@@ -81,9 +99,10 @@ def _place(fields: Mapping[str, str], listed: Mapping[str, Place]) -> Place:
     return used[0] if len(used) == 1 else Place(", ".join(each.device for each in used))
 
 
-def _markdown_row(fields: dict[str, str]) -> Row:
+def _markdown_row(fields: dict[str, str], telling: Iterable[str] = ()) -> Row:
     settings = {key: value for key, value in fields.items() if key not in _NOT_SETTINGS and key != "size"}
     named = {key: value for key, value in settings.items() if key != "backend"}
+    named |= {key: fields.get(key, "") for key in telling}
     test = _TEST.fullmatch(fields.get("test", ""))
     prompt, generated, depth = (int(each or 0) for each in test.groups()) if test else (0, 0, 0)
     name = _name(prompt, generated, depth, named)
