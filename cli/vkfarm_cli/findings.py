@@ -28,7 +28,7 @@ def conclude(report: Report, form: output.Form) -> NoReturn:
     out.print(text(subject(report), "dim"))
     out.print(text(headline(report), HEADLINE_STYLES.get(report.status, "bold red")), soft_wrap=True)
     notes = [text("\n".join(f"Note: {note}" for note in report.notes))] if report.notes else []
-    if waiting := report.outcome.get("waiting_for"):
+    if not report.settled and (waiting := report.outcome.get("waiting_for")):
         out.print(text(f"No live worker for {figures.listed(waiting)}: the search goes on when one returns.", "yellow"))
     for part in (*(_tuning(report) if report.kind == "tune" else _bisection(report)), *notes):
         out.print()

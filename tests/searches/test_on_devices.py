@@ -1,10 +1,12 @@
 """`tune`, `bisect` and `run A..B` as a user calls them, on lavapipe: on this machine, and through the farm."""
 
 import pytest
+from typer.testing import CliRunner
 
-from tests.fixtures.farm import add_repo, vkfarm
+from tests.fixtures.farm import Outcome, add_repo, vkfarm
 from tests.fixtures.history import spin
 from tests.searches.suites import SHORT_SPIN, TUNABLE, TUNABLE_MANIFEST
+from vkfarm_cli.main import app
 
 
 @pytest.fixture
@@ -12,28 +14,41 @@ def one(lavapipe):
     return "--device", lavapipe.pool.key
 
 
+@pytest.fixture
+def here(history, lavapipe, monkeypatch):
+    """The command in this process, on a device that is already found."""
+
+    def call(*arguments):
+        done = CliRunner().invoke(app, arguments, catch_exceptions=False)
+        return Outcome(done.exit_code, done.stdout, done.stderr)
+
+    monkeypatch.chdir(history.path)
+    monkeypatch.setattr("vkfarm_cli.local.select_devices", lambda _: [lavapipe])
+    return call
+
+
 def costing(cost):
     return {**spin(cost), "vkfarm.toml": SHORT_SPIN}
 
 
-def test_tune_drops_the_faulty_and_prints_an_override_that_works_as_pasted(history, one):
+def test_tune_drops_the_faulty_and_prints_an_override_that_works_as_pasted(history, here):
     history.commit(TUNABLE)
-    outcome = vkfarm("tune", *one, "--fresh", cwd=history.path)
+    outcome = here("tune", "--fresh")
     assert outcome.status == 0, outcome
     assert "faster than the default in 1 of 1 case" in outcome.out
     assert "dropped 1 wrong, such as WORK=1 FLAW=1: y[0] is" in outcome.out
     assert "dropped 1 unsupported, such as WORK=1 FLAW=2" in outcome.out
     assert "parameters = { WORK = 1, FLAW = 0 }" in outcome.out
     history.write({"vkfarm.toml": TUNABLE_MANIFEST + outcome.out[outcome.out.index("# Add to") :]})
-    again = vkfarm("tune", *one, "--json", cwd=history.path)
+    again = here("tune", "--json")
     [tuning] = again.json["tunings"]
     assert (again.status, again.json["overrides"], tuning["tried"], tuning["cached"]) == (0, "", 5, 4)
 
 
-def test_bisect_finds_two_steps_past_a_commit_that_does_not_build(history, one):
+def test_bisect_finds_two_steps_past_a_commit_that_does_not_build(history, here):
     changes = [costing("1"), {"README": "a"}, costing("6"), costing("?"), costing("6"), costing("36"), {"README": "b"}]
     commits = [history.commit(each, f"Change {at}") for at, each in enumerate(changes)]
-    outcome = vkfarm("bisect", commits[0], "main", *one, "--json", cwd=history.path)
+    outcome = here("bisect", commits[0], "main", "--json")
     assert (outcome.status, outcome.json["culprits"]) == (1, [commits[2], commits[5]]), outcome
     assert outcome.json["comparisons"] == 3
     vkfarm("bisect", "main", commits[0], cwd=history.path).assert_refused("give the older one first")
