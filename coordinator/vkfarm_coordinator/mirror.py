@@ -63,7 +63,13 @@ class Mirror:
         """Bring these, or else all branches and tags, up to date."""
         everything = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
         with self._lock:
-            self.remote("fetch", "--quiet", "--prune", "--no-tags", "--", self.repo.url, *(refspecs or everything))
+            try:
+                self.remote("fetch", "--quiet", "--prune", "--no-tags", "--", self.repo.url, *(refspecs or everything))
+            except UnavailableError:
+                # A git that was killed leaves its lock files, and every later fetch would fail on them.
+                for stale in list(self.repository.path.rglob("*.lock")):
+                    stale.unlink(missing_ok=True)
+                raise
 
     def commit(self, revision: str) -> Commit:
         """Resolve a revision after `fetch`, asking the remote for what no branch or tag leads to."""

@@ -8,11 +8,13 @@ host.gate    held throughout a build, and by others only while they take their S
 They are taken in the order lock, gate, quiet, busy, and nobody waits for the gate while holding a quiet.
 """
 
+import os
 import re
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import platformdirs
@@ -58,10 +60,10 @@ def device_lock(device: Device) -> Iterator[None]:
 def is_taken(device: Device) -> bool:
     """Whether `device_lock` would have to wait just now."""
     try:
-        with _held(_name(device, "lock"), timeout=0):
+        with _held(_name(device, "lock"), wait=False):
             return False
     except UnavailableError as error:
-        return isinstance(error.__context__, Timeout)
+        return isinstance(error.__context__, Timeout | BlockingIOError)
 
 
 @contextmanager
@@ -92,15 +94,39 @@ def _name(device: Device, suffix: str) -> str:
     return re.sub(r"[^\w.-]", "-", f"{device.slot}.{suffix}")
 
 
+@cache
+def _folder(_variable: str | None) -> Path:
+    """Read anew only when the variable changes: reading settings takes longer than all of a job's locks."""
+    return LockSettings.read().locks
+
+
 @contextmanager
-def _held(name: str, timeout: float = -1) -> Iterator[None]:
-    folder = LockSettings.read().locks
+def _held(name: str, wait: bool = True) -> Iterator[None]:
+    folder = _folder(os.environ.get("VKFARM_LOCKS"))
     with ExitStack() as stack:
         try:
-            with suppress(FileExistsError):
-                folder.mkdir(parents=True)
-                folder.chmod(0o777)  # Not sticky: Linux would then refuse to open another user's lock file.
-            stack.enter_context(FileLock(folder / name, timeout=timeout, mode=0o666))
+            if not folder.is_dir():
+                with suppress(FileExistsError):
+                    folder.mkdir(parents=True)
+                    folder.chmod(0o777)  # Not sticky: Linux would then refuse to open another user's lock file.
+            _take(stack, folder / name, wait)
         except OSError as error:
             raise UnavailableError(f"cannot lock the device in {folder} (VKFARM_LOCKS): {error}") from None
         yield
+
+
+if sys.platform == "win32":
+
+    def _take(stack: ExitStack, path: Path, wait: bool) -> None:
+        stack.enter_context(FileLock(path, timeout=-1 if wait else 0))
+
+else:
+    import fcntl
+
+    def _take(stack: ExitStack, path: Path, wait: bool) -> None:
+        """The kernel wakes a waiter at once. One that polled would starve beside a worker with a full queue."""
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+        stack.callback(os.close, descriptor)
+        with suppress(PermissionError):  # Another user made it.
+            os.fchmod(descriptor, 0o666)
+        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))

@@ -1,7 +1,9 @@
 """Running glslc: in parallel, within limits, and once for the same sources, options and compiler."""
 
+import errno
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -113,7 +115,9 @@ class Compiler:
             text = log.read(4 * limits.LOG_CHARACTERS).decode(errors="replace")
         if status == 0:
             return Output(code=(folder / code).read_bytes(), dependencies=(folder / read).read_text())
-        if status != 1 or not re.search(r"\d+ errors? generated|: error: ", text) or "No space left" in text:
+        if not shutil.disk_usage(folder).free:  # Not the shader's fault, so it must not become its verdict.
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
+        if status != 1 or not re.search(r"\d+ errors? generated|: error: ", text):
             raise _Interrupted(f"glslc ended with status {status}\n{text}")
         return Output(log=text)
 

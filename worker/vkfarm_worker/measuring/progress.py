@@ -20,7 +20,8 @@ class Progress:
     def __init__(self, path: Path) -> None:
         with path.open("r+b") as file:
             if not path.stat().st_size:
-                file.truncate(_LAYOUT.size)
+                file.write(bytes(_LAYOUT.size))  # On a full disk, a mere hole would be a SIGBUS at the first step.
+                file.flush()
             self._memory = mmap.mmap(file.fileno(), _LAYOUT.size)
         self._number = 0
 
