@@ -2,7 +2,7 @@
 
     python benchmarks/dashboard.py [--keep FOLDER] [--commits N]
 
-Loading takes minutes and about 3 GB, so `--keep` names a folder in which the databases stay for the next time.
+Loading takes minutes and about 4 GB, so `--keep` names a folder in which the databases stay for the next time.
 A page's queries are timed in this process. Its drawing is timed in Chromium, from the request for its URL until the
 script has ended and the charts are there, with Streamlit's own files cached.
 The exit status is 1 if a target is missed.
@@ -98,6 +98,8 @@ class Reads(logging.Handler):
 def time_queries(url: str, view: str, parameters: dict[str, str]) -> float:
     os.environ["VKFARM_DATABASE_URL"] = url
     source.log.setLevel(logging.DEBUG)
+    source.log.propagate = False
+    logging.getLogger("streamlit.runtime.scriptrunner_utils.script_run_context").disabled = True
     times = []
     for _ in range(REPEATS):
         source.log.handlers = [reads := Reads()]
@@ -133,11 +135,11 @@ def time_drawing(browser, url: str, commits: int, folder: Path) -> tuple[dict[st
                 tab.wait_for_function(DRAWN.replace("CHARTS", str(charts)), polling=25, timeout=120_000)
                 times.append(time.perf_counter() - started)
             found[name] = statistics.median(times)
+        family = psutil.Process().children(recursive=True)
+        ours = (each.pid for each in family if (each.as_dict(["cmdline"])["cmdline"] or [])[-2:] == command[-2:])
+        memory = max(map(peak_memory, ours))
         tab.close()
-        servers = [
-            each for each in psutil.Process().children(recursive=True) if each.cmdline()[-len(command) :] == command
-        ]
-        return found, max(peak_memory(each.pid) for each in servers)
+    return found, memory
 
 
 def peak_memory(process: int) -> float:

@@ -15,7 +15,20 @@ Rows = Sequence[Mapping[str, Any]]
 GREY = "#888888"
 _FLAGS = {"slower": ("#f2600c", "triangle-up"), "faster": ("#0d9d93", "triangle-down")}
 _CROSS = "M-1,-.6L-.6,-1L0,-.4L.6,-1L1,-.6L.4,0L1,.6L.6,1L0,.4L-.6,1L-1,.6L-.4,0Z"
-_SHAPES = ("circle", "square", "diamond", "triangle-right", "cross", "triangle-left")
+_SHAPES = (
+    *(
+        "circle",
+        "square",
+        "diamond",
+        "cross",
+        "triangle-up",
+        "triangle-down",
+        "triangle-right",
+        "triangle-left",
+        _CROSS,
+    ),
+    *("M-.35,-1.2H.35V1.2H-.35Z", "M-1.2,-.35H1.2V.35H-1.2Z", "M-1,-1H1L-1,1H1Z"),  # Two bars and an hourglass.
+)
 _DASHES = ([1, 0], [7, 3], [2, 2], [9, 3, 2, 3], [13, 5], [4, 6])
 _LEGEND: dict[str, Any] = {"orient": "top", "title": None, "labelLimit": 420, "columns": 4, "symbolOpacity": 1}
 
@@ -42,9 +55,8 @@ def _by_vendor(roster: Roster, keys: Sequence[str]) -> alt.Scale:
     return alt.Scale(domain=[roster.labels[key] for key in keys], range=colours)
 
 
-def _within_vendor(roster: Roster, keys: Sequence[str], styles: Sequence[Any]) -> alt.Scale:
-    places = [roster.vendors[roster.pools[key].vendor].index(key) for key in keys]
-    return alt.Scale(domain=[roster.labels[key] for key in keys], range=[styles[at % len(styles)] for at in places])
+def _in_turn(roster: Roster, keys: Sequence[str], styles: Sequence[Any]) -> alt.Scale:
+    return alt.Scale(domain=[roster.labels[key] for key in keys], range=list(styles))
 
 
 def changes(rows: Rows, roster: Roster) -> None:
@@ -116,7 +128,7 @@ def throughput(rows: Rows, roster: Roster, cases: Sequence[str], title: str) -> 
             x=alt.X("value:Q", title=title, scale=scale, axis=alt.Axis(grid=True, tickCount=6)),
             y=alt.Y("case:N", sort=list(cases), title=None, axis=alt.Axis(labelLimit=420, grid=True)),
             color=alt.Color("device:N", scale=_by_vendor(roster, keys), legend=legend),
-            shape=alt.Shape("device:N", scale=_within_vendor(roster, keys, _SHAPES), legend=legend),
+            shape=alt.Shape("device:N", scale=_in_turn(roster, keys, _SHAPES), legend=legend),
             tooltip=_tips("device", "case", "figures"),
         )
     )
@@ -163,7 +175,7 @@ def history(rows: Rows, markers: Rows, captions: Rows, roster: Roster, vendor: s
             text="changed:N", y=alt.value(alt.expr("12 * datum.level"))
         ),
         timed.mark_line(interpolate="step-after", color=look.colour(vendor), strokeWidth=1.8).encode(
-            strokeDash=alt.StrokeDash("device:N", scale=_within_vendor(roster, keys, _DASHES), legend=legend)
+            strokeDash=alt.StrokeDash("device:N", scale=_in_turn(roster, keys, _DASHES), legend=legend)
         ),
         timed.transform_filter("datum.measured")
         .mark_circle(size=24, color=look.colour(vendor), opacity=0.9)

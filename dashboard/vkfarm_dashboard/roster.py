@@ -60,8 +60,9 @@ class Roster:
     def heading(self, name: Content) -> Markup:
         return tag("tr", tag("th.group", name, colspan=len(self.pools) + 1, scope="rowgroup"))
 
-    def grid(self, rows: Sequence[Markup], notes: Mapping[str, Content] | None = None, names: int = 17) -> Markup:
-        """A table with a column for each pool, after one for the rows' names that is `names` rem wide."""
+    def grid(self, rows: Sequence[Markup], notes: Mapping[str, Content] | None = None, longest: int = 0) -> Markup:
+        """A table with a column for each pool, after one for the rows' names, of which `longest` gives the length."""
+        names = round(max(13, min(0.5 * longest, 42, max(21, 90 - 9 * len(self.pools)))))  # in rem
         vendors = [
             tag("th.vendor", vendor, colspan=len(keys), style=look.vendor_style(vendor), scope="colgroup")
             for vendor, keys in self.vendors.items()

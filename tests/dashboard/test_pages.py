@@ -147,7 +147,7 @@ def test_a_run_flags_a_split_and_one_result_shows_everything(show, made_up, acme
     assert "VGPRs 10 → 22" in shown.text
     log, diff, commands = (each.value for each in shown.app.code)
     assert (log, diff) == ("1 set-up retaken", "+if (inside)")
-    assert f"vkfarm compare {base.hash[:12]} {head.hash[:12]} --only={GEMM} --engine=kp" in commands
+    assert f"vkfarm compare {base.hash[:12]} {head.hash[:12]} --only {GEMM} --engine kp" in commands
     assert [(row["vendor"], row["change"]) for row in shown.csv()] == [("Acme", "-0.05"), ("Globex", "0.24")]
     assert len(shown.csv(1)) == len(rows_of(drawn[1], "side")) == 120
 

@@ -5,9 +5,10 @@ from pydantic import Field
 
 from vkfarm.errors import InputError, NotFoundError
 from vkfarm.record import Record
+from vkfarm.report import standing
 from vkfarm.store import repos
-from vkfarm.store.database import storable
 from vkfarm_coordinator.context import Farm
+from vkfarm_coordinator.github import answer
 
 router = APIRouter(prefix="/api")
 
@@ -30,9 +31,5 @@ def accept(asked: Acceptance, farm: Farm) -> Acceptance:
             raise NotFoundError(f"commit {asked.commit} has no run in {repo}")
         if len(found) > 1:
             raise InputError(f"{asked.commit!r} is short for several commits: give more of the hash")
-        connection.execute(
-            """INSERT INTO acceptances (repo, commit, author, reason) VALUES (%s, %s, %s, %s)
-               ON CONFLICT (repo, commit) DO UPDATE SET author = excluded.author, reason = excluded.reason""",
-            [repo, found[0]["head"], storable(asked.author), storable(asked.reason)],
-        )
+        answer.accept(connection, repo, found[0]["head"], standing.Acceptance(author=asked.author, reason=asked.reason))
     return asked.model_copy(update={"repo": repo, "commit": found[0]["head"]})

@@ -122,22 +122,20 @@ def _statistics(result: Result, compiler: str) -> None:
 def _commands(report: Report, roster: Roster, key: str, result: Result, run: DictRow) -> Iterator[str]:
     if report.head is None or report.kind == "tune":
         return
-    head, base = report.head.hash[:12], report.base and report.base.hash[:12]
-    options = [f"--only={result.benchmark}"]
-    options += [f"--engine={result.engine}"] if result.engine in ("kp", "vulkan") else []
-    options += [f"--cache={cache}"] if (cache := run["request"].get("selection", {}).get("cache")) else []
+    head, base = report.head.hash[:12], report.base.hash[:12] if report.base else None
+    options = ["--only", result.benchmark]
+    options += ["--engine", result.engine] if result.engine in ("kp", "vulkan") else []
+    options += ["--cache", cache] if (cache := run["request"].get("selection", {}).get("cache")) else []
     options += ["--all"] if result.verdict == Verdict.UNCHANGED else []
     if result.engine != "command":
-        sides = [base] if run["request"].get("patch") else [base, head]
+        patched = bool(run["request"].get("patch"))
+        command = ["compare", base] if base else ["bench"]
+        command += [] if patched else [head]
         suite = "MANIFEST" if run["outside"] else run["suite"] or "vkfarm.toml"
-        words = ["vkfarm", *(["compare", *filter(None, sides)] if base else ["bench", head]), *options]
-        yield f"# In a checkout{' with the patch applied' if len(sides) == 1 else ''}, on a machine with this device"
-        yield shlex.join(
-            [*words, f"--device={roster.pools[key].name}", *([f"--suite={suite}"] if suite != "vkfarm.toml" else [])]
-        )
+        local = ["--device", roster.pools[key].name, *(["--suite", suite] if suite != "vkfarm.toml" else [])]
+        yield f"# In a checkout{' with the patch applied' if patched else ''}, on a machine with this device"
+        yield shlex.join(["vkfarm", *command, *options, *local])
     if report.repo and roster.sources[key] == "fleet":
-        against = f"--base={base}" if base else "--bench"
+        against = ["--base", base] if base else ["--bench"]
         yield "# On the fleet"
-        yield shlex.join(
-            ["vkfarm", "run", head, f"--repo={report.repo}", against, *options, f"--device={key}", "--wait"]
-        )
+        yield shlex.join(["vkfarm", "run", head, "--repo", report.repo, *against, *options, "--device", key, "--wait"])

@@ -54,7 +54,7 @@ def draw(report: Report, roster: Roster) -> None:
             for name in members
         ]
     notes = {each.pool.key: _note(each) for each in report.pools}
-    page.write(roster.grid(rows, notes, names=21 if any(len(name) > 60 for name in names) else 13))
+    page.write(roster.grid(rows, notes, max((len(name) - len(_group(name)) for name in names), default=0)))
     if len(names[skip : skip + size]) < len(lines):
         kept = {"run": report.run, "show": shown, "only": wanted or None}
         page.write(

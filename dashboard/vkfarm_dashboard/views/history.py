@@ -171,9 +171,7 @@ def _plotted(history: History, relative: bool) -> Iterator[dict[str, Any]]:
             "flag": _FLAGS.get(each.verdict, ""),
             "commit": f"{commit.hash[:7]} {commit.subject}",
             "verdict": each.verdict,
-            "figures": " ".join(
-                filter(None, [each.time and duration(each.time), each.change and percent(each.change)])
-            ),
+            "figures": _figures(each),
         }
 
 

@@ -115,7 +115,7 @@ def _variants(study: Study, repo: str, commit: Commit) -> None:
             if paired
             else ["Some were not timed together, so small gaps may be noise; for that: ", tag("code", command)],
         ],
-        study.roster.grid(rows, names=13),
+        study.roster.grid(rows),
     )
 
 
@@ -185,7 +185,7 @@ def _throughput(study: Study, work: str) -> None:
             "Share of each device's measured peak",
             f"The peak is the most {unit} that this farm has measured on the device, in any benchmark and data type. "
             "It is not the maker's figure.",
-            study.roster.grid(grid, peaks, names=21 if any(len(case) > 40 for case in cases) else 13),
+            study.roster.grid(grid, peaks, max(map(len, cases))),
         )
 
 

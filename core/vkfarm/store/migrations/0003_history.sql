@@ -77,18 +77,18 @@ CREATE TABLE untraced (
 
 -- They run with their owner's rights, so that a worker needs none on `untraced`.
 CREATE FUNCTION note_results() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp AS $$
+SET search_path = public, pg_temp AS $$
 BEGIN
-    EXECUTE format('INSERT INTO %I.untraced SELECT DISTINCT run, pool FROM added', TG_TABLE_SCHEMA);
+    INSERT INTO untraced SELECT DISTINCT run, pool FROM added;
     RETURN NULL;
 END $$;
 CREATE TRIGGER note_results AFTER INSERT ON results REFERENCING NEW TABLE AS added
     FOR EACH STATEMENT EXECUTE FUNCTION note_results();
 
 CREATE FUNCTION note_acceptances() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp AS $$
+SET search_path = public, pg_temp AS $$
 BEGIN
-    EXECUTE format('INSERT INTO %I.untraced DEFAULT VALUES', TG_TABLE_SCHEMA);
+    INSERT INTO untraced DEFAULT VALUES;
     RETURN NULL;
 END $$;
 CREATE TRIGGER note_acceptances AFTER INSERT OR DELETE ON acceptances
