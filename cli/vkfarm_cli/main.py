@@ -38,6 +38,7 @@ for command in (
     run.show,
     setup.setup,
     doctor.doctor,
+    init.schema,
 ):
     app.command()(command)
 app.add_typer(repo.app, name="repo")

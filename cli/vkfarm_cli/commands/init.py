@@ -1,5 +1,7 @@
 """`vkfarm init`."""
 
+import json
+import os
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated
@@ -7,23 +9,43 @@ from typing import Annotated
 import typer
 
 from vkfarm.errors import InputError
+from vkfarm.report.figures import listed
 
 
 def init(
     folder: Annotated[Path, typer.Argument(help="Usually the repository's root.", file_okay=False)] = Path(),
 ) -> None:
-    """Write a small working suite: vkfarm.toml and gemm.comp.
+    """Write a small working suite: vkfarm.toml, its schema for editors, and gemm.comp.
 
     \b
     Example:
       vkfarm init && vkfarm bench
     """
-    starter = {folder / name: files("vkfarm_cli").joinpath("starter", name) for name in ("vkfarm.toml", "gemm.comp")}
-    for path in starter:
-        if path.exists() or path.is_symlink():
-            raise InputError(f"{path} already exists, so nothing was written")
+    starter = {
+        name: files("vkfarm_cli").joinpath("starter", name).read_bytes() for name in ("vkfarm.toml", "gemm.comp")
+    }
+    starter["vkfarm.schema.json"] = _schema_text().encode()
+    for name in starter:
+        if os.path.lexists(folder / name):
+            raise InputError(f"{folder / name} already exists, so nothing was written")
     folder.mkdir(parents=True, exist_ok=True)
-    for path, source in starter.items():
-        path.write_bytes(source.read_bytes())
-    print(f"Wrote {' and '.join(map(str, starter))}.")
+    for name, content in starter.items():
+        (folder / name).write_bytes(content)
+    print(f"Wrote {listed([str(folder / name) for name in starter])}.")
     print("`vkfarm bench` checks and times it. Commit it, edit the shader, and `vkfarm compare HEAD` judges the edit.")
+
+
+def schema() -> None:
+    """Print the manifest's JSON Schema, for editors.
+
+    \b
+    Example:
+      vkfarm schema > vkfarm.schema.json
+    """
+    print(_schema_text(), end="")
+
+
+def _schema_text() -> str:
+    from vkfarm.suite.manifest import json_schema
+
+    return json.dumps(json_schema(), indent=2) + "\n"

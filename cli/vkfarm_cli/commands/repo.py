@@ -75,7 +75,12 @@ def add(
 
 @app.command("list")
 def listing() -> None:
-    """List the repositories."""
+    """List the repositories.
+
+    \b
+    Example:
+      vkfarm repo list
+    """
     from vkfarm_cli.client import Client
 
     for each in Client.find().call("GET", "/api/repos"):
