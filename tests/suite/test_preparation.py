@@ -204,3 +204,9 @@ def test_the_tuners_space(suites):
         assert space.plan({"TILE": 16}).plan == suites.plan(gemm("TILE = 8", "TILE = 16"))
         with pytest.raises(Unsupported, match="4096 invocations"):
             space.plan({"TILE": 64})
+
+
+def test_a_changed_shader_that_no_device_supports_is_not_covered(suites):
+    needy = gemm("defines", 'requires = ["VK_KHR_cooperative_matrix"]\ndefines')
+    edited = {**needy, "gemm.comp": needy["gemm.comp"] + "float one() { return 1.0; }\n"}
+    assert suites.prepare(needy, edited, changed=["gemm.comp"]).uncovered == ["gemm.comp"]

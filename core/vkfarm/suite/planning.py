@@ -45,6 +45,8 @@ class Planner:
         self._modules = Modules(suite.tree, compiler)
         self._ways: dict[str, dict[str, Way]] = {}
         self._builds: dict[str, set[Build]] = {}
+        self._supported: dict[Build, bool] = {}
+        """Whether any device could run it."""
 
     def kernel(self, name: str) -> Kernel:
         kernels = self.suite.manifest.kernels
@@ -87,15 +89,24 @@ class Planner:
     def finish(self, draft: Draft, layout: Layout, cache: str | None = None) -> Planned:
         """`layout` is the draft's own, or that with base's check."""
         modules = self.modules(draft)
-        with draft.located():
-            return _Assembly(draft, layout).planned(modules, cache or draft.recipe.cache)
+        builds = [step.build for step in draft.steps]
+        try:
+            with draft.located():
+                planned = _Assembly(draft, layout).planned(modules, cache or draft.recipe.cache)
+        except Unsupported:
+            for build in builds:
+                self._supported.setdefault(build, False)
+            raise
+        self._supported.update(dict.fromkeys(builds, True))
+        return planned
 
     def modules(self, draft: Draft) -> list[Module]:
         return [self._modules.get(step.build) for step in draft.steps]
 
     def sources(self, kernel: str, built_only: bool) -> set[str]:
-        """The paths that the kernel's builds read; or also those that any of its variants might."""
-        paths = {path for build in self._builds.get(kernel, ()) for path in self._modules.sources.get(build, ())}
+        """The paths read by the kernel's builds that a device supports; or also those that any variant might read."""
+        builds = [build for build in self._builds.get(kernel, ()) if self._supported.get(build, True)]
+        paths = {path for build in builds for path in self._modules.sources.get(build, ())}
         if not built_only:
             for way in self._ways_of(kernel).values():
                 folders = tuple(map(self.suite.path, way.recipe.include))

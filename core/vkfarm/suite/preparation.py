@@ -105,10 +105,11 @@ def _coverage(
     """What each of head's kernels reads, and the changed files under `watch` that no kernel does."""
     sources = {name: sorted(sides.head.sources(name, built_only)) for name in suites[0].manifest.kernels}
     read = {suites[0].name}.union(*sources.values())
+    named = {path for name in sources for path in sides.head.sources(name, False)} if changed else set()
     if sides.base and changed:
-        read.update(*(sides.base.sources(name, built_only) for name in sides.base.suite.manifest.kernels))
+        read.update(*(sides.base.sources(name, built_only) - named for name in sides.base.suite.manifest.kernels))
     watched = path_filter(glob for each in suites for glob in each.manifest.watch)
-    return sources, sorted({path for path in changed if path not in read and watched(path)})
+    return sources, sorted({path for path in changed if path not in read and (watched(path) or path in named)})
 
 
 def _joined(kernels: Preparation, harnesses: Plans) -> Preparation:
