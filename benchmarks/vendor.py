@@ -67,8 +67,8 @@ class Row:
         rate = f"{result.flops / self.us / 1e6:.3g} TFLOP/s" if result.flops else ""
         rate = f"{result.bytes / self.us / 1e3:.0f} GB/s" if result.bytes else rate
         theirs = ", ".join(f"{name} {us:.2f}" for name, us in sorted(self.peers.items(), key=lambda each: each[1]))
-        clock = result.conditions.get("clock_mhz", "")
-        return f"| {result.kernel} {result.case} | {self.us:.2f} | {rate} | {theirs} | {self.speed:.2f}x | {clock} |"
+        clock = str(result.conditions.get("clock_mhz", "")).removesuffix(".0")
+        return f"| {result.kernel} {result.case} | {self.us:.2f} | {rate} | {theirs} | {self.speed:.3g}x | {clock} |"
 
 
 def _cublas(case: Case, _: Ours, half: bool = False) -> dict[str, float]:
@@ -125,7 +125,7 @@ def report(name: str, group: Group, ours: Ours) -> bool:
         speeds.append(row.speed)
     mean = geometric_mean(speeds)
     if len(speeds) > 1:
-        print(f"| {name}, geometric mean | | | | {mean:.2f}x | |")
+        print(f"| {name}, geometric mean | | | | {mean:.3g}x | |")
     return min(speeds) >= group.floor and mean >= group.mean_floor
 
 

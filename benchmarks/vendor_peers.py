@@ -5,6 +5,7 @@ Inputs are uniform in [-1, 1], like the suite's, because the data changes the po
 
 import math
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import cycle, product
 from statistics import median
@@ -15,8 +16,10 @@ import torch
 GRAPH_US = 2000
 """Launches are captured until a graph lasts this long, so that starting it costs the peer next to nothing."""
 MOST_LAUNCHES = 256
-REPLAYS = 25
+REPLAYS = 15
 COLD_COPIES = 4
+SEARCHES = 4
+"""cuDNN's search is noisy for small problems, and can settle on an algorithm that takes half as long again."""
 
 READ = r"""
 template <int AHEAD> __global__ void read_all(const int4 *__restrict__ data, int *sums) {
@@ -52,7 +55,12 @@ def conv2d_us(case: Mapping[str, int]) -> float:
     x = _uniform(case["N"], case["Cin"], case["H"], case["W"])
     w = _uniform(case["Cout"], case["Cin"], case["KH"], case["KW"])
     geometry = {name: case[name] for name in ("stride", "padding", "dilation") if name in case}
-    return _graph_us(lambda: torch.nn.functional.conv2d(x, w, **geometry))
+    launch = partial(torch.nn.functional.conv2d, x, w, **geometry)
+    times = []
+    for _ in range(SEARCHES):
+        with ThreadPoolExecutor(1) as fresh:  # PyTorch keeps cuDNN's choice for each thread.
+            times.append(fresh.submit(_graph_us, launch).result())
+    return min(times)
 
 
 def reads_us(size: int) -> dict[str, float]:

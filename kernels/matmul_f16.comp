@@ -22,6 +22,7 @@ layout(constant_id = 8) const uint SUBGROUPS_N = 2;
 layout(constant_id = 9) const uint MMA_M = 16;       // the device's matrix shape
 layout(constant_id = 10) const uint MMA_N = 16;
 layout(constant_id = 11) const uint MMA_K = 16;
+layout(constant_id = 12) const uint EARLY = 1;       // a side's rows of products that come before its barrier
 
 #if ALIGNED
 #define Stored uvec4
@@ -130,23 +131,23 @@ void multiply(uint side, uint from, uint to) {
     }
 }
 
-// A barrier falls in the middle of each side's products, so that the matrix units have work on both sides of it.
+// A barrier falls among each side's products, so that the matrix units have work on both sides of it.
 void advance(uvec2 corner, uint step) {
     read_operands(step, 1);
     stash_a(step + 1);
     stash_b(0);
     fetch_a(corner, step + 2);
     fetch_b(corner, step + 2, 0);
-    multiply(0, 0, DOWN / 2);
+    multiply(0, 0, EARLY);
     barrier();
-    multiply(0, DOWN / 2, DOWN);
+    multiply(0, EARLY, DOWN);
 
     read_operands(step + 1, 0);
     stash_b(1);
     fetch_b(corner, step + 2, 1);
-    multiply(1, 0, DOWN / 2);
+    multiply(1, 0, EARLY);
     barrier();
-    multiply(1, DOWN / 2, DOWN);
+    multiply(1, EARLY, DOWN);
 }
 
 void store_word(uint m, uint word, uvec4 value) {
