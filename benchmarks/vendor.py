@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
+from typing import Any
 
 from vkfarm.device import Device
 from vkfarm.errors import VkfarmError
@@ -35,7 +36,7 @@ from benchmarks import vendor_peers as peers
 SUITE = FolderTree(Path(__file__).parents[1] / "kernels")
 CUBE = {"M": 4096, "N": 4096, "K": 4096}
 
-Case = Mapping[str, int]
+Case = Mapping[str, Any]
 Ours = Callable[[str], Result]
 """Measures a benchmark, by its name."""
 Peer = Callable[[Case, Ours], dict[str, float]]
@@ -95,7 +96,7 @@ def groups() -> dict[str, Group]:
     convolutions, products = kernels["conv2d"].cases, kernels["matmul"].cases
     return {
         "f32": Group("matmul", [CUBE], _cublas, 0.85),
-        "split-k": Group("matmul", [case for case in products if case["K"] >= 16 * case["M"]], _cublas, 0.9),
+        "split-k": Group("matmul", [case for case in products if int(case["K"]) >= 16 * int(case["M"])], _cublas, 0.9),
         "conv2d": Group("conv2d", [case for case in convolutions if "padding" not in case], _cudnn, 0.7, 1.0),
         "borders": Group("conv2d", [case for case in convolutions if "padding" in case], _cudnn, 0.0),
         "vmt": Group("vmt", [{"N": 16384, "K": 16384}], _reads, 0.9),

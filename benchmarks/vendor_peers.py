@@ -10,8 +10,8 @@ from functools import partial
 from itertools import cycle, product
 from statistics import median
 
-import cupy
-import torch
+import cupy  # type: ignore[import-not-found]
+import torch  # type: ignore[import-not-found]
 
 GRAPH_US = 2000
 """Launches are captured until a graph lasts this long, so that starting it costs the peer next to nothing."""
