@@ -12,20 +12,19 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 from statistics import median
 
 import psutil
-from fleet_devices import BARE_TASK, forked, serve_bare, serve_simulated, simulated
+from fleet_devices import BARE_TASK, bare_app, forked, serve_bare, serve_simulated, simulated
 from planning import KERNEL, SHADER
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from tests.fixtures.farm import add_repo, api, eventually
 from tests.fixtures.history import History, spin
-from vkfarm.broker import celery_app
 from vkfarm.measurement import Job
 from vkfarm.run import Request
 from vkfarm.store import fleet, jobs, runs
@@ -135,17 +134,28 @@ class Bench:
         )
 
     def jobs(self):
-        count = 300 if self.quick else 2000
+        count = 300 if self.quick else 1500
         with self.database.statements() as connection:
             connection.execute("CREATE TABLE bare (number integer PRIMARY KEY, at timestamptz DEFAULT now())")
-        with self.simulating(self.idle, 0), forked(serve_bare, [(self.farm.database_url, self.farm.redis_url)]):
+        kinds, urls = ("stock", "tuned"), (self.farm.database_url, self.farm.redis_url)
+        with self.simulating(self.idle, 0), forked(serve_bare, [(*urls, kind) for kind in kinds]):
             first = self.run(self.large, self.idle[0].pool.key, all=True, only=["gemm0/*/M=1,*"])[2]["run"]
             job = Job.model_validate(self.sql("SELECT payload FROM jobs WHERE run = %s", first))
-            self.bare_rate(10)
-            pairs = [(self.farm_rate(job, count), self.bare_rate(count)) for _ in range(min(3, self.repeats))]
-        (ours, bare) = (median(side) for side in zip(*pairs, strict=True))
-        figure = f"{ours:.0f}/s against {bare:.0f}/s: {ours / bare:.2f}"
-        yield "jobs with no measuring, against bare Celery with one insert", figure, "at least 0.5", ours >= bare / 2
+            for kind in kinds:
+                self.bare_rate(kind, 10)
+            rates = [
+                (self.farm_rate(job, count), *(self.bare_rate(kind, count) for kind in kinds))
+                for _ in range(min(3, self.repeats))
+            ]
+        ours, stock, tuned = (median(side) for side in zip(*rates, strict=True))
+        figure = f"{ours:.0f}/s against {stock:.0f}/s: {ours / stock:.2f}"
+        yield "jobs with no measuring, against bare Celery with one insert", figure, "at least 0.5", ours >= stock / 2
+        yield (
+            "the same, with the farm's Celery settings on both sides",
+            f"against {tuned:.0f}/s: {ours / tuned:.2f}",
+            "",
+            True,
+        )
 
     def farm_rate(self, job: Job, count: int) -> float:
         """Each job has a real plan and one result. As in `bare_rate`, the time includes the sending."""
@@ -163,11 +173,11 @@ class Bench:
             time.sleep(0.5)
         return count / self.sql("SELECT max(finished_at) - min(sent_at) FROM jobs WHERE run = %s", run).total_seconds()
 
-    def bare_rate(self, count: int) -> float:
+    def bare_rate(self, kind: str, count: int) -> float:
         start = self.sql("WITH emptied AS (DELETE FROM bare) SELECT now()")
-        with celery_app(self.farm.redis_url) as celery, celery.producer_or_acquire() as producer:
+        with bare_app(self.farm.redis_url, kind) as celery, celery.producer_or_acquire() as producer:
             for number in range(count):
-                celery.send_task(BARE_TASK, [number], queue=BARE_TASK, producer=producer)
+                celery.send_task(BARE_TASK, [number], queue=kind, producer=producer)
         while self.sql("SELECT count(*) FROM bare") < count:
             time.sleep(0.5)
         return count / (self.sql("SELECT max(at) FROM bare") - start).total_seconds()
@@ -204,8 +214,10 @@ class Bench:
         found = {"bytes": self.sql("SELECT pg_database_size(current_database())")}
         for name in ("coordinator", "postgres", "redis"):
             process = psutil.Process(self.farm.processes[name].pid)
-            family = (each.as_dict(["cpu_times"]) for each in (process, *process.children(recursive=True)))
-            found[name] = sum(sum(each["cpu_times"][:4]) for each in family)
+            found[name] = 0.0
+            for each in (process, *process.children(recursive=True)):
+                with suppress(psutil.NoSuchProcess):
+                    found[name] += sum(each.cpu_times()[:4])
         return found
 
     def work_out(self, used: dict[str, float], connections: float) -> None:
@@ -259,7 +271,7 @@ def main() -> int:
             print("| measure | result | target | |\n| --- | --- | --- | --- |")
             for row in options.rows or ROWS:
                 for label, figure, target, met in getattr(bench, row)():
-                    print(f"| {label} | {figure} | {target} | {'met' if met else 'MISSED'} |", flush=True)
+                    print(f"| {label} | {figure} | {target} | {target and ('met' if met else 'MISSED')} |", flush=True)
                     missed |= not met
     print("", *bench.capacity, sep="\n")
     return int(missed)

@@ -5,9 +5,11 @@ import os
 import random
 import time
 from contextlib import contextmanager
+from functools import cache
 from multiprocessing import get_context
 
 import psycopg
+from celery import Celery
 
 from vkfarm.broker import celery_app
 from vkfarm.device import Capabilities, Device, Pool
@@ -64,15 +66,20 @@ def serve_simulated(device: Device, variables: dict[str, str], seconds: float) -
     serve(device, measure)
 
 
-def serve_bare(database_url: str, redis_url: str) -> None:
-    """Celery with the farm's own settings, whose task is one insert on an open connection."""
+def bare_app(redis_url: str, kind: str) -> Celery:
+    """`stock` has Celery's defaults. `tuned` has the farm's settings, which drop Redis's record of deliveries."""
+    return celery_app(redis_url) if kind == "tuned" else Celery(broker=redis_url, set_as_current=False)
+
+
+def serve_bare(database_url: str, redis_url: str, kind: str) -> None:
+    """One worker process, whose task is one insert on an open connection. `tuned` has the farm's solo pool."""
     logging.disable(logging.WARNING)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Celery says goodbye there, in the middle of the table.
-    celery, connection = celery_app(redis_url), psycopg.connect(database_url, autocommit=True)
+    celery, connection = bare_app(redis_url, kind), cache(lambda: psycopg.connect(database_url, autocommit=True))
 
     @celery.task(name=BARE_TASK)
     def insert(number):
-        connection.execute("INSERT INTO bare (number) VALUES (%s)", [number])
+        connection().execute("INSERT INTO bare (number) VALUES (%s)", [number])
 
     quiet = dict.fromkeys(("quiet", "without_gossip", "without_mingle", "without_heartbeat"), True)
-    celery.Worker(queues=[BARE_TASK], pool="solo", concurrency=1, **quiet).start()
+    celery.Worker(queues=[kind], pool="solo" if kind == "tuned" else "prefork", concurrency=1, **quiet).start()

@@ -10,7 +10,6 @@ the faults and the runs, though not the instant at which a fault meets a job. Th
 import argparse
 import os
 import random
-import shutil
 import signal
 import sys
 import tempfile
@@ -72,7 +71,6 @@ def postgres_killed(rig, chance):
 @contextmanager
 def redis_restarted_empty(rig, chance):
     rig.farm.processes["redis"].kill()
-    shutil.rmtree(rig.home / "redis/appendonlydir", ignore_errors=True)
     yield
 
 
@@ -125,7 +123,7 @@ EVERYWHERE += [redis_restarted_empty, messages_repeated, git_remote_down, force_
 class Soak:
     def __init__(self, rig: Rig, seed: int) -> None:
         self.rig, self.chance = rig, random.Random(seed)
-        self.accepted: dict[int, list[str]] = {}
+        self.accepted: dict[int, list[tuple[str, str]]] = {}
         self.refused = 0
         self.faults: Counter[str] = Counter()
 
@@ -151,14 +149,15 @@ class Soak:
 
     def post(self) -> None:
         devices = self.chance.choice([[self.rig.own], [self.rig.other], [self.rig.own, self.rig.other]])
+        cases = CASES[: self.chance.randint(1, len(CASES))]
         try:
-            run = self.rig.post(*devices, cases=CASES)
+            run = self.rig.post(*devices, cases=cases)
         except httpx.HTTPError:
             self.refused += 1
             time.sleep(0.5)
         else:
             assert run not in self.accepted
-            self.accepted[run] = [device.pool.name for device in devices]
+            self.accepted[run] = [(device.pool.name, f"spin/default/{case}") for device in devices for case in cases]
 
     def mend(self) -> None:
         self.rig.mend()
@@ -187,7 +186,7 @@ class Soak:
     def outcome(self, run: int) -> str:
         found = self.rig.api.get(f"/api/runs/{run}").json()
         answers = Counter((each["device"]["name"], each["benchmark"]) for each in found.get("results", ()))
-        wanted = Counter((name, f"spin/default/{case}") for name in self.accepted[run] for case in CASES)
+        wanted = Counter(self.accepted[run])
         if answers - wanted:
             return "doubled"
         if not all(each["head_us"] for each in found.get("results", ())):

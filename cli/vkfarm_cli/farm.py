@@ -139,6 +139,8 @@ def _start_servers(
 ) -> Farm:
     variables = {**os.environ, **environment}
     urls = {"postgres": variables.get("VKFARM_DATABASE_URL", ""), "redis": variables.get("VKFARM_REDIS_URL", "")}
+    if sharing and any(urls.values()):
+        raise InputError("--share opens the farm's own servers: unset VKFARM_DATABASE_URL and VKFARM_REDIS_URL for it")
     if urls["postgres"] and (fault := servers.postgres_fault(urls["postgres"])):
         raise UnavailableError(f"VKFARM_DATABASE_URL: {fault}")
     if urls["redis"] and (fault := servers.redis_fault(urls["redis"])):

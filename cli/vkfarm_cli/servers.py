@@ -128,8 +128,7 @@ def redis_server(folder: Path, log: Path | None = None, sharing: Sharing | None 
         f"port {0 if sharing else port}",
         f"requirepass {password}",
         "maxmemory-policy noeviction",
-        "appendonly yes",
-        'save ""',
+        'save ""',  # Nothing is kept on disk: the coordinator puts back messages and users.
     ]
     write_private(folder / "redis.conf", "\n".join(lines) + "\n")
     command = [Settings.read().required("redis_server"), str(folder / "redis.conf"), "--dir", str(folder)]

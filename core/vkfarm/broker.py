@@ -35,6 +35,7 @@ def celery_app(redis_url: str) -> Celery:
         # Postgres knows what is unsent or lost, so neither a retry nor Redis's own record of deliveries is needed.
         task_publish_retry=False,
         broker_connection_retry_on_startup=True,
+        broker_channel_error_retry=True,  # Or a Redis that is out of disk or memory would end every worker.
         broker_connection_max_retries=None,
         broker_transport_options={
             "ack_emulation": False,

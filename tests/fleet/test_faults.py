@@ -1,7 +1,6 @@
 """Faults on real processes. After each, a run has every result once, or names the pool that did not answer."""
 
 import os
-import shutil
 import signal
 import socket
 import sys
@@ -18,7 +17,7 @@ from tests.fixtures.farm import eventually
 from tests.fixtures.history import spin
 from tests.fleet import hosts
 from tests.fleet.rig import CASES, LEASE, Rig, edit, measuring_children
-from vkfarm.broker import MEASURE_TASK, celery_app, queue_name
+from vkfarm.broker import MEASURE_TASK, celery_app, queue_name, redis_client
 from vkfarm_cli.ports import free_port
 from vkfarm_cli.service import Service
 from vkfarm_worker.locks import device_lock
@@ -51,8 +50,9 @@ def frozen(service):
 
 def restart_redis_empty(rig):
     rig.farm.processes["redis"].kill()
-    shutil.rmtree(rig.home / "redis/appendonlydir", ignore_errors=True)
     rig.farm.processes["redis"].start()
+    with redis_client(rig.farm.redis_url) as redis:
+        assert redis.info("persistence")["aof_enabled"] == redis.info("persistence")["rdb_last_load_keys_loaded"] == 0
 
 
 def waiting_for_the_device():
@@ -111,6 +111,20 @@ def test_redis_restarted_empty_gets_its_messages_and_users_back(rig):
     for run in runs:
         rig.complete(run)
     assert rig.worker.running
+
+
+def test_a_worker_outlasts_a_redis_that_refuses_to_write(rig):
+    """As one does whose disk or memory is full."""
+    pid = rig.worker.pid
+    with redis_client(rig.farm.redis_url) as redis:
+        redis.config_set("min-replicas-to-write", 1)
+        try:
+            rig.sent(run := rig.post())
+            eventually(lambda: "NOREPLICAS" in rig.worker.log.read_text())
+        finally:
+            redis.config_set("min-replicas-to-write", 0)
+    rig.complete(run)
+    assert rig.worker.pid == pid
 
 
 def test_postgres_killed_in_mid_job(rig):
@@ -205,6 +219,13 @@ def test_a_force_push_changes_no_accepted_run(rig):
     assert [rig.complete(run)["head"] for run in (before, after, rig.post(commit=old))] == [old, new, old]
 
 
+def test_a_lock_file_that_a_killed_git_left_in_the_mirror_holds_no_run_up(rig):
+    rig.history.commit({"notes": "to be fetched"})
+    (stale := rig.home / f"mirrors/{rig.repo}.git/refs/heads/change.lock").parent.mkdir(parents=True, exist_ok=True)
+    stale.touch()
+    rig.complete(rig.post())
+
+
 def test_a_shader_that_always_crashes_fails_and_leaves_the_device_in_service(rig):
     pointers = """#extension GL_EXT_buffer_reference : require
 #extension GL_EXT_buffer_reference_uvec2 : require
@@ -252,7 +273,7 @@ def test_a_worker_with_a_full_disk_goes_out_of_service_until_it_has_room(rig):
 
 
 @needs_hosts
-def test_a_full_disk_under_postgres_redis_and_the_mirrors_loses_no_accepted_run(rig):
+def test_a_full_disk_under_postgres_and_the_mirrors_loses_no_accepted_run(rig):
     rig.history.commit({"notes": os.urandom(50_000).hex()})
     with ExitStack() as disk:
         with rig.in_mid_job() as caught:

@@ -34,10 +34,9 @@ def test_postgres_keeps_its_data_in_a_closed_folder_with_an_awkward_name(tmp_pat
     assert (folder / "password").stat().st_mode & 0o777 == 0o600
 
 
-def test_redis_keeps_its_data_and_moves_when_its_port_is_taken(tmp_path):
+def test_redis_keeps_its_password_and_moves_when_its_port_is_taken(tmp_path):
     folder = tmp_path / "spaces and 'quotes'"
     with redis_server(folder) as first, Redis.from_url(first.url) as client:
-        client.set("kept", "yes")
         password = urlsplit(first.url).password
         assert client.config_get("maxmemory-policy") == {"maxmemory-policy": "noeviction"}
         assert listening(first.service) == {"127.0.0.1"}
@@ -46,7 +45,8 @@ def test_redis_keeps_its_data_and_moves_when_its_port_is_taken(tmp_path):
     with socket.create_server(("127.0.0.1", urlsplit(first.url).port)), redis_server(folder) as second:
         assert second.url != first.url
         with Redis.from_url(second.url) as client:
-            assert client.get("kept") == b"yes"
+            assert client.ping()
+        assert urlsplit(second.url).password == password
 
 
 def test_a_malformed_url_is_not_quoted():

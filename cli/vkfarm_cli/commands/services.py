@@ -116,7 +116,7 @@ def _serve_each(keys: list[str]) -> int:
     with ExitStack() as stack:
         for key in keys:
             process = stack.enter_context(
-                subprocess.Popen([sys.executable, "-m", "vkfarm_cli", "worker", "--device", key])
+                subprocess.Popen([sys.executable, "-P", "-m", "vkfarm_cli", "worker", "--device", key])
             )
             stack.callback(process.terminate)
         try:

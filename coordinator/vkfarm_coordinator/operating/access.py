@@ -122,8 +122,8 @@ def _warning(ticket: Ticket) -> str:
     database, redis = urlsplit(ticket.database.url), urlsplit(ticket.redis.url)
     if database.hostname in _LOOPBACK or redis.hostname in _LOOPBACK:
         return (
-            "This works on the coordinator's machine only. For another, start the farm with `vkfarm up --share HOST` "
-            "(or give the coordinator VKFARM_PUBLIC_HOST), and add the worker then."
+            "This works on the coordinator's machine only. For another: revoke this worker, start the farm with "
+            "`vkfarm up --share HOST` (or give the coordinator VKFARM_PUBLIC_HOST), and add it again."
         )
     if "sslmode=verify-" not in database.query or redis.scheme != "rediss":
         return "Postgres or Redis is reached without verified TLS: use this only on a network that you trust."

@@ -56,7 +56,7 @@ class _Fleet(Collector):
 
     def _jobs(self, pools: dict[str, list[str]]) -> list[Metric]:
         jobs = GaugeMetricFamily("vkfarm_jobs", "Jobs by state.", labels=[*_POOL, "state"])
-        figures = {
+        figures: dict[str, GaugeMetricFamily | CounterMetricFamily] = {
             "oldest": GaugeMetricFamily("vkfarm_oldest_queued_job_seconds", "The longest wait now.", labels=_POOL),
             "attempts": CounterMetricFamily("vkfarm_job_attempts", "Claims of jobs.", labels=_POOL),
             "busy": CounterMetricFamily("vkfarm_job_seconds", "Device time of the finished attempts.", labels=_POOL),

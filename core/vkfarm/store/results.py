@@ -55,7 +55,7 @@ def deliver(connection: Connection, claim: Claim, result: Result, *, last: bool 
 def as_json(result: Result) -> str:
     """A result as `worker_append` reads it."""
     fields = result.model_dump() | {"detail": storable(result.detail)}
-    fields["low"], fields["high"] = fields.pop("interval") or (None, None)
+    fields["low"], fields["high"] = result.interval or (None, None)
     return to_json(fields, inf_nan_mode="strings").decode()
 
 

@@ -15,7 +15,7 @@ from vkfarm.store.database import Connection
 
 LOCAL = "local"
 """The name under which `vkfarm up` runs its own workers."""
-CONNECTIONS = 64
+CONNECTIONS = 128
 """For one worker's role, over all its devices."""
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 

@@ -33,7 +33,8 @@ CREATE INDEX ON jobs (priority, id) WHERE state = 'queued' AND sent_at IS NULL;
 
 -- A worker's role has no right on any table. These functions are all that it can do, each in one statement, so a
 -- frozen or cut-off worker never holds a row lock. Anybody may call them, and each begins by asking who is calling.
--- The error code VK001 marks a refusal.
+-- The error code VK001 marks a refusal. A job is looked up by its id alone: with `state = ...` in place of
+-- IS NOT DISTINCT FROM, the planner may walk the index of the whole queue for every job.
 
 -- The caller's role, or NULL for the database's owner.
 CREATE FUNCTION worker_caller() RETURNS text LANGUAGE plpgsql STABLE AS $$
@@ -144,12 +145,13 @@ DECLARE
 BEGIN
     PERFORM worker_check_version(_migration);
     IF own.drained OR own.fault <> '' THEN
-        UPDATE jobs SET sent_at = NULL WHERE id = _job AND pool = own.pool AND state = 'queued';
+        UPDATE jobs SET sent_at = NULL
+        WHERE id = _job AND (pool, state) IS NOT DISTINCT FROM (own.pool, 'queued');
         RETURN;
     END IF;
     UPDATE jobs SET state = 'running', attempt = attempt + 1, device = _device, lease_until = now() + _lease,
                     started_at = now()
-    WHERE id = _job AND pool = own.pool AND state = 'queued'
+    WHERE id = _job AND (pool, state) IS NOT DISTINCT FROM (own.pool, 'queued')
       AND ('command' = ANY(own.engines) OR NOT payload ? 'harness')  -- Only a worker that opted in runs commands.
     RETURNING id, attempt, run, pool, device, payload INTO id, attempt, run, pool, device, payload;
     IF NOT FOUND THEN
@@ -168,7 +170,7 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = public, pg_temp AS $$
 BEGIN
     PERFORM worker_device(_device);
     UPDATE jobs SET lease_until = now() + _lease
-    WHERE id = _job AND attempt = _attempt AND device = _device AND state = 'running';
+    WHERE id = _job AND (attempt, device, state) IS NOT DISTINCT FROM (_attempt, _device, 'running');
     RETURN FOUND;
 END $$;
 
@@ -197,11 +199,12 @@ BEGIN
     PERFORM worker_device(_device);
     IF _last THEN
         UPDATE jobs SET state = 'done', lease_until = NULL, finished_at = now(), error = ''
-        WHERE id = _job AND attempt = _attempt AND device = _device AND state = 'running'
+        WHERE id = _job AND (attempt, device, state) IS NOT DISTINCT FROM (_attempt, _device, 'running')
         RETURNING run, pool, benchmarks INTO held;
     ELSE
         SELECT run, pool, benchmarks INTO held FROM jobs
-        WHERE id = _job AND attempt = _attempt AND device = _device AND state = 'running' FOR NO KEY UPDATE;
+        WHERE id = _job AND (attempt, device, state) IS NOT DISTINCT FROM (_attempt, _device, 'running')
+        FOR NO KEY UPDATE;
     END IF;
     IF NOT FOUND THEN
         RETURN false;
@@ -233,7 +236,7 @@ BEGIN
         failures = failures + (_ending = 'failed')::integer,
         finished_at = CASE WHEN _ending = 'done' THEN now() END,
         state = CASE _ending WHEN 'done' THEN 'done' WHEN 'failed' THEN after_failure(failures) ELSE 'queued' END
-    WHERE id = _job AND attempt = _attempt AND device = _device AND state = 'running';
+    WHERE id = _job AND (attempt, device, state) IS NOT DISTINCT FROM (_attempt, _device, 'running');
 END $$;
 
 CREATE FUNCTION after_failure(earlier_failures integer) RETURNS text LANGUAGE sql IMMUTABLE
