@@ -20,7 +20,6 @@ from functools import partial
 from pathlib import Path
 
 import httpx
-import psutil
 import psycopg
 from playwright.sync_api import sync_playwright
 from psycopg import sql
@@ -125,7 +124,7 @@ def time_drawing(browser, url: str, commits: int, folder: Path) -> tuple[dict[st
     command = [sys.executable, "-m", "vkfarm_cli", "dashboard", "--port", str(port)]
     variables = {**os.environ, "VKFARM_DATABASE_URL": url}
     found = {}
-    with Service("dashboard", command, folder / "dashboard.log", partial(answers, address), variables):
+    with Service("dashboard", command, folder / "dashboard.log", partial(answers, address), variables) as server:
         tab = browser.new_page(viewport={"width": 1500, "height": 1000})
         for name, (view, parameters, charts) in pages(commits).items():
             times = []
@@ -135,9 +134,7 @@ def time_drawing(browser, url: str, commits: int, folder: Path) -> tuple[dict[st
                 tab.wait_for_function(DRAWN.replace("CHARTS", str(charts)), polling=25, timeout=120_000)
                 times.append(time.perf_counter() - started)
             found[name] = statistics.median(times)
-        family = psutil.Process().children(recursive=True)
-        ours = (each.pid for each in family if (each.as_dict(["cmdline"])["cmdline"] or [])[-2:] == command[-2:])
-        memory = max(map(peak_memory, ours))
+        memory = peak_memory(server.pid)
         tab.close()
     return found, memory
 

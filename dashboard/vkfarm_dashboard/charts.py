@@ -35,15 +35,16 @@ _LEGEND: dict[str, Any] = {"orient": "top", "title": None, "labelLimit": 420, "c
 alt.utils.schemapi.disable_debug_mode()
 
 
-def _chart(rows: Rows) -> alt.Chart:
-    return alt.Chart({"values": list(rows)})
+def _chart(dataset: str = "rows") -> alt.Chart:
+    """Data go by name until `_draw`, since Altair would copy them at every call."""
+    return alt.Chart(alt.NamedData(dataset))
 
 
-def _draw(layers: Sequence[alt.Chart], height: int, label: str) -> None:
+def _draw(layers: Sequence[alt.Chart], height: int, label: str, **datasets: Rows) -> None:
     chart = alt.layer(*layers) if len(layers) > 1 else layers[0]
     view = {"height": height, "autosize": {"type": "fit-x", "contains": "padding"}, "description": label}
-    # Validating against Vega-Lite's schema would take longer than all the rest of a page; the tests do it.
-    st.vega_lite_chart(spec=chart.to_dict(validate=False) | view, width="stretch")
+    # Validating against Vega-Lite's schema would take longer than all the rest of a page.
+    st.vega_lite_chart(spec=chart.to_dict(validate=False) | view | {"datasets": datasets}, width="stretch")
 
 
 def _tips(*names: str) -> list[alt.Tooltip]:
@@ -62,13 +63,13 @@ def _in_turn(roster: Roster, keys: Sequence[str], styles: Sequence[Any]) -> alt.
 def changes(rows: Rows, roster: Roster) -> None:
     """Each row has a device, a benchmark, a verdict, a `lane` in 0..1, and `change`, `low` and `high`."""
     keys = [key for key in roster.keys if any(row["device"] == roster.labels[key] for row in rows)]
-    reach = 1.6 * max(0.02, *(abs(row["change"]) for row in rows))
+    reach = max(0.3, *(2 * abs(row["change"]) for row in rows))  # One vague interval must not squeeze the rest.
     bounds = [
         max(-1, -reach, min(-0.01, *(row["low"] for row in rows))),
         min(reach, max(0.01, *(row["high"] for row in rows))),
     ]
     axis = alt.Axis(format="+~%", title="← faster · change in time · slower →", tickCount=8, grid=True)
-    base = _chart(rows).encode(
+    base = _chart().encode(
         y=alt.Y("device:N", sort=[roster.labels[key] for key in keys], title=None, axis=alt.Axis(labelLimit=380)),
         yOffset=alt.YOffset("lane:Q", scale=alt.Scale(domain=[-0.4, 1.4])),
         color=alt.Color("device:N", scale=_by_vendor(roster, keys), legend=None),
@@ -84,9 +85,11 @@ def changes(rows: Rows, roster: Roster) -> None:
             x=alt.X("change:Q", axis=axis),
             shape=alt.Shape("verdict:N", scale=shapes, legend=alt.Legend(symbolFillColor=GREY, **_LEGEND)),
         ),
-        _chart([{"change": 0}]).mark_rule(color=GREY).encode(x=alt.X("change:Q", axis=axis)),
+        _chart("zero").mark_rule(color=GREY).encode(x=alt.X("change:Q", axis=axis)),
     ]
-    _draw(layers, len(keys) * (52 if len(keys) < 6 else 32), "The change on each device")
+    _draw(
+        layers, len(keys) * (52 if len(keys) < 6 else 32), "The change on each device", rows=rows, zero=[{"change": 0}]
+    )
 
 
 def samples(set_ups: Sequence[Samples], vendor: str) -> None:
@@ -98,7 +101,7 @@ def samples(set_ups: Sequence[Samples], vendor: str) -> None:
     ]
     sides, legend = ["base", "head"], alt.Legend(**_LEGEND)
     dots = (
-        _chart(rows)
+        _chart()
         .mark_point(filled=True, size=36, opacity=0.8)
         .encode(
             x=alt.X(
@@ -113,7 +116,7 @@ def samples(set_ups: Sequence[Samples], vendor: str) -> None:
             tooltip=_tips("side", "set_up", "us"),
         )
     )
-    _draw([dots], 190, "Every sample of both sides")
+    _draw([dots], 190, "Every sample of both sides", rows=rows)
 
 
 def throughput(rows: Rows, roster: Roster, cases: Sequence[str], title: str) -> None:
@@ -122,7 +125,7 @@ def throughput(rows: Rows, roster: Roster, cases: Sequence[str], title: str) -> 
     values = [row["value"] for row in rows]
     scale = alt.Scale(type="log", nice=False, padding=20) if max(values) > 20 * min(values) else alt.Scale(zero=True)
     dots = (
-        _chart(rows)
+        _chart()
         .mark_point(filled=True, size=110, opacity=0.9)
         .encode(
             x=alt.X("value:Q", title=title, scale=scale, axis=alt.Axis(grid=True, tickCount=6)),
@@ -132,7 +135,7 @@ def throughput(rows: Rows, roster: Roster, cases: Sequence[str], title: str) -> 
             tooltip=_tips("device", "case", "figures"),
         )
     )
-    _draw([dots], 28 * len(cases), "Throughput by case")
+    _draw([dots], 28 * len(cases), "Throughput by case", rows=rows)
 
 
 def history(rows: Rows, markers: Rows, captions: Rows, roster: Roster, vendor: str, frame: Mapping[str, Any]) -> None:
@@ -149,11 +152,11 @@ def history(rows: Rows, markers: Rows, captions: Rows, roster: Roster, vendor: s
     if frame["relative"]:
         scale = alt.Scale(domain=[min(-0.02, *values), max(0.02, *values)], padding=10, nice=False)
         y = alt.Y(
-            "value:Q", scale=scale, title="Change in time", axis=alt.Axis(format="+~%", tickCount=4, minExtent=48)
+            "value:Q", scale=scale, title="Sum of changes", axis=alt.Axis(format="+~%", tickCount=4, minExtent=48)
         )
     else:
         y = alt.Y("value:Q", scale=alt.Scale(padding=10), title="Time (µs)", axis=alt.Axis(tickCount=4, minExtent=48))
-    heading = _LEGEND | {
+    heading: dict[str, Any] = _LEGEND | {
         "title": vendor,
         "titleOrient": "left",
         "titleFontSize": 16,
@@ -162,12 +165,12 @@ def history(rows: Rows, markers: Rows, captions: Rows, roster: Roster, vendor: s
     }
     legend = alt.Legend(symbolType="stroke", symbolSize=700, symbolStrokeColor=look.colour(vendor), **heading)
     tips = _tips("device", "commit", "verdict", "figures")
-    timed = _chart([row for row in rows if row["timed"]]).encode(x=x, y=y)
+    timed = _chart("timed").encode(x=x, y=y)
     flags = _FLAGS | {"wrong or failed": ("#d61f69", _CROSS)}
     colours, shapes = (alt.Scale(domain=list(flags), range=list(each)) for each in zip(*flags.values(), strict=True))
-    rules = _chart(markers).encode(x=x, tooltip=_tips("changed", "detail"))
+    rules = _chart("markers").encode(x=x, tooltip=_tips("changed", "detail"))
     layers = [
-        _chart(captions)
+        _chart("captions")
         .mark_text(align="right", dx=10, dy=-9, color=GREY, fontSize=13)
         .encode(x=x, y=alt.value(0), text="caption:N"),
         rules.mark_rule(color=GREY, strokeDash=[3, 3], strokeWidth=1.5),
@@ -180,7 +183,7 @@ def history(rows: Rows, markers: Rows, captions: Rows, roster: Roster, vendor: s
         timed.transform_filter("datum.measured")
         .mark_circle(size=24, color=look.colour(vendor), opacity=0.9)
         .encode(tooltip=tips),
-        _chart([row for row in rows if row["flag"]])
+        _chart("flag")
         .mark_point(filled=True, size=150, opacity=1)
         .encode(
             x=x,
@@ -190,4 +193,12 @@ def history(rows: Rows, markers: Rows, captions: Rows, roster: Roster, vendor: s
             shape=alt.Shape("flag:N", scale=shapes, legend=None),
         ),
     ]
-    _draw(layers, frame["height"], "A benchmark's time along the main branch")
+    chosen = {name: [row for row in rows if row[name]] for name in ("timed", "flag")}
+    _draw(
+        layers,
+        frame["height"],
+        "A benchmark's time along the main branch",
+        markers=markers,
+        captions=captions,
+        **chosen,
+    )

@@ -24,6 +24,8 @@ class Point:
     compiler: str
     base: int | None
     base_time: float | None
+    plan: str | None
+    base_plan: str | None
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ _POINTS = f"""
                      OR results.verdict = 'faster' AND runs.id IN (SELECT run FROM creep_checks))
                 THEN 'timed' ELSE results.verdict END AS verdict,
            CASE WHEN kind = 'compare' THEN change END AS change,
-           head_us AS time, engine, compiler, b.position AS base, base_us AS base_time
+           head_us AS time, engine, compiler, b.position AS base, base_us AS base_time, head_plan AS plan, base_plan
     FROM main_commits m
     CROSS JOIN LATERAL (SELECT * FROM runs WHERE head = m.commit AND repo = m.repo AND {HISTORIC} OFFSET 0) AS runs
     LEFT JOIN LATERAL (SELECT position FROM main_commits WHERE (repo, commit) = (m.repo, runs.base)
@@ -70,8 +72,35 @@ def points(connection: Connection, repo: str, benchmark: str, window: range) -> 
     for each in list(found.values()):
         if each.base is not None and each.base in window and each.base_time and (each.pool, each.base) not in found:
             base = replace(each, position=each.base, verdict="base", time=each.base_time, change=None, base=None)
-            found[each.pool, each.base] = base
+            found[each.pool, each.base] = replace(base, plan=each.base_plan)
     return [found[key] for key in sorted(found)]
+
+
+def levels(found: list[Point]) -> dict[tuple[str, int], float]:
+    """By pool and position: the time against the line's first, chained from paired changes so that drift is left out.
+
+    Only where no comparison links two points, as across a change of driver, is the ratio of their times used.
+    """
+    level: dict[tuple[str, int], float] = {}
+    last: dict[str, Point] = {}
+    last_of_line: dict[str, Point] = {}
+    for each in sorted(found, key=lambda each: (each.position, each.pool == each.line)):
+        before = last.get(each.pool) or last_of_line.get(each.line)
+        carried = level[before.pool, before.position] if before else 1.0
+        if each.base is not None and (each.pool, each.base) in level and each.change is not None:
+            value = level[each.pool, each.base] * (1 + each.change)
+        elif not (before and before.time and each.time) or _same_work(before, each):
+            value = carried
+        else:
+            value = carried * each.time / before.time
+        level[each.pool, each.position] = value
+        if each.time:
+            last[each.pool] = last_of_line[each.line] = each
+    return level
+
+
+def _same_work(before: Point, after: Point) -> bool:
+    return before.pool == after.pool and after.plan is not None and before.plan == after.plan
 
 
 def markers(found: list[Point]) -> list[Marker]:

@@ -56,7 +56,7 @@ def draw() -> None:
             with st.container(width="content"):
                 length = int(page.switch("Commits", "commits", LENGTHS, "100"))
             with st.container(width="content"):
-                relative = page.switch("Scale", "scale", ["Relative", "Time"]) == "Relative"
+                relative = page.switch("Scale", "scale", ["Changes", "Times"]) == "Changes"
     if not known:
         with heading:
             page.title("History")
@@ -133,7 +133,7 @@ def _lines(history: History, relative: bool) -> None:
     notes = [
         "● timed at this commit",
         "┊ the driver, engine or compiler changed",
-        "Flags come from paired comparisons; a line also drifts from day to day.",
+        "Lines add up paired changes." if relative else "Times drift from day to day; only flags are paired.",
     ]
     page.write(joined([*key, *(tag("span.quiet", each) for each in notes)]))
     roster = history.roster
@@ -147,24 +147,21 @@ def _lines(history: History, relative: bool) -> None:
 
 
 def _plotted(history: History, relative: bool) -> Iterator[dict[str, Any]]:
-    """A pool that has a new driver keeps its predecessor's scale, so that the driver's step shows."""
-    origin: dict[str, float] = {}
-    for each in sorted(history.points, key=lambda each: (each.position, each.pool == each.line)):
-        if each.time:
-            origin.setdefault(each.line, each.time)
+    """Points within a run of unchanged commits are left out."""
+    levels = series.levels(history.points)
     last: dict[str, float] = {}
     for at, each in enumerate(history.points):
         after = history.points[at + 1 : at + 2]
         steady = each.verdict == "unchanged" and last.get(each.pool) == each.time
-        if steady and after and after[0].pool == each.pool:
+        if steady and after and after[0].pool == each.pool and after[0].time:
             continue
-        time = last[each.pool] = each.time or last.get(each.pool) or each.base_time or origin.get(each.line, 0.0)
+        time = last[each.pool] = each.time or last.get(each.pool) or each.base_time or 0.0
         commit = history.commits[each.position]
         yield {
             "pool": each.pool,
             "device": history.roster.labels[each.pool],
             "position": each.position,
-            "value": (time / origin[each.line] - 1 if each.line in origin else 0.0) if relative else time,
+            "value": levels[each.pool, each.position] - 1 if relative else time,
             "timed": each.time is not None,
             "measured": each.verdict != "unchanged",
             "own": each.base == each.position - 1,

@@ -1,0 +1,68 @@
+"""The dashboard's pages as text, through Streamlit's AppTest."""
+
+import csv
+import html
+import io
+import json
+import re
+
+import pytest
+import streamlit
+from streamlit.testing.v1 import AppTest
+
+from tests.fixtures.store import pool
+from vkfarm_dashboard import page, source
+from vkfarm_dashboard.spreadsheet import as_csv
+
+SCRIPT = "from vkfarm_dashboard import page\nfrom vkfarm_dashboard.views import {0}\npage.show({0}.draw)"
+
+
+class Shown:
+    def __init__(self, app, downloads):
+        self.app, self._downloads = app, downloads
+        assert not app.exception
+        self.html = "\n".join(each.proto.body for each in app.get("html"))
+        spaced = re.sub(r"</(td|th|div|p|h1|h2)>|<(small|div)[^>]*>", " ", self.html)
+        self.text = " ".join(html.unescape(re.sub(r"<[^>]*>", "", spaced)).split())
+
+    def csv(self, at=0):
+        return list(csv.DictReader(io.StringIO(as_csv(self._downloads[at]()).decode("utf-8-sig"))))
+
+
+@pytest.fixture
+def show(database, database_url, monkeypatch):
+    monkeypatch.setenv("VKFARM_DATABASE_URL", database_url)
+    download = page.download
+
+    def shown(view, failing=False, **parameters):
+        offered = []
+        monkeypatch.setattr(page, "download", lambda *given: (offered.append(given[1]), download(*given)))
+        app = AppTest.from_string(SCRIPT.format(view), default_timeout=120)
+        app.query_params.update({name: str(value) for name, value in parameters.items()})
+        found = Shown(app.run(), offered)
+        assert ("This page failed" in found.text) == failing
+        return found
+
+    yield shown
+    source._database.clear()
+
+
+@pytest.fixture
+def globex(made_up):
+    return made_up.join(pool("Globex")).pool
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    """The charts as they are given to Streamlit, with their data."""
+    specs, draw = [], streamlit.vega_lite_chart
+    monkeypatch.setattr(
+        streamlit,
+        "vega_lite_chart",
+        lambda spec, **more: (specs.append(json.loads(json.dumps(spec))), draw(spec=spec, **more)),
+    )
+    return specs
+
+
+def rows_of(spec, having):
+    return next(rows for rows in spec["datasets"].values() if rows and having in rows[0])

@@ -1,0 +1,146 @@
+"""What Overview and History say about the main branch."""
+
+import altair
+import pytest
+from fastapi.testclient import TestClient
+from psycopg.types.json import Jsonb
+
+from tests.dashboard.conftest import Shown, rows_of
+from tests.fixtures.store import pool, result
+from tests.fixtures.tables import GEMM, timed
+from vkfarm_coordinator import history
+from vkfarm_coordinator.api import create_app
+from vkfarm_coordinator.context import Context
+from vkfarm_coordinator.history.drivers import Drivers
+
+
+def test_overview_names_the_vendor_the_commit_and_what_is_not_measured(show, made_up, acme, globex):
+    made_up.commit()
+    slow = made_up.commit("Load only if in range")
+    made_up.run(slow, [(acme, [timed(-0.05)]), (globex, [timed(0.24)])])
+    made_up.commit("Never posted")
+    made_up.run(made_up.commit(), [(acme, [timed(0.0)]), (globex, 3)])
+    made_up.trace()
+    shown = show("overview")
+    assert shown.text.startswith("main is slower on Globex kernels")
+    assert (
+        f"{slow.hash[:7]} Load only if in range A. Tester · 60 min ago · ▲ +24.0 % Test Card {GEMM} open" in shown.text
+    )
+    assert "Acme ✓ none open Test Card Globex ▲ 1 slower" in shown.text
+    assert "The tip is not measured on Test Card" in shown.text
+    assert "no results for 1 of the last 3 commits" in shown.text
+    assert "still running on Globex Test Card" in shown.text.partition("Running now")[2]
+    assert [(row["head"], row["vendor"], row["state"]) for row in shown.csv()] == [(slow.hash, "Globex", "open")]
+    made_up.accept(slow)
+    made_up.trace()
+    assert show("overview").text.startswith("No open regression on main")
+    assert "accepted A. Maintainer: Worth it" in show("history").text
+
+
+def test_creep_and_its_culprit(show, made_up, acme):
+    commits = [made_up.commit(f"Step {number}") for number in range(11)]
+    run = made_up.run(commits[-1], [(acme, [timed(0.04)])], base=commits[0])
+    made_up.sql("INSERT INTO creep_checks VALUES (%s)", run)
+    made_up.trace()
+    assert f"Creep over 10 commits, {commits[0].hash[:7]}..{commits[-1].hash[:7]} ▲ +4.0 %" in show("overview").text
+    found = {"benchmark": GEMM, "pool": acme.key, "finding": "culprit", "verdict": "slower"}
+    found |= {
+        "device": {"vendor": "Acme", "name": acme.name},
+        "head": commits[4].hash,
+        "commits": [commits[4].hash],
+        "change": 0.04,
+    }
+    (search,) = made_up.sql(
+        """INSERT INTO runs (kind, repo, request, parent, stage, summary, outcome)
+           VALUES ('bisect', 'kernels', '{}', %s, 'planned', 'one culprit', %s) RETURNING id""",
+        run,
+        Jsonb({"culprits": [commits[7].hash, commits[4].hash], "steps": [found]}),
+    )
+    text = show("overview").text
+    assert f"{commits[4].hash[:7]} Step 4 Found by bisecting" in text
+    assert "Step 7" not in text, "that one is another benchmark's"
+    assert f"culprit {commits[4].hash[:7]} +4.0 %" in show("run", run=search["id"]).text
+
+
+def test_history_is_in_git_order_and_marks_what_else_changed(show, made_up, acme, drawn):
+    commits = [made_up.commit(f"Step {number}") for number in range(4)]
+    made_up.run(commits[3], [(acme, [timed(0.0, base_us=110.0, engine="vulkan")])], compiler="glslc 2")
+    made_up.run(commits[1], [(acme, [timed(0.0)])], compiler="glslc 1")
+    made_up.run(commits[2], [(acme, [timed(0.1)])], compiler="glslc 2")
+    made_up.run(made_up.commit(main=False), [(acme, [timed(9.0)])])
+    old = made_up.devices[acme.key]
+    made_up.leave(old)
+    new = made_up.join(pool(driver="2.0"), old.host).pool
+    Drivers(made_up.database, lambda: None).step()
+    (first,) = made_up.sql("SELECT run FROM first_measurements")
+    times = [result("new", head_us=132.0, engine="vulkan", threshold=0.01), result("wrong", "add/default/N=1")]
+    made_up.run(commits[3], [(new, times)], kind="bench", **first)
+    made_up.trace()
+
+    shown = show("history", benchmark=GEMM)
+    lines = [(row["subject"], row["driver"], round(float(row["us"]))) for row in shown.csv()]
+    assert sorted(lines) == [
+        ("Step 0", "1.0", 100),
+        ("Step 1", "1.0", 100),
+        ("Step 2", "1.0", 110),
+        ("Step 3", "1.0", 110),
+        ("Step 3", "2.0", 132),
+    ]
+    assert [row["subject"] for row in shown.csv()] == [line[0] for line in sorted(lines)]
+    (chart,) = drawn
+    markers = [
+        (row["position"], row["changed"], row["detail"].rpartition(": ")[2]) for row in rows_of(chart, "changed")
+    ]
+    assert markers == [(2, "compiler", "glslc 1 → glslc 2"), (3, "driver", "1.0 → 2.0"), (3, "engine", "kp → vulkan")]
+    assert rows_of(chart, "caption") == [{"position": 2, "caption": f"{commits[2].hash[:7]} Step 2"}]
+    assert "1.0 → 2.0 ▲ slower +20.0 % (threshold 5 %) unpaired" in shown.text
+    assert "A new driver No commit is to blame" in show("overview").text
+    altair.LayerChart.validate(chart)
+
+
+def test_a_check_for_creep_does_not_blame_the_tip_for_a_known_regression(show, made_up, acme, drawn):
+    anchor, slow, tip = (made_up.commit(subject) for subject in ("Anchor", "Slow", "Documentation"))
+    made_up.run(slow, [(acme, [timed(0.1)])])
+    made_up.run(tip, [(acme, [result("unchanged", head_us=110.0)])])
+    made_up.sql("INSERT INTO creep_checks VALUES (%s)", made_up.run(tip, [(acme, [timed(0.1)])], base=anchor))
+    assert [each["head"] for each in made_up.trace()] == [1]
+    assert [row["verdict"] for row in show("history").csv()] == ["base", "slower", "timed"]
+    assert [row["position"] for row in rows_of(drawn[0], "caption")] == [1]
+
+
+def test_drift_between_days_is_no_step_but_a_new_driver_is(show, made_up, acme, drawn):
+    commits = [made_up.commit() for _ in range(3)]
+    made_up.run(commits[1], [(acme, [timed(0.1, base_us=100.0)])])
+    made_up.run(commits[2], [(acme, [timed(0.0, base_us=200.0, head_plan="a")])])
+    made_up.run(made_up.commit(), [(acme, [result("new", head_us=300.0, head_plan="a")])], kind="bench")
+    made_up.leave(old := made_up.devices[acme.key])
+    new = made_up.join(pool(driver="2.0"), old.host).pool
+    Drivers(made_up.database, lambda: None).step()
+    made_up.run(made_up.main[-1], [(new, [result("new", head_us=150.0, head_plan="a")])], kind="bench")
+    for scale, expected in (("Changes", [0, 0.1, 0.1, 0.1, -0.45]), ("Times", [100, 110, 200, 300, 150])):
+        show("history", scale=scale)
+        rows = max(drawn[-1]["datasets"].values(), key=len)
+        assert [row["value"] for row in sorted(rows, key=lambda row: row["device"])] == pytest.approx(expected)
+
+
+def test_the_acceptance_form_goes_through_the_api(show, made_up, acme, tmp_path, monkeypatch):
+    made_up.commit()
+    made_up.run(made_up.commit(), [(acme, [timed(0.1)])])
+    made_up.trace()
+    context = Context(made_up.database, tmp_path, "right", None, lambda: None, lambda: None)
+    api = TestClient(create_app(context, [history.feature(context)]))
+    monkeypatch.setattr("httpx.post", lambda url, json, headers, **_: api.post(url, json=json, headers=headers))
+    monkeypatch.setenv("VKFARM_URL", "http://coordinator.test")
+    app = show("history").app
+    for token, answer, state in (("wrong", "token is missing or wrong", "open"), ("right", "✓ Accepted", "accepted")):
+        for field, value in (("reason", "Worth it"), ("author", "Me"), ("token", token)):
+            app.text_input(f"accept-{field}").set_value(value)
+        assert answer in Shown(app.button[0].click().run(), []).text
+        assert [each["state"] for each in made_up.trace()] == [state]
+
+
+def test_a_choice_goes_into_the_url(show, made_up, acme):
+    made_up.run(made_up.commit(), [(acme, [timed(0.0), timed(0.0, "sum/default/N=1")])])
+    app = show("history").app.selectbox("benchmark").select("sum/default/N=1").run()
+    assert app.query_params["benchmark"] in ("sum/default/N=1", ["sum/default/N=1"])
+    assert Shown(app, []).text.startswith("sum/default/N=1")
