@@ -9,8 +9,7 @@ from vkfarm_cli import recordings, sample_history
 
 
 def test_the_recordings_are_of_the_sample_history_on_real_gpus(tmp_path):
-    if not (files := recordings.load()):
-        pytest.skip("there is no recording")
+    files = recordings.load()
     changes = {commit: change for change, commit in sample_history.build(tmp_path / "history")}
     assert {each.head.hash for each in files} == set(changes), "the conv2d study changed: run benchmarks/record_demo.py"
     for file in files:
