@@ -41,11 +41,12 @@ def main() -> None:
         folder = Path(name) / "history"
         (_, clamp), (_, branch), *_ = sample_history.build(folder)
         found = [compare(folder, clamp, branch, engine) for engine in ENGINES]
-    print("\n| case | clamp → branch | `vulkan` | `kp` | kp's time against vulkan's |\n" + "| --- " * 5 + "|")
+    print("\n| case | clamp → branch | `vulkan` | `kp` | kp's time against vulkan's | MHz |\n" + "| --- " * 6 + "|")
     for case in sorted(found[0], key=figures.natural_order):
         direct, through_kp = (each[case] for each in found)
         verdicts = " | ".join(f"{each.verdict} {figures.change(each)}" for each in (direct, through_kp))
-        print(f"| {case} | {figures.times(direct)} | {verdicts} | {gap(direct, through_kp)} |")
+        clocks = ", ".join(str(each.conditions.get("clock_mhz", "unknown")) for each in (direct, through_kp))
+        print(f"| {case} | {figures.times(direct)} | {verdicts} | {gap(direct, through_kp)} | {clocks} |")
 
 
 if __name__ == "__main__":

@@ -18,8 +18,9 @@ from vkfarm_worker.measuring.messages import FaultError, Pace, Sample
 from vkfarm_worker.measuring.outcome import disturbances
 from vkfarm_worker.measuring.progress import Progress
 from vkfarm_worker.measuring.rig import Rig
+from vkfarm_worker.sensors import nvml
 from vkfarm_worker.sensors.opening import sensor_of
-from vkfarm_worker.sensors.reading import Reading, summary
+from vkfarm_worker.sensors.reading import IDLE_CLOCK, Reading, summary
 from vkfarm_worker.sensors.sysfs import SysfsSensor
 
 SLOT = "0000:03:00.0"
@@ -136,6 +137,47 @@ def test_a_card_that_is_always_power_capped_gets_verdicts_and_pays_once(sample):
     assert (first.timings[1].verdict, second.timings[1].verdict) == ("same", "same")
     assert (len(first.series.discarded), len(second.series.discarded)) == (sampling.MAX_RETAKES, 0)
     assert next(disturbances([second.series])).endswith("set-ups kept though disturbed (power cap)")
+
+
+def test_a_card_that_has_lowered_its_clock_is_woken_before_it_is_timed(sample, monkeypatch):
+    card = {"batches": 0}
+
+    def time(self, repeats):
+        card["batches"] += 1
+        return self.true_us * (1 if card["batches"] > 300 else 3)
+
+    monkeypatch.setattr(Steady, "time", time)
+    awake, dozing = Reading(values={"clock_mhz": 1980}), Reading(values={"clock_mhz": 660}, disturbances=(IDLE_CLOCK,))
+    sampled = sample(sampling.Sampler(lambda: awake if card["batches"] > 300 else dozing, software=False))
+    assert {time for each in sampled.series.set_ups[1] for time in each.base + each.head} == {0.001}
+    assert not sampled.series.discarded
+
+
+def test_a_card_that_cannot_be_woken_gets_a_verdict_that_says_so(sample, monkeypatch):
+    monkeypatch.setattr(sampling, "WAKING", 0.05)
+    sampled = sample(sampling.Sampler(lambda: Reading(disturbances=(IDLE_CLOCK,)), software=False))
+    assert sampled.timings[1].verdict == "same"
+    assert list(disturbances([sampled.series]))[-1].endswith(f"kept though disturbed ({IDLE_CLOCK})")
+
+
+@pytest.mark.parametrize(
+    ("clock", "reasons", "expected"), [(1900, 0, ()), (720, 0, (IDLE_CLOCK,)), (720, 0x20, ("heat",))]
+)
+def test_nvml_tells_an_idle_clock_from_a_throttled_one(monkeypatch, clock, reasons, expected):
+    state = {"clock": 1980, "reasons": 0}
+    answers = {
+        "nvmlInit": lambda: None,
+        "nvmlDeviceGetCount": lambda: 1,
+        "nvmlDeviceGetHandleByIndex": lambda _: None,
+        "nvmlDeviceGetClockInfo": lambda *_: state["clock"],
+        "nvmlDeviceGetCurrentClocksEventReasons": lambda _: state["reasons"],
+    }
+    for name, answer in answers.items():
+        monkeypatch.setattr(nvml.pynvml, name, answer)
+    sensor = nvml.NvmlSensor("0000:01:00.0")
+    assert sensor().disturbances == ()
+    state.update(clock=clock, reasons=reasons)
+    assert sensor().disturbances == expected
 
 
 def watched(true_us, rate):

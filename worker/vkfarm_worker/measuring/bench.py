@@ -75,6 +75,7 @@ class Bench:
     def _check(self, request: Check) -> Checked:
         rig = self._rig(request)
         set_up = rig.set_up(0)
+        self._sampler.glance()
         notes = self._checker.check(rig, set_up, request.witness_name)
         pace = Stopwatch(set_up, request.plans[0]).pace()
         set_up.close()

@@ -14,7 +14,7 @@ from vkfarm.stopping import MAX_SET_UPS, Rule, conclude, judge, needs_confirming
 from vkfarm_worker.measuring.clock import Stopwatch, repeats_for
 from vkfarm_worker.measuring.messages import Sample, Sampled, Series, Timing
 from vkfarm_worker.measuring.rig import Rig
-from vkfarm_worker.sensors.reading import Reading, Sensor
+from vkfarm_worker.sensors.reading import IDLE_CLOCK, Reading, Sensor
 
 BATCH_US = {"gpu": 200.0, "software": 1000.0}
 ARM_US = {"gpu": 8_000.0, "software": 30_000.0}
@@ -29,6 +29,9 @@ LONGEST = 120.0
 TIMED_ALONE = 5
 """Set-ups for a plan that is compared with nothing, and the fewest for a ranking."""
 MAX_RETAKES = 4
+WAKING = 3.0
+"""Seconds of unbroken work, at most, to bring back the clock of a card that has taken the set-ups for idling."""
+WAKING_BATCH_US = 20_000
 RESIDENT_BYTES = 2 << 30
 """A ranking with more buffers than this is set up in groups, each beside the first arm."""
 
@@ -40,11 +43,13 @@ class Sampler:
         self._rng = random.Random()
         self._lasting: set[str] = set()
         """Disturbances that retaking did not shake off, such as the power cap that some cards always run at."""
+        self._dozing = False
+        self._can_wake = True
 
     def sample(self, request: Sample, rig: Rig) -> Sampled:
         series = request.series if request.series.repeats else self._sized(request)
         start = time.monotonic()
-        self._sensor()
+        self.glance()
         while True:
             series = self._extended(series, rig)
             if not series.set_ups:
@@ -94,11 +99,30 @@ class Sampler:
     def _take(self, rig: Rig, arms: Sequence[int], series: Series) -> tuple[dict[int, tuple[float, ...]], Reading]:
         placed = [self._timed(rig, self._rng.sample(arms, len(arms)), series) for _ in range(series.placements)]
         rig.progress.on_host("reading the sensors")
-        return {arm: tuple(each for times in placed for each in times[arm]) for arm in arms}, self._sensor()
+        return {arm: tuple(each for times in placed for each in times[arm]) for arm in arms}, self.glance()
+
+    def glance(self) -> Reading:
+        """Also called just after a device is opened, so that the sensor sees the card at full speed."""
+        reading = self._sensor()
+        self._dozing = IDLE_CLOCK in reading.disturbances
+        return reading
+
+    def _wake(self, watch: Stopwatch) -> None:
+        """Set-ups are mostly host work, so the driver lowers the clock and times grow severalfold. Load raises it."""
+        (repeats,) = repeats_for([watch.pace()], WAKING_BATCH_US)
+        deadline = time.monotonic() + WAKING
+        while self._dozing and time.monotonic() < deadline:
+            pause = time.monotonic() + WAKING_BATCH_US / 1e6
+            while time.monotonic() < pause:
+                watch.batch(repeats)
+            self.glance()
+        self._can_wake = not self._dozing
 
     def _timed(self, rig: Rig, order: Sequence[int], series: Series) -> dict[int, tuple[float, ...]]:
         set_ups = {arm: rig.set_up(arm) for arm in order}
         watches = {arm: Stopwatch(set_up, rig.plans[arm]) for arm, set_up in set_ups.items()}
+        if self._dozing and self._can_wake:
+            self._wake(watches[order[0]])
         timers = [_timer(watch, series.repeats[arm]) for arm, watch in watches.items()]
         times = take_set_up(timers, self._rng, rounds=series.rounds)
         for set_up in set_ups.values():

@@ -7,9 +7,11 @@ from contextlib import suppress
 
 import pynvml
 
-from vkfarm_worker.sensors.reading import BUSY, Reading
+from vkfarm_worker.sensors.reading import BUSY, IDLE_CLOCK, Reading
 
 THROTTLES = {0x4: "power cap", 0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
+AWAKE = 0.9
+"""Of the highest clock seen. A card is at full speed just after it is opened, and may never reach its rated maximum."""
 
 
 class NvmlSensor:
@@ -21,6 +23,7 @@ class NvmlSensor:
         self._card = pynvml.nvmlDeviceGetHandleByIndex(0) if only else pynvml.nvmlDeviceGetHandleByPciBusId(slot)
         self._since = time.time_ns() // 1000
         self._others: int | None = None
+        self._highest = 0.0
 
     def __call__(self) -> Reading:
         card = self._card
@@ -38,6 +41,10 @@ class NvmlSensor:
         with suppress(pynvml.NVMLError):
             reasons = pynvml.nvmlDeviceGetCurrentClocksEventReasons(card)
             disturbances |= {cause for bit, cause in THROTTLES.items() if reasons & bit}
+        clock = values.get("clock_mhz", self._highest)
+        self._highest = max(self._highest, clock)
+        if clock < AWAKE * self._highest and not disturbances:
+            disturbances.add(IDLE_CLOCK)
         with suppress(pynvml.NVMLError):
             values["other_processes"], busy = self._other_users()
             disturbances |= {"another program"} if busy else set()

@@ -7,6 +7,8 @@ from vkfarm.record import Record
 
 BUSY = 0.05
 """Another program disturbs when it takes this share of the GPU's time. An idle desktop takes less."""
+IDLE_CLOCK = "clock lowered for want of work"
+"""The one disturbance that more work cures."""
 
 
 class Reading(Record):
