@@ -21,9 +21,13 @@ LEASE = 4
 CASES = ("N=64", "N=128")
 MANIFEST = "software_threshold = 0.9\n" + SPIN_MANIFEST.replace("{ N = 2048 }", "{ N = 64 }, { N = 128 }")
 TIMED = {"same", "slower", "faster", "undecided"}
-# Under libfaketime 0.9.10, the call behind Python's `time.sleep` fails.
-_SLEEP = "import select, time; time.sleep = lambda seconds: select.select([], [], [], seconds)"
-BEHIND = ("faketime", "-m", "-f", "-3d", sys.executable, "-c", f"{_SLEEP}; from vkfarm_cli.main import main; main()")
+GUEST = """
+import select, tempfile, time
+time.sleep = lambda seconds: select.select([], [], [], seconds)  # Python's own fails under libfaketime 0.9.10.
+tempfile.gettempdir()  # Settled now, so that it does not move to /tmp when its own disk is full.
+from vkfarm_cli.main import main
+main()
+"""
 
 
 class Rig:
@@ -68,12 +72,8 @@ class Rig:
         variables |= dict.fromkeys(("VKFARM_HOME", "TMPDIR"), str(self.guest_home))
         variables |= {"VKFARM_LAVAPIPE": str(self.driver), "FAKETIME_DONT_FAKE_MONOTONIC": "1"}
         self.wrong_clock = bool(shutil.which("faketime"))
-        command = [
-            *(BEHIND if self.wrong_clock else (sys.executable, "-m", "vkfarm_cli")),
-            "worker",
-            "--device",
-            self.other.key,
-        ]
+        command = ["faketime", "-m", "-f", "-3d"] if self.wrong_clock else []
+        command += [sys.executable, "-c", GUEST, "worker", "--device", self.other.key]
         command = ["nsenter", f"--net=/proc/{self.far.pid}/ns/net", *command] if self.isolated else command
         self.guest = Service("guest", command, folder / "guest.log", lambda: self.online(self.other), variables)
         stack.enter_context(self.guest)

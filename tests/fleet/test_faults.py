@@ -120,7 +120,7 @@ def test_a_worker_outlasts_a_redis_that_refuses_to_write(rig):
         redis.config_set("min-replicas-to-write", 1)
         try:
             rig.sent(run := rig.post())
-            eventually(lambda: "NOREPLICAS" in rig.worker.log.read_text())
+            eventually(lambda: "ResponseError" in rig.worker.log.read_text())
         finally:
             redis.config_set("min-replicas-to-write", 0)
     rig.complete(run)
@@ -263,7 +263,9 @@ def test_a_device_that_fails_everything_blames_no_kernel_and_returns_when_it_is_
 @needs_hosts
 def test_a_worker_with_a_full_disk_goes_out_of_service_until_it_has_room(rig):
     rig.guest.kill()  # A measuring child that is already running needs no more room.
-    rig.guest.start()
+    starts = rig.guest.log.read_text().count("serving")
+    rig.guest.launch()
+    eventually(lambda: rig.guest.log.read_text().count("serving") > starts)
     with hosts.filled(rig.guest_home):
         run = rig.post(rig.other)
         assert rig.incomplete(run, rig.other)["results"] == []

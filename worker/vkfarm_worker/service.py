@@ -3,6 +3,7 @@
 import logging
 import signal
 import time
+from collections.abc import Callable
 from datetime import timedelta
 from functools import partial
 
@@ -15,7 +16,7 @@ from vkfarm.device import Device
 from vkfarm.errors import UnavailableError
 from vkfarm.settings import Settings, Variables
 from vkfarm.store import fleet, schema
-from vkfarm.store.database import Database, RefusedError
+from vkfarm.store.database import Connection, Database, RefusedError
 from vkfarm_worker.attempt import Attempts
 from vkfarm_worker.checkup import Measure, fault_of
 from vkfarm_worker.harnesses import answering
@@ -34,9 +35,7 @@ def serve(device: Device, measure: Measure) -> None:
     lease = timedelta(seconds=WorkerSettings.read().lease)
     celery = celery_app(settings.required("redis_url"))
     with Database(settings.required("database_url"), connections=2) as database:
-        _wait_for_schema(database)
-        with database.statements() as connection:
-            fleet.register(connection, device, timedelta())
+        _patiently(database, schema.require_current)
         attempts = Attempts(database, device, measure, lease, partial(fault_of, measure))
         heartbeat = Heartbeat(database, device, attempts, lease)
 
@@ -53,9 +52,13 @@ def serve(device: Device, measure: Measure) -> None:
         def ready(**_: object) -> None:
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, _stop_at_once)
-            heartbeat.start()
-            log.info("serving %s, %s", device.pool.label, device.pool.driver)
-            attempts.rest()
+            try:
+                _patiently(database, partial(fleet.register, device=device, lease=lease))
+                heartbeat.start()
+                log.info("serving %s, %s", device.pool.label, device.pool.driver)
+                attempts.rest()
+            except RefusedError as error:
+                heartbeat.refuse(error)
 
         setup_logging.connect(lambda **_: None, weak=False)
         worker_ready.connect(ready, weak=False)
@@ -85,12 +88,12 @@ def _stop_at_once(*_: object) -> None:
     raise WorkerTerminate(0)
 
 
-def _wait_for_schema(database: Database) -> None:
+def _patiently(database: Database, action: Callable[[Connection], None]) -> None:
     said = False
     while True:
         try:
             with database.statements() as connection:
-                return schema.require_current(connection)
+                return action(connection)
         except UnavailableError as error:
             if not said:
                 log.warning("waiting: %s", error)

@@ -141,37 +141,67 @@ def secrets(
 
 @device_app.command("list")
 def list_devices() -> None:
-    """List the devices, with their pools and states."""
+    """List the devices, with their pools and states.
+
+    \b
+    Example:
+      vkfarm device list
+    """
     _print_devices(call("GET", "/api/devices"))
 
 
 @device_app.command()
 def drain(device: Device) -> None:
-    """Let devices finish their jobs and take no more, until they are resumed."""
+    """Let devices finish their jobs and take no more, until they are resumed.
+
+    \b
+    Example:
+      vkfarm device drain radeon-box
+    """
     _print_devices(call("PATCH", "/api/devices", {"device": device, "action": "drain"}))
 
 
 @device_app.command()
 def resume(device: Device) -> None:
-    """Put drained or out-of-service devices back to work."""
+    """Put drained or out-of-service devices back to work.
+
+    \b
+    Example:
+      vkfarm device resume radeon-box
+    """
     _print_devices(call("PATCH", "/api/devices", {"device": device, "action": "resume"}))
 
 
 @pool_app.command()
 def require(pool: Pool) -> None:
-    """A run is incomplete until this pool has answered."""
+    """A run is incomplete until this pool has answered.
+
+    \b
+    Example:
+      vkfarm pool require 'RX 470'
+    """
     _print_devices(call("PATCH", "/api/pools", {"pool": pool, "action": "require"}))
 
 
 @pool_app.command()
 def optional(pool: Pool) -> None:
-    """A run can pass without this pool, which the headline still names."""
+    """A run can pass without this pool, which the headline still names.
+
+    \b
+    Example:
+      vkfarm pool optional 'RX 470'
+    """
     _print_devices(call("PATCH", "/api/pools", {"pool": pool, "action": "optional"}))
 
 
 @pool_app.command()
 def retire(pool: Pool) -> None:
-    """Give this pool no more jobs. Its results stay."""
+    """Give this pool no more jobs. Its results stay.
+
+    \b
+    Example:
+      vkfarm pool retire 'RX 470'
+    """
     _print_devices(call("PATCH", "/api/pools", {"pool": pool, "action": "retire"}))
 
 

@@ -91,14 +91,24 @@ def add_worker(
 
 @worker_app.command("revoke")
 def revoke_worker(name: Annotated[str, typer.Argument(metavar="NAME")]) -> None:
-    """Cut a worker off at once. Its results stay."""
+    """Cut a worker off at once. Its results stay.
+
+    \b
+    Example:
+      vkfarm worker revoke radeon-box
+    """
     call("DELETE", f"/api/workers/{quote(name, safe='')}")
     print(f"Revoked {name}.")
 
 
 @worker_app.command("list")
 def list_workers() -> None:
-    """List the workers' credentials."""
+    """List the workers' credentials.
+
+    \b
+    Example:
+      vkfarm worker list
+    """
 
     def when(time: str | None) -> str:
         return f"{datetime.fromisoformat(time).astimezone():%Y-%m-%d %H:%M}" if time else "never"
