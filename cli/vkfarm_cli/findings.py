@@ -96,7 +96,7 @@ def _tuning(report: Report) -> Iterator[Table | Text]:
         if remarks := [remark for each in own for remark in _remarks(each)]:
             yield text("\n".join(remarks), "dim")
     if overrides := report.outcome.get("overrides"):
-        yield text(f"# Add to the end of the manifest:\n\n{overrides}".rstrip())
+        yield text(overrides.rstrip())
 
 
 def _remarks(tuning: Entry) -> Iterator[str]:

@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 
 from tests.fixtures.farm import Outcome, add_repo, vkfarm
 from tests.fixtures.history import spin
-from tests.searches.suites import SHORT_SPIN, TUNABLE, TUNABLE_MANIFEST
+from tests.searches.suites import SHORT_SPIN, TUNABLE, TUNABLE_MANIFEST, TUNABLE_SHADER
 from vkfarm_cli.main import app
 
 
@@ -43,6 +43,24 @@ def test_tune_drops_the_faulty_and_prints_an_override_that_works_as_pasted(histo
     again = here("tune", "--json")
     [tuning] = again.json["tunings"]
     assert (again.status, again.json["overrides"], tuning["tried"], tuning["cached"]) == (0, "", 5, 4)
+
+
+def test_tune_drops_a_configuration_that_hangs_and_still_finds_the_best(history, here, monkeypatch):
+    monkeypatch.setenv("VKFARM_TIME_LIMIT", "6")
+    # Here a FLAW of 1 is hours of work.
+    shader = TUNABLE_SHADER.replace("InvocationID.x", "InvocationID.x % 2048").replace(
+        "FLAW == 1 ? 0", "FLAW == 1 ? 999"
+    )
+    manifest = TUNABLE_MANIFEST.replace(
+        '"N // 64 if FLAW < 2 else 2 ** 31"', '"N // 64", "60000 ** FLAW", "99 ** FLAW"'
+    )
+    history.commit({"vkfarm.toml": manifest.replace("[0, 1, 2]", "[0, 1]"), "spin.comp": shader})
+    outcome = here("tune", "--fresh", "--json")
+    [tuning] = outcome.json["tunings"]
+    assert (outcome.status, tuning["parameters"]) == (0, {"WORK": 1, "FLAW": 0}), outcome
+    [dropped] = tuning["dropped"]
+    assert (dropped["verdict"], dropped["example"]) == ("failed", {"WORK": 1, "FLAW": 1})
+    assert dropped["detail"].startswith("hang: ")
 
 
 def test_bisect_finds_two_steps_past_a_commit_that_does_not_build(history, here):

@@ -10,7 +10,7 @@ from vkfarm.result import Verdict
 from vkfarm.run import TuneRequest
 from vkfarm.suite.compiler import Compiler
 from vkfarm.suite.planning import Planner
-from vkfarm.suite.reading import read_suite
+from vkfarm.suite.reading import read_manifest, read_suite
 from vkfarm.suite.tree import FolderTree
 from vkfarm.tuner import outcome, subjects
 from vkfarm.tuner.asking import Asker
@@ -133,7 +133,7 @@ def test_a_pasted_override_changes_its_case_and_device_and_no_other(bench, lavap
 def test_an_override_for_a_list_in_brackets_keeps_what_its_parameters_set_off(bench):
     files = grid(GRID_KERNEL + 'overrides = [\n{ when = "A > 4", parameters = { C = 9 } },\n]\n')
     overrides = bench.tune(files)["overrides"]
-    assert "Put this last in the list" in overrides
+    assert overrides.startswith("# Add to the end of the list `overrides = [...]` in [kernels.spin]")
     pasted = files["vkfarm.toml"].replace("\n]\n", f"\n{overrides}]\n")
     assert constants(bench.default(pasted, {"N": 2048})) == (6, 3, 9)
 
@@ -154,3 +154,25 @@ def test_what_cannot_be_tuned_is_named(bench):
         bench.tune(grid(), only=["gemm"])
     found = bench.tune(grid(tune=GRID_TUNE + 'tune.constraints = ["A > 9"]\n'))
     assert (found["status"], found["tunings"][0]["detail"]) == (3, "no configuration meets the constraints")
+
+
+def test_entries_for_a_list_are_kept_apart_from_tables_for_the_end(bench):
+    listing = GRID_KERNEL.replace("spin]", "listing]") + 'overrides = [{ when = "N < 0" }]\n'
+    files = grid(GRID_KERNEL + GRID_TUNE + listing)
+    _, entries, tables = bench.tune(files, budget=10)["overrides"].split("# Add to")
+    assert tables.startswith(" the end of the manifest:") and "[kernels.listing]" in entries
+    pasted = files["vkfarm.toml"].replace('0" }]', f'0" }},\n#{entries}]') + f"#{tables}"
+    kernels = read_manifest(pasted.encode()).kernels
+    assert [each.overrides[-1].parameters.keys() for each in kernels.values()] == [{"A", "B"}] * 2
+
+
+def test_a_constraint_that_has_no_value_on_one_device_stops_only_that_study(bench):
+    found = bench.tune(grid(tune=GRID_TUNE + 'tune.constraints = ["A / (cores - cores) > 1"]\n'))
+    assert (found["status"], found["tunings"][0]["state"]) == (3, "stopped")
+    assert "tune.constraints" in found["tunings"][0]["detail"]
+
+
+@pytest.mark.parametrize(("values", "tried"), [("N = [64, 128]", 1), ("A = [6, 6, 2]", 2), ("A = [6, 'six']", 2)])
+def test_an_odd_space_is_still_searched(bench, values, tried):
+    [tuning] = bench.tune(grid(tune=f"tune.parameters = {{ {values} }}\n"))["tunings"]
+    assert (tuning["state"], tuning["tried"], tuning["configurations"]) == ("done", tried, tried)

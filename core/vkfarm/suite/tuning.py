@@ -27,7 +27,9 @@ class Space:
             raise Unsupported(f"the variant to tune does not serve {case_name(case)} on {pool.label}")
         self.variant = draft.variant
         """Empty for a kernel that names no variants."""
-        self.parameters = {name: values for name, values in table.parameters.items() if name not in case}
+        self.parameters = {
+            name: list(dict.fromkeys(each)) for name, each in table.parameters.items() if name not in case
+        }
         """The values to try for each parameter that the case leaves open."""
         self._constraints = table.constraints
         self._planner, self._kernel, self._case, self._pool = planner, kernel, case, pool

@@ -72,13 +72,15 @@ class Asker:
     def _begun(self, study: Study) -> Study:
         try:
             variant = self._space.variant
+            allowed, sampled = subjects.allowed(self._space)
         except Unsupported as fault:
             return study.ended("done", str(fault))
+        except Fault as fault:  # Such as a constraint that divides by `cores`, where a driver gives none.
+            return study.ended("stopped", str(fault))
         try:
             default = self._default.digest
         except Fault as fault:
             return study.ended("stopped", f"the default cannot run, so nothing can be timed against it: {fault}")
-        allowed, sampled = subjects.allowed(self._space)
         if not allowed:
             return study.ended("stopped", "no configuration meets the constraints")
         remarks = (f"the search chose among a random {len(allowed):,} of the configurations",) if sampled else ()
@@ -138,8 +140,8 @@ class Asker:
     def _confirm(self, study: Study) -> tuple[Study, Batch | None]:
         """What is confirmed is the manifest with the override in it, just as it would be pasted."""
         winner = study.finalists[0]
-        override = overrides.override_for(self._planner, study, winner.configuration)
         try:
+            override = overrides.override_for(self._planner, study, winner.configuration)
             suite = overrides.with_override(self._planner.suite, study.kernel, override)
             planned = self._default_of(Planner(suite, self._compiler))
         except (Fault, InputError) as fault:
@@ -147,8 +149,8 @@ class Asker:
         measurement = Measurement(
             base=self._default.plan, arms=(_arm(study, winner, planned),), threshold=self._threshold
         )
-        text = overrides.as_toml(self._manifest, study.kernel, override)
-        return study.but(override=text), Batch(measurement, _modules(self._default, planned))
+        place, text = overrides.as_toml(self._manifest, study.kernel, override)
+        return study.but(override=text, place=place), Batch(measurement, _modules(self._default, planned))
 
     @cached_property
     def _threshold(self) -> float:

@@ -8,7 +8,7 @@ from vkfarm.report import figures
 from vkfarm.report.model import Status
 from vkfarm.result import Verdict
 from vkfarm.suite.recipes import case_name
-from vkfarm.tuner.study import Study
+from vkfarm.tuner.study import AT_THE_END, Study
 
 Entry = dict[str, Any]
 """One study, as the JSON has it."""
@@ -36,8 +36,17 @@ def outcome(entries: Sequence[Entry]) -> dict[str, Any]:
     return {
         "status": int(Status.PASSED if complete else Status.INCOMPLETE),
         "tunings": list(entries),
-        "overrides": "\n".join(each["override"] for each in entries if each["recommended"]),
+        "overrides": _by_place([each for each in entries if each["recommended"]]),
     }
+
+
+def _by_place(entries: Sequence[Entry]) -> str:
+    """One block to paste for each place, that for the manifest's end last."""
+    places = sorted(dict.fromkeys(each["place"] for each in entries), key=lambda place: place == AT_THE_END)
+    return "\n".join(
+        f"# Add to {place}:\n\n" + "\n".join(each["override"] for each in entries if each["place"] == place)
+        for place in places
+    )
 
 
 def _commented(study: Study) -> str:
@@ -76,5 +85,6 @@ def entry(study: Study) -> Entry:
         "engine": result and result.engine,
         "recommended": study.recommended,
         "override": _commented(study) if study.recommended else None,
+        "place": study.place if study.recommended else None,
         "detail": "; ".join(study.remarks),
     }

@@ -12,10 +12,11 @@ from vkfarm.device import Pool
 from vkfarm.errors import InputError
 from vkfarm.plan import Scalar
 from vkfarm.suite import limits
+from vkfarm.suite.faults import Fault
 from vkfarm.suite.manifest import KernelOverride
 from vkfarm.suite.planning import Planner
 from vkfarm.suite.reading import Suite
-from vkfarm.tuner.study import Configuration, Study
+from vkfarm.tuner.study import AT_THE_END, Configuration, Study
 
 
 def pool_condition(pool: Pool, pools: Sequence[Pool]) -> str:
@@ -49,7 +50,7 @@ def _case_terms(planner: Planner, study: Study) -> Iterator[str]:
     kernel = planner.kernel(study.kernel)
     cases = [study.case, *kernel.cases, *(kernel.software_cases or ())]
     for name in dict.fromkeys(name for case in cases for name in case):
-        with suppress(InputError):
+        with suppress(Fault, InputError):
             own, *_ = [_value(planner, study, case, name) for case in cases]
             yield f"{name} == {own!r}" if not isinstance(own, bool) else f"{name} == {int(own)}"
 
@@ -75,16 +76,19 @@ def manifest_text(suite: Suite, outside: Path | None) -> str:
     return file.content.decode("utf-8-sig") if file else ""
 
 
-def as_toml(manifest: str, kernel: str, override: KernelOverride) -> str:
-    """A table for the manifest's end; or an entry for the kernel's list, since TOML cannot add to one in brackets."""
+def as_toml(manifest: str, kernel: str, override: KernelOverride) -> tuple[str, str]:
+    """Where it goes, and its text: a table, or an entry for the kernel's list, if TOML lets no table be added."""
     given = override.model_dump(exclude_defaults=True)
     keys = {name: given[name] for name in ("when", "variant", "parameters", "defines") if name in given}
     header = f"[[kernels.{_key(kernel)}.overrides]]"
     try:
         tomllib.loads(f"{manifest}\n{header}\n")
     except tomllib.TOMLDecodeError:
-        return f"# Put this last in the list `overrides = [...]` of kernels.{_key(kernel)}:\n{_inline(keys)},"
-    return "\n".join([header, *(f"{name} = {_inline(value)}" for name, value in keys.items())])
+        return (
+            f"the end of the list `overrides = [...]` in [kernels.{_key(kernel)}], after a comma",
+            f"{_inline(keys)},",
+        )
+    return AT_THE_END, "\n".join([header, *(f"{name} = {_inline(value)}" for name, value in keys.items())])
 
 
 def _key(name: str) -> str:

@@ -10,6 +10,7 @@ from vkfarm.record import Record
 from vkfarm.result import Result, Verdict
 
 Configuration = dict[str, Scalar]
+AT_THE_END = "the end of the manifest"
 
 
 class Screening(Record):
@@ -51,7 +52,8 @@ class Study(Record):
     finalists: tuple[Trial, ...] = ()
     """The best first."""
     override: str = ""
-    """The best finalist as manifest text."""
+    place: str = AT_THE_END
+    """The best finalist as manifest text, and where that goes."""
     confirmation: Result | None = None
     remarks: tuple[str, ...] = ()
 
