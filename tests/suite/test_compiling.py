@@ -108,6 +108,21 @@ def test_a_build_that_takes_too_long_fails_and_is_tried_again_later(suites, monk
     assert suites.plan(files)
 
 
+def test_a_build_that_needs_too_much_memory_names_the_limit(suites, monkeypatch):
+    monkeypatch.setattr(limits, "COMPILE_MEMORY", 192 * limits.MIB)
+    doubling = "#define A0 +out_[0]\n" + "".join(f"#define A{n + 1} A{n}; out_[0] = A{n}\n" for n in range(24))
+    detail = suites.refusal(small(doubling, "out_[0] = A24;"))
+    assert detail == "k.comp: glslc needs more than the limit of 192 MiB of memory"
+
+
+def test_a_shader_that_passes_a_limit_is_not_tried_for_each_of_its_builds(suites, monkeypatch):
+    monkeypatch.setattr(limits, "COMPILE_SECONDS", 0.0)
+    variants = ", ".join(f"v{n} = {{ defines = {{ N{n} = 1 }} }}" for n in range(30))
+    results = suites.work(None, small(body="out_[0] = 19;", keys=f"variants = {{ {variants} }}")).results
+    assert {each.verdict for each in results} == {"failed"} and all("limit of 0 s" in each.detail for each in results)
+    assert sum("not built" in each.detail for each in results) >= 20
+
+
 def test_a_warm_cache_starts_no_process_and_a_damaged_one_heals(suites, tmp_path, monkeypatch):
     monkeypatch.setenv("VKFARM_CACHE", str(tmp_path / "cache"))
     plan = suites.plan(GEMM)

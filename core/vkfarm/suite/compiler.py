@@ -41,6 +41,10 @@ class _Interrupted(Exception):
     """glslc did not get to the end. That may be the machine's doing, so it is not cached."""
 
 
+class _Overrun(_Interrupted):
+    """glslc passed its limit of time or memory."""
+
+
 class Compiler:
     """A context manager, for one thread to use. By default, glslc and the cache are those of the settings."""
 
@@ -50,6 +54,9 @@ class Compiler:
         self._cache = (cache or settings.cache) / "spirv"
         self._threads = ThreadPoolExecutor(min(os.cpu_count() or 1, 8), "glslc")
         self._started: dict[str, Future[Output]] = {}
+        self._overruns: dict[str, list[str]] = {}
+        self._sound: set[str] = set()
+        """By the closure's digest: the limits that its builds have passed, and whether any came to an end."""
 
     def __enter__(self) -> Self:
         return self
@@ -82,10 +89,18 @@ class Compiler:
     def _cached(self, key: str, closure: Closure, options: tuple[str, ...]) -> Output:
         path = self._cache / key[:2] / f"{key}.json"
         with suppress(OSError, ValidationError):
-            return Output.model_validate_json(path.read_bytes())
+            output = Output.model_validate_json(path.read_bytes())
+            self._sound.add(closure.digest)
+            return output
+        overruns = self._overruns.setdefault(closure.digest, [])
+        if len(overruns) >= limits.OVERRUNS and closure.digest not in self._sound:
+            return Output(log=f"{copy_name(0)}: not built, since in its other builds {overruns[0]}")
         try:
             output = self._build(closure, options)
+            self._sound.add(closure.digest)
         except _Interrupted as error:
+            if isinstance(error, _Overrun):
+                overruns.append(str(error))
             return Output(log=f"{copy_name(0)}: {error}")
         except OSError as error:
             raise UnavailableError(f"cannot compile {closure.copies[0].label}: {error}") from None
@@ -117,6 +132,8 @@ class Compiler:
             return Output(code=(folder / code).read_bytes(), dependencies=(folder / read).read_text())
         if not shutil.disk_usage(folder).free:  # Not the shader's fault, so it must not become its verdict.
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
+        if (status == 1 and not text) or (status < 0 and "bad_alloc" in text):  # Its parser fails without a word.
+            raise _Overrun(f"glslc needs more than the limit of {limits.in_units(limits.COMPILE_MEMORY)} of memory")
         if status != 1 or not re.search(r"\d+ errors? generated|: error: ", text):
             raise _Interrupted(f"glslc ended with status {status}\n{text}")
         return Output(log=text)
@@ -131,11 +148,14 @@ def _wait(command: list[str], folder: Path, log: int) -> int:
                 resource.prlimit(process.pid, resource.RLIMIT_CORE, (0, 0))
                 resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (4 * limits.SOURCE_BYTES,) * 2)
                 resource.prlimit(process.pid, resource.RLIMIT_AS, (limits.COMPILE_MEMORY,) * 2)
+                # This one holds even when nobody is left to wait for it.
+                resource.prlimit(process.pid, resource.RLIMIT_CPU, (int(limits.COMPILE_SECONDS) + 5,) * 2)
+                Path(f"/proc/{process.pid}/oom_score_adj").write_text("1000")  # Before the database, if one must go.
         try:
             return process.wait(limits.COMPILE_SECONDS)
         except subprocess.TimeoutExpired:
             process.kill()
-            raise _Interrupted(f"glslc did not finish within the limit of {limits.COMPILE_SECONDS:g} s") from None
+            raise _Overrun(f"glslc did not finish within the limit of {limits.COMPILE_SECONDS:g} s") from None
 
 
 @lru_cache
