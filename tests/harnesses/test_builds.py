@@ -127,6 +127,7 @@ def test_the_worker_decides_what_a_data_folder_is(run, tmp_path, monkeypatch):
         ({"build": "grep 200 src/times.json; cp src/times.json built.json"}, "new", "base failed: the build ended"),
         ({"build": "false"}, "broken", "base has the same fault"),
         ({"check": "grep -q 100 built.json"}, "wrong", "the check ended with status 1"),
+        ({"check": "echo FAIL a; grep -q 100 built.json || echo FAIL b; false"}, "wrong", "other complaints"),
         ({"check": "grep -q 200 built.json"}, "new", "base is wrong"),
         ({"check": "grep -q 100 built.json || kill -ABRT $$"}, "failed", "the check crashed with signal 6"),
         ({"run": "grep 100 built.json || echo OK"}, "failed", "no timings"),

@@ -9,8 +9,10 @@ from tests.harnesses.support import harness, verdicts
 from vkfarm.errors import InputError
 from vkfarm.formats import Row, Section
 from vkfarm.harness.task import Side, Task
+from vkfarm.result import Verdict
 from vkfarm_worker.harnesses.contest import contest
-from vkfarm_worker.harnesses.program import Output, ProgramError, own_rows
+from vkfarm_worker.harnesses.execution import Ending
+from vkfarm_worker.harnesses.program import Output, ProgramError, complaints, own_rows
 
 
 class Simulated:
@@ -105,8 +107,35 @@ def test_a_late_fault_is_not_hidden_by_earlier_times():
         return {"a": 100}
 
     assert verdicts(judged({"a": 100}, crashing)) == {"(all rows)": "failed"}
-    assert verdicts(judged(crashing, {"a": 100})) == {"a": "new"}
+    assert verdicts(judged(crashing, {"a": 100})) == {"a": "undecided"}
     assert verdicts(judged({"a": 1, "b": 1}, lambda n: {"a": 1} | ({} if n == 2 else {"b": 1})))["b"] == "failed"
+
+
+def test_a_base_that_fails_late_takes_no_verdict_back():
+    def base(n):
+        if n == 40:
+            raise ProgramError("the program crashed")
+        return {"slow": 100, "noisy": 100 + 30 * (-1) ** n, "gone": 1} | ({} if n == 1 else {"fickle": 1})
+
+    results = judged(base, {"slow": 150, "noisy": 100, "fickle": 1})
+    assert verdicts(results) == {"slow": "slower", "noisy": "undecided", "gone": "removed", "fickle": "undecided"}
+
+
+@pytest.mark.parametrize(
+    ("base", "head", "verdict"),
+    [
+        ("", "", "broken"),
+        ("a.cpp:7: FAIL add 0.31 (12 ms)", "new: OK\na.cpp:9: FAIL add 0.52 (3 ms)", "broken"),
+        ("FAIL add\nFAIL mul", "FAIL add", "broken"),
+        ("FAIL add", "FAIL add\nFAIL mul", "wrong"),
+        ("FAIL add", "FAIL add\nFAIL add", "wrong"),
+        ("1 of 900 differ", "900 of 900 differ", "wrong"),
+    ],
+)
+def test_base_excuses_only_the_failures_that_it_has_too(base, head, verdict):
+    sides = (ProgramError("the check failed", "", Verdict.WRONG, complaints(Ending(1, out))) for out in (base, head))
+    task = Task(name="own", harness=harness(), origin="", threshold=0.01, base=None, head=Side(plan="h" * 64))
+    assert verdicts(contest(task, *sides, 1)) == {"(all rows)": verdict}
 
 
 def test_only_takes_names_from_the_output():

@@ -60,6 +60,8 @@ class _Entry:
     times: list[float] = field(default_factory=list)
     """Head's, for when there turns out to be no base."""
     judgement: stopping.Judgement | None = None
+    cut_short: bool = False
+    """Base had a time at first, and then none. What was found until then stands."""
 
     @property
     def timed(self) -> bool:
@@ -73,12 +75,19 @@ class _Entry:
     def open(self) -> bool:
         return self.paired and (self.judgement is None or self.judgement.verdict is Verdict.UNDECIDED)
 
+    def follow(self, old: _Side, new: _Side) -> None:
+        self.after = new.latest(self.after)
+        if not old.fault and (before := old.latest(self.before)) and before.us:
+            self.before = before
+        elif self.paired:
+            self.cut_short = True
+
     def take(self, rule: stopping.Rule) -> None:
         """Count the latest invocations. A change must show again in later ones, judged apart from the earlier."""
         if self.after is None or self.after.us is None:
             return
         self.times.append(self.after.us)
-        if not self.open or self.before is None or self.before.us is None:
+        if not self.open or self.cut_short or self.before is None or self.before.us is None:
             return
         set_up = Samples(base=(self.before.us,), head=(self.after.us,))
         if self.confirming is None:
@@ -91,6 +100,8 @@ class _Entry:
             self.judgement = stopping.conclude(self.found, self.confirming, rule)
 
     def wants(self, budgets_spent: float) -> bool:
+        if self.cut_short:
+            return False
         if not self.paired:
             return self.timed and len(self.times) < (ALONE if budgets_spent < 1 else 1)
         if self.confirming is None:
@@ -121,13 +132,13 @@ def contest(
         for side in orders.pop():
             side.invoke()
         for entry in entries:
-            entry.before, entry.after = None if old.fault else old.latest(entry.before), new.latest(entry.after)
+            entry.follow(old, new)
             entry.take(rule)
     if new.fault:
         return _faulted(task, old.fault, new.fault)
     notes = [new.output.note, _about_base(old.fault)]
-    results = [_result(task, entry, notes) for entry in entries if entry.before or entry.after]
-    printed = {entry.name for entry in entries if entry.before or entry.after}
+    results = [_result(task, entry, notes) for entry in entries]
+    printed = {entry.name for entry in entries}
     for row in names.spelt_out(task.only, task.name):
         if row == names.WHOLE:  # As a bisection asks, when it follows a failed check.
             results.append(task.result(row, Verdict.NEW, "head builds, passes its check and runs", notes[1]))
@@ -152,9 +163,10 @@ def _about_base(fault: ProgramError | None) -> str:
 
 
 def _faulted(task: Task, base: ProgramError | None, head: ProgramError) -> list[Result]:
-    if base and str(base) == str(head):
+    if base and base.excuses(head):
         return task.whole(Verdict.BROKEN, f"base has the same fault: {head}\n{head.log}".strip())
-    text = "; ".join(filter(None, [str(head), _about_base(base)]))
+    otherwise = ", but with other complaints" if str(base) == str(head) else ""
+    text = "; ".join(filter(None, [str(head), _about_base(base) + otherwise]))
     return task.whole(head.verdict, f"{text}\n{head.log}".strip())
 
 
@@ -170,6 +182,8 @@ def _result(task: Task, entry: _Entry, notes: list[str]) -> Result:
             return task.result(entry.name, Verdict.BROKEN, f"base has the same fault: {after.reason}")
         return task.result(entry.name, Verdict.FAILED, after.reason)
     work = {"flops": after.flops, "bytes": after.bytes}
+    if entry.cut_short and entry.open:
+        return task.result(entry.name, Verdict.UNDECIDED, "base stopped giving a time before the verdict", *notes)
     if not entry.paired or entry.judgement is None:
         untimed = f"base has no time: {before.reason or before.state}" if before else ""
         times = [(each,) for each in entry.times]

@@ -1,7 +1,8 @@
 """One side's built program: its check, and the rows of one invocation."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from vkfarm.device import Device
@@ -17,14 +18,31 @@ MOST_ROWS = 10_000
 LONGEST_NAME = 2000
 """In bytes, which is what Postgres can index."""
 _NOT_STARTED = (126, 127)
+_COMPLAINT = re.compile(r"error|fail|wrong|mismatch|assert|expect", re.IGNORECASE)
+_INCIDENTAL = re.compile(r"0x[0-9a-f]++|(?<!\d)\d++(?:\.\d++(?:e[-+]?\d++)?| ?[mun]?s\b)|(?<=\w):\d++|\s++")
+"""Addresses, fractions, durations, line numbers and spacing, which move without the fault's changing."""
 
 
 class ProgramError(VkfarmError):
-    """A whole side has no times. Two sides with equal texts have the same fault."""
+    """A whole side has no times."""
 
-    def __init__(self, text: str, log: str = "", verdict: Verdict = Verdict.FAILED) -> None:
+    def __init__(
+        self, text: str, log: str = "", verdict: Verdict = Verdict.FAILED, complaints: Iterable[str] = ()
+    ) -> None:
         super().__init__(text)
-        self.log, self.verdict = log, verdict
+        self.log, self.verdict, self.complaints = log, verdict, Counter(complaints)
+
+    def excuses(self, head: "ProgramError") -> bool:
+        """One failing test in base must not excuse a head that fails others."""
+        return str(self) == str(head) and head.complaints <= self.complaints
+
+
+def complaints(ending: Ending) -> list[str]:
+    """The lines in which a command says what is wrong, or else all. One that was cut off has not had its say."""
+    if ending.passed:
+        return []
+    lines = f"{ending.out}\n{ending.err}".splitlines()
+    return [_INCIDENTAL.sub("", line) for line in list(filter(_COMPLAINT.search, lines)) or lines]
 
 
 @dataclass(frozen=True)
@@ -43,7 +61,8 @@ class Program:
     def check(self) -> None:
         if self.harness.check and (ending := self._execute(self.harness.check)).fault:
             judged = not ending.passed and ending.status < 128 and ending.status not in _NOT_STARTED
-            raise ProgramError(f"the check {ending.fault}", ending.log, Verdict.WRONG if judged else Verdict.FAILED)
+            verdict = Verdict.WRONG if judged else Verdict.FAILED
+            raise ProgramError(f"the check {ending.fault}", ending.log, verdict, complaints(ending))
 
     def invoke(self) -> Output:
         ending = self._execute(self.harness.run)

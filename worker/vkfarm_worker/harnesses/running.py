@@ -11,7 +11,7 @@ from vkfarm_worker.harnesses.builds import FOLDER, Builder, Fetch
 from vkfarm_worker.harnesses.contest import contest
 from vkfarm_worker.harnesses.execution import Ending, Tick
 from vkfarm_worker.harnesses.gpu import with_device
-from vkfarm_worker.harnesses.program import Program, ProgramError
+from vkfarm_worker.harnesses.program import Program, ProgramError, complaints
 from vkfarm_worker.harnesses.sandbox import Mount, Sandbox
 from vkfarm_worker.harnesses.settings import HarnessSettings
 
@@ -39,7 +39,7 @@ def run_task(
 
     def program(built: Path | Ending) -> Program | ProgramError:
         if isinstance(built, Ending):
-            return ProgramError(f"the build {built.fault}", built.log)
+            return ProgramError(f"the build {built.fault}", built.log, complaints=complaints(built))
         return Program(harness, running.adding([Mount(built, FOLDER)], {}, FOLDER), device, tick)
 
     sides = [task.base, task.head] if task.base else [task.head]
