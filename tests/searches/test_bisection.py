@@ -3,15 +3,17 @@
 import math
 from dataclasses import dataclass
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.fixtures.store import answers, pool, report, result
 from tests.searches.answers import compared
-from vkfarm.bisection.course import MOST_TRAILS, Course
+from vkfarm.bisection.course import MOST_TRAILS, Course, commits_between
 from vkfarm.bisection.narrowing import MOST_COMPARISONS
 from vkfarm.bisection.outcome import Findings
-from vkfarm.git import Commit
+from vkfarm.errors import InputError
+from vkfarm.git import Commit, Repository
 from vkfarm.result import Verdict
 from vkfarm.run import Selection
 
@@ -146,6 +148,15 @@ def test_the_first_wrong_commit_is_found():
     assert (found.culprits, found.summary) == ([5], "wrong since 0000000 (Change 5)")
 
 
+def test_a_wrong_output_that_comes_and_goes_is_not_called_a_gradual_slowdown():
+    class Fickle(Bisected):
+        def _compare(self, base, head):
+            return report(answers(POOL, result("wrong" if (base, head) == (0, 4) else "same", NAME)))
+
+    found = Fickle(states([1.0] * 4))
+    assert (found.findings, found.summary) == (["undecided"], "undecided for 4 commits")
+
+
 def test_the_cost_is_bounded():
     found = Bisected(states([1.02] * 300))
     assert len(found.timed) < 2 * MOST_COMPARISONS and "undecided" in found.findings
@@ -160,3 +171,21 @@ def test_only_affected_pools_are_asked_and_each_kernel_is_followed():
     [wanted] = course.wanted()
     assert (wanted.selection.devices, len(wanted.selection.only), course.unfollowed) == ((POOL.key,), MOST_TRAILS, 11)
     assert {name for name in wanted.selection.only if "conv" in name} == {"conv/default/N=1"}
+
+
+def test_a_good_commit_on_a_merged_branch_is_refused_with_one_to_start_from(history):
+    fork = history.commit({"a": "1"})
+    history.git("switch", "--quiet", "--create", "side")
+    side = history.commit({"b": "1"})
+    history.git("switch", "--quiet", "main")
+    innocent = history.commit({"c": "1"})
+    history.git("merge", "--quiet", "--no-edit", "side")
+    repository = Repository(history.path)
+    bad = repository.commit("main")
+    with pytest.raises(InputError, match=f"start from {fork[:7]}"):
+        commits_between(repository, repository.commit(side), bad)
+    assert [each.hash for each in commits_between(repository, repository.commit(fork), bad)] == [
+        fork,
+        innocent,
+        bad.hash,
+    ]

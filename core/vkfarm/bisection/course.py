@@ -40,6 +40,9 @@ def commits_between(repository: Repository, good: Commit, bad: Commit) -> list[C
     if (fork := repository.merge_base(good.hash, bad.hash)) != good.hash:
         advice = f": start from their merge base, {fork[:7]}" if fork else ""
         raise InputError(f"{good.hash[:7]} is not an ancestor of {bad.hash[:7]}{advice}")
+    if (parents := between[0].parents)[:1] != (good.hash,):  # Its first commit would be blamed for all that it lacks.
+        advice = f": start from {parents[0][:7]}, where that branch left" if parents else ""
+        raise InputError(f"{good.hash[:7]} is on a branch that was merged, and bisection follows first parents{advice}")
     return [good, *between]
 
 

@@ -79,6 +79,8 @@ class Narrowing:
             isinstance(each, Step) and each.finding == "gradual" for each in found
         ):
             return found
+        if self._sought == Verdict.WRONG:
+            return [Step("undecided", span, result, "the wrong output did not show again between two neighbours")]
         if self._doubts > doubts:
             return [Step("undecided", span, result, "comparisons within them were too noisy")]
         return [Step("gradual", span, result)]
