@@ -107,7 +107,11 @@ def headline(explained: Sequence[Explained]) -> str:
     found = f"the statistics of {figures.count(len(differing), 'benchmark')} differ"
     failed = {each.benchmark for each in explained if each.state == Verdict.FAILED}
     parts = [f"{figures.count(len(failed), 'benchmark')} failed"] if failed else []
-    return "; ".join([*parts, found] if differing else parts or ["no statistic differs"])
+    if refused := {each.benchmark for each in explained if each.state == "refused"}:
+        parts.append(f"a driver's compiler refused {figures.count(len(refused), 'benchmark')}")
+    compared = any(one.base is not None and one.head is not None for each in explained for one in each.statistics)
+    alike = "no statistic differs" if compared else "nothing could be compared"
+    return "; ".join([*parts, found] if differing else parts or [alike])
 
 
 def document(each: Explained) -> dict[str, Any]:

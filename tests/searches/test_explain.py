@@ -81,3 +81,16 @@ def test_no_change_is_said_so_and_no_compiler_is_not_a_pass(explained):
     assert (same.exit_code, same.stdout.splitlines()[1]) == (0, "no kernel changed")
     mute = explained("main~3", "main", "--device", "llvmpipe")
     assert (mute.exit_code, mute.stdout.splitlines()[1]) == (3, "no compiler here gives statistics")
+
+
+@pytest.mark.parametrize(
+    ("state", "base", "headline"),
+    [
+        ("changed", {"VGPRs": 8}, "no statistic differs"),
+        ("new", {}, "nothing could be compared"),
+        ("refused", {}, "a driver's compiler refused 1 benchmark"),
+    ],
+)
+def test_the_headline_claims_no_likeness_that_was_not_seen(state, base, headline):
+    statistics = () if state == "refused" else tuple(explain(base, {"VGPRs": 8}))
+    assert explaining.headline([explaining.Explained("k/default/N=1", None, state, statistics)]) == headline
