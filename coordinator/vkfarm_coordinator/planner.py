@@ -1,7 +1,6 @@
 """From a posted run to its jobs."""
 
 import logging
-import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
 from datetime import timedelta
@@ -17,6 +16,7 @@ from vkfarm.suite.preparation import Preparation, prepare
 from vkfarm.suite.tree import GitTree
 from vkfarm_coordinator.harnesses.planning import harnessed, settle
 from vkfarm_coordinator.mirror import Mirror
+from vkfarm_coordinator.searching import outside_manifest
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ class Planner:
     def _plan(self, connection: Connection, run: runs.Unplanned) -> None:
         mirror = Mirror(self._home, repos.find(connection, run.repo))
         base, head = (run.base, run.head) if run.head else self._resolve(mirror, run)
-        pools = _selected(fleet.active_pools(connection), run.request.selection.devices)
+        pools = selected_pools(fleet.active_pools(connection), run.request.selection.devices)
         harness_file = harnesses.file(connection, run.repo)
         preparation = prepare_commits(mirror, base, head, [pool for pool, _ in pools], run, harness_file)
         if not pools:
@@ -84,11 +84,7 @@ def prepare_commits(
     repository, repo = mirror.repository, mirror.repo
     if not all(repository.has(commit) for commit in (base, head) if commit):
         mirror.sides(run.request)
-    with ExitStack() as stack:
-        manifest = None
-        if repo.manifest is not None:
-            manifest = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "vkfarm.toml"
-            manifest.write_bytes(repo.manifest.encode())
+    with ExitStack() as stack, outside_manifest(repo) as manifest:
         return prepare(
             stack.enter_context(GitTree(repository.path, base)) if base else None,
             stack.enter_context(GitTree(repository.path, head)),
@@ -137,7 +133,7 @@ def _diffs(mirror: Mirror, base: str | None, head: str, preparation: Preparation
     return {kernel: diff((*preparation.sources.get(kernel, ()), mirror.repo.suite)) for kernel in touched}
 
 
-def _selected(pools: list[tuple[Pool, int]], texts: tuple[str, ...]) -> list[tuple[Pool, int]]:
+def selected_pools(pools: list[tuple[Pool, int]], texts: tuple[str, ...]) -> list[tuple[Pool, int]]:
     for text in texts:
         if pools and not any(pool.matches(text) for pool, _ in pools):
             raise InputError(f"no device matches {text!r}: the farm has {'; '.join(pool.label for pool, _ in pools)}")

@@ -6,8 +6,6 @@ from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING
 
-from vkfarm.device import Pool
-from vkfarm.errors import InputError
 from vkfarm.measurement import Job
 from vkfarm.run import TuneRequest
 from vkfarm.store import fleet, jobs, reports, repos, runs, searches, studies
@@ -22,6 +20,7 @@ from vkfarm.tuner.study import Study
 from vkfarm.tuner.telling import tell
 from vkfarm_coordinator.context import Context
 from vkfarm_coordinator.mirror import Mirror
+from vkfarm_coordinator.planner import selected_pools
 from vkfarm_coordinator.searching import ANY_POOL, AT_ONCE, LATER, SOON, outside_manifest
 
 if TYPE_CHECKING:
@@ -51,7 +50,7 @@ class Tuner:
         return LATER if stalled else SOON
 
     def _begin(self, connection: Connection, search: Search, request: TuneRequest) -> timedelta:
-        pools = _selected([pool for pool, _ in fleet.active_pools(connection)], request.selection.devices)
+        pools = [pool for pool, _ in selected_pools(fleet.active_pools(connection), request.selection.devices)]
         if not pools:
             searches.wait_for(connection, search.id, [ANY_POOL])
             return LATER
@@ -112,10 +111,3 @@ def _tell(connection: Connection, search: Search) -> None:
     entries = studies.entries(connection, search.id)
     finished = all(each["state"] != "running" for each in entries)
     searches.tell(connection, search.id, outcome.summary(entries), outcome.outcome(entries), (), finished=finished)
-
-
-def _selected(pools: list[Pool], texts: tuple[str, ...]) -> list[Pool]:
-    for text in texts:
-        if pools and not any(pool.matches(text) for pool in pools):
-            raise InputError(f"no device matches {text!r}: the farm has {'; '.join(pool.label for pool in pools)}")
-    return [pool for pool in pools if not texts or any(map(pool.matches, texts))]
