@@ -45,7 +45,7 @@ def test_creep_and_its_culprit(show, made_up, acme):
     assert f"Creep over 10 commits, {commits[0].hash[:7]}..{commits[-1].hash[:7]} ▲ +4.0 %" in show("overview").text
     found = {"benchmark": GEMM, "pool": acme.key, "finding": "culprit", "verdict": "slower"}
     found |= {
-        "device": {"vendor": "Acme", "name": acme.name},
+        "device": {"vendor": "Acme", "name": acme.name, "driver": "1.0"},
         "head": commits[4].hash,
         "commits": [commits[4].hash],
         "change": 0.04,

@@ -116,7 +116,7 @@ def tally(connection: Connection, repo: str) -> list[DictRow]:
     return connection.execute(
         f"""SELECT vendor, state, verdict, count(DISTINCT benchmark) AS benchmarks, max(change) AS worst
             FROM regressions JOIN pools ON key = line WHERE {_LISTED} AND state IN ('open', 'accepted')
-            GROUP BY 1, 2, 3 ORDER BY 1, 2, 3 DESC""",
+            GROUP BY 1, 2, 3 ORDER BY bool_and(software), 1, 2, 3 DESC""",
         {"repo": repo, "benchmark": None},
     ).fetchall()
 

@@ -8,6 +8,7 @@ from psycopg.rows import class_row
 from vkfarm.run import Source
 from vkfarm.store.database import Connection
 from vkfarm.store.main_branch import HISTORIC
+from vkfarm_dashboard.reading.timings import TIME
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ _POINTS = f"""
                      OR results.verdict = 'faster' AND runs.id IN (SELECT run FROM creep_checks))
                 THEN 'timed' ELSE results.verdict END AS verdict,
            CASE WHEN kind = 'compare' THEN change END AS change,
-           head_us AS time, engine, compiler, b.position AS base, base_us AS base_time, head_plan AS plan, base_plan
+           {TIME} AS time, engine, compiler, b.position AS base, base_us AS base_time, head_plan AS plan, base_plan
     FROM main_commits m
     CROSS JOIN LATERAL (SELECT * FROM runs WHERE head = m.commit AND repo = m.repo AND {HISTORIC} OFFSET 0) AS runs
     LEFT JOIN LATERAL (SELECT position FROM main_commits WHERE (repo, commit) = (m.repo, runs.base)
@@ -59,7 +60,7 @@ _POINTS = f"""
         ON result = results.id
     WHERE m.repo = %(repo)s AND m.position >= %(start)s AND m.position < %(stop)s
       AND (runs.base IS NULL OR b.position IS NOT NULL)
-      AND (head_us > 0 OR verdict IN ('wrong', 'failed', 'broken'))
+      AND ({TIME} IS NOT NULL OR verdict IN ('wrong', 'failed', 'broken'))
     ORDER BY results.pool, m.position, result IS NULL, results.verdict = 'unchanged', b.position DESC NULLS LAST,
              results.verdict = 'undecided', runs.id DESC"""
 

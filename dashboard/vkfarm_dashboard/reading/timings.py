@@ -12,6 +12,13 @@ from vkfarm.store.database import Connection
 from vkfarm.store.main_branch import HISTORIC
 
 UNITS = {"flops": "GFLOP/s", "bytes": "GB/s"}
+TIME = """coalesce(nullif(results.head_us, 0),
+    CASE WHEN results.verdict = 'unchanged' AND run_pools.source <> 'fleet' THEN (
+    SELECT head_us FROM results known
+    WHERE (known.pool, known.benchmark, known.head_plan) = (results.pool, results.benchmark, results.head_plan)
+      AND known.verdict NOT IN ('unchanged', 'unsupported') AND known.head_us > 0
+    ORDER BY known.id DESC LIMIT 1) END)"""
+"""A result's time. An `unchanged` result from outside the fleet was made with no memory of its plan's last time."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +79,7 @@ def timings(connection: Connection, repo: str, head: str, kernel: str) -> list[T
     query = f"""
         SELECT DISTINCT ON (pool, benchmark) pool, run_pools.source, run, kind = 'bench' AS ranked, benchmark,
                split_part(benchmark, '/', 2) AS variant, regexp_replace(benchmark, '^[^/]*/[^/]*/?', '') AS case,
-               coalesce(conditions ->> 'last_verdict', verdict) AS verdict, nullif(head_us, 0) AS time, flops, bytes
+               coalesce(conditions ->> 'last_verdict', verdict) AS verdict, {TIME} AS time, flops, bytes
         {_OF_COMMIT} AND starts_with(benchmark, %s)
         ORDER BY pool, benchmark, verdict <> 'wrong', head_us IS NULL, kind <> 'bench', verdict = 'unchanged',
                  run DESC"""

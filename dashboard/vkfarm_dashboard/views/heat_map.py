@@ -42,9 +42,8 @@ def draw(report: Report, roster: Roster) -> None:
                 "Changed" if changed and len(lines) > FEW else "All",
                 resets=["skip"],
             )
-    names = _ordered(
-        {name: line for name, line in lines.items() if wanted in name and (shown == "All" or name in changed)}
-    )
+    chosen = {name: line for name, line in lines.items() if wanted in name and (shown == "All" or name in changed)}
+    names = _ordered(chosen, roster)
     size, skip = max(CELLS // len(roster.pools), 1), page.number("skip") or 0
     rows = []
     for group, members in groupby(names[skip : skip + size], key=_group):
@@ -74,13 +73,24 @@ def _group(benchmark: str) -> str:
     return "/".join(benchmark.split("/")[:2])
 
 
-def _ordered(lines: dict[str, Line]) -> list[str]:
-    """Kernels and variants with a fault come first, and then those that regressed."""
+def _ordered(lines: dict[str, Line], roster: Roster) -> list[str]:
+    """Kernels and variants with a fault come first, and then those that regressed. Software cases go last."""
     urgency: dict[str, int] = defaultdict(int)
     for name, line in lines.items():
         worst = max((each.verdict in FAULTS) + is_regression(each) for each in line.values())
         urgency[_group(name)] = max(urgency[_group(name)], worst)
-    return sorted(lines, key=lambda name: (-urgency[_group(name)], figures.natural_order(name)))
+
+    def place(name: str) -> tuple[object, ...]:
+        software = all(roster.pools[key].software for key in lines[name])
+        return (
+            -urgency[_group(name)],
+            figures.natural_order(f"{_group(name)}/"),
+            _group(name),
+            software,
+            figures.natural_order(name),
+        )
+
+    return sorted(lines, key=place)
 
 
 def _note(pool: PoolReport) -> Content:

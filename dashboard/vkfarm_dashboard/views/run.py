@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from vkfarm.device import Pool
 from vkfarm.report import figures
 from vkfarm.report.headline import headline
 from vkfarm.report.model import PoolReport, Report
@@ -168,10 +169,10 @@ def _findings(report: Report) -> None:
         rows = (
             [
                 step["benchmark"],
-                look.dotted(step["device"]["vendor"], step["device"]["name"]),
+                look.dotted(step["device"]["vendor"], Pool(**step["device"], os="").label),
                 step["finding"],
                 joined(link(tag("code", each[:7]), "runs", commit=each[:12]) for each in step["commits"][:10]),
-                step["verdict"] if step["change"] is None else figures.percent(step["change"]),
+                step["verdict"] or step["detail"] if step["change"] is None else figures.percent(step["change"]),
             ]
             for step in steps[:200]
         )

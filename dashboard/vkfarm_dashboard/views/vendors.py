@@ -162,7 +162,8 @@ def _url(timing: Timing) -> str:
 
 def _throughput(study: Study, work: str) -> None:
     defaults = {(each.case, each.pool): each for each in study.timings if each.variant == DEFAULT and each.time}
-    cases = sorted({case for case, _ in defaults}, key=natural_order)
+    on_gpus = {case for case, key in defaults if not study.roster.pools[key].software}
+    cases = sorted({case for case, _ in defaults}, key=lambda case: (case not in on_gpus, natural_order(case)))
     cut = f" These are the first {CASES} of {len(cases)} cases." if len(cases) > CASES else ""
     cases, unit = cases[:CASES], UNITS.get(work, "µs")
     rows = [
