@@ -71,6 +71,11 @@ def test_headline_and_status(pools, expected, status):
     assert (headline(report(*pools)), report(*pools).status) == (expected, status)
 
 
+def test_a_vendor_is_not_named_for_a_card_that_did_not_answer():
+    found = report(answers(AMD, result("faster")), answers(OTHER_AMD, state="missing", expected=1))
+    assert headline(found) == "faster on AMD Test Card; not measured: AMD Other Card did not answer"
+
+
 def test_uncovered_files_are_named():
     found = report(answers(AMD, result("unchanged")), uncovered=("src/host.cpp",))
     assert headline(found) == "no kernel changed; not measured: changes to src/host.cpp"

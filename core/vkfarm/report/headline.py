@@ -80,7 +80,7 @@ def _by_vendor(report: Report, counts: Callable[[Result], bool]) -> str:
     """Such as "faster on NVIDIA, slower on AMD". A vendor is named only where all its devices agree."""
     families: dict[str, list[tuple[str, set[str]]]] = defaultdict(list)
     for label, each in zip(report.labels(), report.pools, strict=True):
-        if each.results:
+        if each.results or each.state != "done":
             family = "" if each.pool.software else each.family
             families[family].append((label, _outcomes({r.verdict for r in each.results if counts(r)})))
     clauses = []
