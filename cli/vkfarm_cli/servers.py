@@ -29,8 +29,9 @@ from vkfarm_cli.toolchain import provide
 
 ROLE = "vkfarm"
 # From elsewhere, only workers' roles may sign in, and only over TLS.
-_SHARED_RULES = """host all all 127.0.0.1/32 scram-sha-256
-hostssl all /^vkfarm_worker_ all scram-sha-256
+_SHARED_RULES = f"""host all all 127.0.0.1/32 scram-sha-256
+host all {ROLE},postgres_reader all reject
+hostssl all all all scram-sha-256
 """
 
 

@@ -19,6 +19,7 @@ from tests.fleet import hosts
 from tests.fleet.rig import CASES, LEASE, Rig, edit, measuring_children
 from vkfarm.broker import MEASURE_TASK, celery_app, queue_name, redis_client
 from vkfarm_cli.ports import free_port
+from vkfarm_cli.servers import postgres_fault
 from vkfarm_cli.service import Service
 from vkfarm_worker.locks import device_lock
 
@@ -198,6 +199,16 @@ def test_a_worker_cut_off_for_many_leases_is_named_as_missing_and_then_catches_u
         assert len(rig.incomplete(later, rig.other)["results"]) == 1
     rig.complete(caught, rig.other)
     rig.complete(later, rig.own, rig.other)
+
+
+@needs_hosts
+def test_from_another_host_postgres_admits_only_workers_and_only_over_tls(rig):
+    owner = rig.farm.database_url.replace("127.0.0.1", hosts.HUB)
+    worker = rig.worker.environment["VKFARM_DATABASE_URL"].replace("127.0.0.1", hosts.HUB)
+    with rig.far.entered():
+        assert postgres_fault(worker) == ""
+        assert "no encryption" in postgres_fault(worker.replace("verify-full", "disable"))
+        assert "rejects" in postgres_fault(owner)
 
 
 def test_a_run_waits_for_the_git_remote(rig):
