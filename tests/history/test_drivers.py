@@ -119,3 +119,13 @@ def test_waiting_jobs_are_planned_afresh_for_the_new_driver(database, history, t
         report = reports.report(connection, run)
     assert [(each.pool.driver, each.state) for each in report.pools] == [("2.0", "running")]
     assert [note for note in report.notes if "from 1.0 to 2.0" in note] == list(report.notes) != []
+
+
+def test_an_optional_card_that_joins_a_required_pool_leaves_it_required(made_up, old):
+    made_up.sql("UPDATE pools SET required = false")
+    made_up.join(NEW, "another host")
+    made_up.leave(old)
+    made_up.join(NEW, "host")
+    notice(made_up)
+    assert retired(made_up) == {OLD.key}
+    assert made_up.sql("SELECT required FROM pools WHERE key = %s", NEW.key) == [{"required": True}]

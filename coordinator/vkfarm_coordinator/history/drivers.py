@@ -70,6 +70,14 @@ def _same_hardware(change: DictRow) -> bool:
     return hardware(change["old"]) == hardware(change["new"])
 
 
+# A pool that is required for the sake of other cards stays so, when an optional one joins it.
+_INHERIT = """
+    UPDATE pools SET required = (SELECT required FROM pools WHERE key = %(old)s) OR required AND EXISTS (
+        SELECT FROM devices WHERE pool = %(new)s
+          AND (host, slot) NOT IN (SELECT host, slot FROM devices WHERE pool = %(old)s))
+    WHERE key = %(new)s"""
+
+
 def _succeed(connection: Connection, change: DictRow) -> None:
     names = {"old": change["old"]["key"], "new": change["new"]["key"], "device": change["old_device"]}
     log.info("%s changed its driver from %s to %s", change["host"], change["old"]["driver"], change["new"]["driver"])
@@ -80,9 +88,7 @@ def _succeed(connection: Connection, change: DictRow) -> None:
         names,
     ).rowcount
     if first:
-        connection.execute(
-            "UPDATE pools SET required = (SELECT required FROM pools WHERE key = %(old)s) WHERE key = %(new)s", names
-        )
+        connection.execute(_INHERIT, names)
         _measure_first(connection, names["new"], names["old"], change["new_device"])
     connection.execute(
         """UPDATE pools SET retired_at = now() WHERE key = %(old)s AND retired_at IS NULL AND NOT EXISTS (
