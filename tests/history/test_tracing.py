@@ -136,3 +136,13 @@ def test_creep_is_checked_daily_against_the_right_anchor(made_up, acme):
     assert checks()[1:] == [(commits[3].hash, tip.hash)]
     made_up.commit()
     assert len(checks(after=DAY / 2)) == 2
+
+
+@pytest.mark.parametrize(("selection", "state"), [("{}", "fixed"), ('{"engine": "kp"}', "open")])
+def test_a_fault_ends_when_the_kernel_states_what_the_device_lacks(made_up, acme, selection, state):
+    made_up.commit()
+    made_up.run(made_up.commit(), [(acme, [result("failed")])])
+    assert states(made_up) == [(1, "open")]
+    run = made_up.run(made_up.commit(), [(acme, [result("unsupported")])])
+    made_up.sql("UPDATE runs SET request = jsonb_set(request, '{selection}', %s) WHERE id = %s", selection, run)
+    assert states(made_up) == [(1, state)]

@@ -78,6 +78,8 @@ def _fault(step: Step, fixed: int | None) -> Regression:
 
 def _mends(step: Step, fault: Step) -> bool:
     """A crash may be the host's doing. Wrong output that does not repeat on the same driver is a race, and stays."""
+    if step.verdict == Verdict.UNSUPPORTED:  # The kernel now states what it needs, and no longer runs here.
+        return step.head > fault.head
     same_code = (step.pool, step.head_plan) == (fault.pool, fault.head_plan)
     return step.verdict == Verdict.REMOVED or (step.timed and not (fault.verdict == Verdict.WRONG and same_code))
 

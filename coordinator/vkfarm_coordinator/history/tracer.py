@@ -54,9 +54,10 @@ _TOUCHED = f"""
         FROM (SELECT DISTINCT * FROM unnest(%(runs)s::bigint[], %(pools)s::text[]) AS news (run, pool)) AS news
         JOIN runs ON runs.id = run JOIN results USING (run, pool) JOIN lines USING (pool),
         unnest(ARRAY[benchmark, split_part(benchmark, '/', 1) || '{WHOLE_HARNESS}']) AS name
-        WHERE {HISTORIC} AND runs.repo IS NOT NULL AND verdict NOT IN ('unchanged', 'unsupported')
+        WHERE {HISTORIC} AND runs.repo IS NOT NULL AND verdict <> 'unchanged'
           AND (name = benchmark AND verdict IN ('slower', 'wrong', 'failed', 'broken')
-               OR EXISTS (SELECT FROM regressions WHERE repo = runs.repo AND regressions.benchmark = name))
+               OR EXISTS (SELECT FROM regressions r WHERE repo = runs.repo AND r.benchmark = name
+                            AND (results.verdict <> 'unsupported' OR r.line = lines.line AND fixed IS NULL)))
     ) AS touched"""
 
 _STEPS = f"""
@@ -65,7 +66,8 @@ _STEPS = f"""
     FROM results JOIN runs ON runs.id = run
     JOIN main_commits h ON (h.repo, h.commit) = (runs.repo, runs.head)
     LEFT JOIN main_commits b ON (b.repo, b.commit) = (runs.repo, runs.base)
-    WHERE pool = ANY(%(pools)s) AND verdict NOT IN ('unchanged', 'unsupported')
+    WHERE pool = ANY(%(pools)s) AND verdict <> 'unchanged'
+      AND (verdict <> 'unsupported' OR request #>> '{{selection,engine}}' IS NULL)
       AND (benchmark = %(benchmark)s OR %(whole)s AND starts_with(benchmark, %(kernel)s) AND head_us IS NOT NULL)
       AND runs.repo = %(repo)s AND {HISTORIC}"""
 

@@ -63,7 +63,7 @@ CREATE INDEX ON regressions (repo, benchmark, line);
 CREATE INDEX ON regressions (repo, state, head);
 
 CREATE INDEX jobs_lately_done ON jobs (pool, finished_at) WHERE state = 'done';
-CREATE INDEX results_steps ON results (pool, benchmark) WHERE verdict NOT IN ('unchanged', 'unsupported');
+CREATE INDEX results_steps ON results (pool, benchmark) WHERE verdict <> 'unchanged';
 CREATE INDEX results_most_flops ON results (pool, (flops / head_us))
     WHERE verdict <> 'unchanged' AND head_us BETWEEN 1e-6 AND 1e15 AND flops BETWEEN 1 AND 1e30;
 CREATE INDEX results_most_bytes ON results (pool, (bytes / head_us))
