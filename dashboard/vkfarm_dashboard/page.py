@@ -127,10 +127,7 @@ def repository() -> tuple[Repo | None, list[str]]:
         last = st.session_state.get("last_repo")
         if last not in names:
             last = newest["repo"] if newest else names[0]
-        repo = repos.find(
-            connection,
-            parameter("repo") or last,
-        )
+        repo = repos.find(connection, parameter("repo") or last)
     st.session_state["last_repo"] = repo.name
     if len(names) > 1 and not parameter("repo"):
         st.query_params["repo"] = repo.name
@@ -139,7 +136,7 @@ def repository() -> tuple[Repo | None, list[str]]:
 
 def repository_choice(repo: Repo, names: list[str]) -> None:
     if len(names) > 1:
-        choice("Repository", "repo", names, repo.name, resets=("benchmark", "commit", "kernel", "until"))
+        choice("Repository", "repo", names, repo.name, resets=("benchmark", "commit", "kernel", "at"))
 
 
 def no_repository(heading: str) -> None:

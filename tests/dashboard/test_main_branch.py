@@ -144,3 +144,36 @@ def test_a_choice_goes_into_the_url(show, made_up, acme):
     app = show("history").app.selectbox("benchmark").select("sum/default/N=1").run()
     assert app.query_params["benchmark"] in ("sum/default/N=1", ["sum/default/N=1"])
     assert Shown(app, []).text.startswith("sum/default/N=1")
+
+
+@pytest.mark.parametrize("gap", ["asleep", "unsupported", "a part of the suite"])
+def test_overview_is_not_green_where_the_tip_is_not_measured(show, made_up, acme, globex, gap):
+    made_up.run(made_up.commit(), [(acme, [timed(0.0)]), (globex, [timed(0.0)])])
+    assert show("overview").text.startswith("No open regression on main kernels")
+    tip = made_up.commit()
+    made_up.run(tip, [(acme, [timed(0.0)])])
+    run = made_up.run(tip, [(globex, {"asleep": 1, "unsupported": [result("unsupported")]}.get(gap, [timed(0.0)]))])
+    if gap == "a part of the suite":
+        made_up.sql("UPDATE runs SET request = %s WHERE id = %s", Jsonb({"selection": {"only": ["gemm"]}}), run)
+    text = show("overview").text
+    assert text.startswith("No open regression on main, but its tip is not measured on Globex Test Card")
+    assert "Acme ✓ none open Test Card Globex ? none so far" in text
+
+
+def test_choosing_another_repository_forgets_the_commit(show, made_up, acme):
+    commit = made_up.commit()
+    made_up.run(commit, [(acme, [timed(0.0)])])
+    made_up.sql("INSERT INTO repos (name, url, main_branch, suite) SELECT 'other', url, main_branch, suite FROM repos")
+    shown = show("history", at=commit.hash.upper())
+    assert shown.text.startswith(GEMM)
+    assert "at" not in shown.app.selectbox("repo").select("other").run().query_params
+
+
+def test_an_undecided_tip_is_not_green_until_a_run_decides_it(show, made_up, acme):
+    made_up.commit()
+    tip = made_up.commit()
+    made_up.run(tip, [(acme, [result("undecided")])])
+    assert show("overview").text.startswith("No open regression on main, but its tip is undecided on Acme Test Card")
+    made_up.run(tip, [(acme, [timed(0.0)])])
+    made_up.sql("UPDATE runs SET request = %s", Jsonb({"selection": {"only": ["gemm"]}}))  # As in the demo.
+    assert "Acme ✓ none open" in show("overview").text

@@ -159,3 +159,19 @@ def test_a_name_never_becomes_a_formula():
         )
     )
     assert rows[1:] == [[f"'{name}", "-0.5"] for name in names]
+
+
+def test_vendors_crowns_no_variant_while_a_pool_has_not_answered(show, made_up, acme, globex):
+    times = [result("new", f"gemm/{name}/M=1", head_us=time) for name, time in (("default", 2), ("a", 1), ("b", 2))]
+    run = made_up.run(made_up.commit(), [(acme, times), (globex, 3)], kind="bench")
+    assert "Not finished on Globex Test Card a is the best variant on every device that is" in show("vendors").text
+    made_up.answer(run, globex, times)
+    text = show("vendors").text
+    assert "a is the best variant on every device What" in text
+    assert "Not finished" not in text
+
+
+def test_a_vendor_that_lost_coverage_is_not_said_to_have_no_change(show, made_up, acme):
+    made_up.commit()
+    made_up.run(made_up.commit(), [(acme, [timed(0.0), result("unsupported", "add/default/N=1", coverage_lost=True)])])
+    assert "Acme ? 1 no longer measured" in show("run").text

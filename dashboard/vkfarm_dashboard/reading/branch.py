@@ -24,18 +24,40 @@ def newest_runs(connection: Connection, repo: str, most: int = RECENT) -> list[D
 
 
 def reached(connection: Connection, runs: list[DictRow]) -> dict[str, tuple[int | None, Source]]:
-    """For each pool of the fleet or of these runs, the newest position at which it has finished one of them."""
+    """For each pool of the fleet or of these runs, the newest position at which it has finished one of them.
+
+    A run of which the pool could run nothing does not count; nor does a part of the suite, where others have it whole.
+    """
     rows = connection.execute(
-        """WITH answered AS (
-               SELECT pool, max(position) AS position, min(source) AS source
+        """WITH asked AS (
+               SELECT run, pool, position, source,
+                      (SELECT request #> '{selection,only,0}' FROM runs WHERE id = newest.run) IS NULL AS whole
                FROM unnest(%s::bigint[], %s::int[]) AS newest (run, position) JOIN run_pools USING (run)
-               WHERE expected > 0 AND (SELECT true FROM jobs WHERE (jobs.run, jobs.pool) = (newest.run, run_pools.pool)
-                                         AND state <> 'done' LIMIT 1) IS NULL GROUP BY pool)
+           ), answered AS (
+               SELECT pool, max(position) AS position, min(source) AS source FROM asked
+               WHERE (whole OR pool NOT IN (SELECT pool FROM asked WHERE whole))
+                 AND (SELECT true FROM jobs WHERE (jobs.run, jobs.pool) = (asked.run, asked.pool)
+                        AND state <> 'done' LIMIT 1) IS NULL
+                 AND (SELECT true FROM results WHERE (results.run, results.pool) = (asked.run, asked.pool)
+                        AND verdict NOT IN ('unsupported', 'removed') LIMIT 1)
+               GROUP BY pool)
            SELECT key, position, coalesce(source, 'fleet') AS source FROM pools LEFT JOIN answered ON pool = key
            WHERE retired_at IS NULL AND (position IS NOT NULL OR key IN (SELECT pool FROM devices))""",
         [[run["id"] for run in runs], [run["position"] for run in runs]],
     )
     return {row["key"]: (row["position"], row["source"]) for row in rows}
+
+
+def undecided(connection: Connection, runs: list[int]) -> set[str]:
+    """The pools on which a default benchmark is `undecided` in one of these runs, and decided in none."""
+    rows = connection.execute(
+        """SELECT DISTINCT pool FROM results
+           WHERE run = ANY(%s) AND verdict IN ('undecided', 'same', 'slower', 'faster')
+             AND split_part(benchmark, '/', 2) = 'default'
+           GROUP BY pool, benchmark HAVING bool_and(verdict = 'undecided')""",
+        [runs],
+    )
+    return {row["pool"] for row in rows}
 
 
 def benchmarks(connection: Connection, runs: list[DictRow]) -> list[str]:

@@ -87,6 +87,21 @@ def timings(connection: Connection, repo: str, head: str, kernel: str) -> list[T
         return cursor.execute(query, [repo, head, f"{kernel}/"]).fetchall()
 
 
+def owing(connection: Connection, repo: str, head: str) -> dict[str, Source]:
+    """The pools that have not finished their newest ranking, or their newest comparison, of this commit."""
+    rows = connection.execute(
+        f"""SELECT pool, source FROM (
+                SELECT DISTINCT ON (pool, kind) pool, run, run_pools.source
+                FROM runs JOIN run_pools ON run = runs.id JOIN pools ON key = pool
+                WHERE repo = %s AND head = %s AND {HISTORIC} AND retired_at IS NULL
+                ORDER BY pool, kind, run DESC) AS newest
+            WHERE (SELECT true FROM jobs WHERE (jobs.run, jobs.pool) = (newest.run, newest.pool)
+                     AND state <> 'done' LIMIT 1)""",
+        [repo, head],
+    )
+    return {row["pool"]: row["source"] for row in rows}
+
+
 def peaks(connection: Connection, pools: list[str]) -> dict[str, dict[str, Peak]]:
     """By the kind of work, then by pool. The conditions are those of the indexes that answer this."""
     found: dict[str, dict[str, Peak]] = {}

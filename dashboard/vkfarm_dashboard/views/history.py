@@ -79,7 +79,7 @@ def draw() -> None:
 def _window(connection: Connection, repo: str, tip: int, length: int) -> range:
     """The newest commits, or those around the one that `at` names."""
     last = tip
-    if at := page.parameter("at"):
+    if at := page.parameter("at").lower():
         found = connection.execute(
             """SELECT position FROM main_commits
                WHERE repo = %(repo)s AND commit >= %(at)s AND commit < %(at)s || 'g' AND starts_with(commit, %(at)s)""",

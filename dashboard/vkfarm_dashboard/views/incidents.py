@@ -51,7 +51,7 @@ def _since(incident: Incident) -> Content:
 def _damage(incident: Incident, keys: list[str], roster: Roster) -> Content:
     ours = [each for each in incident.regressions if each.line in keys]
     if not ours:
-        return tag("span.quiet", "·", title="No regression on this vendor")
+        return tag("span.quiet", "·", title="None found on this vendor")
     flags = []
     for verdict in (Verdict.WRONG, Verdict.FAILED, Verdict.BROKEN, Verdict.SLOWER):
         if hit := [each for each in ours if each.verdict == verdict]:

@@ -40,6 +40,7 @@ class Overview:
     tip: Commit | None
     measured: set[int]
     reached: dict[str, int | None]
+    undecided: set[str]
     roster: Roster
     open: list[regressions.Incident]
     drivers: list[drivers.DriverChange]
@@ -64,6 +65,7 @@ def _read(connection: Connection, repo: str) -> Overview:
         tip=main_branch.commits(connection, repo, [pulse.tip]).get(pulse.tip),
         measured={run["position"] for run in newest},
         reached={key: position for key, (position, _) in reached.items()},
+        undecided=branch.undecided(connection, [run["id"] for run in newest if run["position"] == pulse.tip]),
         roster=pools.roster(
             connection, regressions.unfixed_on(connection, repo) | {key: each[1] for key, each in reached.items()}
         ),
@@ -110,7 +112,21 @@ def _answer(overview: Overview, repo: Repo) -> str:
         rows = [row for row in overview.pulse.tally if row["state"] == "open" and row["verdict"] in verdicts]
         if vendors := list(dict.fromkeys(_vendor_name(overview.roster, row["vendor"]) for row in rows)):
             clauses.append(f"{word} on {listed(vendors, 5)}")
-    return f"{repo.main_branch} is {', '.join(clauses)}" if clauses else f"No open regression on {repo.main_branch}"
+    if clauses:
+        return f"{repo.main_branch} is {', '.join(clauses)}"
+    doubts = _doubts(overview, overview.roster.keys)
+    gaps = [f"{doubt} on {overview.roster.named(set(keys))}" for doubt, keys in doubts.items()]
+    caveat = f", but its tip is {', and '.join(gaps)}" if gaps else ""
+    return f"No open regression on {repo.main_branch}{caveat}"
+
+
+def _doubts(overview: Overview, keys: list[str]) -> dict[str, list[str]]:
+    """Those of the pools on which the tip may hide a regression, by the reason."""
+    doubts = {
+        "not measured": [key for key in keys if overview.reached.get(key) != overview.pulse.tip],
+        "undecided": [key for key in keys if key in overview.undecided],
+    }
+    return {doubt: found for doubt, found in doubts.items() if found}
 
 
 def _vendor_name(roster: Roster, vendor: str) -> str:
@@ -138,7 +154,7 @@ def _context(overview: Overview, repo: Repo) -> Content:
 
 
 def _card(overview: Overview, vendor: str) -> Content:
-    roster, tip = overview.roster, overview.pulse.tip
+    roster = overview.roster
     rows = [row for row in overview.pulse.tally if row["vendor"] == vendor]
     figures = [
         look.flag(Verdict(row["verdict"]), f"{row['benchmarks']} {row['verdict']}")
@@ -148,16 +164,20 @@ def _card(overview: Overview, vendor: str) -> Content:
     worst = max((row["worst"] for row in rows if row["state"] == "open" and row["worst"]), default=None)
     accepted = sum(row["benchmarks"] for row in rows if row["state"] == "accepted")
     keys = roster.vendors[vendor]
-    behind = [roster.short(key) for key in keys if overview.reached.get(key) != tip]
+    doubts = _doubts(overview, keys)
     if not figures:
         known = any(overview.reached.get(key) is not None for key in keys)
-        figures = [tag("span.toned.good", "✓ none open") if known else tag("span.toned.unsure", "? not measured")]
+        unsure = "? none so far" if known else "? not measured"
+        figures = [tag("span.toned.unsure", unsure) if doubts else tag("span.toned.good", "✓ none open")]
     return look.card(
         vendor,
         figures,
         joined([f"up to {percent(worst)}" if worst else None, f"{accepted} accepted" if accepted else None]),
         listed([roster.short(key) for key in keys], 4),
-        tag("span.toned.unsure", f"? The tip is not measured on {listed(behind, 3)}") if behind else None,
+        *(
+            tag("span.toned.unsure", f"? The tip is {doubt} on {listed([roster.short(key) for key in found], 3)}")
+            for doubt, found in doubts.items()
+        ),
     )
 
 

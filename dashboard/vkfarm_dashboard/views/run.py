@@ -133,6 +133,8 @@ def _card(report: Report, roster: Roster, vendor: str) -> Content:
         if hit := [each for each in results if each.verdict == verdict and (each.variant == DEFAULT or not speed)]:
             shown.append(look.flag(verdict, f"{len({each.benchmark for each in hit})} {verdict}"))
             extremes += [max((each.change or 0.0 for each in hit), key=abs)] if speed else []
+    if lost := {each.benchmark for each in results if each.coverage_lost}:
+        shown.append(look.flag(Verdict.UNDECIDED, f"{len(lost)} no longer measured"))
     owed = [roster.short(each.pool.key) for each in parts if each.state != "done"]
     timed = any(each.verdict in (Verdict.SAME, Verdict.UNCHANGED) for each in results)
     return look.card(

@@ -8,7 +8,7 @@ from functools import partial
 import streamlit as st
 
 from vkfarm.git import Commit
-from vkfarm.report.figures import natural_order, percent
+from vkfarm.report.figures import listed, natural_order, percent
 from vkfarm.result import DEFAULT
 from vkfarm_dashboard import charts, look, page, ranking
 from vkfarm_dashboard.markup import Content, banner, breakable, link, tag, url
@@ -28,6 +28,8 @@ class Study:
     timings: list[Timing]
     peaks: dict[str, dict[str, Peak]]
     costs: ranking.Costs
+    owing: list[str]
+    """The names of the pools whose times are not all in."""
 
     def share(self, timing: Timing, work: str) -> float | None:
         rate, peak = timing.rate(work), self.peaks[work].get(timing.pool)
@@ -65,11 +67,14 @@ def draw() -> None:
     with reading() as connection:
         found = timings.timings(connection, repo.name, commit.hash, kernel)
         roster = pools.roster(connection, {each.pool: each.source for each in found})
-        study = Study(roster, found, timings.peaks(connection, roster.keys), ranking.costs(found))
+        owing = list(pools.roster(connection, timings.owing(connection, repo.name, commit.hash)).labels.values())
+        study = Study(roster, found, timings.peaks(connection, roster.keys), ranking.costs(found), owing)
     with heading:
         page.title(f"{kernel} across vendors", [f"{repo.name} at ", look.commit(commit)])
     with controls:
         work = _work(study)
+    if study.owing:
+        page.write(banner("unsure", f"? Not finished on {listed(study.owing, 6)}"))
     _variants(study, repo.name, commit)
     _throughput(study, work)
     page.download("vendors", lambda: _rows(study))
@@ -126,7 +131,9 @@ def _advice(study: Study) -> Content:
     unranked = len(study.roster.pools) - len(study.costs)
     rest = f"Devices without a ranking: {unranked}." if unranked else None
     if not (cost := study.costs[key][variant]):
-        return banner("good", f"{variant} is the best variant on every {'ranked ' if unranked else ''}device", rest)
+        if unranked or study.owing:
+            return banner("unsure", f"{variant} is the best variant on every device that is ranked so far", rest)
+        return banner("good", f"{variant} is the best variant on every device")
     lead = "No one variant is best on every device"
     return banner(
         "unsure",
