@@ -37,6 +37,9 @@ def restore(file: Path) -> None:
             if connection.execute("SELECT FROM pg_tables WHERE schemaname = 'public'").rowcount:
                 raise InputError("the database is not empty: restore into a new VKFARM_HOME, or an empty database")
         _run("pg_restore", url, "--single-transaction", "--no-owner", "--no-privileges", str(file.absolute()))
+        # Privileges are left out since their roles may not exist here, and that also undoes this.
+        with Database(url, connections=1) as database, database.transaction() as connection:
+            connection.execute("REVOKE EXECUTE ON FUNCTION note_results, note_acceptances FROM PUBLIC")
 
 
 @contextmanager

@@ -23,6 +23,9 @@ from vkfarm_worker.attempt import Attempts
 POOL, OTHER = pool(name='Acme "Test" Card'), pool("Other")
 DEVICE = device(POOL)
 SAME = result("same", head_us=1.0, samples=(Samples(base=(1.0,), head=(1.0,)),))
+OPEN_FUNCTIONS = (
+    "SELECT proname FROM pg_proc WHERE prosecdef AND has_function_privilege('public', oid, 'EXECUTE') ORDER BY 1"
+)
 
 
 @pytest.fixture(autouse=True)
@@ -121,13 +124,22 @@ def test_an_optional_pool_is_named_but_not_waited_for_and_a_retired_one_gets_not
     )
     command("pool", "require", OTHER.key)
     assert shown(http, run, "status") == (3,)
+    _, in_hand = queue(database, OTHER)
+    with database.transaction() as connection:
+        claim, _ = jobs.claim(connection, in_hand, device(OTHER, "elsewhere"), LEASE)
     assert "retired" in command("pool", "retire", "other")
     with database.transaction() as connection:
+        jobs.give_back(connection, claim)
+        assert connection.execute("SELECT state FROM jobs WHERE id = %s", [in_hand]).fetchone() == {
+            "state": "cancelled"
+        }
         assert [each for each, _ in fleet.active_pools(connection)] == [POOL]
     with pytest.raises(InputError, match="several pools"):
         command("pool", "retire", "card")
     with pytest.raises(InputError, match="no device matches"):
         command("device", "drain", "nothing")
+    with pytest.raises(InputError, match="device"):
+        command("device", "drain", " ")
 
 
 def test_metrics_count_jobs_and_devices_and_need_the_token(http, database):
@@ -170,6 +182,7 @@ def test_a_backup_restores_into_a_new_home_with_its_workers(database, tmp_path, 
     run, job = queue(database, POOL)
     take(database, job)
     with database.transaction() as connection:
+        open_functions = connection.execute(OPEN_FUNCTIONS).fetchall()
         role, before = workers.add(connection, "one", "password"), reports.report(connection, run)
     command("backup", file := tmp_path / "a backup")
     assert file.stat().st_mode & 0o777 == 0o600
@@ -184,6 +197,7 @@ def test_a_backup_restores_into_a_new_home_with_its_workers(database, tmp_path, 
         with restored.transaction() as connection:
             assert reports.report(connection, run) == before
             assert results.samples(connection, run, POOL.key, BENCHMARK) == list(SAME.samples)
+            assert connection.execute(OPEN_FUNCTIONS).fetchall() == open_functions
             workers.restore_roles(connection)
         assert queue(restored, POOL)[0] == run + 1
         with Database(signed_in(url, role, "password")) as own, own.statements() as connection:

@@ -153,6 +153,22 @@ def test_void_credentials_are_cut_off_at_once_and_their_job_goes_back(http, data
         assert "online" in command("device", "list").splitlines()[1]
 
 
+def test_a_pool_is_optional_while_only_guests_bring_it(http, database):
+    def required():
+        return {each["required"] for each in http.get("/api/devices").json()}
+
+    with database.transaction() as connection:
+        fleet.add_pool(connection, POOL)
+    with joined(add("guest", "--expires", "1h"), THEIRS):
+        assert required() == {False}
+    command("worker", "revoke", "guest")
+    with joined(add("own"), MINE) as connection:
+        assert required() == {True}
+        command("pool", "optional", POOL.key)
+        fleet.register(connection, MINE, LEASE)
+        assert required() == {False}
+
+
 def test_an_owner_who_is_no_superuser_can_add_and_revoke(postgres_url):
     with psycopg.connect(postgres_url, autocommit=True) as admin:
         admin.execute("CREATE ROLE modest LOGIN CREATEROLE PASSWORD 'modest'")

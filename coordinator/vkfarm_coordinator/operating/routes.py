@@ -26,13 +26,13 @@ class NewWorker(Record):
 
 
 class DeviceChange(Record):
-    device: str = Field(min_length=1)
+    device: str = Field(pattern=r"\S")
     """A device's key, its host or worker, or text from its pool's vendor, name or driver."""
     action: Literal["drain", "resume"]
 
 
 class PoolChange(Record):
-    pool: str = Field(min_length=1)
+    pool: str = Field(pattern=r"\S")
     """A pool's key, or text that only one pool has in its vendor, name or driver."""
     action: Literal["require", "optional", "retire"]
 

@@ -126,6 +126,10 @@ def require(connection: Connection, pools: list[str], required: bool) -> None:
 
 
 def retire(connection: Connection, pools: list[str]) -> None:
-    """They get no more jobs, and those that wait for them are dropped. Their results stay."""
+    """They get no more jobs, and those that wait for them or run on them are dropped. Their results stay."""
     connection.execute("UPDATE pools SET retired_at = coalesce(retired_at, now()) WHERE key = ANY(%s)", [pools])
-    connection.execute("UPDATE jobs SET state = 'cancelled' WHERE pool = ANY(%s) AND state = 'queued'", [pools])
+    connection.execute(
+        """UPDATE jobs SET state = 'cancelled', lease_until = NULL
+           WHERE pool = ANY(%s) AND state IN ('queued', 'running')""",
+        [pools],
+    )

@@ -86,7 +86,12 @@ BEGIN
     INSERT INTO pools (key, vendor, name, driver, os, software, capabilities, required)
     VALUES (p.key, p.vendor, p.name, p.driver, p.os, p.software, p.capabilities, NOT guest)
     ON CONFLICT (key) DO UPDATE
-    SET retired_at = NULL, capabilities = CASE WHEN shared THEN pools.capabilities ELSE p.capabilities END;
+    SET retired_at = NULL, capabilities = CASE WHEN shared THEN pools.capabilities ELSE p.capabilities END,
+        -- The operator's choice stands, unless the pool had no worker before or only ones of the other kind.
+        required = CASE WHEN EXISTS (
+            SELECT FROM devices LEFT JOIN workers ON role = worker
+            WHERE pool = p.key AND (revoked_at IS NULL OR (expires_at IS NOT NULL) = guest))
+            THEN pools.required ELSE NOT guest END;
 
     INSERT INTO devices (key, pool, host, slot, engines, worker, online_until, connected_until)
     VALUES (d.key, p.key, d.host, d.slot, d.engines, caller, now() + _lease, now() + _lease)
