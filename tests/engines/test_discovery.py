@@ -141,3 +141,7 @@ def test_children_get_no_credentials(monkeypatch):
 def test_importing_discovery_loads_no_driver_and_no_numpy():
     code = "import sys, vkfarm_worker.discovery; print([m for m in ('vulkan', 'numpy', 'kp') if m in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_the_two_lavapipes_share_no_compiled_code(lavapipe, lavapipe_narrow):
+    assert lavapipe.environment["MESA_SHADER_CACHE_DIR"] != lavapipe_narrow.environment["MESA_SHADER_CACHE_DIR"]

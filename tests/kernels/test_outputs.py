@@ -74,7 +74,8 @@ def test_every_variant_is_right_at_subgroups_of_4(kernel, planner, lavapipe_narr
 
 def test_subgroup_sums_are_right_at_subgroups_of_16(planner, lavapipe):
     """lavapipe goes no wider: it accepts 1024 bits, but then crashes and miscounts."""
-    [device] = probe(lavapipe.environment | {"LP_NATIVE_VECTOR_WIDTH": "512"}, 120).devices
+    wide = {"LP_NATIVE_VECTOR_WIDTH": "512", "MESA_SHADER_CACHE_DISABLE": "true"}
+    [device] = probe(lavapipe.environment | wide, 120).devices
     assert device.pool.capabilities.subgroup_size == 16
     with checking(device) as fault_of:
         assert outcomes(planner, fault_of, "vmt", KERNELS["vmt"].software_cases[:1], device.pool) == ({}, set())

@@ -112,7 +112,11 @@ def _system(settings: Settings) -> Survey:
 def _lavapipes(settings: Settings) -> list[Search]:
     if settings.lavapipe is None:
         return []
-    widths = [{"LP_NATIVE_VECTOR_WIDTH": width} for width in ("128", "256")]
+    # Mesa's disk cache does not tell the widths apart, and image code that was compiled for one crashes the other.
+    widths = [
+        {"LP_NATIVE_VECTOR_WIDTH": width, "MESA_SHADER_CACHE_DIR": str(settings.cache.absolute() / f"lavapipe-{width}")}
+        for width in ("128", "256")
+    ]
     return [partial(_named_driver, settings, settings.lavapipe, width) for width in widths]
 
 
