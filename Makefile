@@ -14,7 +14,7 @@ demo: .venv/installed
 	$(BIN)/vkfarm demo $(DEMO_FLAGS)
 
 test: .venv/installed-dev
-	$(BIN)/pytest $(TEST_FLAGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(TEST_FLAGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
