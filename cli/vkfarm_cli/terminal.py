@@ -11,7 +11,7 @@ from rich.text import Text
 
 from vkfarm.report import figures
 from vkfarm.report.headline import headline, subject
-from vkfarm.report.model import FAULTS, Report, Status
+from vkfarm.report.model import FAULTS, PoolReport, Report, Status
 from vkfarm.report.standing import Standing, standing
 from vkfarm.result import DEFAULT, Result, Verdict
 
@@ -29,6 +29,11 @@ STYLES = {
 HEADLINE_STYLES = {Status.PASSED: "bold green", Status.INCOMPLETE: "bold yellow"}
 UNCHANGED_ROWS = 20
 """More unchanged benchmarks than this are counted and not listed."""
+COLUMN = 35
+"""The characters that a verdict with its interval needs."""
+
+Rows = dict[str, dict[str, Result]]
+"""By benchmark, and then by pool."""
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -53,36 +58,58 @@ def print_report(report: Report) -> None:
     out.print(text(subject(report), "dim"))
     has_gaps = report.status == Status.PASSED and standing(report) != Standing.PASSED
     out.print(text(headline(report), HEADLINE_STYLES.get(Status.INCOMPLETE if has_gaps else report.status, "bold red")))
-    for part in _rankings(report) if report.kind == "bench" else _comparison(report):
+    for part in _rankings(report) if report.kind == "bench" else _comparison(report, out.width):
         out.print()
-        out.print(part)
+        out.print(part, soft_wrap=isinstance(part, Text))
     if remarks := [*_details(report), *(text(f"Note: {note}") for note in report.notes)]:
         out.print()
         for remark in remarks:
             out.print(remark, soft_wrap=True)
 
 
-def _comparison(report: Report) -> list[Table | Text]:
-    rows: dict[str, dict[str, Result]] = defaultdict(dict)
+def _comparison(report: Report, width: int) -> list[Table | Text]:
+    rows: Rows = defaultdict(dict)
     for pool, result in report.results():
         rows[result.benchmark][pool.pool.key] = result
     unchanged = {name for name, row in rows.items() if all(each.verdict == Verdict.UNCHANGED for each in row.values())}
     hidden = unchanged if len(unchanged) > UNCHANGED_ROWS else set()
-    table = plain_table("benchmark")
-    for each in report.pools:
-        engines = "/".join(sorted({result.engine for result in each.results if result.engine}))
-        heading = f"{each.label}\n{', '.join(filter(None, [each.pool.driver, engines]))}"
-        table.add_column(text(heading), overflow="fold")
-    for name in sorted(rows.keys() - hidden, key=figures.natural_order):
-        cells = (
-            _cell(rows[name][each.pool.key]) if each.pool.key in rows[name] else text(_absent(each.state), "dim")
-            for each in report.pools
-        )
-        table.add_row(text(name), *cells)
-    parts: list[Table | Text] = [table] if table.row_count else []
+    shown = {name: rows[name] for name in sorted(rows.keys() - hidden, key=figures.natural_order)}
+    parts: list[Table | Text] = []
+    if shown and max(map(len, shown)) + COLUMN * len(report.pools) <= width:
+        parts.append(_side_by_side(report, shown))
+    elif shown:
+        parts += [_one_pool(each, shown) for each in report.pools]
     if hidden:
         parts.append(text(f"{figures.count(len(hidden), 'benchmark')} unchanged, and not timed", "dim"))
     return parts
+
+
+def _heading(each: PoolReport) -> tuple[str, str]:
+    engines = "/".join(sorted({result.engine for result in each.results if result.engine}))
+    return each.label, ", ".join(filter(None, [each.pool.driver, engines]))
+
+
+def _side_by_side(report: Report, rows: Rows) -> Table:
+    table = plain_table("benchmark", *("\n".join(_heading(each)) for each in report.pools))
+    table.columns[0].no_wrap = True
+    for name, row in rows.items():
+        cells = (
+            _cell(row[each.pool.key]) if each.pool.key in row else text(_absent(each.state), "dim")
+            for each in report.pools
+        )
+        table.add_row(text(name), *cells)
+    return table
+
+
+def _one_pool(each: PoolReport, rows: Rows) -> Text:
+    """For a terminal too narrow for a column to each pool."""
+    lines = [text(", ".join(_heading(each)), "bold")]
+    for name, row in rows.items():
+        if result := row.get(each.pool.key):
+            lines += [text(f"  {name}"), Text.assemble("      ", Text("   ").join(_cell(result).split("\n")))]
+    if absent := _absent(each.state):
+        lines.append(text(f"  {figures.count(each.expected - each.finished, 'result')}: {absent}", "dim"))
+    return Text("\n").join(lines)
 
 
 def _absent(state: str) -> str:
