@@ -145,3 +145,17 @@ def test_importing_discovery_loads_no_driver_and_no_numpy():
 
 def test_the_two_lavapipes_share_no_compiled_code(lavapipe, lavapipe_narrow):
     assert lavapipe.environment["MESA_SHADER_CACHE_DIR"] != lavapipe_narrow.environment["MESA_SHADER_CACHE_DIR"]
+
+
+def test_a_software_driver_that_crashes_once_is_still_found(monkeypatch, devices):
+    real, tried = discovery.probe, set()
+
+    def probe(variables, limit):
+        if variables.get("LP_NATIVE_VECTOR_WIDTH") == "128" and not tried:
+            tried.add(True)
+            raise UnavailableError("crashed with signal 11")
+        return real(variables, limit)
+
+    monkeypatch.setattr(discovery, "probe", probe)
+    assert {each.key for each in discovery.software_devices()} == {each.key for each in devices}
+    assert tried

@@ -127,6 +127,9 @@ def _swiftshader(settings: Settings) -> list[Search]:
 def _named_driver(settings: Settings, manifest: Path, variables: dict[str, str]) -> Survey:
     """A driver that a setting names should have a device, where a system's driver may just lack the hardware."""
     found = _driver(settings, manifest, variables)
+    if found.faults:
+        # On a user's first start, two lavapipes race to make their runtime folder, and the loser crashes.
+        found = _driver(settings, manifest, variables)
     if found.devices or found.faults:
         return found
     return Survey(faults=(f"the Vulkan driver {manifest} {'has no device' if manifest.exists() else 'is missing'}",))
