@@ -1,10 +1,9 @@
 """The coordinator as a process: its routes and its duties, put together."""
 
-import socket
-
 import uvicorn
 
 from vkfarm.errors import InputError
+from vkfarm.listening import listen
 from vkfarm.settings import Settings
 from vkfarm.store import schema
 from vkfarm.store.database import Database
@@ -25,7 +24,7 @@ def serve(host: str, port: int) -> None:
     if len(token) < SHORTEST_TOKEN:
         raise InputError(f"VKFARM_TOKEN must have at least {SHORTEST_TOKEN} characters")
     tls = certificate_options(settings)
-    with _listen(host, port) as listener, Database(database_url, connections=16) as database:
+    with listen(host, port) as listener, Database(database_url, connections=16) as database:
         with database.transaction() as connection:
             schema.migrate(connection)
         dispatching = Duty("dispatching", Dispatcher(database, redis_url).step, every=0.5)
@@ -42,12 +41,3 @@ def serve(host: str, port: int) -> None:
         finally:
             for duty in duties:
                 duty.stop()
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except (OSError, OverflowError) as error:
-        raise InputError(f"cannot listen on {host}:{port}: {error}") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from pydantic import FilePath, SecretStr
 
 from vkfarm.errors import InputError
+from vkfarm.listening import listen
 from vkfarm.settings import Settings, Variables
 
 log = logging.getLogger(__name__)
@@ -51,7 +52,7 @@ def serve(host: str, port: int) -> None:
         _check_certificate(settings.tls_cert, settings.tls_key)
     if not _is_loopback(host) and settings.tls_cert is None:
         log.warning("without VKFARM_TLS_CERT and VKFARM_TLS_KEY, passwords are safe only behind a proxy that adds TLS")
-    with _listen(host, port) as listener:
+    with listen(host, port) as listener:
         _run(listener, settings, password, hosts)
 
 
@@ -112,12 +113,3 @@ def _is_loopback(host: str) -> bool:
         return host == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
         return False
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except (OSError, OverflowError) as error:
-        raise InputError(f"cannot listen on {host}:{port}: {error}") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
