@@ -14,7 +14,7 @@ from vkfarm.harness.reading import file_content, read_harnesses
 from vkfarm.harness.source import Source, working_tree
 from vkfarm.result import Result, Verdict
 from vkfarm.run import Selection
-from vkfarm.suite.preparation import Preparation, prepare
+from vkfarm.suite.preparation import Preparation
 from vkfarm_cli.workspace import Workspace
 from vkfarm_worker.locks import device_lock
 
@@ -35,17 +35,8 @@ def prepare_with(
     with ExitStack() as stack:
         old = Source(repository, base.hash, repository.merge_base(base.hash, "HEAD") == base.hash) if base else None
         new = Source(repository, head.hash) if head else stack.enter_context(working_tree(repository))
-        return prepare(
-            stack.enter_context(workspace.tree(base)) if base else None,
-            stack.enter_context(workspace.tree(head)),
-            pools,
-            selection,
-            kind=kind,
-            suite=workspace.suite,
-            outside=workspace.outside,
-            changed=repository.changed_files(base.hash, head.hash if head else None) if base else (),
-            harnessed=Harnessed(tables, f"the checkout {repository.path}", old, new),
-        )
+        harnessed = Harnessed(tables, f"the checkout {repository.path}", old, new)
+        return workspace.prepare(base, head, pools, selection, kind, harnessed)
 
 
 def run_harnesses(preparation: Preparation, device: Device, say: Callable[[str], None]) -> Iterator[Result]:

@@ -9,6 +9,7 @@ from typing import Literal
 from vkfarm.device import Pool
 from vkfarm.errors import InputError
 from vkfarm.git import Commit, Repository
+from vkfarm.harness.planning import Harnessed
 from vkfarm.run import Selection
 from vkfarm.suite.preparation import Preparation, prepare
 from vkfarm.suite.tree import FolderTree, GitTree, Tree
@@ -59,6 +60,7 @@ class Workspace:
         pools: Sequence[Pool],
         selection: Selection,
         kind: Literal["compare", "bench"] = "compare",
+        harnessed: Harnessed | None = None,
     ) -> Preparation:
         """A `base` of None is no base; a `head` of None is the working tree."""
         with ExitStack() as stack:
@@ -71,4 +73,5 @@ class Workspace:
                 suite=self.suite,
                 outside=self.outside,
                 changed=self.repository.changed_files(base.hash, head.hash if head else None) if base else (),
+                harnessed=harnessed,
             )
