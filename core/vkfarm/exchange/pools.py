@@ -8,7 +8,6 @@ import re
 from typing import Literal
 
 from vkfarm.device import Pool
-from vkfarm.run import Source
 
 Outside = Literal["imported", "recorded"]
 _MARK = re.compile(r" \((imported|recorded)(?: \d+)?\)$")
@@ -22,8 +21,3 @@ def outside(pool: Pool, source: Outside, number: int = 1) -> Pool:
 def at_home(pool: Pool) -> Pool:
     """The pool as the machine that measured knew it."""
     return pool.model_copy(update={"os": _MARK.sub("", pool.os)})
-
-
-def source_of(pool: Pool) -> Source:
-    mark = _MARK.search(pool.os)
-    return "fleet" if mark is None else "recorded" if mark[1] == "recorded" else "imported"

@@ -56,11 +56,6 @@ def add_modules(connection: Connection, modules: Mapping[str, bytes]) -> None:
     )
 
 
-def modules(connection: Connection, digests: Iterable[str]) -> dict[str, bytes]:
-    rows = connection.execute("SELECT digest, spirv FROM modules WHERE digest = ANY(%s)", [list(digests)])
-    return {row["digest"]: row["spirv"] for row in rows}
-
-
 def claim(connection: Connection, job: int, device: Device, lease: timedelta) -> tuple[Claim, dict[str, Any]] | None:
     """The job and its payload; or None if it is not there for the taking, as after a second delivery."""
     row = connection.execute(
