@@ -80,17 +80,17 @@ def matvec(n: int) -> Plan:
 
 
 def hundred(software: bool) -> list[Plan]:
-    """A hundred distinct plans: from a few to some hundreds of microseconds on a GPU, or a few ms in software."""
+    """A hundred distinct plans: from 2 to some hundreds of microseconds on a GPU, or a few ms in software."""
     if software:
         recipes = [functools.partial(stream, 4 * n) for n in range(1, 26)]
         recipes += [functools.partial(arithmetic, 4, 32 + 10 * n) for n in range(46)]
         recipes += [functools.partial(matmul, 16 * n) for n in range(1, 5)]
         recipes += [functools.partial(matvec, 32 + 4 * n) for n in range(25)]
     else:
-        recipes = [functools.partial(stream, 2048 * n) for n in range(1, 5)]
-        recipes += [functools.partial(arithmetic, 1024, 64 * round(16 * 1.064**n)) for n in range(46)]
-        recipes += [functools.partial(matmul, 256 + 16 * n) for n in range(46)]
-        recipes += [functools.partial(matvec, 512 * n) for n in range(2, 6)]
+        recipes = [functools.partial(stream, round(64 * 1.224**n)) for n in range(25)]
+        recipes += [functools.partial(arithmetic, 1024, 64 * round(8 * 1.24**n)) for n in range(25)]
+        recipes += [functools.partial(matmul, 48 * n) for n in range(1, 26)]
+        recipes += [functools.partial(matvec, 128 + 96 * n) for n in range(25)]
     random.Random(0).shuffle(recipes)
     with ThreadPoolExecutor() as pool:
         return list(pool.map(lambda recipe: recipe(), recipes))

@@ -1,8 +1,7 @@
-"""Sensors on file trees laid out as the kernel documents them; retaking; the clock check; calibration."""
+"""Sensors on file trees laid out as the kernel documents them; the clock check; calibration."""
 
 import random
 import struct
-from itertools import chain, repeat
 
 import pytest
 
@@ -11,16 +10,10 @@ from vkfarm.device import Device, Pool
 from vkfarm.errors import UnavailableError
 from vkfarm.plan import Plan
 from vkfarm.result import Result, Samples
-from vkfarm_worker.measuring import sampling
-from vkfarm_worker.measuring.clock import Stopwatch, repeats_for
-from vkfarm_worker.measuring.contents import Contents
-from vkfarm_worker.measuring.messages import FaultError, Pace, Sample
-from vkfarm_worker.measuring.outcome import disturbances
-from vkfarm_worker.measuring.progress import Progress
-from vkfarm_worker.measuring.rig import Rig
-from vkfarm_worker.sensors import nvml
+from vkfarm_worker.measuring.clock import LONGEST_BATCH_US, Stopwatch, repeats_for
+from vkfarm_worker.measuring.messages import FaultError, Pace
 from vkfarm_worker.sensors.opening import sensor_of
-from vkfarm_worker.sensors.reading import IDLE_CLOCK, Reading, summary
+from vkfarm_worker.sensors.reading import Reading
 from vkfarm_worker.sensors.sysfs import SysfsSensor
 
 SLOT = "0000:03:00.0"
@@ -95,95 +88,20 @@ def test_another_client_disturbs_only_while_it_works_on_this_card(tmp_path, usag
 
 
 class Steady:
-    """An engine, and its set-up, whose device needs `true_us` for a repeat and whose clock runs at `rate`."""
+    """A set-up whose device needs `true_us` for a repeat and whose clock runs at `rate`."""
 
     def __init__(self, true_us, rate=1.0):
         self.true_us, self.rate, self.now = true_us, rate, 0.0
-
-    def set_up(self, *_):
-        return self
 
     def time(self, repeats):
         self.now += (50 + repeats * self.true_us) / 1e6
         return self.true_us * self.rate
 
-    def close(self):
-        pass
-
-
-@pytest.fixture
-def sample(tmp_path):
-    (tmp_path / "progress").touch()
-    rig = Rig(Steady(0.001), [EMPTY] * 2, {}, Contents(), Progress(tmp_path / "progress"))
-    paces = (Pace(device_us=100, host_us=150),) * 2
-    request = Sample(
-        plans=rig.plans, engine="vulkan", paces=paces, ranking=False, threshold=0.01, comparisons=1, seconds=9
-    )
-    return lambda sampler: sampler.sample(request, rig)
-
-
-def test_disturbed_set_ups_are_retaken_and_said(sample):
-    calm, hot = Reading(values={"clock_mhz": 1900}), Reading(values={"clock_mhz": 900}, disturbances=("heat",))
-    sampled = sample(sampling.Sampler(chain([calm, calm, hot, hot], repeat(calm)).__next__, software=False))
-    assert sampled.timings[1].verdict == "same"
-    assert len(sampled.series.set_ups[1]) == len(sampled.series.readings)
-    assert summary(sampled.series.readings) == {"clock_mhz": 1900}
-    assert list(disturbances([sampled.series])) == ["2 set-ups retaken (heat)"]
-
-
-def test_a_card_that_is_always_power_capped_gets_verdicts_and_pays_once(sample):
-    sampler = sampling.Sampler(lambda: Reading(disturbances=("power cap",)), software=False)
-    first, second = sample(sampler), sample(sampler)
-    assert (first.timings[1].verdict, second.timings[1].verdict) == ("same", "same")
-    assert (len(first.series.discarded), len(second.series.discarded)) == (sampling.MAX_RETAKES, 0)
-    assert next(disturbances([second.series])).endswith("set-ups kept though disturbed (power cap)")
-
-
-def test_a_card_that_has_lowered_its_clock_is_woken_before_it_is_timed(sample, monkeypatch):
-    card = {"batches": 0}
-
-    def time(self, repeats):
-        card["batches"] += 1
-        return self.true_us * (1 if card["batches"] > 300 else 3)
-
-    monkeypatch.setattr(Steady, "time", time)
-    awake, dozing = Reading(values={"clock_mhz": 1980}), Reading(values={"clock_mhz": 660}, disturbances=(IDLE_CLOCK,))
-    sampled = sample(sampling.Sampler(lambda: awake if card["batches"] > 300 else dozing, software=False))
-    assert {time for each in sampled.series.set_ups[1] for time in each.base + each.head} == {0.001}
-    assert not sampled.series.discarded
-
-
-def test_a_card_that_cannot_be_woken_gets_a_verdict_that_says_so(sample, monkeypatch):
-    monkeypatch.setattr(sampling, "WAKING", 0.05)
-    sampled = sample(sampling.Sampler(lambda: Reading(disturbances=(IDLE_CLOCK,)), software=False))
-    assert sampled.timings[1].verdict == "same"
-    assert list(disturbances([sampled.series]))[-1].endswith(f"kept though disturbed ({IDLE_CLOCK})")
-
-
-@pytest.mark.parametrize(
-    ("clock", "reasons", "expected"), [(1900, 0, ()), (720, 0, (IDLE_CLOCK,)), (720, 0x20, ("heat",))]
-)
-def test_nvml_tells_an_idle_clock_from_a_throttled_one(monkeypatch, clock, reasons, expected):
-    state = {"clock": 1980, "reasons": 0}
-    answers = {
-        "nvmlInit": lambda: None,
-        "nvmlDeviceGetCount": lambda: 1,
-        "nvmlDeviceGetHandleByIndex": lambda _: None,
-        "nvmlDeviceGetClockInfo": lambda *_: state["clock"],
-        "nvmlDeviceGetCurrentClocksEventReasons": lambda _: state["reasons"],
-    }
-    for name, answer in answers.items():
-        monkeypatch.setattr(nvml.pynvml, name, answer)
-    sensor = nvml.NvmlSensor("0000:01:00.0")
-    assert sensor().disturbances == ()
-    state.update(clock=clock, reasons=reasons)
-    assert sensor().disturbances == expected
-
 
 def watched(true_us, rate):
     device = Steady(true_us, rate)
     watch = Stopwatch(device, EMPTY, lambda: device.now)
-    watch.batch(repeats_for([watch.pace()], 200)[0])
+    watch.batch(repeats_for([watch.pace()], 200, ranking=True)[0])
     watch.verify()
 
 
@@ -199,9 +117,18 @@ def test_zeros_and_a_wrong_period_give_no_time(true_us, rate):
         watched(true_us, rate)
 
 
-def test_close_arms_share_their_repeats_and_batches_stay_short():
-    paces = [Pace(device_us=us, host_us=us + 50) for us in (10, 14, 900)] + [Pace(device_us=0.1, host_us=30_000)]
-    assert repeats_for(paces, 200) == (20, 20, 1, 1)
+def test_ranked_arms_share_their_repeats_as_far_as_batches_stay_short():
+    paces = [Pace(device_us=us, host_us=us + 50) for us in (14, 10, 90, 900)] + [Pace(device_us=12, host_us=30_000)]
+    assert repeats_for(paces, 200, ranking=True) == (20, 20, 20, 2, 1)
+
+
+def test_base_and_head_share_their_repeats_whatever_their_paces():
+    rng = random.Random(0)
+    for _ in range(500):
+        paces = [Pace(device_us=(us := 10 ** rng.uniform(0, 6)), host_us=us + 10 ** rng.uniform(1, 5)) for _ in "ab"]
+        base, head = repeats_for(paces, 200, ranking=False)
+        assert base == head
+        assert base == 1 or all(base * pace.host_us <= LONGEST_BATCH_US for pace in paces)
 
 
 def test_calibration_counts_alarms_and_measures_noise():

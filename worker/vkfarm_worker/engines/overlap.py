@@ -14,6 +14,8 @@ _TURNS = 16384
 _BATCH = 8
 _ROUNDS = 3
 
+SettingUp = Callable[[Plan, Mapping[str, bytes], Arrays], SetUp]
+
 PLAN = Plan(
     buffers=(Buffer(name="state", dtype="u32", shape=(2,), role="output"),),
     passes=(
@@ -42,10 +44,14 @@ class Observation:
         return self.counted == self.dispatched and self.batched_us > 0.7 * self.alone_us
 
 
-def observe(set_up: Callable[[Plan, Mapping[str, bytes], Arrays], SetUp]) -> Observation:
+def slow_counter(set_up: SettingUp) -> SetUp:
+    """It keeps a device busy while hardly warming it."""
+    return set_up(PLAN, {"increment": shaders.spirv("increment")}, {"state": np.zeros(2, np.uint32)})
+
+
+def observe(set_up: SettingUp) -> Observation:
     """`set_up` must put the repeats of a sample in one submission."""
-    modules = {"increment": shaders.spirv("increment")}
-    with closing(set_up(PLAN, modules, {"state": np.zeros(2, np.uint32)})) as counter:
+    with closing(slow_counter(set_up)) as counter:
         counter.time(1)
         rounds = [(counter.time(_BATCH), counter.time(1)) for _ in range(_ROUNDS)]
         counted = int(counter.outputs()["state"][0])

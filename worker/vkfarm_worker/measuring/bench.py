@@ -10,6 +10,7 @@ from vkfarm.device import Device
 from vkfarm.measurement import EngineName
 from vkfarm_worker.engines.interface import Engine, RefusalError
 from vkfarm_worker.engines.opening import Engines
+from vkfarm_worker.engines.overlap import slow_counter
 from vkfarm_worker.measuring.checking import Checker
 from vkfarm_worker.measuring.clock import Stopwatch
 from vkfarm_worker.measuring.contents import Contents
@@ -29,6 +30,7 @@ from vkfarm_worker.measuring.messages import (
 from vkfarm_worker.measuring.progress import Progress
 from vkfarm_worker.measuring.rig import Rig
 from vkfarm_worker.measuring.sampling import Sampler
+from vkfarm_worker.measuring.waking import Waker
 from vkfarm_worker.sensors.opening import sensor_of
 
 
@@ -43,7 +45,9 @@ class Bench:
     def open(self) -> Done:
         self._progress.on_host("opening the device")
         self._engines = Engines(self._device)
-        self._sampler = Sampler(sensor_of(self._device), self._device.pool.software)
+        sensor = sensor_of(self._device)
+        self._waker = Waker(sensor, lambda: slow_counter(self._engines.vulkan.set_up), self._progress)
+        self._sampler = Sampler(sensor, self._waker, self._device.pool.software)
         return Done()
 
     def close(self) -> None:
@@ -75,8 +79,8 @@ class Bench:
     def _check(self, request: Check) -> Checked:
         rig = self._rig(request)
         set_up = rig.set_up(0)
-        self._sampler.glance()
         notes = self._checker.check(rig, set_up, request.witness_name)
+        self._waker.wake()
         pace = Stopwatch(set_up, request.plans[0]).pace()
         set_up.close()
         too_short = pace.device_us < rig.engine.shortest_us

@@ -12,8 +12,8 @@ from vkfarm_worker.measuring.messages import Fault, FaultError, Pace
 MAX_REPEATS = 128
 LONGEST_BATCH_US = 50_000
 """By the host's clock, so that it holds even if the device's is wrong. The strictest watchdog allows 640 ms."""
-CLOSE = 3
-"""Arms whose times are within this factor of each other run the same number of repeats."""
+STRETCH = 10
+"""A slower arm's batch may last this many times the target, so as to have as many repeats as the quickest arm's."""
 SUBMISSION_US = 2000
 DISPATCH_US = 40
 """Bounds on what the `vulkan` engine spends, unseen by the device's clock, on a batch and on each dispatch in it."""
@@ -72,11 +72,14 @@ def _distrust(batch: Batch) -> FaultError:
     return FaultError(Fault(kind="unusable", text=f"the device's clock cannot be trusted: it gave {times}"))
 
 
-def repeats_for(paces: Sequence[Pace], target_us: float) -> tuple[int, ...]:
-    """A batch's fixed cost is spread over its repeats, so arms that are close must share their number."""
+def repeats_for(paces: Sequence[Pace], target_us: float, *, ranking: bool) -> tuple[int, ...]:
+    """A batch's fixed cost is spread over its repeats, so unequal numbers of them would look like a change.
 
-    def alone(pace: Pace) -> int:
-        return max(1, min(MAX_REPEATS, math.ceil(target_us / pace.device_us), int(LONGEST_BATCH_US / pace.host_us)))
-
-    first = paces[0]
-    return tuple(alone(first if 1 / CLOSE < each.device_us / first.device_us < CLOSE else each) for each in paces)
+    Base and head therefore always share theirs, whatever their paces say: on a busy host a pace can be far off.
+    """
+    wanted = min(MAX_REPEATS, math.ceil(target_us / min(pace.device_us for pace in paces)))
+    allowed = tuple(
+        max(1, min(wanted, int(STRETCH * target_us / pace.device_us), int(LONGEST_BATCH_US / pace.host_us)))
+        for pace in paces
+    )
+    return allowed if ranking else (min(allowed),) * len(paces)

@@ -14,42 +14,37 @@ from vkfarm.stopping import MAX_SET_UPS, Rule, conclude, judge, needs_confirming
 from vkfarm_worker.measuring.clock import Stopwatch, repeats_for
 from vkfarm_worker.measuring.messages import Sample, Sampled, Series, Timing
 from vkfarm_worker.measuring.rig import Rig
-from vkfarm_worker.sensors.reading import IDLE_CLOCK, Reading, Sensor
+from vkfarm_worker.measuring.waking import Waker
+from vkfarm_worker.sensors.reading import Reading, Sensor
 
 BATCH_US = {"gpu": 200.0, "software": 1000.0}
 ARM_US = {"gpu": 8_000.0, "software": 30_000.0}
 """What one arm's rounds in one set-up should take at most. Long kernels get fewer rounds."""
 SHORT_US = 50
-PLACEMENTS = 4
-"""A short kernel's time moves by percents with where the driver puts its objects, and hardly at all from one round to
-the next. So its set-up is made several times over, with two rounds each."""
+"""A shorter kernel's time moves by percents with where the driver puts its objects, and a driver hands out the same
+places again and again. So its set-up is made twice, in opposite orders, and each arm has each place."""
 FAIR_CHANCE = 8
 """A slow kernel may overrun its allowance to get this many set-ups, for up to `LONGEST` seconds."""
 LONGEST = 120.0
 TIMED_ALONE = 5
 """Set-ups for a plan that is compared with nothing, and the fewest for a ranking."""
 MAX_RETAKES = 4
-WAKING = 3.0
-"""Seconds of unbroken work, at most, to bring back the clock of a card that has taken the set-ups for idling."""
-WAKING_BATCH_US = 20_000
 RESIDENT_BYTES = 2 << 30
 """A ranking with more buffers than this is set up in groups, each beside the first arm."""
 
 
 class Sampler:
-    def __init__(self, sensor: Sensor, software: bool) -> None:
-        self._sensor = sensor
+    def __init__(self, sensor: Sensor, waker: Waker, software: bool) -> None:
+        self._sensor, self._waker = sensor, waker
         self._kind = "software" if software else "gpu"
         self._rng = random.Random()
         self._lasting: set[str] = set()
         """Disturbances that retaking did not shake off, such as the power cap that some cards always run at."""
-        self._dozing = False
-        self._can_wake = True
 
     def sample(self, request: Sample, rig: Rig) -> Sampled:
         series = request.series if request.series.repeats else self._sized(request)
         start = time.monotonic()
-        self.glance()
+        self._sensor()  # What other programs did before now is no disturbance.
         while True:
             series = self._extended(series, rig)
             if not series.set_ups:
@@ -68,8 +63,12 @@ class Sampler:
         taken: dict[int, Samples] = {}
         readings = []
         for group in _groups(rig.plans):
-            times, reading = self._take(rig, group, series)
-            readings.append(reading)
+            order = self._rng.sample(group, len(group))
+            times: dict[int, tuple[float, ...]] = dict.fromkeys(group, ())
+            for placement in (order, order[::-1]) if series.mirrored else (order,):
+                times = {arm: times[arm] + more for arm, more in self._timed(rig, placement, series).items()}
+                rig.progress.on_host("reading the sensors")
+                readings.append(self._sensor())
             taken = {arm: Samples(base=times[0] if arm else (), head=times[arm]) for arm in group} | taken
         reading = max(readings, key=lambda each: len(each.disturbances))
         if self._is_retaken(reading, series):
@@ -89,44 +88,23 @@ class Sampler:
 
     def _sized(self, request: Sample) -> Series:
         paces, cold = request.paces, request.plans[0].cache == "cold"
-        repeats = repeats_for(paces, BATCH_US[self._kind])
+        repeats = repeats_for(paces, BATCH_US[self._kind], ranking=request.ranking)
         if len(paces) > 1 and paces[0].device_us < SHORT_US:
-            return Series(repeats=repeats, rounds=2, placements=PLACEMENTS)
+            return Series(repeats=repeats, rounds=MIN_ROUNDS, mirrored=True)
         costs = [pace.host_us if cold else pace.device_us for pace in paces]  # Emptying the caches takes time too.
         longest = max(count * cost for count, cost in zip(repeats, costs, strict=True))
         return Series(repeats=repeats, rounds=min(ROUNDS, max(MIN_ROUNDS, int(ARM_US[self._kind] / longest) // 2 * 2)))
 
-    def _take(self, rig: Rig, arms: Sequence[int], series: Series) -> tuple[dict[int, tuple[float, ...]], Reading]:
-        placed = [self._timed(rig, self._rng.sample(arms, len(arms)), series) for _ in range(series.placements)]
-        rig.progress.on_host("reading the sensors")
-        return {arm: tuple(each for times in placed for each in times[arm]) for arm in arms}, self.glance()
-
-    def glance(self) -> Reading:
-        """Also called just after a device is opened, so that the sensor sees the card at full speed."""
-        reading = self._sensor()
-        self._dozing = IDLE_CLOCK in reading.disturbances
-        return reading
-
-    def _wake(self, watch: Stopwatch) -> None:
-        """Set-ups are mostly host work, so the driver lowers the clock and times grow severalfold. Load raises it."""
-        (repeats,) = repeats_for([watch.pace()], WAKING_BATCH_US)
-        deadline = time.monotonic() + WAKING
-        while self._dozing and time.monotonic() < deadline:
-            pause = time.monotonic() + WAKING_BATCH_US / 1e6
-            while time.monotonic() < pause:
-                watch.batch(repeats)
-            self.glance()
-        self._can_wake = not self._dozing
-
     def _timed(self, rig: Rig, order: Sequence[int], series: Series) -> dict[int, tuple[float, ...]]:
         set_ups = {arm: rig.set_up(arm) for arm in order}
-        watches = {arm: Stopwatch(set_up, rig.plans[arm]) for arm, set_up in set_ups.items()}
-        if self._dozing and self._can_wake:
-            self._wake(watches[order[0]])
-        timers = [_timer(watch, series.repeats[arm]) for arm, watch in watches.items()]
+        timers = [_timer(Stopwatch(set_ups[arm], rig.plans[arm]), series.repeats[arm]) for arm in order]
+        if series.mirrored:
+            for timer in timers:
+                timer()  # The first batch makes the command buffer, whose place must follow the order too.
+        self._waker.wake()
         times = take_set_up(timers, self._rng, rounds=series.rounds)
-        for set_up in set_ups.values():
-            set_up.close()
+        for arm in reversed(order):  # So that the driver's free places lie as they did before.
+            set_ups[arm].close()
         return dict(zip(order, times, strict=True))
 
 

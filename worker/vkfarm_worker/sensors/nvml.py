@@ -7,14 +7,17 @@ from contextlib import suppress
 
 import pynvml
 
-from vkfarm_worker.sensors.reading import BUSY, IDLE_CLOCK, Reading
+from vkfarm_worker.sensors.reading import BUSY, Reading, Sensor
 
 THROTTLES = {0x4: "power cap", 0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
-AWAKE = 0.9
-"""Of the highest clock seen. A card is at full speed just after it is opened, and may never reach its rated maximum."""
+IDLE_CLOCK = "clock lowered for want of work"
+AWAKE = 0.98
+"""Of the clock that the card reaches under load. Below this it is worth waking."""
+UNDISTURBED = 0.9
+"""Of the highest clock seen. A card loses some percents as it warms up, and gives no reason."""
 
 
-class NvmlSensor:
+class NvmlSensor(Sensor):
     """Raises `pynvml.NVMLError` where there is no NVIDIA driver or no such card."""
 
     def __init__(self, slot: str) -> None:
@@ -23,32 +26,49 @@ class NvmlSensor:
         self._card = pynvml.nvmlDeviceGetHandleByIndex(0) if only else pynvml.nvmlDeviceGetHandleByPciBusId(slot)
         self._since = time.time_ns() // 1000
         self._others: int | None = None
-        self._highest = 0.0
+        self._highest = self._expected = 0.0
+        with suppress(pynvml.NVMLError):
+            self._expected = pynvml.nvmlDeviceGetMaxClockInfo(self._card, pynvml.NVML_CLOCK_SM)
 
     def __call__(self) -> Reading:
         card = self._card
         sources: dict[str, Callable[[], float]] = {
-            "clock_mhz": lambda: pynvml.nvmlDeviceGetClockInfo(card, pynvml.NVML_CLOCK_SM),
+            "clock_mhz": self._clock,
             "memory_clock_mhz": lambda: pynvml.nvmlDeviceGetClockInfo(card, pynvml.NVML_CLOCK_MEM),
             "temperature_c": lambda: pynvml.nvmlDeviceGetTemperatureV(card, pynvml.NVML_TEMPERATURE_GPU),
             "power_w": lambda: pynvml.nvmlDeviceGetPowerUsage(card) / 1000,
         }
         values: dict[str, float] = {}
-        disturbances: set[str] = set()
         for name, source in sources.items():
             with suppress(pynvml.NVMLError):
                 values[name] = source()
-        with suppress(pynvml.NVMLError):
-            reasons = pynvml.nvmlDeviceGetCurrentClocksEventReasons(card)
-            disturbances |= {cause for bit, cause in THROTTLES.items() if reasons & bit}
-        clock = values.get("clock_mhz", self._highest)
-        self._highest = max(self._highest, clock)
-        if clock < AWAKE * self._highest and not disturbances:
+        disturbances = self._throttles()
+        if values.get("clock_mhz", self._highest) < UNDISTURBED * self._highest and not disturbances:
             disturbances.add(IDLE_CLOCK)
         with suppress(pynvml.NVMLError):
             values["other_processes"], busy = self._other_users()
             disturbances |= {"another program"} if busy else set()
         return Reading(values=values, disturbances=tuple(sorted(disturbances)))
+
+    def is_dozing(self) -> bool:
+        with suppress(pynvml.NVMLError):
+            return self._clock() < AWAKE * self._expected and not self._throttles()
+        return False
+
+    def note_full_load(self) -> None:
+        with suppress(pynvml.NVMLError):
+            self._expected = self._clock()
+
+    def _clock(self) -> float:
+        clock: float = pynvml.nvmlDeviceGetClockInfo(self._card, pynvml.NVML_CLOCK_SM)
+        self._highest, self._expected = max(self._highest, clock), max(self._expected, clock)
+        return clock
+
+    def _throttles(self) -> set[str]:
+        with suppress(pynvml.NVMLError):
+            reasons = pynvml.nvmlDeviceGetCurrentClocksEventReasons(self._card)
+            return {cause for bit, cause in THROTTLES.items() if reasons & bit}
+        return set()
 
     def _other_users(self) -> tuple[int, bool]:
         """How many other processes have the card open, and whether one has worked since the last reading."""

@@ -3,14 +3,14 @@
 from pathlib import Path
 
 from vkfarm.device import Device
-from vkfarm_worker.sensors.reading import Reading, Sensor
+from vkfarm_worker.sensors.reading import Sensor
 from vkfarm_worker.sensors.sysfs import SysfsSensor
 
 
 def sensor_of(device: Device, root: Path = Path("/")) -> Sensor:
     """Where there is none, its readings are empty."""
     if device.pool.software:
-        return Reading
+        return Sensor()
     if device.pool.vendor == "NVIDIA":
         import pynvml
 
@@ -19,5 +19,5 @@ def sensor_of(device: Device, root: Path = Path("/")) -> Sensor:
         try:
             return NvmlSensor(device.slot)
         except pynvml.NVMLError:
-            return Reading
-    return SysfsSensor(device.slot, root) if (root / "sys/bus/pci/devices" / device.slot).is_dir() else Reading
+            return Sensor()
+    return SysfsSensor(device.slot, root) if (root / "sys/bus/pci/devices" / device.slot).is_dir() else Sensor()

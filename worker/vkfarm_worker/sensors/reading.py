@@ -1,14 +1,12 @@
 """What sensors say, and what is made of it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from statistics import median
 
 from vkfarm.record import Record
 
 BUSY = 0.05
 """Another program disturbs when it takes this share of the GPU's time. An idle desktop takes less."""
-IDLE_CLOCK = "clock lowered for want of work"
-"""The one disturbance that more work cures."""
 
 
 class Reading(Record):
@@ -17,7 +15,18 @@ class Reading(Record):
     disturbances: tuple[str, ...] = ()
 
 
-Sensor = Callable[[], Reading]
+class Sensor:
+    """As it stands, for a device that tells nothing."""
+
+    def __call__(self) -> Reading:
+        return Reading()
+
+    def is_dozing(self) -> bool:
+        """Whether load would raise the clock. Quick, and no part of any reading."""
+        return False
+
+    def note_full_load(self) -> None:
+        """The card has been kept busy, so its present clock is all that can be expected of it."""
 
 
 def summary(readings: Sequence[Reading]) -> dict[str, float | str]:

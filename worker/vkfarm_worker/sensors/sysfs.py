@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from vkfarm_worker.sensors.reading import BUSY, Reading
+from vkfarm_worker.sensors.reading import BUSY, Reading, Sensor
 
 # Globs under the card's PCI folder, each with the divisor that gives our unit. The first that can be read counts.
 VALUES: dict[str, dict[str, float]] = {
@@ -24,7 +24,7 @@ SEARCH_EVERY = 5.0
 """Seconds between searches of /proc for the card's other users."""
 
 
-class SysfsSensor:
+class SysfsSensor(Sensor):
     def __init__(self, slot: str, root: Path = Path("/"), clock: Callable[[], float] = time.monotonic) -> None:
         self._card = root / "sys/bus/pci/devices" / slot
         self._users = _Users(slot, root / "proc", clock)

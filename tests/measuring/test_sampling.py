@@ -1,0 +1,191 @@
+"""Retaking, waking and mirrored set-ups, on simulated cards that behave as an H200 was seen to."""
+
+from itertools import chain, repeat
+
+import pytest
+
+from vkfarm.plan import Pass, Plan
+from vkfarm_worker.measuring import sampling, waking
+from vkfarm_worker.measuring.contents import Contents
+from vkfarm_worker.measuring.messages import Pace, Sample
+from vkfarm_worker.measuring.outcome import disturbances
+from vkfarm_worker.measuring.progress import Progress
+from vkfarm_worker.measuring.rig import Rig
+from vkfarm_worker.sensors import nvml
+from vkfarm_worker.sensors.reading import Reading, Sensor, summary
+
+PLANS = [Plan(buffers=(), passes=(Pass(spirv=side, bindings=(), groups=(1, 1, 1)),)) for side in ("base", "head")]
+TIME = 0.001
+"""So short that the host's clock always allows it."""
+
+
+class Card:
+    """An engine whose driver reuses the place that was freed last, and whose clock falls unless it gets load."""
+
+    def __init__(self, *, places=(1, 1), head=1.0, batch_cost=0, loaded_clock=1980, stays_for=float("inf")):
+        self.places, self.command_places = list(places), list(places)
+        self.work = {"base": TIME, "head": TIME * head}
+        self.batch_cost, self.clock, self.reasons = batch_cost, 1980, 0
+        self.loaded_clock, self.stays_for, self.since_load, self.wakings = loaded_clock, stays_for, 0, 0
+
+    def set_up(self, plan, *_):
+        self.since_load += 1
+        if self.since_load > self.stays_for:
+            self.clock = 345
+        return Placed(self, self.work[plan.passes[0].spirv])
+
+    def load(self):
+        self.wakings += 1
+        return Load(self)
+
+
+class Placed:
+    def __init__(self, card, work):
+        self.card, self.work, self.place, self.command_place = card, work, card.places.pop(), None
+
+    def time(self, repeats):
+        self.command_place = self.command_place or self.card.command_places.pop()
+        return (self.work + self.card.batch_cost / repeats) * self.place * self.command_place * (1980 / self.card.clock)
+
+    def close(self):
+        self.card.places.append(self.place)
+        self.card.command_places.append(self.command_place)
+
+
+class Load:
+    def __init__(self, card):
+        self.card, self.batches = card, 0
+
+    def time(self, _):
+        self.batches += 1
+        if self.batches > 5:
+            self.card.clock, self.card.since_load = self.card.loaded_clock, 0
+
+    def close(self):
+        pass
+
+
+class Scripted(Sensor):
+    def __init__(self, *readings):
+        self.readings = chain(readings, repeat(readings[-1]))
+
+    def __call__(self):
+        return next(self.readings)
+
+
+@pytest.fixture
+def nvml_of(monkeypatch):
+    monkeypatch.setattr(waking, "LONGEST", 0.05)
+
+    def sensor(card, rated=1980):
+        answers = {
+            "nvmlInit": lambda: None,
+            "nvmlDeviceGetCount": lambda: 1,
+            "nvmlDeviceGetHandleByIndex": lambda _: None,
+            "nvmlDeviceGetClockInfo": lambda *_: card.clock,
+            "nvmlDeviceGetMaxClockInfo": lambda *_: rated,
+            "nvmlDeviceGetCurrentClocksEventReasons": lambda _: card.reasons,
+        }
+        for name, answer in answers.items():
+            monkeypatch.setattr(nvml.pynvml, name, answer)
+        return nvml.NvmlSensor("0000:01:00.0")
+
+    return sensor
+
+
+@pytest.fixture
+def sampler(tmp_path):
+    (tmp_path / "progress").touch()
+    progress = Progress(tmp_path / "progress")
+
+    def make(card, sensor):
+        made = sampling.Sampler(sensor, waking.Waker(sensor, card.load, progress), software=False)
+
+        def sample(us=100, head_us=None, set_ups=None):
+            paces = [Pace(device_us=each, host_us=each + 50) for each in (us, head_us or us)]
+            rule = {"ranking": False, "threshold": 0.01, "comparisons": 100, "seconds": 9, "set_ups": set_ups}
+            request = Sample(plans=PLANS, engine="vulkan", paces=paces, **rule)
+            return made.sample(request, Rig(card, PLANS, {}, Contents(), progress))
+
+        return sample
+
+    return make
+
+
+def times(sampled):
+    return {time for each in sampled.series.set_ups[1] for time in each.base + each.head}
+
+
+def test_disturbed_set_ups_are_retaken_and_said(sampler):
+    calm, hot = Reading(values={"clock_mhz": 1900}), Reading(values={"clock_mhz": 900}, disturbances=("heat",))
+    sampled = sampler(Card(), Scripted(calm, calm, hot, hot, calm))()
+    assert sampled.timings[1].verdict == "same"
+    assert len(sampled.series.set_ups[1]) == len(sampled.series.readings)
+    assert summary(sampled.series.readings) == {"clock_mhz": 1900}
+    assert list(disturbances([sampled.series])) == ["2 set-ups retaken (heat)"]
+
+
+def test_a_disturbance_in_the_first_half_of_a_mirrored_set_up_counts(sampler):
+    sampled = sampler(Card(), Scripted(Reading(), Reading(disturbances=("heat",)), Reading()))(us=3)
+    assert list(disturbances([sampled.series])) == ["1 set-up retaken (heat)"]
+
+
+def test_a_card_that_is_always_power_capped_gets_verdicts_and_pays_once(sampler):
+    sample = sampler(Card(), Scripted(Reading(disturbances=("power cap",))))
+    first, second = sample(), sample()
+    assert (first.timings[1].verdict, second.timings[1].verdict) == ("same", "same")
+    assert (len(first.series.discarded), len(second.series.discarded)) == (sampling.MAX_RETAKES, 0)
+    assert next(disturbances([second.series])).endswith("set-ups kept though disturbed (power cap)")
+
+
+@pytest.mark.parametrize(("head", "verdict"), [(1, "same"), (1.015, "slower"), (0.985, "faster")])
+def test_the_drivers_places_cancel_within_each_set_up_of_a_short_kernel(sampler, head, verdict):
+    sampled = sampler(Card(places=(1, 1.03), head=head), Sensor())(us=3)
+    assert (sampled.timings[1].verdict, sampled.timings[1].change) == (verdict, pytest.approx(head - 1, abs=1e-9))
+    assert len(sampled.series.readings) <= 6
+
+
+@pytest.mark.parametrize("head_us", [20, 400, 5000])
+def test_a_pace_taken_in_a_bad_moment_does_not_make_identical_code_differ(sampler, head_us):
+    timing = sampler(Card(batch_cost=TIME), Sensor())(us=100, head_us=head_us).timings[1]
+    assert (timing.verdict, timing.change) == ("same", 0)
+
+
+def test_a_card_is_woken_each_time_that_it_lowers_its_clock(sampler, nvml_of):
+    card = Card(stays_for=6)
+    sampled = sampler(card, nvml_of(card))(set_ups=12)
+    assert times(sampled) == {TIME}
+    assert (card.wakings, sampled.series.discarded) == (3, ())  # After every fourth set-up.
+
+
+def test_a_card_that_is_asleep_when_first_seen_is_woken(sampler, nvml_of):
+    card = Card()
+    card.clock = 345
+    assert times(sampler(card, nvml_of(card))()) == {TIME}
+
+
+@pytest.mark.parametrize("clock", [1980, 1200], ids=["under its rated clock", "locked by its owner"])
+def test_a_card_that_load_does_not_raise_is_tried_once_and_is_not_disturbed(sampler, nvml_of, clock):
+    card = Card(loaded_clock=clock)
+    card.clock = clock
+    sampled = sampler(card, nvml_of(card, rated=3105))()
+    assert (card.wakings, list(disturbances([sampled.series]))) == (1, [])
+
+
+def test_a_card_that_falls_and_cannot_be_woken_gets_a_verdict_that_says_so(sampler, nvml_of):
+    card = Card(stays_for=0, loaded_clock=345)
+    sampled = sampler(card, nvml_of(card))()
+    assert (sampled.timings[1].verdict, card.wakings) == ("same", 1)
+    assert list(disturbances([sampled.series]))[-1].endswith(f"kept though disturbed ({nvml.IDLE_CLOCK})")
+
+
+@pytest.mark.parametrize(
+    ("clock", "reasons", "dozing", "causes"),
+    [(1965, 0, False, ()), (1890, 0, True, ()), (720, 0, True, (nvml.IDLE_CLOCK,)), (720, 0x20, False, ("heat",))],
+)
+def test_nvml_tells_an_idle_clock_from_a_throttled_one(nvml_of, clock, reasons, dozing, causes):
+    card = Card()
+    sensor = nvml_of(card)
+    assert (sensor.is_dozing(), sensor().disturbances) == (False, ())
+    card.clock, card.reasons = clock, reasons
+    assert (sensor.is_dozing(), sensor().disturbances) == (dozing, causes)
