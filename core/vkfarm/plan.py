@@ -103,7 +103,7 @@ class Plan(Record):
     values: dict[str, StoredScalar] = {}
     """The scalars that the references and the buffers' values name, and no others."""
     api_version: tuple[int, int] = (1, 1)
-    """The lowest that accepts the modules."""
+    """The lowest that accepts the modules, or the one that the manifest declares."""
     features: tuple[str, ...] = ()
     """Those to enable, sorted: what the modules need, what the manifest asks for, `robustBufferAccess`."""
     extensions: tuple[str, ...] = ()

@@ -1,8 +1,11 @@
 """What only the `vulkan` engine can do. All of it runs under the validation layer."""
 
+import os
 import re
 import time
+from contextlib import closing
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,6 +13,7 @@ import pytest
 from tests.engines.work import MODULES, affine, affine_step, bits, counting, held, step, work
 from vkfarm.plan import Binding
 from vkfarm_worker.engines.interface import RefusalError
+from vkfarm_worker.engines.opening import Engines
 
 
 def needs(device, *features):
@@ -35,6 +39,22 @@ def test_uniform_buffers_gaps_and_wide_constants(vulkan, device):
         features=needs(device, "shaderInt64"),
     )
     assert job.outputs(vulkan)["y"][0] == 9 - 2**40
+
+
+def test_vulkan_1_4_is_declared_only_for_a_plan_that_asks(lavapipe, validation, monkeypatch):
+    """NVIDIA compiles other code for 1.4 than for kp's 1.1, and the engines must agree."""
+    from vkfarm_worker.engines.vulkan.api import vk
+
+    declared, describe = [], vk.VkApplicationInfo
+    monkeypatch.setattr(vk, "VkApplicationInfo", lambda **info: declared.append(info["apiVersion"]) or describe(**info))
+    watched = validation.watch(lavapipe)
+    with mock.patch.dict(os.environ, watched.environment), closing(Engines(watched)) as engines:
+        usual = affine().outputs(engines.vulkan)
+        assert declared == [vk.VK_MAKE_VERSION(1, 3, 0)]
+        for _ in range(2):
+            np.testing.assert_equal(affine().but(api_version=(1, 4)).outputs(engines.vulkan), usual)
+        assert declared[1:] == [vk.VK_MAKE_VERSION(1, 4, 0)]
+    assert validation.messages() == ""
 
 
 def test_a_uniform_buffer(vulkan):

@@ -44,6 +44,13 @@ def test_what_the_module_declares_is_named_when_missing_and_enabled_when_there(s
     assert (plan.api_version, plan.extensions) == ((1, 2), ())
 
 
+@pytest.mark.parametrize(("device", "expected"), [((1, 4), (1, 4)), ((1, 3), (1, 3))])
+def test_a_declared_version_is_used_as_far_as_the_device_has_it(suites, device, expected):
+    pool = make_pool(api_version=device)
+    assert suites.plan(small(), pool=pool).api_version == (1, 1)
+    assert suites.plan(small(keys='api = "vulkan1.4"'), pool=pool).api_version == expected
+
+
 def test_cooperative_matrix_shapes_come_from_the_module(suites):
     offered = {"features": ("cooperativeMatrix", "vulkanMemoryModel"), "extensions": ("VK_KHR_cooperative_matrix",)}
     shape = "16x8x32:f32,f32,f32,f32"

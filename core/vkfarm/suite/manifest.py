@@ -168,6 +168,8 @@ class Recipe(Dispatch):
     """Flags for glslc."""
     target: Literal["vulkan1.0", "vulkan1.1", "vulkan1.2", "vulkan1.3", "vulkan1.4"] = "vulkan1.1"
     """The target environment."""
+    api: Literal["vulkan1.1", "vulkan1.2", "vulkan1.3", "vulkan1.4"] = "vulkan1.1"
+    """The version that the kernel's real program declares to the driver, whose compiler may go by it."""
     parameters: Parameters = {}
     """Named numbers or text for expressions. A case's own value wins."""
     values: Annotated[dict[Identifier, Expression], Field(max_length=limits.NAMES)] = {}

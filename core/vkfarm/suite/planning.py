@@ -141,7 +141,7 @@ class _Assembly:
         buffers = tuple(self._buffers.values())
         if empty := [buffer.name for buffer in buffers if not buffer.size]:
             raise Fault(f"buffers.{empty[0]}: it has `members`, but no shader declares a uniform block for it")
-        enabled = support.enable(self._required, (module.needs for module in modules), self._device)
+        enabled = support.enable(self._required, (module.needs for module in modules), self._device, recipe.api)
         support.check_limits(buffers, passes, self._device)
         plan = Plan(
             buffers=buffers,

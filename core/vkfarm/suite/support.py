@@ -27,9 +27,13 @@ def _refuse(lacking: Iterable[str]) -> None:
         raise Unsupported(f"needs {'; '.join(names)}")
 
 
-def enable(required: Iterable[str], modules: Iterable[Needs], device: Capabilities) -> Enabled:
-    """`required` has features, extensions and cooperative-matrix shapes beyond the modules' own."""
-    names, operations, version = set(required), set[str](), (1, 1)
+def enable(required: Iterable[str], modules: Iterable[Needs], device: Capabilities, api: str) -> Enabled:
+    """`required` has features, extensions and cooperative-matrix shapes beyond the modules' own.
+
+    A program may declare an `api` that is newer than the device's, and then gets the device's.
+    """
+    names, operations = set(required), set[str]()
+    version = min((1, int(api.removeprefix("vulkan1."))), device.api_version)
     for needs in modules:
         names |= needs.names | needs.wishes.intersection(device.features)
         operations |= needs.subgroup_operations

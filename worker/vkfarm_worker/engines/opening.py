@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
 from vkfarm.device import Device
@@ -24,14 +24,19 @@ class Engines:
 
     def __init__(self, device: Device) -> None:
         from vkfarm_worker.engines.vulkan.engine import VulkanEngine
-        from vkfarm_worker.engines.vulkan.physical import Instance
+        from vkfarm_worker.engines.vulkan.physical import USUAL, Instance
+
+        @cache
+        def declaring(version: tuple[int, int]) -> "Physical":
+            instance = Instance(version)
+            instances.callback(instance.close)
+            return _verified(instance.devices(), device)
 
         self._device = device
         with ExitStack() as owner:
-            instance = Instance()
-            owner.callback(instance.close)
-            self._physical = _verified(instance.devices(), device)
-            self.vulkan = VulkanEngine(self._physical, device.pool.capabilities)
+            instances = owner.enter_context(ExitStack())  # Entered first, so they outlive their devices.
+            self._physical = declaring(USUAL)
+            self.vulkan = VulkanEngine(declaring, device.pool.capabilities)
             owner.callback(self.vulkan.close)
             self._objects = owner.pop_all()
 

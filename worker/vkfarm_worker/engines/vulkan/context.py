@@ -8,8 +8,8 @@ from functools import cached_property
 from vkfarm.plan import Plan
 from vkfarm_worker.engines.interface import EngineError
 from vkfarm_worker.engines.vulkan.api import NULL, Handle, Struct, call, fetch, ffi, lib, vk
-from vkfarm_worker.engines.vulkan.features import COMPANIONS, Chain
-from vkfarm_worker.engines.vulkan.physical import Physical
+from vkfarm_worker.engines.vulkan.features import COMPANIONS, Chain, Version
+from vkfarm_worker.engines.vulkan.physical import USUAL, Physical
 
 _FOREVER = 2**64 - 1
 """A hang is ended by the process that started this one."""
@@ -38,6 +38,8 @@ class Needs:
 
     features: frozenset[str]
     extensions: frozenset[str]
+    declared: Version
+    """By the instance."""
 
     @classmethod
     def of(cls, plan: Plan, physical: Physical) -> "Needs":
@@ -53,7 +55,7 @@ class Needs:
         extensions |= {group.extension for group in physical.groups if group.extension and features & set(group.names)}
         while more := {COMPANIONS.get(name, "") for name in extensions} & physical.extensions - extensions:
             extensions |= more
-        return cls(frozenset(features), frozenset(extensions))
+        return cls(frozenset(features), frozenset(extensions), max(plan.api_version, USUAL))
 
 
 class Context:

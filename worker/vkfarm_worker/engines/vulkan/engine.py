@@ -1,13 +1,14 @@
 """The `vulkan` engine, which runs any plan that the device can."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from vkfarm.device import Capabilities
 from vkfarm.plan import Pass, Plan
 from vkfarm_worker.engines.interface import Arrays, RefusalError, SetUp
 from vkfarm_worker.engines.vulkan.context import Context, Needs
 from vkfarm_worker.engines.vulkan.description import timing_fault
-from vkfarm_worker.engines.vulkan.physical import Physical
+from vkfarm_worker.engines.vulkan.features import Version
+from vkfarm_worker.engines.vulkan.physical import USUAL, Physical
 from vkfarm_worker.engines.vulkan.resources import image_fault
 from vkfarm_worker.engines.vulkan.set_up import Bench, VulkanSetUp
 from vkfarm_worker.engines.vulkan.statistics import plan_statistics
@@ -20,10 +21,12 @@ class VulkanEngine:
     name = "vulkan"
     shortest_us = 0.0
 
-    def __init__(self, physical: Physical, capabilities: Capabilities) -> None:
-        self._physical = physical
+    def __init__(self, declaring: Callable[[Version], Physical], capabilities: Capabilities) -> None:
+        """`declaring` gives the device as an instance of that version sees it."""
+        self._declaring = declaring
+        self._physical = declaring(USUAL)
         self._capabilities = capabilities
-        self._timing_fault = timing_fault(physical)
+        self._timing_fault = timing_fault(self._physical)
         self._benches: dict[Needs, Bench] = {}
 
     def refusal(self, plan: Plan) -> str:
@@ -52,7 +55,7 @@ class VulkanEngine:
             idle = [key for key, each in self._benches.items() if not each.set_ups]
             for key in idle[: max(len(self._benches) + 1 - KEPT_DEVICES, 0)]:
                 self._benches.pop(key).close()
-            bench = Bench(Context(self._physical, needs))
+            bench = Bench(Context(self._declaring(needs.declared), needs))
         self._benches[needs] = bench
         return bench
 

@@ -7,6 +7,8 @@ from vkfarm_worker.engines.vulkan.api import NULL, Handle, Struct, call, fetch, 
 from vkfarm_worker.engines.vulkan.features import GROUPS, Chain, Group, Version
 
 NEWEST = (1, 4)
+USUAL = (1, 3)
+"""Declared unless a plan asks for more. NVIDIA compiles alike for 1.1, which kp declares, to 1.3, but not for 1.4."""
 
 
 class Physical:
@@ -73,8 +75,8 @@ class Physical:
 
 
 class Instance:
-    def __init__(self) -> None:
-        application = vk.VkApplicationInfo(pApplicationName="vkfarm", apiVersion=NEWEST[0] << 22 | NEWEST[1] << 12)
+    def __init__(self, declared: Version = USUAL) -> None:
+        application = vk.VkApplicationInfo(pApplicationName="vkfarm", apiVersion=declared[0] << 22 | declared[1] << 12)
         self._handle = fetch(
             "VkInstance", "vkCreateInstance", vk.VkInstanceCreateInfo(pApplicationInfo=application), NULL
         )
