@@ -1,8 +1,7 @@
 """Measure the measuring itself on a live device, and print the rows of docs/method.md's table.
 
-    python benchmarks/live.py identical more-work large     on a GPU
-    python benchmarks/live.py busy                          on lavapipe, beside a busy loop
-    python benchmarks/live.py memory
+    python benchmarks/live.py identical more-work memory large     on a GPU
+    python benchmarks/live.py busy                                 on lavapipe, beside a busy loop
 
 Exits with 1 if a target is missed.
 """
@@ -50,7 +49,7 @@ class Seen:
     """Since the result before it, or the start of the run."""
     resident: float
     peak: float
-    """The measuring process's memory in MB: now, and the most so far."""
+    """The measuring process's memory in MB: now, and the most since the result before."""
 
 
 @dataclass(frozen=True)
@@ -91,12 +90,18 @@ def child_memory() -> tuple[float, float]:
         with suppress(psutil.Error, OSError, KeyError):
             if "vkfarm_worker.measuring.child" in child.cmdline():
                 status = dict(line.split(":", 1) for line in Path(f"/proc/{child.pid}/status").read_text().splitlines())
+                Path(f"/proc/{child.pid}/clear_refs").write_text("5")  # Resets the peak.
                 return int(status["VmRSS"].split()[0]) * 1024 / MB, int(status["VmHWM"].split()[0]) * 1024 / MB
     return 0.0, 0.0
 
 
-def identical_runs(device: Device, count: int, options: argparse.Namespace) -> list[Seen]:
-    pairs = [(plan, plan) for plan in kernels.hundred(device.pool.software)]
+def owed(plan: Plan) -> tuple[float, float]:
+    """The MB of a plan's buffers, and of its reference, which is the f32 output in f64."""
+    return sum(each.size for each in plan.buffers) / MB, 2 * plan.buffers[-1].size / MB
+
+
+def identical_runs(device: Device, plans: Sequence[Plan], count: int, options: argparse.Namespace) -> list[Seen]:
+    pairs = [(plan, plan) for plan in plans]
     seen: list[Seen] = []
     while len(seen) < count:
         seen += run(device, pairs[:: max(1, RUN // count)], options)
@@ -124,13 +129,16 @@ def found_row(measure: str, seen: Sequence[Seen], share: float) -> Row:
 
 
 def identical(device: Device, options: argparse.Namespace) -> Iterator[Row]:
-    seen = identical_runs(device, options.count or 500, options)
+    plans = kernels.hundred(device.pool.software)
+    seen = identical_runs(device, plans, options.count or 500, options)
     times = [each.result.head_us for each in seen if each.result.head_us]
     yield quiet_row(f"identical code, kernels of {min(times):.0f} to {max(times):.0f} µs", seen, 0.95)
     wall = median([each.seconds for each in seen if each.result.verdict is Verdict.SAME] or [math.inf])
     mean = sum(each.seconds for each in seen) / len(seen)
     yield Row("wall time for a `same`", "median 0.5 s", f"median {wall:.2f} s; mean of all {mean:.2f} s", wall <= 0.5)
-    print(f"peak memory {max(each.peak for each in seen):.0f} MB", file=sys.stderr)
+    allowed = {plan.digest: sum(owed(plan)) for plan in plans}
+    beyond = max(each.peak - allowed[each.result.head_plan or ""] for each in seen)
+    yield Row("peak memory beyond a case's buffers and reference", "300 MB", f"at most {beyond:.0f} MB", beyond <= 300)
 
 
 def more_work(device: Device, options: argparse.Namespace) -> Iterator[Row]:
@@ -152,7 +160,7 @@ def busy(_: Device, options: argparse.Namespace) -> Iterator[Row]:
     with subprocess.Popen([sys.executable, "-c", f"import os\nwhile os.getppid() == {os.getpid()}: pass"]) as loop:
         try:
             os.sched_setaffinity(loop.pid, cores[:2][-1:])
-            seen = identical_runs(lavapipe, options.count or 200, options)
+            seen = identical_runs(lavapipe, kernels.hundred(software=True), options.count or 200, options)
             yield quiet_row("identical code on lavapipe, beside a busy loop", seen, 0.8)
             pairs = [(kernels.arithmetic(4, turns), kernels.arithmetic(4, 2 * turns)) for turns in range(256, 576, 16)]
             yield found_row("twice the turns, likewise", list(run(lavapipe, pairs[: options.count], options)), 1)
@@ -173,14 +181,12 @@ def memory(device: Device, options: argparse.Namespace) -> Iterator[Row]:
 
 
 def large(device: Device, options: argparse.Namespace) -> Iterator[Row]:
-    """A software device's own buffers are in the process too, one set for each side."""
     cases = {"a vector times a 16384² f32 matrix": kernels.matvec(16384), "a 4096³ f32 matmul": kernels.matmul(4096)}
     if device.pool.software:
         cases = {"a vector times a 5120² f32 matrix": kernels.matvec(5120)}
     for name, plan in cases.items():
         [seen] = run(device, [(plan, plan)], options)
-        buffers = sum(each.size for each in plan.buffers) * (3 if device.pool.software else 1) / MB
-        reference = 2 * plan.buffers[-1].size / MB
+        buffers, reference = owed(plan)
         target = f"{buffers:.0f} MB of buffers + {reference:.0f} MB of reference + 300 MB"
         found = f"peak {seen.peak:.0f} MB; `{seen.result.verdict}` in {seen.seconds:.1f} s"
         yield Row(f"memory for {name}", target, found, 0 < seen.peak <= buffers + reference + 300)
