@@ -1,6 +1,7 @@
-"""What lies behind the dashboard's history: git's order, regressions, changes of driver, and creep."""
+"""What lies behind the dashboard's history: git's order, regressions, gaps, changes of driver, and creep."""
 
 from datetime import timedelta
+from functools import partial
 
 from pydantic import Field
 
@@ -10,6 +11,7 @@ from vkfarm_coordinator.duty import Duty
 from vkfarm_coordinator.history import acceptance
 from vkfarm_coordinator.history.creep import Creep
 from vkfarm_coordinator.history.drivers import Drivers
+from vkfarm_coordinator.history.gaps import close_gaps
 from vkfarm_coordinator.history.handover import Handover
 from vkfarm_coordinator.history.order import Order
 from vkfarm_coordinator.history.tracer import Tracer
@@ -25,6 +27,7 @@ def feature(context: Context) -> Feature:
     duties = [
         Duty("ordering", Order(database, home).step, every=2),
         Duty("tracing", Tracer(database).step, every=1),
+        Duty("closing gaps", partial(close_gaps, database, context.wake_planner), every=15),
         Duty("noticing drivers", Drivers(database, context.wake_planner).step, every=2),
         Duty("handing over", Handover(database, home, context.wake_dispatcher).step, every=2),
     ]

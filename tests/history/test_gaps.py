@@ -1,0 +1,75 @@
+"""Commits that were skipped after an open regression."""
+
+import pytest
+
+from tests.fixtures.store import pool, result
+from tests.fixtures.tables import timed
+from vkfarm.run import Priority, Request, Selection
+from vkfarm.store import runs
+from vkfarm_coordinator.history.gaps import close_gaps
+
+UNCHANGED = result("unchanged")
+
+
+def posted(made_up):
+    """The run, base, head and `only` of each gap that the farm has posted and not yet planned."""
+    made_up.trace()
+    close_gaps(made_up.database, lambda: None)
+    rows = made_up.sql("SELECT id, request FROM runs WHERE stage = 'planning' AND priority = %s", Priority.BACKGROUND)
+    at = [each.hash for each in made_up.main].index
+    asked = {row["id"]: Request(**row["request"]) for row in rows}
+    return [(run, at(each.base), at(each.commit), each.selection.only) for run, each in asked.items()]
+
+
+@pytest.mark.parametrize(
+    ("cause", "cure"),
+    [
+        (timed(0.1), timed(-0.09)),
+        (result("wrong"), result("new", head_us=1.0, head_plan="mended")),
+        (result("failed"), result("removed")),
+    ],
+)
+def test_a_fix_in_a_skipped_commit_is_found(made_up, acme, cause, cure):
+    commits = [made_up.commit() for _ in range(5)]
+    made_up.run(commits[1], [(acme, [cause])])
+    assert posted(made_up) == [], "the commits at the tip may yet be posted"
+    made_up.run(commits[4], [(acme, [UNCHANGED])])
+    assert posted(made_up) == posted(made_up) == [(3, 1, 3, ())]
+    made_up.run(commits[3], [(acme, [cure])], base=commits[1], run=3)
+    assert [(each["head"], each["fixed"]) for each in made_up.trace()] == [(1, 3)]
+
+
+def test_each_gap_is_run_once_and_a_refused_one_again_the_next_day(made_up, acme):
+    commits = [made_up.commit() for _ in range(10)]
+    made_up.run(commits[1], [(acme, [UNCHANGED])])
+    made_up.run(commits[3], [(acme, [timed(0.1)])])
+    made_up.run(commits[6], [(acme, [UNCHANGED])], base=commits[4])
+    made_up.run(commits[9], [(acme, [UNCHANGED])])
+    made_up.sql("INSERT INTO creep_checks VALUES (%s)", made_up.run(commits[9], [], base=commits[3]))
+    assert posted(made_up) == [(6, 3, 4, ())]
+    made_up.sql("UPDATE runs SET stage = 'refused', error = 'the remote is down' WHERE id = 6")
+    assert posted(made_up) == [(7, 6, 8, ())]
+    made_up.run(commits[8], [(acme, [UNCHANGED])], base=commits[6], run=7)
+    assert posted(made_up) == []
+    made_up.sql("UPDATE runs SET created_at = created_at - interval '25 h'")
+    assert posted(made_up) == [(8, 3, 4, ())]
+
+
+@pytest.mark.parametrize(("only", "gaps"), [("gemm", [(4, 1, 2, ("gemm",))]), ("sum", [(4, 1, 3, ("gemm",))])])
+def test_a_filtered_run_stands_only_for_a_regression_found_under_its_filter(made_up, acme, only, gaps):
+    commits = [made_up.commit() for _ in range(5)]
+    for at, globs, answer in ((1, ("gemm",), timed(0.1)), (3, (only,), UNCHANGED), (4, (), UNCHANGED)):
+        with made_up.database.transaction() as connection:
+            run = runs.create(connection, Request(commit=commits[at].hash, selection=Selection(only=globs)))
+        made_up.run(commits[at], [(acme, [answer])], run=run)
+    assert posted(made_up) == gaps
+
+
+@pytest.mark.parametrize("why", ["accepted", "not the farm's pool"])
+def test_no_time_is_spent_where_no_run_could_close_a_regression(made_up, acme, why):
+    commits = [made_up.commit() for _ in range(4)]
+    made_up.run(commits[1], [(acme if why == "accepted" else pool("Other"), [timed(0.1)])])
+    made_up.run(commits[3], [(acme, [UNCHANGED])])
+    if why == "accepted":
+        made_up.accept(commits[1])
+    assert posted(made_up) == []
