@@ -138,6 +138,29 @@ def test_creep_is_checked_daily_against_the_right_anchor(made_up, acme):
     assert len(checks(after=DAY / 2)) == 2
 
 
+@pytest.mark.parametrize("ending", ["refused", "cancelled", "abandoned"])
+def test_a_creep_check_that_gave_no_answer_is_tried_again_the_next_day(made_up, acme, ending):
+    anchor, _, tip = (made_up.commit() for _ in range(3))
+    made_up.run(tip, [(acme, [timed(0.004)])])
+
+    def checks(after):
+        for table in ("repos", "runs"):
+            made_up.sql(f"UPDATE {table} SET created_at = created_at - %s", after)
+        Creep(made_up.database, DAY, lambda: None).step()
+        return [row["run"] for row in made_up.sql("SELECT run FROM creep_checks ORDER BY run")]
+
+    (first,) = checks(after=DAY)
+    if ending == "abandoned":
+        made_up.run(tip, [(acme, 1)], base=anchor, run=first)
+        made_up.sql("UPDATE jobs SET state = 'abandoned' WHERE run = %s", first)
+    else:
+        made_up.sql("UPDATE runs SET stage = %s, error = 'the remote is down' WHERE id = %s", ending, first)
+    assert checks(after=DAY / 2) == [first]
+    _, second = checks(after=DAY / 2)
+    made_up.run(tip, [(acme, [timed(0.0)])], base=anchor, run=second)
+    assert checks(after=DAY) == [first, second]
+
+
 @pytest.mark.parametrize(("selection", "state"), [("{}", "fixed"), ('{"engine": "kp"}', "open")])
 def test_a_fault_ends_when_the_kernel_states_what_the_device_lacks(made_up, acme, selection, state):
     made_up.commit()

@@ -11,7 +11,10 @@ from vkfarm_coordinator.history.lock import take_turn
 REACH = timedelta(days=30)
 
 _DUE = """
-    SELECT name, last.request FROM repos LEFT JOIN LATERAL (
+    SELECT name, CASE WHEN stage = 'planned' AND NOT EXISTS (
+                          SELECT FROM jobs WHERE run = last.id AND state IN ('abandoned', 'cancelled'))
+                      THEN request ->> 'commit' END AS checked
+    FROM repos LEFT JOIN LATERAL (
         SELECT id, request, runs.created_at, stage FROM creep_checks JOIN runs ON id = run WHERE repo = name
         ORDER BY id DESC LIMIT 1) AS last ON true
     WHERE coalesce(last.created_at, repos.created_at) <= now() - %s
@@ -36,7 +39,7 @@ class Creep:
             take_turn(connection)
             for repo in connection.execute(_DUE, [self._period]).fetchall():
                 request = _request(connection, repo["name"])
-                if request and request.commit != (repo["request"] or {}).get("commit"):
+                if request and request.commit != repo["checked"]:
                     run = runs.create(connection, request, Priority.BACKGROUND)
                     connection.execute("INSERT INTO creep_checks VALUES (%s)", [run])
         self._posted()
