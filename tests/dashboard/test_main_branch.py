@@ -12,6 +12,7 @@ from vkfarm_coordinator import history
 from vkfarm_coordinator.api import create_app
 from vkfarm_coordinator.context import Context
 from vkfarm_coordinator.history.drivers import Drivers
+from vkfarm_dashboard.reading import branch
 
 
 def test_overview_names_the_vendor_the_commit_and_what_is_not_measured(show, made_up, acme, globex):
@@ -177,3 +178,32 @@ def test_an_undecided_tip_is_not_green_until_a_run_decides_it(show, made_up, acm
     made_up.run(tip, [(acme, [timed(0.0)])])
     made_up.sql("UPDATE runs SET request = %s", Jsonb({"selection": {"only": ["gemm"]}}))  # As in the demo.
     assert "Acme ✓ none open" in show("overview").text
+
+
+def test_an_undecided_commit_stays_in_doubt_behind_the_tip(show, made_up, acme, globex):
+    made_up.commit()
+    unsure = made_up.commit()
+    made_up.run(unsure, [(acme, [result("undecided")]), (globex, [timed(0.0)])])
+    made_up.run(made_up.commit(), [(acme, [timed(0.0)]), (globex, [result("undecided")])])
+    text, short = show("overview").text, unsure.hash[:7]
+    assert text.startswith(f"No open regression on main, but its tip and {short} are undecided on ")
+    assert f"Acme ? none so far Test Card ? {short} is undecided on Test Card Globex ? none so far" in text
+
+
+@pytest.mark.parametrize(
+    ("base", "head", "answer", "settled"),
+    [
+        pytest.param(0, 1, timed(0.0), True, id="a rerun"),
+        pytest.param(0, 2, timed(0.0), True, id="a run across it"),
+        pytest.param(1, 2, result("removed"), True, id="removal"),
+        pytest.param(1, 2, timed(0.0), False, id="a later change"),
+        pytest.param(0, 2, timed(0.0, "sum/default/N=1"), False, id="another benchmark"),
+    ],
+)
+def test_what_settles_an_undecided_commit(made_up, acme, base, head, answer, settled):
+    commits = [made_up.commit() for _ in range(3)]
+    made_up.run(commits[1], [(acme, [result("undecided")])])
+    made_up.run(commits[head], [(acme, [answer])], base=commits[base])
+    with made_up.database.transaction() as connection:
+        found = branch.undecided(connection, branch.newest_runs(connection, made_up.repo))
+    assert [row["commit"] for row in found] == ([] if settled else [commits[1].hash])

@@ -48,16 +48,26 @@ def reached(connection: Connection, runs: list[DictRow]) -> dict[str, tuple[int 
     return {row["key"]: (row["position"], row["source"]) for row in rows}
 
 
-def undecided(connection: Connection, runs: list[int]) -> set[str]:
-    """The pools on which a default benchmark is `undecided` in one of these runs, and decided in none."""
-    rows = connection.execute(
-        """SELECT DISTINCT pool FROM results
-           WHERE run = ANY(%s) AND verdict IN ('undecided', 'same', 'slower', 'faster')
-             AND split_part(benchmark, '/', 2) = 'default'
-           GROUP BY pool, benchmark HAVING bool_and(verdict = 'undecided')""",
-        [runs],
-    )
-    return {row["pool"] for row in rows}
+def undecided(connection: Connection, runs: list[DictRow]) -> list[DictRow]:
+    """Newest first, each `line`, `position` and `commit` of these runs at which a default benchmark is `undecided`.
+
+    That is settled by any of them that decides the benchmark across the commit, or removes it.
+    """
+    return connection.execute(
+        """SELECT DISTINCT line, position, commit FROM (
+               SELECT line, newest.position, newest.commit, verdict,
+                      min(CASE verdict WHEN 'undecided' THEN NULL WHEN 'removed' THEN -1 ELSE base END)
+                          OVER (PARTITION BY line, benchmark ORDER BY newest.position DESC) AS settled_after
+               FROM (SELECT newest.*, coalesce(m.position, newest.position - 1) AS base
+                     FROM unnest(%s::bigint[], %s::int[], %s::text[]) AS newest (run, position, commit)
+                     JOIN runs ON id = run LEFT JOIN main_commits m ON (m.repo, m.commit) = (runs.repo, runs.base)
+                    ) AS newest
+               JOIN results USING (run) JOIN lines USING (pool)
+               WHERE verdict IN ('undecided', 'same', 'slower', 'faster', 'removed')
+                 AND split_part(benchmark, '/', 2) = 'default') AS said
+           WHERE verdict = 'undecided' AND coalesce(settled_after >= position, true) ORDER BY position DESC""",
+        [[run[name] for run in runs] for name in ("id", "position", "commit")],
+    ).fetchall()
 
 
 def benchmarks(connection: Connection, runs: list[DictRow]) -> list[str]:

@@ -40,7 +40,7 @@ class Overview:
     tip: Commit | None
     measured: set[int]
     reached: dict[str, int | None]
-    undecided: set[str]
+    undecided: list[DictRow]
     roster: Roster
     open: list[regressions.Incident]
     drivers: list[drivers.DriverChange]
@@ -65,7 +65,7 @@ def _read(connection: Connection, repo: str) -> Overview:
         tip=main_branch.commits(connection, repo, [pulse.tip]).get(pulse.tip),
         measured={run["position"] for run in newest},
         reached={key: position for key, (position, _) in reached.items()},
-        undecided=branch.undecided(connection, [run["id"] for run in newest if run["position"] == pulse.tip]),
+        undecided=branch.undecided(connection, newest),
         roster=pools.roster(
             connection, regressions.unfixed_on(connection, repo) | {key: each[1] for key, each in reached.items()}
         ),
@@ -114,17 +114,20 @@ def _answer(overview: Overview, repo: Repo) -> str:
             clauses.append(f"{word} on {listed(vendors, 5)}")
     if clauses:
         return f"{repo.main_branch} is {', '.join(clauses)}"
-    doubts = _doubts(overview, overview.roster.keys)
+    doubts = _doubts(overview, overview.roster.keys, "its tip")
     gaps = [f"{doubt} on {overview.roster.named(set(keys))}" for doubt, keys in doubts.items()]
-    caveat = f", but its tip is {', and '.join(gaps)}" if gaps else ""
+    caveat = f", but {', and '.join(gaps)}" if gaps else ""
     return f"No open regression on {repo.main_branch}{caveat}"
 
 
-def _doubts(overview: Overview, keys: list[str]) -> dict[str, list[str]]:
-    """Those of the pools on which the tip may hide a regression, by the reason."""
+def _doubts(overview: Overview, keys: list[str], tip: str) -> dict[str, list[str]]:
+    """Those of the pools on which a regression may be hidden, by the reason. `tip` is what to call the tip."""
+    rows = [row for row in overview.undecided if row["line"] in keys]
+    commits = list({tip if row["position"] == overview.pulse.tip else row["commit"][:7]: None for row in rows})
+    unsure = {row["line"] for row in rows}
     doubts = {
-        "not measured": [key for key in keys if overview.reached.get(key) != overview.pulse.tip],
-        "undecided": [key for key in keys if key in overview.undecided],
+        f"{tip} is not measured": [key for key in keys if overview.reached.get(key) != overview.pulse.tip],
+        f"{listed(commits, 3)} {'are' if commits[1:] else 'is'} undecided": [key for key in keys if key in unsure],
     }
     return {doubt: found for doubt, found in doubts.items() if found}
 
@@ -164,7 +167,7 @@ def _card(overview: Overview, vendor: str) -> Content:
     worst = max((row["worst"] for row in rows if row["state"] == "open" and row["worst"]), default=None)
     accepted = sum(row["benchmarks"] for row in rows if row["state"] == "accepted")
     keys = roster.vendors[vendor]
-    doubts = _doubts(overview, keys)
+    doubts = _doubts(overview, keys, "The tip")
     if not figures:
         known = any(overview.reached.get(key) is not None for key in keys)
         unsure = "? none so far" if known else "? not measured"
@@ -175,7 +178,7 @@ def _card(overview: Overview, vendor: str) -> Content:
         joined([f"up to {percent(worst)}" if worst else None, f"{accepted} accepted" if accepted else None]),
         listed([roster.short(key) for key in keys], 4),
         *(
-            tag("span.toned.unsure", f"? The tip is {doubt} on {listed([roster.short(key) for key in found], 3)}")
+            tag("span.toned.unsure", f"? {doubt} on {listed([roster.short(key) for key in found], 3)}")
             for doubt, found in doubts.items()
         ),
     )
