@@ -6,6 +6,7 @@ import hmac
 import secrets
 import time
 from collections import Counter
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from starlette.datastructures import MutableHeaders
@@ -21,11 +22,27 @@ GUESSES = 20
 _CHALLENGE = {"WWW-Authenticate": 'Basic realm="vkfarm", charset="UTF-8"'}
 
 
+class Site(NamedTuple):
+    scheme: str
+    name: str
+    port: int | None
+
+
+def site(url: str) -> Site:
+    """What a browser tells origins apart by. A malformed URL has no name."""
+    try:
+        parts = urlsplit(url)
+        return Site(parts.scheme, parts.hostname or "", parts.port or {"http": 80, "https": 443}.get(parts.scheme))
+    except ValueError:
+        return Site("", "", None)
+
+
 class Gate:
     """HTTP Basic, with any user name. A cookie follows it, since not every browser repeats Basic for a WebSocket."""
 
-    def __init__(self, app: ASGIApp, password: str | None, hosts: set[str] | None) -> None:
+    def __init__(self, app: ASGIApp, password: str | None, hosts: set[str] | None, url: str | None) -> None:
         self._app, self._hosts = app, hosts
+        self._public = site(url or "")
         self._digest = None if password is None else hashlib.sha256(password.encode()).digest()
         self._ticket = secrets.token_urlsafe(32)
         self._minute = 0.0
@@ -47,11 +64,18 @@ class Gate:
 
     def _misdirected(self, request: HTTPConnection) -> PlainTextResponse | None:
         host, origin = request.headers.get("host", ""), request.headers.get("origin")
-        if self._hosts is not None and _name(f"//{host}") not in self._hosts:
+        if self._hosts is not None and site(f"//{host}").name not in self._hosts:
             return PlainTextResponse("The dashboard has another name. Set VKFARM_DASHBOARD_URL to use this one.", 421)
-        if origin is not None and _name(origin) not in (self._hosts or {_name(f"//{host}")}):
+        if origin is not None and not self._is_own(site(origin), host):
             return PlainTextResponse("The dashboard does not answer other sites' pages.", 403)
         return None
+
+    def _is_own(self, origin: Site, host: str) -> bool:
+        """A page is ours if it came from the public address, or from the one that it now asks."""
+        asked = site(f"{origin.scheme}://{host}")
+        if host.lower() == self._public.name:  # A proxy may have dropped the port.
+            asked = self._public
+        return bool(origin.name) and origin in (self._public, asked)
 
     def _unauthorised(self, request: HTTPConnection) -> PlainTextResponse | None:
         if self._digest is None or self._has_ticket(request):
@@ -77,13 +101,6 @@ class Gate:
             secure = "; Secure" if request.scope["scheme"] == "https" else ""
             headers.append("Set-Cookie", f"{COOKIE}={self._ticket}; Path=/; HttpOnly; SameSite=Strict{secure}")
             headers["Cache-Control"] = "private, no-cache"
-
-
-def _name(url: str) -> str:
-    try:
-        return urlsplit(url).hostname or ""
-    except ValueError:
-        return ""
 
 
 def _basic_password(request: HTTPConnection) -> bytes | None:

@@ -4,14 +4,17 @@ import ipaddress
 import logging
 import socket
 import ssl
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from pydantic import FilePath, SecretStr
+from starlette.types import ASGIApp
 
 from vkfarm.errors import InputError
 from vkfarm.listening import listen
 from vkfarm.settings import Settings, Variables
+from vkfarm_dashboard.gate import Gate, site
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +48,8 @@ class ServerSettings(Variables):
 def serve(host: str, port: int) -> None:
     settings = ServerSettings.read()
     password = _password(settings, host)
-    hosts = _hosts(host, Settings.read().dashboard_url, guarded=password is not None)
+    url = Settings.read().dashboard_url
+    hosts = _hosts(host, url, guarded=password is not None)
     if (settings.tls_cert is None) != (settings.tls_key is None):
         raise InputError("set both VKFARM_TLS_CERT and VKFARM_TLS_KEY, or neither")
     if settings.tls_cert:
@@ -53,20 +57,18 @@ def serve(host: str, port: int) -> None:
     if not _is_loopback(host) and settings.tls_cert is None:
         log.warning("without VKFARM_TLS_CERT and VKFARM_TLS_KEY, passwords are safe only behind a proxy that adds TLS")
     with listen(host, port) as listener:
-        _run(listener, settings, password, hosts)
+        _run(listener, settings, partial(Gate, password=password, hosts=hosts, url=url))
 
 
-def _run(listener: socket.socket, settings: ServerSettings, password: str | None, hosts: set[str] | None) -> None:
+def _run(listener: socket.socket, settings: ServerSettings, guarded: Callable[[ASGIApp], ASGIApp]) -> None:
     import streamlit
     import uvicorn
     from streamlit.web.bootstrap import load_config_options
 
-    from vkfarm_dashboard.gate import Gate
-
     pages = streamlit.App(Path(__file__).with_name("app.py"))
     load_config_options(OPTIONS)
     config = uvicorn.Config(
-        Gate(pages, password, hosts),
+        guarded(pages),
         ssl_certfile=settings.tls_cert,
         ssl_keyfile=settings.tls_key,
         log_config=None,
@@ -99,11 +101,7 @@ def _hosts(host: str, url: str | None, *, guarded: bool) -> set[str] | None:
     """The names that requests may use. With a password and no URL, any: a browser keeps a password to its name."""
     if url is None:
         return None if guarded else {host, *LOOPBACK}
-    try:
-        name = urlsplit(url).hostname
-    except ValueError:
-        name = None
-    if name is None:
+    if not (name := site(url).name):
         raise InputError("VKFARM_DASHBOARD_URL must be a whole URL, such as https://farm.example.org:8501")
     return {name, host, *LOOPBACK}
 

@@ -23,9 +23,9 @@ async def stream(websocket):
     await websocket.close()
 
 
-def client(password=PASSWORD, hosts=frozenset({"farm.test"})):
+def client(password=PASSWORD, hosts=frozenset({"farm.test"}), url=None):
     routes = [WebSocketRoute("/_stcore/stream", stream), Route("/{any:path}", lambda _: PlainTextResponse("results"))]
-    return TestClient(Gate(Starlette(routes=routes), password, hosts), base_url="http://farm.test")
+    return TestClient(Gate(Starlette(routes=routes), password, hosts, url), base_url="http://farm.test")
 
 
 def streams(through, **headers):
@@ -71,6 +71,31 @@ def test_other_names_and_other_sites_are_refused():
 
 
 @pytest.mark.parametrize(
+    ("url", "host", "origin", "allowed"),
+    [
+        (None, "localhost:8501", "http://localhost:8501", True),
+        (None, "[::1]:9000", "http://[::1]:9000", True),
+        (None, "localhost:8501", "http://localhost:3000", False),
+        (None, "localhost:8501", "http://localhost", False),
+        (None, "localhost:8501", "http://127.0.0.1:8501", False),
+        (None, "localhost:8501", "http://localhost:port", False),
+        (None, "farm.test:443", "https://farm.test", True),
+        (None, "farm.test", "https://farm.test", True),
+        (None, "farm.test", "https://farm.test:8443", False),
+        # Behind a proxy, which may replace the host or drop its port.
+        ("https://Farm.test:443/", "127.0.0.1:8501", "https://farm.test", True),
+        ("https://farm.test", "127.0.0.1:8501", "http://localhost:3000", False),
+        ("https://farm.test", "farm.test", "http://farm.test", False),
+        ("https://farm.test:8443", "farm.test", "https://farm.test:8443", True),
+        ("https://farm.test:8443", "farm.test", "https://farm.test", False),
+        ("https://farm.test", "localhost:9000", "http://localhost:9000", True),  # A tunnel.
+    ],
+)
+def test_another_port_is_another_site(url, host, origin, allowed):
+    assert streams(client(password=None, hosts=None, url=url), host=host, origin=origin) == allowed
+
+
+@pytest.mark.parametrize(
     ("host", "variables", "cause"),
     [
         ("0.0.0.0", {}, "needs a password"),
@@ -79,6 +104,7 @@ def test_other_names_and_other_sites_are_refused():
         ("127.0.0.1", {"TLS_CERT": __file__, "TLS_KEY": "/nowhere"}, "VKFARM_TLS_KEY"),
         ("127.0.0.1", {"TLS_CERT": __file__, "TLS_KEY": __file__}, "not a certificate"),
         ("127.0.0.1", {"DASHBOARD_URL": "farm.test"}, "whole URL"),
+        ("127.0.0.1", {"DASHBOARD_URL": "https://farm.test:port"}, "whole URL"),
         ("127.0.0.1", {}, "cannot listen"),
     ],
 )
