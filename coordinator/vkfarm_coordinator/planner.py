@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from datetime import timedelta
 from functools import cache
 from pathlib import Path
@@ -15,6 +16,7 @@ from vkfarm.store.database import Connection, Database
 from vkfarm.suite.preparation import Preparation, prepare
 from vkfarm.suite.tree import GitTree
 from vkfarm_coordinator.harnesses.planning import harnessed, settle
+from vkfarm_coordinator.lending import lend_manifest
 from vkfarm_coordinator.mirror import Mirror
 from vkfarm_coordinator.searching import outside_manifest
 
@@ -85,9 +87,16 @@ def prepare_commits(
     if not all(repository.has(commit) for commit in (base, head) if commit):
         mirror.sides(run.request)
     with ExitStack() as stack, outside_manifest(repo) as manifest:
-        return prepare(
+        old, new, notes = lend_manifest(
+            mirror,
+            run.request,
+            head,
             stack.enter_context(GitTree(repository.path, base)) if base else None,
             stack.enter_context(GitTree(repository.path, head)),
+        )
+        preparation = prepare(
+            old,
+            new,
             pools,
             run.request.selection,
             kind=run.request.kind,
@@ -96,6 +105,7 @@ def prepare_commits(
             changed=repository.changed_files(base, head) if base else (),
             harnessed=harnessed(harness_file, mirror, base, head),
         )
+    return replace(preparation, notes=notes + preparation.notes)
 
 
 def queue(connection: Connection, run: runs.Unplanned, preparation: Preparation, pools: list[tuple[Pool, int]]) -> None:

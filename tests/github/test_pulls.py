@@ -1,9 +1,12 @@
+from datetime import timedelta
+
 import pytest
 
-from tests.fixtures.store import result
+from tests.fixtures.history import spin
+from tests.fixtures.store import device, result
 from tests.github.support import AMD, NVIDIA, A, B, C
 from vkfarm.report.standing import Acceptance
-from vkfarm.store import results, runs
+from vkfarm.store import fleet, results, runs
 from vkfarm_coordinator.github.answer import accept
 from vkfarm_coordinator.github.command import Accept, Run, command_line, parse
 from vkfarm_coordinator.github.posting import OUTDATED
@@ -242,13 +245,50 @@ def test_a_run_that_is_owed_nothing_rests_until_it_is_accepted(bot, github):
     assert report_changes(bot.hub)
 
 
-def test_a_branch_from_before_the_manifest_fails_its_check_and_gets_no_comment(bot, github, history):
-    history.commit({"README": "Words"})
+def from_an_old_branch(bot, history, then, change, now, target="main"):
+    """A pull request that left the main branch before that got the files `now`, planned by the real planner."""
+    history.commit({"README": "Words", **then})
+    history.git("branch", "release")
     history.git("switch", "--quiet", "--create", "topic")
-    head = history.commit({"README": "More words"})
-    bot.push(head)
+    head = history.commit(change)
+    history.git("switch", "--quiet", "main")
+    history.commit(now)
+    with bot.database.transaction() as connection:
+        fleet.register(connection, device(AMD), timedelta(hours=1))
+    bot.push(head, target=target)
     assert Planner(bot.database, bot.context.home, lambda: None).step()
     bot.work()
-    state, description = github.status(head)
+    return head
+
+
+@pytest.mark.parametrize(
+    ("then", "target"),
+    [
+        pytest.param({}, "main", id="before the shader"),
+        pytest.param({"spin.comp": "#version 450\nvoid main() {}"}, "main", id="another interface"),
+        pytest.param({"spin.comp": spin()["spin.comp"]}, "main", id="the same shader"),
+        pytest.param({}, "release", id="its target has none either"),
+    ],
+)
+def test_documentation_on_a_branch_from_before_the_manifest_passes(bot, github, history, then, target):
+    head = from_an_old_branch(bot, history, then, {"README": "More words"}, spin(), target)
+    assert (github.status(head), github.said()) == (("success", "No kernel changed"), [])
+
+
+def test_a_shader_on_a_branch_from_before_the_manifest_is_measured(bot, github, history):
+    def suite(cost, *names):
+        return {f"gpu/{name}": spin(cost)[name] for name in names}
+
+    bot.register(suite="gpu/vkfarm.toml")
+    head = from_an_old_branch(bot, history, suite("1", "spin.comp"), suite("2", "spin.comp"), suite("1", "vkfarm.toml"))
+    assert github.status(head)[0] == "pending"
+    assert bot.sql("SELECT benchmarks FROM jobs") == [{"benchmarks": ["spin/default/N=2048"]}]
+    bot.finish(1, AMD, SLOWER)
+    assert "so both use that of main" in github.said()[0]
+
+
+@pytest.mark.parametrize(("then", "change"), [({}, {"README": "More words"}), (spin(), {"vkfarm.toml": None})])
+def test_no_manifest_is_borrowed_where_there_is_none_or_the_branch_deletes_it(bot, github, history, then, change):
+    state, description = github.status(from_an_old_branch(bot, history, then, change, {}))
     assert (state, github.said()) == ("error", [])
     assert description.startswith("Could not run: vkfarm.toml: no such manifest")

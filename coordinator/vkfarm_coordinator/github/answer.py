@@ -67,7 +67,7 @@ class Answer:
         bad = self.standing in (Standing.REFUSED, Standing.REGRESSED)
         finished = [each for each in self.report.pools if each.state == "done"]
         news = any(result.verdict != Verdict.UNCHANGED for each in finished for result in each.results)
-        # Every branch that is older than the manifest lacks it, whatever it changes: the check alone says so.
+        # Until the main branch has a manifest, every pull request lacks it: the check alone says so.
         if _NO_MANIFEST in self.report.error:
             return Text(number=number, body=self.markdown, may_post=False)
         return Text(
