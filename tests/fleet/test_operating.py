@@ -10,14 +10,16 @@ from tests.fixtures.store import device, pool, result
 from tests.fleet.work import BENCHMARK, LEASE, command, queue
 from vkfarm.broker import celery_app, queue_name
 from vkfarm.errors import InputError
+from vkfarm.measurement import Job
 from vkfarm.result import Samples
-from vkfarm.run import Priority
+from vkfarm.run import Priority, Request
 from vkfarm.store import fleet, jobs, reports, results, runs, workers
 from vkfarm.store.database import Database
 from vkfarm.ticket import signed_in
 from vkfarm_cli import servers
 from vkfarm_coordinator import api
 from vkfarm_coordinator.dispatcher import Dispatcher
+from vkfarm_coordinator.operating import metrics
 from vkfarm_worker.attempt import Attempts
 
 POOL, OTHER = pool(name='Acme "Test" Card'), pool("Other")
@@ -163,6 +165,35 @@ def test_metrics_count_jobs_and_devices_and_need_the_token(http, database):
         ("POST", "/api/prune"),
     ):
         assert http.request(method, path, headers={"Authorization": "Bearer wrong"}).status_code == 401
+
+
+def test_metrics_follow_jobs_to_their_end_and_back_without_reading_them(http, database):
+    def counted():
+        with database.transaction() as connection:
+            read = "SELECT seq_tup_read + idx_tup_fetch AS n FROM pg_stat_xact_user_tables WHERE relname = 'jobs'"
+            before = connection.execute(read).fetchone()["n"]
+            found = [each for family in metrics._Fleet(connection).collect() for each in family.samples if each.value]
+            assert connection.execute(read).fetchone()["n"] - before < 20
+        names = ("vkfarm_jobs", "vkfarm_job_attempts_total")
+        return {each.labels.get("state", "attempts"): each.value for each in found if each.name in names}
+
+    take(database, queue(database, POOL)[1])
+    run, job = queue(database, POOL)
+    for _ in range(jobs.MAX_FAILURES):
+        with database.transaction() as connection:
+            jobs.fail(connection, jobs.claim(connection, job, DEVICE, LEASE)[0], "lost")
+    with database.transaction() as connection:
+        old = runs.create(connection, Request(commit="main"))
+        runs.expect(connection, old, POOL.key, 1)
+        jobs.add(connection, old, POOL.key, 0, [Job(measurements=(), comparisons=1)] * 2000)
+        runs.cancel(connection, old)
+        connection.execute("ANALYZE jobs")
+    assert counted() == {"done": 1, "abandoned": 1, "cancelled": 2000, "attempts": 4}
+    command("retry", run)
+    metrics.fold_totals(database)
+    assert counted() == {"done": 1, "queued": 1, "cancelled": 2000, "attempts": 4}
+    with database.transaction() as connection:
+        assert connection.execute("SELECT FROM job_totals").rowcount == 3
 
 
 def test_pruning_deletes_only_old_samples(http, database):

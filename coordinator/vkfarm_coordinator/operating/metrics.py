@@ -11,21 +11,27 @@ from prometheus_client.exposition import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.registry import Collector
 
 from vkfarm.store import fleet
-from vkfarm.store.database import Connection
+from vkfarm.store.database import Connection, Database
 from vkfarm_coordinator.context import Farm
 
 router = APIRouter()
 
 _JOBS = """
-    SELECT pool, count(*) FILTER (WHERE state = 'queued') AS queued,
-           count(*) FILTER (WHERE state = 'running') AS running,
-           count(*) FILTER (WHERE state = 'done') AS done,
-           count(*) FILTER (WHERE state = 'abandoned') AS abandoned,
-           count(*) FILTER (WHERE state = 'cancelled') AS cancelled,
-           sum(attempt) AS attempts,
-           extract(epoch FROM sum(finished_at - started_at)) AS busy,
-           extract(epoch FROM now() - min(created_at) FILTER (WHERE state = 'queued')) AS oldest
-    FROM jobs GROUP BY pool"""
+    SELECT pool, sum(jobs) FILTER (WHERE state = 'queued') AS queued,
+           sum(jobs) FILTER (WHERE state = 'running') AS running,
+           sum(jobs) FILTER (WHERE state = 'done') AS done,
+           sum(jobs) FILTER (WHERE state = 'abandoned') AS abandoned,
+           sum(jobs) FILTER (WHERE state = 'cancelled') AS cancelled,
+           sum(attempts) AS attempts, extract(epoch FROM sum(busy)) AS busy,
+           extract(epoch FROM now() - min(queued_at)) AS oldest
+    FROM (SELECT pool, state, jobs, attempts, busy, NULL AS queued_at FROM job_totals
+          UNION ALL SELECT pool, state, 1, attempt, NULL, created_at FROM jobs WHERE state = 'queued'
+          UNION ALL SELECT pool, state, 1, attempt, NULL, NULL FROM jobs WHERE state = 'running') AS parts
+    GROUP BY pool"""
+_FOLD = """
+    WITH taken AS (DELETE FROM job_totals WHERE ctid = ANY(ARRAY(SELECT ctid FROM job_totals FOR UPDATE SKIP LOCKED))
+                   RETURNING *)
+    INSERT INTO job_totals SELECT pool, state, sum(jobs), sum(attempts), sum(busy) FROM taken GROUP BY pool, state"""
 _POOL = ["pool", "vendor", "name", "driver"]
 
 
@@ -33,6 +39,13 @@ _POOL = ["pool", "vendor", "name", "driver"]
 def metrics(farm: Farm) -> Response:
     with farm.database.transaction() as connection:
         return Response(generate_latest(_Fleet(connection)), media_type=CONTENT_TYPE_LATEST)
+
+
+def fold_totals(database: Database) -> bool:
+    """Each job that ends adds a row to the totals. This leaves one for each pool and state."""
+    with database.transaction() as connection:
+        connection.execute(_FOLD)
+    return False
 
 
 @dataclass(eq=False)
@@ -65,7 +78,7 @@ class _Fleet(Collector):
         for key, labels in pools.items():
             row = rows.get(key, {})
             for state in ("queued", "running", "done", "abandoned", "cancelled"):
-                jobs.add_metric([*labels, state], row.get(state, 0))
+                jobs.add_metric([*labels, state], float(row.get(state) or 0))
             for column, family in figures.items():
                 family.add_metric(labels, float(row.get(column) or 0))
         return [jobs, *figures.values()]
