@@ -81,6 +81,8 @@ def test_a_worker_has_no_right_on_any_table(http, database):
         for statement in ("UPDATE results SET verdict = 'same'", "DELETE FROM migrations", "CREATE TABLE mine ()"):
             with pytest.raises(InsufficientPrivilege):
                 connection.execute(statement)
+        with pytest.raises(InsufficientPrivilege):
+            results.append(connection, queue(database, POOL)[0], POOL.key, result("same"))
 
 
 def test_a_worker_cannot_act_for_another_s_device_or_change_its_pool(http, database):

@@ -70,7 +70,7 @@ class Stage:
         for measurement in job.measurements:
             self.measured.append((name, measurement))
             for result in answer(measurement, lambda plan: self.cost(plan, name)):
-                self.do(results.append, claim.run, claim.pool, result, claim)
+                assert self.do(results.deliver, claim, result)
         self.do(jobs.finish, claim)
 
     def settled(self, run):

@@ -1,6 +1,9 @@
+import json
+import math
 from datetime import timedelta
 
 import pytest
+from psycopg.types.json import Jsonb
 
 from tests.fixtures.store import device, pool, result
 from vkfarm.errors import InputError, UnavailableError
@@ -45,13 +48,13 @@ def test_a_job_is_claimed_once_and_only_by_its_pool(connection):
 def test_an_attempt_whose_lease_passed_cannot_go_on_and_its_results_count_once(connection):
     run, job = queued(connection)
     first, _ = jobs.claim(connection, job, ONE, PASSED)
-    results.append(connection, run, POOL.key, result("same", head_us=1), first)
+    assert results.deliver(connection, first, result("same", head_us=1))
     jobs.expire_leases(connection)
     second, _ = jobs.claim(connection, job, OTHER, LEASE)
     assert not jobs.renew(connection, first, LEASE)
     jobs.finish(connection, first)
     assert jobs.renew(connection, second, LEASE)
-    results.append(connection, run, POOL.key, result("slower", head_us=2), second)
+    assert results.deliver(connection, second, result("slower", head_us=2))
     assert [each.verdict for _, each in reports.report(connection, run).results()] == ["same"]
 
 
@@ -65,17 +68,30 @@ def test_a_job_that_keeps_losing_its_worker_is_abandoned_and_the_pool_named(conn
     assert report.notes == ("Acme Test Card gave up on a job: its worker fell silent",)
 
 
-def test_a_result_comes_back_whole(connection):
+@pytest.mark.parametrize(("imported", "kept"), [(False, 20_000), (True, 30_000)])
+def test_a_result_comes_back_whole(connection, imported, kept):
+    """An import is not cut, since a second one would then not be known for the same."""
     run, job = queued(connection)
     claim, _ = jobs.claim(connection, job, ONE, LEASE)
-    samples = (Samples(base=(1.0, 2.5), head=(3.0, 4.0)), Samples(base=(5.0,), head=(6.0,)))
-    stored = result(
-        "slower", change=0.2, interval=(0.1, 0.3), detail="a\0b", head_statistics={"VGPRs": 3}, samples=samples
-    )
-    results.append(connection, run, POOL.key, stored, claim)
+    samples = (Samples(base=(1.0, 2.5), head=(3.0, 0.1 + 0.2)), Samples(head=(6.0,)))
+    figures = {"change": 1 / 3, "interval": (1e-300, math.inf), "head_statistics": {"VGPRs": 3}, "undo": {"TILE": 8}}
+    stored = result("slower", detail="a\0b" * 10_000, head_plan="\0", samples=samples, **figures)
+    for _ in range(2):
+        results.append(connection, run, POOL.key, stored) if imported else results.deliver(connection, claim, stored)
     [(_, found)] = reports.report(connection, run).results()
-    assert found == stored.model_copy(update={"samples": (), "detail": "a\ufffdb"})
+    texts = {"detail": ("a\ufffdb" * 10_000)[:kept], "head_plan": "\ufffd"}
+    assert found == stored.model_copy(update={"samples": (), **texts})
     assert tuple(results.samples(connection, run, POOL.key, stored.benchmark)) == samples
+
+
+def test_a_worker_does_not_choose_whose_result_it_is(connection):
+    (other, other_job), (run, job) = queued(connection), queued(connection)
+    jobs.claim(connection, job, ONE, LEASE)
+    theirs = {"id": 99, "run": other, "pool": "other", "job": other_job, "attempt": 7, "device": OTHER.key}
+    sent = Jsonb(json.loads(results.as_json(result("same"))) | theirs)
+    connection.execute("SELECT worker_append(%s, 1, %s, %s, true)", [job, ONE.key, sent])
+    (row,) = connection.execute("SELECT id, run, pool, job, attempt, device FROM results")
+    assert list(row.values()) == [1, run, POOL.key, job, 1, ONE.key]
 
 
 @pytest.mark.parametrize(
@@ -86,9 +102,9 @@ def test_a_result_comes_back_whole(connection):
     ],
 )
 def test_unchanged_shows_what_is_last_known_of_its_plan(connection, earlier, head_us, detail):
-    run, job = queued(connection)
+    _, job = queued(connection)
     claim, _ = jobs.claim(connection, job, ONE, LEASE)
-    results.append(connection, run, POOL.key, result(**earlier, head_plan="p", engine="kp"), claim)
+    assert results.deliver(connection, claim, result(**earlier, head_plan="p", engine="kp"))
     later, _ = queued(connection)
     results.add_settled(connection, later, POOL.key, [result("unchanged", head_plan="p")], None)
     [(_, found)] = reports.report(connection, later).results()
@@ -105,6 +121,22 @@ def test_migrations_apply_once_and_a_newer_database_is_refused(database_url):
         connection.execute("INSERT INTO migrations (number) VALUES (9999)")
         with pytest.raises(InputError, match="newer vkfarm"):
             schema.migrate(connection)
+
+
+def test_jobs_that_ended_before_there_were_totals_are_in_them(database_url, monkeypatch):
+    earlier = {number: script for number, script in schema.migrations().items() if number < 7}
+    with Database(database_url) as database, database.transaction() as connection:
+        with monkeypatch.context() as patch:
+            patch.setattr(schema, "migrations", lambda: earlier)
+            schema.migrate(connection)
+        repos.add(connection, Repo(name="r", url="/r", main_branch="main"))
+        fleet.add_pool(connection, POOL)
+        runs.cancel(connection, queued(connection)[0])
+        queued(connection)
+        schema.migrate(connection)
+        assert connection.execute("SELECT state, jobs FROM job_totals").fetchall() == [
+            {"state": "cancelled", "jobs": 1}
+        ]
 
 
 def test_a_plan_keeps_its_digest_through_the_store(connection):

@@ -28,19 +28,9 @@ def _values(result: Result) -> list[Any]:
     return [*(column(getattr(result, name)) for name in _PLAIN), *(result.interval or (None, None))]
 
 
-def append(connection: Connection, run: int, pool: str, result: Result, claim: Claim | None = None) -> None:
-    """Store a result with its samples, unless an earlier attempt already has."""
-    values = [run, pool, *((claim.id, claim.attempt, claim.device) if claim else (None, None, None)), *_values(result)]
-    row = connection.execute(
-        f"""INSERT INTO results (run, pool, job, attempt, device, {COLUMNS}) VALUES ({", ".join(["%s"] * len(values))})
-            ON CONFLICT DO NOTHING RETURNING id""",
-        values,
-    ).fetchone()
-    if row and result.samples:
-        connection.cursor().executemany(
-            "INSERT INTO samples (result, set_up, base, head) VALUES (%s, %s, %s, %s)",
-            [(row["id"], number, list(each.base), list(each.head)) for number, each in enumerate(result.samples)],
-        )
+def append(connection: Connection, run: int, pool: str, result: Result) -> None:
+    """Store a result that no job gave, with its samples, unless the run has it already."""
+    connection.execute("SELECT add_result(%s::jsonb || %s)", [as_json(result), Jsonb({"run": run, "pool": pool})])
 
 
 def deliver(connection: Connection, claim: Claim, result: Result, *, last: bool = False) -> bool:
@@ -53,8 +43,8 @@ def deliver(connection: Connection, claim: Claim, result: Result, *, last: bool 
 
 
 def as_json(result: Result) -> str:
-    """A result as `worker_append` reads it."""
-    fields = result.model_dump() | {"detail": storable(result.detail)}
+    """A result as `add_result` reads it."""
+    fields = {name: storable(value) if isinstance(value, str) else value for name, value in result.model_dump().items()}
     fields["low"], fields["high"] = result.interval or (None, None)
     return to_json(fields, inf_nan_mode="strings").decode()
 
