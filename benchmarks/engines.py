@@ -19,6 +19,8 @@ from vkfarm_worker.discovery import select_devices
 from vkfarm_worker.engines import overlap
 from vkfarm_worker.engines.interface import Engine
 from vkfarm_worker.engines.opening import Engines
+from vkfarm_worker.measuring.waking import Waker
+from vkfarm_worker.sensors.opening import sensor_of
 
 STREAM = """
 layout(local_size_x = 256) in;
@@ -45,8 +47,9 @@ def timed(label: str, action: Callable[[], Any]) -> Any:
     return result
 
 
-def kernel_us(job: Work, engine: Engine, repeats: int) -> float:
+def kernel_us(job: Work, engine: Engine, repeats: int, wake: Callable[[], None]) -> float:
     with job.on(engine) as set_up:
+        wake()
         return statistics.median([set_up.time(repeats) for _ in range(9)][2:])
 
 
@@ -61,12 +64,13 @@ def set_up_ms(job: Work, engine: Engine, count: int) -> float:
     return round(statistics.median(times) * 1000, 2)
 
 
-def agreement(vulkan: Engine, kp: Engine, software: bool) -> None:
+def agreement(vulkan: Engine, kp: Engine, software: bool, wake: Callable[[], None]) -> None:
     for turns in (10, 300, 3000) if software else (10, 1000, 10_000, 100_000):
         job = spin(turns)
         with mock.patch.dict(vars(kp), batches=False):
-            alone = kernel_us(job, kp, 10)
-        print(f"vulkan {kernel_us(job, vulkan, 10):.2f} µs, kp {kernel_us(job, kp, 10):.2f}, kp unbatched {alone:.2f}")
+            alone = kernel_us(job, kp, 10, wake)
+        direct, batched = (kernel_us(job, engine, 10, wake) for engine in (vulkan, kp))
+        print(f"vulkan {direct:.2f} µs, kp {batched:.2f}, kp unbatched {alone:.2f}")
 
 
 def overlapping(vulkan: Engine, kp: Engine) -> None:
@@ -77,12 +81,14 @@ def overlapping(vulkan: Engine, kp: Engine) -> None:
         print("overlap check on vulkan with its barriers removed:", overlap.observe(vulkan.set_up))
 
 
-def cold(vulkan: Engine, software: bool) -> None:
+def cold(vulkan: Engine, software: bool, wake: Callable[[], None]) -> None:
     for size in (1,) if software else (4, 16, 256):
         job = stream(size)
         with job.on(vulkan) as set_up:
+            wake()
             warm = statistics.median(set_up.time(1) for _ in range(15))
-        print(f"reading {size} MiB: warm {warm:.1f} µs, cold {kernel_us(job.but(cache='cold'), vulkan, 3):.1f} µs")
+        emptied = kernel_us(job.but(cache="cold"), vulkan, 3, wake)
+        print(f"reading {size} MiB: warm {warm:.1f} µs, cold {emptied:.1f} µs")
 
 
 def measure(device: Device) -> None:
@@ -91,6 +97,7 @@ def measure(device: Device) -> None:
     small, large = affine(), stream(32)
     engines = timed("loading Vulkan", lambda: Engines(device))
     vulkan = engines.vulkan
+    wake = Waker(sensor_of(device), lambda: overlap.slow_counter(vulkan.set_up), mock.Mock()).wake
     timed("first set-up on vulkan", lambda: small.outputs(vulkan))
     kp = engines.choose([], "kp")
     timed("first set-up on kp, with its overlap check", lambda: small.outputs(kp))
@@ -98,10 +105,12 @@ def measure(device: Device) -> None:
         costs = set_up_ms(small, engine, 20), set_up_ms(large, engine, 5)
         print("a set-up on {}: {} ms with 8 kB, {} ms with 32 MiB".format(engine.name, *costs))
         timed(f"500 more on {engine.name}", partial(set_up_ms, small, engine, 500))
-    agreement(vulkan, kp, device.pool.software)
+    agreement(vulkan, kp, device.pool.software, wake)
     overlapping(vulkan, kp)
     timed("a second logical device", lambda: small.but(features=("robustBufferAccess",)).outputs(vulkan))
-    cold(vulkan, device.pool.software)
+    if device.pool.capabilities.api_version >= (1, 4):
+        timed("a second instance, for Vulkan 1.4", lambda: small.but(api_version=(1, 4)).outputs(vulkan))
+    cold(vulkan, device.pool.software, wake)
     print(timed("statistics", lambda: engines.statistics(large.plan, MODULES)))
     timed("closing", engines.close)
 

@@ -86,13 +86,14 @@ def brief(result: Result) -> str:
 
 
 def child_memory() -> tuple[float, float]:
+    """Infinite where there is no child to ask, so that no target is met by omission."""
     for child in psutil.Process().children():
-        with suppress(psutil.Error, OSError, KeyError):
+        with suppress(psutil.Error, FileNotFoundError, KeyError):
             if "vkfarm_worker.measuring.child" in child.cmdline():
                 status = dict(line.split(":", 1) for line in Path(f"/proc/{child.pid}/status").read_text().splitlines())
                 Path(f"/proc/{child.pid}/clear_refs").write_text("5")  # Resets the peak.
                 return int(status["VmRSS"].split()[0]) * 1024 / MB, int(status["VmHWM"].split()[0]) * 1024 / MB
-    return 0.0, 0.0
+    return math.inf, math.inf
 
 
 def owed(plan: Plan) -> tuple[float, float]:
@@ -189,7 +190,7 @@ def large(device: Device, options: argparse.Namespace) -> Iterator[Row]:
         buffers, reference = owed(plan)
         target = f"{buffers:.0f} MB of buffers + {reference:.0f} MB of reference + 300 MB"
         found = f"peak {seen.peak:.0f} MB; `{seen.result.verdict}` in {seen.seconds:.1f} s"
-        yield Row(f"memory for {name}", target, found, 0 < seen.peak <= buffers + reference + 300)
+        yield Row(f"memory for {name}", target, found, seen.peak <= buffers + reference + 300)
 
 
 ROWS = {"identical": identical, "more-work": more_work, "busy": busy, "memory": memory, "large": large}

@@ -60,6 +60,11 @@ class Buffer(Record):
     def size(self) -> int:
         return math.prod(self.shape) * item_size(self.dtype)
 
+    @property
+    def has_contents(self) -> bool:
+        """Given by the manifest."""
+        return (self.range, self.value, self.content) != (None, None, None)
+
 
 def default_tolerance(buffers: Iterable[Buffer]) -> float:
     """That of the least precise type among the inputs and outputs."""
@@ -86,7 +91,7 @@ class Pass(Record):
     subgroup_size: int | None = None
     full_subgroups: bool = False
     timed: bool = True
-    """Untimed passes run when outputs are made, and once before timing starts."""
+    """Untimed passes run when outputs are made, and once before timing starts; or each time, in a stateful plan."""
 
 
 class Check(Record):
@@ -108,6 +113,28 @@ class Plan(Record):
     """Those to enable, sorted: what the modules need, what the manifest asks for, `robustBufferAccess`."""
     extensions: tuple[str, ...] = ()
     cache: Literal["warm", "cold"] = "warm"
+
+    @property
+    def is_stateful(self) -> bool:
+        """Whether the timed passes, repeated by themselves, would meet other data than they were checked on.
+
+        That is so where an output is updated in place, or an untimed pass may fill a buffer that each repeat clears.
+        """
+        last_timed = max((place for place, step in enumerate(self.passes) if step.timed), default=0)
+        prepared = {each.buffer for step in self.passes[:last_timed] if not step.timed for each in step.bindings}
+        return any(
+            each.name in prepared if each.zeroed else each.role == "output" and each.has_contents
+            for each in self.buffers
+        )
+
+    @property
+    def repeats_singly(self) -> bool:
+        """Whether untimed work comes before every repeat, so that each needs timestamps of its own."""
+        return self.cache == "cold" or self.is_stateful
+
+    @property
+    def timed_passes(self) -> int:
+        return sum(step.timed for step in self.passes)
 
     @property
     def digest(self) -> str:

@@ -33,6 +33,7 @@ def changed(buffer=None, step=None, **changes):
         ({"buffer": {"kind": "image"}}, "no images (x)"),
         ({"buffer": {"kind": "uniform"}}, "no uniform buffers (x)"),
         ({"buffer": {"zeroed": True}}, "cannot clear"),
+        ({"buffer": {"role": "output", "range": (0, 1)}}, "cannot restore"),
         ({"buffer": {"shape": (2**30,)}}, "4 GiB"),
         ({"step": {"subgroup_size": 8}}, "subgroup"),
         ({"step": {"full_subgroups": True}}, "subgroup"),
@@ -55,6 +56,12 @@ def test_one_engine_serves_all_the_plans(engines, kp):
     with pytest.raises(RefusalError, match="the kp engine cannot run this: it has no cold mode"):
         engines.choose([plain, cold], "kp")
     assert kp.shortest_us > engines.vulkan.shortest_us == 0
+
+
+def test_plans_with_different_numbers_of_dispatches_go_to_vulkan(engines, kp):
+    one, two, prepared = counting(True).plan, counting(True, True).plan, counting(False, True).plan
+    assert engines.choose([one, two], None) is engines.vulkan
+    assert engines.choose([one, prepared], None) is engines.choose([two, two], None) is kp
 
 
 def test_large_buffers_go_to_vulkan_unless_kp_is_forced(engines, kp):

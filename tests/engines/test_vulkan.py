@@ -4,6 +4,7 @@ import os
 import re
 import time
 from contextlib import closing
+from itertools import cycle
 from pathlib import Path
 from unittest import mock
 
@@ -186,6 +187,39 @@ def test_zeroed_buffers_are_cleared_before_every_repeat(vulkan, cache):
     with work(buffers, step(source, "z", "s"), cache=cache).on(vulkan) as set_up:
         set_up.time(2)
         assert {name: value[0] for name, value in set_up.outputs().items()} == {"z": 1, "s": 3}
+
+
+@pytest.mark.parametrize("cache", ["warm", "cold"])
+def test_an_output_that_is_updated_in_place_starts_every_repeat_from_its_contents(vulkan, cache):
+    with counting(False, True, start=7, value="7").but(cache=cache).on(vulkan) as set_up:
+        assert set_up.time(3) > 0
+        assert set_up.outputs()["counts"].tolist() == [7 + 1 + 1] * 2  # The last repeat, and this run.
+
+
+def test_an_image_that_is_updated_in_place_is_restored(vulkan):
+    source = """
+    layout(local_size_x = 1) in;
+    layout(binding = 0, r32f) uniform image2D y;
+    void main() { imageStore(y, ivec2(0), imageLoad(y, ivec2(0)) + 1); }"""
+    image = held("y", np.full((1, 1, 1), 7, "f4"), "output", kind="image", value="7")
+    with work([image], step(source, ("y", "storage_image"))).on(vulkan) as set_up:
+        set_up.time(3)
+        assert set_up.outputs()["y"].item() == 7 + 1 + 1
+
+
+def test_a_timed_pass_sees_what_an_untimed_one_put_in_a_zeroed_buffer(vulkan, monkeypatch):
+    source = """
+    layout(local_size_x = 1) in;
+    layout(binding = 0) buffer C { uint count; };
+    layout(binding = 1) buffer S { uint seen; };
+    void main() { seen += count; }"""
+    buffers = [held("counts", np.zeros(1, "u4"), "scratch", zeroed=True), held("seen", np.zeros(1, "u4"), "output")]
+    job = work(buffers, *counting(False).plan.passes, step(source, "counts", "seen"))
+    stretches = cycle([1.0, 100.0, 10.0])  # clearing, the untimed pass, the timed one
+    monkeypatch.setattr(vulkan._physical, "microseconds", lambda *_: next(stretches))
+    with job.on(vulkan) as set_up:
+        assert set_up.time(3) == 11
+        assert set_up.outputs()["seen"].item() == 3 + 1
 
 
 def test_eviction_reads_its_ballast_outside_the_timed_span(vulkan):

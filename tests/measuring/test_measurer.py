@@ -115,10 +115,11 @@ def test_the_same_crash_on_both_sides_is_broken(measurer):
 
 def test_a_crash_that_only_timing_brings_out_is_traced_to_its_side(measurer):
     """The kernel counts its runs in its own output, and outlives those of the check."""
-    body = "c[i] += 1; if (c[i] > 7.5) { Pointer nowhere = Pointer(uvec2(16, 0)); nowhere.x = 1; }"
-    late = plan(body, "c + 1", c={"range": (0, 0.1)}, header=k.POINTERS)
+    count = "c[i] = isnan(c[i]) ? 1 : c[i] + 1;"
+    body = count + "if (c[i] > 7.5) { Pointer nowhere = Pointer(uvec2(16, 0)); nowhere.x = 1; }"
+    late = plan(body, "0 * a + 1", header=k.POINTERS)
     late = k.crashing().model_copy(update={"passes": late.passes, "buffers": late.buffers, "check": late.check})
-    [result] = measure(measurer, pair("late", late, plan("c[i] += 1;", "c + 1", c={"range": (0, 0.1)})))
+    [result] = measure(measurer, pair("late", late, plan(count, "0 * a + 1")))
     assert result.verdict == "new"
     assert result.detail.startswith("base failed: the measuring process crashed (SIGSEGV) while timing the kernel")
 

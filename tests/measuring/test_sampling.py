@@ -101,7 +101,7 @@ def sampler(tmp_path):
     def make(card, sensor):
         made = sampling.Sampler(sensor, waking.Waker(sensor, card.load, progress), software=False)
 
-        def sample(us=100, head_us=None, set_ups=None):
+        def sample(us=300, head_us=None, set_ups=None):
             paces = [Pace(device_us=each, host_us=each + 50) for each in (us, head_us or us)]
             rule = {"ranking": False, "threshold": 0.01, "comparisons": 100, "seconds": 9, "set_ups": set_ups}
             request = Sample(plans=PLANS, engine="vulkan", paces=paces, **rule)
@@ -145,9 +145,9 @@ def test_the_drivers_places_cancel_within_each_set_up_of_a_short_kernel(sampler,
     assert len(sampled.series.readings) <= 6
 
 
-@pytest.mark.parametrize("head_us", [20, 400, 5000])
+@pytest.mark.parametrize("head_us", [60, 1200, 15000])
 def test_a_pace_taken_in_a_bad_moment_does_not_make_identical_code_differ(sampler, head_us):
-    timing = sampler(Card(batch_cost=TIME), Sensor())(us=100, head_us=head_us).timings[1]
+    timing = sampler(Card(batch_cost=TIME), Sensor())(us=300, head_us=head_us).timings[1]
     assert (timing.verdict, timing.change) == ("same", 0)
 
 
@@ -162,6 +162,16 @@ def test_a_card_that_is_asleep_when_first_seen_is_woken(sampler, nvml_of):
     card = Card()
     card.clock = 345
     assert times(sampler(card, nvml_of(card))()) == {TIME}
+
+
+def test_a_passing_throttle_flag_does_not_leave_a_card_asleep(sampler, nvml_of, monkeypatch):
+    card = Card()
+    card.clock = 345
+    sample = sampler(card, nvml_of(card))
+    reasons = chain([0, 0, 0x4], repeat(0))
+    monkeypatch.setattr(nvml.pynvml, "nvmlDeviceGetCurrentClocksEventReasons", lambda _: next(reasons))
+    assert sample().timings[1].head_us == TIME
+    assert card.wakings == 2
 
 
 @pytest.mark.parametrize("clock", [1980, 1200], ids=["under its rated clock", "locked by its owner"])

@@ -36,7 +36,7 @@ class Engine(Protocol):
 
     @property
     def shortest_us(self) -> float:
-        """Under this kernel time the engine's overhead would hide a change; 0 where there is no better engine."""
+        """Under this time a dispatch, the engine's overhead would hide a change; 0 where none is better."""
 
     def refusal(self, plan: Plan) -> str:
         """Why this engine cannot express the plan; empty when it can."""

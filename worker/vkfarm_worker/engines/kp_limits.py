@@ -19,6 +19,8 @@ def _plan_faults(plan: Plan) -> Iterator[str]:
         yield f"it enables no feature or extension, and the plan needs {', '.join(plan.features + plan.extensions)}"
     if plan.cache == "cold":
         yield "it has no cold mode"
+    if plan.is_stateful:
+        yield "it cannot restore the buffers between repeats"
     for buffer in plan.buffers:
         if buffer.kind == "image":
             yield f"it has no images ({buffer.name})"

@@ -43,7 +43,9 @@ class Engines:
     def choose(self, plans: Sequence[Plan], forced: EngineName | None = None) -> Engine:
         """One engine for all the plans: kp where it can express them, else `vulkan`."""
         if forced is None:
-            suits_kp = "kp" in self._device.engines and _bytes(plans) <= KP_BYTES
+            # kp adds to the time of each dispatch, which would show as a change where their numbers differ.
+            alike = len({plan.timed_passes for plan in plans}) <= 1
+            suits_kp = "kp" in self._device.engines and alike and _bytes(plans) <= KP_BYTES
             return self._kp if suits_kp and not any(map(self._kp.refusal, plans)) else self.vulkan
         engine = self._kp if forced == "kp" else self.vulkan
         for plan in plans:

@@ -83,15 +83,15 @@ class Bench:
         self._waker.wake()
         pace = Stopwatch(set_up, request.plans[0]).pace()
         set_up.close()
-        too_short = pace.device_us < rig.engine.shortest_us
+        too_short = pace.device_us < rig.engine.shortest_us * request.plans[0].timed_passes
         return Checked(pace=pace, notes=tuple(notes), too_short=too_short, statistics=self._statistics(request))
 
     def _sample(self, request: Sample) -> Sampled:
         self._checker.forget()
         _return_free_memory()
         rig, first = self._rig(request), request.plans[0]
-        # Both engines read one clock. `vulkan` hides the least from it, unless it must empty the caches.
-        if not self._clock_keeps_up and first.cache == "warm":
+        # Both engines read one clock. `vulkan` hides the least from it, unless untimed work precedes each repeat.
+        if not self._clock_keeps_up and not first.repeats_singly:
             set_up = replace(rig, engine=self._engines.vulkan).set_up(0)
             self._clock_keeps_up = Stopwatch(set_up, first).verify()
             set_up.close()
@@ -101,7 +101,7 @@ class Bench:
         """They cost a compilation, and are the same for all plans with the same pipelines."""
         plan = request.plans[0]
         steps = (step.model_copy(update={"groups": (), "push_constants": ""}) for step in plan.passes)
-        if (key := (plan.features, plan.extensions, *steps)) not in self._compiled:
+        if (key := (plan.api_version, plan.features, plan.extensions, *steps)) not in self._compiled:
             self._progress.on_device("reading the compiler's statistics")
             self._compiled[key] = self._engines.statistics(plan, request.modules)
         return self._compiled[key]

@@ -55,8 +55,7 @@ class Contents:
 
 
 def is_poisoned(buffer: Buffer) -> bool:
-    given = (buffer.range, buffer.value, buffer.content) != (None, None, None)
-    return buffer.role != "input" and not buffer.zeroed and not given
+    return buffer.role != "input" and not buffer.zeroed and not buffer.has_contents
 
 
 def poison(dtype: DType, other: bool = False) -> Array:

@@ -20,7 +20,7 @@ from vkfarm_worker.sensors.reading import Reading, Sensor
 BATCH_US = {"gpu": 200.0, "software": 1000.0}
 ARM_US = {"gpu": 8_000.0, "software": 30_000.0}
 """What one arm's rounds in one set-up should take at most. Long kernels get fewer rounds."""
-SHORT_US = 50
+SHORT_US = {"gpu": 200.0, "software": 0.0}
 """A shorter kernel's time moves by percents with where the driver puts its objects, and a driver hands out the same
 places again and again. So its set-up is made twice, in opposite orders, and each arm has each place."""
 FAIR_CHANCE = 8
@@ -87,11 +87,11 @@ class Sampler:
         return bool(causes - self._lasting)
 
     def _sized(self, request: Sample) -> Series:
-        paces, cold = request.paces, request.plans[0].cache == "cold"
+        paces, singly = request.paces, any(plan.repeats_singly for plan in request.plans)
         repeats = repeats_for(paces, BATCH_US[self._kind], ranking=request.ranking)
-        if len(paces) > 1 and paces[0].device_us < SHORT_US:
+        if len(paces) > 1 and paces[0].device_us < SHORT_US[self._kind]:
             return Series(repeats=repeats, rounds=MIN_ROUNDS, mirrored=True)
-        costs = [pace.host_us if cold else pace.device_us for pace in paces]  # Emptying the caches takes time too.
+        costs = [pace.host_us if singly else pace.device_us for pace in paces]  # The untimed work takes time too.
         longest = max(count * cost for count, cost in zip(repeats, costs, strict=True))
         return Series(repeats=repeats, rounds=min(ROUNDS, max(MIN_ROUNDS, int(ARM_US[self._kind] / longest) // 2 * 2)))
 

@@ -29,6 +29,8 @@ class Waker:
         self._progress.on_device("waking the card")
         with closing(self._load()) as load:
             deadline = time.monotonic() + LONGEST
-            while self._sensor.is_dozing() and time.monotonic() < deadline:
+            while self._sensor.is_dozing():
                 load.time(REPEATS)
-            self._sensor.note_full_load()
+                if time.monotonic() > deadline:
+                    self._sensor.note_full_load()
+                    return

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property
+from itertools import groupby
 
 from vkfarm.plan import Plan
 from vkfarm_worker.engines.contents import as_array, as_bytes
@@ -11,7 +12,7 @@ from vkfarm_worker.engines.vulkan.api import Handle
 from vkfarm_worker.engines.vulkan.context import COMPUTE, TRANSFER, Context, barrier
 from vkfarm_worker.engines.vulkan.eviction import Eviction
 from vkfarm_worker.engines.vulkan.pipeline import Dispatch
-from vkfarm_worker.engines.vulkan.resources import create_resources
+from vkfarm_worker.engines.vulkan.resources import Resource, create_resources
 from vkfarm_worker.engines.vulkan.staging import Staging
 
 
@@ -52,6 +53,12 @@ class VulkanSetUp:
         self._timed = [each for each in self._passes if each.step.timed]
         self._prepared = len(self._timed) == len(self._passes)
         self._batches: dict[int, Handle] = {}
+        self._stateful = plan.is_stateful
+        self._consumed = [
+            (each, as_bytes(each.buffer, contents))
+            for each in self._resources.values()
+            if self._stateful and each.buffer.role != "input" and each.buffer.has_contents
+        ]
         bench.set_ups.add(self)
 
     def outputs(self) -> Arrays:
@@ -63,6 +70,8 @@ class VulkanSetUp:
         }
 
     def time(self, repeats: int) -> float:
+        if self._stateful:
+            return sum(self._time_afresh() for _ in range(repeats)) / repeats
         if not self._prepared:
             self._run_all()
         if self._eviction is None:
@@ -76,31 +85,51 @@ class VulkanSetUp:
 
     def _run_all(self) -> None:
         with self._context.running() as commands:
-            self._record(commands, self._passes, 1)
+            self._record(commands, self._passes, 1, self._zeroed)
         self._prepared = True
+
+    def _time_afresh(self) -> float:
+        """One repeat as the check ran it: from the first contents, and through the untimed passes too."""
+        self._bench.staging.upload(self._consumed)
+        times = [(self._context.elapsed(commands), timed) for commands, timed in self._stretches]
+        return sum(us for us, timed in times if timed)
+
+    @cached_property
+    def _stretches(self) -> list[tuple[Handle, bool]]:
+        """A command buffer for each run of timed or untimed passes. Clearing comes first, and is timed."""
+        runs = [(list(run), timed) for timed, run in groupby(self._passes, lambda each: each.step.timed)]
+        if self._zeroed and not runs[0][1]:
+            runs.insert(0, ([], True))
+        return [
+            (self._stopwatched(passes, 1, () if place else self._zeroed), timed)
+            for place, (passes, timed) in enumerate(runs)
+        ]
 
     def _batch(self, repeats: int) -> Handle:
         if repeats not in self._batches:
-            with self._context.recording(self._objects) as commands:
-                if self._eviction is not None:
-                    self._eviction.record(commands)
-                with self._context.stopwatch(commands):
-                    self._record(commands, self._timed, repeats)
-            self._batches[repeats] = commands
+            self._batches[repeats] = self._stopwatched(self._timed, repeats, self._zeroed)
         return self._batches[repeats]
 
-    def _record(self, commands: Handle, passes: Sequence[Dispatch], repeats: int) -> None:
+    def _stopwatched(self, passes: Sequence[Dispatch], repeats: int, zeroed: Sequence[Resource]) -> Handle:
+        with self._context.recording(self._objects) as commands:
+            if self._eviction is not None:
+                self._eviction.record(commands)
+            with self._context.stopwatch(commands):
+                self._record(commands, passes, repeats, zeroed)
+        return commands
+
+    def _record(self, commands: Handle, passes: Sequence[Dispatch], repeats: int, zeroed: Sequence[Resource]) -> None:
         """Each step waits for the one before it, so that nothing overlaps."""
         bound = None
         for repeat in range(repeats):
-            if self._zeroed:
+            if zeroed:
                 if repeat:
                     barrier(commands, COMPUTE | TRANSFER, TRANSFER)
-                for resource in self._zeroed:
+                for resource in zeroed:
                     resource.clear(commands)
                 barrier(commands, COMPUTE | TRANSFER, COMPUTE)
             for place, dispatch in enumerate(passes):
-                if place or (repeat and not self._zeroed):
+                if place or (repeat and not zeroed):
                     barrier(commands, COMPUTE, COMPUTE)
                 if dispatch is not bound:
                     dispatch.bind(commands)
