@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 SHORTEST_PASSWORD = 8
 OPTIONS = {
+    "global.developmentMode": False,  # Outside `site-packages` it is on by default, and then no page is served.
     "server.headless": True,
     "server.fileWatcherType": "none",
     "server.enableAgentApi": False,

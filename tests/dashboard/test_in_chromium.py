@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 import httpx
 import pytest
+import streamlit
 import trustme
 from playwright.sync_api import expect, sync_playwright
 
@@ -101,12 +102,14 @@ def test_the_form_posts_a_commit_with_the_right_token_only(browser, farm, histor
 
 @pytest.fixture
 def guarded(made_up, database_url, tmp_path):
-    """A dashboard with a password and TLS, on made-up tables."""
+    """A dashboard with a password and TLS, on made-up tables. Its Streamlit is as after `pip install --target`."""
+    (tmp_path / "streamlit").symlink_to(streamlit.__path__[0])
     authority, port = trustme.CA(), free_port(0, "--port")
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "tls.pem")
     authority.configure_trust(trust := ssl.create_default_context())
     variables = dict.fromkeys(("VKFARM_TLS_CERT", "VKFARM_TLS_KEY"), str(tmp_path / "tls.pem"))
     variables |= {"VKFARM_DATABASE_URL": database_url, "VKFARM_DASHBOARD_PASSWORD": PASSWORD}
+    variables["PYTHONPATH"] = os.pathsep.join(filter(None, (str(tmp_path), os.environ.get("PYTHONPATH"))))
     client = httpx.Client(base_url=f"https://127.0.0.1:{port}", verify=trust, trust_env=False)
 
     def answers():
@@ -131,7 +134,7 @@ def test_every_page_keeps_hostile_names_as_text_behind_a_password(browser, made_
     made_up.trace()
     login = {"http_credentials": {"username": "", "password": PASSWORD}}
     with visit(browser, str(guarded.base_url), color_scheme="dark", **login) as tab:
-        tab.goto("/")
+        assert tab.goto("/").status == 200
         for title, heading, charts in (
             ("Overview", f"main is slower on {HOSTILE}", 0),
             ("Runs", "Runs", 0),
