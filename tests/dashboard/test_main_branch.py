@@ -197,11 +197,12 @@ def test_an_undecided_commit_stays_in_doubt_behind_the_tip(show, made_up, acme, 
         pytest.param(0, 2, timed(0.0), True, id="a run across it"),
         pytest.param(1, 2, result("removed"), True, id="removal"),
         pytest.param(1, 2, timed(0.0), False, id="a later change"),
+        pytest.param(3, 1, timed(0.0), False, id="against another branch"),
         pytest.param(0, 2, timed(0.0, "sum/default/N=1"), False, id="another benchmark"),
     ],
 )
 def test_what_settles_an_undecided_commit(made_up, acme, base, head, answer, settled):
-    commits = [made_up.commit() for _ in range(3)]
+    commits = [made_up.commit(main=main) for main in (True, True, True, False)]
     made_up.run(commits[1], [(acme, [result("undecided")])])
     made_up.run(commits[head], [(acme, [answer])], base=commits[base])
     with made_up.database.transaction() as connection:

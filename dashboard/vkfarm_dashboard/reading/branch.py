@@ -51,17 +51,18 @@ def reached(connection: Connection, runs: list[DictRow]) -> dict[str, tuple[int 
 def undecided(connection: Connection, runs: list[DictRow]) -> list[DictRow]:
     """Newest first, each `line`, `position` and `commit` of these runs at which a default benchmark is `undecided`.
 
-    That is settled by any of them that decides the benchmark across the commit, or removes it.
+    That is settled by any of them that decides the benchmark across the commit, or removes it. As for regressions, only
+    a run against an earlier commit of the main branch counts.
     """
     return connection.execute(
         """SELECT DISTINCT line, position, commit FROM (
                SELECT line, newest.position, newest.commit, verdict,
                       min(CASE verdict WHEN 'undecided' THEN NULL WHEN 'removed' THEN -1 ELSE base END)
                           OVER (PARTITION BY line, benchmark ORDER BY newest.position DESC) AS settled_after
-               FROM (SELECT newest.*, coalesce(m.position, newest.position - 1) AS base
+               FROM (SELECT newest.*, m.position AS base
                      FROM unnest(%s::bigint[], %s::int[], %s::text[]) AS newest (run, position, commit)
-                     JOIN runs ON id = run LEFT JOIN main_commits m ON (m.repo, m.commit) = (runs.repo, runs.base)
-                    ) AS newest
+                     JOIN runs ON id = run JOIN main_commits m ON (m.repo, m.commit) = (runs.repo, runs.base)
+                     WHERE m.position < newest.position) AS newest
                JOIN results USING (run) JOIN lines USING (pool)
                WHERE verdict IN ('undecided', 'same', 'slower', 'faster', 'removed')
                  AND split_part(benchmark, '/', 2) = 'default') AS said
