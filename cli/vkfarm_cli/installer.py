@@ -61,7 +61,11 @@ async def download(program: Program, prefix: Path, cache: Path, packages: Path) 
     )
     what = "the tools that build kp" if program.name == "kp" else program.title
     _say(f"Downloading {what} (up to {sum(record.size or 0 for record in records) >> 20} MiB)")
-    await rattler.install(records, prefix, cache_dir=packages, show_progress=False)
+    # rattler takes turns at this folder anyway, but never removes what an interrupted download half unpacked.
+    with FileLock(f"{packages}.lock"):
+        for unfinished in packages.glob(".*/"):
+            shutil.rmtree(unfinished)
+        await rattler.install(records, prefix, cache_dir=packages, show_progress=False)
 
 
 def _build_kp(program: Program, folder: Path, cache: Path) -> None:

@@ -45,10 +45,19 @@ def check_python() -> None:
 
 @contextmanager
 def scratch(folder: Path) -> Iterator[Path]:
-    """Room for the compiler, which cannot work from a path with spaces."""
+    """Room for the compiler, which cannot work from a path with spaces.
+
+    A link leads to it, so that the next build can remove what an interrupted one left outside the cache.
+    """
+    link = Path(f"{folder}.scratch")
+    if link.is_symlink():
+        shutil.rmtree(link.readlink(), ignore_errors=True)
+        link.unlink()
     folder.mkdir()
     with tempfile.TemporaryDirectory(prefix="vkfarm-kp-", dir=None if " " in str(folder) else folder) as path:
+        link.symlink_to(path)
         yield Path(path)
+    link.unlink()
 
 
 def build(tools: Path, target: Path, log: Path, python: str = sys.executable) -> None:

@@ -7,11 +7,12 @@ import os
 import subprocess
 import sys
 import tarfile
+import tempfile
 
 import pytest
 
 from vkfarm.errors import InputError, UnavailableError
-from vkfarm_cli import toolchain
+from vkfarm_cli import kompute_build, toolchain
 from vkfarm_cli.programs import PROGRAMS, finished_mark
 from vkfarm_cli.toolchain import provide, status
 
@@ -46,6 +47,7 @@ def test_two_processes_install_once_over_an_interrupted_install(cache):
     folder = PROGRAMS["glslc"].folder(cache)
     (folder / "bin").mkdir(parents=True)
     (folder / "bin/glslc").write_text("half a file")
+    (unpacking := cache / "packages/.shaderc-2026.3-0akpH4X").mkdir(parents=True)  # As rattler leaves it.
     assert status("glslc").source == "missing"
 
     command = [sys.executable, "-c", "from vkfarm_cli.toolchain import provide; provide('glslc')"]
@@ -54,10 +56,22 @@ def test_two_processes_install_once_over_an_interrupted_install(cache):
 
     assert [process.returncode for process in both] == [0, 0]
     assert outputs == ("", "")
+    assert not unpacking.exists()
     assert "".join(errors).count("Installed glslc") == 1
     provide("glslc")
     assert subprocess.check_output([os.environ["VKFARM_GLSLC"]]) == b"hello\n"
     assert [path.name for path in cache.glob("programs/*/")] == [folder.name]
+
+
+def test_a_build_removes_the_compiler_that_an_interrupted_one_left_outside_the_cache(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    folder = tmp_path / "with spaces"
+    interrupted = kompute_build.scratch(folder)
+    (interrupted.__enter__() / "gcc").touch()
+    folder.rmdir()
+    with kompute_build.scratch(folder) as scratch:
+        assert list(tmp_path.glob("vkfarm-kp-*")) == [scratch]
+    assert list(tmp_path.iterdir()) == [folder]
 
 
 def test_what_is_installed_costs_no_process(cache, monkeypatch):
