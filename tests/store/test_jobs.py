@@ -123,20 +123,33 @@ def test_migrations_apply_once_and_a_newer_database_is_refused(database_url):
             schema.migrate(connection)
 
 
-def test_jobs_that_ended_before_there_were_totals_are_in_them(database_url, monkeypatch):
-    earlier = {number: script for number, script in schema.migrations().items() if number < 7}
+def test_a_farm_at_migration_6_comes_through_whole_and_its_running_job_ends(database_url, monkeypatch):
+    earlier = {number: script for number, script in schema.migrations().items() if number <= 6}
+    answer = result("same", head_us=1.5, samples=(Samples(base=(1.0, 2.0), head=(1.5,)),))
     with Database(database_url) as database, database.transaction() as connection:
         with monkeypatch.context() as patch:
             patch.setattr(schema, "migrations", lambda: earlier)
             schema.migrate(connection)
         repos.add(connection, Repo(name="r", url="/r", main_branch="main"))
-        fleet.add_pool(connection, POOL)
+        fleet.register(connection, ONE, LEASE)
+        done, running = (jobs.claim(connection, queued(connection)[1], ONE, LEASE)[0] for _ in range(2))
+        assert results.deliver(connection, done, answer, last=True)
+        connection.execute("UPDATE jobs SET started_at = started_at - interval '5 s'")
         runs.cancel(connection, queued(connection)[0])
         queued(connection)
+        tables = connection.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")
+        reads = [f"TABLE {row['tablename']}" for row in tables if row["tablename"] != "migrations"]
+        before = [connection.execute(read).fetchall() for read in reads]
+
         schema.migrate(connection)
-        assert connection.execute("SELECT state, jobs FROM job_totals").fetchall() == [
-            {"state": "cancelled", "jobs": 1}
-        ]
+
+        assert [connection.execute(read).fetchall() for read in reads] == before
+        assert results.deliver(connection, running, answer, last=True)
+        for claim in (done, running):
+            assert tuple(results.samples(connection, claim.run, POOL.key, answer.benchmark)) == answer.samples
+        totals = connection.execute("SELECT state, jobs, attempts, busy FROM job_totals ORDER BY state")
+        one_done = ("done", 1, 1, timedelta(seconds=5))
+        assert [tuple(row.values()) for row in totals] == [("cancelled", 1, 0, None), one_done, one_done]
 
 
 def test_a_plan_keeps_its_digest_through_the_store(connection):
