@@ -275,6 +275,12 @@ def test_documentation_on_a_branch_from_before_the_manifest_passes(bot, github, 
     assert (github.status(head), github.said()) == (("success", "No kernel changed"), [])
 
 
+def test_a_changed_shader_that_the_borrowed_manifest_does_not_fit_is_not_green(bot, github, history):
+    then, change = ({"spin.comp": f"#version 450\nlayout(local_size_x = {x}) in;\nvoid main() {{}}"} for x in (1, 2))
+    state, description = github.status(from_an_old_branch(bot, history, then, change, spin()))
+    assert (state, description) == ("error", "Nothing could run; not measured: 1 benchmark already broken")
+
+
 def test_a_shader_on_a_branch_from_before_the_manifest_is_measured(bot, github, history):
     def suite(cost, *names):
         return {f"gpu/{name}": spin(cost)[name] for name in names}
