@@ -18,7 +18,7 @@ def take_set_up(timers: Sequence[Timer], rng: random.Random, *, rounds: int = RO
     """Warm up, then call each timer once a round. Returns each arm's kept times; the nth of each are from one round."""
     _warm_up(rng.sample(timers, len(timers)), min(WARM_UP_ROUNDS, rounds // 2 + 1))
     times: list[list[float]] = [[] for _ in timers]
-    for order in _orders(len(timers), rounds, rng):
+    for order in mirrored_orders(range(len(timers)), rounds, rng):
         for arm in order:
             times[arm].append(timers[arm]())
     return [tuple(each) for each in times]
@@ -33,10 +33,10 @@ def _warm_up(timers: Sequence[Timer], limit: int) -> None:
         last = now
 
 
-def _orders(arms: int, rounds: int, rng: random.Random) -> list[list[int]]:
+def mirrored_orders(arms: Sequence[int], count: int, rng: random.Random) -> list[list[int]]:
     """Random orders, each followed by its reverse, so that neither going first nor a steady drift favours an arm."""
     orders: list[list[int]] = []
-    while len(orders) < rounds:
-        order = rng.sample(range(arms), arms)
+    while len(orders) < count:
+        order = rng.sample(arms, len(arms))
         orders += [order, order[::-1]]
-    return orders[:rounds]
+    return orders[:count]

@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 from itertools import cycle
 from pathlib import Path
 from unittest import mock
@@ -295,6 +295,22 @@ def test_logical_devices_are_reused_and_idle_ones_are_let_go(vulkan, monkeypatch
             job.outputs(vulkan)
         assert kept.outputs()["counts"][0] == 1
     assert ["robustBufferAccess" in each.features for each in made] == [False, True, False, True]
+
+
+def test_plans_share_a_logical_device_unless_that_would_change_their_code(vulkan, device):
+    plain = counting(True)
+    wide, robust = plain.but(features=needs(device, "shaderInt64")), plain.but(features=("robustBufferAccess",))
+
+    def devices(*jobs):
+        plans = [job.plan for job in jobs]
+        vulkan.reopen_if_apart(plans)
+        with ExitStack() as owner:
+            made = [owner.enter_context(closing(vulkan.set_up(j.plan, MODULES, j.contents, plans))) for j in jobs]
+            assert all(each.time(1) > 0 for each in made)
+            return {each._context for each in made}
+
+    assert len(devices(plain, wide) | devices(wide, plain)) == 1
+    assert len(devices(plain, robust) | devices(robust, plain)) == 4
 
 
 def test_statistics_come_from_the_drivers_that_have_them(validated, device):

@@ -21,7 +21,7 @@ class HostKernel:
     def __init__(self, kernels):
         self._kernels = kernels
 
-    def set_up(self, plan, modules, contents):
+    def set_up(self, plan, modules, contents, beside):
         self._buffers = {name: np.array(each) for name, each in contents.items()}
         self._kernels[plan.values.get("side", 0)](**self._buffers)
         return self

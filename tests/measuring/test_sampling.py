@@ -25,7 +25,7 @@ class Card:
     def __init__(self, *, places=(1, 1), head=1.0, batch_cost=0, loaded_clock=1980, stays_for=float("inf")):
         self.places, self.command_places = list(places), list(places)
         self.work = {"base": TIME, "head": TIME * head}
-        self.batch_cost, self.clock, self.reasons = batch_cost, 1980, 0
+        self.batch_cost, self.clock, self.reasons, self.reopenings = batch_cost, 1980, 0, 0
         self.loaded_clock, self.stays_for, self.since_load, self.wakings = loaded_clock, stays_for, 0, 0
 
     def set_up(self, plan, *_):
@@ -33,6 +33,9 @@ class Card:
         if self.since_load > self.stays_for:
             self.clock = 345
         return Placed(self, self.work[plan.passes[0].spirv])
+
+    def reopen_if_apart(self, _):
+        self.reopenings += 1
 
     def load(self):
         self.wakings += 1
@@ -139,8 +142,11 @@ def test_a_card_that_is_always_power_capped_gets_verdicts_and_pays_once(sampler)
 
 
 @pytest.mark.parametrize(("head", "verdict"), [(1, "same"), (1.015, "slower"), (0.985, "faster")])
-def test_the_drivers_places_cancel_within_each_set_up_of_a_short_kernel(sampler, head, verdict):
-    sampled = sampler(Card(places=(1, 1.03), head=head), Sensor())(us=3)
+@pytest.mark.parametrize(("us", "placements"), [(3, 4), (60, 2)])
+def test_the_drivers_places_cancel_within_each_set_up_of_a_short_kernel(sampler, head, verdict, us, placements):
+    card = Card(places=(1, 1.03), head=head)
+    sampled = sampler(card, Sensor())(us=us)
+    assert card.reopenings == placements * len(sampled.series.readings)
     assert (sampled.timings[1].verdict, sampled.timings[1].change) == (verdict, pytest.approx(head - 1, abs=1e-9))
     assert len(sampled.series.readings) <= 6
 

@@ -1,6 +1,6 @@
 """What measuring needs of an engine."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 from numpy.typing import NDArray
@@ -41,7 +41,13 @@ class Engine(Protocol):
     def refusal(self, plan: Plan) -> str:
         """Why this engine cannot express the plan; empty when it can."""
 
-    def set_up(self, plan: Plan, modules: Mapping[str, bytes], contents: Arrays) -> SetUp:
-        """`contents` has the first contents of every buffer that reaches the device, poison included."""
+    def set_up(self, plan: Plan, modules: Mapping[str, bytes], contents: Arrays, beside: Sequence[Plan] = ()) -> SetUp:
+        """`contents` has the first contents of every buffer that reaches the device, poison included.
+
+        A logical device adds a steady bias of its own, so the plan shares one with those `beside` it where it can.
+        """
+
+    def reopen_if_apart(self, plans: Sequence[Plan]) -> None:
+        """Where they cannot share, make their logical devices part of the next set-up, so that the bias is not kept."""
 
     def close(self) -> None: ...

@@ -78,10 +78,13 @@ class KpEngine:
     def refusal(self, plan: Plan) -> str:
         return kp_limits.refusal(plan) or self._device_refusal(plan)
 
-    def set_up(self, plan: Plan, modules: Mapping[str, bytes], contents: Arrays) -> SetUp:
+    def set_up(self, plan: Plan, modules: Mapping[str, bytes], contents: Arrays, beside: Sequence[Plan] = ()) -> SetUp:
         if reason := self.refusal(plan):
             raise RefusalError(f"the kp engine cannot run this: {reason}")
         return KpSetUp(self, plan, modules, contents, batched=self.batches)
+
+    def reopen_if_apart(self, plans: Sequence[Plan]) -> None:
+        """All plans share kp's one logical device."""
 
     def close(self) -> None:
         self._objects.close()

@@ -75,8 +75,8 @@ class Series(Record):
     """For each plan, its times against those of the first plan."""
     repeats: tuple[int, ...] = ()
     rounds: int = 0
-    mirrored: bool = False
-    """Whether each set-up is made a second time in the opposite order, with `rounds` rounds again."""
+    placements: int = 1
+    """How many times each set-up is made afresh, with `rounds` rounds each time."""
     readings: tuple[Reading, ...] = ()
     """One for each set-up that was kept."""
     discarded: tuple[Reading, ...] = ()

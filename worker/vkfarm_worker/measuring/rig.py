@@ -40,7 +40,11 @@ class Rig:
         self.progress.on_host("making the inputs", arm)
         first = self.contents.for_device(self.plans[arm], other_poison)
         self.progress.on_device("creating pipelines and buffers", arm)
-        return Watched(self.engine.set_up(self.plans[arm], self.modules, first), arm, self.progress)
+        return Watched(self.engine.set_up(self.plans[arm], self.modules, first, self.plans), arm, self.progress)
+
+    def reopen_if_apart(self) -> None:
+        self.progress.on_host("reopening the device")
+        self.engine.reopen_if_apart(self.plans)
 
     def outputs(self, arm: int, *, other_poison: bool = False) -> Arrays:
         set_up = self.set_up(arm, other_poison=other_poison)

@@ -5,9 +5,10 @@ import random
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
+from statistics import median
 from typing import Literal
 
-from vkfarm.pairing import MIN_ROUNDS, ROUNDS, take_set_up
+from vkfarm.pairing import MIN_ROUNDS, ROUNDS, mirrored_orders, take_set_up
 from vkfarm.plan import Plan
 from vkfarm.result import Samples, Verdict
 from vkfarm.stopping import MAX_SET_UPS, Rule, conclude, judge, needs_confirming, typical
@@ -20,9 +21,11 @@ from vkfarm_worker.sensors.reading import Reading, Sensor
 BATCH_US = {"gpu": 200.0, "software": 1000.0}
 ARM_US = {"gpu": 8_000.0, "software": 30_000.0}
 """What one arm's rounds in one set-up should take at most. Long kernels get fewer rounds."""
-SHORT_US = {"gpu": 200.0, "software": 0.0}
-"""A shorter kernel's time moves by percents with where the driver puts its objects, and a driver hands out the same
-places again and again. So its set-up is made twice, in opposite orders, and each arm has each place."""
+PLACEMENTS = {10.0: 4, 200.0: 2}
+"""How many times a GPU's set-up is made for a kernel under so many µs, whose time moves by percents with where the
+driver puts its objects. A driver reuses its places, so each order is followed by its reverse, to swap them."""
+PLACED_ROUNDS = 8
+"""Shared among them."""
 FAIR_CHANCE = 8
 """A slow kernel may overrun its allowance to get this many set-ups, for up to `LONGEST` seconds."""
 LONGEST = 120.0
@@ -63,10 +66,9 @@ class Sampler:
         taken: dict[int, Samples] = {}
         readings = []
         for group in _groups(rig.plans):
-            order = self._rng.sample(group, len(group))
             times: dict[int, tuple[float, ...]] = dict.fromkeys(group, ())
-            for placement in (order, order[::-1]) if series.mirrored else (order,):
-                times = {arm: times[arm] + more for arm, more in self._timed(rig, placement, series).items()}
+            for order in mirrored_orders(group, series.placements, self._rng):
+                times = {arm: times[arm] + more for arm, more in self._timed(rig, order, series).items()}
                 rig.progress.on_host("reading the sensors")
                 readings.append(self._sensor())
             taken = {arm: Samples(base=times[0] if arm else (), head=times[arm]) for arm in group} | taken
@@ -89,16 +91,19 @@ class Sampler:
     def _sized(self, request: Sample) -> Series:
         paces, singly = request.paces, any(plan.repeats_singly for plan in request.plans)
         repeats = repeats_for(paces, BATCH_US[self._kind], ranking=request.ranking)
-        if len(paces) > 1 and paces[0].device_us < SHORT_US[self._kind]:
-            return Series(repeats=repeats, rounds=MIN_ROUNDS, mirrored=True)
+        for under, placements in PLACEMENTS.items() if self._kind == "gpu" and len(paces) > 1 else ():
+            if median(pace.device_us for pace in paces) < under:
+                return Series(repeats=repeats, rounds=PLACED_ROUNDS // placements, placements=placements)
         costs = [pace.host_us if singly else pace.device_us for pace in paces]  # The untimed work takes time too.
         longest = max(count * cost for count, cost in zip(repeats, costs, strict=True))
         return Series(repeats=repeats, rounds=min(ROUNDS, max(MIN_ROUNDS, int(ARM_US[self._kind] / longest) // 2 * 2)))
 
     def _timed(self, rig: Rig, order: Sequence[int], series: Series) -> dict[int, tuple[float, ...]]:
+        if series.placements > 1 and len(rig.plans) == 2:
+            rig.reopen_if_apart()
         set_ups = {arm: rig.set_up(arm) for arm in order}
         timers = [_timer(Stopwatch(set_ups[arm], rig.plans[arm]), series.repeats[arm]) for arm in order]
-        if series.mirrored:
+        if series.placements > 1:
             for timer in timers:
                 timer()  # The first batch makes the command buffer, whose place must follow the order too.
         self._waker.wake()

@@ -1,6 +1,6 @@
 """A logical device with one set of features, its queue, and what all set-ups on it share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -56,6 +56,16 @@ class Needs:
         while more := {COMPANIONS.get(name, "") for name in extensions} & physical.extensions - extensions:
             extensions |= more
         return cls(frozenset(features), frozenset(extensions), max(plan.api_version, USUAL))
+
+    @property
+    def compilation(self) -> tuple[Version, frozenset[str]]:
+        """The part that changes the code of a kernel that does not use it."""
+        return self.declared, frozenset(name for name in self.features if name.startswith("robust"))
+
+    def shared_with(self, others: Iterable["Needs"]) -> "Needs":
+        alike = [each for each in others if each.compilation == self.compilation]
+        features = self.features.union(*(each.features for each in alike))
+        return Needs(features, self.extensions.union(*(each.extensions for each in alike)), self.declared)
 
 
 class Context:

@@ -1,6 +1,6 @@
 """The `vulkan` engine, which runs any plan that the device can."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from vkfarm.device import Capabilities
 from vkfarm.plan import Pass, Plan
@@ -32,24 +32,28 @@ class VulkanEngine:
     def refusal(self, plan: Plan) -> str:
         return self._timing_fault or next(self._compiling_faults(plan), "") or next(self._running_faults(plan), "")
 
-    def set_up(self, plan: Plan, modules: Mapping[str, bytes], contents: Arrays) -> SetUp:
+    def set_up(self, plan: Plan, modules: Mapping[str, bytes], contents: Arrays, beside: Sequence[Plan] = ()) -> SetUp:
         if reason := self.refusal(plan):
             raise RefusalError(f"the vulkan engine cannot run this: {reason}")
-        return VulkanSetUp(self._bench(plan), plan, modules, contents)
+        needs = Needs.of(plan, self._physical).shared_with(Needs.of(each, self._physical) for each in beside)
+        return VulkanSetUp(self._bench(needs), plan, modules, contents)
+
+    def reopen_if_apart(self, plans: Sequence[Plan]) -> None:
+        if len({Needs.of(plan, self._physical).compilation for plan in plans}) > 1:
+            self.close()
 
     def statistics(self, plan: Plan, modules: Mapping[str, bytes]) -> dict[str, float]:
         if reason := next(self._compiling_faults(plan), ""):
             raise RefusalError(reason)
         if "pipelineExecutableInfo" not in self._physical.features:
             return {}
-        return plan_statistics(self._bench(plan).context, plan, modules)
+        return plan_statistics(self._bench(Needs.of(plan, self._physical)).context, plan, modules)
 
     def close(self) -> None:
         while self._benches:
             self._benches.popitem()[1].close()
 
-    def _bench(self, plan: Plan) -> Bench:
-        needs = Needs.of(plan, self._physical)
+    def _bench(self, needs: Needs) -> Bench:
         bench = self._benches.pop(needs, None)
         if bench is None:
             idle = [key for key, each in self._benches.items() if not each.set_ups]
