@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Self
 
 import platformdirs
-from pydantic import Field, SecretStr, ValidationError
+from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from vkfarm.errors import InputError
@@ -14,6 +14,15 @@ class Variables(BaseSettings):
     """A group of `VKFARM_*` variables, one to a field."""
 
     model_config = SettingsConfigDict(env_prefix="VKFARM_", env_ignore_empty=True, frozen=True)
+
+    @field_validator("*")
+    @classmethod
+    def _expand_home(cls, value: object) -> object:
+        """No shell has seen a value from an env file or a service's unit."""
+        try:
+            return value.expanduser() if isinstance(value, Path) else value
+        except RuntimeError:
+            raise ValueError(f"{value} names a user who has no home folder here") from None
 
     @classmethod
     def read(cls) -> Self:
