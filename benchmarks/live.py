@@ -1,7 +1,7 @@
 """Measure the measuring itself on a live device, and print the rows of docs/method.md's table.
 
-    python benchmarks/live.py identical more-work memory large     on a GPU
-    python benchmarks/live.py busy                                 on lavapipe, beside a busy loop
+    python benchmarks/live.py identical more-work memory small large    on a GPU
+    python benchmarks/live.py busy                                      on lavapipe, beside a busy loop
 
 Exits with 1 if a target is missed.
 """
@@ -101,8 +101,8 @@ def owed(plan: Plan) -> tuple[float, float]:
     return sum(each.size for each in plan.buffers) / MB, 2 * plan.buffers[-1].size / MB
 
 
-def identical_runs(device: Device, plans: Sequence[Plan], count: int, options: argparse.Namespace) -> list[Seen]:
-    pairs = [(plan, plan) for plan in plans]
+def identical_runs(device: Device, count: int, options: argparse.Namespace) -> list[Seen]:
+    pairs = [(plan, plan) for plan in kernels.hundred(device.pool.software)]
     seen: list[Seen] = []
     while len(seen) < count:
         seen += run(device, pairs[:: max(1, RUN // count)], options)
@@ -130,16 +130,12 @@ def found_row(measure: str, seen: Sequence[Seen], share: float) -> Row:
 
 
 def identical(device: Device, options: argparse.Namespace) -> Iterator[Row]:
-    plans = kernels.hundred(device.pool.software)
-    seen = identical_runs(device, plans, options.count or 500, options)
+    seen = identical_runs(device, options.count or 500, options)
     times = [each.result.head_us for each in seen if each.result.head_us]
     yield quiet_row(f"identical code, kernels of {min(times):.0f} to {max(times):.0f} µs", seen, 0.95)
     wall = median([each.seconds for each in seen if each.result.verdict is Verdict.SAME] or [math.inf])
     mean = sum(each.seconds for each in seen) / len(seen)
     yield Row("wall time for a `same`", "median 0.5 s", f"median {wall:.2f} s; mean of all {mean:.2f} s", wall <= 0.5)
-    allowed = {plan.digest: sum(owed(plan)) for plan in plans}
-    beyond = max(each.peak - allowed[each.result.head_plan or ""] for each in seen)
-    yield Row("peak memory beyond a case's buffers and reference", "300 MB", f"at most {beyond:.0f} MB", beyond <= 300)
 
 
 def more_work(device: Device, options: argparse.Namespace) -> Iterator[Row]:
@@ -161,7 +157,7 @@ def busy(_: Device, options: argparse.Namespace) -> Iterator[Row]:
     with subprocess.Popen([sys.executable, "-c", f"import os\nwhile os.getppid() == {os.getpid()}: pass"]) as loop:
         try:
             os.sched_setaffinity(loop.pid, cores[:2][-1:])
-            seen = identical_runs(lavapipe, kernels.hundred(software=True), options.count or 200, options)
+            seen = identical_runs(lavapipe, options.count or 200, options)
             yield quiet_row("identical code on lavapipe, beside a busy loop", seen, 0.8)
             pairs = [(kernels.arithmetic(4, turns), kernels.arithmetic(4, 2 * turns)) for turns in range(256, 576, 16)]
             yield found_row("twice the turns, likewise", list(run(lavapipe, pairs[: options.count], options)), 1)
@@ -181,6 +177,15 @@ def memory(device: Device, options: argparse.Namespace) -> Iterator[Row]:
     yield Row(f"memory over {len(seen):,} small benchmarks", "300 MB, flat", found, peak <= 300 and last <= 1.1 * first)
 
 
+def small(device: Device, options: argparse.Namespace) -> Iterator[Row]:
+    """The wide threshold decides each at once, so that no peak of one that was put off is charged to the next."""
+    plans = kernels.hundred(device.pool.software)
+    allowed = {plan.digest: sum(owed(plan)) for plan in plans}
+    seen = run(device, [(plan, plan) for plan in plans], options, 1.5)
+    beyond = max(each.peak - allowed[each.result.head_plan or ""] for each in seen)
+    yield Row("peak memory beyond a small case's buffers and reference", "300 MB", f"{beyond:.0f} MB", beyond <= 300)
+
+
 def large(device: Device, options: argparse.Namespace) -> Iterator[Row]:
     cases = {"a vector times a 16384² f32 matrix": kernels.matvec(16384), "a 4096³ f32 matmul": kernels.matmul(4096)}
     if device.pool.software:
@@ -193,7 +198,7 @@ def large(device: Device, options: argparse.Namespace) -> Iterator[Row]:
         yield Row(f"memory for {name}", target, found, seen.peak <= buffers + reference + 300)
 
 
-ROWS = {"identical": identical, "more-work": more_work, "busy": busy, "memory": memory, "large": large}
+ROWS = {"identical": identical, "more-work": more_work, "busy": busy, "memory": memory, "small": small, "large": large}
 
 
 def main() -> int:

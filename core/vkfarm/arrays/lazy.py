@@ -16,7 +16,7 @@ Array = NDArray[Any]
 Index = tuple[NDArray[np.intp], ...]
 Shape = tuple[int, ...]
 
-BLOCK = 1 << 20
+BLOCK = 1 << 19
 """The most elements that are asked of any array at once."""
 ELEMENT = 20
 """The work of touching one element, where a multiply-add in a matrix product is 1."""
