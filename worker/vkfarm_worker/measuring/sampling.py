@@ -35,6 +35,9 @@ MAX_RETAKES = 4
 RESIDENT_BYTES = 2 << 30
 """A ranking with more buffers than this is set up in groups, each beside the first arm."""
 
+Times = dict[int, tuple[float, ...]]
+"""By arm."""
+
 
 class Sampler:
     def __init__(self, sensor: Sensor, waker: Waker, software: bool) -> None:
@@ -66,11 +69,8 @@ class Sampler:
         taken: dict[int, Samples] = {}
         readings = []
         for group in _groups(rig.plans):
-            times: dict[int, tuple[float, ...]] = dict.fromkeys(group, ())
-            for order in mirrored_orders(group, series.placements, self._rng):
-                times = {arm: times[arm] + more for arm, more in self._timed(rig, order, series).items()}
-                rig.progress.on_host("reading the sensors")
-                readings.append(self._sensor())
+            times, seen = self._take(rig, group, series)
+            readings += seen
             taken = {arm: Samples(base=times[0] if arm else (), head=times[arm]) for arm in group} | taken
         reading = max(readings, key=lambda each: len(each.disturbances))
         if self._is_retaken(reading, series):
@@ -91,14 +91,26 @@ class Sampler:
     def _sized(self, request: Sample) -> Series:
         paces, singly = request.paces, any(plan.repeats_singly for plan in request.plans)
         repeats = repeats_for(paces, BATCH_US[self._kind], ranking=request.ranking)
-        for under, placements in PLACEMENTS.items() if self._kind == "gpu" and len(paces) > 1 else ():
-            if median(pace.device_us for pace in paces) < under:
-                return Series(repeats=repeats, rounds=PLACED_ROUNDS // placements, placements=placements)
+        usual_us = median(pace.device_us for pace in paces)
+        placements = next((count for under, count in PLACEMENTS.items() if usual_us < under), 1)
+        if placements > 1 and self._kind == "gpu" and len(paces) > 1:
+            return Series(repeats=repeats, rounds=PLACED_ROUNDS // placements, placements=placements)
         costs = [pace.host_us if singly else pace.device_us for pace in paces]  # The untimed work takes time too.
         longest = max(count * cost for count, cost in zip(repeats, costs, strict=True))
         return Series(repeats=repeats, rounds=min(ROUNDS, max(MIN_ROUNDS, int(ARM_US[self._kind] / longest) // 2 * 2)))
 
-    def _timed(self, rig: Rig, order: Sequence[int], series: Series) -> dict[int, tuple[float, ...]]:
+    def _take(self, rig: Rig, arms: Sequence[int], series: Series) -> tuple[Times, list[Reading]]:
+        """The arms' times over all placements, and a reading after each."""
+        times: Times = dict.fromkeys(arms, ())
+        readings = []
+        for order in mirrored_orders(arms, series.placements, self._rng):
+            for arm, more in self._timed(rig, order, series).items():
+                times[arm] += more
+            rig.progress.on_host("reading the sensors")
+            readings.append(self._sensor())
+        return times, readings
+
+    def _timed(self, rig: Rig, order: Sequence[int], series: Series) -> Times:
         if series.placements > 1 and len(rig.plans) == 2:
             rig.reopen_if_apart()
         set_ups = {arm: rig.set_up(arm) for arm in order}
