@@ -7,9 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from vkfarm.device import Pool
-
-LONGEST_CONDITION = 2000
-"""The manifest's limit on an expression."""
+from vkfarm.suite import limits
 
 Keys = dict[str, Any]
 """An override without its `when`: `variant`, `parameters` and `defines`."""
@@ -70,7 +68,7 @@ def _toml(value: Any) -> str:
 
 def _both(pools: str, cases: str) -> str:
     condition = " and ".join(f"({part})" if " or " in part else part for part in (pools, cases)) if cases else pools
-    if len(condition) > LONGEST_CONDITION:
+    if len(condition) > limits.EXPRESSION_CHARACTERS:
         raise _Inexpressible
     return condition
 
