@@ -2,6 +2,7 @@
 
 from psycopg.rows import DictRow
 
+from vkfarm.harness.names import WHOLE
 from vkfarm.result import DEFAULT
 from vkfarm.store.database import Connection, Database
 from vkfarm.store.main_branch import HISTORIC
@@ -9,7 +10,7 @@ from vkfarm_coordinator.history.lock import take_turn
 from vkfarm_coordinator.history.regression import Step, trace
 
 BATCH = 2000
-WHOLE_HARNESS = "/default/(all rows)"
+WHOLE_HARNESS = f"/{DEFAULT}/{WHOLE}"
 """Ends the name under which a harness fails as a whole. A time for any of its rows mends that."""
 
 
