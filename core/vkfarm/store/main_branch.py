@@ -27,7 +27,7 @@ def commits(connection: Connection, repo: str, positions: Sequence[int]) -> dict
            WHERE repo = %s AND position = ANY(%s)""",
         [repo, list(positions)],
     )
-    return {row["position"]: Commit(**{name: row[name] for name in Commit.model_fields}) for row in rows}
+    return {row["position"]: repos.commit_from(row) for row in rows}
 
 
 def rewrite(connection: Connection, repo: str, kept: int, added: Sequence[Commit]) -> None:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from psycopg.rows import DictRow
+
 from vkfarm.errors import InputError, NotFoundError
 from vkfarm.git import Commit
 from vkfarm.repo import Repo, check_accounts
@@ -40,6 +42,10 @@ def find(connection: Connection, name: str | None) -> Repo:
     if name is None:
         raise InputError(f"{'say which repository with --repo' if known else 'the farm has no repository'}: {choices}")
     raise NotFoundError(f"unknown repository {name!r}: {choices}")
+
+
+def commit_from(row: DictRow) -> Commit:
+    return Commit(**{field: row[field] for field in Commit.model_fields})
 
 
 def add_commits(connection: Connection, commits: Iterable[Commit]) -> None:

@@ -10,7 +10,7 @@ from vkfarm.git import Commit
 from vkfarm.record import Record
 from vkfarm.result import Verdict
 from vkfarm.run import Source
-from vkfarm.store import main_branch
+from vkfarm.store import main_branch, repos
 from vkfarm.store.database import Connection
 
 STATES = ("open", "accepted", "fixed")
@@ -107,7 +107,7 @@ def _bisection(connection: Connection, regressions: list[DictRow]) -> tuple[int 
         {each: None for search in searches for each in search["outcome"].get("culprits", ()) if each in blamed}
     )
     rows = connection.execute("SELECT * FROM commits WHERE hash = ANY(%s)", [hashes])
-    known = {row["hash"]: Commit(**{name: row[name] for name in Commit.model_fields}) for row in rows}
+    known = {row["hash"]: repos.commit_from(row) for row in rows}
     return (searches[-1]["id"] if searches else None), tuple(known.get(each, Commit(hash=each)) for each in hashes)
 
 

@@ -8,6 +8,7 @@ from psycopg.rows import class_row
 from vkfarm.errors import InputError, NotFoundError
 from vkfarm.git import Commit
 from vkfarm.run import Source
+from vkfarm.store import repos
 from vkfarm.store.database import Connection
 from vkfarm.store.main_branch import HISTORIC
 
@@ -61,7 +62,7 @@ def commit(connection: Connection, repo: str, prefix: str) -> Commit:
         raise NotFoundError(f"commit {prefix} has no run in {repo}")
     if len(rows) > 1:
         raise InputError(f"{prefix!r} is short for several commits: give more of the hash")
-    return Commit(**{name: rows[0][name] for name in Commit.model_fields})
+    return repos.commit_from(rows[0])
 
 
 _OF_COMMIT = f"""
