@@ -13,6 +13,7 @@ from vkfarm import stopping
 from vkfarm.formats import Match, Row, match_rows
 from vkfarm.harness import names
 from vkfarm.harness.task import Task
+from vkfarm.pairing import mirrored_orders
 from vkfarm.report.figures import count
 from vkfarm.result import Result, Samples, Verdict
 from vkfarm_worker.harnesses.program import Output, ProgramError
@@ -124,13 +125,11 @@ def contest(
     entries = [] if new.fault else _entries(task, old, new)
     rule = stopping.Rule(task.threshold, max(comparisons, 1) * max(sum(entry.paired for entry in entries), 1))
     start, rng = clock(), rng or random.Random()
-    orders: list[list[_Side]] = []
+    orders: list[list[int]] = []
     while not new.fault and any(entry.wants((clock() - start) / task.harness.budget) for entry in entries):
-        if not orders:  # Each order is followed by its reverse, so that a steady drift favours neither.
-            order = rng.sample([old, new], 2)
-            orders = [order, order[::-1]]
-        for side in orders.pop():
-            side.invoke()
+        orders = orders or mirrored_orders((0, 1), 2, rng)
+        for arm in orders.pop():
+            (old, new)[arm].invoke()
         for entry in entries:
             entry.follow(old, new)
             entry.take(rule)
