@@ -59,18 +59,15 @@ def _headless(line: str) -> list[str]:
 
 def _markdown(text: str) -> Iterator[tuple[Place, Row]]:
     """Backend and size are part of a name only where nothing else tells two rows apart."""
-    found = list(_tables(text))
+    found = [(place, each, _markdown_row(each) if isinstance(each, dict) else each) for place, each in _tables(text)]
     values: dict[tuple[Place, str, str], set[str]] = defaultdict(set)
-    for place, fields in found:
+    for place, fields, row in found:
         if isinstance(fields, dict):
             for key in _TIE_BREAKERS:
-                values[place, _markdown_row(fields).name, key].add(fields.get(key, ""))
-    for place, fields in found:
-        if isinstance(fields, dict):
-            name = _markdown_row(fields).name
-            yield place, _markdown_row(fields, [key for key in _TIE_BREAKERS if len(values[place, name, key]) > 1])
-        else:
-            yield place, fields
+                values[place, row.name, key].add(fields.get(key, ""))
+    for place, fields, row in found:
+        telling = [key for key in _TIE_BREAKERS if len(values[place, row.name, key]) > 1]
+        yield place, _markdown_row(fields, telling) if telling and isinstance(fields, dict) else row
 
 
 def _tables(text: str) -> Iterator[tuple[Place, dict[str, str] | Row]]:
