@@ -9,7 +9,7 @@ from vkfarm.bisection.identities import Identities
 from vkfarm.bisection.outcome import Findings
 from vkfarm.errors import InputError
 from vkfarm.git import Commit
-from vkfarm.harness.reading import read_harnesses
+from vkfarm.harness.reading import file_content, read_harnesses
 from vkfarm.report.figures import printable
 from vkfarm.report.headline import headline
 from vkfarm.report.model import Report
@@ -24,7 +24,7 @@ def bisect_here(
     commits = commits_between(workspace.repository, good, bad)
     known = {each.hash: each for each in commits}
     whole = _told(run_here(workspace, good, bad, selection, harnesses=harnesses))
-    tables = read_harnesses(harnesses.read_bytes(), str(harnesses)) if harnesses else {}
+    tables = read_harnesses(file_content(harnesses), str(harnesses)) if harnesses else {}
     identify = partial(Identities(workspace.root, workspace.suite).of, outside=workspace.outside, harnesses=tables)
     course = Course(commits, selection, whole, identify)
     while wanted := course.wanted():

@@ -2,10 +2,8 @@
 
 from pathlib import Path
 
-from vkfarm.errors import NotFoundError
 from vkfarm.harness.table import Harness, Harnesses
-from vkfarm.suite import limits
-from vkfarm.suite.reading import read_tables
+from vkfarm.suite.reading import read_limited, read_tables
 
 
 def read_harnesses(content: bytes, name: str) -> dict[str, Harness]:
@@ -13,8 +11,4 @@ def read_harnesses(content: bytes, name: str) -> dict[str, Harness]:
 
 
 def file_content(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.read(limits.MANIFEST_BYTES + 1)
-    except OSError as error:
-        raise NotFoundError(f"{path}: cannot read the harnesses: {error.strerror}") from None
+    return read_limited(path, "the harnesses")

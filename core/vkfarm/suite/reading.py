@@ -50,7 +50,7 @@ class Suite:
 def read_suite(tree: Tree, path: str = "vkfarm.toml", outside: Path | None = None, like: Suite | None = None) -> Suite:
     """The suite at `path` in the tree, or that of a manifest `outside` it. An equal one to `like` is not read again."""
     if outside:
-        return Suite(read_manifest(_outside(outside), str(outside)), tree, str(outside))
+        return Suite(read_manifest(read_limited(outside, "the manifest"), str(outside)), tree, str(outside))
     path = posixpath.normpath(path.replace("\\", "/"))
     file = tree.read(path, limits.MANIFEST_BYTES)
     if file is None:
@@ -59,12 +59,13 @@ def read_suite(tree: Tree, path: str = "vkfarm.toml", outside: Path | None = Non
     return Suite(known or read_manifest(file.content, path), tree, path, posixpath.dirname(path))
 
 
-def _outside(path: Path) -> bytes:
+def read_limited(path: Path, what: str) -> bytes:
+    """Of a file that is too large, just enough for `read_tables` to refuse it."""
     try:
         with path.open("rb") as file:
             return file.read(limits.MANIFEST_BYTES + 1)
     except OSError as error:
-        raise NotFoundError(f"{path}: cannot read the manifest: {error.strerror}") from None
+        raise NotFoundError(f"{path}: cannot read {what}: {error.strerror}") from None
 
 
 def read_manifest(content: bytes, name: str = "vkfarm.toml") -> Manifest:
