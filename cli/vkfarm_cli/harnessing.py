@@ -33,7 +33,7 @@ def prepare_with(
     tables = read_harnesses(file_content(file), str(file))
     repository, (base, head) = workspace.repository, sides
     with ExitStack() as stack:
-        old = Source(repository, base.hash, repository.merge_base(base.hash, "HEAD") == base.hash) if base else None
+        old = Source(repository, base.hash, repository.is_ancestor(base.hash, "HEAD")) if base else None
         new = Source(repository, head.hash) if head else stack.enter_context(working_tree(repository))
         harnessed = Harnessed(tables, f"the checkout {repository.path}", old, new)
         return workspace.prepare(base, head, pools, selection, kind, harnessed)

@@ -105,7 +105,7 @@ class Repository:
         return found[::-1]
 
     def is_ancestor(self, older: str, newer: str) -> bool:
-        """Both are full hashes. A commit counts as its own ancestor."""
+        """`older` is a full hash. A commit counts as its own ancestor."""
         return self.merge_base(older, newer) == older
 
     def merge_base(self, one: str, other: str) -> str | None:
