@@ -153,13 +153,10 @@ def _check_names(suites: Sequence[Suite], harnessed: Harnessed) -> None:
 def _check_filters(globs: Sequence[str], suites: Sequence[Suite], harnessed: Harnessed | None) -> None:
     harnesses = [f"{name}/{DEFAULT}/*" for name in harnessed.harnesses] if harnessed else []
     for glob in globs:
-        if not (harnessed and harnessed.may_select(glob)) and not any(
-            map(benchmark_filter([glob]), _benchmarks(suites))
-        ):
-            benchmarks = [*_benchmarks(suites), *harnesses]
-            known = {spellings(benchmark)[2 - min(glob.count("/"), 2)] for benchmark in benchmarks}
-            hint = suggestion(glob, sorted(known)[:2000]) or "".join(
-                f"; the first is {each}" for each in benchmarks[:1]
-            )
-            owners = [*(suite.name for suite in suites[:1]), *(["the harnesses"] if harnessed else [])]
-            raise InputError(f"--only '{glob}' matches no benchmark of {' or '.join(owners)}{hint}")
+        if (harnessed and harnessed.may_select(glob)) or any(map(benchmark_filter([glob]), _benchmarks(suites))):
+            continue
+        benchmarks = [*_benchmarks(suites), *harnesses]
+        known = {spellings(benchmark)[2 - min(glob.count("/"), 2)] for benchmark in benchmarks}
+        hint = suggestion(glob, sorted(known)[:2000]) or (f"; the first is {benchmarks[0]}" if benchmarks else "")
+        owners = [*(suite.name for suite in suites[:1]), *(["the harnesses"] if harnessed else [])]
+        raise InputError(f"--only '{glob}' matches no benchmark of {' or '.join(owners)}{hint}")
