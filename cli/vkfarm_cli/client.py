@@ -8,6 +8,7 @@ from typing import Any
 import httpx
 
 from vkfarm.errors import InputError, UnavailableError
+from vkfarm.listening import LOOPBACK_NAMES
 from vkfarm.report.model import Report
 from vkfarm.run import RangeRequest, Request, TuneRequest
 from vkfarm.settings import Settings
@@ -26,7 +27,7 @@ class Client:
         except OSError as error:
             raise InputError(f"VKFARM_CA: cannot read a certificate from {authority}: {error.strerror}") from None
         try:
-            local = httpx.URL(url).host in ("127.0.0.1", "localhost", "::1")
+            local = httpx.URL(url).host in LOOPBACK_NAMES
             headers = {"Authorization": f"Bearer {token}"}
             # A proxy named in the environment is not for this machine's own farm.
             self._http = httpx.Client(base_url=url, headers=headers, timeout=90, trust_env=not local, verify=verify)

@@ -1,7 +1,6 @@
 """The HTTP application: who may call it, and how errors are answered."""
 
 import hmac
-import ssl
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -14,6 +13,7 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from vkfarm.errors import InputError, NotFoundError, VkfarmError
+from vkfarm.listening import check_certificate
 from vkfarm.settings import Settings
 from vkfarm.store.database import storable
 from vkfarm_coordinator.context import Context, Farm, Feature
@@ -41,10 +41,7 @@ def certificate_options(settings: Settings) -> dict[str, Any]:
     if not (settings.tls_cert or settings.tls_key):
         return {}
     certificate, key = settings.required("tls_cert"), settings.required("tls_key")
-    try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password="")
-    except OSError as error:
-        raise InputError(f"VKFARM_TLS_CERT and VKFARM_TLS_KEY are not a certificate and its key: {error}") from None
+    check_certificate(certificate, key)
     return {"ssl_certfile": certificate, "ssl_keyfile": key}
 
 

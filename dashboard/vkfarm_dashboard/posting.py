@@ -7,10 +7,10 @@ import httpx
 import streamlit as st
 
 from vkfarm.errors import InputError, UnavailableError, VkfarmError
+from vkfarm.listening import LOOPBACK_NAMES
 from vkfarm.settings import Settings
 from vkfarm_dashboard import page
 from vkfarm_dashboard.markup import banner, link
-from vkfarm_dashboard.server import LOOPBACK
 
 _TOKEN_HELP = "The coordinator's `VKFARM_TOKEN`. Under `vkfarm up` it is in the file `token` in `VKFARM_HOME`."
 
@@ -29,7 +29,7 @@ def post(path: str, body: dict[str, Any], token: str) -> dict[str, Any]:
             headers={"Authorization": f"Bearer {token}"},
             timeout=30,
             verify=ssl.create_default_context(cafile=settings.ca) if settings.ca else True,
-            trust_env=httpx.URL(url).host not in LOOPBACK,
+            trust_env=httpx.URL(url).host not in LOOPBACK_NAMES,
         )
         answer: dict[str, Any] = response.json()
     except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as error:

@@ -3,7 +3,6 @@
 import ipaddress
 import logging
 import socket
-import ssl
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -12,13 +11,12 @@ from pydantic import FilePath, SecretStr
 from starlette.types import ASGIApp
 
 from vkfarm.errors import InputError
-from vkfarm.listening import listen
+from vkfarm.listening import LOOPBACK_NAMES, check_certificate, listen
 from vkfarm.settings import Settings, Variables
 from vkfarm_dashboard.gate import Gate, site
 
 log = logging.getLogger(__name__)
 
-LOOPBACK = ("127.0.0.1", "localhost", "::1")
 SHORTEST_PASSWORD = 8
 OPTIONS = {
     "global.developmentMode": False,  # Outside `site-packages` it is on by default, and then no page is served.
@@ -54,7 +52,7 @@ def serve(host: str, port: int) -> None:
     if (settings.tls_cert is None) != (settings.tls_key is None):
         raise InputError("set both VKFARM_TLS_CERT and VKFARM_TLS_KEY, or neither")
     if settings.tls_cert:
-        _check_certificate(settings.tls_cert, settings.tls_key)
+        check_certificate(settings.tls_cert, settings.tls_key)
     if not _is_loopback(host) and settings.tls_cert is None:
         log.warning("without VKFARM_TLS_CERT and VKFARM_TLS_KEY, passwords are safe only behind a proxy that adds TLS")
     with listen(host, port) as listener:
@@ -80,13 +78,6 @@ def _run(listener: socket.socket, settings: ServerSettings, guarded: Callable[[A
     uvicorn.Server(config).run([listener])
 
 
-def _check_certificate(certificate: Path, key: Path | None) -> None:
-    try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password="")
-    except OSError as error:
-        raise InputError(f"VKFARM_TLS_CERT and VKFARM_TLS_KEY are not a certificate and its key: {error}") from None
-
-
 def _password(settings: ServerSettings, host: str) -> str | None:
     if settings.dashboard_password is None:
         if not _is_loopback(host):
@@ -101,10 +92,10 @@ def _password(settings: ServerSettings, host: str) -> str | None:
 def _hosts(host: str, url: str | None, *, guarded: bool) -> set[str] | None:
     """The names that requests may use. With a password and no URL, any: a browser keeps a password to its name."""
     if url is None:
-        return None if guarded else {host, *LOOPBACK}
+        return None if guarded else {host, *LOOPBACK_NAMES}
     if not (name := site(url).name):
         raise InputError("VKFARM_DASHBOARD_URL must be a whole URL, such as https://farm.example.org:8501")
-    return {name, host, *LOOPBACK}
+    return {name, host, *LOOPBACK_NAMES}
 
 
 def _is_loopback(host: str) -> bool:

@@ -9,10 +9,9 @@ from pydantic import Field, SecretStr, field_validator
 from pydantic_settings import SettingsConfigDict
 
 from vkfarm.errors import InputError
+from vkfarm.listening import LOOPBACK_NAMES
 from vkfarm.repo import Repo, github_name
 from vkfarm.settings import Variables
-
-LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 class GitHubSettings(Variables):
@@ -44,7 +43,7 @@ class GitHubSettings(Variables):
         parts = urlsplit(url)
         if not parts.hostname or "@" in parts.netloc or parts.query or parts.fragment or parts.port == 0:
             raise ValueError("give an address such as https://github.example.com/api/v3")
-        if parts.scheme != "https" and not (parts.scheme == "http" and parts.hostname in LOOPBACK):
+        if parts.scheme != "https" and not (parts.scheme == "http" and parts.hostname in LOOPBACK_NAMES):
             raise ValueError("it must start with https://, since credentials are sent to it")
         return url.rstrip("/")
 

@@ -9,9 +9,9 @@ from typing import Any
 import httpx
 
 from vkfarm.errors import UnavailableError
+from vkfarm.listening import LOOPBACK_NAMES
 from vkfarm.report.markup import one_line
 from vkfarm_coordinator.github.errors import LimitedError, RefusedError
-from vkfarm_coordinator.github.settings import LOOPBACK
 
 TIME_LIMIT = 20.0
 """GitHub itself gives a request up after 10 s."""
@@ -25,7 +25,7 @@ class Transport:
 
     @cached_property
     def _http(self) -> httpx.Client:
-        return httpx.Client(headers=_HEADERS, trust_env=httpx.URL(self.api_url).host not in LOOPBACK)
+        return httpx.Client(headers=_HEADERS, trust_env=httpx.URL(self.api_url).host not in LOOPBACK_NAMES)
 
     def send(
         self, method: str, url: str, token: str, body: Any = None, headers: Mapping[str, str] | None = None

@@ -15,13 +15,12 @@ from redis.exceptions import NoPermissionError
 
 from vkfarm.broker import admit, redis_client
 from vkfarm.errors import InputError, UnavailableError
+from vkfarm.listening import LOOPBACK_NAMES
 from vkfarm.record import Record, digest
 from vkfarm.settings import Settings, Variables
 from vkfarm.store import workers
 from vkfarm.store.database import Database
 from vkfarm.ticket import Endpoint, Ticket, signed_in
-
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 class AccessSettings(Variables):
@@ -120,7 +119,7 @@ def _not_local(name: str) -> str:
 
 def _warning(ticket: Ticket) -> str:
     database, redis = urlsplit(ticket.database.url), urlsplit(ticket.redis.url)
-    if database.hostname in _LOOPBACK or redis.hostname in _LOOPBACK:
+    if database.hostname in LOOPBACK_NAMES or redis.hostname in LOOPBACK_NAMES:
         return (
             "This works on the coordinator's machine only. For another: revoke this worker, start the farm with "
             "`vkfarm up --share HOST` (or give the coordinator VKFARM_PUBLIC_HOST), and add it again."
