@@ -1,8 +1,10 @@
 """Harnesses that are shell scripts, and a sandbox for the tests that need one."""
 
 import json
+import shutil
 from pathlib import Path
 
+import pytest
 import tomli_w
 
 from vkfarm.git import Repository
@@ -15,6 +17,8 @@ from vkfarm.suite.tree import GitTree
 
 SCRIPT = {"build": "cp src/times.json built.json", "run": "cat built.json", "format": "vkfarm", "paths": ["src"]}
 PROJECT = Path(__file__).parent / "project"
+
+needs_sandbox = pytest.mark.skipif(not shutil.which("bwrap"), reason="bubblewrap is not installed")
 
 
 def times(device="", **rows):

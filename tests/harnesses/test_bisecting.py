@@ -3,7 +3,7 @@
 import pytest
 
 from tests.fixtures.store import device, pool
-from tests.harnesses.support import file, times
+from tests.harnesses.support import file, needs_sandbox, times
 from vkfarm.run import Selection
 from vkfarm_cli import local
 from vkfarm_cli.bisecting import bisect_here
@@ -12,6 +12,7 @@ from vkfarm_worker.harnesses import running
 
 
 @pytest.mark.parametrize("keys", [{}, {"check": "! grep -q 150 built.json"}], ids=["slower", "wrong"])
+@needs_sandbox
 def test_the_culprit_is_found_past_a_commit_that_does_not_build(history, tmp_path, monkeypatch, keys):
     monkeypatch.setattr(local, "local_devices", lambda _: [device(pool())])
     monkeypatch.setattr(running, "with_device", lambda sandbox, _: sandbox)

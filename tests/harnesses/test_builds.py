@@ -9,7 +9,7 @@ from functools import partial
 import pytest
 
 from tests.fixtures.store import device, pool
-from tests.harnesses.support import prepared, times, verdicts
+from tests.harnesses.support import needs_sandbox, prepared, times, verdicts
 from vkfarm.harness.task import Side
 from vkfarm.record import digest
 from vkfarm_worker.harnesses import running
@@ -38,6 +38,7 @@ def stamps(folders):
     return [(folder / "stamp").read_text() for folder in folders]
 
 
+@needs_sandbox
 def test_a_commit_is_built_once_and_again_under_another_command(history):
     first, second, third = (history.commit(times(a=us)) for us in (1, 2, 3))
     earlier = stamps(build(*task_of(history, first, second, build=STAMP)))
@@ -49,6 +50,7 @@ def test_a_commit_is_built_once_and_again_under_another_command(history):
     } & {*earlier}
 
 
+@needs_sandbox
 def test_the_builds_used_longest_ago_make_room(history, builds):
     commits = [history.commit(times(a=us)) for us in (1, 2, 3, 4)]
     fill = "head -c 1000000 /dev/zero > big; mkdir closed; touch closed/file; chmod 0 closed"
@@ -59,6 +61,7 @@ def test_the_builds_used_longest_ago_make_room(history, builds):
 
 
 @pytest.mark.skipif(not shutil.which("ccache"), reason="ccache is not installed")
+@needs_sandbox
 def test_only_a_trusted_build_writes_to_the_compiler_cache(history, builds):
     base = history.commit({"src/name": "base", "src/same.c": "int same;"})
     head = history.commit({"src/name": "head"})
@@ -68,6 +71,7 @@ def test_only_a_trusted_build_writes_to_the_compiler_cache(history, builds):
     assert ["_cache_hit" in (folder / "log").read_text() for folder in (before, after)] == [False, True]
 
 
+@needs_sandbox
 def test_an_archive_cannot_unpack_outside_its_folder(history, tmp_path):
     task, _ = task_of(history, history.commit(times(a=1)), history.commit(times(a=2)), build="true")
     (outside := tmp_path / "outside").mkdir()
@@ -97,12 +101,14 @@ def run(history, monkeypatch):
     return run
 
 
+@needs_sandbox
 def test_a_program_cannot_change_its_build(run):
     assert verdicts(run()) == {"a": "slower"}
     [result] = run(run="touch mark; cat built.json")
     assert result.verdict == "broken" and "Read-only file system" in result.detail
 
 
+@needs_sandbox
 def test_the_worker_decides_what_a_data_folder_is(run, tmp_path, monkeypatch):
     reading = partial(
         run, data=["models"], run='test "$SIZE" = "$(cat /data/models/size)"; cat built.json', environment={"SIZE": "7"}
@@ -133,6 +139,7 @@ def test_the_worker_decides_what_a_data_folder_is(run, tmp_path, monkeypatch):
         ({"run": "grep 100 built.json || echo OK"}, "failed", "no timings"),
     ],
 )
+@needs_sandbox
 def test_a_side_at_fault(run, keys, verdict, words):
     [result] = run(**keys)
     assert (result.verdict, result.head_us) == (verdict, 200 if verdict == "new" else None)
@@ -150,6 +157,7 @@ def measure(on):
         pass
 
 
+@needs_sandbox
 def test_a_build_waits_for_every_device_and_every_device_for_a_build(history):
     task, archives = task_of(history, history.commit(times(a=1)), history.commit(times(a=2)))
     with device_lock(OTHER):

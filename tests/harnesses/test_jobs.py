@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from tests.fixtures.store import device, pool
-from tests.harnesses.support import file, times, verdicts
+from tests.harnesses.support import file, needs_sandbox, times, verdicts
 from vkfarm.errors import VkfarmError
 from vkfarm.measurement import Job
 from vkfarm.repo import Repo
@@ -64,6 +64,7 @@ def test_a_pool_without_a_willing_worker_says_so(farm):
     assert "VKFARM_ALLOW_HARNESSES" in result.detail and "not measured" in headline(report)
 
 
+@needs_sandbox
 def test_in_a_mixed_pool_the_job_waits_for_the_willing_worker(farm):
     farm.do(fleet.register, PLAIN, LEASE)
     farm.do(fleet.register, WILLING, timedelta())
@@ -74,6 +75,7 @@ def test_in_a_mixed_pool_the_job_waits_for_the_willing_worker(farm):
     assert verdicts(farm.report(run).pools[0].results) == {"a": "slower", "b": "same"}
 
 
+@needs_sandbox
 def test_a_pool_is_done_only_when_every_job_is_and_a_retried_job_answers_once(farm):
     farm.do(fleet.register, WILLING, LEASE)
     farm.do(harnesses.keep, "own", file() + file().replace("harnesses.own", "harnesses.second"))
@@ -99,6 +101,7 @@ def test_a_pool_is_done_only_when_every_job_is_and_a_retried_job_answers_once(fa
     assert progress() == ("done", 5, 5)
 
 
+@needs_sandbox
 def test_an_untriggered_harness_costs_nothing_and_keeps_its_last_times(farm, history):
     farm.do(fleet.register, WILLING, LEASE)
     prose = history.commit({"README": "words"})
@@ -122,6 +125,7 @@ def test_only_the_main_branch_is_trusted_and_a_commit_brings_no_commands(farm, h
     assert (task.base.trusted, task.head.trusted, task.harness.run) == (True, False, "cat built.json")
 
 
+@needs_sandbox
 def test_cancelling_a_run_ends_its_build(farm, monkeypatch):
     farm.do(fleet.register, WILLING, LEASE)
     farm.do(harnesses.keep, "own", file(build="sleep 3000"))

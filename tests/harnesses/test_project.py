@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from tests.fixtures.farm import add_repo, api, settled
 from tests.fixtures.history import History
-from tests.harnesses.support import PROJECT
+from tests.harnesses.support import PROJECT, needs_sandbox
 from vkfarm_cli import local
 from vkfarm_cli.farm import local_farm
 from vkfarm_cli.main import app
@@ -49,6 +49,7 @@ def assert_found(results):
     assert all(each["change"] > 2 and each["detail"] == "" for each in results)
 
 
+@needs_sandbox
 def test_the_farm_finds_it(project, tmp_path, lavapipe):
     slow, prose = project.commit(SLOW, "Add them up again"), project.commit({"README": "Sums."})
     environment = {"VKFARM_ALLOW_HARNESSES": "1"}
@@ -73,6 +74,7 @@ def test_the_farm_finds_it(project, tmp_path, lavapipe):
         assert api(farm).get("/api/harnesses").json()["file"] == ""
 
 
+@needs_sandbox
 def test_compare_finds_it_in_the_working_tree_and_the_check_finds_a_wrong_sum(project, lavapipe, monkeypatch):
     monkeypatch.chdir(project.path)
     monkeypatch.setattr(local, "select_devices", lambda _: [lavapipe])

@@ -12,7 +12,7 @@ import pytest
 
 from tests.fixtures.farm import eventually
 from tests.fixtures.store import device, pool
-from tests.harnesses.support import prepared, times
+from tests.harnesses.support import needs_sandbox, prepared, times
 from vkfarm_worker.harnesses import execution
 from vkfarm_worker.harnesses.answering import offered
 from vkfarm_worker.harnesses.builds import Builder
@@ -48,6 +48,7 @@ def build(history):
     return run
 
 
+@needs_sandbox
 def test_a_build_cannot_read_the_workers_settings(build, tmp_path, monkeypatch):
     home = tmp_path / "shared" / "farm"
     home.mkdir(parents=True)
@@ -66,6 +67,7 @@ def test_a_build_cannot_read_the_workers_settings(build, tmp_path, monkeypatch):
     assert "made-up" not in seen
 
 
+@needs_sandbox
 def test_a_build_cannot_write_outside_its_folder(build, tmp_path, builds):
     data, elsewhere = tmp_path / "data", tmp_path / "elsewhere"
     data.mkdir()
@@ -82,6 +84,7 @@ def test_a_build_cannot_write_outside_its_folder(build, tmp_path, builds):
     assert list(tmp_path.rglob("mark")) == [built / "mark"]
 
 
+@needs_sandbox
 def test_a_build_cannot_reach_a_listener(build):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setblocking(False)
@@ -115,12 +118,14 @@ def test_without_the_sandbox_a_process_outlives_its_command(sleeper):
     assert find()
 
 
+@needs_sandbox
 def test_nothing_outlives_a_build_that_ends(build, sleeper):
     command, find = sleeper
     assert build(command).is_dir()
     assert not find()
 
 
+@needs_sandbox
 def test_nothing_outlives_a_job_that_is_called_off(build, sleeper, builds):
     command, find = sleeper
 
@@ -134,6 +139,7 @@ def test_nothing_outlives_a_job_that_is_called_off(build, sleeper, builds):
     assert not list(builds.glob("partial-*")) + list(builds.glob("build-*"))
 
 
+@needs_sandbox
 def test_nothing_outlives_a_killed_worker(sleeper):
     command, find = sleeper
     worker = """
@@ -151,16 +157,19 @@ execute(Sandbox(HarnessSettings()), sys.argv[1], 600)
     eventually(lambda: not find(), 30)
 
 
+@needs_sandbox
 def test_time_is_limited():
     assert execute(sandbox(), "echo begun; sleep 600", 0.3).fault == "passed its limit of 0.3 s"
 
 
+@needs_sandbox
 def test_output_is_limited():
     ending = execute(sandbox(), "yes", 120)
     assert ending.fault == "passed its limit of 15 MiB of output"
     assert len(ending.log) <= execution.LOG_CHARACTERS
 
 
+@needs_sandbox
 def test_memory_is_limited_for_each_process_and_for_all_together():
     small = sandbox(harness_memory_gib=1 / 16)
     hold = "dd if=/dev/zero bs={}M count=1 | sleep {}"
@@ -170,6 +179,7 @@ def test_memory_is_limited_for_each_process_and_for_all_together():
     assert ending.fault == "passed its limit of 64 MiB of memory"
 
 
+@needs_sandbox
 def test_disk_is_limited_while_a_build_runs_and_when_it_ends(build, monkeypatch):
     small = sandbox(build_gib=1 / 1024)
     fill = "for each in 1 2 3; do head -c 600000 /dev/zero > $each; done"
@@ -178,16 +188,19 @@ def test_disk_is_limited_while_a_build_runs_and_when_it_ends(build, monkeypatch)
     assert build(f"{fill}; sleep 600", small).fault == "passed its limit of 1 MiB of disk"
 
 
+@needs_sandbox
 def test_a_commands_own_failure_is_not_the_sandboxs():
     assert execute(sandbox(), "echo out; echo err >&2; false; echo never", 120) == Ending(1, "out\n", "err\n")
     assert execute(sandbox(), "kill -SEGV $$", 120).fault == "crashed with signal 11"
 
 
+@needs_sandbox
 def test_a_sandbox_that_cannot_be_made_runs_nothing(tmp_path):
     with pytest.raises(SandboxError, match="absent"):
         execute(sandbox(Mount(tmp_path / "absent", "/data/models")), "true", 120)
 
 
+@needs_sandbox
 def test_a_worker_offers_harnesses_only_if_it_opts_in_and_has_a_sandbox(lavapipe, monkeypatch, tmp_path, caplog):
     assert offered(lavapipe) == lavapipe
     monkeypatch.setenv("VKFARM_ALLOW_HARNESSES", "1")
@@ -201,6 +214,7 @@ def test_a_worker_offers_harnesses_only_if_it_opts_in_and_has_a_sandbox(lavapipe
         assert cause in caplog.text
 
 
+@needs_sandbox
 def test_a_device_that_does_not_show_in_the_sandbox_is_refused(lavapipe):
     with pytest.raises(SandboxError, match="Acme Test Card does not show"):
         with_device(sandbox(), lavapipe.model_copy(update={"pool": pool()}))
