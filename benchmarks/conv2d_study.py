@@ -9,9 +9,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+from vkfarm.model.result import Result
 from vkfarm.report import figures
-from vkfarm.result import Result
-from vkfarm_cli import sample_history
+from vkfarm_cli.demo import sample_history
 
 ENGINES = ("vulkan", "kp")
 

@@ -26,14 +26,14 @@ from psycopg import sql
 from psycopg.types.json import Jsonb
 from streamlit.testing.v1 import AppTest
 
-from vkfarm.device import Pool
+from vkfarm.model.device import Pool
 from vkfarm.store import schema
 from vkfarm.store.database import Database
-from vkfarm_cli import servers
-from vkfarm_cli.ports import free_port
-from vkfarm_cli.service import Service
-from vkfarm_coordinator.history.tracer import Tracer
-from vkfarm_dashboard import source
+from vkfarm_cli.stack import servers
+from vkfarm_cli.stack.ports import free_port
+from vkfarm_cli.stack.service import Service
+from vkfarm_coordinator.history.regression_indexer import RegressionIndexer
+from vkfarm_dashboard import database as source
 from vkfarm_dashboard.markup import url as page_url
 
 REPEATS = 3
@@ -66,7 +66,7 @@ def load(server: str, commits: int) -> str:
         if fresh:
             with psycopg.connect(url, autocommit=True) as connection:
                 connection.execute("VACUUM ANALYZE")
-        while Tracer(database).step():
+        while RegressionIndexer(database).step():
             pass
     return url
 

@@ -13,13 +13,13 @@ import numpy as np
 import psutil
 
 from tests.engines.work import MODULES, Work, affine, held, spin, step, work
-from vkfarm.device import Device
-from vkfarm_cli.toolchain import provide
-from vkfarm_worker.discovery import select_devices
+from vkfarm.model.device import Device
+from vkfarm_cli.toolchain.provision import provide
+from vkfarm_worker.devices.discovery import select_devices
 from vkfarm_worker.engines import overlap
 from vkfarm_worker.engines.interface import Engine
 from vkfarm_worker.engines.opening import Engines
-from vkfarm_worker.measuring.waking import Waker
+from vkfarm_worker.runners.shader.child.clock_ramp import ClockRamp
 from vkfarm_worker.sensors.opening import sensor_of
 
 STREAM = """
@@ -74,10 +74,10 @@ def agreement(vulkan: Engine, kp: Engine, software: bool, wake: Callable[[], Non
 
 
 def overlapping(vulkan: Engine, kp: Engine) -> None:
-    from vkfarm_worker.engines.kp_engine import KpSetUp
+    from vkfarm_worker.engines.kp_engine import KpLoadedPlan
 
-    print("overlap check on kp:", overlap.observe(partial(KpSetUp, kp, batched=True)))
-    with mock.patch("vkfarm_worker.engines.vulkan.set_up.barrier"):
+    print("overlap check on kp:", overlap.observe(partial(KpLoadedPlan, kp, batched=True)))
+    with mock.patch("vkfarm_worker.engines.vulkan.loaded_plan.barrier"):
         print("overlap check on vulkan with its barriers removed:", overlap.observe(vulkan.set_up))
 
 
@@ -97,7 +97,7 @@ def measure(device: Device) -> None:
     small, large = affine(), stream(32)
     engines = timed("loading Vulkan", lambda: Engines(device))
     vulkan = engines.vulkan
-    wake = Waker(sensor_of(device), lambda: overlap.slow_counter(vulkan.set_up), mock.Mock()).wake
+    wake = ClockRamp(sensor_of(device), lambda: overlap.slow_counter(vulkan.set_up), mock.Mock()).wake
     timed("first set-up on vulkan", lambda: small.outputs(vulkan))
     kp = engines.choose([], "kp")
     timed("first set-up on kp, with its overlap check", lambda: small.outputs(kp))

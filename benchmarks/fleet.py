@@ -25,12 +25,12 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from tests.fixtures.farm import add_repo, api, eventually
 from tests.fixtures.history import History, spin
-from vkfarm.measurement import Job
-from vkfarm.run import Request
+from vkfarm.model.job import Job
+from vkfarm.model.run import Request
 from vkfarm.store import fleet, jobs, runs
 from vkfarm.store.database import Database
-from vkfarm_cli.farm import local_farm
-from vkfarm_cli.toolchain import provide
+from vkfarm_cli.stack.farm import local_farm
+from vkfarm_cli.toolchain.provision import provide
 
 ROWS = ("start", "unchanged", "overhead", "jobs", "pools")
 KERNELS, CASES = 40, 25

@@ -11,9 +11,9 @@ from multiprocessing import get_context
 import psycopg
 from celery import Celery
 
-from vkfarm.broker import celery_app
-from vkfarm.device import Capabilities, Device, Pool
-from vkfarm.result import Result, Samples, Verdict
+from vkfarm.model.device import Capabilities, Device, Pool
+from vkfarm.model.result import Result, Samples, Verdict
+from vkfarm.net.broker import celery_app
 from vkfarm_worker.service import serve
 
 BARE_TASK = "bare"

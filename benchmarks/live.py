@@ -22,15 +22,15 @@ from statistics import median
 
 import psutil
 
-from vkfarm.calibration import calibration_of
-from vkfarm.device import Device
-from vkfarm.measurement import Arm, Measurement, slice_into_jobs
-from vkfarm.plan import Plan
-from vkfarm.result import Result, Verdict
-from vkfarm_cli.toolchain import provide
-from vkfarm_worker.discovery import select_devices, software_devices
-from vkfarm_worker.locks import device_lock
-from vkfarm_worker.measuring import Measurer
+from vkfarm.model.device import Device
+from vkfarm.model.job import Arm, Measurement, slice_into_jobs
+from vkfarm.model.plan import Plan
+from vkfarm.model.result import Result, Verdict
+from vkfarm.stats.calibration import calibration_of
+from vkfarm_cli.toolchain.provision import provide
+from vkfarm_worker.devices.discovery import select_devices, software_devices
+from vkfarm_worker.devices.locks import device_lock
+from vkfarm_worker.runners.shader.parent.measurer import Measurer
 
 if not __package__:
     sys.path.insert(0, str(Path(__file__).parents[1]))
@@ -89,7 +89,7 @@ def child_memory() -> tuple[float, float]:
     """Infinite where there is no child to ask, so that no target is met by omission."""
     for child in psutil.Process().children():
         with suppress(psutil.Error, FileNotFoundError, KeyError):
-            if "vkfarm_worker.measuring.child" in child.cmdline():
+            if "vkfarm_worker.runners.shader.child.main" in child.cmdline():
                 status = dict(line.split(":", 1) for line in Path(f"/proc/{child.pid}/status").read_text().splitlines())
                 Path(f"/proc/{child.pid}/clear_refs").write_text("5")  # Resets the peak.
                 return int(status["VmRSS"].split()[0]) * 1024 / MB, int(status["VmHWM"].split()[0]) * 1024 / MB

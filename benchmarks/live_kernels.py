@@ -6,8 +6,8 @@ import random
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
-from vkfarm.plan import Binding, Buffer, Check, Pass, Plan
-from vkfarm.record import digest
+from vkfarm.model.plan import Binding, Buffer, Check, Pass, Plan
+from vkfarm.model.record import digest
 
 MODULES: dict[str, bytes] = {}
 

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from vkfarm.pairing import ROUNDS, WARM_UP_ROUNDS, take_set_up
-from vkfarm.result import Samples
+from vkfarm.model.result import Samples
+from vkfarm.stats.ordering import ROUNDS, WARM_UP_ROUNDS, take_replicate
 
 Trace = Sequence[float]
 Draw = Callable[[random.Random], Samples]
@@ -68,7 +68,7 @@ def _from_launches(traces: Sequence[Trace], biases: Sequence[float], rng: random
 def _take(arms: Iterable[Iterable[float]], rng: random.Random) -> Samples:
     timers = [iter(arm).__next__ for arm in arms]
     rng.shuffle(timers)
-    base, head = take_set_up(timers, rng)
+    base, head = take_replicate(timers, rng)
     return Samples(base=base, head=head)
 
 

@@ -15,10 +15,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from vkfarm.device import Capabilities, Pool
-from vkfarm.run import Selection
-from vkfarm.suite.preparation import prepare
-from vkfarm.suite.tree import GitTree
+from vkfarm.git.tree import GitTree
+from vkfarm.model.device import Capabilities, Pool
+from vkfarm.model.run import Selection
+from vkfarm.planning.prepare import prepare
 
 REPEATS = 5
 CASES_IN_A_KERNEL = 50
@@ -92,7 +92,7 @@ def measure(folder: Path, benchmarks: int, other_files: int) -> tuple[float, flo
 
 
 def main() -> int:
-    from vkfarm_cli.toolchain import provide  # Kept out of the measured processes.
+    from vkfarm_cli.toolchain.provision import provide  # Kept out of the measured processes.
 
     provide("glslc")
     with tempfile.TemporaryDirectory() as name:

@@ -13,12 +13,12 @@ from functools import partial
 from pathlib import Path
 
 from vkfarm.errors import InputError, VkfarmError
+from vkfarm.model.run import Selection
 from vkfarm.report.headline import headline, subject
-from vkfarm.run import Selection
-from vkfarm_cli import sample_history
-from vkfarm_cli.local import local_devices, run_here
-from vkfarm_cli.saving import saved
-from vkfarm_cli.workspace import Workspace
+from vkfarm_cli.demo import sample_history
+from vkfarm_cli.exchange.files import saved
+from vkfarm_cli.local.runner import local_devices, run_here
+from vkfarm_cli.local.workspace import Workspace
 
 
 def record(folder: Path, devices: tuple[str, ...] = (), *, allow_software: bool = False) -> list[str]:

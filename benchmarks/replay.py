@@ -17,10 +17,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from vkfarm.estimate import log_ratio
-from vkfarm.pairing import ROUNDS
-from vkfarm.result import Samples, Verdict
-from vkfarm.stopping import MAX_SET_UPS, Rule, decide, decide_again, needs_confirming
+from vkfarm.model.result import Samples, Verdict
+from vkfarm.stats.estimate import log_ratio
+from vkfarm.stats.ordering import ROUNDS
+from vkfarm.stats.stopping import MAX_SET_UPS, Rule, decide, decide_again, needs_confirming
 
 if not __package__:
     sys.path.insert(0, str(Path(__file__).parents[1]))

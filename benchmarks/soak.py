@@ -25,9 +25,9 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from tests.fleet import hosts
 from tests.fleet.rig import CASES, LEASE, Rig, edit, measuring_children
-from vkfarm.broker import MEASURE_TASK, celery_app, queue_name
-from vkfarm_cli.toolchain import provide
-from vkfarm_worker.discovery import software_devices
+from vkfarm.net.broker import MEASURE_TASK, celery_app, queue_name
+from vkfarm_cli.toolchain.provision import provide
+from vkfarm_worker.devices.discovery import software_devices
 
 RUNS_FOR_A_FAULT = 5
 PATIENCE = 300

@@ -15,38 +15,38 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from statistics import median
 
-from vkfarm.search import BATCH, Search, Trial
+from vkfarm.tuning.optimizer import BATCH, Evaluation, Optimizer
 
 TRIALS = 300
 TARGET = 0.05
 
 
-def load_spaces(folder: Path) -> dict[str, list[Trial]]:
+def load_spaces(folder: Path) -> dict[str, list[Evaluation]]:
     """For each card, every configuration with its measured time."""
     cards = json.loads(gzip.decompress((folder / "hub_tuning_spaces.json.gz").read_bytes()))
     return {
-        name: [Trial(dict(zip(card["parameters"], row[:-1], strict=True)), row[-1]) for row in card["rows"]]
+        name: [Evaluation(dict(zip(card["parameters"], row[:-1], strict=True)), row[-1]) for row in card["rows"]]
         for name, card in cards.items()
     }
 
 
-def searched(space: Sequence[Trial], seed: int, budget: int) -> list[Trial]:
+def searched(space: Sequence[Evaluation], seed: int, budget: int) -> list[Evaluation]:
     """The trials of one search, which is told the time of a configuration only once it has proposed it."""
     outcomes = {tuple(each.configuration.values()): each for each in space}
-    search = Search([each.configuration for each in space], seed)
-    trials: list[Trial] = []
+    search = Optimizer([each.configuration for each in space], seed)
+    trials: list[Evaluation] = []
     while proposals := search.propose(trials, min(BATCH, budget - len(trials))):
         trials += [outcomes.pop(tuple(each.values())) for each in proposals]
     return trials
 
 
-def distance(trials: Iterable[Trial], space: Iterable[Trial]) -> float:
+def distance(trials: Iterable[Evaluation], space: Iterable[Evaluation]) -> float:
     """How much longer the best of the trials takes than the best of the space, as a fraction."""
     found, best = (min(each.time_us or math.inf for each in some) for some in (trials, space))
     return found / best - 1
 
 
-def _cells(searches: Sequence[Sequence[Trial]], space: Sequence[Trial], budget: int) -> tuple[str, str]:
+def _cells(searches: Sequence[Sequence[Evaluation]], space: Sequence[Evaluation], budget: int) -> tuple[str, str]:
     distances = [distance(trials[:budget], space) for trials in searches]
     return f"{100 * median(distances):.1f} %", f"{sum(each <= TARGET for each in distances)} of {len(distances)}"
 

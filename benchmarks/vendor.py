@@ -14,19 +14,19 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
-from vkfarm.device import Device
 from vkfarm.errors import VkfarmError
-from vkfarm.measurement import Job
-from vkfarm.result import Result
-from vkfarm.run import Selection
-from vkfarm.suite.preparation import prepare
-from vkfarm.suite.reading import read_suite
-from vkfarm.suite.recipes import case_name
-from vkfarm.suite.tree import FolderTree
-from vkfarm_cli.toolchain import provide
-from vkfarm_worker.discovery import select_devices
-from vkfarm_worker.locks import device_lock
-from vkfarm_worker.measuring import Measurer
+from vkfarm.git.tree import FolderTree
+from vkfarm.manifest.load import read_suite
+from vkfarm.manifest.recipes import case_name
+from vkfarm.model.device import Device
+from vkfarm.model.job import Job
+from vkfarm.model.result import Result
+from vkfarm.model.run import Selection
+from vkfarm.planning.prepare import prepare
+from vkfarm_cli.toolchain.provision import provide
+from vkfarm_worker.devices.discovery import select_devices
+from vkfarm_worker.devices.locks import device_lock
+from vkfarm_worker.runners.shader.parent.measurer import Measurer
 
 if not __package__:
     sys.path.insert(0, str(Path(__file__).parents[1]))

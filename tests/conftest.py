@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from vkfarm_cli.programs import PROGRAMS
-from vkfarm_cli.toolchain import provide
+from vkfarm_cli.toolchain.programs import PROGRAMS
+from vkfarm_cli.toolchain.provision import provide
 
 pytest.register_assert_rewrite("tests.fixtures")  # They import each other.
 pytest_plugins = [f"tests.fixtures.{path.stem}" for path in sorted(Path(__file__).parent.glob("fixtures/[!_]*.py"))]

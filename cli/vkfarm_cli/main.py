@@ -73,7 +73,7 @@ def main() -> None:
     try:
         app(prog_name="vkfarm")
     except (VkfarmError, OSError) as error:
-        from vkfarm.report.figures import printable
+        from vkfarm.util.text import printable
 
         print(f"vkfarm: {printable(str(error))}", file=sys.stderr)
         sys.exit(3 if isinstance(error, UnavailableError | OSError) else 2)

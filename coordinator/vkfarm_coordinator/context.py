@@ -8,11 +8,11 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Request
 
 from vkfarm.store.database import Database
-from vkfarm_coordinator.duty import Duty
+from vkfarm_coordinator.periodic import PeriodicTask
 
 
 @dataclass(frozen=True)
-class Context:
+class CoordinatorContext:
     database: Database
     home: Path
     token: str
@@ -28,12 +28,12 @@ class Feature:
     guarded: Sequence[APIRouter] = ()
     """Routes that need the bearer token."""
     public: Sequence[APIRouter] = ()
-    duties: Sequence[Duty] = ()
+    duties: Sequence[PeriodicTask] = ()
 
 
-def _context(request: Request) -> Context:
-    context: Context = request.app.state.context
+def _context(request: Request) -> CoordinatorContext:
+    context: CoordinatorContext = request.app.state.context
     return context
 
 
-Farm = Annotated[Context, Depends(_context)]
+Farm = Annotated[CoordinatorContext, Depends(_context)]

@@ -8,10 +8,10 @@ from pathlib import Path
 from filelock import FileLock
 
 from vkfarm.errors import InputError, NotFoundError, UnavailableError
-from vkfarm.git import Commit, GitError, Repository, check_revision
-from vkfarm.repo import Repo
-from vkfarm.run import Request
-from vkfarm_coordinator.github.credentials import git_environment
+from vkfarm.git.repository import Commit, GitError, Repository, check_revision
+from vkfarm.model.repo import Repo
+from vkfarm.model.run import Request
+from vkfarm_coordinator.forge.github.credentials import git_environment
 
 _FULL_HASH = re.compile(r"[0-9a-f]{40}")
 _NAMED = re.compile(r"[^~^]*")

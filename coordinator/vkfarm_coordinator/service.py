@@ -3,19 +3,20 @@
 import uvicorn
 
 from vkfarm.errors import InputError
-from vkfarm.listening import listen
+from vkfarm.net.listener import listen
 from vkfarm.settings import Settings
 from vkfarm.store import schema
 from vkfarm.store.database import Database
-from vkfarm_coordinator import bisecting, exchange, github, harnesses, history, operating, routes, tuning
-from vkfarm_coordinator.api import certificate_options, create_app
-from vkfarm_coordinator.context import Context, Feature
-from vkfarm_coordinator.dispatcher import Dispatcher
-from vkfarm_coordinator.duty import Duty
-from vkfarm_coordinator.planner import Planner
+from vkfarm_coordinator import admin, bisection, exchange, forge, harness, history, tuning
+from vkfarm_coordinator.api import routes
+from vkfarm_coordinator.api.app import certificate_options, create_app
+from vkfarm_coordinator.context import CoordinatorContext, Feature
+from vkfarm_coordinator.periodic import PeriodicTask
+from vkfarm_coordinator.scheduler.dispatcher import Dispatcher
+from vkfarm_coordinator.scheduler.planner import RunPlanner
 
 SHORTEST_TOKEN = 16
-FEATURES = (operating, github, history, bisecting, tuning, exchange, harnesses)
+FEATURES = (admin, forge, history, bisection, tuning, exchange, harness)
 
 
 def serve(host: str, port: int) -> None:
@@ -27,9 +28,13 @@ def serve(host: str, port: int) -> None:
     with listen(host, port) as listener, Database(database_url, connections=16) as database:
         with database.transaction() as connection:
             schema.migrate(connection)
-        dispatching = Duty("dispatching", Dispatcher(database, redis_url).step, every=0.5)
-        planning = Duty("planning", Planner(database, settings.home, dispatching.wake).step, every=0.5, threads=3)
-        context = Context(database, settings.home, token, settings.dashboard_url, planning.wake, dispatching.wake)
+        dispatching = PeriodicTask("dispatching", Dispatcher(database, redis_url).step, every=0.5)
+        planning = PeriodicTask(
+            "planning", RunPlanner(database, settings.home, dispatching.wake).step, every=0.5, threads=3
+        )
+        context = CoordinatorContext(
+            database, settings.home, token, settings.dashboard_url, planning.wake, dispatching.wake
+        )
         features = [Feature(guarded=[routes.router], duties=[dispatching, planning])]
         features += [module.feature(context) for module in FEATURES]
         duties = [duty for each in features for duty in each.duties]

@@ -7,9 +7,9 @@ from typing import Any
 import altair as alt
 import streamlit as st
 
-from vkfarm.result import Samples
-from vkfarm_dashboard import look
-from vkfarm_dashboard.roster import Roster
+from vkfarm.model.result import Samples
+from vkfarm_dashboard import theme
+from vkfarm_dashboard.pool_columns import PoolColumns
 
 Rows = Sequence[Mapping[str, Any]]
 GREY = "#888888"
@@ -51,16 +51,16 @@ def _tips(*names: str) -> list[alt.Tooltip]:
     return [alt.Tooltip(f"{name}:N") for name in names]
 
 
-def _by_vendor(roster: Roster, keys: Sequence[str]) -> alt.Scale:
-    colours = [look.colour(roster.pools[key].vendor) for key in keys]
+def _by_vendor(roster: PoolColumns, keys: Sequence[str]) -> alt.Scale:
+    colours = [theme.colour(roster.pools[key].vendor) for key in keys]
     return alt.Scale(domain=[roster.labels[key] for key in keys], range=colours)
 
 
-def _in_turn(roster: Roster, keys: Sequence[str], styles: Sequence[Any]) -> alt.Scale:
+def _in_turn(roster: PoolColumns, keys: Sequence[str], styles: Sequence[Any]) -> alt.Scale:
     return alt.Scale(domain=[roster.labels[key] for key in keys], range=list(styles))
 
 
-def changes(rows: Rows, roster: Roster) -> None:
+def changes(rows: Rows, roster: PoolColumns) -> None:
     """Each row has a device, a benchmark, a verdict, a `lane` in 0..1, and `change`, `low` and `high`."""
     keys = [key for key in roster.keys if any(row["device"] == roster.labels[key] for row in rows)]
     reach = max(0.3, *(2 * abs(row["change"]) for row in rows))  # One vague interval must not squeeze the rest.
@@ -111,7 +111,7 @@ def samples(set_ups: Sequence[Samples], vendor: str) -> None:
                 axis=alt.Axis(tickMinStep=1, format="d"),
             ),
             y=alt.Y("us:Q", title="Time (µs)", scale=alt.Scale(zero=False)),
-            color=alt.Color("side:N", scale=alt.Scale(domain=sides, range=[GREY, look.colour(vendor)]), legend=legend),
+            color=alt.Color("side:N", scale=alt.Scale(domain=sides, range=[GREY, theme.colour(vendor)]), legend=legend),
             shape=alt.Shape("side:N", scale=alt.Scale(domain=sides, range=["circle", "diamond"]), legend=legend),
             tooltip=_tips("side", "set_up", "us"),
         )
@@ -119,7 +119,7 @@ def samples(set_ups: Sequence[Samples], vendor: str) -> None:
     _draw([dots], 190, "Every sample of both sides", rows=rows)
 
 
-def throughput(rows: Rows, roster: Roster, cases: Sequence[str], title: str) -> None:
+def throughput(rows: Rows, roster: PoolColumns, cases: Sequence[str], title: str) -> None:
     """Each row has a device, a case, a value and its text."""
     keys, legend = roster.keys, alt.Legend(**_LEGEND)
     values = [row["value"] for row in rows]
@@ -138,7 +138,9 @@ def throughput(rows: Rows, roster: Roster, cases: Sequence[str], title: str) -> 
     _draw([dots], 28 * len(cases), "Throughput by case", rows=rows)
 
 
-def history(rows: Rows, markers: Rows, captions: Rows, roster: Roster, vendor: str, frame: Mapping[str, Any]) -> None:
+def history(
+    rows: Rows, markers: Rows, captions: Rows, roster: PoolColumns, vendor: str, frame: Mapping[str, Any]
+) -> None:
     """One vendor's lines. `frame` has the `window`, the hashes at its `ticks`, and whether values are `relative`."""
     keys, window, ticks = roster.vendors[vendor], frame["window"], frame["ticks"]
     names = "{" + ", ".join(f"'{position}': '{name}'" for position, name in ticks.items()) + "}['' + datum.value]"
@@ -163,7 +165,7 @@ def history(rows: Rows, markers: Rows, captions: Rows, roster: Roster, vendor: s
         "titleFontWeight": 700,
         "titlePadding": 18,
     }
-    legend = alt.Legend(symbolType="stroke", symbolSize=700, symbolStrokeColor=look.colour(vendor), **heading)
+    legend = alt.Legend(symbolType="stroke", symbolSize=700, symbolStrokeColor=theme.colour(vendor), **heading)
     tips = _tips("device", "commit", "verdict", "figures")
     timed = _chart("timed").encode(x=x, y=y)
     flags = _FLAGS | {"wrong or failed": ("#d61f69", _CROSS)}
@@ -177,11 +179,11 @@ def history(rows: Rows, markers: Rows, captions: Rows, roster: Roster, vendor: s
         rules.mark_text(align="right", baseline="top", dx=-4, color=GREY, fontSize=12).encode(
             text="changed:N", y=alt.value(alt.expr("12 * datum.level"))
         ),
-        timed.mark_line(interpolate="step-after", color=look.colour(vendor), strokeWidth=1.8).encode(
+        timed.mark_line(interpolate="step-after", color=theme.colour(vendor), strokeWidth=1.8).encode(
             strokeDash=alt.StrokeDash("device:N", scale=_in_turn(roster, keys, _DASHES), legend=legend)
         ),
         timed.transform_filter("datum.measured")
-        .mark_circle(size=24, color=look.colour(vendor), opacity=0.9)
+        .mark_circle(size=24, color=theme.colour(vendor), opacity=0.9)
         .encode(tooltip=tips),
         _chart("flag")
         .mark_point(filled=True, size=150, opacity=1)

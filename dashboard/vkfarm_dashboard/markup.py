@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 
 from markupsafe import Markup, escape
 
-from vkfarm.report.figures import printable
+from vkfarm.util.text import printable
 
 Content = str | Iterable["Content"] | None
 

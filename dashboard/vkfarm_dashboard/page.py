@@ -7,12 +7,12 @@ from typing import Literal
 import streamlit as st
 
 from vkfarm.errors import InputError, UnavailableError, VkfarmError
-from vkfarm.repo import Repo
-from vkfarm.report.figures import printable
+from vkfarm.model.repo import Repo
 from vkfarm.store import repos
 from vkfarm.store.database import Connection, storable
+from vkfarm.util.text import printable
+from vkfarm_dashboard.database import reading
 from vkfarm_dashboard.markup import Content, banner, tag
-from vkfarm_dashboard.source import reading
 from vkfarm_dashboard.spreadsheet import Row, as_csv
 
 log = logging.getLogger(__name__)

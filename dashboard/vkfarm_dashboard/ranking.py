@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from statistics import geometric_mean
 
-from vkfarm.result import DEFAULT
+from vkfarm.model.result import DEFAULT
 from vkfarm_dashboard.reading.timings import Timing
 
 Costs = dict[str, dict[str, float]]

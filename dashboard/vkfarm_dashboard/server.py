@@ -11,9 +11,9 @@ from pydantic import FilePath, SecretStr
 from starlette.types import ASGIApp
 
 from vkfarm.errors import InputError
-from vkfarm.listening import LOOPBACK_NAMES, check_certificate, listen
+from vkfarm.net.listener import LOOPBACK_NAMES, check_certificate, listen
 from vkfarm.settings import Settings, Variables
-from vkfarm_dashboard.gate import Gate, site
+from vkfarm_dashboard.auth import AuthMiddleware, site
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ def serve(host: str, port: int) -> None:
     if not _is_loopback(host) and settings.tls_cert is None:
         log.warning("without VKFARM_TLS_CERT and VKFARM_TLS_KEY, passwords are safe only behind a proxy that adds TLS")
     with listen(host, port) as listener:
-        _run(listener, settings, partial(Gate, password=password, hosts=hosts, url=url))
+        _run(listener, settings, partial(AuthMiddleware, password=password, hosts=hosts, url=url))
 
 
 def _run(listener: socket.socket, settings: ServerSettings, guarded: Callable[[ASGIApp], ASGIApp]) -> None:

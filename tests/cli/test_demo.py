@@ -1,5 +1,5 @@
 from tests.fixtures.farm import vkfarm
-from vkfarm_cli import sample_history
+from vkfarm_cli.demo import sample_history
 
 
 def test_the_history_has_the_same_hashes_whoever_builds_it(tmp_path, monkeypatch):

@@ -2,7 +2,7 @@ import pytest
 from rich.console import Console
 
 from tests.fixtures.store import answers, pool, report, result
-from vkfarm_cli import terminal
+from vkfarm_cli.render import terminal
 
 NAME = "conv2d/default/N=2,Cin=3,H=21,W=18,Cout=67,KH=3,KW=4,padding=2"
 

@@ -11,7 +11,8 @@ import streamlit
 from streamlit.testing.v1 import AppTest
 
 from tests.fixtures.store import pool
-from vkfarm_dashboard import page, source
+from vkfarm_dashboard import database as source
+from vkfarm_dashboard import page
 from vkfarm_dashboard.spreadsheet import as_csv
 
 SCRIPT = "from vkfarm_dashboard import page\nfrom vkfarm_dashboard.views import {0}\npage.show({0}.draw)"

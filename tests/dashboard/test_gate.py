@@ -10,7 +10,7 @@ from starlette.testclient import TestClient
 from starlette.websockets import WebSocketDisconnect
 
 from vkfarm.errors import InputError
-from vkfarm_dashboard.gate import GUESSES, Gate
+from vkfarm_dashboard.auth import GUESSES, AuthMiddleware
 from vkfarm_dashboard.server import serve
 
 PASSWORD = "pässword: long"
@@ -25,7 +25,7 @@ async def stream(websocket):
 
 def client(password=PASSWORD, hosts=frozenset({"farm.test"}), url=None):
     routes = [WebSocketRoute("/_stcore/stream", stream), Route("/{any:path}", lambda _: PlainTextResponse("results"))]
-    return TestClient(Gate(Starlette(routes=routes), password, hosts, url), base_url="http://farm.test")
+    return TestClient(AuthMiddleware(Starlette(routes=routes), password, hosts, url), base_url="http://farm.test")
 
 
 def streams(through, **headers):
@@ -51,7 +51,7 @@ def test_nothing_but_the_health_check_answers_without_the_password():
 
 
 def test_guessing_is_cut_off_but_not_those_who_are_already_in(monkeypatch):
-    monkeypatch.setattr("vkfarm_dashboard.gate.time", type("Clock", (), {"monotonic": lambda: 90.0}))
+    monkeypatch.setattr("vkfarm_dashboard.auth.time", type("Clock", (), {"monotonic": lambda: 90.0}))
     visitor = client()
     ticket = dict(visitor.get("/", auth=("", PASSWORD)).cookies)
     visitor.cookies.clear()

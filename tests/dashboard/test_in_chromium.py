@@ -18,8 +18,8 @@ from tests.fixtures.farm import add_repo
 from tests.fixtures.history import spin
 from tests.fixtures.store import pool, result
 from tests.fixtures.tables import samples, timed
-from vkfarm_cli.ports import free_port
-from vkfarm_cli.service import Service
+from vkfarm_cli.stack.ports import free_port
+from vkfarm_cli.stack.service import Service
 
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]

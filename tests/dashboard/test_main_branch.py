@@ -9,8 +9,8 @@ from tests.dashboard.conftest import Shown, rows_of
 from tests.fixtures.store import pool, result
 from tests.fixtures.tables import GEMM, timed
 from vkfarm_coordinator import history
-from vkfarm_coordinator.api import create_app
-from vkfarm_coordinator.context import Context
+from vkfarm_coordinator.api.app import create_app
+from vkfarm_coordinator.context import CoordinatorContext
 from vkfarm_coordinator.history.drivers import Drivers
 from vkfarm_dashboard.reading import branch
 
@@ -128,7 +128,7 @@ def test_the_acceptance_form_goes_through_the_api(show, made_up, acme, tmp_path,
     made_up.commit()
     made_up.run(made_up.commit(), [(acme, [timed(0.1)])])
     made_up.trace()
-    context = Context(made_up.database, tmp_path, "right", None, lambda: None, lambda: None)
+    context = CoordinatorContext(made_up.database, tmp_path, "right", None, lambda: None, lambda: None)
     api = TestClient(create_app(context, [history.feature(context)]))
     monkeypatch.setattr("httpx.post", lambda url, json, headers, **_: api.post(url, json=json, headers=headers))
     monkeypatch.setenv("VKFARM_URL", "http://coordinator.test")

@@ -12,10 +12,10 @@ from psycopg.types.json import Jsonb
 from tests.dashboard.conftest import rows_of
 from tests.fixtures.store import pool, result
 from tests.fixtures.tables import GEMM, samples, timed
+from vkfarm.model.result import Verdict
 from vkfarm.report.headline import headline
-from vkfarm.result import Verdict
 from vkfarm.store import reports
-from vkfarm_dashboard import source
+from vkfarm_dashboard import database
 from vkfarm_dashboard.spreadsheet import as_csv
 
 VIEWS = ("overview", "runs", "run", "vendors", "history", "fleet")
@@ -143,7 +143,7 @@ def test_a_bad_url_gets_its_cause(show, made_up, acme):
 def test_a_failure_shows_no_traceback_and_nothing_can_be_written(show, made_up, monkeypatch):
     made_up.sql("ALTER TABLE devices RENAME calibration TO secret")
     assert "calibration" not in show("fleet", failing=True).text
-    with pytest.raises(psycopg.errors.ReadOnlySqlTransaction), source.reading() as connection:
+    with pytest.raises(psycopg.errors.ReadOnlySqlTransaction), database.reading() as connection:
         connection.execute("DELETE FROM repos")
     monkeypatch.setenv("VKFARM_DATABASE_URL", "postgresql://user:hunter2@/nothing?host=/nowhere")
     text = show("overview").text

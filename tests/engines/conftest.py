@@ -4,7 +4,7 @@ from unittest import mock
 
 import pytest
 
-from vkfarm_worker.discovery import discover
+from vkfarm_worker.devices.discovery import discover
 from vkfarm_worker.engines.opening import Engines
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.engines.work import AFFINE, affine, affine_step, bits, counting, held, spin, step, work
-from vkfarm_worker.engines.interface import EngineError, RefusalError
+from vkfarm_worker.engines.interface import EngineError, UnsupportedPlanError
 
 
 def test_constants_of_mixed_types_reach_the_shader(engine):
@@ -97,7 +97,7 @@ def test_contents_of_the_wrong_size_are_an_error(engine):
 
 def test_a_grid_beyond_the_device_is_refused(engine):
     dispatch = step(AFFINE, "x", "y", groups=(1, 2**31, 1), push_constants=bits("If", 0, 0))
-    with pytest.raises(RefusalError, match=r"maxComputeWorkGroupCount\[1\]"):
+    with pytest.raises(UnsupportedPlanError, match=r"maxComputeWorkGroupCount\[1\]"):
         affine().but(passes=(dispatch,)).outputs(engine)
 
 

@@ -10,10 +10,10 @@ import pytest
 
 from tests.engines.work import affine, compiled, counting
 from vkfarm.errors import UnavailableError
-from vkfarm.plan import Binding
-from vkfarm.record import digest
+from vkfarm.model.plan import Binding
+from vkfarm.model.record import digest
 from vkfarm_worker.engines import kp_limits, overlap, shaders
-from vkfarm_worker.engines.interface import RefusalError
+from vkfarm_worker.engines.interface import UnsupportedPlanError
 from vkfarm_worker.engines.opening import KP_BYTES
 
 
@@ -53,7 +53,7 @@ def test_one_engine_serves_all_the_plans(engines, kp):
     plain, cold = changed(), changed(cache="cold")
     assert engines.choose([plain, plain], None) is kp
     assert engines.choose([plain, cold], None) is engines.choose([plain], "vulkan") is engines.vulkan
-    with pytest.raises(RefusalError, match="the kp engine cannot run this: it has no cold mode"):
+    with pytest.raises(UnsupportedPlanError, match="the kp engine cannot run this: it has no cold mode"):
         engines.choose([plain, cold], "kp")
     assert kp.shortest_us > engines.vulkan.shortest_us == 0
 
@@ -71,7 +71,7 @@ def test_large_buffers_go_to_vulkan_unless_kp_is_forced(engines, kp):
 
 def test_without_kp_everything_runs_on_vulkan(validated):
     assert validated.choose([changed()], None) is validated.vulkan
-    with pytest.raises(RefusalError, match="has no kp engine"):
+    with pytest.raises(UnsupportedPlanError, match="has no kp engine"):
         validated.choose([changed()], "kp")
 
 
@@ -82,9 +82,9 @@ def test_another_device_at_the_index_is_noticed(open_engines, lavapipe, lavapipe
 
 
 def test_the_overlap_check_counts_every_dispatch(kp):
-    from vkfarm_worker.engines.kp_engine import KpSetUp
+    from vkfarm_worker.engines.kp_engine import KpLoadedPlan
 
-    seen = overlap.observe(partial(KpSetUp, kp, batched=True))
+    seen = overlap.observe(partial(KpLoadedPlan, kp, batched=True))
     assert seen.counted == seen.dispatched > 20
 
 
@@ -109,7 +109,7 @@ def test_kp_does_not_switch_on_the_validation_layer(lavapipe):
         pytest.skip("kp is not built")
     code = """if True:
         import sys
-        from vkfarm.device import Device
+        from vkfarm.model.device import Device
         from vkfarm_worker.engines.opening import Engines
         engines = Engines(Device.model_validate_json(sys.argv[1]))
         engines.choose([], "kp").manager

@@ -3,9 +3,9 @@
 import pytest
 
 from tests.engines.work import MODULES, affine, counting, held, spin, step, work
-from vkfarm_worker.compiler_statistics import amd_compilers, statistics
-from vkfarm_worker.discovery import driver_manifests
-from vkfarm_worker.engines.interface import RefusalError
+from vkfarm_worker.devices.discovery import driver_manifests
+from vkfarm_worker.devices.pipeline_stats import amd_compilers, statistics
+from vkfarm_worker.engines.interface import UnsupportedPlanError
 from vkfarm_worker.engines.vulkan.statistics import is_measure
 
 
@@ -66,7 +66,7 @@ def test_a_slow_compiler_is_cut_off(compilers, monkeypatch):
 
 
 def test_a_compiler_times_nothing(compilers, open_engines):
-    with open_engines(compilers["polaris10"]) as engines, pytest.raises(RefusalError, match="runs nothing"):
+    with open_engines(compilers["polaris10"]) as engines, pytest.raises(UnsupportedPlanError, match="runs nothing"):
         affine().outputs(engines.choose([affine().plan]))
 
 

@@ -6,9 +6,9 @@ import sys
 import pytest
 
 from vkfarm.errors import InputError, UnavailableError
-from vkfarm_worker import discovery
+from vkfarm_worker.devices import discovery
+from vkfarm_worker.devices.probing import Survey, child_environment
 from vkfarm_worker.engines.identity import driver_name, vendor_name
-from vkfarm_worker.probing import Survey, child_environment
 
 
 def test_lavapipe_is_two_software_devices_that_share_a_slot(lavapipe, lavapipe_narrow):
@@ -139,7 +139,9 @@ def test_children_get_no_credentials(monkeypatch):
 
 
 def test_importing_discovery_loads_no_driver_and_no_numpy():
-    code = "import sys, vkfarm_worker.discovery; print([m for m in ('vulkan', 'numpy', 'kp') if m in sys.modules])"
+    code = (
+        "import sys, vkfarm_worker.devices.discovery; print([m for m in ('vulkan', 'numpy', 'kp') if m in sys.modules])"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 
 

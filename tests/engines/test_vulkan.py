@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 from tests.engines.work import MODULES, affine, affine_step, bits, counting, held, step, work
-from vkfarm.plan import Binding
-from vkfarm_worker.engines.interface import RefusalError
+from vkfarm.model.plan import Binding
+from vkfarm_worker.engines.interface import UnsupportedPlanError
 from vkfarm_worker.engines.opening import Engines
 
 
@@ -172,7 +172,7 @@ def test_every_feature_that_discovery_lists_can_be_enabled(vulkan, device):
     ],
 )
 def test_what_the_device_lacks_is_named(vulkan, change, named):
-    with pytest.raises(RefusalError, match=f"the device lacks {named}"):
+    with pytest.raises(UnsupportedPlanError, match=f"the device lacks {named}"):
         affine().but(**change).outputs(vulkan)
 
 
@@ -326,7 +326,7 @@ def misuse(device):
 
 @pytest.mark.usefixtures("misuse")
 def test_validation_sees_a_missing_barrier(vulkan, validation, monkeypatch):
-    from vkfarm_worker.engines.vulkan import set_up
+    from vkfarm_worker.engines.vulkan import loaded_plan as set_up
 
     monkeypatch.setattr(set_up, "barrier", lambda *_: None)
     affine().but(passes=(affine_step("x", "y", 1000), affine_step("y", "x", 1000))).outputs(vulkan)

@@ -9,8 +9,8 @@ from functools import cache
 
 import numpy as np
 
-from vkfarm.plan import Binding, Buffer, Pass, Plan
-from vkfarm.record import digest
+from vkfarm.model.plan import Binding, Buffer, Pass, Plan
+from vkfarm.model.record import digest
 
 MODULES = {}
 

@@ -6,11 +6,12 @@ import pytest
 from fastapi.testclient import TestClient
 
 from tests.fixtures.farm import Outcome
-from vkfarm_cli.client import Client
 from vkfarm_cli.main import main
-from vkfarm_coordinator import exchange, routes
-from vkfarm_coordinator.api import create_app
-from vkfarm_coordinator.context import Context, Feature
+from vkfarm_cli.remote.client import Client
+from vkfarm_coordinator import exchange
+from vkfarm_coordinator.api import routes
+from vkfarm_coordinator.api.app import create_app
+from vkfarm_coordinator.context import CoordinatorContext, Feature
 
 
 @pytest.fixture
@@ -27,7 +28,7 @@ def cli(monkeypatch, capsys):
 
 @pytest.fixture
 def context(database, tmp_path):
-    return Context(database, tmp_path / "home", "a-token-for-tests", None, lambda: None, lambda: None)
+    return CoordinatorContext(database, tmp_path / "home", "a-token-for-tests", None, lambda: None, lambda: None)
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from tests.fixtures.store import answers, pool, result
 from vkfarm.exchange.run_file import RunFile
-from vkfarm.git import Commit
-from vkfarm.result import Samples
+from vkfarm.git.repository import Commit
+from vkfarm.model.result import Samples
 
 DATA = Path(__file__).parent / "data"
 CARD = pool()

@@ -7,10 +7,10 @@ from tests.fixtures.history import SPIN_MANIFEST, SPIN_SHADER
 from vkfarm.errors import InputError
 from vkfarm.exchange import envelope
 from vkfarm.exchange.bundle import Bundle
-from vkfarm.run import Request, Selection
-from vkfarm_cli import bundling
-from vkfarm_cli.workspace import Workspace
-from vkfarm_coordinator.planner import Planner
+from vkfarm.model.run import Request, Selection
+from vkfarm_cli.local import bundles
+from vkfarm_cli.local.workspace import Workspace
+from vkfarm_coordinator.scheduler.planner import RunPlanner
 
 # A device with seven cores, which no profile has, needs a build of its own.
 MANIFEST = (
@@ -46,7 +46,7 @@ def exported(client, context, history, cli, tmp_path):
     head = history.commit({"parts/cost.glsl": cost(6)})
     client.call("POST", "/api/repos", {"name": "kernels", "url": str(history.path)})
     run = client.post_run(Request(commit=head))
-    assert Planner(context.database, context.home, lambda: None).step()
+    assert RunPlanner(context.database, context.home, lambda: None).step()
     assert cli("export", run, "--plans", tmp_path / "bundle.json.gz").status == 0
     return run, Bundle.unseal(envelope.read(tmp_path / "bundle.json.gz"))
 
@@ -74,14 +74,14 @@ def test_a_bundle_gives_the_plans_that_a_checkout_would_or_none(exported, histor
 
     odd = kind(cores=7)
     for pool in (kind(subgroup_size=8), kind(subgroup_size=64), odd):
-        theirs = bundling.prepare_for(bundle, [pool])
+        theirs = bundles.prepare_for(bundle, [pool])
         ours = Workspace(history.path).prepare(bundle.base.commit, bundle.head.commit, [pool], Selection())
         assert (theirs.work, theirs.modules) == (ours.work, ours.modules)
         assert ["compiled there" in note for note in theirs.notes] == ([True] if pool is odd else [])
     monkeypatch.setenv("VKFARM_GLSLC", str(tmp_path / "absent"))
-    work = bundling.prepare_for(bundle, [odd]).work[odd.key]
+    work = bundles.prepare_for(bundle, [odd]).work[odd.key]
     assert (work.measurements, [each.verdict for each in work.results]) == ([], ["undecided"])
     assert "no build for this device" in work.results[0].detail
     del bundle.head.files["parts/cost.glsl"]
     with pytest.raises(InputError, match="the bundle lacks parts/cost"):
-        bundling.prepare_for(bundle, [odd])
+        bundles.prepare_for(bundle, [odd])

@@ -3,14 +3,14 @@
 from tests.exchange.samples import run_file
 from tests.fixtures.history import spin
 from tests.fixtures.store import result
-from tests.github.conftest import bot, github  # noqa: F401
-from tests.github.support import A
-from vkfarm.git import Commit
-from vkfarm.run import Request
+from tests.forge.conftest import bot, github  # noqa: F401
+from tests.forge.support import A
+from vkfarm.git.repository import Commit
+from vkfarm.model.run import Request
 from vkfarm.store import runs
 from vkfarm_coordinator.exchange.importing import import_file
-from vkfarm_coordinator.github.reporter import report_changes
-from vkfarm_coordinator.github.sender import send
+from vkfarm_coordinator.forge.reporter import report_changes
+from vkfarm_coordinator.forge.sender import send
 
 BASE = "5" * 40
 

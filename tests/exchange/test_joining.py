@@ -11,10 +11,10 @@ from tests.exchange.samples import CARD, ops, run_file, slower
 from tests.fixtures.history import spin
 from tests.fixtures.store import device
 from vkfarm.exchange.run_file import RunFile
-from vkfarm.run import Request, Selection
-from vkfarm.store import fleet, outside
-from vkfarm_cli import importing
-from vkfarm_coordinator.planner import Planner
+from vkfarm.model.run import Request, Selection
+from vkfarm.store import fleet, imported
+from vkfarm_cli.exchange import importer
+from vkfarm_coordinator.scheduler.planner import RunPlanner
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def commits(client, history):
 def post(client, context, commits, lavapipe):
     def planned(**more):
         run = client.post_run(Request(commit=commits["head"], **more))
-        assert Planner(context.database, context.home, lambda: None).step()
+        assert RunPlanner(context.database, context.home, lambda: None).step()
         return run
 
     with context.database.transaction() as connection:
@@ -89,7 +89,7 @@ def test_an_export_has_the_samples_and_is_no_news_to_its_own_farm(post, send, co
 def test_a_recording_is_shown_even_where_the_fleet_found_just_the_same(post, commits, client):
     run = post()
     [own] = client.report(run).pools
-    assert importing.send(client, run_file(*own.results, of=own.pool, **commits), None, run, "recorded") == (run, 1)
+    assert importer.send(client, run_file(*own.results, of=own.pool, **commits), None, run, "recorded") == (run, 1)
     assert sources(client.report(run)) == [("fleet", 1), ("recorded", 1)]
 
 
@@ -118,7 +118,7 @@ def test_results_go_back_to_the_run_that_their_bundle_came_from(post, send, comm
 def test_imports_at_the_same_time_count_once(commits, database):
     def join(_):
         with database.transaction() as connection:
-            return outside.join(connection, run_file(**commits), "kernels", "imported")
+            return imported.join(connection, run_file(**commits), "kernels", "imported")
 
     with ThreadPoolExecutor(4) as threads:
         joined = list(threads.map(join, range(4)))

@@ -5,7 +5,7 @@ import pytest
 from benchmarks import record_demo
 from tests.fixtures.store import answers, pool, report, result
 from vkfarm.errors import InputError
-from vkfarm_cli import recordings, sample_history
+from vkfarm_cli.demo import recordings, sample_history
 
 
 def test_the_recordings_are_of_the_sample_history_on_real_gpus(tmp_path):

@@ -14,8 +14,8 @@ from tests.fixtures.store import pool, result
 from vkfarm.errors import InputError
 from vkfarm.exchange import envelope
 from vkfarm.exchange.run_file import RunFile
-from vkfarm.result import Samples
-from vkfarm_cli import saving
+from vkfarm.model.result import Samples
+from vkfarm_cli.exchange import files
 
 
 def test_a_version_1_file_opens_in_every_release(cli):
@@ -105,14 +105,14 @@ def test_a_path_that_will_not_do_is_refused_before_measuring(tmp_path):
     (tmp_path / "spin.comp").write_text("mine")
     for name, cause in (("absent/run.json", "cannot be written"), (".", "not a file"), ("spin.comp", "something else")):
         with pytest.raises(InputError, match=cause):
-            saving.saved(tmp_path / name, pytest.fail)
+            files.saved(tmp_path / name, pytest.fail)
     assert [(each.name, each.read_text()) for each in tmp_path.iterdir()] == [("spin.comp", "mine")]
 
 
 def test_a_measurement_outlives_the_loss_of_its_folder(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     (tmp_path / "stick").mkdir()
-    saving.saved(tmp_path / "stick" / "run.json", lambda: shutil.rmtree(tmp_path / "stick") or run_file().report())
+    files.saved(tmp_path / "stick" / "run.json", lambda: shutil.rmtree(tmp_path / "stick") or run_file().report())
     [rescued] = tmp_path.iterdir()
     assert str(rescued) in capsys.readouterr().err
     assert RunFile.unseal(rescued.read_bytes()).pools[0].results == (slower(),)

@@ -11,9 +11,9 @@ from typer.testing import CliRunner
 
 from tests.fixtures.farm import add_repo, api, eventually, settled, vkfarm
 from tests.fixtures.history import SPIN_MANIFEST, spin
-from vkfarm_cli import calibrating
+from vkfarm_cli.local import calibration
 from vkfarm_cli.main import app
-from vkfarm_cli.ports import free_port
+from vkfarm_cli.stack.ports import free_port
 
 SPIN = "spin/default/N=2048"
 
@@ -173,7 +173,7 @@ def test_a_run_with_no_live_worker_is_kept_until_one_comes(database_url, redis_u
 
 def test_a_calibration_reaches_the_farm_through_the_device_s_worker(farm, farm_home, lavapipe, monkeypatch):
     monkeypatch.setenv("VKFARM_HOME", str(farm_home))
-    monkeypatch.setattr(calibrating, "SOFTWARE_COMPARISONS", 2)
+    monkeypatch.setattr(calibration, "SOFTWARE_COMPARISONS", 2)
     outcome = CliRunner().invoke(app, ["doctor", "--calibrate", "--device", lavapipe.key])
     assert "false alarms: 0 in 2 comparisons" in outcome.stdout
 

@@ -1,9 +1,9 @@
 import pytest
 
 from vkfarm.errors import InputError, NotFoundError
-from vkfarm.git import check_revision
-from vkfarm.repo import Repo, check_url
-from vkfarm.run import Request
+from vkfarm.git.repository import check_revision
+from vkfarm.model.repo import Repo, check_url
+from vkfarm.model.run import Request
 from vkfarm_coordinator.mirror import Mirror
 
 

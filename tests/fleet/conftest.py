@@ -3,12 +3,13 @@
 import pytest
 from fastapi.testclient import TestClient
 
-from vkfarm.repo import Repo
+from vkfarm.model.repo import Repo
 from vkfarm.store import repos
-from vkfarm_cli.client import Client
-from vkfarm_coordinator import operating, routes
-from vkfarm_coordinator.api import create_app
-from vkfarm_coordinator.context import Context, Feature
+from vkfarm_cli.remote.client import Client
+from vkfarm_coordinator import admin
+from vkfarm_coordinator.api import routes
+from vkfarm_coordinator.api.app import create_app
+from vkfarm_coordinator.context import CoordinatorContext, Feature
 
 TOKEN = "a-token-for-these-tests"
 
@@ -20,8 +21,8 @@ def http(database, database_url, redis_url, tmp_path, monkeypatch):
     monkeypatch.setenv("VKFARM_REDIS_URL", redis_url)
     with database.transaction() as connection:
         repos.add(connection, Repo(name="r", url="/r", main_branch="main"))
-    context = Context(database, tmp_path, TOKEN, None, lambda: None, lambda: None)
-    app = create_app(context, [Feature(guarded=[routes.router]), operating.feature(context)])
+    context = CoordinatorContext(database, tmp_path, TOKEN, None, lambda: None, lambda: None)
+    app = create_app(context, [Feature(guarded=[routes.router]), admin.feature(context)])
     client = Client.__new__(Client)
     client._http = TestClient(app, headers={"Authorization": f"Bearer {TOKEN}"})
     monkeypatch.setattr(Client, "find", lambda: client)

@@ -13,9 +13,9 @@ import psycopg
 from tests.fixtures.farm import add_repo, api, eventually, vkfarm
 from tests.fixtures.history import SPIN_MANIFEST, History, spin
 from tests.fleet import hosts
-from vkfarm_cli.farm import local_farm
-from vkfarm_cli.service import Service
-from vkfarm_cli.toolchain import provide
+from vkfarm_cli.stack.farm import local_farm
+from vkfarm_cli.stack.service import Service
+from vkfarm_cli.toolchain.provision import provide
 
 LEASE = 4
 CASES = ("N=64", "N=128")
@@ -163,4 +163,4 @@ def edit(number=1):
 
 def measuring_children(service):
     descendants = psutil.Process(service.pid).children(recursive=True)
-    return [each for each in descendants if "vkfarm_worker.measuring.child" in each.cmdline()]
+    return [each for each in descendants if "vkfarm_worker.runners.shader.child.main" in each.cmdline()]

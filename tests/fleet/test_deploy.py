@@ -21,12 +21,12 @@ from tests.fixtures.farm import eventually
 from tests.fixtures.history import spin
 from tests.fleet import hosts
 from tests.fleet.work import command
-from vkfarm.broker import celery_app
-from vkfarm.ticket import Ticket
-from vkfarm_cli import servers
-from vkfarm_cli.programs import PROGRAMS
-from vkfarm_cli.service import Service
-from vkfarm_cli.toolchain import provide
+from vkfarm.net.broker import celery_app
+from vkfarm.net.join_token import JoinToken
+from vkfarm_cli.stack import servers
+from vkfarm_cli.stack.service import Service
+from vkfarm_cli.toolchain.programs import PROGRAMS
+from vkfarm_cli.toolchain.provision import provide
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 VKFARM = [sys.executable, "-m", "vkfarm_cli"]
@@ -143,7 +143,7 @@ def test_the_compose_file_s_own_commands_make_a_farm_on_tls(folder, history, lav
         with psycopg.connect(reader, sslrootcert=folder / "tls/ca.pem") as connection:
             assert connection.execute("SELECT count(*) FROM results").fetchone() == (1,)
         assert "no encryption" in servers.postgres_fault(f"{owner}?sslmode=disable")
-        ticket = Ticket.decode(join)
+        ticket = JoinToken.decode(join)
         assert servers.redis_fault(ticket.redis.url.replace("rediss:", "redis:"))
         with pytest.raises(OperationalError, match="certificate verify failed"):  # Without the pinned authority.
             celery_app(ticket.redis.url).connection().ensure_connection(max_retries=0)

@@ -17,11 +17,11 @@ from tests.fixtures.farm import eventually
 from tests.fixtures.history import spin
 from tests.fleet import hosts
 from tests.fleet.rig import CASES, LEASE, Rig, edit, measuring_children
-from vkfarm.broker import MEASURE_TASK, celery_app, queue_name, redis_client
-from vkfarm_cli.ports import free_port
-from vkfarm_cli.servers import postgres_fault
-from vkfarm_cli.service import Service
-from vkfarm_worker.locks import device_lock
+from vkfarm.net.broker import MEASURE_TASK, celery_app, queue_name, redis_client
+from vkfarm_cli.stack.ports import free_port
+from vkfarm_cli.stack.servers import postgres_fault
+from vkfarm_cli.stack.service import Service
+from vkfarm_worker.devices.locks import device_lock
 
 needs_hosts = pytest.mark.skipif(not hosts.may_isolate(), reason="this user may not make namespaces")
 

@@ -8,18 +8,18 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.fixtures.store import device, pool, result
 from tests.fleet.work import BENCHMARK, LEASE, command, queue
-from vkfarm.broker import celery_app, queue_name
 from vkfarm.errors import InputError
-from vkfarm.measurement import Job
-from vkfarm.result import Samples
-from vkfarm.run import Priority, Request
+from vkfarm.model.job import Job
+from vkfarm.model.result import Samples
+from vkfarm.model.run import Priority, Request
+from vkfarm.net.broker import celery_app, queue_name
+from vkfarm.net.join_token import signed_in
 from vkfarm.store import fleet, jobs, reports, results, runs, workers
 from vkfarm.store.database import Database
-from vkfarm.ticket import signed_in
-from vkfarm_cli import servers
-from vkfarm_coordinator import api
-from vkfarm_coordinator.dispatcher import Dispatcher
-from vkfarm_coordinator.operating import metrics
+from vkfarm_cli.stack import servers
+from vkfarm_coordinator.admin import metrics
+from vkfarm_coordinator.api import app
+from vkfarm_coordinator.scheduler.dispatcher import Dispatcher
 from vkfarm_worker.attempt import Attempts
 
 POOL, OTHER = pool(name='Acme "Test" Card'), pool("Other")
@@ -238,7 +238,7 @@ def test_a_backup_restores_into_a_new_home_with_its_workers(database, tmp_path, 
 
 
 def test_a_request_past_the_limit_is_refused_whether_or_not_it_states_its_size(http, monkeypatch):
-    monkeypatch.setattr(api, "LARGEST_REQUEST", 1 << 20)
+    monkeypatch.setattr(app, "LARGEST_REQUEST", 1 << 20)
     body = json.dumps({"commit": "main", "patch": "x" * (1 << 20)}).encode()
     for content in (body, iter([body])):
         answer = http.post("/api/runs", content=content, headers={"Content-Type": "application/json"})

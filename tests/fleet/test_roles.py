@@ -11,21 +11,21 @@ from redis.exceptions import AuthenticationError, NoPermissionError
 
 from tests.fixtures.store import device, pool, result
 from tests.fleet.work import BENCHMARK, LEASE, MODULE, command, queue
-from vkfarm.broker import celery_app, queue_name, redis_client
-from vkfarm.device import Capabilities
 from vkfarm.errors import InputError
-from vkfarm.result import Result, Samples
+from vkfarm.model.device import Capabilities
+from vkfarm.model.result import Result, Samples
+from vkfarm.net.broker import celery_app, queue_name, redis_client
+from vkfarm.net.join_token import Endpoint, JoinToken, signed_in
 from vkfarm.store import fleet, jobs, reports, results, schema, workers
-from vkfarm.store.database import Database, RefusedError
-from vkfarm.ticket import Endpoint, Ticket, signed_in
-from vkfarm_coordinator.operating.access import Access
+from vkfarm.store.database import AccessDeniedError, Database
+from vkfarm_coordinator.admin.access import Access
 
 POOL = pool()
 MINE, THEIRS = device(POOL, "mine"), device(POOL, "theirs")
 
 
 def add(name, *options):
-    return Ticket.decode(command("worker", "add", name, *options).split()[0].removeprefix("VKFARM_JOIN="))
+    return JoinToken.decode(command("worker", "add", name, *options).split()[0].removeprefix("VKFARM_JOIN="))
 
 
 @contextmanager
@@ -145,7 +145,7 @@ def test_void_credentials_are_cut_off_at_once_and_their_job_goes_back(http, data
             connection.execute("SELECT")
         with pytest.raises(AuthenticationError), redis_client(ticket.redis.url) as again:
             again.ping()
-    with pytest.raises(RefusedError, match="revoked or expired"):
+    with pytest.raises(AccessDeniedError, match="revoked or expired"):
         Database(ticket.database.url)
     with database.transaction() as connection:
         assert [each.vendor for each, _ in fleet.active_pools(connection)] == ["Acme"]
@@ -181,7 +181,7 @@ def test_an_owner_who_is_no_superuser_can_add_and_revoke(postgres_url):
             schema.migrate(connection)
             role = workers.add(connection, "one", "password", timedelta(hours=1))
             workers.ensure_reader(connection, "password")
-        ticket = Ticket(database=Endpoint(url=signed_in(url, role, "password")), redis=Endpoint(url=""))
+        ticket = JoinToken(database=Endpoint(url=signed_in(url, role, "password")), redis=Endpoint(url=""))
         with joined(ticket, MINE), database.statements() as connection:
             workers.revoke(connection, "one")
             workers.drop_revoked_roles(connection)
@@ -231,13 +231,13 @@ def test_bad_input_is_named(http, arguments, words):
 
 
 def test_a_ticket_survives_mail_and_a_damaged_one_is_refused(tmp_path):
-    ticket = Ticket(
+    ticket = JoinToken(
         database=Endpoint(url="postgresql://h/d?sslmode=verify-full", authority="PEM"), redis=Endpoint(url="r")
     )
     text = ticket.encode()
-    assert Ticket.decode(f' "{text[:30]}\r\n  {text[30:]}"\n') == ticket
+    assert JoinToken.decode(f' "{text[:30]}\r\n  {text[30:]}"\n') == ticket
     with pytest.raises(InputError, match="cut short"):
-        Ticket.decode(text[:-9])
+        JoinToken.decode(text[:-9])
     url = ticket.variables(tmp_path / "a b")["VKFARM_DATABASE_URL"]
     [file] = (tmp_path / "a b").iterdir()
     assert (psycopg.conninfo.conninfo_to_dict(url)["sslrootcert"], file.read_text()) == (str(file), "PEM")

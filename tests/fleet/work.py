@@ -4,10 +4,10 @@ from datetime import timedelta
 
 from typer.testing import CliRunner
 
-from vkfarm.measurement import Arm, Job, Measurement
-from vkfarm.plan import Pass, Plan
-from vkfarm.record import digest
-from vkfarm.run import Priority, Request
+from vkfarm.model.job import Arm, Job, Measurement
+from vkfarm.model.plan import Pass, Plan
+from vkfarm.model.record import digest
+from vkfarm.model.run import Priority, Request
 from vkfarm.store import jobs, runs
 from vkfarm_cli.main import app
 

@@ -5,12 +5,12 @@ import pytest
 from tests.fixtures.history import spin
 from tests.fixtures.store import pool, result
 from tests.fixtures.tables import GEMM, MadeUp, timed
-from vkfarm.device import Capabilities
-from vkfarm.run import Request
+from vkfarm.model.device import Capabilities
+from vkfarm.model.run import Request
 from vkfarm.store import reports, runs
 from vkfarm_coordinator.history.drivers import Drivers
-from vkfarm_coordinator.history.handover import Handover
-from vkfarm_coordinator.planner import Planner
+from vkfarm_coordinator.history.requeue import Requeuer
+from vkfarm_coordinator.scheduler.planner import RunPlanner
 
 OLD, NEW = pool(name="Acme One (driver A)", driver="1.0"), pool(name="Acme One (driver B)", driver="2.0")
 
@@ -101,7 +101,7 @@ def test_waiting_jobs_are_planned_afresh_for_the_new_driver(database, history, t
     before = farm.join(driver("1.0", 64), "host")
     with database.transaction() as connection:
         run = runs.create(connection, Request(commit="main"))
-    assert Planner(database, tmp_path, lambda: None).step()
+    assert RunPlanner(database, tmp_path, lambda: None).step()
 
     def waiting():
         rows = farm.sql("SELECT pool, payload FROM jobs WHERE run = %s AND state = 'queued'", run)
@@ -113,7 +113,7 @@ def test_waiting_jobs_are_planned_afresh_for_the_new_driver(database, history, t
     after = farm.join(driver("2.0", 32), "host")
     notice(farm)
     for _ in range(2):
-        Handover(database, tmp_path, lambda: None).step()
+        Requeuer(database, tmp_path, lambda: None).step()
     assert waiting() == [(after.pool.key, "20000000")]
     with database.transaction() as connection:
         report = reports.report(connection, run)

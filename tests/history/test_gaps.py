@@ -4,7 +4,7 @@ import pytest
 
 from tests.fixtures.store import pool, result
 from tests.fixtures.tables import timed
-from vkfarm.run import Priority, Request, Selection
+from vkfarm.model.run import Priority, Request, Selection
 from vkfarm.store import runs
 from vkfarm_coordinator.history.gaps import close_gaps
 

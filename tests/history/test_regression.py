@@ -5,7 +5,7 @@ from itertools import count
 
 import pytest
 
-from vkfarm_coordinator.history.regression import Step, trace
+from vkfarm_coordinator.history.regression import CommitResult, trace
 
 _results = count()
 
@@ -19,7 +19,7 @@ def step(head, what, base="parent", **more):
     else:
         verdict = "same" if abs(what) < 0.007 else "slower" if what > 0 else "faster"
         fields |= {"verdict": verdict, "change": what, "low": what - 0.002}
-    return Step(result=next(_results), head=head, base=base, **fields | more)
+    return CommitResult(result=next(_results), head=head, base=base, **fields | more)
 
 
 def spans(*steps, default=True):

@@ -7,12 +7,12 @@ from fastapi.testclient import TestClient
 
 from tests.fixtures.store import pool, result
 from tests.fixtures.tables import MadeUp, timed
-from vkfarm.git import Commit, Repository
-from vkfarm.repo import Repo
+from vkfarm.git.repository import Commit, Repository
+from vkfarm.model.repo import Repo
 from vkfarm.store import main_branch
 from vkfarm_coordinator import history as history_feature
-from vkfarm_coordinator.api import create_app
-from vkfarm_coordinator.context import Context
+from vkfarm_coordinator.api.app import create_app
+from vkfarm_coordinator.context import CoordinatorContext
 from vkfarm_coordinator.history.creep import Creep
 from vkfarm_coordinator.history.order import Order
 from vkfarm_coordinator.mirror import Mirror
@@ -104,7 +104,7 @@ def test_accepting_over_http(made_up, acme, tmp_path):
     made_up.commit()
     slow = made_up.commit()
     made_up.run(slow, [(acme, [timed(0.1)])])
-    context = Context(made_up.database, tmp_path, "token", None, lambda: None, lambda: None)
+    context = CoordinatorContext(made_up.database, tmp_path, "token", None, lambda: None, lambda: None)
     client = TestClient(create_app(context, [history_feature.feature(context)]))
     body = {"commit": slow.hash[:8], "author": "Me", "reason": "Worth it"}
     assert client.post("/api/acceptances", json=body).status_code == 401

@@ -10,16 +10,16 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
-from vkfarm.suite.compiler import Compiler
-from vkfarm.suite.faults import Unsupported
-from vkfarm.suite.planning import Planner
-from vkfarm.suite.reading import read_suite
-from vkfarm.suite.recipes import case_name
-from vkfarm.suite.tree import FolderTree
-from vkfarm_cli.toolchain import provide
-from vkfarm_worker.discovery import select_devices
-from vkfarm_worker.measuring.children import Children
-from vkfarm_worker.measuring.messages import Check, Checked, FaultError
+from vkfarm.git.tree import FolderTree
+from vkfarm.manifest.load import read_suite
+from vkfarm.manifest.recipes import case_name
+from vkfarm.model.faults import Unsupported
+from vkfarm.shaders.compiler import Compiler
+from vkfarm.sources.suite.planner import SuitePlanner
+from vkfarm_cli.toolchain.provision import provide
+from vkfarm_worker.devices.discovery import select_devices
+from vkfarm_worker.runners.shader.messages import Checked, CheckRequest, FaultError
+from vkfarm_worker.runners.shader.parent.children import Children
 
 FOLDER = Path(__file__).parents[2] / "kernels"
 SUITE = read_suite(FolderTree(FOLDER))
@@ -29,7 +29,7 @@ KERNELS = SUITE.manifest.kernels
 @contextmanager
 def planning(suite=SUITE):
     with Compiler() as compiler:
-        yield Planner(suite, compiler)
+        yield SuitePlanner(suite, compiler)
 
 
 @contextmanager
@@ -41,7 +41,9 @@ def checking(device):
         """Where the reference is sampled, the other elements are held against the witness's."""
         sides = [planned, witness] if witness else [planned]
         modules = {name: code for side in sides for name, code in side.modules.items()}
-        request = Check(plans=tuple(side.plan for side in sides), modules=modules, engine="vulkan", witness_name="it")
+        request = CheckRequest(
+            plans=tuple(side.plan for side in sides), modules=modules, engine="vulkan", witness_name="it"
+        )
         try:
             children.ask(request, Checked)
         except FaultError as error:

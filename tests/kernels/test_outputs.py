@@ -5,10 +5,10 @@ import shutil
 import pytest
 
 from tests.kernels.checking import FOLDER, KERNELS, checking, planning, plans
-from vkfarm.suite.faults import Unsupported
-from vkfarm.suite.reading import read_suite
-from vkfarm.suite.tree import FolderTree
-from vkfarm_worker.probing import probe
+from vkfarm.git.tree import FolderTree
+from vkfarm.manifest.load import read_suite
+from vkfarm.model.faults import Unsupported
+from vkfarm_worker.devices.probing import probe
 
 NEED_MATRICES = {"conv2d/f16_cooperative", "matmul_f16/cooperative", "matmul_f16/tuned"}
 NEED_NVIDIA = {"matmul_f16/workgroup_scope"}

@@ -6,9 +6,9 @@ from itertools import product
 import pytest
 
 from tests.kernels.checking import KERNELS, checking, planning, plans
-from vkfarm.suite.faults import Unsupported
-from vkfarm.suite.tuning import Space
-from vkfarm_worker.compiler_statistics import amd_compilers, statistics
+from vkfarm.model.faults import Unsupported
+from vkfarm.tuning.space import Space
+from vkfarm_worker.devices.pipeline_stats import amd_compilers, statistics
 
 SIX = [load + hoisting for load, hoisting in product(("clamp", "branch", "swapped"), ("", "_hoisted"))]
 

@@ -4,9 +4,9 @@ import functools
 import os
 import subprocess
 
-from vkfarm.measurement import Arm, Job, Measurement
-from vkfarm.plan import Binding, Buffer, Check, Pass, Plan
-from vkfarm.record import digest
+from vkfarm.model.job import Arm, Job, Measurement
+from vkfarm.model.plan import Binding, Buffer, Check, Pass, Plan
+from vkfarm.model.record import digest
 
 MODULES = {}
 SIZE = 1024

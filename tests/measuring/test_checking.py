@@ -5,12 +5,12 @@ import pytest
 
 from vkfarm.arrays import expression
 from vkfarm.errors import InputError
-from vkfarm.plan import Buffer, Check, Plan
-from vkfarm_worker.measuring.checking import Checker
-from vkfarm_worker.measuring.contents import Contents, poison
-from vkfarm_worker.measuring.messages import WITNESS_IS_WRONG, FaultError
-from vkfarm_worker.measuring.progress import Progress
-from vkfarm_worker.measuring.rig import Rig
+from vkfarm.model.plan import Buffer, Check, Plan
+from vkfarm_worker.runners.shader.child.checking import Checker
+from vkfarm_worker.runners.shader.child.contents import Contents, poison
+from vkfarm_worker.runners.shader.child.loaded_plans import LoadedPlans
+from vkfarm_worker.runners.shader.messages import WITNESS_IS_WRONG, FaultError
+from vkfarm_worker.runners.shader.progress import Progress
 
 
 class HostKernel:
@@ -39,7 +39,7 @@ def check(tmp_path):
 
     def run(plan, *kernels, witness=None):
         plans = [plan, (witness or plan).model_copy(update={"values": {"side": 1}})][: len(kernels)]
-        rig = Rig(HostKernel(kernels), plans, {}, Contents(), Progress(tmp_path / "progress"))
+        rig = LoadedPlans(HostKernel(kernels), plans, {}, Contents(), Progress(tmp_path / "progress"))
         return Checker().check(rig, rig.set_up(0), "base" if len(plans) > 1 else "")
 
     return run

@@ -5,15 +5,15 @@ import struct
 
 import pytest
 
-from vkfarm.calibration import calibration_of
-from vkfarm.device import Device, Pool
 from vkfarm.errors import UnavailableError
-from vkfarm.plan import Plan
-from vkfarm.result import Result, Samples
-from vkfarm_worker.measuring.clock import LONGEST_BATCH_US, Stopwatch, repeats_for
-from vkfarm_worker.measuring.messages import FaultError, Pace
+from vkfarm.model.device import Device, Pool
+from vkfarm.model.plan import Plan
+from vkfarm.model.result import Result, Samples
+from vkfarm.stats.calibration import calibration_of
+from vkfarm_worker.runners.shader.child.stopwatch import LONGEST_BATCH_US, Stopwatch, repeats_for
+from vkfarm_worker.runners.shader.messages import FaultError, Pace
 from vkfarm_worker.sensors.opening import sensor_of
-from vkfarm_worker.sensors.reading import Reading
+from vkfarm_worker.sensors.reading import SensorReading
 from vkfarm_worker.sensors.sysfs import SysfsSensor
 
 SLOT = "0000:03:00.0"
@@ -42,7 +42,7 @@ def test_amdgpu(tmp_path):
     }
     sensor = card(tmp_path, {f"hwmon/hwmon3/{name}": files[name] for name in files} | {"gpu_busy_percent": 99})
     expected = {"clock_mhz": 1850, "memory_clock_mhz": 875, "temperature_c": 61, "power_w": 92.5, "busy_percent": 99}
-    assert sensor() == Reading(values=expected | {"other_processes": 0})
+    assert sensor() == SensorReading(values=expected | {"other_processes": 0})
     for table, causes in ((metrics(3, 0), ()), (metrics(3, 64), ("throttling",)), (metrics(9, 64), ()), (b"", ())):
         assert card(tmp_path, {"gpu_metrics": table})().disturbances == causes
 
@@ -56,13 +56,15 @@ def test_amdgpu(tmp_path):
     ids=["i915", "xe"],
 )
 def test_intel(tmp_path, clock, throttle):
-    assert card(tmp_path, {clock: 2400, throttle: 0})() == Reading(values={"clock_mhz": 2400, "other_processes": 0})
+    assert card(tmp_path, {clock: 2400, throttle: 0})() == SensorReading(
+        values={"clock_mhz": 2400, "other_processes": 0}
+    )
     assert card(tmp_path, {throttle: 1})().disturbances == ("throttling",)
     assert "clock_mhz" not in card(tmp_path, {clock: 0})().values
 
 
 def test_missing_and_garbled_sensors_are_left_out(tmp_path):
-    assert card(tmp_path, {})() == Reading()
+    assert card(tmp_path, {})() == SensorReading()
     assert card(tmp_path, {"gpu_busy_percent": "N/A"})().values == {"other_processes": 0}
 
 
@@ -83,7 +85,7 @@ def test_another_client_disturbs_only_while_it_works_on_this_card(tmp_path, usag
             (tmp_path / "proc" / process / "fdinfo/5").write_text(lines.format(used=work, now=second * 10**9))
         return sensor()
 
-    assert read(0, 10**12) == read(1, 10**12 + 10**6) == Reading(values={"other_processes": 1})
+    assert read(0, 10**12) == read(1, 10**12 + 10**6) == SensorReading(values={"other_processes": 1})
     assert read(2, 10**12 + 5 * 10**8).disturbances == ("another program",)
 
 

@@ -10,14 +10,14 @@ import psutil
 import pytest
 
 from vkfarm.errors import UnavailableError
-from vkfarm_worker.locks import busy_lock, device_lock
+from vkfarm_worker.devices.locks import busy_lock, device_lock
 
 HOLDER = """
 import sys
 from tests.measuring import kernels as k
-from vkfarm.device import Device
-from vkfarm_worker.locks import device_lock
-from vkfarm_worker.measuring import Measurer
+from vkfarm.model.device import Device
+from vkfarm_worker.devices.locks import device_lock
+from vkfarm_worker.runners.shader.parent.measurer import Measurer
 
 device = Device.model_validate_json(sys.argv[1])
 with device_lock(device), Measurer(device) as measurer:

@@ -10,9 +10,11 @@ import pytest
 from tests.measuring import kernels as k
 from tests.measuring.kernels import job, measure, pair, plan, ranking
 from vkfarm.errors import VkfarmError
-from vkfarm.measurement import Arm, Measurement
-from vkfarm_worker.measuring import Measurer, children, dispatch_once
-from vkfarm_worker.measuring import measurer as scheduling
+from vkfarm.model.job import Arm, Measurement
+from vkfarm_worker.runners.shader.parent import children
+from vkfarm_worker.runners.shader.parent import measurer as scheduling
+from vkfarm_worker.runners.shader.parent.measurer import Measurer
+from vkfarm_worker.runners.shader.parent.once import dispatch_once
 
 TIMED = ("same", "undecided")
 """A busy machine may leave identical code undecided."""
@@ -31,7 +33,7 @@ def short_budget(monkeypatch):
 
 def child_processes():
     found = [each for each in psutil.Process().children() if each.status() != psutil.STATUS_ZOMBIE]
-    return {each for each in found if "vkfarm_worker.measuring.child" in each.cmdline()}
+    return {each for each in found if "vkfarm_worker.runners.shader.child.main" in each.cmdline()}
 
 
 def test_a_result_is_filled_in_for_each_benchmark_of_an_arm(measurer):
@@ -198,5 +200,6 @@ def test_dispatch_once_runs_the_kernel(lavapipe):
 
 
 def test_the_parent_loads_no_numerics_and_no_driver():
-    code = "import sys, vkfarm_worker.measuring; print({'numpy', 'scipy', 'vulkan', 'kp'} & set(sys.modules))"
+    code = "import sys, vkfarm_worker.runners.shader.parent.measurer\n"
+    code += "print({'numpy', 'scipy', 'vulkan', 'kp'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -4,15 +4,15 @@ from itertools import chain, repeat
 
 import pytest
 
-from vkfarm.plan import Pass, Plan
-from vkfarm_worker.measuring import sampling, waking
-from vkfarm_worker.measuring.contents import Contents
-from vkfarm_worker.measuring.messages import Pace, Sample
-from vkfarm_worker.measuring.outcome import disturbances
-from vkfarm_worker.measuring.progress import Progress
-from vkfarm_worker.measuring.rig import Rig
+from vkfarm.model.plan import Pass, Plan
+from vkfarm_worker.runners.shader.child import clock_ramp, sampling
+from vkfarm_worker.runners.shader.child.contents import Contents
+from vkfarm_worker.runners.shader.child.loaded_plans import LoadedPlans
+from vkfarm_worker.runners.shader.messages import Pace, Sample
+from vkfarm_worker.runners.shader.parent.outcome import disturbances
+from vkfarm_worker.runners.shader.progress import Progress
 from vkfarm_worker.sensors import nvml
-from vkfarm_worker.sensors.reading import Reading, Sensor, summary
+from vkfarm_worker.sensors.reading import Sensor, SensorReading, summary
 
 PLANS = [Plan(buffers=(), passes=(Pass(spirv=side, bindings=(), groups=(1, 1, 1)),)) for side in ("base", "head")]
 TIME = 0.001
@@ -78,7 +78,7 @@ class Scripted(Sensor):
 
 @pytest.fixture
 def nvml_of(monkeypatch):
-    monkeypatch.setattr(waking, "LONGEST", 0.05)
+    monkeypatch.setattr(clock_ramp, "LONGEST", 0.05)
 
     def sensor(card, rated=1980):
         answers = {
@@ -102,13 +102,13 @@ def sampler(tmp_path):
     progress = Progress(tmp_path / "progress")
 
     def make(card, sensor):
-        made = sampling.Sampler(sensor, waking.Waker(sensor, card.load, progress), software=False)
+        made = sampling.Sampler(sensor, clock_ramp.ClockRamp(sensor, card.load, progress), software=False)
 
         def sample(us=300, head_us=None, set_ups=None):
             paces = [Pace(device_us=each, host_us=each + 50) for each in (us, head_us or us)]
             rule = {"ranking": False, "threshold": 0.01, "comparisons": 100, "seconds": 9, "set_ups": set_ups}
             request = Sample(plans=PLANS, engine="vulkan", paces=paces, **rule)
-            return made.sample(request, Rig(card, PLANS, {}, Contents(), progress))
+            return made.sample(request, LoadedPlans(card, PLANS, {}, Contents(), progress))
 
         return sample
 
@@ -120,7 +120,10 @@ def times(sampled):
 
 
 def test_disturbed_set_ups_are_retaken_and_said(sampler):
-    calm, hot = Reading(values={"clock_mhz": 1900}), Reading(values={"clock_mhz": 900}, disturbances=("heat",))
+    calm, hot = (
+        SensorReading(values={"clock_mhz": 1900}),
+        SensorReading(values={"clock_mhz": 900}, disturbances=("heat",)),
+    )
     sampled = sampler(Card(), Scripted(calm, calm, hot, hot, calm))()
     assert sampled.timings[1].verdict == "same"
     assert len(sampled.series.set_ups[1]) == len(sampled.series.readings)
@@ -129,12 +132,12 @@ def test_disturbed_set_ups_are_retaken_and_said(sampler):
 
 
 def test_a_disturbance_in_the_first_half_of_a_mirrored_set_up_counts(sampler):
-    sampled = sampler(Card(), Scripted(Reading(), Reading(disturbances=("heat",)), Reading()))(us=3)
+    sampled = sampler(Card(), Scripted(SensorReading(), SensorReading(disturbances=("heat",)), SensorReading()))(us=3)
     assert list(disturbances([sampled.series])) == ["1 set-up retaken (heat)"]
 
 
 def test_a_card_that_is_always_power_capped_gets_verdicts_and_pays_once(sampler):
-    sample = sampler(Card(), Scripted(Reading(disturbances=("power cap",))))
+    sample = sampler(Card(), Scripted(SensorReading(disturbances=("power cap",))))
     first, second = sample(), sample()
     assert (first.timings[1].verdict, second.timings[1].verdict) == ("same", "same")
     assert (len(first.series.discarded), len(second.series.discarded)) == (sampling.MAX_RETAKES, 0)

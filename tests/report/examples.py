@@ -1,8 +1,8 @@
 """One made-up report for each kind of comment. Their texts are in the folder `comments`."""
 
 from tests.fixtures.store import answers, pool, report, result
-from vkfarm.git import Commit
-from vkfarm.report.standing import Acceptance
+from vkfarm.git.repository import Commit
+from vkfarm.report.policy import Acceptance
 
 NVIDIA, AMD, INTEL = pool("NVIDIA"), pool("AMD"), pool("Intel")
 SOFT = pool("Mesa", "llvmpipe (256 bits)", software=True)

@@ -6,9 +6,9 @@ import pytest
 
 from tests.fixtures.store import answers, report
 from tests.suite.support import EDITED, MANIFEST, SHADER, Bench, make_pool
+from vkfarm.model.result import Result
 from vkfarm.report.advice import advice
 from vkfarm.report.markdown import markdown
-from vkfarm.result import Result
 
 NVIDIA, AMD, INTEL = (
     make_pool(vendor).model_copy(update={"name": f"{vendor} card"}) for vendor in ("NVIDIA", "AMD", "Intel")

@@ -3,9 +3,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.fixtures.store import answers, pool, report, result
+from vkfarm.model.result import Verdict
 from vkfarm.report import figures
 from vkfarm.report.headline import headline
-from vkfarm.result import Verdict
+from vkfarm.util.text import printable
 
 NVIDIA, AMD, OTHER_AMD = pool("NVIDIA"), pool("AMD"), pool("AMD", "AMD Other Card")
 SOFT, OTHER_SOFT = pool("Mesa", "llvmpipe 128", software=True), pool("Mesa", "llvmpipe 256", software=True)
@@ -102,4 +103,4 @@ def test_figures():
     assert figures.change(timed) == "+14.2 % [+13.9, +14.5]"
     assert figures.times(timed) == "98.6 µs → 1.13 ms"
     assert figures.throughput(timed) == "2.00 TFLOP/s"
-    assert figures.printable("a\x1b[2Jb\u202e") == "a\ufffd[2Jb\ufffd"
+    assert printable("a\x1b[2Jb\u202e") == "a\ufffd[2Jb\ufffd"

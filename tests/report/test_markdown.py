@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from tests.fixtures.store import answers, pool, report, result
 from tests.report.examples import ACCEPTANCES, REPORTS, timed
-from vkfarm.git import Commit
+from vkfarm.git.repository import Commit
+from vkfarm.model.result import Verdict
 from vkfarm.report.markdown import markdown
-from vkfarm.report.standing import Acceptance
-from vkfarm.result import Verdict
+from vkfarm.report.policy import Acceptance
 
 DASHBOARD = "https://farm.example.com/"
 

@@ -1,6 +1,6 @@
 """Results worked out from a formula, for tests of what a search does with them."""
 
-from vkfarm.result import Result, Verdict
+from vkfarm.model.result import Result, Verdict
 
 
 def compared(benchmark, base_us, head_us, threshold=0.01, **more):

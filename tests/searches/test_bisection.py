@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 
 from tests.fixtures.store import answers, pool, report, result
 from tests.searches.answers import compared
-from vkfarm.bisection.course import MOST_TRAILS, Course, commits_between
+from vkfarm.bisection.bisection import MOST_TRAILS, Bisection, commits_between
 from vkfarm.bisection.narrowing import MOST_COMPARISONS
 from vkfarm.bisection.outcome import Findings
 from vkfarm.errors import InputError
-from vkfarm.git import Commit, Repository
-from vkfarm.result import Verdict
-from vkfarm.run import Selection
+from vkfarm.git.repository import Commit, Repository
+from vkfarm.model.result import Verdict
+from vkfarm.model.run import Selection
 
 NAME, POOL = "gemm/default/M=64", pool()
 quick = settings(max_examples=150, deadline=None, derandomize=True, database=None)
@@ -47,7 +47,7 @@ class Bisected:
     def __init__(self, history, noisy=lambda base, head: False):
         self.history, self.noisy, self.timed = history, noisy, []
         commits = [Commit(hash=f"{at:040}", subject=f"Change {at}") for at in range(len(history))]
-        course = Course(commits, Selection(), self._compare(0, len(history) - 1), self._identify)
+        course = Bisection(commits, Selection(), self._compare(0, len(history) - 1), self._identify)
         while wanted := course.wanted():
             for each in wanted:
                 course.add(each, self._compare(int(each.base), int(each.commit)))
@@ -167,7 +167,7 @@ def test_only_affected_pools_are_asked_and_each_kernel_is_followed():
     slow += [compared("conv/default/N=1", 100, 110), compared("conv/other/N=1", 100, 900)]
     whole = report(answers(POOL, *slow), answers(pool("Other"), compared(NAME, 100, 90)))
     commits = [Commit(hash=str(at)) for at in range(3)]
-    course = Course(commits, Selection(), whole, lambda commit, trails: {each.key: commit for each in trails})
+    course = Bisection(commits, Selection(), whole, lambda commit, trails: {each.key: commit for each in trails})
     [wanted] = course.wanted()
     assert (wanted.selection.devices, len(wanted.selection.only), course.unfollowed) == ((POOL.key,), MOST_TRAILS, 11)
     assert {name for name in wanted.selection.only if "conv" in name} == {"conv/default/N=1"}

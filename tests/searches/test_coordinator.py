@@ -9,20 +9,20 @@ from tests.fixtures.store import device
 from tests.searches.answers import answer
 from tests.searches.suites import bowl, constants, costing, grid
 from vkfarm.errors import InputError
-from vkfarm.measurement import Job
-from vkfarm.repo import Repo
+from vkfarm.model.job import Job
+from vkfarm.model.repo import Repo
+from vkfarm.model.run import Priority, RangeRequest, Request, Selection, TuneRequest
 from vkfarm.report.document import document
-from vkfarm.run import Priority, RangeRequest, Request, Selection, TuneRequest
 from vkfarm.store import fleet, jobs, reports, repos, results, runs, searches
-from vkfarm_coordinator.bisecting import post_bisection
-from vkfarm_coordinator.bisecting.bisector import Bisector
-from vkfarm_coordinator.bisecting.ranges import post_range
-from vkfarm_coordinator.bisecting.trigger import start_bisections
-from vkfarm_coordinator.context import Context
-from vkfarm_coordinator.planner import Planner
-from vkfarm_coordinator.searching import take_turn
+from vkfarm_coordinator.bisection import post_bisection
+from vkfarm_coordinator.bisection.ranges import post_range
+from vkfarm_coordinator.bisection.runner import BisectionRunner
+from vkfarm_coordinator.bisection.trigger import start_bisections
+from vkfarm_coordinator.context import CoordinatorContext
+from vkfarm_coordinator.scheduler.planner import RunPlanner
+from vkfarm_coordinator.scheduler.searches import take_turn
 from vkfarm_coordinator.tuning import post_tuning
-from vkfarm_coordinator.tuning.tuner import Tuner
+from vkfarm_coordinator.tuning.runner import TuningRunner
 
 HOUR = timedelta(hours=1)
 
@@ -30,7 +30,7 @@ HOUR = timedelta(hours=1)
 class Stage:
     def __init__(self, database, home, history, pool):
         self.database = database
-        self.context = Context(database, home, "token", None, lambda: None, lambda: None)
+        self.context = CoordinatorContext(database, home, "token", None, lambda: None, lambda: None)
         self.devices = [device(pool.model_copy(update={"name": name}), name) for name in ("one", "two")]
         self.awake, self.measured = list(self.devices), []
         self.cost = lambda plan, _: bowl(plan)
@@ -55,9 +55,9 @@ class Stage:
 
     def turn(self):
         self.sql("UPDATE runs SET plan_after = now() RETURNING id")
-        take_turn(self.context, "tune", Tuner(self.context).advance)
-        take_turn(self.context, "bisect", Bisector(self.context).advance)
-        while Planner(self.database, self.context.home, lambda: None).step():
+        take_turn(self.context, "tune", TuningRunner(self.context).advance)
+        take_turn(self.context, "bisect", BisectionRunner(self.context).advance)
+        while RunPlanner(self.database, self.context.home, lambda: None).step():
             pass
 
     def work(self):
@@ -180,7 +180,7 @@ def test_a_range_posts_only_the_commits_without_a_run(stage, commits, monkeypatc
     stage.turn()
     found = [stage.do(reports.report, run) for run in first["runs"]]
     assert [(each.base.hash, each.head.hash) for each in found] == list(pairwise(commits[:4]))
-    monkeypatch.setattr("vkfarm_coordinator.bisecting.ranges.MOST_COMMITS", 2)
+    monkeypatch.setattr("vkfarm_coordinator.bisection.ranges.MOST_COMMITS", 2)
     with pytest.raises(InputError, match="limit of 2 commits"):
         post_range(request, stage.context)
 

@@ -6,10 +6,11 @@ import pytest
 from typer.testing import CliRunner
 
 from vkfarm.report.explanation import difference, explain
-from vkfarm_cli import explaining, sample_history
+from vkfarm_cli.demo import sample_history
+from vkfarm_cli.local import explain as explaining
 from vkfarm_cli.main import app
-from vkfarm_worker.compiler_statistics import amd_compilers
-from vkfarm_worker.discovery import driver_manifests
+from vkfarm_worker.devices.discovery import driver_manifests
+from vkfarm_worker.devices.pipeline_stats import amd_compilers
 
 
 @pytest.fixture(scope="module")

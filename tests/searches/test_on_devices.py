@@ -23,7 +23,7 @@ def here(history, lavapipe, monkeypatch):
         return Outcome(done.exit_code, done.stdout, done.stderr)
 
     monkeypatch.chdir(history.path)
-    monkeypatch.setattr("vkfarm_cli.local.select_devices", lambda _: [lavapipe])
+    monkeypatch.setattr("vkfarm_cli.local.runner.select_devices", lambda _: [lavapipe])
     return call
 
 

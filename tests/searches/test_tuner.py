@@ -6,16 +6,16 @@ from tests.fixtures.history import History
 from tests.searches.answers import answer, compared
 from tests.searches.suites import GRID_KERNEL, GRID_TUNE, bowl, constants, grid
 from vkfarm.errors import InputError
-from vkfarm.result import Verdict
-from vkfarm.run import TuneRequest
-from vkfarm.suite.compiler import Compiler
-from vkfarm.suite.planning import Planner
-from vkfarm.suite.reading import read_manifest, read_suite
-from vkfarm.suite.tree import FolderTree
-from vkfarm.tuner import outcome, subjects
-from vkfarm.tuner.asking import Asker
-from vkfarm.tuner.study import Study
-from vkfarm.tuner.telling import tell
+from vkfarm.git.tree import FolderTree
+from vkfarm.manifest.load import read_manifest, read_suite
+from vkfarm.model.result import Verdict
+from vkfarm.model.run import TuneRequest
+from vkfarm.shaders.compiler import Compiler
+from vkfarm.sources.suite.planner import SuitePlanner
+from vkfarm.tuning import outcome, subjects
+from vkfarm.tuning.study import Study
+from vkfarm.tuning.telling import tell
+from vkfarm.tuning.tuner import Tuner
 
 
 class Bench:
@@ -33,7 +33,7 @@ class Bench:
                 while len(self.batches) < batches:
                     if amnesia or asker is None:
                         study = Study.model_validate_json(study.model_dump_json())
-                        asker = Asker(suite, files["vkfarm.toml"], compiler, TuneRequest(commit="x", **request), study)
+                        asker = Tuner(suite, files["vkfarm.toml"], compiler, TuneRequest(commit="x", **request), study)
                     study, batch = asker.ask(study, lambda plans: {p: self.cache[p] for p in plans if p in self.cache})
                     if batch is None:
                         break
@@ -50,7 +50,7 @@ class Bench:
     def default(self, manifest, case, pool=None):
         self.history.write({"vkfarm.toml": manifest})
         with FolderTree(self.history.path) as tree, Compiler() as compiler:
-            return Planner(read_suite(tree), compiler).plan("spin", "default", case, pool or self.pool).plan
+            return SuitePlanner(read_suite(tree), compiler).plan("spin", "default", case, pool or self.pool).plan
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ import pytest
 from filelock import FileLock
 
 from vkfarm.errors import InputError, UnavailableError
-from vkfarm_cli.address import ADDRESS_FILE, LOCK_FILE, Address, find_farm
+from vkfarm_cli.remote.address import ADDRESS_FILE, LOCK_FILE, Address, find_farm
 
 LOCAL = Address(url="http://127.0.0.1:8700", token="local")
 

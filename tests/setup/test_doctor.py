@@ -3,7 +3,7 @@ import socket
 import subprocess
 import sys
 
-from vkfarm_cli.checks import cards_without_driver
+from vkfarm_cli.doctor.checks import cards_without_driver
 
 
 def doctor(**variables):

@@ -5,7 +5,7 @@ import psutil
 import psycopg
 from redis import Redis
 
-from vkfarm_cli.servers import postgres_fault, postgres_server, redis_fault, redis_server
+from vkfarm_cli.stack.servers import postgres_fault, postgres_server, redis_fault, redis_server
 
 
 def listening(service):

@@ -6,15 +6,15 @@ import psutil
 import pytest
 
 from vkfarm.errors import UnavailableError
-from vkfarm_cli.farm import Farm
-from vkfarm_cli.service import Service, claim_log
+from vkfarm_cli.stack.farm import Farm
+from vkfarm_cli.stack.service import Service, claim_log
 
 # It ignores the stop signal, and leaves an orphan in another session.
 STUBBORN = ["sh", "-c", "trap '' TERM; (setsid sleep 600 &); echo ready; exec sleep 600"]
 
 OWNER = f"""
 import pathlib, sys, time
-from vkfarm_cli.service import Service
+from vkfarm_cli.stack.service import Service
 log = pathlib.Path(sys.argv[1])
 with Service("stubborn", {STUBBORN!r}, log, lambda: "ready" in log.read_text(), grace=0.2):
     print(flush=True)

@@ -12,9 +12,9 @@ import tempfile
 import pytest
 
 from vkfarm.errors import InputError, UnavailableError
-from vkfarm_cli import kompute_build, toolchain
-from vkfarm_cli.programs import PROGRAMS, finished_mark
-from vkfarm_cli.toolchain import provide, status
+from vkfarm_cli.toolchain import kompute_build, provision
+from vkfarm_cli.toolchain.programs import PROGRAMS, finished_mark
+from vkfarm_cli.toolchain.provision import provide, status
 
 
 def write_channel(folder):
@@ -50,7 +50,7 @@ def test_two_processes_install_once_over_an_interrupted_install(cache):
     (unpacking := cache / "packages/.shaderc-2026.3-0akpH4X").mkdir(parents=True)  # As rattler leaves it.
     assert status("glslc").source == "missing"
 
-    command = [sys.executable, "-c", "from vkfarm_cli.toolchain import provide; provide('glslc')"]
+    command = [sys.executable, "-c", "from vkfarm_cli.toolchain.provision import provide; provide('glslc')"]
     both = [subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) for _ in range(2)]
     outputs, errors = zip(*(process.communicate() for process in both), strict=True)
 
@@ -118,7 +118,7 @@ def test_a_failed_kp_is_said_once_and_tried_again_on_request(cache, capfd):
 
 def test_the_systems_lavapipe_stands_in(cache, monkeypatch, tmp_path, capfd):
     (tmp_path / "lvp_icd.json").touch()
-    monkeypatch.setattr(toolchain, "SYSTEM_DRIVERS", tmp_path)
+    monkeypatch.setattr(provision, "SYSTEM_DRIVERS", tmp_path)
     provide("lavapipe")
     assert os.environ["VKFARM_LAVAPIPE"] == str(tmp_path / "lvp_icd.json")
     assert f"Using {tmp_path}/lvp_icd.json" in capfd.readouterr().err

@@ -12,7 +12,7 @@ import httpx
 import psutil
 import psycopg
 
-from vkfarm_cli.address import ADDRESS_FILE, local_address
+from vkfarm_cli.remote.address import ADDRESS_FILE, local_address
 
 UP = [sys.executable, "-m", "vkfarm_cli", "up", "--port", "0", "--dashboard-port", "0", "--device", "128 bits"]
 

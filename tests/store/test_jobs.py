@@ -7,11 +7,11 @@ from psycopg.types.json import Jsonb
 
 from tests.fixtures.store import device, pool, result
 from vkfarm.errors import InputError, UnavailableError
-from vkfarm.measurement import Arm, Job, Measurement
-from vkfarm.plan import Plan
-from vkfarm.repo import Repo
-from vkfarm.result import Samples
-from vkfarm.run import Request
+from vkfarm.model.job import Arm, Job, Measurement
+from vkfarm.model.plan import Plan
+from vkfarm.model.repo import Repo
+from vkfarm.model.result import Samples
+from vkfarm.model.run import Request
 from vkfarm.store import fleet, jobs, reports, repos, results, runs, schema
 from vkfarm.store.database import Database
 

@@ -3,10 +3,10 @@
 import subprocess
 from pathlib import Path
 
-from vkfarm.device import Capabilities, Pool
-from vkfarm.run import Selection
-from vkfarm.suite.preparation import prepare
-from vkfarm.suite.tree import FolderTree
+from vkfarm.git.tree import FolderTree
+from vkfarm.model.device import Capabilities, Pool
+from vkfarm.model.run import Selection
+from vkfarm.planning.prepare import prepare
 
 MANIFEST = """\
 [kernels.gemm]

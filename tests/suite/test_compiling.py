@@ -6,7 +6,8 @@ import pytest
 
 from tests.suite.support import GEMM, MANIFEST, POOL, SHADER, gemm, small, write
 from vkfarm.errors import InputError, UnavailableError
-from vkfarm.suite import limits
+from vkfarm.model import limits
+from vkfarm.util.units import MIB
 
 SECRET = "hunter2_is_the_secret"
 
@@ -109,7 +110,7 @@ def test_a_build_that_takes_too_long_fails_and_is_tried_again_later(suites, monk
 
 
 def test_a_build_that_needs_too_much_memory_names_the_limit(suites, monkeypatch):
-    monkeypatch.setattr(limits, "COMPILE_MEMORY", 192 * limits.MIB)
+    monkeypatch.setattr(limits, "COMPILE_MEMORY", 192 * MIB)
     doubling = "#define A0 +out_[0]\n" + "".join(f"#define A{n + 1} A{n}; out_[0] = A{n}\n" for n in range(24))
     detail = suites.refusal(small(doubling, "out_[0] = A24;"))
     assert detail == "k.comp: glslc needs more than the limit of 192 MiB of memory"

@@ -3,8 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.suite.support import make_pool
-from vkfarm.suite.expressions import ExpressionError, Scope
-from vkfarm.suite.faults import Fault
+from vkfarm.manifest.expressions import ExpressionError, Scope
+from vkfarm.model.faults import Fault
 
 POOL = make_pool(features=("shaderFloat16",))
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.suite.support import EDITED, GEMM, MANIFEST, gemm, make_pool
-from vkfarm_worker.measuring import differences
+from vkfarm_worker.runners.shader.child import differences
 
 REFERENCE = "einsum('mk,kn->mn', a, b)"
 A = '{ name = "a", dtype = "f32", shape = ["M", "K"]'

@@ -2,15 +2,15 @@ import pytest
 
 from tests.suite.support import EDITED, GEMM, MANIFEST, ODD, POOL, SHADER, SQUARE, commit, gemm, make_pool, small, write
 from vkfarm.errors import InputError, NotFoundError
-from vkfarm.record import digest
-from vkfarm.run import Selection
-from vkfarm.suite.compiler import Compiler
-from vkfarm.suite.faults import Unsupported
-from vkfarm.suite.planning import Planner
-from vkfarm.suite.preparation import prepare
-from vkfarm.suite.reading import read_suite
-from vkfarm.suite.tree import GitTree
-from vkfarm.suite.tuning import Space
+from vkfarm.git.tree import GitTree
+from vkfarm.manifest.load import read_suite
+from vkfarm.model.faults import Unsupported
+from vkfarm.model.record import digest
+from vkfarm.model.run import Selection
+from vkfarm.planning.prepare import prepare
+from vkfarm.shaders.compiler import Compiler
+from vkfarm.sources.suite.planner import SuitePlanner
+from vkfarm.tuning.space import Space
 
 VARIANTS = """
 [kernels.gemm.variants]
@@ -198,7 +198,7 @@ def test_watched_files_that_no_benchmark_reads(suites):
 def test_the_tuners_space(suites):
     tune = '[kernels.gemm.tune]\nparameters = { TILE = [4, 16, 64, 128] }\nconstraints = ["TILE <= M"]'
     with Compiler() as compiler:
-        planner = Planner(read_suite(suites.tree(gemm(add=tune))), compiler)
+        planner = SuitePlanner(read_suite(suites.tree(gemm(add=tune))), compiler)
         space = Space(planner, "gemm", {"M": 64, "N": 64, "K": 64}, POOL)
         assert (space.size, list(space)) == (4, [{"TILE": 4}, {"TILE": 16}, {"TILE": 64}])
         assert space.plan({"TILE": 16}).plan == suites.plan(gemm("TILE = 8", "TILE = 16"))

@@ -9,8 +9,9 @@ import pytest
 
 from tests.suite.support import GEMM, MANIFEST, POOL, gemm
 from vkfarm.errors import InputError
-from vkfarm.suite import limits, manifest
-from vkfarm.suite.reading import read_manifest
+from vkfarm.manifest import schema as manifest
+from vkfarm.manifest.load import read_manifest
+from vkfarm.model import limits
 
 MANUAL = (Path(__file__).parents[2] / "docs/manifest.md").read_text(encoding="utf-8")
 

@@ -5,7 +5,7 @@ import pytest
 
 from tests.suite.support import commit, git, write
 from vkfarm.errors import InputError, NotFoundError, UnavailableError
-from vkfarm.suite.tree import File, FolderTree, GitTree
+from vkfarm.git.tree import File, FolderTree, GitTree
 
 
 @pytest.fixture(scope="module")

@@ -9,15 +9,15 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from pydantic import ValidationError
 
-from vkfarm.device import Device
 from vkfarm.errors import UnavailableError, VkfarmError
-from vkfarm.measurement import Job
-from vkfarm.result import Result
+from vkfarm.model.device import Device
+from vkfarm.model.job import Job
+from vkfarm.model.result import Result
 from vkfarm.store import fleet, jobs, results
-from vkfarm.store.database import Connection, Database, RefusedError
-from vkfarm_worker.checkup import Measure, is_suspect
-from vkfarm_worker.harnesses import answering
-from vkfarm_worker.locks import device_lock
+from vkfarm.store.database import AccessDeniedError, Connection, Database
+from vkfarm_worker.devices.health_check import Measure, is_suspect
+from vkfarm_worker.devices.locks import device_lock
+from vkfarm_worker.runners.harness import runner
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -54,7 +54,7 @@ class Attempts:
             self.claim = claim
             try:
                 self._work(claim, payload)
-            except RefusedError:
+            except AccessDeniedError:
                 raise
             except Exception as error:
                 self._fail(claim, error)
@@ -72,7 +72,7 @@ class Attempts:
         next_checkup = time.monotonic() + self._lease.total_seconds()
         while True:
             with suppress(UnavailableError):
-                standing = self._store(fleet.standing, self._device)
+                standing = self._store(fleet.availability, self._device)
                 if not (standing.drained or standing.fault):
                     return
                 if not standing.drained and time.monotonic() > next_checkup:
@@ -87,7 +87,7 @@ class Attempts:
         log.info("run=%d job=%d attempt %d starts", claim.run, claim.id, claim.attempt)
         job = _read(payload)
         if job.harness:
-            answering.answer(self._device, job, claim, self._store, self._lease)
+            runner.answer(self._device, job, claim, self._store, self._lease)
             return
         if claim.attempt > 1:
             job = job.without(self._store(jobs.answered, claim))

@@ -9,14 +9,14 @@ from datetime import timedelta
 
 from redis import RedisError
 
-from vkfarm.broker import redis_client
-from vkfarm.device import Device
 from vkfarm.errors import UnavailableError, VkfarmError
+from vkfarm.model.device import Device
+from vkfarm.net.broker import redis_client
 from vkfarm.settings import Settings
 from vkfarm.store import fleet, jobs
-from vkfarm.store.database import Database, RefusedError
-from vkfarm_worker import calibrations
+from vkfarm.store.database import AccessDeniedError, Database
 from vkfarm_worker.attempt import Attempts
+from vkfarm_worker.devices import calibrations
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ class Heartbeat(threading.Thread):
         self._redis = redis_client(settings.required("redis_url"), timeout=lease.total_seconds() / 6)
         self._stopping = threading.Event()
         self._calibration: object = None
-        self.refusal: RefusedError | None = None
+        self.refusal: AccessDeniedError | None = None
 
     def run(self) -> None:
         complaint = ""
@@ -38,7 +38,7 @@ class Heartbeat(threading.Thread):
             try:
                 self._beat()
                 complaint = ""
-            except RefusedError as error:
+            except AccessDeniedError as error:
                 return self.refuse(error)
             except Exception as error:
                 if complaint != (complaint := str(error)):
@@ -46,7 +46,7 @@ class Heartbeat(threading.Thread):
             if self._stopping.wait(self._lease.total_seconds() / 6):
                 return None
 
-    def refuse(self, error: RefusedError) -> None:
+    def refuse(self, error: AccessDeniedError) -> None:
         """End the worker, from any thread."""
         self.refusal = error
         os.kill(os.getpid(), signal.SIGTERM)

@@ -11,16 +11,16 @@ from celery.exceptions import WorkerTerminate
 from celery.signals import setup_logging, worker_ready
 from pydantic import Field
 
-from vkfarm.broker import MEASURE_TASK, celery_app, queue_name
-from vkfarm.device import Device
 from vkfarm.errors import UnavailableError
+from vkfarm.model.device import Device
+from vkfarm.net.broker import MEASURE_TASK, celery_app, queue_name
 from vkfarm.settings import Settings, Variables
 from vkfarm.store import fleet, schema
-from vkfarm.store.database import Connection, Database, RefusedError
+from vkfarm.store.database import AccessDeniedError, Connection, Database
 from vkfarm_worker.attempt import Attempts
-from vkfarm_worker.checkup import Measure, fault_of
-from vkfarm_worker.harnesses import answering
+from vkfarm_worker.devices.health_check import Measure, fault_of
 from vkfarm_worker.heartbeat import Heartbeat
+from vkfarm_worker.runners.harness import runner
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ class WorkerSettings(Variables):
 
 
 def serve(device: Device, measure: Measure) -> None:
-    device, settings = answering.offered(device), Settings.read()
+    device, settings = runner.offered(device), Settings.read()
     lease = timedelta(seconds=WorkerSettings.read().lease)
     celery = celery_app(settings.required("redis_url"))
     with Database(settings.required("database_url"), connections=2) as database:
@@ -46,7 +46,7 @@ def serve(device: Device, measure: Measure) -> None:
                     attempts.rest()
             except UnavailableError as error:
                 log.warning("job=%d is left for another attempt: %s", job, error)
-            except RefusedError as error:
+            except AccessDeniedError as error:
                 heartbeat.refuse(error)
 
         def ready(**_: object) -> None:
@@ -57,7 +57,7 @@ def serve(device: Device, measure: Measure) -> None:
                 heartbeat.start()
                 log.info("serving %s, %s", device.pool.label, device.pool.driver)
                 attempts.rest()
-            except RefusedError as error:
+            except AccessDeniedError as error:
                 heartbeat.refuse(error)
 
         setup_logging.connect(lambda **_: None, weak=False)

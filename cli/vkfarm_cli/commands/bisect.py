@@ -5,9 +5,9 @@ from typing import Annotated
 import typer
 
 from vkfarm.errors import InputError
-from vkfarm.run import RangeRequest
-from vkfarm_cli import findings, options, output
-from vkfarm_cli.commands import harness
+from vkfarm.model.run import RangeRequest
+from vkfarm_cli.commands import harness, options
+from vkfarm_cli.render import output, searches
 
 app = typer.Typer()
 
@@ -34,19 +34,19 @@ def bisect(
       vkfarm bisect v1.0 main --only conv2d
       vkfarm bisect v1.0 main --fleet --device amd --wait
     """
-    findings.check_place(fleet, repo, wait, suite)
+    searches.check_place(fleet, repo, wait, suite)
     if fleet and harnesses:
         raise InputError("--harness is for this machine; the fleet runs those that `vkfarm harness set` gave it")
     form = output.form(as_json, False)
     selection = options.selection(only, device, engine=engine, cache=cache)
     if fleet:
-        findings.post(
+        searches.post(
             "/api/bisections", RangeRequest(repo=repo, base=good, commit=bad, selection=selection), wait, form
         )
 
-    from vkfarm_cli.bisecting import bisect_here
-    from vkfarm_cli.workspace import Workspace
+    from vkfarm_cli.local.bisection import bisect_here
+    from vkfarm_cli.local.workspace import Workspace
 
     workspace = Workspace.find(suite)
     ends = workspace.repository.commit(good), workspace.repository.commit(bad)
-    findings.conclude(bisect_here(workspace, *ends, selection, harnesses), form)
+    searches.conclude(bisect_here(workspace, *ends, selection, harnesses), form)

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from vkfarm.errors import InputError, NotFoundError
-from vkfarm.run import Selection
-from vkfarm_cli import options, output
-from vkfarm_cli.commands import harness
+from vkfarm.model.run import Selection
+from vkfarm_cli.commands import harness, options
+from vkfarm_cli.render import output
 
 if TYPE_CHECKING:
-    from vkfarm.git import Commit
+    from vkfarm.git.repository import Commit
     from vkfarm.report.model import Report
-    from vkfarm_cli.workspace import Workspace
+    from vkfarm_cli.local.workspace import Workspace
 
 Save = Annotated[
     Path | None, typer.Option("--save", metavar="FILE", help="Also write a run file, for `vkfarm import`.")
@@ -46,9 +46,9 @@ def compare(
       vkfarm compare main --harness harnesses.toml
       vkfarm compare main my-branch --save results.json
     """
-    from vkfarm_cli.local import run_here
-    from vkfarm_cli.saving import saved
-    from vkfarm_cli.workspace import Workspace
+    from vkfarm_cli.exchange.files import saved
+    from vkfarm_cli.local.runner import run_here
+    from vkfarm_cli.local.workspace import Workspace
 
     form = output.form(as_json, as_markdown)
     workspace = Workspace.find(suite)
@@ -83,9 +83,9 @@ def bench(
       vkfarm bench --once --only 'gemm/default/M=64,N=64,K=64' --device nvidia
       vkfarm bench --plans bundle.json.gz --save results.json.gz
     """
-    from vkfarm_cli.local import run_here
-    from vkfarm_cli.saving import saved
-    from vkfarm_cli.workspace import Workspace
+    from vkfarm_cli.exchange.files import saved
+    from vkfarm_cli.local.runner import run_here
+    from vkfarm_cli.local.workspace import Workspace
 
     form = output.form(as_json, as_markdown)
     selection = options.selection(only, device, everything, engine, cache)
@@ -124,19 +124,20 @@ def _head(workspace: "Workspace", revision: str | None, save: Path | None) -> "C
 def _measure_bundle(path: Path, selection: Selection) -> "Report":
     from vkfarm.exchange import envelope
     from vkfarm.exchange.bundle import Bundle
-    from vkfarm_cli import bundling, saving
+    from vkfarm_cli.exchange import files
+    from vkfarm_cli.local import bundles
 
-    with saving.naming(path):
+    with files.naming(path):
         bundle = Bundle.unseal(envelope.read(path))
-    return bundling.measure(bundle, selection)
+    return bundles.measure(bundle, selection)
 
 
 def _dispatch_once(workspace: "Workspace", head: "Commit | None", selection: Selection) -> None:
-    from vkfarm.report.figures import listed
-    from vkfarm_cli.local import local_devices
-    from vkfarm_cli.toolchain import provide
-    from vkfarm_worker.locks import device_lock
-    from vkfarm_worker.measuring import dispatch_once
+    from vkfarm.util.text import listed
+    from vkfarm_cli.local.runner import local_devices
+    from vkfarm_cli.toolchain.provision import provide
+    from vkfarm_worker.devices.locks import device_lock
+    from vkfarm_worker.runners.shader.parent.once import dispatch_once
 
     provide("glslc")
     device = local_devices(selection)[0]

@@ -22,12 +22,14 @@ def demo(
     Example:
       vkfarm demo --exit
     """
-    from vkfarm.repo import Repo
-    from vkfarm.run import Request, Selection
+    from vkfarm.model.repo import Repo
+    from vkfarm.model.run import Request, Selection
     from vkfarm.settings import Settings
-    from vkfarm_cli import importing, recordings, sample_history, terminal
-    from vkfarm_cli.client import Client
-    from vkfarm_cli.farm import local_farm
+    from vkfarm_cli.demo import recordings, sample_history
+    from vkfarm_cli.exchange import importer
+    from vkfarm_cli.remote.client import Client
+    from vkfarm_cli.render import terminal
+    from vkfarm_cli.stack.farm import local_farm
 
     home = Settings.read().home.absolute()
     with local_farm(home, port=0, dashboard_port=dashboard_port) as farm:
@@ -42,7 +44,7 @@ def demo(
             run = client.post_run(Request(repo=REPO, commit=commit, selection=selection))
             if client.settled(run).state == "done":
                 for file in (each for each in recorded if each.head and each.head.hash == commit):
-                    importing.send(client, file, REPO, run, "recorded")
+                    importer.send(client, file, REPO, run, "recorded")
             report = client.report(run)
             print()
             terminal.print_report(report)

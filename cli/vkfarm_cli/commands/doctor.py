@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from vkfarm_cli import options
+from vkfarm_cli.commands import options
 
 
 def doctor(
@@ -29,9 +29,9 @@ def doctor(
 
 
 def _calibrate(texts: list[str]) -> None:
-    from vkfarm_cli import calibrating
-    from vkfarm_cli.toolchain import provide
-    from vkfarm_worker.discovery import select_devices
+    from vkfarm_cli.local import calibration as calibrating
+    from vkfarm_cli.toolchain.provision import provide
+    from vkfarm_worker.devices.discovery import select_devices
 
     provide("glslc", "vulkan", "lavapipe", "kp")
     for device in select_devices(texts):
@@ -42,8 +42,8 @@ def _calibrate(texts: list[str]) -> None:
 
 
 def _check() -> None:
-    from vkfarm.report.figures import printable
-    from vkfarm_cli.checks import CHECKS, findings
+    from vkfarm.util.text import printable
+    from vkfarm_cli.doctor.checks import CHECKS, findings
 
     sound = True
     for title, check in CHECKS.items():

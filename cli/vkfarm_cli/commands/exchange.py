@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from vkfarm.errors import InputError
-from vkfarm_cli import options, output
+from vkfarm_cli.commands import options
+from vkfarm_cli.render import output
 
 if TYPE_CHECKING:
     from vkfarm.report.model import Report
@@ -50,22 +51,22 @@ def import_(
       vkfarm import before.txt after.txt --repo llama --base master --head 1a2b3c4
       vkfarm import results.json
     """
-    from vkfarm_cli import importing
+    from vkfarm_cli.exchange import importer
 
     form = output.form(as_json, as_markdown)
     if after is None:
         if device or format or head or base or threshold is not None:
             raise InputError("--device, --format, --threshold, --base and --head need two files: BEFORE and AFTER")
-        found = importing.read_run_file(file)
+        found = importer.read_run_file(file)
         if dry_run:
             output.conclude(found.report(), form)
-        output.show(importing.store(found, repo, run), form)
+        output.show(importer.store(found, repo, run), form)
         return
     if (repo or base) and not (head or run):
         raise InputError("to store the figures, say which commit they are of: --head REV, or --run RUN")
     if run and (head or base):
         raise InputError("give --run, or --head and --base, not both")
-    report = importing.compare_files(file, after, device, format, threshold)
+    report = importer.compare_files(file, after, device, format, threshold)
     if (head or run) and not dry_run:
         report = _stored(report, repo, base, head, run)
     output.conclude(report, form)
@@ -73,9 +74,9 @@ def import_(
 
 def _stored(report: "Report", repo: str | None, base: str | None, head: str | None, run: int | None) -> "Report":
     """The figures' own report, under the run that they joined."""
-    from vkfarm_cli import importing
+    from vkfarm_cli.exchange import importer
 
-    joined = importing.store(importing.of_commits(report, repo, base, head, run), repo, run)
+    joined = importer.store(importer.of_commits(report, repo, base, head, run), repo, run)
     return report.model_copy(update={name: getattr(joined, name) for name in ("run", "repo", "head", "base")})
 
 
@@ -96,8 +97,8 @@ def export(
     """
     from urllib.parse import urlencode
 
-    from vkfarm_cli import saving
-    from vkfarm_cli.client import Client
+    from vkfarm_cli.exchange import files
+    from vkfarm_cli.remote.client import Client
 
     if file and destination:
         raise InputError("give FILE or --output, not both")
@@ -105,25 +106,25 @@ def export(
         raise InputError("a bundle serves any device: leave out --device")
     path = file or destination or (Path(f"run-{run}{'-plans' * plans}.json.gz") if sys.stdout.isatty() else None)
     if path:
-        saving.check_destination(path, "vkfarm-bundle" if plans else "vkfarm-run")
+        files.check_destination(path, "vkfarm-bundle" if plans else "vkfarm-run")
     if plans:
         data = _bundle(run)
     else:
         sealed = Client.find().call("GET", f"/api/runs/{run}/file?{urlencode({'device': device or []}, doseq=True)}")
         data = json.dumps(sealed, separators=(",", ":")).encode() + b"\n"
     if path:
-        saving.write(path, data)
+        files.write(path, data)
         print(f"Wrote {path}.", file=sys.stderr)
     else:
         sys.stdout.write(data.decode())
 
 
 def _bundle(run: int) -> bytes:
-    from vkfarm.device import Pool
     from vkfarm.exchange.bundle import Bundle
     from vkfarm.exchange.envelope import LARGEST
-    from vkfarm_cli.bundling import with_builds
-    from vkfarm_cli.client import Client
+    from vkfarm.model.device import Pool
+    from vkfarm_cli.local.bundles import with_builds
+    from vkfarm_cli.remote.client import Client
 
     answer = Client.find().call("GET", f"/api/runs/{run}/sources")
     data = with_builds(Bundle.model_validate(answer["bundle"]), [Pool(**each) for each in answer["pools"]]).seal()

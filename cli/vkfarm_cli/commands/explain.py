@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from vkfarm_cli import options
+from vkfarm_cli.commands import options
 
 app = typer.Typer()
 
@@ -27,9 +27,10 @@ def explain(
       vkfarm explain HEAD                      the edits not yet committed
       vkfarm explain main my-branch --only conv2d/default --device polaris10
     """
-    from vkfarm_cli import explaining, terminal
-    from vkfarm_cli.toolchain import provide
-    from vkfarm_cli.workspace import Workspace
+    from vkfarm_cli.local import explain as explaining
+    from vkfarm_cli.local.workspace import Workspace
+    from vkfarm_cli.render import terminal
+    from vkfarm_cli.toolchain.provision import provide
 
     workspace = Workspace.find(suite)
     old, new = workspace.repository.commit(base), None if head is None else workspace.repository.commit(head)

@@ -27,13 +27,13 @@ def seconds(text: str, option: str) -> float:
 
 
 def call(method: str, path: str, body: Any = None) -> Any:
-    from vkfarm_cli.client import Client
+    from vkfarm_cli.remote.client import Client
 
     return Client.find().call(method, path, body)
 
 
 def print_table(header: list[str], rows: list[list[str]]) -> None:
-    from vkfarm.report.figures import printable
+    from vkfarm.util.text import printable
 
     cells = [[" ".join(printable(cell).split()) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
@@ -100,7 +100,7 @@ def backup(file: Annotated[Path, typer.Argument(metavar="FILE", dir_okay=False)]
     Example:
       vkfarm backup farm.dump
     """
-    from vkfarm_cli.backups import back_up
+    from vkfarm_cli.stack.backups import back_up
 
     if not file.parent.is_dir():
         raise InputError(f"there is no folder {file.parent}")
@@ -116,7 +116,7 @@ def restore(file: Annotated[Path, typer.Argument(metavar="FILE", exists=True, di
     Example:
       VKFARM_HOME=~/new-farm vkfarm restore farm.dump
     """
-    from vkfarm_cli import backups
+    from vkfarm_cli.stack import backups
 
     backups.restore(file)
     print(f"Restored {file}. Start the farm to use it.")
@@ -133,7 +133,7 @@ def secrets(
     Example:
       vkfarm secrets deploy --host farm.example.com
     """
-    from vkfarm_cli.deployment import write_secrets
+    from vkfarm_cli.stack.deployment import write_secrets
 
     write_secrets(folder, host)
     print(f"Wrote {folder / '.env'} and {folder / 'tls'}.")
@@ -206,7 +206,7 @@ def retire(pool: Pool) -> None:
 
 
 def _print_devices(devices: list[dict[str, Any]]) -> None:
-    from vkfarm import device
+    from vkfarm.model import device
 
     rows = []
     for each in devices:

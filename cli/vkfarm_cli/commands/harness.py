@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 import typer
 
 from vkfarm.errors import NotFoundError
-from vkfarm_cli import options
+from vkfarm_cli.commands import options
 
 app = typer.Typer(no_args_is_help=True, help="A repository's own benchmark programs, which the farm builds and runs.")
 
@@ -26,8 +26,8 @@ def keep(file: Annotated[Path, typer.Argument(metavar="FILE")], repo: options.Re
     Example:
       vkfarm harness set harnesses.toml --repo llama.cpp
     """
-    from vkfarm.harness.reading import file_content, read_harnesses
-    from vkfarm.report.figures import listed, printable
+    from vkfarm.sources.harness.load import file_content, read_harnesses
+    from vkfarm.util.text import listed, printable
 
     content = file_content(file)
     names = list(read_harnesses(content, str(file)))
@@ -60,7 +60,7 @@ def remove(repo: options.RepoName = None) -> None:
 
 
 def _call(method: str, repo: str | None, body: Any = None) -> Any:
-    from vkfarm_cli.client import Client
+    from vkfarm_cli.remote.client import Client
 
     return Client.find().call(method, f"/api/harnesses?{urlencode({'repo': repo} if repo else {})}", body)
 

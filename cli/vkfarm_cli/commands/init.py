@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from vkfarm.errors import InputError
-from vkfarm.report.figures import listed
+from vkfarm.util.text import listed
 
 
 def init(
@@ -46,6 +46,6 @@ def schema() -> None:
 
 
 def _schema_text() -> str:
-    from vkfarm.suite.manifest import json_schema
+    from vkfarm.manifest.schema import json_schema
 
     return json.dumps(json_schema(), indent=2) + "\n"

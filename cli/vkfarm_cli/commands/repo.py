@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from vkfarm.errors import InputError
-from vkfarm.repo import Repo, check_accounts, check_name, check_url
+from vkfarm.model.repo import Repo, check_accounts, check_name, check_url
 
 app = typer.Typer(no_args_is_help=True, help="The repositories that the farm may fetch.")
 
@@ -38,7 +38,7 @@ def add(
       vkfarm repo add mirror git@git.example.com:kernels.git --poll
       vkfarm repo add mine .
     """
-    from vkfarm_cli.client import Client
+    from vkfarm_cli.remote.client import Client
 
     if "://" not in url and (Path(url).exists() or ":" not in url):
         url = str(Path(url).resolve())
@@ -81,7 +81,7 @@ def listing() -> None:
     Example:
       vkfarm repo list
     """
-    from vkfarm_cli.client import Client
+    from vkfarm_cli.remote.client import Client
 
     for each in Client.find().call("GET", "/api/repos"):
         options = [f"--github {each['github']}"] * bool(each["github"]) + ["--poll"] * each["poll"]

@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 from vkfarm.errors import InputError
-from vkfarm.run import RangeRequest, Request
-from vkfarm_cli import findings, options, output
+from vkfarm.model.run import RangeRequest, Request
+from vkfarm_cli.commands import options
+from vkfarm_cli.render import output, searches
 
 
 def run(
@@ -40,14 +41,14 @@ def run(
       vkfarm run v1.0..main                    each commit of the range that has no run yet
       git diff | vkfarm run main --patch - --wait
     """
-    from vkfarm_cli.client import Client
+    from vkfarm_cli.remote.client import Client
 
     form = output.form(as_json, as_markdown)
     if bench and base:
         raise InputError("--bench ranks one revision, and takes no --base")
     selection = options.selection(only, device, everything, engine, cache)
     if ".." in revision:
-        from vkfarm_cli import ranges
+        from vkfarm_cli.remote import ranges
 
         if base or patch or bench or as_markdown:
             raise InputError("a range compares each commit with its parent: no --base, --patch, --bench or --markdown")
@@ -96,8 +97,8 @@ def show(
     Example:
       vkfarm show 7 --wait --json
     """
-    from vkfarm_cli.client import Client
+    from vkfarm_cli.remote.client import Client
 
     form = output.form(as_json, as_markdown)
     client = Client.find()
-    findings.conclude(client.settled(number) if wait else client.report(number), form)
+    searches.conclude(client.settled(number) if wait else client.report(number), form)

@@ -13,7 +13,7 @@ from urllib.parse import quote
 import typer
 
 from vkfarm.settings import Settings
-from vkfarm_cli import options
+from vkfarm_cli.commands import options
 from vkfarm_cli.commands.fleet import call, print_table, seconds
 
 app = typer.Typer()
@@ -32,7 +32,7 @@ def coordinator(host: Host = "127.0.0.1", port: Port = 8700) -> None:
     Example:
       VKFARM_DATABASE_URL=postgresql://... VKFARM_REDIS_URL=redis://... VKFARM_TOKEN=... vkfarm coordinator
     """
-    from vkfarm_cli.toolchain import provide
+    from vkfarm_cli.toolchain.provision import provide
     from vkfarm_coordinator.service import serve
 
     _start("database_url", "redis_url", "token")
@@ -51,14 +51,14 @@ def worker(context: typer.Context, device: options.Devices = None) -> None:
     """
     if context.invoked_subcommand:
         return
-    from vkfarm.ticket import Ticket
-    from vkfarm_cli.toolchain import provide
-    from vkfarm_worker.discovery import select_devices
-    from vkfarm_worker.measuring import Measurer
+    from vkfarm.net.join_token import JoinToken
+    from vkfarm_cli.toolchain.provision import provide
+    from vkfarm_worker.devices.discovery import select_devices
+    from vkfarm_worker.runners.shader.parent.measurer import Measurer
     from vkfarm_worker.service import serve
 
     if ticket := os.environ.pop("VKFARM_JOIN", ""):
-        os.environ.update(Ticket.decode(ticket).variables(Settings.read().home / "authorities"))
+        os.environ.update(JoinToken.decode(ticket).variables(Settings.read().home / "authorities"))
     _start("database_url", "redis_url")
     provide("vulkan", "lavapipe", "kp")
     devices = select_devices(device or ())

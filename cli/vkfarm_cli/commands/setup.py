@@ -22,8 +22,8 @@ def setup(
       vkfarm setup glslc vulkan
     """
     from vkfarm.errors import InputError, UnavailableError
-    from vkfarm_cli.programs import PROGRAMS, WINDOWS
-    from vkfarm_cli.toolchain import provide, status
+    from vkfarm_cli.toolchain.programs import PROGRAMS, WINDOWS
+    from vkfarm_cli.toolchain.provision import provide, status
 
     if unknown := [name for name in programs or () if name not in PROGRAMS]:
         raise InputError(f"There is no program {unknown[0]!r}. Choose among {', '.join(USUAL)}.")

@@ -5,8 +5,9 @@ from typing import Annotated
 import typer
 
 from vkfarm.errors import InputError
-from vkfarm.run import BUDGET, LARGEST_BUDGET, TuneRequest
-from vkfarm_cli import findings, options, output
+from vkfarm.model.run import BUDGET, LARGEST_BUDGET, TuneRequest
+from vkfarm_cli.commands import options
+from vkfarm_cli.render import output, searches
 
 app = typer.Typer()
 
@@ -34,7 +35,7 @@ def tune(
       vkfarm tune --only conv2d --budget 100
       vkfarm tune main --fleet --wait
     """
-    findings.check_place(fleet, repo, wait, suite)
+    searches.check_place(fleet, repo, wait, suite)
     form = output.form(as_json, False)
     selection = options.selection(only, device, engine=engine)
     request = TuneRequest(
@@ -43,11 +44,11 @@ def tune(
     if fleet:
         if revision is None:
             raise InputError("--fleet needs a revision that the remote has, such as `vkfarm tune main --fleet`")
-        findings.post("/api/tunings", request, wait, form)
+        searches.post("/api/tunings", request, wait, form)
 
-    from vkfarm_cli.tuning import tune_here
-    from vkfarm_cli.workspace import Workspace
+    from vkfarm_cli.local.tuning import tune_here
+    from vkfarm_cli.local.workspace import Workspace
 
     workspace = Workspace.find(suite)
     head = None if revision is None else workspace.repository.commit(revision)
-    findings.conclude(tune_here(workspace, head, request), form)
+    searches.conclude(tune_here(workspace, head, request), form)

@@ -37,7 +37,7 @@ def up(
 
     if sys.platform != "linux":
         raise InputError("The farm runs on Linux only. `vkfarm compare` and `vkfarm bench` need no farm.")
-    from vkfarm_cli.farm import local_farm
+    from vkfarm_cli.stack.farm import local_farm
 
     home = Settings.read().home
     typer.echo("Starting the farm", err=True)

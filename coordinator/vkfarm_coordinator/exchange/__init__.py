@@ -1,8 +1,8 @@
 """Run files in and out of the farm, and the sources for bundles."""
 
-from vkfarm_coordinator.context import Context, Feature
+from vkfarm_coordinator.context import CoordinatorContext, Feature
 from vkfarm_coordinator.exchange.routes import router
 
 
-def feature(context: Context) -> Feature:
+def feature(context: CoordinatorContext) -> Feature:
     return Feature(guarded=[router])

@@ -3,23 +3,25 @@
 from vkfarm.errors import InputError
 from vkfarm.exchange.pools import Outside
 from vkfarm.exchange.run_file import RunFile
-from vkfarm.git import Commit
-from vkfarm.repo import Repo
-from vkfarm.store import outside, repos
+from vkfarm.git.repository import Commit
+from vkfarm.model.repo import Repo
+from vkfarm.store import imported, repos
 from vkfarm.store.database import Connection
-from vkfarm_coordinator.context import Context
-from vkfarm_coordinator.github import watches
+from vkfarm_coordinator.context import CoordinatorContext
+from vkfarm_coordinator.forge import watches
 from vkfarm_coordinator.mirror import Mirror
 
 
-def import_file(farm: Context, file: RunFile, name: str | None, source: Outside, run: int | None) -> outside.Joined:
+def import_file(
+    farm: CoordinatorContext, file: RunFile, name: str | None, source: Outside, run: int | None
+) -> imported.JoinedImport:
     with farm.database.transaction() as connection:
         repo = _repo(connection, file, name, run)
-        known = bool(outside.runs_for(connection, file, repo.name))
+        known = bool(imported.runs_for(connection, file, repo.name))
     if not known and run is None:
         file = _with_real_commits(Mirror(farm.home, repo), file)
     with farm.database.transaction() as connection:
-        joined = outside.join(connection, file, repo.name, source, run)
+        joined = imported.join(connection, file, repo.name, source, run)
         if joined.added and file.head:  # The bot seldom looks at a run that has long been quiet.
             watches.refresh(connection, repo.name, file.head.hash)
         return joined
@@ -28,7 +30,7 @@ def import_file(farm: Context, file: RunFile, name: str | None, source: Outside,
 def _repo(connection: Connection, file: RunFile, name: str | None, run: int | None) -> Repo:
     """The one that is named, or that has run these commits, or that the file names, or the only one."""
     if name is None:
-        found = dict(outside.runs_for(connection, file, None)) if file.head or run else {}
+        found = dict(imported.runs_for(connection, file, None)) if file.head or run else {}
         likely = {found[run]} if run in found else set(found.values())
         likely = likely or {each.name for each in repos.listing(connection)}
         name = file.repo if file.repo in likely else likely.pop() if len(likely) == 1 else None

@@ -8,9 +8,9 @@ from vkfarm.errors import InputError
 from vkfarm.exchange import envelope
 from vkfarm.exchange.pools import Outside
 from vkfarm.exchange.run_file import RunFile
+from vkfarm.model.run import Request as RunRequest
 from vkfarm.report.headline import headline
-from vkfarm.run import Request as RunRequest
-from vkfarm.store import fleet, outside, repos
+from vkfarm.store import fleet, imported, repos
 from vkfarm_coordinator.context import Farm
 from vkfarm_coordinator.exchange.importing import import_file
 from vkfarm_coordinator.exchange.sources import sources_of
@@ -30,14 +30,14 @@ def post_import(
     repo: str | None = None,
     run: int | None = None,
     source: Outside = "imported",
-) -> outside.Joined:
+) -> imported.JoinedImport:
     return import_file(farm, RunFile.unseal(body), repo, source, run)
 
 
 @router.get("/runs/{run}/file")
 def get_file(run: int, farm: Farm, device: Annotated[list[str] | None, Query()] = None) -> Response:
     with farm.database.transaction() as connection:
-        report = outside.with_samples(connection, run)
+        report = imported.with_samples(connection, run)
     file = RunFile.of(report)
     pools = tuple(each for each in file.pools if not device or any(map(each.pool.matches, device)))
     if file.pools and not pools:

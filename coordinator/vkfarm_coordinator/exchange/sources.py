@@ -5,15 +5,15 @@ from contextlib import ExitStack
 from vkfarm.errors import InputError
 from vkfarm.exchange.bundle import Bundle, Copier, Replayer, Revision
 from vkfarm.exchange.run_file import RunFile
+from vkfarm.git.tree import GitTree
+from vkfarm.model.run import Request
 from vkfarm.report.headline import headline
-from vkfarm.run import Request
 from vkfarm.store import reports, repos
-from vkfarm.suite.tree import GitTree
-from vkfarm_coordinator.context import Context
+from vkfarm_coordinator.context import CoordinatorContext
 from vkfarm_coordinator.mirror import Mirror
 
 
-def sources_of(farm: Context, run: int) -> Bundle:
+def sources_of(farm: CoordinatorContext, run: int) -> Bundle:
     with farm.database.transaction() as connection:
         report = reports.report(connection, run, results=False)
         kind = RunFile.of(report).kind

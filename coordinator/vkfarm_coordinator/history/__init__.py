@@ -6,15 +6,15 @@ from functools import partial
 from pydantic import Field
 
 from vkfarm.settings import Variables
-from vkfarm_coordinator.context import Context, Feature
-from vkfarm_coordinator.duty import Duty
+from vkfarm_coordinator.context import CoordinatorContext, Feature
 from vkfarm_coordinator.history import acceptance
 from vkfarm_coordinator.history.creep import Creep
 from vkfarm_coordinator.history.drivers import Drivers
 from vkfarm_coordinator.history.gaps import close_gaps
-from vkfarm_coordinator.history.handover import Handover
 from vkfarm_coordinator.history.order import Order
-from vkfarm_coordinator.history.tracer import Tracer
+from vkfarm_coordinator.history.regression_indexer import RegressionIndexer
+from vkfarm_coordinator.history.requeue import Requeuer
+from vkfarm_coordinator.periodic import PeriodicTask
 
 
 class HistorySettings(Variables):
@@ -22,16 +22,16 @@ class HistorySettings(Variables):
     """Between two checks for creep; 0 turns them off."""
 
 
-def feature(context: Context) -> Feature:
+def feature(context: CoordinatorContext) -> Feature:
     database, home = context.database, context.home
     duties = [
-        Duty("ordering", Order(database, home).step, every=2),
-        Duty("tracing", Tracer(database).step, every=1),
-        Duty("closing gaps", partial(close_gaps, database, context.wake_planner), every=15),
-        Duty("noticing drivers", Drivers(database, context.wake_planner).step, every=2),
-        Duty("handing over", Handover(database, home, context.wake_dispatcher).step, every=2),
+        PeriodicTask("ordering", Order(database, home).step, every=2),
+        PeriodicTask("tracing", RegressionIndexer(database).step, every=1),
+        PeriodicTask("closing gaps", partial(close_gaps, database, context.wake_planner), every=15),
+        PeriodicTask("noticing drivers", Drivers(database, context.wake_planner).step, every=2),
+        PeriodicTask("handing over", Requeuer(database, home, context.wake_dispatcher).step, every=2),
     ]
     if hours := HistorySettings.read().creep_hours:
         creep = Creep(database, timedelta(hours=hours), context.wake_planner)
-        duties.append(Duty("checking for creep", creep.step, every=min(60, max(1, hours * 360))))
+        duties.append(PeriodicTask("checking for creep", creep.step, every=min(60, max(1, hours * 360))))
     return Feature(guarded=[acceptance.router], duties=duties)

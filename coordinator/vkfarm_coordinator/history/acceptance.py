@@ -4,16 +4,16 @@ from fastapi import APIRouter
 from pydantic import Field
 
 from vkfarm.errors import InputError, NotFoundError
-from vkfarm.record import Record
-from vkfarm.report import standing
+from vkfarm.model.record import Record
+from vkfarm.report import policy
 from vkfarm.store import repos
 from vkfarm_coordinator.context import Farm
-from vkfarm_coordinator.github import answer
+from vkfarm_coordinator.forge import answer
 
 router = APIRouter(prefix="/api")
 
 
-class Acceptance(Record):
+class AcceptanceRequest(Record):
     repo: str | None = None
     commit: str = Field(pattern=r"^[0-9a-f]{7,64}$")
     author: str = Field(pattern=r"\S", max_length=200)
@@ -21,7 +21,7 @@ class Acceptance(Record):
 
 
 @router.post("/acceptances", status_code=201)
-def accept(asked: Acceptance, farm: Farm) -> Acceptance:
+def accept(asked: AcceptanceRequest, farm: Farm) -> AcceptanceRequest:
     with farm.database.transaction() as connection:
         repo = repos.find(connection, asked.repo).name
         found = connection.execute(
@@ -31,5 +31,5 @@ def accept(asked: Acceptance, farm: Farm) -> Acceptance:
             raise NotFoundError(f"commit {asked.commit} has no run in {repo}")
         if len(found) > 1:
             raise InputError(f"{asked.commit!r} is short for several commits: give more of the hash")
-        answer.accept(connection, repo, found[0]["head"], standing.Acceptance(author=asked.author, reason=asked.reason))
+        answer.accept(connection, repo, found[0]["head"], policy.Acceptance(author=asked.author, reason=asked.reason))
     return asked.model_copy(update={"repo": repo, "commit": found[0]["head"]})

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from datetime import timedelta
 
-from vkfarm.run import Priority, Request
+from vkfarm.model.run import Priority, Request
 from vkfarm.store import main_branch, runs
 from vkfarm.store.database import Connection, Database
 from vkfarm_coordinator.history.lock import take_turn

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from psycopg.rows import DictRow
 
-from vkfarm.run import Priority, Request, Selection
+from vkfarm.model.run import Priority, Request, Selection
 from vkfarm.store import runs
 from vkfarm.store.database import Connection, Database
 from vkfarm_coordinator.history.lock import take_turn

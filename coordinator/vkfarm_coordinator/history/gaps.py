@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from vkfarm.run import Priority, Request, Selection
+from vkfarm.model.run import Priority, Request, Selection
 from vkfarm.store import runs
 from vkfarm.store.database import Database
 from vkfarm.store.main_branch import HISTORIC

@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 
 from vkfarm.errors import NotFoundError, VkfarmError
-from vkfarm.repo import Repo
+from vkfarm.model.repo import Repo
 from vkfarm.store import main_branch, repos
 from vkfarm.store.database import Database
 from vkfarm_coordinator.history.lock import take_turn

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from vkfarm.model.result import Verdict
 from vkfarm.report.model import FAULTS
-from vkfarm.result import Verdict
 
 LEFT_OVER = 0.1
 """Large changes are known only roughly, so two of them cancel when this share of their size is all that is left."""
@@ -13,7 +13,7 @@ _DECIDED = (Verdict.SLOWER, Verdict.FASTER, Verdict.SAME)
 
 
 @dataclass(frozen=True)
-class Step:
+class CommitResult:
     """One result. `base` and `head` are positions on the main branch."""
 
     result: int
@@ -31,7 +31,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Regression:
-    step: Step
+    step: CommitResult
     base: int | None
     """None where the fault was there before anything was compared."""
     change: float | None = None
@@ -42,20 +42,20 @@ class Regression:
 class _Move:
     """The part of a step's change that no narrower step accounts for, as a logarithm."""
 
-    step: Step
+    step: CommitResult
     base: int
     size: float
     flagged: bool
 
 
-def trace(steps: Sequence[Step], *, default: bool) -> list[Regression]:
+def trace(steps: Sequence[CommitResult], *, default: bool) -> list[Regression]:
     """Only what runs by `default` can regress in speed."""
     ordered = sorted(steps, key=lambda step: (step.head, step.result))
     return [*_faults(ordered), *(_slowdowns(ordered) if default else ())]
 
 
-def _faults(steps: Sequence[Step]) -> Iterator[Regression]:
-    current: Step | None = None
+def _faults(steps: Sequence[CommitResult]) -> Iterator[Regression]:
+    current: CommitResult | None = None
     for step in steps:
         if step.verdict in (*FAULTS, Verdict.BROKEN):
             if current is None or (current.head == step.head and _blames_better(step, current)):
@@ -68,15 +68,15 @@ def _faults(steps: Sequence[Step]) -> Iterator[Regression]:
         yield _fault(current, None)
 
 
-def _blames_better(step: Step, than: Step) -> bool:
+def _blames_better(step: CommitResult, than: CommitResult) -> bool:
     return step.verdict in FAULTS and step.base is not None and (than.base is None or step.base > than.base)
 
 
-def _fault(step: Step, fixed: int | None) -> Regression:
+def _fault(step: CommitResult, fixed: int | None) -> Regression:
     return Regression(step, None if step.verdict == Verdict.BROKEN else step.base, fixed=fixed)
 
 
-def _mends(step: Step, fault: Step) -> bool:
+def _mends(step: CommitResult, fault: CommitResult) -> bool:
     """A crash may be the host's doing. Wrong output that does not repeat on the same driver is a race, and stays."""
     if step.verdict == Verdict.UNSUPPORTED:  # The kernel now states what it needs, and no longer runs here.
         return step.head > fault.head
@@ -84,7 +84,7 @@ def _mends(step: Step, fault: Step) -> bool:
     return step.verdict == Verdict.REMOVED or (step.timed and not (fault.verdict == Verdict.WRONG and same_code))
 
 
-def _slowdowns(steps: Sequence[Step]) -> Iterator[Regression]:
+def _slowdowns(steps: Sequence[CommitResult]) -> Iterator[Regression]:
     moves = _moves(steps)
     for move in moves:
         if move.flagged:
@@ -92,7 +92,7 @@ def _slowdowns(steps: Sequence[Step]) -> Iterator[Regression]:
             yield Regression(move.step, move.base, math.expm1(move.size), fixed)
 
 
-def _moves(steps: Sequence[Step]) -> list[_Move]:
+def _moves(steps: Sequence[CommitResult]) -> list[_Move]:
     """In the order of their heads. Of several comparisons of the same two commits, the last to decide counts."""
     latest = {(step.head, step.base): step for step in steps if step.verdict in _DECIDED and step.base is not None}
     moves: list[_Move] = []
@@ -109,7 +109,7 @@ def _after(moves: Sequence[_Move], position: int) -> Sequence[_Move]:
     return moves[start:]
 
 
-def _move(step: Step, base: int, earlier: Sequence[_Move]) -> _Move | None:
+def _move(step: CommitResult, base: int, earlier: Sequence[_Move]) -> _Move | None:
     if step.change is None or step.change <= -1 or (step.verdict == Verdict.SAME and not earlier):
         return None
     inside = sum(each.size for each in earlier if each.base >= base)
@@ -126,11 +126,11 @@ def _move(step: Step, base: int, earlier: Sequence[_Move]) -> _Move | None:
     return _Move(step, base, size - least, flagged=False) if least - size > margin else None
 
 
-def _margin(step: Step, size: float) -> float:
+def _margin(step: CommitResult, size: float) -> float:
     return max((step.threshold or 0.0) / 2, LEFT_OVER * size)
 
 
-def _fixes(slowdown: _Move, moves: Sequence[_Move], steps: Sequence[Step]) -> Iterator[int]:
+def _fixes(slowdown: _Move, moves: Sequence[_Move], steps: Sequence[CommitResult]) -> Iterator[int]:
     """The positions at which the old plan is back, the benchmark is gone, or later gains have made up the loss."""
     cause = slowdown.step
     for step in steps:

@@ -5,14 +5,14 @@ from typing import Any
 
 from fastapi import APIRouter
 
-from vkfarm.git import check_revision
+from vkfarm.git.repository import check_revision
+from vkfarm.model.run import Priority, TuneRequest
 from vkfarm.report.document import document
-from vkfarm.run import Priority, TuneRequest
 from vkfarm.store import reports, searches
-from vkfarm_coordinator.context import Context, Farm, Feature
-from vkfarm_coordinator.duty import Duty
-from vkfarm_coordinator.searching import take_turn
-from vkfarm_coordinator.tuning.tuner import Tuner
+from vkfarm_coordinator.context import CoordinatorContext, Farm, Feature
+from vkfarm_coordinator.periodic import PeriodicTask
+from vkfarm_coordinator.scheduler.searches import take_turn
+from vkfarm_coordinator.tuning.runner import TuningRunner
 
 router = APIRouter(prefix="/api")
 
@@ -24,6 +24,6 @@ def post_tuning(request: TuneRequest, farm: Farm) -> dict[str, Any]:
         return document(reports.report(connection, searches.create(connection, "tune", request, Priority.BACKGROUND)))
 
 
-def feature(context: Context) -> Feature:
-    turn = partial(take_turn, context, "tune", Tuner(context).advance)
-    return Feature(guarded=[router], duties=[Duty("tuning", turn, every=0.3)])
+def feature(context: CoordinatorContext) -> Feature:
+    turn = partial(take_turn, context, "tune", TuningRunner(context).advance)
+    return Feature(guarded=[router], duties=[PeriodicTask("tuning", turn, every=0.3)])

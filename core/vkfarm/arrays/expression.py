@@ -8,12 +8,11 @@ import numpy as np
 import simpleeval
 from numpy.typing import DTypeLike
 
-from vkfarm import references
-from vkfarm.arrays import functions
+from vkfarm.arrays import functions, syntax
 from vkfarm.arrays.lazy import ELEMENT, Array, Index, Lazy, Stored, lengths_of, pieces
 from vkfarm.arrays.views import Reshaped
 from vkfarm.errors import InputError
-from vkfarm.plan import Scalar
+from vkfarm.model.plan import Scalar
 
 QUICK_WORK = 4e9
 """Some tenths of a second. A reference may cost this, and a few passes over its buffers, before it is sampled."""
@@ -26,7 +25,7 @@ class Expression:
 
     def __init__(self, text: str, values: Mapping[str, Scalar], buffers: Mapping[str, Array], size: int) -> None:
         self.text = text
-        tree = references.parse(text)
+        tree = syntax.parse(text)
         evaluator = simpleeval.SimpleEval(
             functions.OPERATORS,
             functions.FUNCTIONS,

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
-from vkfarm.result import Result, Verdict
+from vkfarm.model.result import Result, Verdict
 
 MOST_COMPARISONS = 64
 """For one benchmark on one pool. A step among a thousand commits takes about fifteen."""
@@ -21,7 +21,7 @@ class Span(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Step:
+class RangeComparison:
     finding: Literal["culprit", "several", "gradual", "undecided"]
     span: Span
     result: Result | None
@@ -29,7 +29,7 @@ class Step:
     detail: str = ""
 
 
-Found = list[Step | Span]
+Found = list[RangeComparison | Span]
 """A bare span is a comparison that must be made before more can be said."""
 
 
@@ -57,7 +57,11 @@ class Narrowing:
 
     def _ask(self, span: Span, within: Span) -> Found:
         if self._spent:
-            return [Step("undecided", within, self._answer(within), f"{MOST_COMPARISONS} comparisons are the limit")]
+            return [
+                RangeComparison(
+                    "undecided", within, self._answer(within), f"{MOST_COMPARISONS} comparisons are the limit"
+                )
+            ]
         return [span]
 
     def _suspect(self, result: Result) -> bool:
@@ -76,14 +80,16 @@ class Narrowing:
         doubts = self._doubts
         found = self._inside(span)
         if result.verdict != self._sought or not all(
-            isinstance(each, Step) and each.finding == "gradual" for each in found
+            isinstance(each, RangeComparison) and each.finding == "gradual" for each in found
         ):
             return found
         if self._sought == Verdict.WRONG:
-            return [Step("undecided", span, result, "the wrong output did not show again between two neighbours")]
+            return [
+                RangeComparison("undecided", span, result, "the wrong output did not show again between two neighbours")
+            ]
         if self._doubts > doubts:
-            return [Step("undecided", span, result, "comparisons within them were too noisy")]
-        return [Step("gradual", span, result)]
+            return [RangeComparison("undecided", span, result, "comparisons within them were too noisy")]
+        return [RangeComparison("gradual", span, result)]
 
     def _inside(self, span: Span) -> Found:
         base, head = span
@@ -113,7 +119,7 @@ class Narrowing:
             return self._ask(span, span)
         if not self._suspect(result):
             return []
-        step = Step("culprit", span, result)
+        step = RangeComparison("culprit", span, result)
         if result.verdict != self._sought:
             return [replace(step, finding="undecided", detail="the comparison was too noisy")]
         if span.head - span.base > 1:
@@ -121,7 +127,7 @@ class Narrowing:
         return [step]
 
 
-def unexplained(whole: Result, steps: Sequence[Step]) -> bool:
+def unexplained(whole: Result, steps: Sequence[RangeComparison]) -> bool:
     """Whether the range is slower by more than its steps can account for, at the far end of every interval."""
     if not whole.interval or not all(each.result and each.result.interval for each in steps):
         return False

@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from vkfarm.bisection.course import MOST_TRAILS, Course, Trail
-from vkfarm.bisection.narrowing import Step, unexplained
-from vkfarm.git import Commit
+from vkfarm.bisection.bisection import MOST_TRAILS, Bisection, Target
+from vkfarm.bisection.narrowing import RangeComparison, unexplained
+from vkfarm.git.repository import Commit
+from vkfarm.model.result import Verdict
 from vkfarm.report import figures
 from vkfarm.report.headline import headline, omissions
 from vkfarm.report.model import Status
-from vkfarm.result import Verdict
+from vkfarm.util.text import count, listed
 
 LISTED = 20
 """So many commits of a step are named with their subjects."""
@@ -18,18 +19,18 @@ LISTED = 20
 class Findings:
     """Of a course that wants no more comparisons, or so far."""
 
-    def __init__(self, course: Course) -> None:
+    def __init__(self, course: Bisection) -> None:
         self._course = course
         found = [(trail, each) for trail in course.trails for each in course.found(trail)]
-        steps = [(trail, each) for trail, each in found if isinstance(each, Step)]
+        steps = [(trail, each) for trail, each in found if isinstance(each, RangeComparison)]
         self._steps = sorted(steps, key=lambda pair: (pair[1].finding != "culprit", pair[1].span))
         self._finished = len(steps) == len(found)
 
     def summary(self) -> str:
         course = self._course
         if not self._finished:
-            commits = figures.count(len(course.commits) - 1, "commit")
-            return f"bisecting {commits}: {figures.count(course.comparisons, 'comparison')} so far"
+            commits = count(len(course.commits) - 1, "commit")
+            return f"bisecting {commits}: {count(course.comparisons, 'comparison')} so far"
         if not course.trails:
             what = "no slowdown" if course.whole.status == Status.PASSED else "nothing"
             return f"{what} to bisect: {headline(course.whole)}"
@@ -37,13 +38,13 @@ class Findings:
         for verdict in (Verdict.WRONG, Verdict.SLOWER):
             if culprits := self._commits("culprit", verdict):
                 named = [f"{each.hash[:7]} ({each.subject[:60]})" for each in culprits]
-                parts.append(f"{verdict} since {figures.listed(named)}")
+                parts.append(f"{verdict} since {listed(named)}")
         if several := self._commits("several"):
-            parts.append(f"a step lies among {figures.count(len(several), 'commit')} that cannot be told apart")
+            parts.append(f"a step lies among {count(len(several), 'commit')} that cannot be told apart")
         if gradual := self._commits("gradual"):
-            parts.append(f"gradually slower over {figures.count(len(gradual), 'commit')}, with no one of them to blame")
+            parts.append(f"gradually slower over {count(len(gradual), 'commit')}, with no one of them to blame")
         if undecided := self._commits("undecided"):
-            parts.append(f"undecided for {figures.count(len(undecided), 'commit')}")
+            parts.append(f"undecided for {count(len(undecided), 'commit')}")
         if gaps := omissions(course.whole):
             parts.append(f"not measured: {', '.join(gaps)}")
         return "; ".join(parts)
@@ -76,12 +77,12 @@ class Findings:
                     "range, more than these steps explain. The rest is gradual, or hidden by a gain near it."
                 )
         if failed := sorted({each.benchmark for _, each in course.whole.results() if each.verdict == Verdict.FAILED}):
-            yield f"Not followed, since it fails at the bad commit: {figures.listed(failed)}."
+            yield f"Not followed, since it fails at the bad commit: {listed(failed)}."
         if course.unfollowed:
-            left = figures.count(course.unfollowed, "more benchmark")
+            left = count(course.unfollowed, "more benchmark")
             yield f"Only the worst {MOST_TRAILS} on each device were followed. --only chooses among {left}."
 
-    def _within(self, step: Step) -> Sequence[Commit]:
+    def _within(self, step: RangeComparison) -> Sequence[Commit]:
         return self._course.commits[step.span.base + 1 : step.span.head + 1]
 
     def _commits(self, finding: str, verdict: Verdict | None = None) -> list[Commit]:
@@ -92,7 +93,7 @@ class Findings:
         places = {place for step in steps for place in range(step.span.base + 1, step.span.head + 1)}
         return [self._course.commits[place] for place in sorted(places)]
 
-    def _entry(self, trail: Trail, step: Step) -> dict[str, Any]:
+    def _entry(self, trail: Target, step: RangeComparison) -> dict[str, Any]:
         shown = {"verdict", "change", "interval", "base_us", "head_us"}
         return {
             "benchmark": trail.whole.benchmark,

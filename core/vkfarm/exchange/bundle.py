@@ -9,21 +9,21 @@ from typing import Literal, Self
 
 from pydantic import ConfigDict
 
-from vkfarm.device import Pool
 from vkfarm.errors import InputError
 from vkfarm.exchange import envelope
-from vkfarm.git import Commit
-from vkfarm.record import Record, digest
-from vkfarm.run import Selection
-from vkfarm.suite.compiler import Compiler, Output
-from vkfarm.suite.includes import Closure
-from vkfarm.suite.preparation import Preparation, prepare
-from vkfarm.suite.tree import File, TooLargeError, Tree
+from vkfarm.git.repository import Commit
+from vkfarm.git.tree import File, TooLargeError, Tree
+from vkfarm.model.device import Pool
+from vkfarm.model.record import Record, digest
+from vkfarm.model.run import Selection
+from vkfarm.planning.prepare import RunPlan, prepare
+from vkfarm.shaders.compiler import Compiler, CompilerOutput
+from vkfarm.shaders.includes import Closure
 
 NOT_BUILT = "the bundle has no build for this device"
 
 
-class Source(Record):
+class BundledFile(Record):
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
     path: str
@@ -36,7 +36,7 @@ class Revision(Record):
     """A tree that knows the answers to the reads that planning makes, and no others."""
 
     commit: Commit
-    files: dict[str, Source | None] = {}
+    files: dict[str, BundledFile | None] = {}
     """By the path that was asked for. None where the commit has no such file."""
 
     def read(self, path: str, limit: int) -> File | None:
@@ -53,15 +53,15 @@ class Copier:
 
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
-        self.files: dict[str, Source | None] = {}
+        self.files: dict[str, BundledFile | None] = {}
 
     def read(self, path: str, limit: int) -> File | None:
         try:
             file = self._tree.read(path, limit)
         except TooLargeError:
-            self.files.setdefault(path, Source(path=path, too_large=True))
+            self.files.setdefault(path, BundledFile(path=path, too_large=True))
             raise
-        self.files[path] = Source(path=file.path, content=file.content, links=file.links) if file else None
+        self.files[path] = BundledFile(path=file.path, content=file.content, links=file.links) if file else None
         return file
 
 
@@ -77,7 +77,7 @@ class Bundle(Record):
     selection: Selection
     uncovered: tuple[str, ...] = ()
     compiler: str = ""
-    builds: dict[str, Output] = {}
+    builds: dict[str, CompilerOutput] = {}
     """By `build_key`."""
 
     @classmethod
@@ -89,7 +89,7 @@ class Bundle(Record):
 
     def prepare(
         self, pools: Sequence[Pool], compiler: Compiler, trees: tuple[Tree | None, Tree] | None = None
-    ) -> Preparation:
+    ) -> RunPlan:
         """The farm's own planning, on the bundle's sources or on the `trees` of base and head."""
         base, head = trees or (self.base, self.head)
         with ExitStack() as stack:
@@ -117,11 +117,11 @@ def build_key(closure: Closure, options: tuple[str, ...]) -> str:
 class Collector(Compiler):
     """A compiler that also keeps its outputs."""
 
-    def __init__(self, builds: dict[str, Future[Output]]) -> None:
+    def __init__(self, builds: dict[str, Future[CompilerOutput]]) -> None:
         super().__init__()
         self._builds = builds
 
-    def start(self, closure: Closure, options: tuple[str, ...]) -> Future[Output]:
+    def start(self, closure: Closure, options: tuple[str, ...]) -> Future[CompilerOutput]:
         future = self._builds[build_key(closure, options)] = super().start(closure, options)
         return future
 
@@ -135,9 +135,9 @@ class Replayer(Compiler):
         self.lacked_a_build = False
         self._builds = bundle.builds
 
-    def start(self, closure: Closure, options: tuple[str, ...]) -> Future[Output]:
+    def start(self, closure: Closure, options: tuple[str, ...]) -> Future[CompilerOutput]:
         key = build_key(closure, options)
         self.lacked_a_build |= key not in self._builds
-        future: Future[Output] = Future()
-        future.set_result(self._builds.get(key) or Output(log=NOT_BUILT))
+        future: Future[CompilerOutput] = Future()
+        future.set_result(self._builds.get(key) or CompilerOutput(log=NOT_BUILT))
         return future

@@ -3,8 +3,8 @@
 import math
 import re
 
+from vkfarm.model.result import Result, Verdict
 from vkfarm.report.model import FAULTS
-from vkfarm.result import Result, Verdict
 
 LONGEST_BENCHMARK = 2000
 """In bytes, since Postgres indexes it."""

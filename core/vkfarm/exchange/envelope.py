@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar
 from pydantic import ValidationError
 
 from vkfarm.errors import InputError
-from vkfarm.record import Record, digest
+from vkfarm.model.record import Record, digest
 
 VERSION = 1
 LARGEST = 64 * 2**20

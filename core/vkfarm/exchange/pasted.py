@@ -5,13 +5,13 @@ import statistics
 from collections import Counter
 from collections.abc import Sequence
 
-from vkfarm.device import Pool
 from vkfarm.errors import InputError
 from vkfarm.formats import Match, Reading, Row, Section, match_rows
 from vkfarm.formats.vendors import is_software, vendor
-from vkfarm.report.figures import count, listed
+from vkfarm.model.device import Pool
+from vkfarm.model.result import Result, Verdict
 from vkfarm.report.model import UNKNOWN, PoolReport, Report
-from vkfarm.result import Result, Verdict
+from vkfarm.util.text import count, listed
 
 THRESHOLD = 0.05
 SOFTWARE_THRESHOLD = 0.2

@@ -7,7 +7,7 @@ results can never mix with those of a fleet's pool, even one of the same model a
 import re
 from typing import Literal
 
-from vkfarm.device import Pool
+from vkfarm.model.device import Pool
 
 Outside = Literal["imported", "recorded"]
 _MARK = re.compile(r" \((imported|recorded)(?: \d+)?\)$")

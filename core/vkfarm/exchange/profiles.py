@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from vkfarm.device import Capabilities, Pool
+from vkfarm.model.device import Capabilities, Pool
 
 _KINDS = (
     ("NVIDIA", "NVIDIA", 32, 128),

@@ -13,8 +13,8 @@ from vkfarm.exchange import envelope
 from vkfarm.exchange.consistency import inconsistency, unstorable
 from vkfarm.exchange.pools import Outside, at_home
 from vkfarm.formats.vendors import is_software
-from vkfarm.git import Commit
-from vkfarm.record import Record
+from vkfarm.git.repository import Commit
+from vkfarm.model.record import Record
 from vkfarm.report.model import PoolReport, Report
 
 MOST_POOLS = 100

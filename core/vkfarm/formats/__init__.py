@@ -2,7 +2,7 @@
 
 from vkfarm.formats.detection import FORMATS, read
 from vkfarm.formats.matching import Match, match_rows
+from vkfarm.formats.model import Reading, Row, Section
 from vkfarm.formats.names import benchmark_name
-from vkfarm.formats.reading import Reading, Row, Section
 
 __all__ = ["FORMATS", "Match", "Reading", "Row", "Section", "benchmark_name", "match_rows", "read"]

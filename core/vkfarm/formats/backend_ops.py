@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from vkfarm.errors import InputError
 from vkfarm.formats.ggml import listed_device
-from vkfarm.formats.reading import Place, Row, timed, untimed
+from vkfarm.formats.model import Place, Row, timed, untimed
 from vkfarm.formats.text import number, sql_rows
 
 _NAME = r"\b[A-Z][A-Z0-9_]{0,60}\((?:\w{1,60}=[^\s()]{0,2000})?\)"

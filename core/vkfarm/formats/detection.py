@@ -6,7 +6,7 @@ from typing import Protocol
 
 from vkfarm.errors import InputError
 from vkfarm.formats import backend_ops, google_benchmark, llama_bench, ncnn, timings
-from vkfarm.formats.reading import Place, Reading, Row, gather
+from vkfarm.formats.model import Place, Reading, Row, gather
 from vkfarm.formats.text import clean
 
 LONGEST_TEXT = 16 * 2**20

@@ -2,7 +2,7 @@
 
 import re
 
-from vkfarm.formats.reading import Place
+from vkfarm.formats.model import Place
 
 _VULKAN = re.compile(r"(?:ggml_vulkan: (\d+) =|^Vulkan(\d+):) ([^|\n]{1,200}?) \| uma")
 _NAME_AND_DRIVER = re.compile(r"(.*?) \(((?:[^()]|\([^()]*\))*)\)")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from vkfarm.errors import InputError
-from vkfarm.formats.reading import Place, Row, timed, untimed
+from vkfarm.formats.model import Place, Row, timed, untimed
 from vkfarm.formats.text import json_objects, number
 from vkfarm.formats.vendors import vendor
 from vkfarm.report.model import UNKNOWN

@@ -8,7 +8,7 @@ from typing import Any
 
 from vkfarm.errors import InputError
 from vkfarm.formats.ggml import listed_device
-from vkfarm.formats.reading import Place, Row, timed, untimed
+from vkfarm.formats.model import Place, Row, timed, untimed
 from vkfarm.formats.text import json_objects, number, sql_rows
 
 _HEADER = re.compile(r"[|\t] {0,40}t/s {0,40}(?:[|\t]|$)", re.MULTILINE)

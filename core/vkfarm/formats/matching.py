@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from vkfarm.formats.model import Row
 from vkfarm.formats.names import parameters
-from vkfarm.formats.reading import Row
 
 
 class Match(NamedTuple):

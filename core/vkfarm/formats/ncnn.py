@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from vkfarm.formats.reading import Place, Row, timed, untimed
+from vkfarm.formats.model import Place, Row, timed, untimed
 from vkfarm.formats.text import number
 
 _ROW = re.compile(r"(?<!\S)(\S{1,200})\s+min\s*=")

@@ -8,15 +8,15 @@ from typing import Annotated, Self
 from pydantic import Field, ValidationError, model_validator
 
 from vkfarm.errors import InputError
-from vkfarm.formats.reading import Place, Row, timed, untimed
+from vkfarm.formats.model import Place, Row, timed, untimed
 from vkfarm.formats.text import json_objects
-from vkfarm.record import Record
+from vkfarm.model.record import Record
 
 Number = Annotated[float, Field(strict=True)]
 Amount = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
-class Timing(Record):
+class TimingEntry(Record):
     name: str = Field(min_length=1)
     us: Number | None = None
     samples_us: tuple[Number, ...] = ()
@@ -45,7 +45,7 @@ class Timing(Record):
 class Timings(Record):
     device: str | None = None
     driver: str | None = None
-    timings: tuple[Timing, ...]
+    timings: tuple[TimingEntry, ...]
 
 
 def recognises(text: str) -> bool:

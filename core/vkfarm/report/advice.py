@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from vkfarm.manifest.overrides import Keys, everywhere, overrides
+from vkfarm.model.result import DEFAULT, Result, Verdict
 from vkfarm.report.model import FAULTS, Report
-from vkfarm.report.overrides import Keys, everywhere, overrides
-from vkfarm.result import DEFAULT, Result, Verdict
 
 _NO_LOSS = (Verdict.FASTER, Verdict.SAME, Verdict.UNCHANGED)
 

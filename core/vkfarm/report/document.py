@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from vkfarm.model.result import Result
 from vkfarm.report.headline import headline
 from vkfarm.report.model import PoolReport, Report
-from vkfarm.result import Result
 
 _FIELDS = {
     *("benchmark", "verdict", "change", "interval", "base_us", "head_us", "engine", "detail", "threshold"),

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Literal, get_args
 
-from vkfarm.record import Record
+from vkfarm.model.record import Record
 
 Topic = Literal["registers", "instructions", "branches", "spills", "shared memory", "code size", "other"]
 Statistics = Mapping[str, float]

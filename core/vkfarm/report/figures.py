@@ -2,17 +2,7 @@
 
 import re
 
-from vkfarm.result import Result
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def listed(names: list[str], most: int = 4) -> str:
-    if len(names) > most:
-        names = [*names[: most - 1], f"{len(names) - most + 1:,} more"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+from vkfarm.model.result import Result
 
 
 def percent(change: float) -> str:
@@ -58,11 +48,6 @@ def throughput(result: Result) -> str:
     if result.bytes:
         rates.append(f"{_three_digits(result.bytes / result.head_us / 1e3)} GB/s")
     return ", ".join(rates)
-
-
-def printable(text: str) -> str:
-    """Users' text without the control characters that could move a cursor or turn the line round."""
-    return "".join(each if each.isprintable() or each in "\n\t" else "\ufffd" for each in text.replace("\r\n", "\n"))
 
 
 def natural_order(name: str) -> list[str | int]:

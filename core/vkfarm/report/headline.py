@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
-from vkfarm.report.figures import count, listed
+from vkfarm.model.result import DEFAULT, Result, Verdict
 from vkfarm.report.model import FAULTS, Report
-from vkfarm.result import DEFAULT, Result, Verdict
+from vkfarm.util.text import count, listed
 
 _OUTCOMES = ("wrong", "failed", "faster", "faster and slower", "slower")
 

@@ -4,16 +4,16 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from urllib.parse import quote
 
+from vkfarm.manifest.overrides import inline
+from vkfarm.model.result import Result, Verdict
 from vkfarm.report import markdown_tables as tables
 from vkfarm.report.advice import Advice, advice
-from vkfarm.report.figures import count, listed
 from vkfarm.report.headline import headline
-from vkfarm.report.markdown_tables import Row
+from vkfarm.report.markdown_tables import TableRow
 from vkfarm.report.markup import code, fenced, folded, left_out, log, plain, size, within
 from vkfarm.report.model import FAULTS, Report
-from vkfarm.report.overrides import inline
-from vkfarm.report.standing import Acceptance, Standing, has_known_fault, standing
-from vkfarm.result import Result, Verdict
+from vkfarm.report.policy import Acceptance, CheckState, check_state, has_known_fault
+from vkfarm.util.text import count, listed
 
 ROOM = 60_000
 """In bytes. GitHub refuses a comment of more than 65,536 characters."""
@@ -23,13 +23,13 @@ LARGEST = 8
 OPEN_FAULTS = 3
 
 _ICONS = {
-    Standing.REFUSED: "❌",
-    Standing.REGRESSED: "🔴",
-    Standing.CANCELLED: "⚪",
-    Standing.PENDING: "⏳",
-    Standing.INCOMPLETE: "🟡",
-    Standing.PARTIAL: "🟡",
-    Standing.PASSED: "🟢",
+    CheckState.REFUSED: "❌",
+    CheckState.REGRESSED: "🔴",
+    CheckState.CANCELLED: "⚪",
+    CheckState.PENDING: "⏳",
+    CheckState.INCOMPLETE: "🟡",
+    CheckState.PARTIAL: "🟡",
+    CheckState.PASSED: "🟢",
 }
 _GAPS: dict[str, Callable[[Result], bool]] = {
     "Undecided": lambda result: result.verdict == Verdict.UNDECIDED,
@@ -46,7 +46,7 @@ def markdown(
     """`only` has the run's filters."""
     rows = tables.rows(report)
     largest = [] if report.kind == "bench" else tables.largest(rows, LARGEST)
-    icon = _ICONS[standing(report, accepted=acceptance is not None, filtered=bool(only))]
+    icon = _ICONS[check_state(report, accepted=acceptance is not None, filtered=bool(only))]
     marker = f"{MARKER} run {report.run} -->" if report.run else f"{MARKER} -->"
     parts = [
         f"{marker}\n### {icon} {plain(title(report, acceptance, only), 500)}",
@@ -86,15 +86,15 @@ def _subject(report: Report, dashboard_url: str | None) -> str:
     return " · ".join(filter(None, [f"vkfarm run {report.run}" if report.run else "vkfarm", sides, link]))
 
 
-def _places(rows: Sequence[Row], most: int) -> str:
+def _places(rows: Sequence[TableRow], most: int) -> str:
     benchmarks = list(dict.fromkeys(row.result.benchmark for row in rows))
     devices = list(dict.fromkeys(row.device for row in rows))
     return f"{listed([code(each) for each in benchmarks], most)} on {listed([plain(each) for each in devices])}"
 
 
-def _faults(rows: Sequence[Row], room: int) -> list[str]:
+def _faults(rows: Sequence[TableRow], room: int) -> list[str]:
     """Each distinct fault once."""
-    alike: dict[tuple[Verdict, str], list[Row]] = defaultdict(list)
+    alike: dict[tuple[Verdict, str], list[TableRow]] = defaultdict(list)
     for row in rows:
         if row.result.verdict in FAULTS:
             alike[row.result.verdict, row.result.detail].append(row)
@@ -133,7 +133,7 @@ def _advice(given: Advice) -> str:
     return f"{opening} It loses on {losers}. With the old code and the new as two variants, an override can choose."
 
 
-def _gaps(report: Report, rows: Sequence[Row]) -> Iterator[str]:
+def _gaps(report: Report, rows: Sequence[TableRow]) -> Iterator[str]:
     owing = [
         (label, each) for label, each in zip(report.labels(), report.pools, strict=True) if each.state == "missing"
     ]
@@ -147,9 +147,9 @@ def _gaps(report: Report, rows: Sequence[Row]) -> Iterator[str]:
             yield f"{heading}: {_places(found, 4)}"
 
 
-def _details(rows: Sequence[Row], room: int) -> str:
+def _details(rows: Sequence[TableRow], room: int) -> str:
     """What results other than faults say of themselves, such as that base was wrong. Each distinct text once."""
-    alike: dict[str, list[Row]] = defaultdict(list)
+    alike: dict[str, list[TableRow]] = defaultdict(list)
     for row in rows:
         if row.result.detail and row.result.verdict not in FAULTS:
             alike[row.result.detail].append(row)
@@ -174,7 +174,7 @@ def _bullets(items: Sequence[str], room: int) -> str:
     return "\n".join([*lines, *more])
 
 
-def _rest(report: Report, rows: Sequence[Row], shown: Sequence[Row], room: int) -> str:
+def _rest(report: Report, rows: Sequence[TableRow], shown: Sequence[TableRow], room: int) -> str:
     if report.kind == "bench":
         return tables.ranking(rows, room) if rows else ""
     rest = [row for row in rows if row.result.verdict != Verdict.UNCHANGED and row not in shown]

@@ -4,34 +4,34 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from vkfarm.model.result import DEFAULT, Result, Verdict
 from vkfarm.report import figures
 from vkfarm.report.markup import cell_code, plain, table
 from vkfarm.report.model import PoolReport, Report
-from vkfarm.result import DEFAULT, Result, Verdict
 
 CHANGES = (Verdict.SLOWER, Verdict.FASTER)
 _ORDER = {verdict: place for place, verdict in enumerate(Verdict)}
 _MARKS = {Verdict.SLOWER: "🔴 ", Verdict.FASTER: "🟢 ", Verdict.WRONG: "❌ ", Verdict.FAILED: "❌ "}
 
 
-class Row(NamedTuple):
+class TableRow(NamedTuple):
     device: str
     result: Result
 
 
-def rows(report: Report) -> list[Row]:
+def rows(report: Report) -> list[TableRow]:
     """Every result, the most important first."""
 
-    def importance(row: Row) -> tuple[object, ...]:
+    def importance(row: TableRow) -> tuple[object, ...]:
         result = row.result
         weight = (_ORDER[result.verdict], result.variant != DEFAULT, -abs(result.change or 0))
         return *weight, figures.natural_order(result.benchmark)
 
     pools = zip(report.labels(), report.pools, strict=True)
-    return sorted((Row(label, result) for label, pool in pools for result in pool.results), key=importance)
+    return sorted((TableRow(label, result) for label, pool in pools for result in pool.results), key=importance)
 
 
-def largest(ordered: Sequence[Row], most: int) -> list[Row]:
+def largest(ordered: Sequence[TableRow], most: int) -> list[TableRow]:
     """Devices take turns, with a loss and a gain each, so that one device's changes cannot crowd out another's."""
     seen: Counter[tuple[str, Verdict]] = Counter()
     turns = []
@@ -72,7 +72,7 @@ def _extremes(pool: PoolReport) -> list[str]:
     return [figures.percent(pick(changes)) + ("" if own else " (variant)") if changes else "" for pick in (max, min)]
 
 
-def results(some: Sequence[Row], room: int) -> str:
+def results(some: Sequence[TableRow], room: int) -> str:
     lines = (
         [
             cell_code(result.benchmark),
@@ -86,10 +86,10 @@ def results(some: Sequence[Row], room: int) -> str:
     return table(["Benchmark", "Device", "Verdict", "Change in time", "Base → head"], lines, len(some), room)
 
 
-def ranking(some: Sequence[Row], room: int) -> str:
+def ranking(some: Sequence[TableRow], room: int) -> str:
     """Each case's variants on each device, the fastest first."""
 
-    def place(row: Row) -> tuple[object, ...]:
+    def place(row: TableRow) -> tuple[object, ...]:
         result = row.result
         case = figures.natural_order(f"{result.kernel}/{result.case}")
         return case, row.device, result.head_us is None, result.head_us or 0, result.variant != DEFAULT

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from vkfarm.report.figures import printable
+from vkfarm.util.text import printable
 
 _SYNTAX = re.compile(r"[\\`*_\[\]<>&|~$#]")
 # GitHub finds mentions, references, addresses and emoji after escapes are read, so only a zero-width space stops them.

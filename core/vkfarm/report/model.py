@@ -5,11 +5,11 @@ from datetime import datetime
 from enum import IntEnum
 from typing import Any, Literal
 
-from vkfarm.device import Pool
-from vkfarm.git import Commit
-from vkfarm.record import Record
-from vkfarm.result import DEFAULT, Result, Verdict
-from vkfarm.run import Kind, Source
+from vkfarm.git.repository import Commit
+from vkfarm.model.device import Pool
+from vkfarm.model.record import Record
+from vkfarm.model.result import DEFAULT, Result, Verdict
+from vkfarm.model.run import Kind, Origin
 
 State = Literal["planning", "waiting", "running", "done", "refused", "cancelled"]
 UNKNOWN = "unknown"
@@ -30,7 +30,7 @@ class PoolReport(Record):
     pool: Pool
     state: Literal["running", "done", "missing"] = "done"
     """`missing`: results are owed, and no device is working on them."""
-    source: Source = "fleet"
+    source: Origin = "fleet"
     required: bool = True
     expected: int
     finished: int
@@ -55,7 +55,7 @@ class Report(Record):
     run: int | None = None
     """None for a run made without a farm."""
     kind: Kind = "compare"
-    source: Source = "fleet"
+    source: Origin = "fleet"
     state: State = "done"
     repo: str | None = None
     revision: str = ""

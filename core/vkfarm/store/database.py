@@ -26,7 +26,7 @@ _SERVER_SIDE = "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; S
 _REFUSAL = "VK001"
 
 
-class RefusedError(InputError):
+class AccessDeniedError(InputError):
     """The farm will have no more of this client: its credentials are void, or its version is another."""
 
 
@@ -75,7 +75,7 @@ class Database:
             raise UnavailableError(f"Postgres is unavailable: {_first_line(error)}") from error
         except psycopg.DatabaseError as error:
             if error.sqlstate == _REFUSAL:
-                raise RefusedError(error.diag.message_primary) from None
+                raise AccessDeniedError(error.diag.message_primary) from None
             raise
 
     def close(self) -> None:
@@ -95,7 +95,9 @@ class Database:
             raise InputError("VKFARM_DATABASE_URL is not a Postgres URL") from None
         except psycopg.OperationalError as error:
             if "password authentication failed" in str(error):
-                raise RefusedError("Postgres refuses these credentials: they are wrong, revoked or expired") from None
+                raise AccessDeniedError(
+                    "Postgres refuses these credentials: they are wrong, revoked or expired"
+                ) from None
             raise UnavailableError(f"Postgres is unavailable: {_first_line(error)}") from error
 
     def _check(self, connection: Connection) -> None:

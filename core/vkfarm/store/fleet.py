@@ -6,15 +6,15 @@ from typing import Any, Literal
 from psycopg.rows import DictRow
 from psycopg.types.json import Jsonb
 
-from vkfarm.device import Device, Pool
-from vkfarm.record import Record
+from vkfarm.model.device import Device, Pool
+from vkfarm.model.record import Record
 from vkfarm.store import schema
 from vkfarm.store.database import Connection, storable
 
 DeviceState = Literal["online", "offline", "draining", "drained", "out of service", "retired"]
 
 
-class Standing(Record):
+class Availability(Record):
     """What keeps a device from taking jobs."""
 
     drained: bool
@@ -64,9 +64,9 @@ def report_in(connection: Connection, device: Device, lease: timedelta, reachabl
     connection.execute("SELECT worker_report_in(%s, %s, %s, %s)", [device.key, lease, reachable, schema.newest()])
 
 
-def standing(connection: Connection, device: Device) -> Standing:
+def availability(connection: Connection, device: Device) -> Availability:
     (row,) = connection.execute("SELECT * FROM worker_standing(%s)", [device.key])
-    return Standing(**row)
+    return Availability(**row)
 
 
 def set_fault(connection: Connection, device: Device, fault: str) -> None:

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from datetime import timedelta
 
 from vkfarm.errors import VkfarmError
-from vkfarm.harness.names import SHARED_DIGITS, WHOLE
-from vkfarm.harness.table import ENGINE
-from vkfarm.result import Result
+from vkfarm.model.result import Result
+from vkfarm.sources.harness.names import SHARED_DIGITS, WHOLE
+from vkfarm.sources.harness.schema import ENGINE
 from vkfarm.store import jobs, results
 from vkfarm.store.database import Connection
 

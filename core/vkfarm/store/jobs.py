@@ -16,9 +16,9 @@ from typing import Any
 
 from psycopg.types.json import Jsonb
 
-from vkfarm.device import Device
-from vkfarm.measurement import Job
-from vkfarm.record import Record
+from vkfarm.model.device import Device
+from vkfarm.model.job import Job
+from vkfarm.model.record import Record
 from vkfarm.store import schema
 from vkfarm.store.database import Connection, storable
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from vkfarm.git import Commit
+from vkfarm.git.repository import Commit
 from vkfarm.store import repos
 from vkfarm.store.database import Connection
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from psycopg.rows import DictRow
 
 from vkfarm.errors import NotFoundError
+from vkfarm.model.result import Result
 from vkfarm.report.model import PoolReport, Report
-from vkfarm.result import Result
 from vkfarm.store.database import Connection
 from vkfarm.store.fleet import pool_from
 from vkfarm.store.results import COLUMNS, result_from

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from psycopg.rows import DictRow
 
 from vkfarm.errors import InputError, NotFoundError
-from vkfarm.git import Commit
-from vkfarm.repo import Repo, check_accounts
+from vkfarm.git.repository import Commit
+from vkfarm.model.repo import Repo, check_accounts
 from vkfarm.store.database import Connection, storable
 
 

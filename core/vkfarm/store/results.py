@@ -8,7 +8,7 @@ from psycopg.rows import DictRow
 from psycopg.types.json import Jsonb
 from pydantic_core import to_json
 
-from vkfarm.result import Result, Samples, Verdict
+from vkfarm.model.result import Result, Samples, Verdict
 from vkfarm.store.database import Connection, storable
 from vkfarm.store.jobs import Claim
 

@@ -11,9 +11,9 @@ from datetime import timedelta
 from psycopg.types.json import Jsonb
 
 from vkfarm.errors import NotFoundError
-from vkfarm.git import Commit
-from vkfarm.record import Record
-from vkfarm.run import Priority, Request, Selection, Source
+from vkfarm.git.repository import Commit
+from vkfarm.model.record import Record
+from vkfarm.model.run import Origin, Priority, Request, Selection
 from vkfarm.store import repos
 from vkfarm.store.database import Connection, storable
 
@@ -127,7 +127,7 @@ def _leave(connection: Connection, run: int, stage: str, error: str, delay: time
     )
 
 
-def expect(connection: Connection, run: int, pool: str, results: int, source: Source = "fleet") -> None:
+def expect(connection: Connection, run: int, pool: str, results: int, source: Origin = "fleet") -> None:
     """Note that a pool owes the run this many results."""
     connection.execute(
         "INSERT INTO run_pools (run, pool, expected, source) VALUES (%s, %s, %s, %s)", [run, pool, results, source]

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from psycopg.types.json import Jsonb
 
-from vkfarm.record import Record
-from vkfarm.run import Priority, RangeRequest, TuneRequest
+from vkfarm.model.record import Record
+from vkfarm.model.run import Priority, RangeRequest, TuneRequest
 from vkfarm.store import repos, runs
 from vkfarm.store.database import Connection, storable
 

@@ -3,7 +3,7 @@
 from psycopg.rows import DictRow
 
 from vkfarm.errors import InputError, NotFoundError
-from vkfarm.run import Priority
+from vkfarm.model.run import Priority
 from vkfarm.store.database import Connection
 
 
@@ -26,7 +26,7 @@ def retry(connection: Connection, run: int) -> None:
     connection.execute("UPDATE runs SET stage = 'planned' WHERE id = %s", [run])
 
 
-def hurry(connection: Connection, run: int) -> None:
+def prioritize(connection: Connection, run: int) -> None:
     """Put a run, and a search's steps, ahead of main-branch and background work."""
     _locked(connection, run)
     names = {"run": run, "first": int(Priority.INTERACTIVE)}

@@ -5,11 +5,11 @@ from typing import Any
 
 from psycopg.types.json import Json, Jsonb
 
-from vkfarm.record import Record
-from vkfarm.run import Priority
+from vkfarm.model.record import Record
+from vkfarm.model.run import Priority
 from vkfarm.store.database import Connection, storable
-from vkfarm.tuner import outcome
-from vkfarm.tuner.study import Screening, Study
+from vkfarm.tuning import outcome
+from vkfarm.tuning.study import Screening, Study
 
 
 class Unfinished(Record):

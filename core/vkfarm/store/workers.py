@@ -9,7 +9,7 @@ from psycopg import sql
 from psycopg.errors import InsufficientPrivilege
 
 from vkfarm.errors import InputError, NotFoundError
-from vkfarm.record import Record, digest
+from vkfarm.model.record import Record, digest
 from vkfarm.store import fleet
 from vkfarm.store.database import Connection
 

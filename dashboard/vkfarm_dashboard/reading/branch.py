@@ -2,7 +2,7 @@
 
 from psycopg.rows import DictRow
 
-from vkfarm.run import Source
+from vkfarm.model.run import Origin
 from vkfarm.store.database import Connection
 from vkfarm.store.main_branch import HISTORIC
 
@@ -23,7 +23,7 @@ def newest_runs(connection: Connection, repo: str, most: int = RECENT) -> list[D
     ).fetchall()
 
 
-def reached(connection: Connection, runs: list[DictRow]) -> dict[str, tuple[int | None, Source]]:
+def reached(connection: Connection, runs: list[DictRow]) -> dict[str, tuple[int | None, Origin]]:
     """For each pool of the fleet or of these runs, the newest position at which it has finished one of them.
 
     A run of which the pool could run nothing does not count; nor does a part of the suite, where others have it whole.

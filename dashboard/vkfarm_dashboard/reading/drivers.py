@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from vkfarm.device import Pool
-from vkfarm.result import Verdict
+from vkfarm.model.device import Pool
+from vkfarm.model.result import Verdict
 from vkfarm.store.database import Connection
 from vkfarm.store.fleet import pool_from
 

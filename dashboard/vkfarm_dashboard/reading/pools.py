@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
-from vkfarm.run import Source
+from vkfarm.model.run import Origin
 from vkfarm.store.database import Connection
 from vkfarm.store.fleet import pool_from
-from vkfarm_dashboard.roster import Roster
+from vkfarm_dashboard.pool_columns import PoolColumns
 
 
-def roster(connection: Connection, sources: Mapping[str, Source]) -> Roster:
+def roster(connection: Connection, sources: Mapping[str, Origin]) -> PoolColumns:
     rows = connection.execute("SELECT * FROM pools WHERE key = ANY(%s)", [list(sources)])
-    return Roster((pool_from(row), sources[row["key"]]) for row in rows)
+    return PoolColumns((pool_from(row), sources[row["key"]]) for row in rows)

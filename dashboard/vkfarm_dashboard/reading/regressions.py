@@ -6,10 +6,10 @@ from typing import Literal
 
 from psycopg.rows import DictRow
 
-from vkfarm.git import Commit
-from vkfarm.record import Record
-from vkfarm.result import Verdict
-from vkfarm.run import Source
+from vkfarm.git.repository import Commit
+from vkfarm.model.record import Record
+from vkfarm.model.result import Verdict
+from vkfarm.model.run import Origin
 from vkfarm.store import main_branch, repos
 from vkfarm.store.database import Connection
 
@@ -17,11 +17,11 @@ STATES = ("open", "accepted", "fixed")
 Cause = Literal["commit", "range", "creep", "driver", "unknown"]
 
 
-class Regression(Record):
+class RegressionRow(Record):
     benchmark: str
     line: str
     pool: str
-    source: Source
+    source: Origin
     run: int
     verdict: Verdict
     change: float | None
@@ -42,7 +42,7 @@ class Incident:
     acceptance: str
     bisection: int | None
     culprits: tuple[Commit, ...]
-    regressions: tuple[Regression, ...]
+    regressions: tuple[RegressionRow, ...]
 
 
 # Nobody can fix what is slow on a card that has left the farm.
@@ -91,7 +91,7 @@ def _incident(connection: Connection, rows: list[DictRow], commits: dict[int, Co
         acceptance=first["acceptance"],
         bisection=bisection,
         culprits=culprits,
-        regressions=tuple(Regression(**{name: row[name] for name in Regression.model_fields}) for row in rows),
+        regressions=tuple(RegressionRow(**{name: row[name] for name in RegressionRow.model_fields}) for row in rows),
     )
 
 
@@ -121,7 +121,7 @@ def tally(connection: Connection, repo: str) -> list[DictRow]:
     ).fetchall()
 
 
-def unfixed_on(connection: Connection, repo: str) -> dict[str, Source]:
+def unfixed_on(connection: Connection, repo: str) -> dict[str, Origin]:
     """The pools that `tally` counts."""
     rows = connection.execute(
         f"""SELECT line, source FROM run_pools JOIN (
@@ -132,5 +132,5 @@ def unfixed_on(connection: Connection, repo: str) -> dict[str, Source]:
     return {row["line"]: row["source"] for row in rows}
 
 
-def sources(found: list[Incident]) -> dict[str, Source]:
+def sources(found: list[Incident]) -> dict[str, Origin]:
     return {each.line: each.source for incident in found for each in incident.regressions}

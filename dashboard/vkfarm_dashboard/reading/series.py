@@ -5,7 +5,7 @@ from itertools import groupby, pairwise
 
 from psycopg.rows import class_row
 
-from vkfarm.run import Source
+from vkfarm.model.run import Origin
 from vkfarm.store.database import Connection
 from vkfarm.store.main_branch import HISTORIC
 from vkfarm_dashboard.reading.timings import TIME
@@ -16,7 +16,7 @@ class Point:
     position: int
     pool: str
     line: str
-    source: Source
+    source: Origin
     run: int
     verdict: str
     time: float | None

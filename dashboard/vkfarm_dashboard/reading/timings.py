@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from psycopg.rows import class_row
 
 from vkfarm.errors import InputError, NotFoundError
-from vkfarm.git import Commit
-from vkfarm.run import Source
+from vkfarm.git.repository import Commit
+from vkfarm.model.run import Origin
 from vkfarm.store import repos
 from vkfarm.store.database import Connection
 from vkfarm.store.main_branch import HISTORIC
@@ -25,7 +25,7 @@ TIME = """coalesce(nullif(results.head_us, 0),
 @dataclass(frozen=True)
 class Timing:
     pool: str
-    source: Source
+    source: Origin
     run: int
     ranked: bool
     """Timed together with the case's other variants."""
@@ -88,7 +88,7 @@ def timings(connection: Connection, repo: str, head: str, kernel: str) -> list[T
         return cursor.execute(query, [repo, head, f"{kernel}/"]).fetchall()
 
 
-def owing(connection: Connection, repo: str, head: str) -> dict[str, Source]:
+def owing(connection: Connection, repo: str, head: str) -> dict[str, Origin]:
     """The pools that have not finished their newest ranking, or their newest comparison, of this commit."""
     rows = connection.execute(
         f"""SELECT pool, source FROM (

@@ -6,19 +6,19 @@ from collections.abc import Iterator, Sequence
 import streamlit as st
 from psycopg.rows import DictRow
 
+from vkfarm.model.result import Result, Samples, Verdict
 from vkfarm.report import figures
 from vkfarm.report.explanation import explain
 from vkfarm.report.model import Report
-from vkfarm.result import Result, Samples, Verdict
 from vkfarm.store import results
-from vkfarm_dashboard import charts, look, page
+from vkfarm_dashboard import charts, page, theme
+from vkfarm_dashboard.database import reading
 from vkfarm_dashboard.markup import banner, breakable, joined, link, table, tag
-from vkfarm_dashboard.roster import Roster
-from vkfarm_dashboard.source import reading
+from vkfarm_dashboard.pool_columns import PoolColumns
 from vkfarm_dashboard.spreadsheet import Row
 
 
-def draw(report: Report, roster: Roster) -> None:
+def draw(report: Report, roster: PoolColumns) -> None:
     key, benchmark = page.parameter("pool"), page.parameter("benchmark")
     if not benchmark:
         return
@@ -40,7 +40,7 @@ def _close() -> None:
         st.query_params.pop(name, None)
 
 
-def _result(report: Report, roster: Roster, key: str, result: Result) -> None:
+def _result(report: Report, roster: PoolColumns, key: str, result: Result) -> None:
     with reading() as connection:
         set_ups = results.samples(connection, report.run or 0, key, result.benchmark)
         (run,) = connection.execute(
@@ -58,13 +58,13 @@ def _result(report: Report, roster: Roster, key: str, result: Result) -> None:
             result.verdict.value,
             joined(
                 [
-                    look.flag(result.verdict, f"{result.verdict} {figures.change(result)}"),
+                    theme.flag(result.verdict, f"{result.verdict} {figures.change(result)}"),
                     figures.times(result),
                     figures.throughput(result),
                 ]
             ),
             breakable(result.benchmark),
-            joined([look.dotted(pool.vendor, roster.labels[key]), pool.driver, engine, threshold, history]),
+            joined([theme.dotted(pool.vendor, roster.labels[key]), pool.driver, engine, threshold, history]),
         )
     )
     if result.detail:
@@ -119,7 +119,7 @@ def _statistics(result: Result, compiler: str) -> None:
         page.write(tag("small", f"SPIR-V from {compiler}"))
 
 
-def _commands(report: Report, roster: Roster, key: str, result: Result, run: DictRow) -> Iterator[str]:
+def _commands(report: Report, roster: PoolColumns, key: str, result: Result, run: DictRow) -> Iterator[str]:
     if report.head is None or report.kind == "tune":
         return
     head, base = report.head.hash[:12], report.base.hash[:12] if report.base else None

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from vkfarm.report.figures import count, percent
-from vkfarm.result import Verdict
-from vkfarm_dashboard import look, page
+from vkfarm.model.result import Verdict
+from vkfarm.report.figures import percent
+from vkfarm.util.text import count
+from vkfarm_dashboard import page, theme
 from vkfarm_dashboard.markup import Content, link, pill, table, tag
 from vkfarm_dashboard.reading.drivers import WIDER, DriverChange
 
@@ -14,11 +15,11 @@ def draw(changes: Sequence[DriverChange], repo: str) -> None:
         return
     rows = (
         [
-            look.dotted(each.new.vendor, each.new.label),
+            theme.dotted(each.new.vendor, each.new.label),
             link(f"{each.old.driver} → {each.new.driver}", "run", run=each.run),
             _effect(each, repo),
             pill("unsure", "unpaired"),
-            look.ago(each.at),
+            theme.ago(each.at),
         ]
         for each in changes
     )
@@ -39,7 +40,10 @@ def _effect(change: DriverChange, repo: str) -> Content:
             worst = steps[0]
             extent = f"{count(len(steps), 'benchmark')} {verdict}, up to" if len(change.steps) > 1 else verdict.value
             flag = link(
-                look.flag(verdict, f"{extent} {percent(worst.change)}"), "history", repo=repo, benchmark=worst.benchmark
+                theme.flag(verdict, f"{extent} {percent(worst.change)}"),
+                "history",
+                repo=repo,
+                benchmark=worst.benchmark,
             )
             lines.append(tag("div", flag, tag("span.quiet", f" (threshold {worst.threshold * 100:g} %)")))
     return lines or f"≈ within the threshold of {max(each.threshold for each in change.steps) * 100:g} %"

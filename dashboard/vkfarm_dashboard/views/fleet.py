@@ -2,14 +2,14 @@
 
 import streamlit as st
 
-from vkfarm.report.figures import count
 from vkfarm.store import fleet
 from vkfarm.store.fleet import DeviceStatus
-from vkfarm_dashboard import look, page
+from vkfarm.util.text import count
+from vkfarm_dashboard import page, theme
+from vkfarm_dashboard.database import reading
 from vkfarm_dashboard.markup import Content, joined, link, pill, table, tag
 from vkfarm_dashboard.reading import queues
 from vkfarm_dashboard.reading.queues import Queue
-from vkfarm_dashboard.source import reading
 from vkfarm_dashboard.spreadsheet import Row
 
 _STATES = {"online": ("good", "●"), "offline": ("slower", "○"), "out of service": ("failed", "✖")}
@@ -44,7 +44,7 @@ def _fleet() -> None:
                 _name(each),
                 each.host,
                 "has a new driver" if each.key in replaced else "retired",
-                look.ago(each.last_seen),
+                theme.ago(each.last_seen),
             ]
             for each in gone
         )
@@ -54,7 +54,7 @@ def _fleet() -> None:
 def _name(device: DeviceStatus) -> Content:
     pool = device.pool
     details = [pool.driver, pool.os, ", ".join(device.engines), None if device.required else "optional"]
-    return look.dotted(pool.vendor, pool.label), tag("small", joined(details))
+    return theme.dotted(pool.vendor, pool.label), tag("small", joined(details))
 
 
 def _line(device: DeviceStatus, queue: Queue, run: int | None) -> list[Content]:
@@ -63,12 +63,12 @@ def _line(device: DeviceStatus, queue: Queue, run: int | None) -> list[Content]:
     if queue.wait is None:
         wait = "not known yet" if queue.online else "until a device returns"
     else:
-        wait = f"about {look.span(queue.wait)}" if queue.wait else "none"
+        wait = f"about {theme.span(queue.wait)}" if queue.wait else "none"
     return [
         _name(device),
         [device.host, tag("small", device.slot)],
         [pill(tone, f"{sign} {device.state}"), tag("small", doing)],
-        look.ago(device.last_seen),
+        theme.ago(device.last_seen),
         _noise(device),
         count(queue.queued, "job") if queue.queued else tag("span.quiet", "empty"),
         wait,

@@ -7,12 +7,13 @@ from itertools import groupby
 
 import streamlit as st
 
+from vkfarm.model.result import Result, Verdict
 from vkfarm.report import figures
 from vkfarm.report.model import FAULTS, PoolReport, Report, is_regression
-from vkfarm.result import Result, Verdict
-from vkfarm_dashboard import look, page
+from vkfarm.util.text import count
+from vkfarm_dashboard import page, theme
 from vkfarm_dashboard.markup import Content, breakable, joined, link, tag, url
-from vkfarm_dashboard.roster import Roster
+from vkfarm_dashboard.pool_columns import PoolColumns
 
 CELLS = 900
 """On one page."""
@@ -22,7 +23,7 @@ _QUIET = (Verdict.SAME, Verdict.UNCHANGED)
 Line = dict[str, Result]
 
 
-def draw(report: Report, roster: Roster) -> None:
+def draw(report: Report, roster: PoolColumns) -> None:
     lines: dict[str, Line] = defaultdict(dict)
     for pool, result in report.results():
         lines[result.benchmark][pool.pool.key] = result
@@ -59,9 +60,7 @@ def draw(report: Report, roster: Roster) -> None:
         page.write(
             joined(
                 [
-                    tag(
-                        "span.quiet", f"{len(names[skip : skip + size]):,} of {figures.count(len(lines), 'benchmark')}"
-                    ),
+                    tag("span.quiet", f"{len(names[skip : skip + size]):,} of {count(len(lines), 'benchmark')}"),
                     link("← Previous", "run", **kept, skip=max(skip - size, 0)) if skip else None,
                     link("Next →", "run", **kept, skip=skip + size) if skip + size < len(names) else None,
                 ]
@@ -73,7 +72,7 @@ def _group(benchmark: str) -> str:
     return "/".join(benchmark.split("/")[:2])
 
 
-def _ordered(lines: dict[str, Line], roster: Roster) -> list[str]:
+def _ordered(lines: dict[str, Line], roster: PoolColumns) -> list[str]:
     """Kernels and variants with a fault come first, and then those that regressed. Software cases go last."""
     urgency: dict[str, int] = defaultdict(int)
     for name, line in lines.items():
@@ -116,7 +115,7 @@ def _cell(report: Report, line: Line, key: str) -> Content:
 
 
 def _words(result: Result) -> tuple[str, str]:
-    sign, time = look.SIGNS.get(result.verdict, ""), figures.duration(result.head_us) if result.head_us else ""
+    sign, time = theme.SIGNS.get(result.verdict, ""), figures.duration(result.head_us) if result.head_us else ""
     if result.verdict == Verdict.NEW and time:
         return time, "new" if result.change is None else figures.percent(result.change)
     if result.change is not None:

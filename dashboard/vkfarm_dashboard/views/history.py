@@ -8,18 +8,19 @@ from typing import Any
 import streamlit as st
 
 from vkfarm.errors import NotFoundError
-from vkfarm.git import Commit
-from vkfarm.repo import Repo
-from vkfarm.report.figures import count, duration, natural_order, percent
-from vkfarm.result import DEFAULT, Verdict
+from vkfarm.git.repository import Commit
+from vkfarm.model.repo import Repo
+from vkfarm.model.result import DEFAULT, Verdict
+from vkfarm.report.figures import duration, natural_order, percent
 from vkfarm.store import main_branch
 from vkfarm.store.database import Connection
-from vkfarm_dashboard import charts, look, page, posting
+from vkfarm.util.text import count
+from vkfarm_dashboard import charts, forms, page, theme
+from vkfarm_dashboard.database import reading
 from vkfarm_dashboard.markup import Content, breakable, joined, link, tag
+from vkfarm_dashboard.pool_columns import PoolColumns
 from vkfarm_dashboard.reading import branch, drivers, pools, regressions, series
 from vkfarm_dashboard.reading.series import Marker, Point
-from vkfarm_dashboard.roster import Roster
-from vkfarm_dashboard.source import reading
 from vkfarm_dashboard.spreadsheet import Row
 from vkfarm_dashboard.views import driver_steps, incidents
 
@@ -34,7 +35,7 @@ class History:
     commits: dict[int, Commit]
     points: list[Point]
     drivers: list[drivers.DriverChange]
-    roster: Roster
+    roster: PoolColumns
 
 
 def draw() -> None:
@@ -126,9 +127,9 @@ def _lines(history: History, relative: bool) -> None:
         page.empty("No device has a time for this benchmark at these commits.")
         return
     key = [
-        look.flag(Verdict.SLOWER, "slower"),
-        look.flag(Verdict.FASTER, "faster"),
-        look.flag(Verdict.WRONG, "wrong or failed"),
+        theme.flag(Verdict.SLOWER, "slower"),
+        theme.flag(Verdict.FASTER, "faster"),
+        theme.flag(Verdict.WRONG, "wrong or failed"),
     ]
     notes = [
         "● timed at this commit",
@@ -239,7 +240,7 @@ def _regressions(repo: str, benchmark: str) -> None:
         return
     page.write(incidents.as_table(found, roster, repo))
     if acceptable := {each.head.hash: each.head.subject for each in found if each.state == "open"}:
-        posting.acceptance_form(repo, acceptable)
+        forms.acceptance_form(repo, acceptable)
     page.watch(lambda connection: regressions.tally(connection, repo), seen, seconds=5)
 
 

@@ -4,17 +4,18 @@ from collections.abc import Iterator, Sequence
 
 from markupsafe import Markup
 
-from vkfarm.report.figures import count, listed, percent
-from vkfarm.result import Verdict
-from vkfarm_dashboard import look
+from vkfarm.model.result import Verdict
+from vkfarm.report.figures import percent
+from vkfarm.util.text import count, listed
+from vkfarm_dashboard import theme
 from vkfarm_dashboard.markup import Content, breakable, html, joined, link, pill, table, tag
-from vkfarm_dashboard.reading.regressions import Incident, Regression
-from vkfarm_dashboard.roster import Roster
+from vkfarm_dashboard.pool_columns import PoolColumns
+from vkfarm_dashboard.reading.regressions import Incident, RegressionRow
 from vkfarm_dashboard.spreadsheet import Row
 
 
-def as_table(found: Sequence[Incident], roster: Roster, repo: str) -> Markup:
-    headings = ["Since", *map(look.dotted, roster.vendors), "Benchmarks", "State"]
+def as_table(found: Sequence[Incident], roster: PoolColumns, repo: str) -> Markup:
+    headings = ["Since", *map(theme.dotted, roster.vendors), "Benchmarks", "State"]
     rows = (
         [
             _since(each),
@@ -30,11 +31,13 @@ def as_table(found: Sequence[Incident], roster: Roster, repo: str) -> Markup:
 def _since(incident: Incident) -> Content:
     head, run = incident.head, incident.regressions[0].run
     if incident.cause == "commit":
-        return link(look.commit(head), "run", run=run), tag("small", joined([head.author, look.ago(head.committed_at)]))
+        return link(theme.commit(head), "run", run=run), tag(
+            "small", joined([head.author, theme.ago(head.committed_at)])
+        )
     if incident.cause == "driver":
-        return link("A new driver", "run", run=run), tag("small", "No commit is to blame; seen at ", look.commit(head))
+        return link("A new driver", "run", run=run), tag("small", "No commit is to blame; seen at ", theme.commit(head))
     if incident.base is None:
-        return link(look.commit(head), "run", run=run), tag("small", "or earlier: this is where it was first seen")
+        return link(theme.commit(head), "run", run=run), tag("small", "or earlier: this is where it was first seen")
     what = "Creep over" if incident.cause == "creep" else "Somewhere in"
     span = link(
         [f"{what} {incident.commits} commits, ", tag("code", f"{incident.base.hash[:7]}..{head.hash[:7]}")],
@@ -42,13 +45,13 @@ def _since(incident: Incident) -> Content:
         run=run,
     )
     if incident.culprits:
-        culprits = (tag("div", link(look.commit(each), "run", run=incident.bisection)) for each in incident.culprits)
+        culprits = (tag("div", link(theme.commit(each), "run", run=incident.bisection)) for each in incident.culprits)
         return culprits, tag("small", "Found by bisecting. ", span)
     bisection = link("See the bisection", "run", run=incident.bisection) if incident.bisection else None
     return span, tag("small", bisection)
 
 
-def _damage(incident: Incident, keys: list[str], roster: Roster) -> Content:
+def _damage(incident: Incident, keys: list[str], roster: PoolColumns) -> Content:
     ours = [each for each in incident.regressions if each.line in keys]
     if not ours:
         return tag("span.quiet", "·", title="None found on this vendor")
@@ -56,18 +59,18 @@ def _damage(incident: Incident, keys: list[str], roster: Roster) -> Content:
     for verdict in (Verdict.WRONG, Verdict.FAILED, Verdict.BROKEN, Verdict.SLOWER):
         if hit := [each for each in ours if each.verdict == verdict]:
             worst = max(hit, key=lambda each: each.change or 0)
-            flags.append(tag("div.tight", _to_result(look.flag(verdict, _extent(worst, len(hit))), worst)))
+            flags.append(tag("div.tight", _to_result(theme.flag(verdict, _extent(worst, len(hit))), worst)))
     devices = [roster.short(key) for key in keys if any(each.line == key for each in ours)]
     return flags, tag("small", listed(devices, 3), title=", ".join(devices))
 
 
-def _extent(worst: Regression, number: int) -> str:
+def _extent(worst: RegressionRow, number: int) -> str:
     if worst.change is None:
         return worst.verdict.value
     return f"{'up to ' if number > 1 else ''}{percent(worst.change)}"
 
 
-def _to_result(content: Content, of: Regression) -> Markup:
+def _to_result(content: Content, of: RegressionRow) -> Markup:
     return link(content, "run", run=of.run, pool=of.pool, benchmark=of.benchmark)
 
 
@@ -79,13 +82,13 @@ def _names(incident: Incident, repo: str) -> Content:
 
 def _state(incident: Incident) -> Content:
     if incident.fixed_in:
-        return pill("good", "✓ fixed"), tag("small", "in ", look.commit(incident.fixed_in))
+        return pill("good", "✓ fixed"), tag("small", "in ", theme.commit(incident.fixed_in))
     if incident.state == "accepted":
         return pill("accent", "accepted"), tag("small", html(incident.acceptance))
     return pill("slower", "open")
 
 
-def as_rows(found: Sequence[Incident], roster: Roster) -> Iterator[Row]:
+def as_rows(found: Sequence[Incident], roster: PoolColumns) -> Iterator[Row]:
     for incident in found:
         for each in incident.regressions:
             yield {

@@ -5,18 +5,19 @@ from dataclasses import dataclass
 import streamlit as st
 from psycopg.rows import DictRow
 
-from vkfarm.git import Commit
-from vkfarm.repo import Repo
-from vkfarm.report.figures import count, listed, percent
+from vkfarm.git.repository import Commit
+from vkfarm.model.repo import Repo
+from vkfarm.model.result import Verdict
+from vkfarm.report.figures import percent
 from vkfarm.report.model import Report
-from vkfarm.result import Verdict
 from vkfarm.store import main_branch, reports
 from vkfarm.store.database import Connection
-from vkfarm_dashboard import look, page, posting
+from vkfarm.util.text import count, listed
+from vkfarm_dashboard import forms, page, theme
+from vkfarm_dashboard.database import reading
 from vkfarm_dashboard.markup import Content, joined, link, tag
+from vkfarm_dashboard.pool_columns import PoolColumns
 from vkfarm_dashboard.reading import branch, drivers, pools, regressions
-from vkfarm_dashboard.roster import Roster
-from vkfarm_dashboard.source import reading
 from vkfarm_dashboard.spreadsheet import Row
 from vkfarm_dashboard.views import driver_steps, incidents, runs
 
@@ -41,7 +42,7 @@ class Overview:
     measured: set[int]
     reached: dict[str, int | None]
     undecided: list[DictRow]
-    roster: Roster
+    roster: PoolColumns
     open: list[regressions.Incident]
     drivers: list[drivers.DriverChange]
     running: list[Report]
@@ -98,7 +99,7 @@ def draw() -> None:
     page.section("Running now", None if overview.running else "Nothing is running or waiting.")
     if overview.running:
         page.write(runs.as_table(overview.running))
-    posting.commit_form(repo.name)
+    forms.commit_form(repo.name)
     if overview.recent:
         page.section("Latest runs", link("All runs →", "runs"), runs.as_table(overview.recent))
     page.watch(lambda connection: _pulse(connection, repo.name), overview.pulse, seconds=4)
@@ -132,7 +133,7 @@ def _doubts(overview: Overview, keys: list[str], tip: str) -> dict[str, list[str
     return {doubt: found for doubt, found in doubts.items() if found}
 
 
-def _vendor_name(roster: Roster, vendor: str) -> str:
+def _vendor_name(roster: PoolColumns, vendor: str) -> str:
     keys = roster.vendors.get(vendor, [])
     sources = {roster.sources[key] for key in keys}
     if keys and all(roster.pools[key].software for key in keys):
@@ -149,8 +150,8 @@ def _context(overview: Overview, repo: Repo) -> Content:
     gaps = sum(position not in overview.measured for position in recent) if overview.measured else 0
     return joined(
         [
-            [f"{repo.name} is at ", link(look.commit(overview.tip), "runs", commit=overview.tip.hash[:12])],
-            look.ago(overview.tip.committed_at),
+            [f"{repo.name} is at ", link(theme.commit(overview.tip), "runs", commit=overview.tip.hash[:12])],
+            theme.ago(overview.tip.committed_at),
             f"no results for {gaps} of the last {count(len(recent), 'commit')}" if gaps else None,
         ]
     )
@@ -160,7 +161,7 @@ def _card(overview: Overview, vendor: str) -> Content:
     roster = overview.roster
     rows = [row for row in overview.pulse.tally if row["vendor"] == vendor]
     figures = [
-        look.flag(Verdict(row["verdict"]), f"{row['benchmarks']} {row['verdict']}")
+        theme.flag(Verdict(row["verdict"]), f"{row['benchmarks']} {row['verdict']}")
         for row in rows
         if row["state"] == "open"
     ]
@@ -172,7 +173,7 @@ def _card(overview: Overview, vendor: str) -> Content:
         known = any(overview.reached.get(key) is not None for key in keys)
         unsure = "? none so far" if known else "? not measured"
         figures = [tag("span.toned.unsure", unsure) if doubts else tag("span.toned.good", "✓ none open")]
-    return look.card(
+    return theme.card(
         vendor,
         figures,
         joined([f"up to {percent(worst)}" if worst else None, f"{accepted} accepted" if accepted else None]),

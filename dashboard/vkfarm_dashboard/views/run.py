@@ -2,17 +2,18 @@
 
 from collections import defaultdict
 
-from vkfarm.device import Pool
+from vkfarm.model.device import Pool
+from vkfarm.model.result import DEFAULT, Result, Verdict
 from vkfarm.report import figures
 from vkfarm.report.headline import headline
 from vkfarm.report.model import PoolReport, Report
-from vkfarm.result import DEFAULT, Result, Verdict
 from vkfarm.store import reports
 from vkfarm.store.database import Connection
-from vkfarm_dashboard import charts, look, page
+from vkfarm.util.text import count, listed
+from vkfarm_dashboard import charts, page, theme
+from vkfarm_dashboard.database import reading
 from vkfarm_dashboard.markup import Content, banner, joined, link, table, tag
-from vkfarm_dashboard.roster import Roster
-from vkfarm_dashboard.source import reading
+from vkfarm_dashboard.pool_columns import PoolColumns
 from vkfarm_dashboard.spreadsheet import Row
 from vkfarm_dashboard.views import detail, heat_map, runs
 
@@ -35,7 +36,7 @@ def draw() -> None:
         steps = reports.reports(connection, seen[1], brief=True)
         origin = _origin(connection, number)
     page.pin("run", str(number))
-    roster = Roster.of(report)
+    roster = PoolColumns.of(report)
     page.title(_subject(report), _context(report, origin))
     page.write(_verdict(report), _split(report, roster))
     if report.kind == "compare" and any(each.results for each in report.pools):
@@ -78,7 +79,7 @@ def _origin(connection: Connection, run: int) -> Content:
 
 
 def _subject(report: Report) -> Content:
-    head = look.commit(report.head) if report.head else report.revision or "A working tree"
+    head = theme.commit(report.head) if report.head else report.revision or "A working tree"
     return tag("span.quiet", f"Run {report.run} "), head
 
 
@@ -86,14 +87,14 @@ def _context(report: Report, origin: Content) -> Content:
     across = report.repo and report.head and report.pools
     return joined(
         [
-            look.state(report),
+            theme.state(report),
             report.repo,
             None if report.kind == "compare" else report.kind,
             None if report.source == "fleet" else report.source,
             report.head and report.head.author,
-            report.base and ["against ", look.commit(report.base)],
+            report.base and ["against ", theme.commit(report.base)],
             origin,
-            look.ago(report.created_at),
+            theme.ago(report.created_at),
             link("Compare vendors →", "vendors", repo=report.repo, commit=report.head.hash[:12])
             if across and report.head
             else None,
@@ -102,10 +103,10 @@ def _context(report: Report, origin: Content) -> Content:
 
 
 def _verdict(report: Report) -> Content:
-    return banner(look.standing(report)[0], headline(report), *report.notes)
+    return banner(theme.standing(report)[0], headline(report), *report.notes)
 
 
-def _split(report: Report, roster: Roster) -> Content:
+def _split(report: Report, roster: PoolColumns) -> Content:
     """Shown when one and the same benchmark gains on one device and loses on another."""
     moved: dict[str, dict[Verdict, set[str]]] = defaultdict(lambda: defaultdict(set))
     for pool, result in report.results():
@@ -119,34 +120,39 @@ def _split(report: Report, roster: Roster) -> Content:
     faster, slower = roster.named(gains), roster.named(losses)
     return banner(
         "unsure",
-        f"⇅ Split between {between} in {figures.count(len(split), 'benchmark')}",
-        [look.flag(Verdict.FASTER, "Faster"), f" on {faster}. ", look.flag(Verdict.SLOWER, "Slower"), f" on {slower}."],
+        f"⇅ Split between {between} in {count(len(split), 'benchmark')}",
+        [
+            theme.flag(Verdict.FASTER, "Faster"),
+            f" on {faster}. ",
+            theme.flag(Verdict.SLOWER, "Slower"),
+            f" on {slower}.",
+        ],
     )
 
 
-def _card(report: Report, roster: Roster, vendor: str) -> Content:
+def _card(report: Report, roster: PoolColumns, vendor: str) -> Content:
     parts = [each for each in report.pools if each.pool.vendor == vendor]
     results = [result for each in parts for result in each.results]
     shown, extremes = [], []
     for verdict in (Verdict.WRONG, Verdict.FAILED, Verdict.SLOWER, Verdict.FASTER, Verdict.UNDECIDED):
         speed = verdict in (Verdict.SLOWER, Verdict.FASTER)
         if hit := [each for each in results if each.verdict == verdict and (each.variant == DEFAULT or not speed)]:
-            shown.append(look.flag(verdict, f"{len({each.benchmark for each in hit})} {verdict}"))
+            shown.append(theme.flag(verdict, f"{len({each.benchmark for each in hit})} {verdict}"))
             extremes += [max((each.change or 0.0 for each in hit), key=abs)] if speed else []
     if lost := {each.benchmark for each in results if each.coverage_lost}:
-        shown.append(look.flag(Verdict.UNDECIDED, f"{len(lost)} no longer measured"))
+        shown.append(theme.flag(Verdict.UNDECIDED, f"{len(lost)} no longer measured"))
     owed = [roster.short(each.pool.key) for each in parts if each.state != "done"]
     timed = any(each.verdict in (Verdict.SAME, Verdict.UNCHANGED) for each in results)
-    return look.card(
+    return theme.card(
         vendor,
         shown or tag("span.quiet", "… waiting" if owed else "≈ no change" if timed else "nothing compared"),
         "up to " + " and ".join(map(figures.percent, extremes)) if extremes else None,
-        figures.listed([roster.short(each.pool.key) for each in parts], 4),
-        tag("span.toned.unsure", f"? Not finished on {figures.listed(owed, 3)}") if owed else None,
+        listed([roster.short(each.pool.key) for each in parts], 4),
+        tag("span.toned.unsure", f"? Not finished on {listed(owed, 3)}") if owed else None,
     )
 
 
-def _intervals(report: Report, roster: Roster) -> None:
+def _intervals(report: Report, roster: PoolColumns) -> None:
     rows = []
     for pool in report.pools if report.kind == "compare" else ():
         compared = [
@@ -171,7 +177,7 @@ def _findings(report: Report) -> None:
         rows = (
             [
                 step["benchmark"],
-                look.dotted(step["device"]["vendor"], Pool(**step["device"], os="").label),
+                theme.dotted(step["device"]["vendor"], Pool(**step["device"], os="").label),
                 step["finding"],
                 joined(link(tag("code", each[:7]), "runs", commit=each[:12]) for each in step["commits"][:10]),
                 step["verdict"] or step["detail"] if step["change"] is None else figures.percent(step["change"]),
@@ -183,7 +189,7 @@ def _findings(report: Report) -> None:
         )
 
 
-def _row(roster: Roster, pool: PoolReport, result: Result) -> Row:
+def _row(roster: PoolColumns, pool: PoolReport, result: Result) -> Row:
     low, high = result.interval or (None, None)
     return {
         "benchmark": result.benchmark,

@@ -9,9 +9,9 @@ from vkfarm.report.headline import headline
 from vkfarm.report.model import Report
 from vkfarm.store import reports
 from vkfarm.store.database import Connection
-from vkfarm_dashboard import look, page
+from vkfarm_dashboard import page, theme
+from vkfarm_dashboard.database import reading
 from vkfarm_dashboard.markup import Content, joined, link, table, tag
-from vkfarm_dashboard.source import reading
 from vkfarm_dashboard.spreadsheet import Row
 
 PAGE = 20
@@ -57,9 +57,9 @@ def as_table(found: Sequence[Report]) -> Markup:
         [
             tag("span.tight", link(str(each.run), "run", run=each.run)),
             _what(each),
-            [look.state(each), _meter(each)],
+            [theme.state(each), _meter(each)],
             headline(each),
-            look.ago(each.created_at),
+            theme.ago(each.created_at),
         ]
         for each in found
     )
@@ -67,7 +67,7 @@ def as_table(found: Sequence[Report]) -> Markup:
 
 
 def _what(report: Report) -> Content:
-    head = look.commit(report.head) if report.head else report.revision or "A working tree"
+    head = theme.commit(report.head) if report.head else report.revision or "A working tree"
     against = report.base and ["against ", tag("code", report.base.hash[:7])]
     details = [report.repo, report.kind, against, None if report.source == "fleet" else report.source]
     return tag("div.wide", link(head, "run", run=report.run)), tag("small", joined(details))

@@ -7,15 +7,16 @@ from functools import partial
 
 import streamlit as st
 
-from vkfarm.git import Commit
-from vkfarm.report.figures import listed, natural_order, percent
-from vkfarm.result import DEFAULT
-from vkfarm_dashboard import charts, look, page, ranking
+from vkfarm.git.repository import Commit
+from vkfarm.model.result import DEFAULT
+from vkfarm.report.figures import natural_order, percent
+from vkfarm.util.text import listed
+from vkfarm_dashboard import charts, page, ranking, theme
+from vkfarm_dashboard.database import reading
 from vkfarm_dashboard.markup import Content, banner, breakable, link, tag, url
+from vkfarm_dashboard.pool_columns import PoolColumns
 from vkfarm_dashboard.reading import branch, pools, timings
 from vkfarm_dashboard.reading.timings import UNITS, Peak, Timing
-from vkfarm_dashboard.roster import Roster
-from vkfarm_dashboard.source import reading
 from vkfarm_dashboard.spreadsheet import Row
 
 CASES = 60
@@ -23,8 +24,8 @@ CASES = 60
 
 
 @dataclass(frozen=True)
-class Study:
-    roster: Roster
+class VariantComparison:
+    roster: PoolColumns
     timings: list[Timing]
     peaks: dict[str, dict[str, Peak]]
     costs: ranking.Costs
@@ -68,9 +69,9 @@ def draw() -> None:
         found = timings.timings(connection, repo.name, commit.hash, kernel)
         roster = pools.roster(connection, {each.pool: each.source for each in found})
         owing = list(pools.roster(connection, timings.owing(connection, repo.name, commit.hash)).labels.values())
-        study = Study(roster, found, timings.peaks(connection, roster.keys), ranking.costs(found), owing)
+        study = VariantComparison(roster, found, timings.peaks(connection, roster.keys), ranking.costs(found), owing)
     with heading:
-        page.title(f"{kernel} across vendors", [f"{repo.name} at ", look.commit(commit)])
+        page.title(f"{kernel} across vendors", [f"{repo.name} at ", theme.commit(commit)])
     with controls:
         work = _work(study)
     if study.owing:
@@ -80,7 +81,7 @@ def draw() -> None:
     page.download("vendors", lambda: _rows(study))
 
 
-def _work(study: Study) -> str:
+def _work(study: VariantComparison) -> str:
     """The kind of work to count: by default the one in which the kernel comes nearest to a peak."""
     nearest = {work: max((study.share(each, work) or 0 for each in study.timings), default=0) for work in UNITS}
     works = {UNITS[work]: work for work in sorted(UNITS, key=lambda work: -round(nearest[work], 6)) if nearest[work]}
@@ -90,7 +91,7 @@ def _work(study: Study) -> str:
         return works[page.switch("Unit", "unit", list(UNITS.values()), next(iter(works)))]
 
 
-def _variants(study: Study, repo: str, commit: Commit) -> None:
+def _variants(study: VariantComparison, repo: str, commit: Commit) -> None:
     command = f"vkfarm run {commit.hash[:12]} --repo {repo} --bench"
     variants = sorted({each.variant for each in study.timings}, key=lambda name: (name != DEFAULT, natural_order(name)))
     if not study.costs:
@@ -124,7 +125,7 @@ def _variants(study: Study, repo: str, commit: Commit) -> None:
     )
 
 
-def _advice(study: Study) -> Content:
+def _advice(study: VariantComparison) -> Content:
     if (found := ranking.best_for_all(study.costs)) is None:
         return banner("unsure", "No one variant runs every case on every device")
     variant, key = found
@@ -147,7 +148,9 @@ def _advice(study: Study) -> Content:
     )
 
 
-def _cost(study: Study, by_variant: Mapping[tuple[str, str], list[Timing]], variant: str, key: str) -> Content:
+def _cost(
+    study: VariantComparison, by_variant: Mapping[tuple[str, str], list[Timing]], variant: str, key: str
+) -> Content:
     cost = study.costs.get(key, {}).get(variant)
     if cost is None:
         ours = by_variant.get((variant, key), [])
@@ -167,7 +170,7 @@ def _url(timing: Timing) -> str:
     return url("run", run=timing.run, pool=timing.pool, benchmark=timing.benchmark)
 
 
-def _throughput(study: Study, work: str) -> None:
+def _throughput(study: VariantComparison, work: str) -> None:
     defaults = {(each.case, each.pool): each for each in study.timings if each.variant == DEFAULT and each.time}
     on_gpus = {case for case, key in defaults if not study.roster.pools[key].software}
     cases = sorted({case for case, _ in defaults}, key=lambda case: (case not in on_gpus, natural_order(case)))
@@ -207,16 +210,18 @@ def _peak(key: str, peak: Peak | None, unit: str) -> Content:
     return link(f"peak {_number(peak.rate)} {unit}", "run", run=peak.run, pool=key, benchmark=peak.benchmark)
 
 
-def _share(study: Study, defaults: Mapping[tuple[str, str], Timing], work: str, case: str, key: str) -> Content:
+def _share(
+    study: VariantComparison, defaults: Mapping[tuple[str, str], Timing], work: str, case: str, key: str
+) -> Content:
     timing = defaults.get((case, key))
     if timing is None or (share := study.share(timing, work)) is None:
         return tag("div.cell.quiet", "·", style="--heat: 0%")
-    style = f"{look.vendor_style(study.roster.pools[key].vendor)}; --share: {share:.0%}"
+    style = f"{theme.vendor_style(study.roster.pools[key].vendor)}; --share: {share:.0%}"
     rate = tag("small", f"{_number(timing.rate(work) or 0)} {UNITS[work]}")
     return tag("a.cell.share", tag("strong", f"{share * 100:.0f} %"), rate, href=_url(timing), style=style)
 
 
-def _rows(study: Study) -> Iterator[Row]:
+def _rows(study: VariantComparison) -> Iterator[Row]:
     for each in study.timings:
         yield {
             "benchmark": each.benchmark,

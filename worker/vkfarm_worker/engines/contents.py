@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vkfarm.plan import Buffer, numpy_type
+from vkfarm.model.plan import Buffer, numpy_type
 from vkfarm_worker.engines.interface import Arrays, EngineError
 
 Bytes = NDArray[np.uint8]

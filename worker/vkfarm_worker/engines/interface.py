@@ -6,7 +6,7 @@ from typing import Any, Protocol
 from numpy.typing import NDArray
 
 from vkfarm.errors import VkfarmError
-from vkfarm.plan import Plan
+from vkfarm.model.plan import Plan
 
 Arrays = Mapping[str, NDArray[Any]]
 
@@ -15,11 +15,11 @@ class EngineError(VkfarmError):
     """The driver refused a call, or lost the device."""
 
 
-class RefusalError(VkfarmError):
+class UnsupportedPlanError(VkfarmError):
     """The engine that was asked for is not there, or cannot express a plan."""
 
 
-class SetUp(Protocol):
+class LoadedPlan(Protocol):
     """One plan's fresh pipelines, buffers and command buffers."""
 
     def outputs(self) -> Arrays:
@@ -41,7 +41,9 @@ class Engine(Protocol):
     def refusal(self, plan: Plan) -> str:
         """Why this engine cannot express the plan; empty when it can."""
 
-    def set_up(self, plan: Plan, modules: Mapping[str, bytes], contents: Arrays, beside: Sequence[Plan] = ()) -> SetUp:
+    def set_up(
+        self, plan: Plan, modules: Mapping[str, bytes], contents: Arrays, beside: Sequence[Plan] = ()
+    ) -> LoadedPlan:
         """`contents` has the first contents of every buffer that reaches the device, poison included.
 
         A logical device adds a steady bias of its own, so the plan shares one with those `beside` it where it can.

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vkfarm.plan import Pass, Plan
+from vkfarm.model.plan import Pass, Plan
 from vkfarm_worker.engines import kp_limits, overlap
 from vkfarm_worker.engines.contents import Bytes, as_array, as_bytes, padded
-from vkfarm_worker.engines.interface import Arrays, EngineError, RefusalError, SetUp
+from vkfarm_worker.engines.interface import Arrays, EngineError, LoadedPlan, UnsupportedPlanError
 from vkfarm_worker.engines.vulkan.physical import Physical
 
 # kp reads about 1 µs too long for a dispatch in a batch, and about 5 µs for one that is submitted alone.
@@ -67,7 +67,7 @@ class KpEngine:
     @cached_property
     def batches(self) -> bool:
         """Whether dispatches in one submission have been seen to run one after another on this device."""
-        return overlap.observe(partial(KpSetUp, self, batched=True)).ordered
+        return overlap.observe(partial(KpLoadedPlan, self, batched=True)).ordered
 
     @property
     def shortest_us(self) -> float:
@@ -78,10 +78,12 @@ class KpEngine:
     def refusal(self, plan: Plan) -> str:
         return kp_limits.refusal(plan) or self._device_refusal(plan)
 
-    def set_up(self, plan: Plan, modules: Mapping[str, bytes], contents: Arrays, beside: Sequence[Plan] = ()) -> SetUp:
+    def set_up(
+        self, plan: Plan, modules: Mapping[str, bytes], contents: Arrays, beside: Sequence[Plan] = ()
+    ) -> LoadedPlan:
         if reason := self.refusal(plan):
-            raise RefusalError(f"the kp engine cannot run this: {reason}")
-        return KpSetUp(self, plan, modules, contents, batched=self.batches)
+            raise UnsupportedPlanError(f"the kp engine cannot run this: {reason}")
+        return KpLoadedPlan(self, plan, modules, contents, batched=self.batches)
 
     def reopen_if_apart(self, plans: Sequence[Plan]) -> None:
         """All plans share kp's one logical device."""
@@ -90,7 +92,7 @@ class KpEngine:
         self._objects.close()
 
 
-class KpSetUp:
+class KpLoadedPlan:
     def __init__(
         self, engine: KpEngine, plan: Plan, modules: Mapping[str, bytes], contents: Arrays, *, batched: bool
     ) -> None:

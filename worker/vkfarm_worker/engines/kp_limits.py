@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from vkfarm.plan import Pass, Plan
+from vkfarm.model.plan import Pass, Plan
 
 _LARGEST_TENSOR = 2**32 - 4
 

@@ -5,11 +5,11 @@ from contextlib import ExitStack
 from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
-from vkfarm.device import Device
 from vkfarm.errors import UnavailableError
-from vkfarm.measurement import EngineName
-from vkfarm.plan import Plan
-from vkfarm_worker.engines.interface import Engine, RefusalError
+from vkfarm.model.device import Device
+from vkfarm.model.job import EngineName
+from vkfarm.model.plan import Plan
+from vkfarm_worker.engines.interface import Engine, UnsupportedPlanError
 from vkfarm_worker.engines.kp_module import load_kp
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ class Engines:
         engine = self._kp if forced == "kp" else self.vulkan
         for plan in plans:
             if reason := engine.refusal(plan):
-                raise RefusalError(f"the {forced} engine cannot run this: {reason}")
+                raise UnsupportedPlanError(f"the {forced} engine cannot run this: {reason}")
         return engine
 
     def statistics(self, plan: Plan, modules: Mapping[str, bytes]) -> dict[str, float]:
@@ -66,7 +66,9 @@ class Engines:
 
         kp = load_kp() if "kp" in self._device.engines else None
         if kp is None:
-            raise RefusalError(f"{self._device.pool.label} has no kp engine on this host; `vkfarm setup` builds it")
+            raise UnsupportedPlanError(
+                f"{self._device.pool.label} has no kp engine on this host; `vkfarm setup` builds it"
+            )
         engine = KpEngine(kp, self._physical, self._device.index, self.vulkan.refusal)
         self._objects.callback(engine.close)
         return engine

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vkfarm.plan import Binding, Buffer, Pass, Plan
+from vkfarm.model.plan import Binding, Buffer, Pass, Plan
 from vkfarm_worker.engines import shaders
-from vkfarm_worker.engines.interface import Arrays, SetUp
+from vkfarm_worker.engines.interface import Arrays, LoadedPlan
 
 _TURNS = 16384
 _BATCH = 8
 _ROUNDS = 3
 
-SettingUp = Callable[[Plan, Mapping[str, bytes], Arrays], SetUp]
+SettingUp = Callable[[Plan, Mapping[str, bytes], Arrays], LoadedPlan]
 
 PLAN = Plan(
     buffers=(Buffer(name="state", dtype="u32", shape=(2,), role="output"),),
@@ -44,7 +44,7 @@ class Observation:
         return self.counted == self.dispatched and self.batched_us > 0.7 * self.alone_us
 
 
-def slow_counter(set_up: SettingUp) -> SetUp:
+def slow_counter(set_up: SettingUp) -> LoadedPlan:
     """It keeps a device busy while hardly warming it."""
     return set_up(PLAN, {"increment": shaders.spirv("increment")}, {"state": np.zeros(2, np.uint32)})
 

@@ -3,11 +3,11 @@
 import socket
 import sys
 
-from vkfarm.device import Device
 from vkfarm.errors import UnavailableError, VkfarmError
+from vkfarm.model.device import Device
+from vkfarm_worker.devices.probing import Survey
 from vkfarm_worker.engines.interface import EngineError
 from vkfarm_worker.engines.kp_module import load_kp
-from vkfarm_worker.probing import Survey
 
 # How the loader says that it has no driver, and that its drivers have no hardware.
 _NOTHING_THERE = (

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pynvml
 
-from vkfarm_worker.sensors.reading import BUSY, Reading, Sensor
+from vkfarm_worker.sensors.reading import BUSY, Sensor, SensorReading
 
 THROTTLES = {0x4: "power cap", 0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
 IDLE_CLOCK = "clock lowered for want of work"
@@ -30,7 +30,7 @@ class NvmlSensor(Sensor):
         with suppress(pynvml.NVMLError):
             self._expected = pynvml.nvmlDeviceGetMaxClockInfo(self._card, pynvml.NVML_CLOCK_SM)
 
-    def __call__(self) -> Reading:
+    def __call__(self) -> SensorReading:
         card = self._card
         sources: dict[str, Callable[[], float]] = {
             "clock_mhz": self._clock,
@@ -48,7 +48,7 @@ class NvmlSensor(Sensor):
         with suppress(pynvml.NVMLError):
             values["other_processes"], busy = self._other_users()
             disturbances |= {"another program"} if busy else set()
-        return Reading(values=values, disturbances=tuple(sorted(disturbances)))
+        return SensorReading(values=values, disturbances=tuple(sorted(disturbances)))
 
     def is_dozing(self) -> bool:
         with suppress(pynvml.NVMLError):

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from vkfarm.device import Device
+from vkfarm.model.device import Device
 from vkfarm_worker.sensors.reading import Sensor
 from vkfarm_worker.sensors.sysfs import SysfsSensor
 

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from statistics import median
 
-from vkfarm.record import Record
+from vkfarm.model.record import Record
 
 BUSY = 0.05
 """Another program disturbs when it takes this share of the GPU's time. An idle desktop takes less."""
 
 
-class Reading(Record):
+class SensorReading(Record):
     values: dict[str, float] = {}
     """Among clock_mhz, memory_clock_mhz, temperature_c, power_w, busy_percent and other_processes."""
     disturbances: tuple[str, ...] = ()
@@ -18,8 +18,8 @@ class Reading(Record):
 class Sensor:
     """As it stands, for a device that tells nothing."""
 
-    def __call__(self) -> Reading:
-        return Reading()
+    def __call__(self) -> SensorReading:
+        return SensorReading()
 
     def is_dozing(self) -> bool:
         """Whether load would raise the clock. Quick, and no part of any reading."""
@@ -29,7 +29,7 @@ class Sensor:
         """The card has been kept busy, so its present clock is all that can be expected of it."""
 
 
-def summary(readings: Sequence[Reading]) -> dict[str, float | str]:
+def summary(readings: Sequence[SensorReading]) -> dict[str, float | str]:
     """The median of each sensor, the clock's range, and all that disturbed."""
     series: dict[str, list[float]] = {}
     for reading in readings:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from vkfarm_worker.sensors.reading import BUSY, Reading, Sensor
+from vkfarm_worker.sensors.reading import BUSY, Sensor, SensorReading
 
 # Globs under the card's PCI folder, each with the divisor that gives our unit. The first that can be read counts.
 VALUES: dict[str, dict[str, float]] = {
@@ -29,13 +29,13 @@ class SysfsSensor(Sensor):
         self._card = root / "sys/bus/pci/devices" / slot
         self._users = _Users(slot, root / "proc", clock)
 
-    def __call__(self) -> Reading:
+    def __call__(self) -> SensorReading:
         values = {name: value for name, files in VALUES.items() if (value := self._first(files)) is not None}
         if values.get("clock_mhz") == 0:  # The card was asleep at this instant.
             del values["clock_mhz"]
         disturbances = ["throttling"] if self._first(THROTTLED) or self._amd_throttled() else []
         values["other_processes"], busy = self._users.read()
-        return Reading(values=values, disturbances=(*(["another program"] if busy else []), *disturbances))
+        return SensorReading(values=values, disturbances=(*(["another program"] if busy else []), *disturbances))
 
     def _first(self, files: dict[str, float]) -> float | None:
         for pattern, divisor in files.items():

@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
-from vkfarm.plan import Plan
+from vkfarm.model.plan import Plan
 from vkfarm_worker.engines.interface import EngineError
 from vkfarm_worker.engines.vulkan.api import NULL, Handle, Struct, call, fetch, ffi, lib, vk
 from vkfarm_worker.engines.vulkan.features import COMPANIONS, Chain, Version
@@ -33,7 +33,7 @@ def barrier(commands: Handle, before: int = COMPUTE | TRANSFER, after: int = COM
 
 
 @dataclass(frozen=True)
-class Needs:
+class DeviceRequirements:
     """What a logical device is created with."""
 
     features: frozenset[str]
@@ -42,7 +42,7 @@ class Needs:
     """By the instance."""
 
     @classmethod
-    def of(cls, plan: Plan, physical: Physical) -> "Needs":
+    def of(cls, plan: Plan, physical: Physical) -> "DeviceRequirements":
         features = set(plan.features)
         if any(step.subgroup_size for step in plan.passes):
             features.add("subgroupSizeControl")
@@ -62,14 +62,14 @@ class Needs:
         """The part that changes the code of a kernel that does not use it."""
         return self.declared, frozenset(name for name in self.features if name.startswith("robust"))
 
-    def shared_with(self, others: Iterable["Needs"]) -> "Needs":
+    def shared_with(self, others: Iterable["DeviceRequirements"]) -> "DeviceRequirements":
         alike = [each for each in others if each.compilation == self.compilation]
         features = self.features.union(*(each.features for each in alike))
-        return Needs(features, self.extensions.union(*(each.extensions for each in alike)), self.declared)
+        return DeviceRequirements(features, self.extensions.union(*(each.extensions for each in alike)), self.declared)
 
 
-class Context:
-    def __init__(self, physical: Physical, needs: Needs) -> None:
+class LogicalDevice:
+    def __init__(self, physical: Physical, needs: DeviceRequirements) -> None:
         self.physical = physical
         self.objects = ExitStack()
         """Owns what lives as long as the device."""

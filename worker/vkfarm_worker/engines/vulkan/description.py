@@ -4,7 +4,7 @@ import math
 import os
 import platform
 
-from vkfarm.device import Capabilities, Pool
+from vkfarm.model.device import Capabilities, Pool
 from vkfarm_worker.engines.identity import RADV, driver_name, vendor_name
 from vkfarm_worker.engines.vulkan.api import extension, listing, text, vk
 from vkfarm_worker.engines.vulkan.physical import Physical

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from vkfarm.device import Capabilities
-from vkfarm.plan import Pass, Plan
-from vkfarm_worker.engines.interface import Arrays, RefusalError, SetUp
-from vkfarm_worker.engines.vulkan.context import Context, Needs
+from vkfarm.model.device import Capabilities
+from vkfarm.model.plan import Pass, Plan
+from vkfarm_worker.engines.interface import Arrays, LoadedPlan, UnsupportedPlanError
+from vkfarm_worker.engines.vulkan.context import DeviceRequirements, LogicalDevice
 from vkfarm_worker.engines.vulkan.description import timing_fault
 from vkfarm_worker.engines.vulkan.features import Version
+from vkfarm_worker.engines.vulkan.loaded_plan import DeviceTools, VulkanLoadedPlan
 from vkfarm_worker.engines.vulkan.physical import USUAL, Physical
 from vkfarm_worker.engines.vulkan.resources import image_fault
-from vkfarm_worker.engines.vulkan.set_up import Bench, VulkanSetUp
 from vkfarm_worker.engines.vulkan.statistics import plan_statistics
 
 KEPT_DEVICES = 3
@@ -27,39 +27,43 @@ class VulkanEngine:
         self._physical = declaring(USUAL)
         self._capabilities = capabilities
         self._timing_fault = timing_fault(self._physical)
-        self._benches: dict[Needs, Bench] = {}
+        self._benches: dict[DeviceRequirements, DeviceTools] = {}
 
     def refusal(self, plan: Plan) -> str:
         return self._timing_fault or next(self._compiling_faults(plan), "") or next(self._running_faults(plan), "")
 
-    def set_up(self, plan: Plan, modules: Mapping[str, bytes], contents: Arrays, beside: Sequence[Plan] = ()) -> SetUp:
+    def set_up(
+        self, plan: Plan, modules: Mapping[str, bytes], contents: Arrays, beside: Sequence[Plan] = ()
+    ) -> LoadedPlan:
         if reason := self.refusal(plan):
-            raise RefusalError(f"the vulkan engine cannot run this: {reason}")
-        needs = Needs.of(plan, self._physical).shared_with(Needs.of(each, self._physical) for each in beside)
-        return VulkanSetUp(self._bench(needs), plan, modules, contents)
+            raise UnsupportedPlanError(f"the vulkan engine cannot run this: {reason}")
+        needs = DeviceRequirements.of(plan, self._physical).shared_with(
+            DeviceRequirements.of(each, self._physical) for each in beside
+        )
+        return VulkanLoadedPlan(self._bench(needs), plan, modules, contents)
 
     def reopen_if_apart(self, plans: Sequence[Plan]) -> None:
-        if len({Needs.of(plan, self._physical).compilation for plan in plans}) > 1:
+        if len({DeviceRequirements.of(plan, self._physical).compilation for plan in plans}) > 1:
             self.close()
 
     def statistics(self, plan: Plan, modules: Mapping[str, bytes]) -> dict[str, float]:
         if reason := next(self._compiling_faults(plan), ""):
-            raise RefusalError(reason)
+            raise UnsupportedPlanError(reason)
         if "pipelineExecutableInfo" not in self._physical.features:
             return {}
-        return plan_statistics(self._bench(Needs.of(plan, self._physical)).context, plan, modules)
+        return plan_statistics(self._bench(DeviceRequirements.of(plan, self._physical)).context, plan, modules)
 
     def close(self) -> None:
         while self._benches:
             self._benches.popitem()[1].close()
 
-    def _bench(self, needs: Needs) -> Bench:
+    def _bench(self, needs: DeviceRequirements) -> DeviceTools:
         bench = self._benches.pop(needs, None)
         if bench is None:
             idle = [key for key, each in self._benches.items() if not each.set_ups]
             for key in idle[: max(len(self._benches) + 1 - KEPT_DEVICES, 0)]:
                 self._benches.pop(key).close()
-            bench = Bench(Context(self._declaring(needs.declared), needs))
+            bench = DeviceTools(LogicalDevice(self._declaring(needs.declared), needs))
         self._benches[needs] = bench
         return bench
 
@@ -67,7 +71,7 @@ class VulkanEngine:
         physical = self._physical
         if plan.api_version > physical.version:
             yield "the device lacks Vulkan {}.{}".format(*plan.api_version)
-        needs = Needs.of(plan, physical)
+        needs = DeviceRequirements.of(plan, physical)
         if lacking := sorted((needs.features - physical.features) | (needs.extensions - physical.extensions)):
             yield f"the device lacks {', '.join(lacking)}"
         for step in plan.passes:

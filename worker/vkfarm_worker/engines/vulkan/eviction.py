@@ -2,10 +2,10 @@
 
 from contextlib import ExitStack
 
-from vkfarm.plan import Binding, Buffer, Pass, Plan
+from vkfarm.model.plan import Binding, Buffer, Pass, Plan
 from vkfarm_worker.engines import shaders
 from vkfarm_worker.engines.vulkan.api import Handle, vk
-from vkfarm_worker.engines.vulkan.context import Context, barrier
+from vkfarm_worker.engines.vulkan.context import LogicalDevice, barrier
 from vkfarm_worker.engines.vulkan.physical import Physical
 from vkfarm_worker.engines.vulkan.pipeline import Dispatch
 from vkfarm_worker.engines.vulkan.resources import create_resources
@@ -28,7 +28,7 @@ def ballast_size(physical: Physical) -> int:
 class Eviction:
     """Reads, where a copy or a fill would leave dirty lines for the benchmark to write back."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: LogicalDevice) -> None:
         size = ballast_size(context.physical)
         bindings = (Binding(binding=0, buffer="ballast"),)
         read = Pass(spirv="evict", bindings=bindings, groups=(size // _GROUP_BYTES, 1, 1), push_constants="00000000")

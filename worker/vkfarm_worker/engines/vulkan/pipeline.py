@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import ExitStack
 
-from vkfarm.plan import Pass
+from vkfarm.model.plan import Pass
 from vkfarm_worker.engines.contents import padded
 from vkfarm_worker.engines.vulkan.api import NULL, Handle, Struct, call, fetch, ffi, lib, vk
-from vkfarm_worker.engines.vulkan.context import Context
+from vkfarm_worker.engines.vulkan.context import LogicalDevice
 from vkfarm_worker.engines.vulkan.resources import Resource
 
 _STAGE = vk.VK_SHADER_STAGE_COMPUTE_BIT
@@ -20,7 +20,7 @@ def _descriptor_type(descriptor: str) -> int:
 
 
 class Pipeline:
-    def __init__(self, context: Context, step: Pass, spirv: bytes, owner: ExitStack, flags: int = 0) -> None:
+    def __init__(self, context: LogicalDevice, step: Pass, spirv: bytes, owner: ExitStack, flags: int = 0) -> None:
         self.push_constants = padded(bytes.fromhex(step.push_constants))
         bindings = [
             vk.VkDescriptorSetLayoutBinding(
@@ -46,7 +46,7 @@ class Pipeline:
 
 class Dispatch:
     def __init__(
-        self, context: Context, step: Pass, spirv: bytes, resources: Mapping[str, Resource], owner: ExitStack
+        self, context: LogicalDevice, step: Pass, spirv: bytes, resources: Mapping[str, Resource], owner: ExitStack
     ) -> None:
         self.step = step
         self._pipeline = Pipeline(context, step, spirv, owner)
@@ -63,7 +63,7 @@ class Dispatch:
     def launch(self, commands: Handle) -> None:
         lib.vkCmdDispatch(commands, *self.step.groups)
 
-    def _descriptor_set(self, context: Context, resources: Mapping[str, Resource], owner: ExitStack) -> Handle:
+    def _descriptor_set(self, context: LogicalDevice, resources: Mapping[str, Resource], owner: ExitStack) -> Handle:
         counts = Counter(_descriptor_type(each.descriptor) for each in self.step.bindings)
         sizes = [vk.VkDescriptorPoolSize(type=kind, descriptorCount=count) for kind, count in counts.items()]
         pool = context.create("DescriptorPool", vk.VkDescriptorPoolCreateInfo(maxSets=1, pPoolSizes=sizes), owner)
@@ -81,7 +81,7 @@ class Dispatch:
         return descriptor_set
 
 
-def _stage(context: Context, step: Pass, spirv: bytes, owner: ExitStack) -> Struct:
+def _stage(context: LogicalDevice, step: Pass, spirv: bytes, owner: ExitStack) -> Struct:
     info = vk.VkShaderModuleCreateInfo(codeSize=len(spirv), pCode=spirv)
     size = vk.VkPipelineShaderStageRequiredSubgroupSizeCreateInfo(requiredSubgroupSize=step.subgroup_size)
     return vk.VkPipelineShaderStageCreateInfo(

@@ -5,10 +5,10 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
-from vkfarm.plan import Buffer, Descriptor, Plan, item_size
+from vkfarm.model.plan import Buffer, Descriptor, Plan, item_size
 from vkfarm_worker.engines.contents import whole_words
 from vkfarm_worker.engines.vulkan.api import NULL, Handle, Struct, call, fetch, ffi, lib, vk
-from vkfarm_worker.engines.vulkan.context import TRANSFER, Context
+from vkfarm_worker.engines.vulkan.context import TRANSFER, LogicalDevice
 from vkfarm_worker.engines.vulkan.physical import Physical
 
 _BLOCK = 1 << 30
@@ -31,7 +31,7 @@ class Piece:
 class DeviceBuffer:
     kind = "Buffer"
 
-    def __init__(self, context: Context, buffer: Buffer, owner: ExitStack) -> None:
+    def __init__(self, context: LogicalDevice, buffer: Buffer, owner: ExitStack) -> None:
         self.buffer = buffer
         self.size = max(whole_words(buffer.size), 4)
         bound = (
@@ -40,7 +40,7 @@ class DeviceBuffer:
         usage = bound | vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
         self.handle = context.create("Buffer", vk.VkBufferCreateInfo(size=self.size, usage=usage), owner)
 
-    def descriptor(self, context: Context, owner: ExitStack) -> dict[str, Any]:
+    def descriptor(self, context: LogicalDevice, owner: ExitStack) -> dict[str, Any]:
         return {"pBufferInfo": [vk.VkDescriptorBufferInfo(buffer=self.handle, range=self.size)]}
 
     def pieces(self, most: int) -> Iterator[Piece]:
@@ -66,7 +66,7 @@ class DeviceImage:
 
     kind = "Image"
 
-    def __init__(self, context: Context, buffer: Buffer, uses: Collection[Descriptor], owner: ExitStack) -> None:
+    def __init__(self, context: LogicalDevice, buffer: Buffer, uses: Collection[Descriptor], owner: ExitStack) -> None:
         self.buffer = buffer
         self.size = buffer.size
         self._depth, self._height, self._width = (1, *buffer.shape[:-1])[-3:]
@@ -82,7 +82,7 @@ class DeviceImage:
         )
         self.handle = context.create("Image", info, owner)
 
-    def descriptor(self, context: Context, owner: ExitStack) -> dict[str, Any]:
+    def descriptor(self, context: LogicalDevice, owner: ExitStack) -> dict[str, Any]:
         info = vk.VkImageViewCreateInfo(
             image=self.handle,
             viewType=vk.VK_IMAGE_VIEW_TYPE_3D if len(self.buffer.shape) == 4 else vk.VK_IMAGE_VIEW_TYPE_2D,
@@ -130,7 +130,7 @@ class DeviceImage:
 Resource = DeviceBuffer | DeviceImage
 
 
-def create_resources(context: Context, plan: Plan, owner: ExitStack) -> dict[str, Resource]:
+def create_resources(context: LogicalDevice, plan: Plan, owner: ExitStack) -> dict[str, Resource]:
     memory = owner.enter_context(ExitStack())  # Entered first, so it is freed last.
     resources: dict[str, Resource] = {}
     for buffer in plan.buffers:
@@ -157,7 +157,7 @@ def image_fault(physical: Physical, plan: Plan, buffer: Buffer) -> str:
     return ""
 
 
-def _bind(context: Context, resources: Sequence[Resource], owner: ExitStack) -> None:
+def _bind(context: LogicalDevice, resources: Sequence[Resource], owner: ExitStack) -> None:
     # Every resource starts on a page, so that its neighbours' sizes do not decide how its accesses align.
     page = max(context.physical.limits.bufferImageGranularity, 4096)
     blocks: list[tuple[int, list[tuple[Resource, int]]]] = []

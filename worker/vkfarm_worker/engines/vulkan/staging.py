@@ -7,7 +7,7 @@ import numpy as np
 
 from vkfarm_worker.engines.contents import Bytes
 from vkfarm_worker.engines.vulkan.api import call, fetch, ffi, vk
-from vkfarm_worker.engines.vulkan.context import TRANSFER, Context, barrier
+from vkfarm_worker.engines.vulkan.context import TRANSFER, LogicalDevice, barrier
 from vkfarm_worker.engines.vulkan.resources import Piece, Resource
 
 WINDOW = 8 << 20
@@ -18,7 +18,7 @@ Load = list[tuple[Resource, Bytes, Piece, int]]
 
 
 class Staging:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: LogicalDevice) -> None:
         self._context = context
         memory_owner = context.objects.enter_context(ExitStack())
         usage = vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT

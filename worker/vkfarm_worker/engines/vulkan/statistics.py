@@ -3,16 +3,16 @@
 from collections.abc import Mapping
 from contextlib import ExitStack
 
-from vkfarm.plan import Plan
+from vkfarm.model.plan import Plan
 from vkfarm_worker.engines.vulkan.api import Handle, extension, listing, text, vk
-from vkfarm_worker.engines.vulkan.context import Context
+from vkfarm_worker.engines.vulkan.context import LogicalDevice
 from vkfarm_worker.engines.vulkan.pipeline import Pipeline
 
 _MEMBERS = ("b32", "i64", "u64", "f64")
 """The member of the value's union, by `VkPipelineExecutableStatisticFormatKHR`."""
 
 
-def plan_statistics(context: Context, plan: Plan, modules: Mapping[str, bytes]) -> dict[str, float]:
+def plan_statistics(context: LogicalDevice, plan: Plan, modules: Mapping[str, bytes]) -> dict[str, float]:
     """Under the driver's own names, which get `pass N: ` before them where a plan has several passes."""
     found: dict[str, float] = {}
     for number, step in enumerate(plan.passes, 1):
@@ -29,7 +29,7 @@ def is_measure(name: str, value: float) -> bool:
     return 0 <= value < 2**32 and "hash" not in name.casefold()
 
 
-def _read(context: Context, pipeline: Handle) -> dict[str, float]:
+def _read(context: LogicalDevice, pipeline: Handle) -> dict[str, float]:
     instance, device = context.physical.instance, context.device
     query = extension(instance, "vkGetPipelineExecutablePropertiesKHR")
     executables = listing("VkPipelineExecutablePropertiesKHR", query, device, vk.VkPipelineInfoKHR(pipeline=pipeline))

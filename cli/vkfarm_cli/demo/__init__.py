@@ -1,0 +1,1 @@
+"""The demo's sample history and recorded results are here."""

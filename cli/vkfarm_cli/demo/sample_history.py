@@ -1,0 +1,92 @@
+"""The demo's git history, made from the shipped conv2d study. The same study always gives the same hashes."""
+
+import os
+import shutil
+import tomllib
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+
+import tomli_w
+
+from vkfarm.errors import VkfarmError
+from vkfarm.git.repository import Repository
+from vkfarm.model.result import Verdict
+from vkfarm.report.model import Report
+
+BENCHMARKS = ("conv2d/default",)
+SHADERS = ("conv2d.comp", "conv2d_problem.glsl")
+VARIANTS = ("clamp", "branch", "swapped", "clamp_hoisted", "branch_hoisted", "swapped_hoisted")
+README = "# Sample kernels\n\nA convolution.\n"
+
+
+@dataclass(frozen=True)
+class Change:
+    subject: str
+    file: str = ""
+    old: str = ""
+    new: str = ""
+    branch: str = "main"
+    wrong: bool = False
+
+    def shows_in(self, report: Report) -> bool:
+        """Every live pool answered, and found a fault where there is one and nowhere else."""
+        live = report.model_copy(update={"pools": tuple(each for each in report.pools if not each.mark)})
+        for each in live.pools:
+            verdicts = {result.verdict for result in each.results}
+            if each.state != "done" or Verdict.FAILED in verdicts or (Verdict.WRONG in verdicts) != self.wrong:
+                return False
+        return not live.nothing_ran
+
+
+CHANGES = (
+    Change("Add conv2d"),
+    Change("Load only if in range", "vkfarm.toml", 'default = "clamp"', 'default = "branch"'),
+    Change("Walk past the last tap, to be safe", "conv2d.comp", "first_crs < p.crs;", "first_crs < 2 * p.crs;"),
+    Change("Simplify the border test", "conv2d.comp", "x < p.width", "x <= p.width", branch="border-test", wrong=True),
+    Change("Describe the layout", "README.md", "A convolution.", "A convolution of NCHW inputs with OIHW weights."),
+)
+
+
+def build(folder: Path) -> list[tuple[Change, str]]:
+    """Write the repository afresh, and give each change with its commit."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    for name, content in _first_files().items():
+        (folder / name).write_text(content, encoding="utf-8")
+    _git(folder, 0, "init", "--quiet", "--initial-branch=main", "--object-format=sha1", "--template=")
+    history = []
+    for day, change in enumerate(CHANGES):
+        if change.branch != "main":
+            _git(folder, day, "switch", "--quiet", "--create", change.branch)
+        if change.file:
+            _edit(folder / change.file, change)
+        _git(folder, day, "add", "--all", "--force")
+        _git(folder, day, "commit", "--quiet", "--message", change.subject)
+        history.append((change, _git(folder, day, "rev-parse", "HEAD")))
+        _git(folder, day, "switch", "--quiet", "main")
+    return history
+
+
+def _first_files() -> dict[str, str]:
+    shipped = files("vkfarm_kernels")
+    study = tomllib.loads(shipped.joinpath("vkfarm.toml").read_text(encoding="utf-8"))["kernels"]["conv2d"]
+    study["variants"] = {name: study["variants"][name] for name in VARIANTS}
+    study["overrides"] = [each for each in study["overrides"] if "variant" not in each]
+    study.pop("tune", None)
+    shaders = {name: shipped.joinpath(name).read_text(encoding="utf-8") for name in SHADERS}
+    return {"vkfarm.toml": tomli_w.dumps({"kernels": {"conv2d": study}}), "README.md": README, **shaders}
+
+
+def _edit(path: Path, change: Change) -> None:
+    content = path.read_text(encoding="utf-8")
+    if content.count(change.old) != 1:
+        raise VkfarmError(f"the demo cannot edit {change.file}: it must hold {change.old!r} exactly once")
+    path.write_text(content.replace(change.old, change.new), encoding="utf-8")
+
+
+def _git(folder: Path, day: int, *arguments: str) -> str:
+    identity = {"NAME": "Sample Author", "EMAIL": "author@example.com", "DATE": f"2025-08-{day + 4:02}T12:00:00Z"}
+    environment = {f"GIT_{role}_{part}": value for role in ("AUTHOR", "COMMITTER") for part, value in identity.items()}
+    environment |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+    return Repository(folder).git(*arguments, environment=environment)

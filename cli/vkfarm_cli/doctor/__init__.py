@@ -1,0 +1,1 @@
+"""The checks of `vkfarm doctor` are here."""

@@ -1,0 +1,154 @@
+"""What `vkfarm doctor` looks at. A check reads, and changes nothing."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from vkfarm.errors import InputError, VkfarmError
+from vkfarm.settings import Settings
+from vkfarm_cli.remote.address import find_farm, local_address
+from vkfarm_cli.toolchain import provision
+from vkfarm_cli.toolchain.programs import WINDOWS
+from vkfarm_worker.devices.discovery import survey
+
+PCI_DEVICES = Path("/sys/bus/pci/devices")
+DRIVER_PACKAGES = {
+    "0x10de": ("NVIDIA", "NVIDIA's driver with its Vulkan library (in a container, NVIDIA_DRIVER_CAPABILITIES=all)"),
+    "0x1002": ("AMD", "Mesa's Vulkan drivers (mesa-vulkan-drivers)"),
+    "0x8086": ("Intel", "Mesa's Vulkan drivers (mesa-vulkan-drivers)"),
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: Literal["ok", "note", "fault"]
+    text: str
+    fix: str = ""
+
+
+Check = Callable[[], Iterator[Finding]]
+
+
+def findings(check: Check) -> Iterator[Finding]:
+    """A check that raises must not hide the others."""
+    try:
+        yield from check()
+    except (VkfarmError, OSError) as error:
+        yield Finding("fault", str(error))
+
+
+def devices() -> Iterator[Finding]:
+    for name in () if WINDOWS else ("vulkan", "lavapipe", "kp"):
+        with suppress(InputError):  # `programs` reports a bad setting.
+            provision.export(name)
+    if not WINDOWS and not os.environ.get("VKFARM_VULKAN_LOADER"):
+        yield Finding("note", "Devices cannot be listed without a Vulkan loader.", "Run `vkfarm setup vulkan`.")
+        return
+    found = survey()
+    for device in found.devices:
+        pool = device.pool
+        yield Finding("ok", f"{pool.label}: {pool.vendor}, {pool.driver}; engines: {', '.join(device.engines)}")
+    for fault in found.faults:
+        yield Finding("fault", fault, "Reinstall that driver, or remove it.")
+    gpus = {device.pool.vendor for device in found.devices if not device.pool.software}
+    yield from cards_without_driver(gpus, PCI_DEVICES)
+    if not found.devices:
+        yield Finding("fault", "No Vulkan device.", "Install your GPU's Vulkan driver, or run `vkfarm setup lavapipe`.")
+    elif not gpus:
+        yield Finding("note", "No GPU. Software devices check results, but their times say nothing about a GPU's.")
+
+
+def cards_without_driver(vendors: set[str], bus: Path) -> Iterator[Finding]:
+    """Graphics cards that are in the machine, but that Vulkan does not show."""
+    for card in sorted(bus.glob("*")):
+        kind, vendor = ((card / name).read_text(encoding="ascii").strip() for name in ("class", "vendor"))
+        if kind.startswith("0x03") and vendor in DRIVER_PACKAGES:
+            name, package = DRIVER_PACKAGES[vendor]
+            if name not in vendors:
+                fix = f"Install {package}, and check that this user may open the card (group `render`)."
+                yield Finding("note", f"The {name} card at {card.name} is not a Vulkan device.", fix)
+
+
+def programs() -> Iterator[Finding]:
+    git = shutil.which("git")
+    yield (
+        Finding("ok", f"git: {git}")
+        if git
+        else Finding("fault", "git is missing.", "Install it from your system's packages.")
+    )
+    for name in ("glslc",) if WINDOWS else ("glslc", "vulkan", "lavapipe", "kp", "postgres", "redis"):
+        try:
+            yield _program(provision.status(name))
+        except InputError as error:
+            yield Finding("fault", str(error))
+
+
+def _program(found: provision.ProgramLocation) -> Finding:
+    name, variable = found.program.name, found.program.variable
+    fix = f"Run `vkfarm setup {name}`, or set {variable}."
+    if found.source in ("cache", "setting"):
+        return Finding("ok", f"{name}: {found.path}" + (f" (from {variable})" if found.source == "setting" else ""))
+    if found.source == "system":
+        return Finding("note", f"{name}: only the system's, {found.path}", fix)
+    if found.failure:
+        return Finding("note", f"{name}: could not be installed: {found.failure}", fix)
+    return Finding("note", f"{name}: not installed yet; the first command that needs it installs it.", fix)
+
+
+def servers() -> Iterator[Finding]:
+    settings = Settings.read()
+    if WINDOWS:
+        yield Finding("note", "The farm's services run on Linux only.")
+        return
+    for title, setting in (("Postgres", "database_url"), ("Redis", "redis_url")):
+        variable = f"VKFARM_{setting.upper()}"
+        if getattr(settings, setting) is None:
+            yield Finding("ok", f"{title}: `vkfarm up` runs its own, since {variable} is not set.")
+        elif fault := _server_fault(title, settings.required(setting)):
+            yield Finding("fault", f"{title}: {fault}", f"Start the server, or correct {variable}.")
+        else:
+            yield Finding("ok", f"{title}: the server in {variable} answers.")
+
+
+def _server_fault(title: str, url: str) -> str:
+    from vkfarm_cli.stack.servers import postgres_fault, redis_fault
+
+    return postgres_fault(url) if title == "Postgres" else redis_fault(url)
+
+
+def farm() -> Iterator[Finding]:
+    settings = Settings.read()
+    if settings.url is None and local_address(settings.home) is None:
+        fix = "Run `vkfarm up`, or set VKFARM_URL and VKFARM_TOKEN. `compare` and `bench` need no farm."
+        yield Finding("note", f"No farm is running on {settings.home}.", fix)
+        return
+    from vkfarm_cli.remote.client import Client
+
+    address = find_farm()
+    try:
+        workers = Client(address.url, address.token).call("GET", "/api/devices")
+    except VkfarmError as error:
+        yield Finding("fault", f"{address.url}: {error}", "Check the coordinator, VKFARM_URL and VKFARM_TOKEN.")
+        return
+    online = sum(worker["online"] for worker in workers)
+    text = f"{address.url} answers; {online} of {len(workers)} devices are online."
+    yield Finding("ok", text) if online else Finding("fault", text, "Run `vkfarm worker` on a machine with a GPU.")
+
+
+def github() -> Iterator[Finding]:
+    from vkfarm_cli.doctor.github import check_github
+
+    return check_github()
+
+
+CHECKS: dict[str, Check] = {
+    "Programs": programs,
+    "Devices": devices,
+    "Servers": servers,
+    "Farm": farm,
+    "GitHub": github,
+}

@@ -1,0 +1,99 @@
+"""Tuning on this machine's own devices. An interrupted tuning resumes by finding its trials in the cache."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from vkfarm.git.repository import Commit
+from vkfarm.manifest.load import read_suite
+from vkfarm.manifest.recipes import case_name
+from vkfarm.model.device import Device
+from vkfarm.model.job import Job
+from vkfarm.model.run import TuneRequest
+from vkfarm.report.model import Report
+from vkfarm.settings import Settings
+from vkfarm.shaders.compiler import Compiler
+from vkfarm.tuning import outcome, subjects
+from vkfarm.tuning.overrides import manifest_text
+from vkfarm.tuning.study import Screening, Study
+from vkfarm.tuning.telling import tell
+from vkfarm.tuning.tuner import Tuner
+from vkfarm_cli.local.runner import local_devices
+from vkfarm_cli.local.workspace import Workspace
+from vkfarm_cli.render.progress import LiveProgress
+from vkfarm_cli.toolchain.provision import provide
+from vkfarm_worker.devices.locks import device_lock
+from vkfarm_worker.runners.shader.parent.measurer import Measurer
+
+
+class TrialCache:
+    """A file for each plan that was screened on a pool."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def recall(self, plans: Sequence[str]) -> dict[str, Screening]:
+        found = {}
+        for plan in plans:
+            with suppress(OSError, ValidationError):
+                found[plan] = Screening.model_validate_json((self._folder / f"{plan}.json").read_bytes())
+        return found
+
+    def keep(self, screenings: Mapping[str, Screening]) -> None:
+        with suppress(OSError):  # A cache that cannot be written only costs time.
+            self._folder.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=self._folder) as drafts:
+                for plan, screening in screenings.items():
+                    draft = Path(drafts, f"{plan}.json")
+                    draft.write_text(screening.model_dump_json(), encoding="utf-8")
+                    draft.replace(self._folder / draft.name)
+
+
+def tune_here(workspace: Workspace, head: Commit | None, request: TuneRequest) -> Report:
+    provide("glslc")
+    with workspace.tree(head) as tree:
+        suite = read_suite(tree, workspace.suite, workspace.outside)
+        manifest = manifest_text(suite, workspace.outside)
+        devices = local_devices(request.selection)
+        studies = subjects.studies(suite, [each.pool for each in devices], request.selection.only)
+        finished = []
+        for device in devices:
+            with Measurer(device) as measurer:
+                for study in (each for each in studies if each.pool == device.pool):
+                    with Compiler() as compiler:
+                        asker = Tuner(suite, manifest, compiler, request, study)
+                        finished.append(_finish(study, asker, device, measurer, request, len(studies)))
+    entries = [outcome.entry(each) for each in finished]
+    return Report(
+        kind="tune",
+        source="local",
+        revision=request.commit,
+        head=head,
+        summary=outcome.summary(entries),
+        outcome=outcome.outcome(entries),
+    )
+
+
+def _finish(
+    study: Study, asker: Tuner, device: Device, measurer: Measurer, request: TuneRequest, studies: int
+) -> Study:
+    engine = request.selection.engine
+    cache = TrialCache(Settings.read().cache / "trials" / f"{device.pool.key}-{engine or 'any'}")
+    label = f"{study.kernel} {case_name(study.case)} on {device.pool.label}"
+    with LiveProgress() as progress:
+        while True:
+            study, batch = asker.ask(study, cache.recall)
+            if batch is None:
+                return study
+            screened = sum(each.screening is not None for each in study.trials)
+            progress.update(label, screened, min(request.budget, len(study.allowed)))
+            if study.stage == "confirming":
+                measurer.close()  # The process that chose the winner has no say in confirming it.
+            job = Job(measurements=(batch.measurement,), comparisons=studies, engine=engine)
+            with device_lock(device):
+                results = list(measurer.measure(job, batch.modules))
+            study, screenings = tell(study, results)
+            cache.keep(screenings)

@@ -1,0 +1,1 @@
+"""These modules talk to a running farm."""

@@ -1,0 +1,1 @@
+"""Reports and progress are drawn on the terminal here."""

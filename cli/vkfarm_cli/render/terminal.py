@@ -1,0 +1,166 @@
+"""A report as a terminal shows it. Everything goes through `Text`, so that no name is read as markup."""
+
+import sys
+import textwrap
+from collections import Counter, defaultdict
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from vkfarm.model.result import DEFAULT, Result, Verdict
+from vkfarm.report import figures
+from vkfarm.report.headline import headline, subject
+from vkfarm.report.model import FAULTS, PoolReport, Report, Status
+from vkfarm.report.policy import CheckState, check_state
+from vkfarm.util.text import count, listed, printable
+
+STYLES = {
+    Verdict.WRONG: "bold red",
+    Verdict.FAILED: "bold red",
+    Verdict.SLOWER: "red",
+    Verdict.FASTER: "green",
+    Verdict.UNDECIDED: "yellow",
+    Verdict.REMOVED: "yellow",
+    Verdict.BROKEN: "yellow",
+    Verdict.UNSUPPORTED: "dim",
+    Verdict.UNCHANGED: "dim",
+}
+HEADLINE_STYLES = {Status.PASSED: "bold green", Status.INCOMPLETE: "bold yellow"}
+UNCHANGED_ROWS = 20
+"""More unchanged benchmarks than this are counted and not listed."""
+COLUMN = 35
+"""The characters that a verdict with its interval needs."""
+
+Rows = dict[str, dict[str, Result]]
+"""By benchmark, and then by pool."""
+
+
+def console(*, stderr: bool = False) -> Console:
+    """A file or a pipe has no edge to wrap at."""
+    stream = sys.stderr if stderr else sys.stdout
+    return Console(stderr=stderr, highlight=False, markup=False, emoji=False, width=None if stream.isatty() else 1000)
+
+
+def text(content: str, style: str = "") -> Text:
+    return Text(printable(content), style)
+
+
+def plain_table(*headings: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for heading in headings:
+        table.add_column(text(heading), overflow="fold")
+    return table
+
+
+def print_report(report: Report) -> None:
+    out = console()
+    out.print(text(subject(report), "dim"))
+    has_gaps = report.status == Status.PASSED and check_state(report) != CheckState.PASSED
+    out.print(text(headline(report), HEADLINE_STYLES.get(Status.INCOMPLETE if has_gaps else report.status, "bold red")))
+    for part in _rankings(report) if report.kind == "bench" else _comparison(report, out.width):
+        out.print()
+        out.print(part, soft_wrap=isinstance(part, Text))
+    if remarks := [*_details(report), *(text(f"Note: {note}") for note in report.notes)]:
+        out.print()
+        for remark in remarks:
+            out.print(remark, soft_wrap=True)
+
+
+def _comparison(report: Report, width: int) -> list[Table | Text]:
+    rows: Rows = defaultdict(dict)
+    for pool, result in report.results():
+        rows[result.benchmark][pool.pool.key] = result
+    unchanged = {name for name, row in rows.items() if all(each.verdict == Verdict.UNCHANGED for each in row.values())}
+    hidden = unchanged if len(unchanged) > UNCHANGED_ROWS else set()
+    shown = {name: rows[name] for name in sorted(rows.keys() - hidden, key=figures.natural_order)}
+    parts: list[Table | Text] = []
+    if shown and max(map(len, shown)) + COLUMN * len(report.pools) <= width:
+        parts.append(_side_by_side(report, shown))
+    elif shown:
+        parts += [_one_pool(each, shown) for each in report.pools]
+    if hidden:
+        parts.append(text(f"{count(len(hidden), 'benchmark')} unchanged, and not timed", "dim"))
+    return parts
+
+
+def _heading(each: PoolReport) -> tuple[str, str]:
+    engines = "/".join(sorted({result.engine for result in each.results if result.engine}))
+    return each.label, ", ".join(filter(None, [each.pool.driver, engines]))
+
+
+def _side_by_side(report: Report, rows: Rows) -> Table:
+    table = plain_table("benchmark", *("\n".join(_heading(each)) for each in report.pools))
+    table.columns[0].no_wrap = True
+    for name, row in rows.items():
+        cells = (
+            _cell(row[each.pool.key]) if each.pool.key in row else text(_absent(each.state), "dim")
+            for each in report.pools
+        )
+        table.add_row(text(name), *cells)
+    return table
+
+
+def _one_pool(each: PoolReport, rows: Rows) -> Text:
+    """For a terminal too narrow for a column to each pool."""
+    lines = [text(", ".join(_heading(each)), "bold")]
+    for name, row in rows.items():
+        if result := row.get(each.pool.key):
+            lines += [text(f"  {name}"), Text.assemble("      ", Text("   ").join(_cell(result).split("\n")))]
+    if absent := _absent(each.state):
+        lines.append(text(f"  {count(each.expected - each.finished, 'result')}: {absent}", "dim"))
+    return Text("\n").join(lines)
+
+
+def _absent(state: str) -> str:
+    return {"running": "to come", "missing": "no answer"}.get(state, "")
+
+
+def _cell(result: Result) -> Text:
+    cell = text(f"{result.verdict} {figures.change(result)}".strip(), STYLES.get(result.verdict, ""))
+    if result.head_us is not None:
+        known = "last " if result.verdict == Verdict.UNCHANGED else ""
+        timing = ", ".join(filter(None, [known + figures.times(result), figures.throughput(result)]))
+        cell.append(("\n" if result.change is not None else " ") + timing, "dim")
+    return cell
+
+
+def _rankings(report: Report) -> list[Table | Text]:
+    parts: list[Table | Text] = []
+    for each in report.pools:
+        cases: dict[str, list[Result]] = defaultdict(list)
+        for result in each.results:
+            cases[f"{result.kernel} {result.case}"].append(result)
+        table = plain_table("case", "variant", "time", "throughput", "against default", "engine")
+        for case in sorted(cases, key=figures.natural_order):
+            ranked = sorted(cases[case], key=lambda r: (r.head_us is None, r.head_us or 0, r.variant != DEFAULT))
+            for place, result in enumerate(ranked):
+                time = str(result.verdict) if result.head_us is None else figures.duration(result.head_us)
+                cells = (result.variant, time, figures.throughput(result), figures.change(result), result.engine or "")
+                style = STYLES.get(result.verdict, "bold" if result.variant == DEFAULT and len(ranked) > 1 else "")
+                table.add_row(text("" if place else case), *(text(cell, style) for cell in cells))
+        if table.row_count:
+            parts += [text(f"{each.label}, {each.pool.driver}", "bold"), table]
+    return parts
+
+
+def _details(report: Report) -> list[Text]:
+    """Each distinct detail once, the gravest first, under the first benchmark that has it."""
+    found: dict[tuple[Verdict, str], list[tuple[str, str]]] = defaultdict(list)
+    for label, each in zip(report.labels(), report.pools, strict=True):
+        for result in each.results:
+            if result.detail:
+                found[result.verdict, result.detail].append((result.benchmark, label))
+    lines = []
+    shown: Counter[Verdict] = Counter()
+    for (verdict, detail), places in sorted(found.items(), key=lambda item: list(Verdict).index(item[0][0])):
+        shown[verdict] += 1
+        if shown[verdict] <= (20 if verdict in FAULTS else 6):
+            benchmarks, labels = (list(dict.fromkeys(names)) for names in zip(*places, strict=True))
+            where = "every device" if 1 < len(labels) == len(report.pools) else listed(labels)
+            line = text(f"{verdict}: {listed(benchmarks, 2)} on {where}", STYLES.get(verdict, ""))
+            lines.append(Text.assemble(line, "\n", text(textwrap.indent(detail.strip(), "    "))))
+    if len(found) > len(lines):
+        lines.append(text(f"--json has {count(len(found) - len(lines), 'more detail')}.", "dim"))
+    return lines

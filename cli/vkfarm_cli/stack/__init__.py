@@ -1,0 +1,1 @@
+"""The one-machine stack starts and supervises Postgres, Redis and the services."""

@@ -1,0 +1,74 @@
+"""Copies of a farm's database, by Postgres's own programs."""
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
+from vkfarm.errors import InputError, UnavailableError
+from vkfarm.settings import Settings
+from vkfarm.store.database import Database
+from vkfarm_cli.remote.address import local_address
+from vkfarm_cli.stack import servers
+from vkfarm_cli.stack.farm import own_home
+from vkfarm_cli.toolchain.provision import provide
+
+
+def back_up(file: Path) -> None:
+    """One consistent snapshot, even of a farm at work. An earlier file is replaced only by a whole new one."""
+    with tempfile.TemporaryDirectory(dir=file.parent, prefix=".vkfarm-") as folder, _database(existing=True) as url:
+        draft = Path(folder) / "draft"
+        draft.touch(mode=0o600)
+        _run("pg_dump", url, "--format=custom", f"--file={draft}")
+        draft.replace(file)
+
+
+def restore(file: Path) -> None:
+    """All or nothing, and never over existing data."""
+    with file.open("rb") as opened:
+        if opened.read(5) != b"PGDMP":
+            raise InputError(f"{file} was not made by `vkfarm backup`")
+    with _database(existing=False) as url:
+        with Database(url, connections=1) as database, database.transaction() as connection:
+            if connection.execute("SELECT FROM pg_tables WHERE schemaname = 'public'").rowcount:
+                raise InputError("the database is not empty: restore into a new VKFARM_HOME, or an empty database")
+        _run("pg_restore", url, "--single-transaction", "--no-owner", "--no-privileges", str(file.absolute()))
+        # Privileges are left out since their roles may not exist here, and that also undoes this.
+        with Database(url, connections=1) as database, database.transaction() as connection:
+            connection.execute("REVOKE EXECUTE ON FUNCTION note_results, note_acceptances FROM PUBLIC")
+
+
+@contextmanager
+def _database(existing: bool) -> Iterator[str]:
+    """The one that VKFARM_DATABASE_URL names, or that of this home's farm, whose server is started if need be."""
+    settings = Settings.read()
+    folder = settings.home / "postgres"
+    if settings.database_url:
+        yield settings.required("database_url")
+    elif existing and not (folder / "data").exists():
+        raise InputError(f"there is no farm's database in {settings.home}: set VKFARM_HOME or VKFARM_DATABASE_URL")
+    elif local_address(settings.home):
+        yield servers.postgres_url(folder)
+    else:
+        with own_home(settings.home), servers.postgres_server(folder, settings.home / "logs/postgres.log") as server:
+            yield server.url
+
+
+def _run(program: str, url: str, *arguments: str) -> None:
+    provide("postgres")
+    if fault := servers.postgres_fault(url):
+        raise UnavailableError(f"Postgres is unavailable: {fault}")
+    parts = {name: str(value) for name, value in conninfo_to_dict(url).items()}
+    password = (
+        {"PGPASSWORD": parts.pop("password")} if "password" in parts else {}
+    )  # Arguments are there for all to see.
+    command = [str(Path(Settings.read().required("postgres_bin")) / program), f"--dbname={make_conninfo('', **parts)}"]
+    done = subprocess.run(
+        [*command, *arguments], env=os.environ | password, capture_output=True, text=True, check=False
+    )
+    if done.returncode:
+        raise UnavailableError(done.stderr.strip())

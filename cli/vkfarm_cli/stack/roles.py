@@ -1,0 +1,48 @@
+"""The lesser credentials that `vkfarm up` gives its own workers and dashboard."""
+
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from redis.exceptions import ResponseError
+
+from vkfarm.errors import InputError
+from vkfarm.model.record import digest
+from vkfarm.net.broker import admit, redis_client
+from vkfarm.net.join_token import signed_in
+from vkfarm.store import schema, workers
+from vkfarm.store.database import Database
+from vkfarm_cli.stack.secret_files import kept_secret
+
+
+@dataclass(frozen=True)
+class Roles:
+    worker: dict[str, str] = field(repr=False)
+    dashboard: dict[str, str] = field(repr=False)
+    """The variables that each is given."""
+
+
+def provide_roles(home: Path, database_url: str, redis_url: str) -> Roles:
+    """Also brings the tables up to date."""
+    password, reader_password = kept_secret(home / "worker-password"), kept_secret(home / "reader-password")
+    with Database(database_url, connections=1) as database:
+        with database.transaction() as connection:
+            schema.migrate(connection)
+        try:
+            if not all(urlsplit(url).hostname for url in (database_url, redis_url)):
+                raise InputError("a server is named by a socket, and not by a URL with a host")
+            with database.transaction() as connection, redis_client(redis_url) as redis:
+                role = workers.ensure_local(connection, password)
+                reader = workers.ensure_reader(connection, reader_password)
+                admit(redis, role, digest(password.encode()))
+        except (InputError, ResponseError) as error:
+            print(f"The workers and the dashboard use the servers' own credentials: {error}", file=sys.stderr)
+            return Roles({}, {"VKFARM_REDIS_URL": ""})
+    return Roles(
+        worker={
+            "VKFARM_DATABASE_URL": signed_in(database_url, role, password),
+            "VKFARM_REDIS_URL": signed_in(redis_url, role, password),
+        },
+        dashboard={"VKFARM_DATABASE_URL": signed_in(database_url, reader, reader_password), "VKFARM_REDIS_URL": ""},
+    )

@@ -1,0 +1,1 @@
+"""The toolchain finds or installs the programs that vkfarm needs."""

@@ -1,0 +1,95 @@
+"""The programs that vkfarm can download, and where each one is kept."""
+
+import os
+import sys
+import sysconfig
+from dataclasses import dataclass
+from pathlib import Path
+
+from vkfarm.model.record import digest
+
+WINDOWS = sys.platform == "win32"
+SYSTEM_CACHE = Path("/var/cache/vkfarm")
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    title: str
+    variable: str
+    packages: tuple[str, ...]
+    """From conda-forge: the program itself, or for kp the tools that build it."""
+    entry: str
+    """What the variable names, relative to the program's folder."""
+    holds: str = ""
+    """Where the variable names a folder: a pattern for the file that must be in it."""
+
+    def folder(self, cache: Path) -> Path:
+        """Named after the pins, so that new pins never meet old files."""
+        abi = sysconfig.get_config_var("SOABI") if self.name == "kp" else ""
+        version = digest(f"{self.packages} {sysconfig.get_platform()} {abi}".encode())[:8]
+        if self.name == "postgres" and is_root() and not open_to_all(cache):
+            cache = SYSTEM_CACHE  # Postgres refuses root, and another user cannot enter root's home.
+        return cache.absolute() / "programs" / f"{self.name}-{version}"
+
+    def is_at(self, path: Path) -> bool:
+        return any(path.glob(self.holds)) if self.holds else path.is_file()
+
+
+PROGRAMS = {
+    program.name: program
+    for program in (
+        Tool(
+            "glslc", "glslc", "VKFARM_GLSLC", ("shaderc=2026.3",), "Library/bin/glslc.exe" if WINDOWS else "bin/glslc"
+        ),
+        Tool(
+            "vulkan", "the Vulkan loader", "VKFARM_VULKAN_LOADER", ("libvulkan-loader=1.4.357",), "lib/libvulkan.so.1"
+        ),
+        Tool(
+            "lavapipe",
+            "lavapipe",
+            "VKFARM_LAVAPIPE",
+            ("mesa-lavapipe=26.2.3",),
+            f"share/vulkan/icd.d/lvp_icd.{sysconfig.get_platform().rpartition('-')[2]}.json",
+        ),
+        Tool(
+            "kp",
+            "kp",
+            "VKFARM_KP",
+            ("gxx=13", "cmake=4", "make=4", "fmt=10", "pybind11=2.13", "libvulkan-headers=1.3", "libvulkan-loader=1.3"),
+            "module",
+            holds="kp*",
+        ),
+        Tool("postgres", "Postgres", "VKFARM_POSTGRES_BIN", ("postgresql=18.6",), "bin", holds="initdb"),
+        Tool("redis", "Redis", "VKFARM_REDIS_SERVER", ("redis-server=8.8.0",), "bin/redis-server"),
+        Tool(
+            "validation",
+            "the validation layer",
+            "VK_ADD_LAYER_PATH",
+            ("vulkan-validation-layers=1.4.313",),
+            "share/vulkan/explicit_layer.d",
+            holds="*.json",
+        ),
+        Tool("compose", "Docker Compose", "VKFARM_COMPOSE", ("docker-compose=5.5.1",), "bin/docker-compose"),
+    )
+}
+
+
+def finished_mark(folder: Path) -> Path:
+    """Written last, so a folder without it is an interrupted install."""
+    return folder / ".finished"
+
+
+def failure_note(folder: Path) -> Path:
+    """Holds the cause of the last failed install."""
+    return Path(f"{folder}.failed")
+
+
+def is_root() -> bool:
+    return not WINDOWS and os.geteuid() == 0
+
+
+def open_to_all(path: Path) -> bool:
+    """Whether any user may enter every existing folder on the way to `path`."""
+    path = path.resolve()
+    return all(folder.stat().st_mode & 0o001 for folder in (path, *path.parents) if folder.exists())

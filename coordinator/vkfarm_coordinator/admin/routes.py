@@ -1,0 +1,131 @@
+"""The operator's routes."""
+
+from datetime import timedelta
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Path
+from pydantic import Field
+
+from vkfarm.errors import InputError, NotFoundError
+from vkfarm.model.record import Record
+from vkfarm.report.document import document
+from vkfarm.store import fleet, reports, results, runs, steering, workers
+from vkfarm.store.database import Connection
+from vkfarm_coordinator.admin.access import Access, Invitation
+from vkfarm_coordinator.context import Farm
+
+router = APIRouter(prefix="/api")
+RunNumber = Annotated[int, Path(gt=0, lt=2**63)]
+LONGEST = 100 * 365 * 86400
+
+
+class NewWorker(Record):
+    name: str
+    seconds: float | None = Field(default=None, gt=0, le=LONGEST)
+    """Until its credentials expire."""
+
+
+class DeviceChange(Record):
+    device: str = Field(pattern=r"\S")
+    """A device's key, its host or worker, or text from its pool's vendor, name or driver."""
+    action: Literal["drain", "resume"]
+
+
+class PoolChange(Record):
+    pool: str = Field(pattern=r"\S")
+    """A pool's key, or text that only one pool has in its vendor, name or driver."""
+    action: Literal["require", "optional", "retire"]
+
+
+class Pruning(Record):
+    seconds: float = Field(ge=0, le=LONGEST)
+    dry_run: bool = False
+
+
+@router.post("/runs/{run}/cancel")
+def cancel_run(run: RunNumber, farm: Farm) -> dict[str, Any]:
+    with farm.database.transaction() as connection:
+        if not runs.cancel(connection, run):
+            raise InputError(f"run {run} has nothing left to cancel")
+        return document(reports.report(connection, run))
+
+
+@router.post("/runs/{run}/retry")
+def retry_run(run: RunNumber, farm: Farm) -> dict[str, Any]:
+    with farm.database.transaction() as connection:
+        steering.retry(connection, run)
+        report = reports.report(connection, run)
+    farm.wake_planner()
+    farm.wake_dispatcher()
+    return document(report)
+
+
+@router.post("/runs/{run}/hurry")
+def hurry_run(run: RunNumber, farm: Farm) -> dict[str, Any]:
+    with farm.database.transaction() as connection:
+        steering.prioritize(connection, run)
+        report = reports.report(connection, run)
+    farm.wake_dispatcher()
+    return document(report)
+
+
+@router.patch("/devices")
+def change_devices(change: DeviceChange, farm: Farm) -> list[fleet.DeviceStatus]:
+    with farm.database.transaction() as connection:
+        known = fleet.devices(connection)
+        keys = [each.key for each in known if change.device in (each.key, each.host, each.worker)]
+        keys = keys or [each.key for each in known if each.pool.matches(change.device)]
+        if not keys:
+            raise NotFoundError(f"no device matches {change.device!r}: see `vkfarm device list`")
+        (fleet.drain if change.action == "drain" else fleet.resume)(connection, keys)
+        return [each for each in fleet.devices(connection) if each.key in keys]
+
+
+@router.patch("/pools")
+def change_pool(change: PoolChange, farm: Farm) -> list[fleet.DeviceStatus]:
+    with farm.database.transaction() as connection:
+        key = _one_pool(connection, change.pool)
+        if change.action == "retire":
+            fleet.retire(connection, [key])
+        else:
+            fleet.require(connection, [key], change.action == "require")
+        return [each for each in fleet.devices(connection) if each.pool.key == key]
+
+
+@router.post("/prune")
+def prune(pruning: Pruning, farm: Farm) -> dict[str, int]:
+    with farm.database.transaction() as connection:
+        return {
+            "set_ups": results.prune_samples(connection, timedelta(seconds=pruning.seconds), dry_run=pruning.dry_run)
+        }
+
+
+def workers_router(access: Access) -> APIRouter:
+    routes = APIRouter(prefix="/api/workers")
+
+    @routes.post("", status_code=201)
+    def add(worker: NewWorker) -> Invitation:
+        return access.invite(worker.name, timedelta(seconds=worker.seconds) if worker.seconds else None)
+
+    @routes.get("")
+    def listing(farm: Farm) -> list[workers.Worker]:
+        with farm.database.transaction() as connection:
+            return workers.listing(connection)
+
+    @routes.delete("/{name}")
+    def revoke(name: str, farm: Farm) -> dict[str, str]:
+        access.revoke(name)
+        farm.wake_dispatcher()
+        return {"revoked": name}
+
+    return routes
+
+
+def _one_pool(connection: Connection, text: str) -> str:
+    found = {each.pool.key: each.pool for each in fleet.devices(connection) if each.pool.matches(text)}
+    if not found:
+        raise NotFoundError(f"no pool matches {text!r}: see `vkfarm device list`")
+    if len(found) > 1:
+        choices = "; ".join(f"{key} ({pool.label}, {pool.driver})" for key, pool in found.items())
+        raise InputError(f"{text!r} matches several pools, so give the key of one: {choices}")
+    return next(iter(found))

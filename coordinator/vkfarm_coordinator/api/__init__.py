@@ -1,0 +1,1 @@
+"""The HTTP application and its basic routes are here."""

@@ -1,0 +1,65 @@
+"""The routes for repositories, runs and devices."""
+
+from typing import Any
+
+from fastapi import APIRouter
+
+from vkfarm.errors import InputError, UnavailableError
+from vkfarm.git.repository import check_revision
+from vkfarm.model.repo import Repo, check_name, check_url
+from vkfarm.model.run import Request
+from vkfarm.report.document import document
+from vkfarm.report.model import Report
+from vkfarm.store import fleet, reports, repos, runs
+from vkfarm_coordinator.context import Farm
+from vkfarm_coordinator.mirror import Mirror
+
+router = APIRouter(prefix="/api")
+
+
+@router.post("/repos", status_code=201)
+def add_repo(repo: Repo, farm: Farm) -> Repo:
+    check_name(repo.name)
+    check_url(repo.url)
+    try:
+        repo = repo.model_copy(update={"main_branch": Mirror(farm.home, repo).main_branch()})
+    except UnavailableError as error:
+        raise InputError(str(error)) from None
+    with farm.database.transaction() as connection:
+        repos.add(connection, repo)
+    return repo
+
+
+@router.get("/repos")
+def list_repos(farm: Farm) -> list[Repo]:
+    with farm.database.transaction() as connection:
+        return repos.listing(connection)
+
+
+@router.post("/runs", status_code=202)
+def post_run(request: Request, farm: Farm) -> dict[str, Any]:
+    for revision in (request.commit, request.base, request.target):
+        if revision is not None:
+            check_revision(revision)
+    with farm.database.transaction() as connection:
+        report = reports.report(connection, runs.create(connection, request))
+    farm.wake_planner()
+    return document(report)
+
+
+@router.get("/runs/{run}")
+def get_run(run: int, farm: Farm) -> dict[str, Any]:
+    return document(get_report(run, farm))
+
+
+@router.get("/runs/{run}/report")
+def get_report(run: int, farm: Farm, results: bool = True) -> Report:
+    """The report as the command line reads it."""
+    with farm.database.transaction() as connection:
+        return reports.report(connection, run, results=results)
+
+
+@router.get("/devices")
+def list_devices(farm: Farm) -> list[fleet.DeviceStatus]:
+    with farm.database.transaction() as connection:
+        return fleet.devices(connection)

@@ -1,0 +1,36 @@
+"""Bisection on the affected pools, asked for or started by a regression; and filling in a range."""
+
+from functools import partial
+from typing import Any
+
+from fastapi import APIRouter
+
+from vkfarm.git.repository import check_revision
+from vkfarm.model.run import Priority, RangeRequest
+from vkfarm.report.document import document
+from vkfarm.store import reports, searches
+from vkfarm_coordinator.bisection import ranges
+from vkfarm_coordinator.bisection.runner import BisectionRunner
+from vkfarm_coordinator.bisection.trigger import start_bisections
+from vkfarm_coordinator.context import CoordinatorContext, Farm, Feature
+from vkfarm_coordinator.periodic import PeriodicTask
+from vkfarm_coordinator.scheduler.searches import take_turn
+
+router = APIRouter(prefix="/api")
+
+
+@router.post("/bisections", status_code=202)
+def post_bisection(request: RangeRequest, farm: Farm) -> dict[str, Any]:
+    check_revision(request.base)
+    check_revision(request.commit)
+    with farm.database.transaction() as connection:
+        run = searches.create(connection, "bisect", request, Priority.MAIN_BRANCH)
+        return document(reports.report(connection, run))
+
+
+def feature(context: CoordinatorContext) -> Feature:
+    duties = [
+        PeriodicTask("bisecting", partial(take_turn, context, "bisect", BisectionRunner(context).advance), every=0.3),
+        PeriodicTask("examining", partial(start_bisections, context), every=2),
+    ]
+    return Feature(guarded=[router, ranges.router], duties=duties)

@@ -1,0 +1,108 @@
+"""What the bot has to say about a run."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from vkfarm.model.result import Verdict
+from vkfarm.report.markdown import markdown, run_url, title
+from vkfarm.report.markup import one_line
+from vkfarm.report.model import Report
+from vkfarm.report.policy import Acceptance, CheckState, check_state
+from vkfarm.store import reports
+from vkfarm.store.database import Connection, storable
+from vkfarm_coordinator.forge import watches
+from vkfarm_coordinator.forge.outbox import CheckPost, TextPost
+
+_OLD_NEWS = (Verdict.UNSUPPORTED, Verdict.BROKEN)
+_NO_MANIFEST = "no such manifest in this revision"
+
+
+@dataclass(frozen=True)
+class Answer:
+    report: Report
+    dashboard_url: str | None
+    acceptance: Acceptance | None
+    only: tuple[str, ...]
+    edited: bool
+    """The sources or the manifest changed, of a kernel that is not `unchanged`."""
+
+    @cached_property
+    def markdown(self) -> str:
+        return markdown(self.report, self.dashboard_url, self.acceptance, self.only)
+
+    @cached_property
+    def untouched(self) -> bool:
+        """No kernel and no watched path: all that it could tell was as true of base."""
+        report = self.report
+        if (
+            report.state != "done"
+            or report.uncovered
+            or self.only
+            or any(each.state != "done" for each in report.pools)
+        ):
+            return False
+        return all(
+            result.verdict == Verdict.UNCHANGED
+            or (result.verdict in _OLD_NEWS and not (self.edited or result.coverage_lost or result.head_plan))
+            for _, result in report.results()
+        )
+
+    @cached_property
+    def standing(self) -> CheckState:
+        if self.untouched:
+            return CheckState.PASSED
+        return check_state(self.report, accepted=self.acceptance is not None, filtered=bool(self.only))
+
+    def check(self, remark: str, *, with_summary: bool) -> CheckPost:
+        line = title(self.report, self.acceptance, self.only)
+        if self.untouched and self.report.nothing_ran:
+            line = "No kernel changed"
+        line = ": ".join(filter(None, [line, self.report.error])) + (f"; {remark}" if remark else "")
+        url = run_url(self.dashboard_url, self.report.run) if self.dashboard_url and self.report.run else None
+        summary = self.markdown if with_summary else ""
+        return CheckPost(standing=self.standing, title=one_line(line, 500), summary=summary, url=url)
+
+    def comment(self, number: int) -> TextPost:
+        """It is first posted when a pool has finished or all is settled, so that its notification says something."""
+        bad = self.standing in (CheckState.REFUSED, CheckState.REGRESSED)
+        finished = [each for each in self.report.pools if each.state == "done"]
+        news = any(result.verdict != Verdict.UNCHANGED for each in finished for result in each.results)
+        # Until the main branch has a manifest, every pull request lacks it: the check alone says so.
+        if _NO_MANIFEST in self.report.error:
+            return TextPost(number=number, body=self.markdown, may_post=False)
+        return TextPost(
+            number=number,
+            body=self.markdown,
+            may_post=not self.untouched and (bad or news or self.report.state == "done"),
+            bad=True if bad else False if self.report.state == "done" and not self.only else None,
+        )
+
+
+def answer(connection: Connection, run: int, dashboard_url: str | None) -> Answer:
+    report = reports.report(connection, run)
+    (row,) = connection.execute(
+        """SELECT request #> '{selection,only}' AS filters,
+                  EXISTS (SELECT FROM diffs WHERE run = id AND diff <> '') AS edited FROM runs WHERE id = %s""",
+        [run],
+    )
+    acceptance = acceptances(connection, [run]).get(run)
+    only = tuple(row["filters"] or ()) if report.kind == "compare" else ()
+    return Answer(report, dashboard_url, acceptance, only, row["edited"])
+
+
+def acceptances(connection: Connection, runs: list[int]) -> dict[int, Acceptance]:
+    rows = connection.execute(
+        """SELECT id, author, reason FROM runs JOIN acceptances ON acceptances.repo = runs.repo AND commit = head
+           WHERE id = ANY(%s) AND kind = 'compare'""",
+        [runs],
+    )
+    return {row["id"]: Acceptance(author=row["author"], reason=row["reason"]) for row in rows}
+
+
+def accept(connection: Connection, repo: str, commit: str, acceptance: Acceptance) -> None:
+    connection.execute(
+        """INSERT INTO acceptances (repo, commit, author, reason) VALUES (%s, %s, %s, %s) ON CONFLICT (repo, commit)
+           DO UPDATE SET author = excluded.author, reason = excluded.reason, created_at = now()""",
+        [repo, commit, storable(acceptance.author), storable(acceptance.reason)],
+    )
+    watches.refresh(connection, repo, commit)

@@ -1,0 +1,1 @@
+"""GitHub's REST API, webhooks and credentials are here."""

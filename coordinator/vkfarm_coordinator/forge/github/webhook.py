@@ -1,0 +1,82 @@
+"""`POST /webhooks/github`. It checks the signature, stores a note for the duties, and answers."""
+
+import hmac
+from collections.abc import Callable
+from urllib.parse import parse_qs
+
+from fastapi import APIRouter, HTTPException, Request
+from fastapi.concurrency import run_in_threadpool
+from pydantic import ValidationError
+
+from vkfarm.model.record import digest
+from vkfarm.model.repo import Repo
+from vkfarm.store import repos
+from vkfarm.store.database import Connection
+from vkfarm_coordinator.forge import cursors, inbox
+from vkfarm_coordinator.forge.context import BotContext
+from vkfarm_coordinator.forge.github.payloads import WebhookPayload
+
+LARGEST_BODY = 25 * 2**20
+"""GitHub sends nothing larger."""
+_EVENTS = ("pull_request", "issue_comment", "push")
+_PULL_ACTIONS = ("opened", "synchronize", "reopened", "ready_for_review", "edited", "closed")
+
+
+def webhook(hub: BotContext, wake: Callable[[], None]) -> APIRouter:
+    router = APIRouter()
+
+    @router.post("/webhooks/github", status_code=202)
+    async def receive(request: Request) -> dict[str, str]:
+        if hub.settings.webhook_secret is None:
+            raise HTTPException(403, "the webhook is off: VKFARM_GITHUB_WEBHOOK_SECRET is not set")
+        body = await _signed_body(request, hub.settings.webhook_secret.get_secret_value())
+        outcome = await run_in_threadpool(_take, hub, request, body)
+        wake()
+        return {"detail": outcome}
+
+    return router
+
+
+async def _signed_body(request: Request, secret: str) -> bytes:
+    given = request.headers.get("x-hub-signature-256")
+    if given is None:
+        raise HTTPException(401, "the delivery is not signed: give the webhook its secret on GitHub")
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > LARGEST_BODY:
+            raise HTTPException(413, f"the body is larger than {LARGEST_BODY // 2**20} MiB")
+    if not hmac.compare_digest(given.encode(), f"sha256={hmac.digest(secret.encode(), body, 'sha256').hex()}".encode()):
+        raise HTTPException(401, "the signature does not match VKFARM_GITHUB_WEBHOOK_SECRET")
+    return bytes(body)
+
+
+def _take(hub: BotContext, request: Request, body: bytes) -> str:
+    event = request.headers.get("x-github-event", "")
+    if event not in _EVENTS:
+        return "pong" if event == "ping" else "ignored: the bot does not use this event"
+    form = request.headers.get("content-type", "").startswith("application/x-www-form-urlencoded")
+    try:
+        delivery = WebhookPayload.model_validate_json(parse_qs(body.decode())["payload"][0] if form else body)
+    except (ValidationError, UnicodeDecodeError, KeyError):
+        raise HTTPException(400, f"the body is not GitHub's JSON for a {event} event") from None
+    key = f"delivery {request.headers.get('x-github-delivery', digest(body))[:100]}"
+    name = delivery.repository.full_name.lower() if delivery.repository else None
+    with hub.database.transaction() as connection:
+        meant = [repo for repo in repos.listing(connection) if (hub.settings.name_of(repo) or "").lower() == name]
+        stored = [_store(connection, repo, event, key, delivery) for repo in meant if repo.poll or hub.serves(repo)]
+    if not stored:
+        return f"ignored: {'the bot has no token or App' if meant else 'this repository is not registered'}"
+    return "queued" if any(stored) else "ignored: there is nothing new to do"
+
+
+def _store(connection: Connection, repo: Repo, event: str, key: str, delivery: WebhookPayload) -> bool:
+    issue, comment = delivery.issue, delivery.comment
+    if event == "push" and delivery.ref == f"refs/heads/{repo.main_branch}" and not delivery.deleted:
+        cursors.hurry(connection, repo.name, "branch")
+        return True
+    if event == "pull_request" and delivery.pull_request and delivery.action in _PULL_ACTIONS:
+        return inbox.add(connection, repo.name, key, delivery.pull_request.number)
+    if event == "issue_comment" and delivery.action == "created" and comment and issue:
+        return issue.pull_request is not None and inbox.add_comment(connection, repo.name, issue.number, comment)
+    return False

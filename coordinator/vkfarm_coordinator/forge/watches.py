@@ -1,0 +1,64 @@
+"""The runs that GitHub is told about."""
+
+from vkfarm.model.record import Record
+from vkfarm.store.database import Connection
+
+
+class Watch(Record):
+    run: int
+    repo: str
+    commit: str
+    number: int | None
+    remark: str
+    seen: str
+
+
+def add(connection: Connection, run: int, repo: str, commit: str, number: int | None, remark: str = "") -> None:
+    connection.execute(
+        "INSERT INTO watches (run, repo, commit, number, remark) VALUES (%s, %s, %s, %s, %s) ON CONFLICT DO NOTHING",
+        [run, repo, commit, number, remark],
+    )
+
+
+def due(connection: Connection, repos: list[str], most: int) -> list[Watch]:
+    rows = connection.execute(
+        f"""SELECT {", ".join(Watch.model_fields)} FROM watches WHERE due <= now() AND repo = ANY(%s)
+            ORDER BY due LIMIT %s""",
+        [repos, most],
+    )
+    return [Watch(**row) for row in rows]
+
+
+def saw(connection: Connection, run: int, seen: str) -> None:
+    connection.execute("UPDATE watches SET seen = %s, changed_at = now() WHERE run = %s", [seen, run])
+
+
+def rest(connection: Connection, runs: list[int], busy: list[int], owed: list[int]) -> None:
+    """The longer nothing has changed, the less often a run is looked at; but it is never given up.
+
+    One that is owed no results changes only by an import or an acceptance, and those `refresh` it.
+    """
+    connection.execute(
+        """UPDATE watches SET due = now() + least((now() - changed_at) / 100, CASE
+               WHEN run = ANY(%s) THEN interval '2 s'
+               WHEN run <> ALL(%s) THEN interval '1 day'
+               WHEN number IS NULL THEN interval '10 min' ELSE interval '1 min' END)
+           WHERE run IN (SELECT run FROM watches WHERE run = ANY(%s) FOR NO KEY UPDATE SKIP LOCKED)""",
+        [busy, owed, runs],
+    )
+
+
+def refresh(connection: Connection, repo: str, commit: str) -> None:
+    connection.execute(
+        "UPDATE watches SET due = now(), changed_at = now() WHERE repo = %s AND commit = %s", [repo, commit]
+    )
+
+
+def of_pull(connection: Connection, repo: str, number: int, prefix: str) -> dict[str, int]:
+    """The pull request's commits that start like this, each with its latest run."""
+    rows = connection.execute(
+        """SELECT commit, max(run) AS run FROM watches
+           WHERE repo = %s AND number = %s AND starts_with(commit, %s) GROUP BY commit""",
+        [repo, number, prefix],
+    )
+    return {row["commit"]: row["run"] for row in rows}

@@ -1,0 +1,52 @@
+"""The routes that set, show and remove a repository's harnesses."""
+
+from fastapi import APIRouter
+
+from vkfarm.model.record import Record
+from vkfarm.sources.harness.load import read_harnesses
+from vkfarm.store import fleet, harnesses, repos
+from vkfarm.store.database import Connection
+from vkfarm_coordinator.context import Farm
+
+router = APIRouter(prefix="/api/harnesses")
+
+
+class Upload(Record):
+    file: str
+
+
+class Kept(Record):
+    repo: str
+    file: str
+    unwilling: list[str]
+    """The pools of which no worker has opted in."""
+
+
+@router.put("")
+def keep(upload: Upload, farm: Farm, repo: str | None = None) -> Kept:
+    read_harnesses(upload.file.encode(errors="surrogatepass"), "the harnesses")
+    with farm.database.transaction() as connection:
+        name = repos.find(connection, repo).name
+        harnesses.keep(connection, name, upload.file)
+        return _kept(connection, name)
+
+
+@router.get("")
+def show(farm: Farm, repo: str | None = None) -> Kept:
+    with farm.database.transaction() as connection:
+        return _kept(connection, repos.find(connection, repo).name)
+
+
+@router.delete("")
+def remove(farm: Farm, repo: str | None = None) -> Kept:
+    """Answers with what was kept until now."""
+    with farm.database.transaction() as connection:
+        kept = _kept(connection, repos.find(connection, repo).name)
+        harnesses.remove(connection, kept.repo)
+        return kept
+
+
+def _kept(connection: Connection, repo: str) -> Kept:
+    willing = harnesses.willing_pools(connection)
+    unwilling = [pool.label for pool, _ in fleet.active_pools(connection) if pool.key not in willing]
+    return Kept(repo=repo, file=harnesses.file(connection, repo), unwilling=unwilling)

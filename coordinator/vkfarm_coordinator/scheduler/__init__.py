@@ -1,0 +1,1 @@
+"""The scheduler plans posted runs and sends their jobs to the pools."""

@@ -1,0 +1,75 @@
+"""Sends job ids to the pools' queues, and sends again what was lost on the way."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+from kombu.exceptions import ChannelError, OperationalError
+from redis import RedisError
+
+from vkfarm.errors import UnavailableError
+from vkfarm.net.broker import MEASURE_TASK, celery_app, queue_name
+from vkfarm.store import jobs
+from vkfarm.store.database import Database
+
+log = logging.getLogger(__name__)
+
+BATCH = 500
+OVERDUE = timedelta(seconds=3)
+"""After this long, jobs that nobody has taken are sent again if their queue is too short to hold them."""
+LONG_OVERDUE = timedelta(minutes=10)
+"""After this long they are sent again in any case, since newer messages may hide the loss."""
+
+
+class Dispatcher:
+    def __init__(self, database: Database, redis_url: str) -> None:
+        self._database = database
+        self._celery = celery_app(redis_url)
+        self._next_sweep = 0.0
+
+    def step(self) -> bool:
+        if time.monotonic() >= self._next_sweep:
+            self._next_sweep = time.monotonic() + 1
+            self._sweep()
+        with self._database.statements() as connection:
+            deliveries = jobs.take_unsent(connection, BATCH)
+        if deliveries:
+            with self._producer() as producer:
+                for each in deliveries:
+                    queue = queue_name(each.pool)
+                    self._celery.send_task(
+                        MEASURE_TASK, [each.id], queue=queue, priority=each.priority, producer=producer
+                    )
+        return len(deliveries) == BATCH
+
+    def _sweep(self) -> None:
+        with self._database.statements() as connection:
+            for job in jobs.expire_leases(connection):
+                log.warning("run=%(run)d job=%(id)d lost its worker, and is %(state)s", job)
+            late = jobs.overdue(connection, OVERDUE)
+        lengths = {pool: self._queued(pool) for pool in late}
+        if not lengths:
+            return
+        with self._database.statements() as connection:
+            # Counted after the queues, so that a job which is taken meanwhile does not look lost.
+            for pool, fewest in jobs.overdue(connection, OVERDUE).items():
+                jobs.mark_unsent(connection, pool, OVERDUE if lengths.get(pool, fewest) < fewest else LONG_OVERDUE)
+
+    def _queued(self, pool: str) -> int:
+        with self._producer() as producer:
+            try:
+                return int(producer.channel.queue_declare(queue_name(pool), passive=True).message_count)
+            except ChannelError:  # on Redis, an empty queue does not exist
+                return 0
+
+    @contextmanager
+    def _producer(self) -> Iterator[Any]:
+        try:
+            with self._celery.producer_or_acquire() as producer:
+                producer.connection.ensure_connection(max_retries=0)
+                yield producer
+        except (OperationalError, RedisError) as error:
+            raise UnavailableError(f"Redis is unavailable: {error}") from error

@@ -1,0 +1,113 @@
+"""One turn of a tuning: one study is told its results, and its next batch is queued."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from functools import partial
+from typing import TYPE_CHECKING
+
+from vkfarm.git.tree import GitTree
+from vkfarm.manifest.load import Suite, read_suite
+from vkfarm.model.job import Job
+from vkfarm.model.run import TuneRequest
+from vkfarm.shaders.compiler import Compiler
+from vkfarm.store import fleet, jobs, reports, repos, runs, searches, studies
+from vkfarm.store.database import Connection
+from vkfarm.store.searches import Search
+from vkfarm.tuning import outcome, subjects
+from vkfarm.tuning.overrides import manifest_text
+from vkfarm.tuning.study import Study
+from vkfarm.tuning.telling import tell
+from vkfarm_coordinator.context import CoordinatorContext
+from vkfarm_coordinator.mirror import Mirror
+from vkfarm_coordinator.scheduler.planner import selected_pools
+from vkfarm_coordinator.scheduler.searches import ANY_POOL, AT_ONCE, LATER, SOON, outside_manifest
+
+if TYPE_CHECKING:
+    from vkfarm.tuning.tuner import TrialBatch
+
+
+class TuningRunner:
+    def __init__(self, context: CoordinatorContext) -> None:
+        self._context = context
+
+    def advance(self, connection: Connection, search: Search) -> timedelta:
+        request = TuneRequest.model_validate(search.request)
+        if search.head is None:
+            mirror = self._mirror(connection, search)
+            mirror.fetch()
+            runs.resolve(connection, search.id, mirror.commit(request.commit), None)
+            return AT_ONCE
+        if not studies.count(connection, search.id):
+            return self._begin(connection, search, request)
+        unfinished = studies.unfinished(connection, search.id)
+        if ready := [each for each in unfinished if each.retired or not each.waiting]:
+            self._move_on(connection, search, request, ready[0])
+            _tell(connection, search)
+            return AT_ONCE
+        stalled = not any(each.online for each in unfinished)
+        searches.wait_for(connection, search.id, sorted({each.label for each in unfinished if stalled}))
+        return LATER if stalled else SOON
+
+    def _begin(self, connection: Connection, search: Search, request: TuneRequest) -> timedelta:
+        pools = [pool for pool, _ in selected_pools(fleet.active_pools(connection), request.selection.devices)]
+        if not pools:
+            searches.wait_for(connection, search.id, [ANY_POOL])
+            return LATER
+        with self._suite(connection, search) as (suite, _):
+            studies.add(connection, search.id, subjects.studies(suite, pools, request.selection.only))
+        _tell(connection, search)
+        return AT_ONCE
+
+    def _move_on(self, connection: Connection, search: Search, request: TuneRequest, due: studies.Unfinished) -> None:
+        from vkfarm.tuning.tuner import Tuner  # brings in NumPy and SciPy, which a coordinator seldom needs
+
+        study = studies.read(connection, search.id, due.number)
+        pool, engine = study.pool.key, request.selection.engine or ""
+        if due.retired:
+            study = study.ended("stopped", "the pool was retired")
+        elif due.step:
+            answers = reports.report(connection, due.step).results()
+            study, screenings = tell(study, [result for each, result in answers if each.pool.key == pool])
+            studies.keep(connection, pool, engine, screenings)
+        with self._suite(connection, search) as (suite, manifest), Compiler() as compiler:
+            asker = Tuner(suite, manifest, compiler, request, study)
+            study, batch = asker.ask(study, partial(studies.recall, connection, pool, engine))
+        searches.hold(connection, search.id)
+        if due.retired and due.step:
+            runs.cancel(connection, due.step)
+        step = _queue(connection, search, request, study, batch) if batch else None
+        studies.write(connection, search.id, due.number, study, step)
+
+    def _mirror(self, connection: Connection, search: Search) -> Mirror:
+        return Mirror(self._context.home, repos.find(connection, search.repo))
+
+    @contextmanager
+    def _suite(self, connection: Connection, search: Search) -> Iterator[tuple[Suite, str]]:
+        assert search.head
+        mirror = self._mirror(connection, search)
+        if not mirror.repository.has(search.head):  # Another coordinator began this tuning.
+            mirror.fetch()
+            mirror.commit(search.head)
+        with GitTree(mirror.repository.path, search.head) as tree, outside_manifest(mirror.repo) as outside:
+            suite = read_suite(tree, mirror.repo.suite, outside)
+            yield suite, manifest_text(suite, outside)
+
+
+def _queue(connection: Connection, search: Search, request: TuneRequest, study: Study, batch: "TrialBatch") -> int:
+    step = studies.add_step(connection, search.id, search.priority)
+    job = Job(
+        measurements=(batch.measurement,),
+        comparisons=studies.count(connection, search.id),
+        engine=request.selection.engine,
+    )
+    jobs.add_modules(connection, batch.modules)
+    runs.expect(connection, step, study.pool.key, len(job.benchmarks))
+    jobs.add(connection, step, study.pool.key, search.priority, [job])
+    return step
+
+
+def _tell(connection: Connection, search: Search) -> None:
+    entries = studies.entries(connection, search.id)
+    finished = all(each["state"] != "running" for each in entries)
+    searches.tell(connection, search.id, outcome.summary(entries), outcome.outcome(entries), (), finished=finished)

@@ -1,0 +1,1 @@
+"""Git repositories and the files of their revisions are read here."""

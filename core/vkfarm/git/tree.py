@@ -1,0 +1,193 @@
+"""The files of one revision, read one at a time and never from outside it."""
+
+import os
+import re
+import stat
+import subprocess
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+from typing import Literal, Protocol, Self
+
+from vkfarm.errors import InputError, NotFoundError, UnavailableError
+from vkfarm.model import limits
+from vkfarm.util.units import MIB, in_units
+
+EntryKind = Literal["file", "folder", "link", "absent"]
+
+_GIT_MODES: dict[bytes, EntryKind] = {b"100": "file", b"400": "folder", b"040": "folder", b"120": "link"}
+_LINK_BYTES = 4096
+_FOLDER_BYTES = 256 * MIB
+
+
+@dataclass(frozen=True)
+class File:
+    path: str
+    """Where it really lies, from the tree's root."""
+    content: bytes
+    links: tuple[str, ...] = ()
+    """The links that led to it."""
+
+
+class TooLargeError(InputError):
+    def __init__(self, path: str, limit: int) -> None:
+        super().__init__(f"{path}: larger than the limit of {in_units(limit)}")
+
+
+class Tree(Protocol):
+    def read(self, path: str, limit: int) -> File | None:
+        """The file at a path from the root, if the tree has one. More than `limit` bytes are a TooLargeError."""
+
+
+class _WalkedTree(ABC):
+    """Follows a path part by part, so that links and `..` mean the same in a commit and in a folder."""
+
+    @abstractmethod
+    def _kind(self, parts: tuple[str, ...]) -> EntryKind: ...
+
+    @abstractmethod
+    def _target(self, parts: tuple[str, ...]) -> str: ...
+
+    @abstractmethod
+    def _content(self, parts: tuple[str, ...], limit: int) -> bytes: ...
+
+    def read(self, path: str, limit: int) -> File | None:
+        here: tuple[str, ...] = ()
+        links: list[str] = []
+        kind: EntryKind = "folder"
+        ahead = _steps(path)
+        while ahead:
+            step = ahead.pop()
+            if kind != "folder" or _forbidden(step) or (step == ".." and not here) or len(links) > limits.LINKS:
+                return None
+            here = here[:-1] if step == ".." else (*here, step)
+            kind = self._kind(here) if here else "folder"
+            if kind == "link":
+                links.append("/".join(here))
+                ahead += _steps(self._target(here))
+                here, kind = here[:-1], "folder"
+        return File("/".join(here), self._content(here, limit), tuple(links)) if kind == "file" else None
+
+    def close(self) -> None:  # noqa: B027
+        """Release what reading holds."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _steps(path: str) -> list[str]:
+    """A path's parts, last first. An absolute path starts with a step that is forbidden."""
+    parts = [part for part in reversed(re.split(r"[/\\]", path)) if part not in ("", ".")]
+    return [*parts, "/"] if path.startswith(("/", "\\")) else parts
+
+
+def _forbidden(step: str) -> bool:
+    """A working tree's `.git` is no part of the revision, and may hold credentials."""
+    return step == "/" or "\0" in step or step.casefold().rstrip(". ") == ".git" or bool(PureWindowsPath(step).drive)
+
+
+class FolderTree(_WalkedTree):
+    """A working tree."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root.resolve()
+
+    def _kind(self, parts: tuple[str, ...]) -> EntryKind:
+        try:
+            mode = self._root.joinpath(*parts).lstat().st_mode
+        except (OSError, ValueError):
+            return "absent"
+        if stat.S_ISLNK(mode):
+            return "link"
+        if stat.S_ISDIR(mode):  # Windows' junctions look like folders, and may lead anywhere.
+            return "folder" if self._root.joinpath(*parts).resolve().is_relative_to(self._root) else "absent"
+        return "file" if stat.S_ISREG(mode) else "absent"
+
+    def _target(self, parts: tuple[str, ...]) -> str:
+        return str(self._root.joinpath(*parts).readlink())
+
+    def _content(self, parts: tuple[str, ...], limit: int) -> bytes:
+        path = self._root.joinpath(*parts)
+        try:
+            if path.stat().st_size > limit:
+                raise TooLargeError("/".join(parts), limit)
+            return path.read_bytes()
+        except OSError as error:
+            raise InputError(f"{'/'.join(parts)}: {error.strerror}") from None
+
+
+class GitTree(_WalkedTree):
+    """A commit, or any tree, of a mirror or a checkout. Only the folders on the way to a file are listed."""
+
+    def __init__(self, git_dir: Path, commit: str) -> None:
+        if not re.fullmatch(r"[^\s\0]+", commit):
+            raise NotFoundError(f"{commit!r} is not a revision")
+        self._git_dir = git_dir
+        self._commit = commit
+        self._git: subprocess.Popen[bytes] | None = None
+        self._folders: dict[tuple[str, ...], dict[bytes, tuple[bytes, bytes]]] = {}
+
+    def close(self) -> None:
+        if self._git:
+            git, self._git = self._git, None
+            git.kill()
+            with suppress(OSError), git:
+                pass
+
+    def _kind(self, parts: tuple[str, ...]) -> EntryKind:
+        return _GIT_MODES.get(self._entry(parts)[0][:3], "absent")
+
+    def _target(self, parts: tuple[str, ...]) -> str:
+        return self._content(parts, _LINK_BYTES).decode(errors="replace")
+
+    def _content(self, parts: tuple[str, ...], limit: int) -> bytes:
+        return self._object(self._entry(parts)[1].hex(), "/".join(parts), limit)[1]
+
+    def _entry(self, parts: tuple[str, ...]) -> tuple[bytes, bytes]:
+        """The mode and the object's id."""
+        folder = parts[:-1]
+        if folder not in self._folders:
+            name = self._entry(folder)[1].hex() if folder else f"{self._commit}^{{tree}}"
+            identity, listing = self._object(name, "/".join(folder), _FOLDER_BYTES)
+            entries = re.findall(rb"(\d+) ([^\0]*)\0(.{%d})" % (len(identity) // 2), listing, re.DOTALL)
+            self._folders[folder] = {name: (mode, child) for mode, name, child in entries}
+        return self._folders[folder].get(parts[-1].encode(errors="replace"), (b"", b""))
+
+    def _object(self, name: str, path: str, limit: int) -> tuple[bytes, bytes]:
+        """An object's id and content."""
+        git = self._git = self._git or self._start()
+        assert git.stdin and git.stdout
+        with suppress(OSError):  # A git that has ended gives no header, which is reported below.
+            git.stdin.write(f"{name}\n".encode(errors="replace"))
+            git.stdin.flush()
+        header = git.stdout.readline().split()
+        if not header:
+            self.close()
+            raise UnavailableError(f"git cannot read the repository at {self._git_dir}")
+        if len(header) != 3:
+            raise NotFoundError(f"the repository does not have {self._commit}{f':{path}' if path else ''}")
+        if int(header[2]) > limit:
+            self.close()  # Quicker than reading past it.
+            raise TooLargeError(path, limit)
+        content = git.stdout.read(int(header[2]) + 1)
+        if len(content) <= int(header[2]):
+            self.close()
+            raise UnavailableError(f"git ended while reading {path} from {self._git_dir}")
+        return header[0], content[:-1]
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        environment = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
+        try:
+            return subprocess.Popen(
+                ["git", "-C", str(self._git_dir), "cat-file", "--batch"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                env=environment,
+            )
+        except OSError as error:
+            raise UnavailableError(f"cannot run git: {error.strerror}") from None

@@ -1,0 +1,1 @@
+"""The manifest, `vkfarm.toml`, is read, validated and evaluated here."""

@@ -1,0 +1,191 @@
+"""Reading a manifest: from bytes to checked tables, or to one message that names the file, the key and the cause."""
+
+import posixpath
+import re
+import tomllib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from vkfarm.errors import InputError, NotFoundError
+from vkfarm.git.tree import TooLargeError, Tree
+from vkfarm.manifest import schema as manifest
+from vkfarm.manifest.schema import Manifest, Table
+from vkfarm.manifest.validate import validate
+from vkfarm.model import limits
+from vkfarm.sources.harness.schema import Harness, Harnesses
+from vkfarm.util.text import shortened, suggestion
+
+_Root = TypeVar("_Root", bound=Table)
+
+# tomllib takes quadratic time over the parts of a dotted key.
+_LONG_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{limits.KEY_PARTS}}}""")
+_EXPECTED = {
+    "string_type": "text in quotes",
+    "int_type": "a number",
+    "float_type": "a number",
+    "bool_type": "true or false",
+    "list_type": "a list",
+    "dict_type": "a table",
+    "model_type": "a table",
+}
+
+
+@dataclass(frozen=True)
+class Suite:
+    manifest: Manifest
+    tree: Tree
+    name: str
+    """The manifest's file, as messages name it."""
+    folder: str = ""
+    """Where in the tree the manifest's paths start."""
+
+    def path(self, written: str) -> str:
+        return posixpath.join(self.folder, written)
+
+
+def read_suite(tree: Tree, path: str = "vkfarm.toml", outside: Path | None = None, like: Suite | None = None) -> Suite:
+    """The suite at `path` in the tree, or that of a manifest `outside` it. An equal one to `like` is not read again."""
+    if outside:
+        return Suite(read_manifest(read_limited(outside, "the manifest"), str(outside)), tree, str(outside))
+    path = posixpath.normpath(path.replace("\\", "/"))
+    file = tree.read(path, limits.MANIFEST_BYTES)
+    if file is None:
+        raise NotFoundError(f"{path}: no such manifest in this revision; `vkfarm init` writes one, --suite names one")
+    known = like.manifest if like and like.tree.read(path, limits.MANIFEST_BYTES) == file else None
+    return Suite(known or read_manifest(file.content, path), tree, path, posixpath.dirname(path))
+
+
+def read_limited(path: Path, what: str) -> bytes:
+    """Of a file that is too large, just enough for `read_tables` to refuse it."""
+    try:
+        with path.open("rb") as file:
+            return file.read(limits.MANIFEST_BYTES + 1)
+    except OSError as error:
+        raise NotFoundError(f"{path}: cannot read {what}: {error.strerror}") from None
+
+
+def read_manifest(content: bytes, name: str = "vkfarm.toml") -> Manifest:
+    return read_tables(Manifest, content, name, validate)
+
+
+def read_tables(root: type[_Root], content: bytes, name: str, check: Callable[[_Root], None] | None = None) -> _Root:
+    if len(content) > limits.MANIFEST_BYTES:
+        raise TooLargeError(name, limits.MANIFEST_BYTES)
+    try:
+        tables = _tables(root, _toml(content))
+        if check:
+            check(tables)
+    except InputError as error:
+        message = "".join(each if each.isprintable() else repr(each)[1:-1] for each in shortened(str(error), 1000))
+        raise InputError(f"{name}: {message}") from None
+    return tables
+
+
+def _toml(content: bytes) -> dict[str, Any]:
+    try:
+        text = content.decode("utf-8-sig")
+        if _LONG_KEY.search(text):
+            raise InputError(f"a key has more than the limit of {limits.KEY_PARTS} parts")
+        return tomllib.loads(text)
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise InputError(f"line {line} is not UTF-8; save the file as UTF-8") from None
+    except ValueError as error:
+        hint = "; write a path with / or in single quotes" if "'\\'" in str(error) else ""
+        raise InputError(f"not valid TOML: {shortened(str(error), 300)}{_quoted_line(text, error)}{hint}") from None
+    except RecursionError:
+        raise InputError("not valid TOML: lists or tables are nested too deeply") from None
+
+
+def _quoted_line(text: str, error: ValueError) -> str:
+    """Shows what an editor hides, such as a no-break space that came with pasted text."""
+    place = re.search(r"at line (\d+), column (\d+)\)$", str(error))
+    if not place:
+        return ""
+    start = max(int(place[2]) - 40, 0)
+    line = text.split("\n")[int(place[1]) - 1].removesuffix("\r")
+    return f" in `{line[start : start + 80]}`"
+
+
+def _tables(root: type[_Root], data: dict[str, Any]) -> _Root:
+    try:
+        return root.model_validate(data)
+    except ValidationError as error:
+        raise InputError(_message(error.errors(include_url=False)[:200], data, root)) from None
+
+
+def _message(errors: list[ErrorDetails], data: dict[str, Any], root: type[Table]) -> str:
+    """A value that fits no form has an error for each form. The one that got furthest says what was meant."""
+    placed = [(_place(error, data), error) for error in errors]
+    misspelt = [each for each in placed if each[1]["type"] == "extra_forbidden"]
+    first = (misspelt or placed)[0][0]
+    related = [each for each in placed if each[0][: len(first)] == first]
+    place, error = max(related, key=lambda each: (len(each[0]), each[1]["type"] not in _EXPECTED))
+    key = shortened("".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place)[1:], 300)
+    match error["type"]:
+        case "extra_forbidden":
+            keys = list(_table_at(place[:-1], root).model_fields)
+            return f"{key}: unknown key{suggestion(str(place[-1]), keys) or '; the keys here are ' + ', '.join(keys)}"
+        case "missing":
+            return f"{key}: this key is missing"
+        case "value_error":
+            return f"{key}: {error['ctx']['error']}"
+        case "too_long":
+            return f"{key}: more entries than the limit of {error['ctx']['max_length']}"
+        case "too_short":
+            return f"{key}: it needs {error['ctx']['min_length']} or more entries"
+        case "recursion_loop":
+            return f"{key}: nested too deeply"
+        case kind if kind in _EXPECTED:
+            forms = dict.fromkeys(_EXPECTED[each["type"]] for at, each in related if at == place)
+            return f"{key}: expected {' or '.join(forms)}, not {_shown(error['input'])}"
+    return f"{key}: {error['msg'].replace('Input should', 'it should')} (it is {_shown(error['input'])})"
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, list | dict):
+        return f"a list of {len(value)}" if isinstance(value, list) else "a table"
+    if isinstance(value, int) and abs(value) > limits.INTEGER:
+        return "a number beyond 64 bits"
+    return shortened(repr(value) if isinstance(value, str) else str(value).lower())
+
+
+def _place(error: ErrorDetails, data: Any) -> tuple[str | int, ...]:
+    """The error's keys and indices, without pydantic's labels for the forms that it tried."""
+    place: list[str | int] = []
+    for part in error["loc"]:
+        children = dict(enumerate(data)) if isinstance(data, list) and isinstance(part, int) else data
+        if isinstance(children, dict) and part in children:
+            place.append(part)
+            data = children[part]
+    return (*place, error["loc"][-1]) if error["type"] == "missing" else tuple(place)
+
+
+def _table_at(place: tuple[str | int, ...], root: type[Table]) -> type[Table]:
+    match place:
+        case ():
+            return root
+        case ("harnesses", _) if root is Harnesses:
+            return Harness
+        case ("kernels", _):
+            return manifest.Kernel
+        case ("kernels", _, "variants", _):
+            return manifest.Variant
+        case ("kernels", _, "tune"):
+            return manifest.Tune
+        case ("kernels", _, "overrides", int()):
+            return manifest.KernelOverride
+        case (*_, "overrides", int()):
+            return manifest.Override
+        case (*_, "buffers", int()):
+            return manifest.BufferTable
+        case (*_, "passes", int()):
+            return manifest.PassTable
+        case (*_, "defines", _):
+            return manifest.Computed
+    return manifest.Typed

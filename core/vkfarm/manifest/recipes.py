@@ -1,0 +1,55 @@
+"""How a variant's keys combine with its kernel's, and a pass's with its variant's."""
+
+from collections.abc import Mapping
+from typing import TypeVar, cast
+
+from vkfarm.manifest.schema import Case, DispatchTable, Kernel, PassTable, Recipe
+from vkfarm.model.plan import Scalar
+
+ONLY_VARIANT = ""
+"""Stands for the one way of a kernel that names no variants."""
+
+_MERGED = ("defines", "parameters", "values", "push_constants", "spec_constants")
+_Result = TypeVar("_Result", bound=DispatchTable)
+
+
+def _combined(result: type[_Result], under: DispatchTable, over: DispatchTable) -> _Result:
+    keys = {key: value for key, value in vars(under).items() if key in result.model_fields}
+    if over.shader or over.spirv:
+        keys |= {"shader": None, "spirv": None}
+    for key in over.model_fields_set & result.model_fields.keys():
+        value = getattr(over, key)
+        by_key = key in _MERGED and isinstance(value, dict) and isinstance(keys[key], dict)
+        keys[key] = keys[key] | value if by_key else value
+    return cast(_Result, result.model_construct(**keys))
+
+
+def recipes(kernel: Kernel) -> dict[str, Recipe]:
+    """Each variant with all its keys, and at least one pass."""
+    wholes = {name: _combined(Recipe, kernel, variant) for name, variant in kernel.variants.items()}
+    return {
+        name: whole.model_copy(update={"passes": whole.passes or [PassTable()]})
+        for name, whole in (wholes or {ONLY_VARIANT: kernel}).items()
+    }
+
+
+def whole_passes(recipe: Recipe) -> list[PassTable]:
+    return [_combined(PassTable, recipe, own) for own in recipe.passes]
+
+
+def cases(kernel: Kernel, software: bool) -> list[Case]:
+    return kernel.software_cases if software and kernel.software_cases is not None else kernel.cases
+
+
+def as_text(value: Scalar) -> str:
+    """A value as TOML and GLSL spell it."""
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def case_name(case: Mapping[str, Scalar]) -> str:
+    return ",".join(f"{name}={as_text(value)}" for name, value in case.items()) or "-"
+
+
+def case_identity(case: Mapping[str, Scalar]) -> str:
+    """The same for any order of the keys."""
+    return case_name(dict(sorted(case.items())))

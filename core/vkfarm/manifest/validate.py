@@ -1,0 +1,204 @@
+"""What can be found wrong in a manifest without a device or a compiler."""
+
+import keyword
+from collections.abc import Collection, Iterable, Iterator
+from functools import lru_cache
+from typing import get_args
+
+from vkfarm.arrays import syntax
+from vkfarm.errors import InputError
+from vkfarm.manifest.expressions import DEVICE_NAMES, Scope, parse
+from vkfarm.manifest.recipes import case_identity, case_name, recipes, whole_passes
+from vkfarm.manifest.schema import BufferTable, Computed, Kernel, Manifest, Recipe, Table, Typed, Variant
+from vkfarm.model import limits
+from vkfarm.model.device import Pool
+from vkfarm.model.plan import DType
+from vkfarm.model.result import DEFAULT
+from vkfarm.util.text import shortened, suggestion
+
+DTYPES: tuple[DType, ...] = get_args(DType)
+
+_SCALAR_KEYS = {"push_constants", "spec_constants", "members", "groups", "subgroup_size", "shape", "range", "values"}
+_SCALAR_KEYS |= {"tolerance", "flops", "bytes", "when", "constraints", "dtype"}
+_NOWHERE = Pool(vendor="", name="", driver="", os="")
+
+
+@lru_cache(maxsize=4096)
+def array_names(expression: str) -> frozenset[str]:
+    return frozenset(syntax.names(expression))
+
+
+def validate(manifest: Manifest) -> None:
+    count = sum(
+        (len(kernel.variants) + 1) * max(len(kernel.cases), len(kernel.software_cases or ()))
+        for kernel in manifest.kernels.values()
+    )
+    if count > limits.BENCHMARKS:
+        raise InputError(f"{count} benchmarks are more than the limit of {limits.BENCHMARKS}")
+    for name, kernel in manifest.kernels.items():
+        key = f"kernels.{name}"
+        names = _scalar_names(kernel)
+        _check_cases(kernel, key)
+        _check_variant_names(kernel, key)
+        for place, expression in _expressions(kernel, key, scalar=False):
+            _check_expression(expression, place, names)
+        for variant, recipe in recipes(kernel).items():
+            own = kernel.variants.get(variant)
+            _check_passes(recipe, f"{key}.variants.{variant}" if own else key)
+            _check_buffers(recipe, _owner(key, variant, own, "buffers"), names)
+            _check_references(recipe, _owner(key, variant, own, "reference"), names)
+
+
+def _owner(key: str, name: str, variant: Variant | None, field: str) -> str:
+    """The key that gave a variant this field."""
+    return f"{key}.variants.{name}.{field}" if variant and field in variant.model_fields_set else f"{key}.{field}"
+
+
+def _scalar_names(kernel: Kernel) -> set[str]:
+    names = {*DEVICE_NAMES, "has", *(kernel.tune.parameters if kernel.tune else ())}
+    names.update(*kernel.cases, *(kernel.software_cases or ()))
+    tables: list[Kernel | Variant] = [kernel, *kernel.variants.values()]
+    for recipe in tables:
+        names.update(recipe.parameters, recipe.values, recipe.defines, *(step.defines for step in recipe.passes))
+        for override in recipe.overrides:
+            names.update(override.parameters, override.defines)
+    return names
+
+
+def _expressions(item: object, key: str, scalar: bool) -> Iterator[tuple[str, str]]:
+    """Every scalar expression under a table, with its key."""
+    if isinstance(item, Computed | Typed):
+        yield from _expressions(item.value, key, scalar=True)
+    elif isinstance(item, Table):
+        for field in sorted(item.model_fields_set - {"cases", "software_cases"}):
+            yield from _expressions(getattr(item, field), f"{key}.{field}", field in _SCALAR_KEYS)
+    elif isinstance(item, dict):
+        for name, value in item.items():
+            yield from _expressions(value, f"{key}.{shortened(name)}", scalar)
+    elif isinstance(item, list):
+        for index, value in enumerate(item):
+            yield from _expressions(value, f"{key}[{index}]", scalar)
+    elif scalar and isinstance(item, str) and not (item in DTYPES and key.endswith(".dtype")):
+        yield key, item
+
+
+def _check_expression(expression: str, key: str, names: set[str]) -> None:
+    try:
+        used = parse(expression).names
+    except InputError as error:
+        raise InputError(f"{key}: {error}") from None
+    if key.endswith(".dtype") and expression.isidentifier() and expression not in names:
+        raise InputError(f"{key}: '{expression}' is no parameter, and none of the types {', '.join(DTYPES)}")
+    _check_known(used, names, key, "name")
+    if not used:
+        Scope({}, {}, _NOWHERE).value(expression, key)
+
+
+def _check_known(used: Iterable[str], known: Collection[str], key: str, noun: str) -> None:
+    for name in sorted(used):
+        if name not in known:
+            raise InputError(f"{key}: unknown {noun} '{name}'{suggestion(name, known)}")
+
+
+def _check_cases(kernel: Kernel, key: str) -> None:
+    for field, cases in (("cases", kernel.cases), ("software_cases", kernel.software_cases or [])):
+        seen = set()
+        for index, case in enumerate(cases):
+            if (identity := case_identity(case)) in seen:
+                raise InputError(f"{key}.{field}[{index}]: the case {case_name(case)} is there twice")
+            seen.add(identity)
+
+
+def _check_variant_names(kernel: Kernel, key: str) -> None:
+    if DEFAULT in kernel.variants:
+        raise InputError(f"{key}.variants.{DEFAULT}: this name is kept for the variant that the suite selects")
+    named = {"default": kernel.default, "tune.variant": kernel.tune.variant if kernel.tune else None}
+    named |= {f"overrides[{index}].variant": each.variant for index, each in enumerate(kernel.overrides)}
+    for field, name in named.items():
+        _check_known([name] if name else [], kernel.variants, f"{key}.{field}", "variant")
+
+
+def _check_passes(recipe: Recipe, key: str) -> None:
+    bound = [buffer.name for buffer in recipe.buffers if buffer.kind != "host"]
+    for index, step in enumerate(whole_passes(recipe)):
+        place = f"{key}.passes[{index}]" if len(recipe.passes) > 1 or step.bindings else key
+        if bool(step.shader) == bool(step.spirv):
+            raise InputError(f"{place}: give either `shader` or `spirv`")
+        if not step.groups:
+            raise InputError(f"{place}.groups: this key is missing")
+        _check_known(step.bindings or (), bound, f"{place}.bindings", "buffer")
+    if not any(step.timed for step in recipe.passes):
+        raise InputError(f"{key}.passes: at least one must be timed")
+    for name, define in recipe.defines.items():
+        if isinstance(define, int | float) and (name in recipe.parameters or name in recipe.values):
+            raise InputError(
+                f"{key}.defines.{name}: a parameter or value has this name too, so the shader and the expressions"
+                f' could disagree; write {name} = {{ value = "{name}" }}'
+            )
+
+
+def binding_numbers(buffers: Iterable[BufferTable]) -> list[tuple[int, str]]:
+    numbers: list[tuple[int, str]] = []
+    for buffer in buffers:
+        if buffer.kind != "host":
+            following = numbers[-1][0] + 1 if numbers else 0
+            numbers.append((following if buffer.binding is None else buffer.binding, buffer.name))
+    return numbers
+
+
+def _check_buffers(recipe: Recipe, key: str, names: set[str]) -> None:
+    if not recipe.buffers:
+        raise InputError(f"{key}: this key is missing")
+    earlier: set[str] = set()
+    for index, buffer in enumerate(recipe.buffers):
+        if cause := _buffer_fault(buffer, earlier):
+            raise InputError(f"{key}[{index}] ({buffer.name}): {cause}")
+        if buffer.value is not None:
+            _check_array(buffer.value, f"{key}[{index}].value", names | earlier)
+        earlier.add(buffer.name)
+    owners: dict[int, str] = {}
+    for number, name in binding_numbers(recipe.buffers):
+        if owners.setdefault(number, name) != name:
+            raise InputError(f"{key}: '{owners[number]}' and '{name}' both have binding {number}")
+
+
+def _buffer_fault(buffer: BufferTable, earlier: set[str]) -> str:
+    contents = [key for key in ("range", "value", "members") if getattr(buffer, key) is not None]
+    contents += ["zeroed"] * buffer.zeroed
+    sized = [buffer.dtype is not None, buffer.shape is not None]
+    rules = {
+        "an earlier buffer has this name": buffer.name in earlier,
+        "expressions cannot use this word as a name": keyword.iskeyword(buffer.name),
+        "it cannot be both `output` and `scratch`": buffer.output and buffer.scratch,
+        f"`{'` and `'.join(contents)}` each give its contents; keep one": len(contents) > 1,
+        '`members` needs kind = "uniform"': buffer.members is not None and buffer.kind != "uniform",
+        "`members` takes the place of `dtype` and `shape`": buffer.members is not None and any(sized),
+        "it needs `dtype` and `shape`": buffer.members is None and not all(sized),
+        f"a shader cannot write to a {buffer.kind} buffer": buffer.kind in ("host", "uniform")
+        and (buffer.output or buffer.scratch),
+        "a host buffer has no binding": buffer.kind == "host" and buffer.binding is not None,
+        "an image's shape is [height, width, channels] or [depth, height, width, channels]": buffer.kind == "image"
+        and len(buffer.shape or ()) not in (3, 4),
+    }
+    return next((cause for cause, broken in rules.items() if broken), "")
+
+
+def _check_references(recipe: Recipe, key: str, names: set[str]) -> None:
+    buffers = {buffer.name for buffer in recipe.buffers}
+    outputs = [buffer.name for buffer in recipe.buffers if buffer.output]
+    if isinstance(recipe.reference, str):
+        if len(outputs) > 1:
+            raise InputError(f'{key}: with several outputs, write a table: {{ {outputs[0]} = "..." }}')
+        _check_array(recipe.reference, key, names | buffers)
+        return
+    _check_known(recipe.reference, outputs, key, "output")
+    for output, expression in recipe.reference.items():
+        _check_array(expression, f"{key}.{output}", names | buffers)
+
+
+def _check_array(expression: str, key: str, names: set[str]) -> None:
+    try:
+        used = array_names(expression)
+    except InputError as error:
+        raise InputError(f"{key}: {error}") from None
+    _check_known(used, names, key, "name")

@@ -1,0 +1,66 @@
+"""Devices, and the pools that they form."""
+
+from vkfarm.model.record import Record, digest
+
+
+class Capabilities(Record):
+    """What a plan may ask of a device. Features, extensions and limits go by Vulkan's own names."""
+
+    api_version: tuple[int, int] = (1, 1)
+    subgroup_size: int = 0
+    subgroup_sizes: tuple[int, ...] = ()
+    """The sizes that a compute pipeline may require."""
+    subgroup_operations: tuple[str, ...] = ()
+    """Among basic, vote, arithmetic, ballot, shuffle, shuffle_relative, clustered and quad."""
+    cores: int = 0
+    """Multiprocessors or compute units; 0 where the driver does not say."""
+    extensions: tuple[str, ...] = ()
+    features: tuple[str, ...] = ()
+    """The features that the device has and the `vulkan` engine can enable, such as `shaderFloat16`."""
+    limits: dict[str, int] = {}
+    """Such as `maxComputeSharedMemorySize`. Arrays are spread out: `maxComputeWorkGroupCount[0]`."""
+    cooperative_matrices: tuple[str, ...] = ()
+    """Subgroup-scope shapes as MxNxK and the types of A, B, C and the result: `16x16x16:f16,f16,f32,f32`."""
+
+
+class Pool(Record):
+    """What the devices of one model, driver and operating system share."""
+
+    vendor: str
+    name: str
+    driver: str
+    os: str
+    software: bool = False
+    capabilities: Capabilities = Capabilities()
+
+    @property
+    def key(self) -> str:
+        identity = (self.vendor, self.name, self.driver, self.os, str(self.capabilities.subgroup_size))
+        return digest("\0".join(identity).encode())[:16]
+
+    @property
+    def label(self) -> str:
+        """The device's own name, which never lets a software device pass for a GPU."""
+        return f"{self.name} [software]" if self.software else self.name
+
+    def matches(self, text: str) -> bool:
+        """Whether `--device TEXT` selects this pool."""
+        return text == self.key or text.casefold() in f"{self.vendor} {self.label} {self.driver}".casefold()
+
+
+class Device(Record):
+    """One GPU on one host, with one driver."""
+
+    pool: Pool
+    host: str
+    slot: str
+    """Names the hardware within its host, whatever the driver: a PCI address, or `software` for the host's cores."""
+    index: int
+    """Its place in Vulkan's enumeration, in a process that has `environment`."""
+    environment: dict[str, str] = {}
+    """The variables under which a process sees this device."""
+    engines: tuple[str, ...] = ("vulkan",)
+
+    @property
+    def key(self) -> str:
+        return digest(f"{self.host}\0{self.slot}\0{self.pool.key}".encode())[:16]

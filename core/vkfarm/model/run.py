@@ -1,0 +1,71 @@
+"""What a run asks for."""
+
+from enum import IntEnum
+from typing import Literal
+
+from pydantic import Field
+
+from vkfarm.model.job import EngineName
+from vkfarm.model.record import Record
+
+Kind = Literal["compare", "bench", "tune", "bisect", "calibrate"]
+Origin = Literal["fleet", "local", "recorded", "imported"]
+
+
+class Selection(Record):
+    """The options that `run`, `compare` and `bench` share."""
+
+    only: tuple[str, ...] = ()
+    """Globs, of which a benchmark must match one: by its whole name, its kernel, or its kernel/variant."""
+    devices: tuple[str, ...] = ()
+    all: bool = False
+    """Measure equal plans too."""
+    engine: EngineName | None = None
+    cache: Literal["warm", "cold"] | None = None
+    """Overrides the manifest's cache mode."""
+
+
+class Request(Record):
+    """A run as it was posted to the fleet."""
+
+    repo: str | None = None
+    """May be left out when the farm has only one."""
+    commit: str
+    base: str | None = None
+    target: str | None = None
+    """The branch that `commit` is meant for, where that is not the main branch. Base is their merge base."""
+    patch: str | None = None
+    """An uncommitted edit: `commit` is then the base, and head is `commit` with the patch applied."""
+    kind: Literal["compare", "bench"] = "compare"
+    selection: Selection = Selection()
+
+
+BUDGET = 300
+LARGEST_BUDGET = 2000
+
+
+class TuneRequest(Record):
+    repo: str | None = None
+    commit: str
+    selection: Selection = Selection()
+    budget: int = Field(default=BUDGET, ge=1, le=LARGEST_BUDGET)
+    """Configurations for each case and pool, counting those that are cached or dropped."""
+    fresh: bool = False
+    """Measure cached trials again."""
+
+
+class RangeRequest(Record):
+    """The first-parent commits after `base`, up to `commit`: to bisect, or to run one by one."""
+
+    repo: str | None = None
+    base: str
+    commit: str
+    selection: Selection = Selection()
+
+
+class Priority(IntEnum):
+    """Celery's steps on Redis; the lowest goes first."""
+
+    INTERACTIVE = 0
+    MAIN_BRANCH = 3
+    BACKGROUND = 6

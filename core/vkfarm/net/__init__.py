@@ -1,0 +1,1 @@
+"""These modules connect the services of a farm."""

@@ -1,0 +1,1 @@
+"""Planning turns a run's two revisions into each pool's jobs."""

@@ -1,0 +1,1 @@
+"""Shader sources are compiled to SPIR-V modules here."""

@@ -1,0 +1,134 @@
+"""A shader's include closure, rewritten so that glslc can reach nothing else.
+
+glslc opens any path that a directive names, and quotes what it read. So it never sees a path of the user's: each
+directive that is understood here names a numbered copy, and every other use of the word `include`, however it is
+hidden, is respelt and so is no directive.
+"""
+
+import posixpath
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from vkfarm.git.tree import File, TooLargeError, Tree
+from vkfarm.model import limits
+from vkfarm.model.faults import Fault
+from vkfarm.model.record import digest
+from vkfarm.util.text import shortened
+
+RESPELT = "vkfarm_not_a_directive"
+
+_SPLICES = r"(?:\\\n)*+"
+_GAP = r"(?:[ \t]|\\\n|/\*[^\n]{0,200}?\*/){0,200}+"
+_WORD = _SPLICES.join("include") + r"(?![A-Za-z0-9_])"
+_INCLUDE = re.compile(
+    rf'#{_GAP}{_WORD}{_GAP}(?:"(?P<near>[^"\n]{{1,1000}})"|<(?P<far>[^>\n]{{1,1000}})>)|(?<![A-Za-z0-9_]){_WORD}'
+)
+_COPY = re.compile(r"vkfarm-(\d{1,9})\.glsl")
+
+
+def copy_name(number: int) -> str:
+    return f"vkfarm-{number}.glsl"
+
+
+@dataclass(frozen=True)
+class Copy:
+    label: str
+    """What logs call it."""
+    text: str | None = None
+    """None for an include that leads nowhere, which is an error only if the preprocessor comes to it."""
+    paths: tuple[str, ...] = ()
+    """The file's path in the tree, and those of the links on the way."""
+
+
+@dataclass(frozen=True)
+class Closure:
+    copies: tuple[Copy, ...]
+    """The shader comes first."""
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(repr([copy.text for copy in self.copies]).encode())
+
+    @cached_property
+    def paths(self) -> frozenset[str]:
+        return frozenset(path for copy in self.copies for path in copy.paths)
+
+    def paths_in(self, text: str) -> frozenset[str]:
+        """The tree's paths for the copies that a dependency list names."""
+        return frozenset(path for number in _COPY.findall(text) for path in self.copies[int(number)].paths)
+
+    def restored(self, log: str) -> str:
+        """glslc's log in the tree's own names."""
+        labels = {str(number): copy.label for number, copy in enumerate(self.copies)}
+        log = log.replace(f"invalid directive: {RESPELT}", 'write an include as #include "FILE" or #include <FILE>')
+        return _COPY.sub(lambda match: labels.get(match[1], match[0]), log).replace(RESPELT, "include")
+
+
+def required_file(tree: Tree, path: str) -> File:
+    try:
+        file = tree.read(path, limits.SOURCE_BYTES)
+    except TooLargeError as error:
+        raise Fault(str(error)) from None
+    if file is None:
+        raise Fault(f"{posixpath.normpath(path)}: no such file in the repository")
+    return file
+
+
+def gather(tree: Tree, path: str, folders: Sequence[str]) -> Closure:
+    gathering = _Gathering(tree, folders)
+    try:
+        gathering.add(path, required_file(tree, path), 0)
+    except TooLargeError as error:
+        raise Fault(str(error)) from None
+    return Closure(tuple(gathering.copies))
+
+
+class _Gathering:
+    """A file has a copy for each depth at which it is included, so that a cycle without guards ends at the limit."""
+
+    def __init__(self, tree: Tree, folders: Sequence[str]) -> None:
+        self.copies: list[Copy] = []
+        self._tree = tree
+        self._folders = folders
+        self._numbers: dict[tuple[str, tuple[str, ...], int], int] = {}
+        self._files: dict[str, File | None] = {}
+        self._size = 0
+
+    def add(self, path: str, file: File, depth: int) -> int:
+        key = (file.path, file.links, depth)
+        if key not in self._numbers:
+            self._size += len(file.content)
+            if self._size > limits.SOURCE_BYTES:
+                raise TooLargeError(f"{file.path}, with the files that include it", limits.SOURCE_BYTES)
+            number = self._numbers[key] = self._append(Copy(file.path))
+            text = re.sub(r"\r\n?", "\n", file.content.decode("utf-8-sig", errors="replace"))
+            text = _INCLUDE.sub(lambda match: self._rewritten(match, posixpath.dirname(path), depth + 1), text)
+            self.copies[number] = Copy(file.path, text + "\n", (file.path, *file.links))
+        return self._numbers[key]
+
+    def _append(self, copy: Copy) -> int:
+        if len(self.copies) >= limits.SOURCE_FILES:
+            raise Fault(f"{self.copies[0].label}: more includes than the limit of {limits.SOURCE_FILES}")
+        self.copies.append(copy)
+        return len(self.copies) - 1
+
+    def _rewritten(self, match: re.Match[str], folder: str, depth: int) -> str:
+        splices = "\\\n" * match[0].count("\n")  # Keeps the lines' numbers.
+        name = match["near"] or match["far"]
+        if not name:
+            return RESPELT + splices
+        folders = [folder, *self._folders] if match["near"] else self._folders
+        return f'#{splices}include "{copy_name(self._number(name, folders, depth))}"'
+
+    def _number(self, name: str, folders: Sequence[str], depth: int) -> int:
+        if depth > limits.INCLUDE_DEPTH:
+            return self._append(Copy(f"{shortened(name)} (past the limit of {limits.INCLUDE_DEPTH} nested includes)"))
+        for folder in folders:
+            path = posixpath.join(folder, name.replace("\\", "/"))
+            if path not in self._files:
+                self._files[path] = self._tree.read(path, limits.SOURCE_BYTES)
+            if file := self._files[path]:
+                return self.add(path, file, depth)
+        return self._append(Copy(f"{shortened(name)} (no such file in the repository)"))

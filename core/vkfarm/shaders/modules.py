@@ -1,0 +1,144 @@
+"""The modules of one tree: built or ready-made, with all that planning asks of them."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache, lru_cache
+
+from vkfarm.git.tree import Tree
+from vkfarm.model import limits
+from vkfarm.model.faults import Fault
+from vkfarm.model.record import digest
+from vkfarm.shaders.compiler import Compiler, CompilerOutput
+from vkfarm.shaders.includes import Closure, gather, required_file
+from vkfarm.spirv.binary import Declarations, Decoration, Storage, without_names
+from vkfarm.spirv.capabilities import needs
+from vkfarm.spirv.reflect import reflect, slot
+from vkfarm.spirv.specialisation import Footprint, footprint
+from vkfarm.util.units import KIB
+
+_SMALL = 256 * KIB
+
+
+@dataclass(frozen=True)
+class Build:
+    """How to get one module. Paths are from the tree's root."""
+
+    path: str
+    ready_made: bool = False
+    folders: tuple[str, ...] = ()
+    options: tuple[str, ...] = ()
+
+
+@contextmanager
+def _readable(label: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, LookupError, RecursionError) as error:
+        cause = error if isinstance(error, ValueError) else "its declarations are malformed"
+        raise Fault(f"{label}: cannot use this module: {cause}") from None
+
+
+class Module:
+    def __init__(self, label: str, code: bytes, named: bytes | None = None) -> None:
+        """`named` is a build without optimisation. Where there is none, unused declarations may be gone."""
+        self.label = label
+        self.code = code
+        self.digest = digest(code)
+        self.complete = named is not None
+        self.identity = (label, self.digest, digest(named or b""))
+        """Modules with the same identity give the same plans and the same faults."""
+        self._footprints: dict[tuple[tuple[int, str], ...], Footprint] = {}
+        with _readable(label):
+            final = self._declarations = Declarations(code)
+            if final.main is None:
+                raise ValueError("it has no compute entry point called main")
+            source = Declarations(named) if named else final
+            self.interface = reflect(source)
+            self.needs = needs(final, source)
+        used = final.used & final.variables.keys()
+        self.used_slots = {slot(final, each) for each in used if Decoration.BINDING in final.decorations[each]}
+        self.uses_push_constants = any(final.variables[each][0] == Storage.PUSH_CONSTANT for each in used)
+
+    def footprint(self, spec_constants: tuple[tuple[int, str], ...]) -> Footprint:
+        if spec_constants not in self._footprints:
+            given = {spec_id: bytes.fromhex(value) for spec_id, value in spec_constants}
+            with _readable(self.label):
+                self._footprints[spec_constants] = footprint(self._declarations, given)
+        return self._footprints[spec_constants]
+
+
+class Modules:
+    def __init__(self, tree: Tree, compiler: Compiler) -> None:
+        self.sources: dict[Build, frozenset[str]] = {}
+        """The paths that each finished build read."""
+        self._tree = tree
+        self._compiler = compiler
+        self._outcomes: dict[Build, Module | str] = {}
+        self._closure: Callable[[str, tuple[str, ...]], Closure | str] = cache(self._gather)
+
+    def start(self, build: Build) -> None:
+        """Begin compiling in the background."""
+        if build not in self._outcomes and not build.ready_made:
+            closure = self._closure(build.path, build.folders)
+            if isinstance(closure, Closure):
+                self._compiler.start(closure, build.options)
+
+    def get(self, build: Build) -> Module:
+        if build not in self._outcomes:
+            self.sources[build] = self.reachable(build)
+            try:
+                self._outcomes[build] = self._load(build) if build.ready_made else self._compile(build)
+            except Fault as fault:
+                self._outcomes[build] = str(fault)
+        outcome = self._outcomes[build]
+        if isinstance(outcome, str):
+            raise Fault(outcome)
+        return outcome
+
+    def reachable(self, build: Build) -> frozenset[str]:
+        """The paths that a build might read, whatever its defines."""
+        if build.ready_made:
+            with suppress(Fault):
+                file = required_file(self._tree, build.path)
+                return frozenset((file.path, *file.links))
+        elif isinstance(closure := self._closure(build.path, build.folders), Closure):
+            return closure.paths
+        return frozenset()
+
+    def _gather(self, path: str, folders: tuple[str, ...]) -> Closure | str:
+        try:
+            return gather(self._tree, path, folders)
+        except Fault as fault:
+            return str(fault)
+
+    def _load(self, build: Build) -> Module:
+        file = required_file(self._tree, build.path)
+        return Module(file.path, file.content)
+
+    def _compile(self, build: Build) -> Module:
+        closure = self._closure(build.path, build.folders)
+        if isinstance(closure, str):
+            raise Fault(closure)
+        output = self._compiler.start(closure, build.options).result()
+        if not output.code:
+            raise Fault(_log(closure, output))
+        self.sources[build] = closure.paths_in(output.dependencies)
+        read = _recent if len(output.code) + len(output.named) <= _SMALL else _built
+        return read(closure.copies[0].label, output.code, output.named, "-g" in build.options)
+
+
+def _built(label: str, code: bytes, named: bytes, debug: bool) -> Module:
+    return Module(label, code if debug else without_names(code), named)
+
+
+_recent = lru_cache(maxsize=256)(_built)
+"""Base, head and successive runs have most of their modules in common."""
+
+
+def _log(closure: Closure, output: CompilerOutput) -> str:
+    """The log as printable text of bounded length. Errors come before warnings, so that the cut spares them."""
+    lines = re.sub(r"[\x00-\x08\x0b-\x1f\x7f]", "", closure.restored(output.log)).strip().splitlines()
+    log = "\n".join(sorted(lines, key=lambda line: ": warning: " in line))
+    return log if len(log) <= limits.LOG_CHARACTERS else log[: limits.LOG_CHARACTERS - 12] + "\n[cut short]"

@@ -1,0 +1,1 @@
+"""Each folder here is one source of benchmarks."""

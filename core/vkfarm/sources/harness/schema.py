@@ -1,0 +1,69 @@
+"""A harness as its operator describes it."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from vkfarm.manifest.schema import Fraction, PathText, Table, Title
+from vkfarm.model.record import digest
+
+ENGINE = "command"
+"""The engine of a harness's results, and among a device's engines the sign that its worker runs harnesses."""
+DAY = 86_400
+
+
+def _command(text: str) -> str:
+    if not text.strip() or "\0" in text:
+        raise ValueError("a command cannot be empty or hold a NUL")
+    return text.replace("\r\n", "\n")
+
+
+def _variables(variables: dict[str, str]) -> dict[str, str]:
+    for name, value in variables.items():
+        if not (name.isascii() and name.isidentifier()) or "\0" in value:
+            raise ValueError(f"{name[:80]!r} cannot be set in an environment")
+    return variables
+
+
+def _format(name: str) -> str:
+    from vkfarm.formats import FORMATS
+
+    if name not in FORMATS:
+        raise ValueError(f"{name[:80]!r} is not a format: choose among {', '.join(FORMATS)}")
+    return name
+
+
+Command = Annotated[str, Field(max_length=20_000), AfterValidator(_command)]
+Seconds = Annotated[float, Field(gt=0, le=DAY)]
+
+
+class Harness(Table):
+    build: Command
+    run: Command
+    format: Annotated[str, AfterValidator(_format)]
+    paths: Annotated[list[PathText], Field(min_length=1, max_length=200)]
+    """Globs of the files whose change triggers it."""
+    check: Command | None = None
+    data: list[Title] = []
+    """Folders that it reads at /data/NAME. Each worker says which of its own folders a name stands for."""
+    compiler_cache: bool = True
+    environment: Annotated[dict[str, str], AfterValidator(_variables)] = {}
+    devices: list[str] = []
+    """Texts like those of --device. By default it runs on every pool."""
+    threshold: Fraction = 0.01
+    software_threshold: Fraction = 0.1
+    budget: Seconds = 300
+    """For finding changes, and as much again for confirming them."""
+    build_time_limit: Seconds = 3600
+    run_time_limit: Seconds = 600
+
+    @property
+    def digest(self) -> str:
+        """Of all that bears on what is measured."""
+        return digest(self.model_dump_json(exclude={"devices", "budget"}).encode())
+
+
+class Harnesses(Table):
+    """The whole file."""
+
+    harnesses: Annotated[dict[Title, Harness], Field(min_length=1, max_length=50)]

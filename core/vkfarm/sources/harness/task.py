@@ -1,0 +1,49 @@
+"""One harness's share of a run on one pool, as it travels to a worker."""
+
+from typing import Any
+
+from vkfarm.model.record import Record
+from vkfarm.model.result import Result, Verdict
+from vkfarm.sources.harness import names
+from vkfarm.sources.harness.schema import ENGINE, Harness
+
+
+class HarnessSide(Record):
+    plan: str
+    """The digest of the harness and of the files that trigger it."""
+    archive: str = ""
+    """The digest of the source. Empty when there is nothing to run."""
+    trusted: bool = False
+    """Its build may write to the compiler cache, which later builds read."""
+
+
+class HarnessTask(Record):
+    name: str
+    harness: Harness
+    origin: str
+    """The repository. Builds and compiler caches are never shared between two."""
+    base: HarnessSide | None
+    head: HarnessSide
+    threshold: float
+    only: tuple[str, ...] = ()
+    note: str = ""
+
+    def result(self, row: str, verdict: Verdict, *details: str, **fields: Any) -> Result:
+        return Result(
+            benchmark=names.benchmark(self.name, row),
+            verdict=verdict,
+            detail="; ".join(filter(None, [self.note, *details])),
+            engine=ENGINE,
+            threshold=self.threshold,
+            base_plan=names.row_plan(self.base.plan, row) if self.base else None,
+            head_plan=names.row_plan(self.head.plan, row),
+            **fields,
+        )
+
+    def whole(self, verdict: Verdict, *details: str, **fields: Any) -> list[Result]:
+        """One verdict for all rows."""
+        return [self.result(row, verdict, *details, **fields) for row in names.stand_ins(self.only, self.name)]
+
+    def refused(self, cause: str) -> list[Result]:
+        """The pool could have measured it and did not, which leaves the run incomplete."""
+        return self.whole(Verdict.UNSUPPORTED, cause, coverage_lost=True)

@@ -1,0 +1,120 @@
+"""From the manifest's constants to the bytes that a shader expects."""
+
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from vkfarm.manifest.expressions import Scope
+from vkfarm.manifest.schema import Constant, Constants, Typed
+from vkfarm.model.faults import Fault
+from vkfarm.model.plan import Scalar
+from vkfarm.spirv.binary import scalar_size
+from vkfarm.spirv.reflect import Block, Member, SpecConstant
+from vkfarm.util.text import shortened, suggestion
+
+_FLOATS = {"f16": "<e", "f32": "<f", "f64": "<d"}
+_WORDS = ("i32", "u32", "bool")
+
+
+@dataclass(frozen=True)
+class _ConstantEntry:
+    expression: Scalar
+    marked: str | None
+    by_position: bool
+
+
+def _entries(constant: Constant, by_position: bool, marked: str | None = None) -> Iterator[_ConstantEntry]:
+    if isinstance(constant, Typed):
+        yield from _entries(
+            [*constant.value] if isinstance(constant.value, list) else constant.value, by_position, constant.type
+        )
+    elif isinstance(constant, list):
+        for each in constant:
+            yield from _entries(each, by_position, marked)
+    else:
+        yield _ConstantEntry(constant, marked, by_position)
+
+
+def _encoded(entry: _ConstantEntry, name: str, scalar: str, scope: Scope, key: str) -> bytes:
+    """The entry's value as the member `name` of type `scalar`."""
+    untyped = entry.by_position and not entry.marked
+    given = "i32" if untyped else entry.marked or scalar
+    if given != scalar and not (given in _WORDS and scalar in _WORDS and (untyped or "bool" in (given, scalar))):
+        said = f'a 32-bit integer; write {{ value = "...", type = "{scalar}" }}' if untyped else given
+        raise Fault(f"{key}: '{name}' is {scalar} in the shader, but the manifest gives {said}")
+    value = scope.number(entry.expression, key)
+    try:
+        if scalar in _FLOATS:
+            return struct.pack(_FLOATS[scalar], value)
+        if value != int(value):
+            raise Fault(f"{key}: '{name}' is {scalar}, but {shortened(str(entry.expression))!r} gives {value}")
+        if scalar.startswith("bf") or (scalar == "bool" and value not in (0, 1)):
+            raise OverflowError
+        return int(value).to_bytes(scalar_size(scalar), "little", signed=value < 0 if untyped else scalar[0] == "i")
+    except OverflowError:
+        raise Fault(f"{key}: {value} is out of range for '{name}', which is {scalar}") from None
+
+
+def _by_position(block: Block, constants: list[Constant], key: str) -> list[tuple[Member, _ConstantEntry]]:
+    entries = list(_entries(constants, by_position=True))
+    if len(entries) != len(block.members):
+        counts = f"{key}: the manifest gives {len(entries)} and the shader takes {len(block.members)}"
+        if missing := block.members[len(entries) :]:
+            raise Fault(f"{counts}; there is no value for {_listed([member.name for member in missing])}")
+        extra = _listed([str(entry.expression) for entry in entries[len(block.members) :]])
+        raise Fault(f"{counts}; there is no member for {extra}")
+    return list(zip(block.members, entries, strict=True))
+
+
+def _by_name(block: Block, constants: dict[str, Constant], key: str) -> list[tuple[Member, _ConstantEntry]]:
+    """Names that the block lacks are left over, so that one table can serve several shaders."""
+    given: dict[str, tuple[Member, _ConstantEntry]] = {}
+    for name, constant in constants.items():
+        if members := block.by_name.get(name):
+            entries = list(_entries(constant, by_position=False))
+            if len(entries) != len(members):
+                raise Fault(f"{key}: '{name}' has {len(members)} components, but the manifest gives {len(entries)}")
+            given |= {member.name: (member, entry) for member, entry in zip(members, entries, strict=True)}
+    if missing := [member.name for member in block.members if member.name not in given]:
+        unused = [name for name in constants if name not in block.by_name]
+        hint = f"; the manifest gives {_listed(unused)}, which the shader lacks" if unused else ""
+        raise Fault(f"{key}: there is no value for {_listed(missing)}{hint}")
+    return list(given.values())
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(repr(shortened(name)) for name in names[:8]) + (", ..." if names[8:] else "")
+
+
+def block_bytes(block: Block, constants: Constants, scope: Scope, key: str) -> bytes:
+    """A whole block of push constants or of a uniform buffer. Every member needs a value."""
+    pairs = _by_position(block, constants, key) if isinstance(constants, list) else _by_name(block, constants, key)
+    content = bytearray(block.size)
+    for member, entry in pairs:
+        encoded = _encoded(entry, member.name, member.scalar, scope, key)
+        content[member.offset : member.offset + len(encoded)] = encoded
+    return bytes(content)
+
+
+def spec_values(
+    declared: dict[int, SpecConstant], constants: Constants, scope: Scope, key: str
+) -> tuple[tuple[tuple[int, str], ...], dict[str, str]]:
+    """Every declared constant's bytes, and for each name or id given, why it is unknown (empty if it is known)."""
+    values = {spec_id: constant.default for spec_id, constant in declared.items()}
+    ids = {name: spec_id for spec_id, each in declared.items() for name in (str(spec_id), *each.names)}
+    by_position = isinstance(constants, list)
+    unknown: dict[str, str] = {}
+    for label, constant in enumerate(constants) if isinstance(constants, list) else constants.items():
+        name = str(label)
+        unknown[name] = ""
+        if name in ids:
+            own = declared[ids[name]]
+            entries = list(_entries(constant, by_position))
+            if len(entries) != 1:
+                raise Fault(f"{key}: '{name}' takes one value, but the manifest gives {len(entries)}")
+            values[ids[name]] = _encoded(entries[0], (*own.names, f"constant_id {name}")[0], own.scalar, scope, key)
+        elif not by_position:
+            unknown[name] = f"{key}: the shader has no constant {shortened(name)!r}{suggestion(name, ids)}"
+        elif int(label) > max(declared, default=-1):  # A list has to fill the gaps between ids with something.
+            unknown[name] = f"{key}: the shader has no constant_id {name}"
+    return tuple((spec_id, value.hex()) for spec_id, value in values.items()), unknown

@@ -1,0 +1,156 @@
+"""Head's buffers under base's check, so that a change cannot loosen the check of itself."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from math import prod
+
+from vkfarm.manifest.validate import array_names
+from vkfarm.model.faults import Fault
+from vkfarm.model.plan import Buffer, Check, default_tolerance
+from vkfarm.sources.suite.layout import Layout, holds, scalars_named
+from vkfarm.sources.suite.renaming import renamed
+
+
+@dataclass(frozen=True)
+class Inherited:
+    layout: Layout
+    notes: tuple[str, ...] = ()
+
+
+def with_tolerance(head: Layout, tolerance: float | None) -> Layout:
+    return Layout(head.buffers, Check(references=head.check.references, tolerance=tolerance), head.values)
+
+
+def inherit(base: Layout, head: Layout, compared: bool) -> Inherited:
+    """`compared` says that base will run too, so that its output can serve where it has no reference."""
+    if base is head or base == head:
+        return Inherited(head)
+    head = _under_base_names(base, head)
+    judged = _judged(base)
+    if _applies(base, head, judged):
+        result = _under_base_check(base, head, judged, compared)
+        notes = list(_reference_notes(base, head, result))
+    elif base.check.references and not head.check.references:
+        raise Fault("reference: base has one that does not fit head's buffers, so head needs one of its own")
+    else:
+        result = _layout(_buffers(base, head, judged=set()), head.check.references, head, base)
+        whose = "head's reference was used with base's tolerance" if head.check.references else "base's tolerance holds"
+        notes = [f"head's buffers differ from base's, so {whose}"]
+    if head.check.tolerance != base.check.tolerance:
+        notes.append("head changes the tolerance; base's was used")
+    if changed := [new.name for old, new in zip(head.buffers, result.buffers, strict=True) if _differ(old, new)]:
+        notes.append(f"head changes the contents or role of {', '.join(changed)}; base's were used")
+    if base.check.tolerance is None and default_tolerance(_outputs(result)) > default_tolerance(base.buffers) > 0:
+        notes.append("head's output has a coarser type than base's, and the tolerance follows it")
+    return Inherited(result, tuple(notes))
+
+
+def _reference_notes(base: Layout, head: Layout, result: Layout) -> Iterator[str]:
+    if any(head.check.references.get(name) != text for name, text in base.check.references.items()):
+        yield "head changes the reference; base's was used"
+    elif head.check.references.keys() - result.check.references.keys():
+        yield "head adds a reference; base's output was used"
+    if any(head.values.get(name, value) != value for name, value in result.values.items()):
+        yield "head changes values that the reference names; base's were used"
+
+
+def _differ(own: Buffer, merged: Buffer) -> bool:
+    return (own.role, own.range, bool(own.value)) != (merged.role, merged.range, bool(merged.value))
+
+
+def _outputs(layout: Layout) -> list[Buffer]:
+    return [buffer for buffer in layout.buffers if buffer.role == "output"]
+
+
+def _under_base_names(base: Layout, head: Layout) -> Layout:
+    """A buffer that keeps its place and shape under a new name is the same buffer.
+
+    Any other name of head's that means something else in base's expressions is moved out of the way.
+    """
+    old = {buffer.name for buffer in base.buffers}
+    new = {buffer.name for buffer in head.buffers}
+    names = {
+        ours.name: theirs.name
+        for theirs, ours in zip(base.buffers, head.buffers, strict=False)
+        if ours.name not in old and theirs.name not in new and (ours.shape, ours.kind) == (theirs.shape, theirs.kind)
+    }
+    clashes = (new & base.values.keys()) | (old & head.values.keys())
+    return renamed(head, _aside(clashes, base, head) | names)
+
+
+def _aside(names: Iterable[str], base: Layout, head: Layout) -> dict[str, str]:
+    """Names that neither side uses."""
+    taken = {*base.values, *head.values, *(buffer.name for buffer in (*base.buffers, *head.buffers))}
+    prefix = "head_"
+    while any(name.startswith(prefix) for name in taken):
+        prefix += "_"
+    return {name: prefix + name for name in names}
+
+
+def _judged(base: Layout) -> set[str]:
+    """Base's outputs, and the buffers on which their first contents and their references depend."""
+    names = {buffer.name for buffer in _outputs(base)}.union(*map(array_names, base.check.references.values()))
+    for buffer in reversed(base.buffers):
+        if buffer.name in names and buffer.value:
+            names |= array_names(buffer.value)
+    return names & {buffer.name for buffer in base.buffers}
+
+
+def _fits(theirs: Buffer, ours: Buffer) -> bool:
+    """Whether head's buffer can take the place of base's in a check. An output may be reshaped."""
+    if theirs.role == "output":
+        return ours.kind in ("storage", "image") and prod(ours.shape) == prod(theirs.shape)
+    return ours.shape == theirs.shape
+
+
+def _applies(base: Layout, head: Layout, judged: set[str]) -> bool:
+    ours = {buffer.name: buffer for buffer in head.buffers}
+    order = {name: index for index, name in enumerate(ours)}
+    for theirs in base.buffers:
+        if theirs.name in judged:
+            if theirs.name not in ours or not _fits(theirs, ours[theirs.name]):
+                return False
+            needed = array_names(theirs.value) - base.values.keys() if theirs.value else ()
+            if any(order.get(name, len(order)) >= order[theirs.name] for name in needed):
+                return False
+    return True
+
+
+def _under_base_check(base: Layout, head: Layout, judged: set[str], compared: bool) -> Layout:
+    """Head's own expressions keep head's scalars, under other names where base's differ."""
+    clashes = [name for name, value in head.values.items() if base.values.get(name, value) != value]
+    head = renamed(head, _aside(clashes, base, head))
+    settled = {buffer.name for buffer in _outputs(base)} if compared else set()
+    own = {name: text for name, text in head.check.references.items() if name not in settled}
+    both = Layout((), Check(), head.values | base.values)
+    return _layout(_buffers(base, head, judged), own | base.check.references, both, base)
+
+
+def _layout(buffers: tuple[Buffer, ...], references: dict[str, str], scalars: Layout, base: Layout) -> Layout:
+    """Where base's tolerance follows its types, a coarser input of head's does not widen it."""
+    tolerance = base.check.tolerance
+    allowed = default_tolerance([*base.buffers, *(buffer for buffer in buffers if buffer.role == "output")])
+    if tolerance is None and default_tolerance(buffers) > allowed > 0:
+        tolerance = allowed
+    check = Check(references=dict(sorted(references.items())), tolerance=tolerance)
+    return Layout(buffers, check, {name: scalars.values[name] for name in scalars_named(buffers, check)})
+
+
+def _buffers(base: Layout, head: Layout, judged: set[str]) -> tuple[Buffer, ...]:
+    theirs = {buffer.name: buffer for buffer in base.buffers}
+    return tuple(
+        _buffer(theirs[ours.name], ours, ours.name in judged) if ours.name in theirs else ours for ours in head.buffers
+    )
+
+
+def _buffer(theirs: Buffer, ours: Buffer, judged: bool) -> Buffer:
+    """Head may derive the contents of a buffer that base's check does not read, such as a packed copy."""
+    span = theirs.range if theirs.range is None or holds(ours.dtype, *theirs.range) else ours.range
+    keys: dict[str, object] = {}
+    if judged:
+        free = theirs.role == "output" and not (theirs.range or theirs.value)
+        keys = {"range": span, "value": theirs.value, "role": theirs.role}
+        keys["zeroed"] = ours.zeroed if free else theirs.zeroed
+    elif ours.role == theirs.role == "input" and not (ours.value or theirs.value or ours.content is not None):
+        keys = {"range": span, "zeroed": theirs.zeroed}
+    return ours.model_copy(update=keys)

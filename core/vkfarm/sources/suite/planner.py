@@ -1,0 +1,227 @@
+"""From a draft and its modules to a plan."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from vkfarm.errors import NotFoundError
+from vkfarm.manifest.load import Suite
+from vkfarm.manifest.recipes import case_name
+from vkfarm.manifest.schema import Kernel
+from vkfarm.model import limits
+from vkfarm.model.device import Pool
+from vkfarm.model.faults import Fault, Unsupported
+from vkfarm.model.plan import Buffer, Pass, Plan, Scalar
+from vkfarm.model.result import DEFAULT
+from vkfarm.shaders import device_support
+from vkfarm.shaders.compiler import Compiler
+from vkfarm.shaders.modules import Build, Module, Modules
+from vkfarm.sources.suite.bindings import bind
+from vkfarm.sources.suite.constants import block_bytes, spec_values
+from vkfarm.sources.suite.kernel_case import Instance, KernelCase, ResolvedPass, ResolvedVariant, ways
+from vkfarm.sources.suite.layout import Layout, amount
+from vkfarm.spirv.specialisation import Footprint
+from vkfarm.util.text import suggestion
+
+
+@dataclass(frozen=True)
+class Planned:
+    plan: Plan
+    modules: dict[str, bytes]
+    flops: float | None
+    bytes: float | None
+    strays: dict[str, str]
+    """The buffers and specialisation constants that no shader of the plan declares, each with a message."""
+
+    @cached_property
+    def digest(self) -> str:
+        return self.plan.digest
+
+
+class SuitePlanner:
+    """Plans the benchmarks of one suite."""
+
+    def __init__(self, suite: Suite, compiler: Compiler) -> None:
+        self.suite = suite
+        self._modules = Modules(suite.tree, compiler)
+        self._ways: dict[str, dict[str, ResolvedVariant]] = {}
+        self._builds: dict[str, set[Build]] = {}
+        self._supported: dict[Build, bool] = {}
+        """Whether any device could run it."""
+
+    def kernel(self, name: str) -> Kernel:
+        kernels = self.suite.manifest.kernels
+        if name not in kernels:
+            raise NotFoundError(f"{self.suite.name} has no kernel '{name}'{suggestion(name, kernels)}")
+        return kernels[name]
+
+    def problem(
+        self, kernel: str, case: Mapping[str, Scalar], pool: Pool, parameters: Mapping[str, Scalar] | None = None
+    ) -> KernelCase:
+        return KernelCase(self.suite, kernel, self._ways_of(kernel), case, pool, parameters or {})
+
+    def plan(
+        self,
+        kernel: str,
+        variant: str,
+        case: Mapping[str, Scalar],
+        pool: Pool,
+        parameters: Mapping[str, Scalar] | None = None,
+    ) -> Planned:
+        """One benchmark's plan, or a Fault. `parameters` win over the manifest's and its overrides', not the case's."""
+        problem = self.problem(kernel, case, pool, parameters)
+        if variant != DEFAULT and variant not in problem.ways:
+            raise NotFoundError(f"{kernel} has no variant '{variant}'{suggestion(variant, problem.ways)}")
+        draft = problem.default() if variant == DEFAULT else problem.draft(variant)
+        if not draft or not draft.serves:
+            raise Unsupported(f"{kernel}/{variant} does not serve {case_name(case)} on {pool.label}")
+        self.start(draft)
+        planned = self.finish(draft, draft.layout)
+        if planned.strays:
+            raise Fault("\n".join(planned.strays.values()))
+        return planned
+
+    def start(self, draft: Instance) -> None:
+        """Begin the draft's builds, so that many can run side by side before the first is needed."""
+        for step in draft.steps:
+            self._builds.setdefault(draft.problem.name, set()).add(step.build)
+            self._modules.start(step.build)
+
+    def finish(self, draft: Instance, layout: Layout, cache: str | None = None) -> Planned:
+        """`layout` is the draft's own, or that with base's check."""
+        modules = self.modules(draft)
+        builds = [step.build for step in draft.steps]
+        try:
+            with draft.located():
+                planned = _Assembly(draft, layout).planned(modules, cache or draft.recipe.cache)
+        except Unsupported:
+            for build in builds:
+                self._supported.setdefault(build, False)
+            raise
+        self._supported.update(dict.fromkeys(builds, True))
+        return planned
+
+    def modules(self, draft: Instance) -> list[Module]:
+        return [self._modules.get(step.build) for step in draft.steps]
+
+    def sources(self, kernel: str, built_only: bool) -> set[str]:
+        """The paths read by the kernel's builds that a device supports; or also those that any variant might read."""
+        builds = [build for build in self._builds.get(kernel, ()) if self._supported.get(build, True)]
+        paths = {path for build in builds for path in self._modules.sources.get(build, ())}
+        if not built_only:
+            for way in self._ways_of(kernel).values():
+                folders = tuple(map(self.suite.path, way.recipe.include))
+                for step in way.passes:
+                    build = Build(self.suite.path(step.spirv or step.shader or ""), bool(step.spirv), folders)
+                    paths |= self._modules.reachable(build)
+        return paths
+
+    def _ways_of(self, kernel: str) -> dict[str, ResolvedVariant]:
+        if kernel not in self._ways:
+            self._ways[kernel] = ways(self.kernel(kernel))
+        return self._ways[kernel]
+
+
+class _Assembly:
+    """Gathers one plan, pass by pass. What the manifest has wrong is found before what the device lacks."""
+
+    def __init__(self, draft: Instance, layout: Layout) -> None:
+        self._draft = draft
+        self._layout = layout
+        self._device = draft.problem.pool.capabilities
+        self._buffers = {table.name: each for table, each in zip(draft.recipe.buffers, layout.buffers, strict=True)}
+        """By the manifest's names, which base's check may have changed."""
+        self._required = {*draft.recipe.requires, *(["robustBufferAccess"] if draft.recipe.robust else [])}
+        self._strays: dict[str, str] = {}
+
+    def planned(self, modules: list[Module], cache: str) -> Planned:
+        recipe, scope = self._draft.recipe, self._draft.scope
+        if not any(buffer.role == "output" for buffer in self._layout.buffers):
+            raise Fault("buffers: none has output = true, so nothing could be checked")
+        passes = [self._pass(step, module) for step, module in zip(self._draft.steps, modules, strict=True)]
+        buffers = tuple(self._buffers.values())
+        if empty := [buffer.name for buffer in buffers if not buffer.size]:
+            raise Fault(f"buffers.{empty[0]}: it has `members`, but no shader declares a uniform block for it")
+        enabled = device_support.enable(self._required, (module.needs for module in modules), self._device, recipe.api)
+        device_support.check_limits(buffers, passes, self._device)
+        plan = Plan(
+            buffers=buffers,
+            passes=tuple(step for step, _ in passes),
+            check=self._layout.check,
+            values=self._layout.values,
+            api_version=enabled.api_version,
+            features=enabled.features,
+            extensions=enabled.extensions,
+            cache="cold" if cache == "cold" else "warm",
+        )
+        return Planned(
+            plan,
+            {module.digest: module.code for module in modules},
+            amount(recipe.flops, scope, "flops"),
+            amount(recipe.bytes, scope, "bytes"),
+            {name: message for name, message in self._strays.items() if message},
+        )
+
+    def _note(self, name: str, message: str, module: Module) -> None:
+        """A name is a stray only if no pass knows it. A ready-made module may have lost what it does not use."""
+        if not message or not module.complete or name not in self._strays:
+            self._strays[name] = f"{module.label}: {message}" if message and module.complete else ""
+
+    def _pass(self, step: ResolvedPass, module: Module) -> tuple[Pass, Footprint]:
+        table, scope = step.table, step.scope
+        bindings, declared = bind(module, step.bindings, self._buffers)
+        for number, name in step.bindings:
+            self._note(f"buffer {name}", "" if name in declared else f"no binding {number} for buffer '{name}'", module)
+        try:
+            for buffer in self._draft.recipe.buffers:
+                if buffer.members is not None and buffer.name in declared:
+                    key = f"buffers.{buffer.name}.members"
+                    self._fill(buffer.name, block_bytes(declared[buffer.name].block, buffer.members, scope, key))
+            push_constants = self._push_constants(step, module)
+            spec_constants = self._spec_constants(step, module)
+        except Fault as fault:
+            raise Fault(f"{module.label}: {fault}") from None
+        footprint = module.footprint(spec_constants)
+        if not 0 < math.prod(footprint.local_size) <= limits.INVOCATIONS:
+            size = " x ".join(map(str, footprint.local_size))
+            raise Fault(f"{module.label}: the local size is {size}; it must hold 1 to {limits.INVOCATIONS} invocations")
+        x, y, z, *_ = (*(scope.integer(each, "groups", 1) for each in table.groups or ()), 1, 1)
+        subgroup_size = device_support.subgroup_size(
+            scope.integer(table.subgroup_size, "subgroup_size", 0), self._device
+        )
+        self._required.update(["subgroupSizeControl"] if subgroup_size else [])
+        self._required.update(["computeFullSubgroups"] if table.full_subgroups else [])
+        return Pass(
+            spirv=module.digest,
+            bindings=bindings,
+            groups=(x, y, z),
+            spec_constants=spec_constants,
+            push_constants=push_constants.hex(),
+            subgroup_size=subgroup_size,
+            full_subgroups=table.full_subgroups,
+            timed=table.timed,
+        ), footprint
+
+    def _push_constants(self, step: ResolvedPass, module: Module) -> bytes:
+        given = step.table.push_constants
+        if not module.uses_push_constants and not (given and module.complete):
+            return b""
+        return block_bytes(module.interface.push_constants, given, step.scope, "push_constants")
+
+    def _spec_constants(self, step: ResolvedPass, module: Module) -> tuple[tuple[int, str], ...]:
+        declared = module.interface.spec_constants
+        values, unknown = spec_values(declared, step.table.spec_constants, step.scope, "spec_constants")
+        for name, message in unknown.items():
+            if message and not module.complete and not name.isdigit():
+                raise Fault(f"{message}; a module without names takes them by id")
+            self._note(f"constant {name}", message, module)
+        return values
+
+    def _fill(self, name: str, content: bytes) -> None:
+        earlier = self._buffers[name]
+        if earlier.content and earlier.content != content.hex():
+            raise Fault(f"buffers.{name}.members: the passes declare this block differently")
+        self._buffers[name] = Buffer(
+            name=earlier.name, dtype="u8", shape=(len(content),), kind="uniform", content=content.hex()
+        )

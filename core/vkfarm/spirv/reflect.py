@@ -1,0 +1,164 @@
+"""What a shader expects of its caller: descriptors, push constants and specialisation constants."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+
+from vkfarm.model import limits
+from vkfarm.spirv.binary import Declarations, Decoration, Op, Storage, scalar_size
+from vkfarm.spirv.specialisation import constant_values, local_size_ids
+
+_DIMENSIONS = {1: 2, 2: 3}
+_STORAGE_IMAGE = 2
+# SPIR-V's image formats that a manifest can describe, as a type and a number of channels.
+_FORMATS = {1: "f32x4", 2: "f16x4", 3: "f32x1", 6: "f32x2", 7: "f16x2", 9: "f16x1"}
+_FORMATS |= {21: "i32x4", 22: "i16x4", 23: "i8x4", 24: "i32x1", 25: "i32x2", 26: "i16x2", 27: "i8x2", 28: "i16x1"}
+_FORMATS |= {29: "i8x1", 30: "u32x4", 31: "u16x4", 32: "u8x4", 33: "u32x1", 35: "u32x2", 36: "u16x2", 37: "u8x2"}
+_FORMATS |= {38: "u16x1", 39: "u8x1", 40: "u64x1", 41: "i64x1"}
+
+
+@dataclass(frozen=True)
+class Member:
+    """One scalar of a block, named like `size[0]` or `conv.stride`."""
+
+    name: str
+    scalar: str
+    offset: int
+
+
+@dataclass(frozen=True)
+class Block:
+    members: tuple[Member, ...] = ()
+
+    @cached_property
+    def size(self) -> int:
+        end = max((member.offset + scalar_size(member.scalar) for member in self.members), default=0)
+        return end + -end % 4
+
+    @cached_property
+    def by_name(self) -> dict[str, list[Member]]:
+        """The scalars under each name: a vector, an array or a struct has several."""
+        groups: dict[str, list[Member]] = {}
+        for member in self.members:
+            for end, character in enumerate(member.name + "."):
+                if character in ".[":
+                    groups.setdefault(member.name[:end], []).append(member)
+        return groups
+
+
+@dataclass(frozen=True)
+class Resource:
+    name: str
+    set: int
+    binding: int
+    descriptor: str
+    """One of a plan's descriptors, or words for what a plan cannot bind."""
+    block: Block = Block()
+    dimensions: int = 0
+    texel: str = ""
+    """An image's kind of number: f, i or u."""
+    format: str = ""
+
+
+@dataclass(frozen=True)
+class SpecConstant:
+    names: tuple[str, ...]
+    scalar: str
+    default: bytes
+
+
+@dataclass(frozen=True)
+class Interface:
+    resources: tuple[Resource, ...]
+    push_constants: Block
+    spec_constants: dict[int, SpecConstant]
+
+
+def reflect(module: Declarations) -> Interface:
+    values = constant_values(module, {})
+    resources = []
+    push_constants = Block()
+    for identity, (storage, type_id) in module.variables.items():
+        if storage == Storage.PUSH_CONSTANT and (identity in module.used or not push_constants.members):
+            push_constants = _block(module, values, type_id)
+        elif storage in (Storage.UNIFORM_CONSTANT, Storage.UNIFORM, Storage.STORAGE_BUFFER):
+            resources.append(_resource(module, values, identity))
+    return Interface(tuple(resources), push_constants, _spec_constants(module, values))
+
+
+def slot(module: Declarations, variable: int) -> tuple[int, int]:
+    """The set and the binding."""
+    decorations = module.decorations[variable]
+    return decorations.get(Decoration.DESCRIPTOR_SET, 0), decorations.get(Decoration.BINDING, 0)
+
+
+def _resource(module: Declarations, values: Mapping[int, int], variable: int) -> Resource:
+    storage, type_id = module.variables[variable]
+    op, operands = module.types.get(type_id, (0, ()))
+    place = (module.names.get(variable) or module.names.get(type_id) or "unnamed", *slot(module, variable))
+    if op == Op.STRUCT:
+        if storage == Storage.STORAGE_BUFFER or Decoration.BUFFER_BLOCK in module.decorations[type_id]:
+            return Resource(*place, "storage_buffer")
+        return Resource(*place, "uniform_buffer", _block(module, values, type_id))
+    if op not in (Op.IMAGE, Op.SAMPLED_IMAGE):
+        return Resource(*place, "an array of descriptors" if op in (Op.ARRAY, Op.RUNTIME_ARRAY) else "a lone sampler")
+    texel, dimension, _, arrayed, multisampled, usage, form, *_ = (
+        operands if op == Op.IMAGE else module.types[operands[0]][1]
+    )
+    if dimension not in _DIMENSIONS or arrayed or multisampled:
+        return Resource(*place, "an image that is not plain 2D or 3D")
+    if form and form not in _FORMATS:
+        return Resource(*place, "an image of a normalised or packed format")
+    alone = "storage_image" if usage == _STORAGE_IMAGE else "sampled_image"
+    descriptor = alone if op == Op.IMAGE else "combined_image_sampler"
+    return Resource(
+        *place, descriptor, Block(), _DIMENSIONS[dimension], module.scalar(texel)[0], _FORMATS.get(form, "")
+    )
+
+
+def _block(module: Declarations, values: Mapping[int, int], type_id: int) -> Block:
+    def parts(type_id: int, name: str, offset: int, layout: Mapping[int, int], step: int) -> Iterator[Member]:
+        """`layout` has the decorations of the enclosing member; `step` parts the components of a matrix's column."""
+        op, operands = module.types[type_id]
+        if op == Op.STRUCT and operands:
+            for index, inner in enumerate(operands):
+                own = module.decorations[type_id, index]
+                label = module.names.get((type_id, index)) or f"member{index}"
+                yield from parts(inner, f"{name}.{label}".lstrip("."), offset + own[Decoration.OFFSET], own, 0)
+        elif op in (Op.VECTOR, Op.MATRIX, Op.ARRAY):
+            count, inner_step = operands[1], 0
+            if op == Op.ARRAY:
+                count, step = values[count], module.decorations[type_id][Decoration.ARRAY_STRIDE]
+            elif op == Op.VECTOR:
+                step = step or scalar_size(module.scalar(operands[0]))
+            elif Decoration.ROW_MAJOR in layout:
+                step = scalar_size(module.scalar(module.types[operands[0]][1][0]))
+                inner_step = layout[Decoration.MATRIX_STRIDE]
+            else:
+                step = layout[Decoration.MATRIX_STRIDE]
+            for index in range(max(count, 1)):
+                yield from parts(operands[0], f"{name}[{index}]", offset + index * step, layout, inner_step)
+        else:
+            yield Member(name, "u64" if op == Op.POINTER else module.scalar(type_id), offset)
+
+    block = Block(tuple(islice(parts(type_id, "", 0, {}, 0), limits.BLOCK_MEMBERS + 1)))
+    if len(block.members) > limits.BLOCK_MEMBERS or block.size > 16 * limits.BLOCK_MEMBERS:
+        raise ValueError(f"a block of constants has more than the limit of {limits.BLOCK_MEMBERS} members")
+    return block
+
+
+def _spec_constants(module: Declarations, values: Mapping[int, int]) -> dict[int, SpecConstant]:
+    """`local_size_x_id` makes a constant without a name, which may share its id with one that has a name."""
+    axes = list(zip(local_size_ids(module), ("local_size_x", "local_size_y", "local_size_z"), strict=False))
+    sizes = [(module.decorations[identity].get(Decoration.SPEC_ID), axis) for identity, axis in axes]
+    constants: dict[int, SpecConstant] = {}
+    for identity, (_, type_id, _) in module.constants.items():
+        spec_id = module.decorations[identity].get(Decoration.SPEC_ID)
+        name = module.names.get(identity)
+        if spec_id is not None and (name or spec_id not in constants):
+            scalar = module.scalar(type_id)
+            others = constants[spec_id].names if spec_id in constants else [axis for at, axis in sizes if at == spec_id]
+            default = values[identity].to_bytes(min(scalar_size(scalar), 8), "little")
+            constants[spec_id] = SpecConstant((name, *others) if name else tuple(others), scalar, default)
+    return dict(sorted(constants.items()))

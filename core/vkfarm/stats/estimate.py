@@ -1,0 +1,78 @@
+"""The change between two arms and its uncertainty, as logarithms of head / base."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from scipy.special import stdtrit
+
+from vkfarm.errors import VkfarmError
+from vkfarm.model.result import Samples
+
+WIDEST = math.log(1e6)
+"""The reach of an interval that says nothing. It is finite so that it can be stored and sent as JSON."""
+
+
+class Estimate(NamedTuple):
+    centre: float
+    low: float
+    high: float
+
+
+def log_ratio(samples: Samples) -> float:
+    """One set-up as one number: the mean of its middle pairs."""
+    times = samples.base + samples.head
+    if not samples.base or not all(0 < time < math.inf for time in times):
+        raise VkfarmError(f"A set-up needs positive times on both sides, and has {samples.base} and {samples.head}.")
+    pairs = sorted(math.log(head) - math.log(base) for base, head in zip(samples.base, samples.head, strict=True))
+    # On a coarse clock the middle pairs all round to the same tick, and only the mean of all sees between ticks.
+    coarse = 4 * len(set(times)) <= len(times)
+    cut = 0 if coarse else len(pairs) * 3 // 10
+    middle = pairs[cut : len(pairs) - cut]
+    return math.fsum(middle) / len(middle)
+
+
+def estimate(ratios: Sequence[float], error_rate: float, least_noise: float) -> Estimate:
+    """A t-interval around the set-ups' trimmed mean, which may be looked at after every set-up.
+
+    The chance that `low` is ever too high is at most `error_rate`, and so is the chance that `high` is ever too low.
+    """
+    count = len(ratios)
+    if count < 2:
+        return Estimate(ratios[0], ratios[0] - WIDEST, ratios[0] + WIDEST)
+    centre, spread = centre_and_noise(ratios)
+    half = reach(max(spread, least_noise), count, error_rate)
+    return Estimate(centre, centre - half, centre + half)
+
+
+def centre_and_noise(ratios: Sequence[float]) -> tuple[float, float]:
+    """The trimmed mean, and the deviation that gives its standard error over the root of the count (Yuen's)."""
+    count = len(ratios)
+    cut = _trimmed(count)
+    kept = count - 2 * cut
+    if cut:
+        middle = sorted(ratios)[cut:-cut]
+        centre = math.fsum(middle) / kept
+        ratios = middle + [middle[0], middle[-1]] * cut
+        mean = math.fsum(ratios) / count
+    else:
+        centre = mean = math.fsum(ratios) / count
+    return centre, math.dist(ratios, [mean] * count) * math.sqrt(count / (kept * (kept - 1)))
+
+
+def reach(noise: float, count: int, error_rate: float) -> float:
+    """Half the width of the interval after `count` set-ups."""
+    return min(WIDEST, noise * _factor(count, error_rate))
+
+
+def _trimmed(count: int) -> int:
+    """How many set-ups to leave out at each end: none while each is needed to learn the noise, later a fifth."""
+    return 0 if count < 12 else min((count - 8) // 4, count // 5)
+
+
+@lru_cache(maxsize=4096)
+def _factor(count: int, error_rate: float) -> float:
+    share = math.sqrt(2 / count) - math.sqrt(2 / (count + 1))  # over all counts from two, these add up to one
+    freedom = count - 2 * _trimmed(count) - 1
+    return -float(stdtrit(freedom, error_rate * share)) / math.sqrt(count)

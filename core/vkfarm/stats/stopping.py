@@ -1,0 +1,145 @@
+"""When to stop taking set-ups, and with what verdict. docs/replay.md states the rule and what it achieves."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import median
+
+from vkfarm.errors import InputError
+from vkfarm.model.result import Samples, Verdict
+from vkfarm.stats.estimate import WIDEST, Estimate, centre_and_noise, estimate, log_ratio, reach
+
+MAX_SET_UPS = 100
+"""In one process. The rule holds for any number; more would seldom decide anything."""
+RUN_ERROR_RATE = 0.05
+"""The chance that any interval of a run ever misses its true change."""
+CONFIRMATION_ERROR_RATE = 0.1
+"""The chance that a false alarm is confirmed. Times the rate above, it bounds the runs with a false alarm."""
+FEWEST_COMPARISONS = 10
+"""A smaller run is as careful as one of this size: it has the time, and would otherwise stop on very few set-ups."""
+LEAST_NOISE = 1 / 20
+"""Of the threshold. A few set-ups that agree by chance, or on a coarse clock, do not show that there is no noise."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    threshold: float
+    comparisons: int
+    """In the whole run, over all its pools."""
+
+    def __post_init__(self) -> None:
+        if not 0 < self.threshold < 2:
+            raise InputError(f"A threshold is a fraction, such as 0.01 for 1 %; {self.threshold} cannot be used.")
+
+    @cached_property
+    def error_rate(self) -> float:
+        """For each end of each interval."""
+        return RUN_ERROR_RATE / 2 / max(self.comparisons, FEWEST_COMPARISONS)
+
+    @cached_property
+    def least_noise(self) -> float:
+        return LEAST_NOISE * self.threshold
+
+    @cached_property
+    def bounds(self) -> tuple[float, float]:
+        """T/2 and T as logarithms. Each is the stricter of its two signs, so that swapping sides mirrors a verdict."""
+        return -math.log1p(-self.threshold / 2), math.log1p(self.threshold)
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdict: Verdict
+    change: float
+    interval: tuple[float, float] | None
+    base_us: float
+    head_us: float
+
+
+def judge(set_ups: Sequence[Samples], rule: Rule) -> Judgement:
+    """The verdict so far; it may be asked after every set-up. `undecided` means: go on, if there is time."""
+    return _judgement(*decide(_ratios(set_ups), rule), set_ups, rule)
+
+
+def needs_confirming(verdict: Verdict) -> bool:
+    """A false gain misleads as a false loss does, so both must show again in a fresh process."""
+    return verdict in (Verdict.SLOWER, Verdict.FASTER)
+
+
+def conclude(first: Sequence[Samples], confirmation: Sequence[Samples], rule: Rule) -> Judgement:
+    """The verdict on a change that `first` found, after each set-up of the fresh process that is to confirm it."""
+    verdict, found, both = decide_again(_ratios(first), _ratios(confirmation), rule)
+    return _judgement(verdict, found, [*first, *confirmation] if both else confirmation, rule)
+
+
+def decide(ratios: Sequence[float], rule: Rule) -> tuple[Verdict, Estimate]:
+    """`judge`, for set-ups that are already reduced to their `log_ratio`."""
+    found = estimate(ratios, rule.error_rate, rule.least_noise)
+    return _verdict(found, rule), found
+
+
+def decide_again(first: Sequence[float], confirmation: Sequence[float], rule: Rule) -> tuple[Verdict, Estimate, bool]:
+    """`conclude`, for reduced set-ups. The flag says whether the first process's set-ups still count."""
+    _, before = decide(first, rule)
+    pooled_verdict, pooled = decide([*first, *confirmation], rule)
+    if not confirmation:
+        return Verdict.UNDECIDED, Estimate(before.centre, before.centre - WIDEST, before.centre + WIDEST), True
+    again = estimate(confirmation, CONFIRMATION_ERROR_RATE, rule.least_noise)
+    # An interval that spans both processes' lies beyond T/2 only if each of them does.
+    span = Estimate(pooled.centre, min(before.low, again.low), max(before.high, again.high))
+    verdict = _verdict(span, rule)
+    if verdict is not Verdict.UNDECIDED:
+        return verdict, pooled if pooled_verdict is verdict else span, True
+    alone_verdict, alone = decide(confirmation, rule)
+    if alone_verdict is Verdict.SAME:
+        return Verdict.SAME, alone, False
+    return Verdict.UNDECIDED, span, True
+
+
+def typical(set_ups: Sequence[Sequence[float]]) -> float:
+    """One arm's time: the median of its set-ups' medians."""
+    return median(median(times) for times in set_ups)
+
+
+def noise(set_ups: Sequence[Samples]) -> float:
+    """How much the change varies from one set-up to the next, as a fraction. Needs two set-ups."""
+    return centre_and_noise(_ratios(set_ups))[1]
+
+
+def resolution(noise: float, rule: Rule, set_ups: int) -> float:
+    """The smallest slowdown that so many set-ups call `slower` about half of the time."""
+    half = reach(max(noise, rule.least_noise), set_ups, rule.error_rate) if set_ups > 1 else WIDEST
+    return math.expm1(rule.bounds[0] + half)
+
+
+def _ratios(set_ups: Sequence[Samples]) -> list[float]:
+    return [log_ratio(each) for each in set_ups]
+
+
+def _verdict(found: Estimate, rule: Rule) -> Verdict:
+    half, whole = rule.bounds
+    if found.low > half:
+        return Verdict.SLOWER
+    if found.high < -half:
+        return Verdict.FASTER
+    return Verdict.SAME if -whole < found.low and found.high < whole else Verdict.UNDECIDED
+
+
+def _judgement(verdict: Verdict, found: Estimate, set_ups: Sequence[Samples], rule: Rule) -> Judgement:
+    return Judgement(
+        verdict=verdict,
+        change=math.expm1(found.centre),
+        interval=_interval(verdict, found, rule.threshold) if len(set_ups) > 1 else None,
+        base_us=typical([each.base for each in set_ups]),
+        head_us=typical([each.head for each in set_ups]),
+    )
+
+
+def _interval(verdict: Verdict, found: Estimate, threshold: float) -> tuple[float, float]:
+    """As changes. Where the stricter of `Rule.bounds` withheld a verdict, the interval is widened to show that."""
+    low, high = math.expm1(found.low), math.expm1(found.high)
+    if verdict is not Verdict.SLOWER:
+        low = min(low, threshold / 2)
+    if verdict is Verdict.UNDECIDED and high <= threshold:
+        low = min(low, math.nextafter(-threshold, -math.inf))
+    return low, high

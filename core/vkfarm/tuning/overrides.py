@@ -1,0 +1,101 @@
+"""A configuration as an override in the manifest."""
+
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import tomli_w
+
+from vkfarm.errors import InputError
+from vkfarm.manifest.load import Suite
+from vkfarm.manifest.schema import KernelOverride
+from vkfarm.model import limits
+from vkfarm.model.device import Pool
+from vkfarm.model.faults import Fault
+from vkfarm.model.plan import Scalar
+from vkfarm.sources.suite.planner import SuitePlanner
+from vkfarm.tuning.study import AT_THE_END, Configuration, Study
+
+
+def pool_condition(pool: Pool, pools: Sequence[Pool]) -> str:
+    """By the device's name, and by more only where another of the pools has the same."""
+    namesakes = [each for each in pools if each.name == pool.name]
+    terms = [f"device == {pool.name!r}"]
+    if any(each.driver != pool.driver for each in namesakes):
+        terms.append(f"driver == {pool.driver!r}")
+    if any(each.capabilities.subgroup_size != pool.capabilities.subgroup_size for each in namesakes):
+        terms.append(f"subgroup_size == {pool.capabilities.subgroup_size}")
+    return " and ".join(terms)
+
+
+def override_for(planner: SuitePlanner, study: Study, configuration: Configuration) -> KernelOverride:
+    """It comes last, where earlier overrides cannot see it. So it repeats those that its parameters set off."""
+    plain, tuned = (
+        planner.problem(study.kernel, study.case, study.pool, given).draft(study.variant)
+        for given in ({}, configuration)
+    )
+    matched = [each for each in tuned.way.overrides if id(each) in tuned.matched and tuned.matched != plain.matched]
+    return KernelOverride(
+        when=" and ".join([study.where, *_case_terms(planner, study)]),
+        variant=study.variant or None,
+        parameters={name: value for each in matched for name, value in each.parameters.items()} | configuration,
+        defines={name: value for each in matched for name, value in each.defines.items()},
+    )
+
+
+def _case_terms(planner: SuitePlanner, study: Study) -> Iterator[str]:
+    """A term for each name that some case sets and that has a value in all, so that it can be evaluated for all."""
+    kernel = planner.kernel(study.kernel)
+    cases = [study.case, *kernel.cases, *(kernel.software_cases or ())]
+    for name in dict.fromkeys(name for case in cases for name in case):
+        with suppress(Fault, InputError):
+            own, *_ = [_value(planner, study, case, name) for case in cases]
+            yield f"{name} == {own!r}" if not isinstance(own, bool) else f"{name} == {int(own)}"
+
+
+def _value(planner: SuitePlanner, study: Study, case: Mapping[str, Scalar], name: str) -> Scalar:
+    if name in case:
+        return case[name]
+    draft = planner.problem(study.kernel, case, study.pool).draft(study.variant)
+    with draft.located():
+        return draft.scope.value(name, "cases")
+
+
+def with_override(suite: Suite, kernel: str, override: KernelOverride) -> Suite:
+    table = suite.manifest.kernels[kernel]
+    kernels = suite.manifest.kernels | {kernel: table.model_copy(update={"overrides": [*table.overrides, override]})}
+    return replace(suite, manifest=suite.manifest.model_copy(update={"kernels": kernels}))
+
+
+def manifest_text(suite: Suite, outside: Path | None) -> str:
+    if outside:
+        return outside.read_text(encoding="utf-8-sig")
+    file = suite.tree.read(suite.name, limits.MANIFEST_BYTES)
+    return file.content.decode("utf-8-sig") if file else ""
+
+
+def as_toml(manifest: str, kernel: str, override: KernelOverride) -> tuple[str, str]:
+    """Where it goes, and its text: a table, or an entry for the kernel's list, if TOML lets no table be added."""
+    given = override.model_dump(exclude_defaults=True)
+    keys = {name: given[name] for name in ("when", "variant", "parameters", "defines") if name in given}
+    header = f"[[kernels.{_key(kernel)}.overrides]]"
+    try:
+        tomllib.loads(f"{manifest}\n{header}\n")
+    except tomllib.TOMLDecodeError:
+        return (
+            f"the end of the list `overrides = [...]` in [kernels.{_key(kernel)}], after a comma",
+            f"{_inline(keys)},",
+        )
+    return AT_THE_END, "\n".join([header, *(f"{name} = {_inline(value)}" for name, value in keys.items())])
+
+
+def _key(name: str) -> str:
+    return tomli_w.dumps({name: 0}).removesuffix(" = 0\n")
+
+
+def _inline(value: object) -> str:
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{name} = {_inline(each)}" for name, each in value.items()) + " }"
+    return tomli_w.dumps({"x": value}).removeprefix("x = ").removesuffix("\n")

@@ -1,0 +1,31 @@
+"""Helpers for the wording of messages."""
+
+import difflib
+from collections.abc import Iterable
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: list[str], most: int = 4) -> str:
+    if len(names) > most:
+        names = [*names[: most - 1], f"{len(names) - most + 1:,} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def printable(text: str) -> str:
+    """Users' text without the control characters that could move a cursor or turn the line round."""
+    return "".join(each if each.isprintable() or each in "\n\t" else "\ufffd" for each in text.replace("\r\n", "\n"))
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The end of a message about a misspelt word; empty when nothing is close."""
+    spellings = {name.casefold(): name for name in sorted(known)}
+    close = difflib.get_close_matches(word[:200].casefold(), spellings, n=1)
+    return f"; did you mean '{spellings[close[0]]}'?" if close else ""
+
+
+def shortened(text: str, length: int = 80) -> str:
+    """Users' text, cut to fit in a message."""
+    return text if len(text) <= length else text[: length - 3] + "..."

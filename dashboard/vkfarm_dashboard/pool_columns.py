@@ -1,0 +1,77 @@
+"""The pools that a view shows: grouped by vendor, each with a distinct name that says where its results came from."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from markupsafe import Markup
+
+from vkfarm.model.device import Pool
+from vkfarm.model.run import Origin
+from vkfarm.report.model import PoolReport, Report
+from vkfarm.util.text import listed
+from vkfarm_dashboard import theme
+from vkfarm_dashboard.markup import Content, tag
+
+
+class PoolColumns:
+    def __init__(self, members: Iterable[tuple[Pool, Origin]]) -> None:
+        ordered = sorted(
+            {pool.key: (pool, source) for pool, source in members}.values(),
+            key=lambda each: (each[0].software, each[0].vendor, each[0].name, each[0].driver, each[0].os),
+        )
+        parts = tuple(PoolReport(pool=pool, source=source, expected=0, finished=0) for pool, source in ordered)
+        self.pools = {each.pool.key: each.pool for each in parts}
+        self.labels = dict(zip(self.pools, Report(pools=parts).labels(), strict=True))
+        self.sources = {each.pool.key: each.source for each in parts}
+        self.vendors: dict[str, list[str]] = {}
+        for key, pool in self.pools.items():
+            self.vendors.setdefault(pool.vendor, []).append(key)
+
+    @classmethod
+    def of(cls, report: Report) -> "PoolColumns":
+        return cls((each.pool, each.source) for each in report.pools)
+
+    @property
+    def keys(self) -> list[str]:
+        return [key for keys in self.vendors.values() for key in keys]
+
+    def short(self, key: str) -> str:
+        """For use under the vendor's name."""
+        return self.labels[key].removeprefix(f"{self.pools[key].vendor} ")
+
+    def named(self, keys: set[str]) -> str:
+        """A vendor's name stands for its devices where they are all meant, and are all live GPUs."""
+        names = []
+        for vendor, members in self.vendors.items():
+            whole = all(
+                key in keys and self.sources[key] == "fleet" and not self.pools[key].software for key in members
+            )
+            some = [self.labels[key] for key in members if key in keys]
+            names += [f"all {len(members)} {vendor} devices"] if whole and len(members) > 1 else some
+        return listed(names, 6)
+
+    def columns(self, key: str) -> dict[str, object]:
+        """What names a pool in a CSV file."""
+        pool = self.pools[key]
+        return {"vendor": pool.vendor, "device": pool.label, "driver": pool.driver, "source": self.sources[key]}
+
+    def row(self, name: Content, cell: Callable[[str], Content]) -> Markup:
+        return tag("tr", tag("th.name", name, scope="row"), (tag("td", cell(key)) for key in self.keys))
+
+    def heading(self, name: Content) -> Markup:
+        return tag("tr", tag("th.group", name, colspan=len(self.pools) + 1, scope="rowgroup"))
+
+    def grid(self, rows: Sequence[Markup], notes: Mapping[str, Content] | None = None, longest: int = 0) -> Markup:
+        """A table with a column for each pool, after one for the rows' names, of which `longest` gives the length."""
+        names = round(max(13, min(0.5 * longest, 42, max(21, 90 - 9 * len(self.pools)))))  # in rem
+        vendors = [
+            tag("th.vendor", vendor, colspan=len(keys), style=theme.vendor_style(vendor), scope="colgroup")
+            for vendor, keys in self.vendors.items()
+        ]
+        devices = [
+            tag("th", self.short(key), tag("small", notes[key] if notes else self.pools[key].driver), scope="col")
+            for key in self.keys
+        ]
+        corner = tag("th", rowspan=2, style=f"width: {names}rem")
+        head = tag("thead", tag("tr", corner, vendors), tag("tr", devices))
+        width = f"min-width: {names + 5.3 * len(devices):.0f}rem; max-width: {names + 20 * len(devices)}rem"
+        return tag("div.scroll", tag("table.grid", head, tag("tbody", rows), style=width))

@@ -1,0 +1,54 @@
+"""Harnesses that are shell scripts, and a sandbox for the tests that need one."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import tomli_w
+
+from vkfarm.git.repository import Repository
+from vkfarm.git.snapshot import Snapshot
+from vkfarm.git.tree import GitTree
+from vkfarm.model.run import Selection
+from vkfarm.planning.prepare import prepare
+from vkfarm.sources.harness.schema import Harness
+from vkfarm.sources.harness.source import Harnessed
+
+SCRIPT = {"build": "cp src/times.json built.json", "run": "cat built.json", "format": "vkfarm", "paths": ["src"]}
+PROJECT = Path(__file__).parent / "project"
+
+needs_sandbox = pytest.mark.skipif(not shutil.which("bwrap"), reason="bubblewrap is not installed")
+
+
+def times(device="", **rows):
+    """The files of a project whose program prints these microseconds."""
+    timings = [{"name": name, "us": us} for name, us in rows.items()]
+    return {"src/times.json": json.dumps({"timings": timings} | ({"device": device} if device else {}))}
+
+
+def harness(**keys):
+    return Harness(**SCRIPT | keys)
+
+
+def file(**keys):
+    return tomli_w.dumps({"harnesses": {"own": SCRIPT | keys}})
+
+
+def prepared(history, base, head, pools, *, only=(), everything=False, trusted=(), **keys):
+    repository = Repository(history.path)
+    old, new = (Snapshot(repository, commit, commit in trusted) for commit in (base, head))
+    with GitTree(history.path, base) as before, GitTree(history.path, head) as after:
+        return prepare(
+            before,
+            after,
+            pools,
+            Selection(only=only, all=everything),
+            kind="compare",
+            changed=repository.changed_files(base, head),
+            harnessed=Harnessed({"own": harness(**keys)}, str(history.path), old, new),
+        )
+
+
+def verdicts(results):
+    return {each.case: each.verdict for each in results}

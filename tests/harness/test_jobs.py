@@ -1,0 +1,150 @@
+"""A harness's jobs in Postgres: who may take one, and when its pool is done."""
+
+from datetime import timedelta
+
+import pytest
+
+from tests.fixtures.store import device, pool
+from tests.harness.support import file, needs_sandbox, times, verdicts
+from vkfarm.errors import VkfarmError
+from vkfarm.model.job import Job
+from vkfarm.model.repo import Repo
+from vkfarm.model.run import Request, Selection
+from vkfarm.report.headline import headline
+from vkfarm.store import fleet, harnesses, jobs, reports, repos, runs
+from vkfarm_coordinator.scheduler.planner import RunPlanner
+from vkfarm_worker.attempt import Attempts
+from vkfarm_worker.runners.harness import runner, running
+
+LEASE = timedelta(minutes=10)
+PLAIN = device(pool(), "plain")
+WILLING = device(pool(), "willing").model_copy(update={"engines": ("vulkan", "command")})
+
+
+class Farm:
+    def __init__(self, database, history, home):
+        self.database, self.home = database, home
+        self.base, self.head = history.commit(times(a=100, b=100)), history.commit(times(a=200, b=100))
+        self.do(repos.add, Repo(name="own", url=str(history.path), main_branch="main"))
+        self.do(harnesses.keep, "own", file())
+
+    def do(self, action, *arguments):
+        with self.database.transaction() as connection:
+            return action(connection, *arguments)
+
+    def post(self, commit, *only):
+        run = self.do(runs.create, Request(commit=commit, selection=Selection(only=only)))
+        assert RunPlanner(self.database, self.home, lambda: None).step()
+        return run
+
+    def jobs(self, run):
+        return self.do(lambda c: c.execute("SELECT * FROM jobs WHERE run = %s ORDER BY id", [run]).fetchall())
+
+    def work(self, run):
+        for job in self.jobs(run):
+            Attempts(self.database, WILLING, None, LEASE).take(job["id"])
+
+    def report(self, run):
+        return self.do(reports.report, run)
+
+
+@pytest.fixture
+def farm(database, history, tmp_path, monkeypatch):
+    """Its card is made up, and the scripts never open it."""
+    monkeypatch.setattr(running, "with_device", lambda sandbox, _: sandbox)
+    monkeypatch.setenv("VKFARM_ALLOW_HARNESSES", "1")
+    return Farm(database, history, tmp_path / "home")
+
+
+def test_a_pool_without_a_willing_worker_says_so(farm):
+    farm.do(fleet.register, PLAIN, LEASE)
+    report = farm.report(run := farm.post(farm.head))
+    [result] = report.pools[0].results
+    assert (report.status, result.verdict, farm.jobs(run)) == (3, "unsupported", [])
+    assert "VKFARM_ALLOW_HARNESSES" in result.detail and "not measured" in headline(report)
+
+
+@needs_sandbox
+def test_in_a_mixed_pool_the_job_waits_for_the_willing_worker(farm):
+    farm.do(fleet.register, PLAIN, LEASE)
+    farm.do(fleet.register, WILLING, timedelta())
+    [job] = farm.jobs(run := farm.post(farm.head))
+    assert farm.do(jobs.claim, job["id"], PLAIN, LEASE) is None
+    assert (farm.report(run).pools[0].state, farm.report(run).status) == ("missing", 3)
+    farm.work(run)
+    assert verdicts(farm.report(run).pools[0].results) == {"a": "slower", "b": "same"}
+
+
+@needs_sandbox
+def test_a_pool_is_done_only_when_every_job_is_and_a_retried_job_answers_once(farm):
+    farm.do(fleet.register, WILLING, LEASE)
+    farm.do(harnesses.keep, "own", file() + file().replace("harnesses.own", "harnesses.second"))
+    first, _ = farm.jobs(run := farm.post(farm.head))
+    task = Job(**first["payload"]).harness
+
+    def rows(*names):
+        return [task.result(name, "same") for name in names]
+
+    def progress():
+        [part] = farm.report(run).pools
+        return part.state, part.finished, part.expected
+
+    stale, _ = farm.do(jobs.claim, first["id"], WILLING, LEASE)
+    farm.do(jobs.give_back, stale)
+    fresh, _ = farm.do(jobs.claim, first["id"], WILLING, LEASE)
+    assert not farm.do(harnesses.answer, stale, rows("x"))
+    assert progress() == ("running", 0, 2)
+    assert farm.do(harnesses.answer, fresh, rows("a", "b", "c"))
+    assert not farm.do(harnesses.answer, fresh, rows("a", "b", "c"))
+    assert progress() == ("running", 3, 4)
+    farm.work(run)
+    assert progress() == ("done", 5, 5)
+
+
+@needs_sandbox
+def test_an_untriggered_harness_costs_nothing_and_keeps_its_last_times(farm, history):
+    farm.do(fleet.register, WILLING, LEASE)
+    prose = history.commit({"README": "words"})
+    assert verdicts(farm.report(farm.post(prose)).pools[0].results) == {"(all rows)": "unchanged"}
+    assert verdicts(farm.report(farm.post(prose, "own/default/b")).pools[0].results) == {"b": "unchanged"}
+    farm.work(measured := farm.post(farm.head))
+    report = farm.report(run := farm.post(prose))
+    assert (report.status, farm.jobs(run)) == (0, [])
+    assert [(each.case, each.verdict, each.head_us) for _, each in report.results()] == [
+        ("a", "unchanged", 200),
+        ("b", "unchanged", 100),
+    ]
+    assert [each.base_plan for _, each in report.results()] == [e.head_plan for _, e in farm.report(measured).results()]
+
+
+def test_only_the_main_branch_is_trusted_and_a_commit_brings_no_commands(farm, history):
+    farm.do(fleet.register, WILLING, LEASE)
+    history.git("switch", "--quiet", "--create", "topic")
+    history.commit(times(a=1) | {"harnesses.toml": file(run="from the commit")})
+    task = Job(**farm.jobs(farm.post("topic"))[0]["payload"]).harness
+    assert (task.base.trusted, task.head.trusted, task.harness.run) == (True, False, "cat built.json")
+
+
+@needs_sandbox
+def test_cancelling_a_run_ends_its_build(farm, monkeypatch):
+    farm.do(fleet.register, WILLING, LEASE)
+    farm.do(harnesses.keep, "own", file(build="sleep 3000"))
+    run, renew = farm.post(farm.head), jobs.renew
+    monkeypatch.setattr(runner, "ASK_EVERY", 0)
+    monkeypatch.setattr(jobs, "renew", lambda *arguments: (farm.do(runs.cancel, run), renew(*arguments))[1])
+    farm.work(run)
+    assert (farm.report(run).state, list(farm.report(run).results())) == ("cancelled", [])
+
+
+def test_a_source_is_kept_for_as_long_as_a_job_needs_it_and_shown_only_to_its_holder(farm):
+    farm.do(fleet.register, WILLING, LEASE)
+    [job] = farm.jobs(farm.post(farm.head))
+    assert farm.do(harnesses.prune_archives, timedelta()) == 0
+    claim, payload = farm.do(jobs.claim, job["id"], WILLING, LEASE)
+    name = payload["harness"]["head"]["archive"]
+    assert farm.do(harnesses.archive, claim, name).startswith(b"\x1f\x8b")
+    farm.do(harnesses.answer, claim, Job(**payload).harness.whole("failed"))
+    with pytest.raises(VkfarmError):
+        farm.do(harnesses.archive, claim, name)
+    assert farm.do(harnesses.prune_archives, timedelta(hours=1)) == 0
+    assert farm.do(harnesses.prune_archives, timedelta()) == 2

@@ -1,0 +1,87 @@
+import itertools
+import math
+import random
+from pathlib import Path
+from statistics import median
+
+import pytest
+from threadpoolctl import threadpool_limits
+
+from benchmarks.tuning_replay import TARGET, TRIALS, distance, load_spaces, searched
+from vkfarm.errors import InputError
+from vkfarm.tuning.optimizer import Evaluation, Optimizer
+
+DATA = Path(__file__).parents[3] / "shared/data/noise"
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    with threadpool_limits(1):
+        yield
+
+
+def grid(**values):
+    return [dict(zip(values, each, strict=True)) for each in itertools.product(*values.values())]
+
+
+def time_of(each):
+    if each["x"] * each["y"] > 2048:
+        return None
+    bowl = math.log2(each["x"] / 32) ** 2 + math.log2(each["y"] / 4) ** 2 + (each["unroll"] - 6) ** 2
+    return (10 + bowl) * (1 if each["type"] == "vec4" else 1.4)
+
+
+POWERS = [2**n for n in range(9)]
+CONFIGURATIONS = grid(x=POWERS, y=POWERS, unroll=range(1, 9), type=["float", "vec2", "vec4"], fixed=[0.5])
+SPACE = [Evaluation(each, time_of(each)) for each in CONFIGURATIONS]
+
+
+def test_the_optimum_of_a_made_up_space_is_found_in_a_twentieth_of_it():
+    assert [distance(searched(SPACE, seed, len(SPACE) // 20), SPACE) for seed in range(3)] == [0, 0, 0]
+
+
+def test_a_search_resumes_from_its_trials_in_any_order():
+    trials = searched(SPACE, 7, 50)
+    stored = [Evaluation(dict(reversed(each.configuration.items())), each.time_us) for each in reversed(trials[:40])]
+    assert Optimizer(CONFIGURATIONS, 7).propose(stored) == [each.configuration for each in trials[40:]]
+
+
+def test_seeds_differ():
+    assert Optimizer(CONFIGURATIONS, 1).propose([]) != Optimizer(CONFIGURATIONS, 2).propose([])
+
+
+@pytest.mark.parametrize("time", [lambda _: None, lambda _: 5.0, lambda n: n or None], ids=["fail", "equal", "mixed"])
+def test_a_small_space_is_tried_once_and_then_ends(time):
+    space = [Evaluation({"n": n}, time(n)) for n in range(35)]
+    assert sorted(each.configuration["n"] for each in searched(space, 0, 100)) == list(range(35))
+
+
+def test_a_default_is_not_proposed_again_and_may_lie_outside_the_space():
+    search = Optimizer([{"n": 1}, {"n": "auto"}, {"n": "auto"}])
+    assert search.propose([Evaluation({"n": 1}, 3.0), Evaluation({"n": 99}, 1.0)]) == [{"n": "auto"}]
+
+
+def test_an_empty_space_has_no_proposals():
+    assert Optimizer([]).propose([]) == []
+
+
+def test_configurations_must_share_their_parameters():
+    with pytest.raises(InputError, match="same parameters"):
+        Optimizer([{"a": 1}, {"b": 1}])
+
+
+def test_a_large_space_with_many_trials_still_leads_downhill():
+    configurations = grid(a=range(1000), b=range(10), c=range(10))
+
+    def time(each):
+        return 10 + abs(each["a"] - 700) / 100 + each["b"] + each["c"]
+
+    trials = [Evaluation(each, time(each)) for each in random.Random(0).sample(configurations, 600)]
+    proposals = Optimizer(configurations).propose(trials)
+    assert median(map(time, proposals)) < sorted(each.time_us for each in trials)[10]
+
+
+@pytest.mark.skipif(not DATA.is_dir(), reason="the recorded search spaces are absent")
+def test_recorded_spaces_end_near_their_optimum():
+    distances = [distance(searched(space, 0, TRIALS), space) for space in load_spaces(DATA).values()]
+    assert median(distances) <= TARGET

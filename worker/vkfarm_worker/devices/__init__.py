@@ -1,0 +1,1 @@
+"""These modules find, lock and check this host's devices."""

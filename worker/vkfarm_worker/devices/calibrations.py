@@ -1,0 +1,23 @@
+"""This host's latest calibration of each device, where the device's worker finds it and passes it to the farm."""
+
+from pathlib import Path
+
+from vkfarm.model.device import Device
+from vkfarm.stats.calibration import Calibration
+
+
+def save(home: Path, device: Device, calibration: Calibration) -> None:
+    path = _path(home, device)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_suffix(".draft")
+    draft.write_text(calibration.model_dump_json(), encoding="utf-8")
+    draft.replace(path)
+
+
+def load(home: Path, device: Device) -> Calibration | None:
+    path = _path(home, device)
+    return Calibration.model_validate_json(path.read_bytes()) if path.exists() else None
+
+
+def _path(home: Path, device: Device) -> Path:
+    return home / "calibrations" / f"{device.key}.json"

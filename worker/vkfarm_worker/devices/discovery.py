@@ -1,0 +1,147 @@
+"""The devices of this host. Drivers are loaded only in child processes."""
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import platformdirs
+
+from vkfarm.errors import InputError, UnavailableError
+from vkfarm.model.device import Device
+from vkfarm.settings import Settings
+from vkfarm_worker.devices.probing import Survey, driver_variables, probe, program_variables
+
+log = logging.getLogger(__name__)
+
+Search = Callable[[], Survey]
+_DRIVER_VARIABLES = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES", "VK_ADD_DRIVER_FILES")
+
+
+def survey() -> Survey:
+    """Every device, GPUs first, and the faults of the drivers that gave none."""
+    settings = Settings.read()
+    return _together([partial(_system, settings), *_lavapipes(settings), *_swiftshader(settings)])
+
+
+def discover() -> list[Device]:
+    """Every device, GPUs first. Broken drivers are logged."""
+    return _reported(survey())
+
+
+def software_devices() -> list[Device]:
+    """The software devices that the settings name, without touching a GPU's driver."""
+    settings = Settings.read()
+    return _reported(_together([*_lavapipes(settings), *_swiftshader(settings)]))
+
+
+def select_devices(texts: Sequence[str]) -> list[Device]:
+    """The devices that `--device` names. By default the GPUs, or lavapipe where there are none."""
+    if not texts:
+        return _default_devices(Settings.read())
+    devices = discover()
+    for text in texts:
+        if not any(_named(device, text) for device in devices):
+            lines = [f"  {each.key}  {each.pool.label} ({each.pool.vendor}, {each.pool.driver})" for each in devices]
+            raise InputError("\n".join([f"no device matches {text!r}. This host has:", *(lines or ["  none"])]))
+    return [device for device in devices if any(_named(device, text) for text in texts)]
+
+
+def driver_manifests() -> list[Path]:
+    """The manifests that the loader reads on Linux."""
+    if named := os.environ.get("VK_DRIVER_FILES") or os.environ.get("VK_ICD_FILENAMES"):
+        places = [Path(each) for each in named.split(os.pathsep) if each]
+    else:
+        folders = platformdirs.PlatformDirs(multipath=True)
+        roots = [*folders.iter_config_dirs(), "/etc", *folders.iter_data_dirs()]
+        places = [Path(each) for each in os.environ.get("VK_ADD_DRIVER_FILES", "").split(os.pathsep) if each]
+        places += [Path(each, "vulkan", "icd.d") for root in roots for each in root.split(os.pathsep)]
+    files = [file for place in places for file in (sorted(place.glob("*.json")) if place.is_dir() else [place])]
+    return [file for file in dict.fromkeys(files) if file.is_file()]
+
+
+def _named(device: Device, text: str) -> bool:
+    return text == device.key or device.pool.matches(text)
+
+
+def _default_devices(settings: Settings) -> list[Device]:
+    system = _reported(_together([partial(_system, settings)]))
+    devices = (
+        [device for device in system if not device.pool.software]
+        or _reported(_together(_lavapipes(settings)))
+        or system
+        or _reported(_together(_swiftshader(settings)))
+    )
+    if not devices:
+        raise UnavailableError("this host has no Vulkan device; `vkfarm doctor` says what is missing")
+    return devices
+
+
+def _reported(found: Survey) -> list[Device]:
+    for fault in found.faults:
+        log.warning("%s", fault)
+    return list(found.devices)
+
+
+def _together(searches: Iterable[Search]) -> Survey:
+    with ThreadPoolExecutor(8) as threads:
+        surveys = list(threads.map(lambda search: search(), searches))
+    devices: dict[str, Device] = {}
+    for found in surveys:
+        devices |= {device.key: device for device in found.devices if device.engines}
+    return Survey(
+        devices=tuple(sorted(devices.values(), key=lambda device: device.pool.software)),
+        faults=tuple(dict.fromkeys(fault for found in surveys for fault in found.faults)),
+    )
+
+
+def _system(settings: Settings) -> Survey:
+    """All the system's drivers in one process, or each in its own if one of them brings that process down."""
+    variables = _common(settings) | {name: os.environ[name] for name in _DRIVER_VARIABLES if name in os.environ}
+    try:
+        found = probe(variables, settings.time_limit)
+    except UnavailableError as error:
+        found = _together(partial(_driver, settings, manifest, {}) for manifest in driver_manifests())
+        found = Survey(devices=found.devices, faults=found.faults or (f"the system's Vulkan drivers: {error}",))
+    wanted = [device for device in found.devices if not (device.pool.software and settings.lavapipe)]
+    return Survey(devices=tuple(wanted), faults=found.faults)
+
+
+def _lavapipes(settings: Settings) -> list[Search]:
+    if settings.lavapipe is None:
+        return []
+    # Mesa's disk cache does not tell the widths apart, and image code that was compiled for one crashes the other.
+    widths = [
+        {"LP_NATIVE_VECTOR_WIDTH": width, "MESA_SHADER_CACHE_DIR": str(settings.cache.absolute() / f"lavapipe-{width}")}
+        for width in ("128", "256")
+    ]
+    return [partial(_named_driver, settings, settings.lavapipe, width) for width in widths]
+
+
+def _swiftshader(settings: Settings) -> list[Search]:
+    return [partial(_named_driver, settings, settings.swiftshader, {})] if settings.swiftshader else []
+
+
+def _named_driver(settings: Settings, manifest: Path, variables: dict[str, str]) -> Survey:
+    """A driver that a setting names should have a device, where a system's driver may just lack the hardware."""
+    found = _driver(settings, manifest, variables)
+    if found.faults:
+        # On a user's first start, two lavapipes race to make their runtime folder, and the loser crashes.
+        found = _driver(settings, manifest, variables)
+    if found.devices or found.faults:
+        return found
+    return Survey(faults=(f"the Vulkan driver {manifest} {'has no device' if manifest.exists() else 'is missing'}",))
+
+
+def _driver(settings: Settings, manifest: Path, variables: dict[str, str]) -> Survey:
+    try:
+        return probe(_common(settings) | driver_variables(manifest) | variables, settings.time_limit)
+    except UnavailableError as error:
+        return Survey(faults=(f"the Vulkan driver {manifest} {error}",))
+
+
+def _common(settings: Settings) -> dict[str, str]:
+    # Mesa's selection layer orders devices by the display in use, and an index must hold without one.
+    return program_variables(settings) | {"NODEVICE_SELECT": "1"}

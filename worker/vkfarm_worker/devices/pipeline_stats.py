@@ -1,0 +1,125 @@
+"""What drivers' compilers make of plans, asked in a disposable child; and AMD's compilers without an AMD card."""
+
+import subprocess
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from tempfile import TemporaryFile
+from threading import Thread
+from typing import IO
+
+from pydantic import ConfigDict, TypeAdapter
+
+from vkfarm.errors import UnavailableError
+from vkfarm.model.device import Device
+from vkfarm.model.plan import Plan
+from vkfarm.model.record import Record
+from vkfarm.settings import Settings
+from vkfarm_worker.devices.discovery import driver_manifests
+from vkfarm_worker.devices.probing import (
+    child_command,
+    child_environment,
+    death,
+    driver_variables,
+    probe,
+    program_variables,
+)
+
+Answer = dict[str, float] | str
+"""A plan's statistics under the driver's own names, or why there are none."""
+
+ANSWER_MARK = "vkfarm-answer "
+
+GENERATIONS = (("polaris10",), ("vega20",), ("navi21",), ("navi31", "gfx1100"))
+"""A chip of GCN 4, GCN 5, RDNA 2 and RDNA 3, under each name that Mesa has had for it."""
+
+_START_SECONDS = 30.0
+
+
+class Question(Record):
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    device: Device
+    plans: tuple[Plan, ...]
+    modules: dict[str, bytes]
+
+
+def statistics(device: Device, plans: Sequence[Plan], modules: Mapping[str, bytes]) -> list[Answer]:
+    """An answer for each plan. Nothing is dispatched, and a compiler's crash or hang costs only its own plan."""
+    time_limit = Settings.read().time_limit
+    answers: list[Answer] = []
+    while rest := tuple(plans[len(answers) :]):
+        needed = {step.spirv: modules[step.spirv] for plan in rest for step in plan.passes}
+        answers += _ask(Question(device=device, plans=rest, modules=needed), time_limit)
+    return answers
+
+
+def amd_compilers() -> list[Device]:
+    """RADV's compiler for each generation that the installed Mesa knows. These have no engines and time nothing."""
+    manifests = [path for path in driver_manifests() if path.name.startswith("radeon_icd")]
+    with ThreadPoolExecutor(len(GENERATIONS)) as threads:
+        found = threads.map(partial(_compiler, Settings.read().model_copy(update={"kp": None}), manifests), GENERATIONS)
+    return [device for devices in found for device in devices]
+
+
+def _compiler(settings: Settings, manifests: Sequence[Path], names: Sequence[str]) -> tuple[Device, ...]:
+    for name in names:
+        for manifest in manifests:
+            variables = program_variables(settings) | driver_variables(manifest) | {"RADV_FORCE_FAMILY": name}
+            with suppress(UnavailableError):  # RADV aborts on a name that it does not know.
+                if devices := probe(variables, settings.time_limit).devices:
+                    return devices[:1]
+    return ()
+
+
+def _ask(question: Question, time_limit: float) -> list[Answer]:
+    """Answers up to and including the plan at which the child died."""
+    with TemporaryFile() as request, TemporaryFile() as log:
+        request.write(question.model_dump_json().encode())
+        request.seek(0)
+        command = child_command("vkfarm_worker.engines.pipeline_stats")
+        environment = child_environment(question.device.environment)
+        with subprocess.Popen(command, env=environment, stdin=request, stdout=subprocess.PIPE, stderr=log) as child:
+            lines: SimpleQueue[bytes] = SimpleQueue()
+            reader = Thread(target=_forward, args=(child.stdout, lines), daemon=True)
+            reader.start()
+            try:
+                return _collect(child, lines, log, len(question.plans), time_limit)
+            finally:
+                child.kill()
+                reader.join()
+
+
+def _forward(output: IO[bytes], lines: SimpleQueue[bytes]) -> None:
+    """Pass on the child's answers, leaving out what drivers print, and then an empty line."""
+    for line in output:
+        if line.startswith(ANSWER_MARK.encode()) and line.endswith(b"\n"):
+            lines.put(line[len(ANSWER_MARK) :])
+    lines.put(b"")
+
+
+def _collect(
+    child: subprocess.Popen[bytes], lines: SimpleQueue[bytes], log: IO[bytes], count: int, time_limit: float
+) -> list[Answer]:
+    adapter = TypeAdapter[Answer](Answer)
+    answers: list[Answer] = []
+    try:
+        # The first line says that the device is open, so that starting up is not held against a plan.
+        if not lines.get(timeout=_START_SECONDS + time_limit):
+            return [f"the driver {_death(child, log)}"] * count
+        while len(answers) < count:
+            if not (line := lines.get(timeout=time_limit)):
+                return [*answers, f"the driver's compiler {_death(child, log)}"]
+            answers.append(adapter.validate_json(line))
+    except Empty:
+        answers.append(f"the driver's compiler did not finish within {time_limit:g} s")
+    return answers
+
+
+def _death(child: subprocess.Popen[bytes], log: IO[bytes]) -> str:
+    status = child.wait()
+    log.seek(0)
+    return death(status, log.read().decode(errors="replace"))

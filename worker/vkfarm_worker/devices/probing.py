@@ -1,0 +1,76 @@
+"""Asking a driver a question in a child process, where a crash or a hang costs nothing else."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from vkfarm.errors import UnavailableError
+from vkfarm.model.device import Device
+from vkfarm.model.record import Record
+from vkfarm.settings import Settings
+
+_SECRET_WORDS = ("TOKEN", "SECRET", "PASSWORD", "CREDENTIAL", "_KEY")
+
+
+class Survey(Record):
+    """The devices that were found, and what went wrong in looking for them."""
+
+    devices: tuple[Device, ...] = ()
+    faults: tuple[str, ...] = ()
+
+
+def program_variables(settings: Settings) -> dict[str, str]:
+    """The settings that a child needs in order to load the same programs."""
+    paths = {"VKFARM_VULKAN_LOADER": settings.vulkan_loader, "VKFARM_KP": settings.kp}
+    return {name: str(path.absolute()) for name, path in paths.items() if path is not None}
+
+
+def driver_variables(manifest: Path) -> dict[str, str]:
+    """The variables under which the loader sees one driver alone. Loaders before 1.3.207 know only the second."""
+    return dict.fromkeys(("VK_DRIVER_FILES", "VK_ICD_FILENAMES"), str(manifest.absolute()))
+
+
+def child_environment(variables: Mapping[str, str]) -> dict[str, str]:
+    """This process's environment without the farm's settings and anything named like a credential."""
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("VKFARM_") and not any(word in name.upper() for word in _SECRET_WORDS)
+    }
+    return kept | {"PYTHONUTF8": "1", "OPENBLAS_NUM_THREADS": "1"} | dict(variables)
+
+
+def child_command(module: str) -> list[str]:
+    """`-P` keeps the current folder, which may be a benchmarked repository, off the import path."""
+    return [sys.executable, "-P", "-m", module]
+
+
+def death(status: int, log: str) -> str:
+    """How a child ended, with its last words."""
+    how = f"crashed with signal {-status}" if status < 0 else f"ended with status {status}"
+    return ": ".join([how, *log.strip().splitlines()[-1:]])
+
+
+def probe(variables: Mapping[str, str], time_limit: float) -> Survey:
+    """What a process sees under these variables. A device that cannot be timed has no engines."""
+    try:
+        child = subprocess.run(
+            child_command("vkfarm_worker.engines.probe"),
+            env=child_environment(variables),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=time_limit,
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        raise UnavailableError(f"did not answer within {time_limit:g} s") from None
+    answers = [line for line in child.stdout.splitlines() if line.startswith('{"devices":')]
+    if not answers:
+        raise UnavailableError(death(child.returncode, child.stderr))
+    survey = Survey.model_validate_json(answers[-1])
+    devices = tuple(device.model_copy(update={"environment": dict(variables)}) for device in survey.devices)
+    return Survey(devices=devices, faults=survey.faults)

@@ -1,0 +1,30 @@
+"""A program that reads a question from standard input, and prints each plan's compiler statistics."""
+
+import json
+import sys
+
+from vkfarm.errors import VkfarmError
+from vkfarm_worker.devices.pipeline_stats import ANSWER_MARK, Answer, Question
+from vkfarm_worker.engines.opening import Engines
+
+
+def say(answer: Answer) -> None:
+    print(f"\n{ANSWER_MARK}{json.dumps(answer)}", flush=True)
+
+
+def main() -> None:
+    question = Question.model_validate_json(sys.stdin.buffer.read())
+    try:
+        engines = Engines(question.device)
+    except VkfarmError as error:
+        sys.exit(str(error))
+    say("ready")
+    for plan in question.plans:
+        try:
+            say(engines.statistics(plan, question.modules))
+        except VkfarmError as error:
+            say(str(error))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Each folder here runs one kind of job."""

@@ -1,0 +1,148 @@
+"""One command in a sandbox, held to its limits. When it returns, nothing that the command started is left."""
+
+import json
+import os
+import re
+import selectors
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import psutil
+
+from vkfarm.util.units import KIB, MIB, in_units
+from vkfarm_worker.runners.harness import disk
+from vkfarm_worker.runners.harness.sandbox import TASKS, Sandbox, SandboxError
+
+OUTPUT_BYTES = 15 * MIB
+LOG_CHARACTERS = 4000
+LOOK_EVERY = 0.5
+DISK_EVERY = 5.0
+_USE = re.compile(r"^(RssAnon|RssShmem|Threads):\s*(\d+)", re.MULTILINE)
+
+Tick = Callable[[], None]
+"""Called now and then while a command runs. It ends the command by raising."""
+
+
+@dataclass(frozen=True)
+class Ending:
+    status: int
+    out: str = ""
+    err: str = ""
+    passed: str = ""
+    """The limit for which it was stopped."""
+
+    @property
+    def fault(self) -> str:
+        """Empty if the command succeeded."""
+        if self.passed:
+            return f"passed its limit of {self.passed}"
+        if 128 < self.status <= 192:
+            return f"crashed with signal {self.status - 128}"
+        return f"ended with status {self.status}" if self.status else ""
+
+    @property
+    def log(self) -> str:
+        """Its last words."""
+        return "\n".join(filter(None, (text.strip()[-LOG_CHARACTERS // 2 :] for text in (self.out, self.err))))
+
+
+def execute(sandbox: Sandbox, command: str, seconds: float, tick: Tick = lambda: None) -> Ending:
+    reader, writer = os.pipe()
+    with os.fdopen(reader, "rb") as status:
+        try:
+            # The sandbox can read the environment of bubblewrap's own process, so that has none.
+            process = subprocess.Popen(
+                sandbox.arguments(command, writer),
+                env={},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                pass_fds=[writer],
+            )
+        finally:
+            os.close(writer)
+        with process:
+            first = None
+            try:
+                first = _first_process(status)
+                out, err, passed = _follow(process, _Watch(sandbox, first, seconds, tick))
+            finally:
+                _end(process, first)
+        if not passed and b"exit-code" not in status.read():
+            raise SandboxError(err.strip()[-300:] or "bubblewrap ended before the command did")
+    return Ending(process.returncode, out, err, passed)
+
+
+def _first_process(status: IO[bytes]) -> psutil.Process | None:
+    """Process 1 of the sandbox, with which the kernel ends all the others. None if it never began, or is gone."""
+    with suppress(psutil.NoSuchProcess):
+        if line := status.readline():
+            return psutil.Process(json.loads(line)["child-pid"])
+    return None
+
+
+def _end(process: "subprocess.Popen[bytes]", first: psutil.Process | None) -> None:
+    with suppress(psutil.NoSuchProcess):
+        if first:
+            first.kill()
+        while first and first.is_running() and first.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.002)
+    process.kill()
+
+
+class _Watch:
+    def __init__(self, sandbox: Sandbox, first: psutil.Process | None, seconds: float, tick: Tick) -> None:
+        self._sandbox, self._first, self._seconds, self._tick = sandbox, first, seconds, tick
+        self._start = self._looked = self._weighed = time.monotonic()
+
+    def passed(self) -> str:
+        """The limit that the command has passed, if any. It looks seldom, so as not to disturb what is timed."""
+        now, settings = time.monotonic(), self._sandbox.settings
+        if now - self._start > self._seconds:
+            return f"{self._seconds:g} s"
+        if now - self._looked < LOOK_EVERY:
+            return ""
+        self._looked = now
+        self._tick()
+        memory, tasks = self._use()
+        if memory > settings.memory:
+            return f"{in_units(settings.memory)} of memory"
+        if tasks > TASKS:
+            return f"{TASKS} processes and threads"
+        if now - self._weighed > DISK_EVERY:
+            self._weighed = now
+            if any(disk.size(mount.source) > settings.disk for mount in self._sandbox.mounts if mount.kind == "bind"):
+                return f"{in_units(settings.disk)} of disk"
+        return ""
+
+    def _use(self) -> tuple[int, int]:
+        """Mapped files, such as models, do not count as memory."""
+        totals = {"RssAnon": 0, "RssShmem": 0, "Threads": 0}
+        with suppress(psutil.NoSuchProcess):
+            for process in self._first.children(recursive=True) if self._first else ():
+                with suppress(OSError):
+                    for name, value in _USE.findall(Path(f"/proc/{process.pid}/status").read_text(errors="replace")):
+                        totals[name] += int(value)
+        return (totals["RssAnon"] + totals["RssShmem"]) * KIB, totals["Threads"]
+
+
+def _follow(process: "subprocess.Popen[bytes]", watch: _Watch) -> tuple[str, str, str]:
+    """Its two outputs, and the limit that it passed. bubblewrap holds both pipes open until the command ends."""
+    out, err, passed = bytearray(), bytearray(), ""
+    assert process.stdout and process.stderr
+    with selectors.DefaultSelector() as pipes:
+        pipes.register(process.stdout, selectors.EVENT_READ, out)
+        pipes.register(process.stderr, selectors.EVENT_READ, err)
+        while not passed and (pipes.get_map() or process.poll() is None):
+            for key, _ in pipes.select(LOOK_EVERY if pipes.get_map() else 0.002):
+                if chunk := os.read(key.fd, 64 * KIB):
+                    key.data.extend(chunk)
+                else:
+                    pipes.unregister(key.fileobj)
+            passed = f"{in_units(OUTPUT_BYTES)} of output" if len(out) + len(err) > OUTPUT_BYTES else watch.passed()
+    return out.decode(errors="replace"), err.decode(errors="replace"), passed

@@ -1,0 +1,98 @@
+"""One device as a sandbox reaches it: its device files, its driver, and its place among what is seen there."""
+
+import json
+import os
+import re
+import shlex
+import site
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import vkfarm
+import vkfarm_worker
+from vkfarm.model.device import Device
+from vkfarm.settings import Settings
+from vkfarm_worker.devices.probing import Survey, child_command
+from vkfarm_worker.runners.harness.execution import execute
+from vkfarm_worker.runners.harness.sandbox import Mount, Sandbox, SandboxError
+from vkfarm_worker.runners.shader.parent.environment import DRIVERS, child_environment
+
+LOADER = "/run/vulkan/libvulkan.so.1"
+_SYSFS = ("bus", "class", "dev", "devices", "module")
+_MANIFESTS = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES", "VK_ADD_DRIVER_FILES")
+
+
+def with_device(sandbox: Sandbox, device: Device) -> Sandbox:
+    """Refuses a sandbox in which the device does not show, so that no commit is blamed for it."""
+    mounts = [Mount(path, str(path), "dev-bind") for path in device_files(device)]
+    mounts += [Mount(path, str(path)) for name in _SYSFS if (path := Path("/sys", name)).exists()]
+    mounts += [Mount(path, str(path)) for path in dict.fromkeys(_driver_files(device))]
+    variables = _driver_variables(device)
+    if loader := device.environment.get("VKFARM_VULKAN_LOADER"):
+        mounts.append(Mount(Path(loader), LOADER))
+        folders = [LOADER.rpartition("/")[0], sandbox.variables.get("LD_LIBRARY_PATH")]
+        variables["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
+    sandbox = sandbox.adding(mounts, variables)
+    index = str(_index(sandbox, device))
+    naming = {"GGML_VK_VISIBLE_DEVICES": index, "VKFARM_DEVICE_INDEX": index, "VKFARM_DEVICE_NAME": device.pool.name}
+    return sandbox.adding((), naming)
+
+
+def device_files(device: Device, root: Path = Path("/")) -> list[Path]:
+    """This GPU's own where the system says which they are, and otherwise every GPU's. None for a software device."""
+    if device.slot == "software":
+        return []
+    dev = root / "dev"
+    drm = (root / "sys/bus/pci/devices" / device.slot / "drm").glob("renderD*")
+    files = [dev / "dri" / node.name for node in drm]
+    if device.pool.driver.startswith("NVIDIA"):
+        minor = None
+        with suppress(OSError):
+            information = (root / "proc/driver/nvidia/gpus" / device.slot / "information").read_text()
+            minor = re.search(r"Device Minor:\s*(\d+)", information)
+        files += [dev / f"nvidia{minor[1]}"] if minor else sorted(dev.glob("nvidia[0-9]*"))
+        files += [dev / name for name in ("nvidiactl", "nvidia-uvm", "nvidia-modeset")]
+    return [file for file in files or [*sorted(dev.glob("dri/renderD*")), dev / "dxg"] if file.exists()]
+
+
+def _driver_variables(device: Device) -> dict[str, str]:
+    """The worker's settings for its driver, without those that name folders which the sandbox lacks."""
+    own = {
+        name: value
+        for name, value in child_environment(device).items()
+        if name.startswith(DRIVERS) and not name.startswith(("VK_", "XDG_"))
+    }
+    return own | {name: value for name, value in device.environment.items() if not name.startswith("VKFARM_")}
+
+
+def _driver_files(device: Device) -> Iterator[Path]:
+    """Each manifest that was named for the device, and the folder of its library, where its dependencies are too."""
+    named = [Path(each) for name in _MANIFESTS for each in device.environment.get(name, "").split(os.pathsep) if each]
+    for manifest in (file for path in named for file in (sorted(path.glob("*.json")) if path.is_dir() else [path])):
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            library = json.loads(manifest.read_bytes())["ICD"]["library_path"]
+            folders = [Path(os.path.normpath(manifest.parent / library)).parent] if "/" in library else []
+            outside = (path for path in (*folders, manifest) if not path.resolve().is_relative_to("/usr"))
+            yield from (path for path in outside if path.is_absolute() and path.exists())
+
+
+def _index(sandbox: Sandbox, device: Device) -> int:
+    """With other GPUs hidden, it need not be the host's. vkfarm's own files are mounted for this question alone."""
+    packages = [Path(package.__path__[0]).parent for package in (vkfarm, vkfarm_worker)]
+    imports = [*packages, *(path for path in [Path(site.getusersitepackages())] if str(path) in sys.path)]
+    folders = sorted({Path(sys.base_prefix), Path(sys.prefix), *imports} - {Path("/usr")})
+    variables = {"PYTHONPATH": os.pathsep.join(map(str, imports)), "PYTHONHOME": "", "OPENBLAS_NUM_THREADS": "1"}
+    if "VKFARM_VULKAN_LOADER" in device.environment:
+        variables["VKFARM_VULKAN_LOADER"] = LOADER
+    mounts = [Mount(folder, str(folder)) for folder in folders]
+    command = shlex.join(child_command("vkfarm_worker.engines.probe"))
+    ending = execute(sandbox.adding(mounts, variables), command, Settings.read().time_limit)
+    answers = [line for line in ending.out.splitlines() if line.startswith('{"devices":')]
+    survey = Survey.model_validate_json(answers[-1]) if answers else Survey()
+    for seen in survey.devices:
+        if (seen.slot, seen.pool.key) == (device.slot, device.pool.key):
+            return seen.index
+    causes = [*survey.faults, ending.fault, *ending.err.strip().splitlines()[-1:]]
+    raise SandboxError("; ".join(filter(None, [f"{device.pool.label} does not show in it", *causes])))

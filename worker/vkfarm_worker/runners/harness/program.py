@@ -1,0 +1,108 @@
+"""One side's built program: its check, and the rows of one invocation."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from vkfarm.errors import InputError, VkfarmError
+from vkfarm.formats import Row, Section, read
+from vkfarm.model.device import Device
+from vkfarm.model.result import Verdict
+from vkfarm.sources.harness.schema import Harness
+from vkfarm.util.text import listed
+from vkfarm_worker.runners.harness.execution import Ending, Tick, execute
+from vkfarm_worker.runners.harness.sandbox import Sandbox
+
+MOST_ROWS = 10_000
+LONGEST_NAME = 2000
+"""In bytes, which is what Postgres can index."""
+_NOT_STARTED = (126, 127)
+_COMPLAINT = re.compile(r"error|fail|wrong|mismatch|assert|expect", re.IGNORECASE)
+_INCIDENTAL = re.compile(r"0x[0-9a-f]++|(?<!\d)\d++(?:\.\d++(?:e[-+]?\d++)?| ?[mun]?s\b)|(?<=\w):\d++|\s++")
+"""Addresses, fractions, durations, line numbers and spacing, which move without the fault's changing."""
+
+
+class ProgramError(VkfarmError):
+    """A whole side has no times."""
+
+    def __init__(
+        self, text: str, log: str = "", verdict: Verdict = Verdict.FAILED, complaints: Iterable[str] = ()
+    ) -> None:
+        super().__init__(text)
+        self.log, self.verdict, self.complaints = log, verdict, Counter(complaints)
+
+    def excuses(self, head: "ProgramError") -> bool:
+        """One failing test in base must not excuse a head that fails others."""
+        return str(self) == str(head) and head.complaints <= self.complaints
+
+
+def complaints(ending: Ending) -> list[str]:
+    """The lines in which a command says what is wrong, or else all. One that was cut off has not had its say."""
+    if ending.passed:
+        return []
+    lines = f"{ending.out}\n{ending.err}".splitlines()
+    return [_INCIDENTAL.sub("", line) for line in list(filter(_COMPLAINT.search, lines)) or lines]
+
+
+@dataclass(frozen=True)
+class HarnessOutput:
+    rows: dict[str, Row]
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class BuiltProgram:
+    harness: Harness
+    sandbox: Sandbox
+    device: Device
+    tick: Tick
+
+    def check(self) -> None:
+        if self.harness.check and (ending := self._execute(self.harness.check)).fault:
+            judged = not ending.passed and ending.status < 128 and ending.status not in _NOT_STARTED
+            verdict = Verdict.WRONG if judged else Verdict.FAILED
+            raise ProgramError(f"the check {ending.fault}", ending.log, verdict, complaints(ending))
+
+    def invoke(self) -> HarnessOutput:
+        ending = self._execute(self.harness.run)
+        if ending.fault:
+            raise ProgramError(f"the program {ending.fault}", ending.log)
+        try:
+            # Device lines come on standard error, and belong before the rows.
+            output = own_rows(read(f"{ending.err}\n{ending.out}", self.harness.format).sections, self.device.pool.name)
+        except InputError as error:
+            raise ProgramError(f"the output cannot be used: {error}", ending.log) from None
+        if len(output.rows) > MOST_ROWS:
+            raise ProgramError(f"the output has more than the limit of {MOST_ROWS:,} rows")
+        if any(re.search("[\0\ud800-\udfff]", name) for name in output.rows):
+            raise ProgramError("a row's name holds a character that cannot be stored")
+        if any(len(name.encode()) > LONGEST_NAME for name in output.rows):
+            raise ProgramError(f"a row's name is longer than the limit of {LONGEST_NAME:,} bytes")
+        return output
+
+    def _execute(self, command: str) -> Ending:
+        self.tick()
+        return execute(self.sandbox, command, self.harness.run_time_limit, self.tick)
+
+
+def own_rows(sections: Sequence[Section], device: str) -> HarnessOutput:
+    """The rows that ran on this device. Where the output names no device at all, that is taken on trust, and said."""
+    named = [section for section in sections if section.device]
+    own = [section for section in named if _same_device(section.device, device)] if named else list(sections)
+    others = list(
+        dict.fromkeys(section.device[:200] or "an unnamed device" for section in sections if section not in own)
+    )
+    if not own:
+        raise InputError(f"it ran on {listed(others)}, and not on {device}")
+    if len({section.slot for section in own}) > 1:
+        raise InputError("it ran on several devices; point it at $VKFARM_DEVICE_INDEX alone")
+    note = f"rows from {listed(others)} are left out" if others else ""
+    rows = {row.name: row for section in own for row in section.rows}
+    return HarnessOutput(rows, note if named else "the output does not name its device")
+
+
+def _same_device(printed: str, name: str) -> bool:
+    """Tools print Vulkan's name for it. Some add the driver in brackets."""
+    printed, name = (" ".join(each.casefold().split()) for each in (printed, name))
+    return printed == name or (printed.startswith(f"{name} (") and "), " not in printed[len(name) :])

@@ -1,0 +1,51 @@
+"""What a worker allows harnesses. None of it can be set by the farm or by a commit."""
+
+from pathlib import Path
+
+from pydantic import Field, field_validator
+
+from vkfarm.settings import Settings, Variables
+from vkfarm.util.units import GIB
+
+
+class HarnessSettings(Variables):
+    allow_harnesses: bool = False
+    harness_data: str = ""
+    """NAME=FOLDER, separated by commas."""
+    harness_memory_gib: float = Field(default=16, gt=0, le=2**20)
+    build_gib: float = Field(default=10, gt=0, le=2**20)
+    """Of disk, for one build."""
+    builds_gib: float = Field(default=20, gt=0, le=2**20)
+    """Of disk, for all the builds and compiler caches that are kept."""
+    builds: Path = Field(default_factory=lambda: Settings.read().cache / "builds")
+
+    @field_validator("harness_data")
+    @classmethod
+    def _readable(cls, text: str) -> str:
+        _folders(text)
+        return text
+
+    @property
+    def data(self) -> dict[str, Path]:
+        return _folders(self.harness_data)
+
+    @property
+    def kept(self) -> Path:
+        """A folder that holds nothing of anybody else's, and that no other user may enter."""
+        return self.builds.absolute() / "harnesses"
+
+    @property
+    def memory(self) -> int:
+        return int(self.harness_memory_gib * GIB)
+
+    @property
+    def disk(self) -> int:
+        return int(self.build_gib * GIB)
+
+
+def _folders(text: str) -> dict[str, Path]:
+    pairs = [each.partition("=") for each in text.split(",") if each.strip()]
+    folders = {name.strip(): Path(folder.strip()).expanduser() for name, _, folder in pairs}
+    if not all(name and folder.is_absolute() for name, folder in folders.items()):
+        raise ValueError("write NAME=FOLDER with an absolute path, such as models=/srv/models")
+    return folders

@@ -1,0 +1,1 @@
+"""The disposable child process checks and times plans on the device."""

@@ -1,0 +1,197 @@
+"""Whether a plan's outputs are right."""
+
+import math
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import NoReturn
+
+import numpy as np
+
+from vkfarm.arrays.expression import Expression
+from vkfarm.arrays.lazy import Array, Index
+from vkfarm.errors import InputError
+from vkfarm.model.plan import Buffer, Plan
+from vkfarm_worker.engines.interface import Arrays, LoadedPlan
+from vkfarm_worker.runners.shader.child.contents import is_poisoned, meaning, poison
+from vkfarm_worker.runners.shader.child.differences import find, mismatches, rms, tolerance_of
+from vkfarm_worker.runners.shader.child.loaded_plans import LoadedPlans
+from vkfarm_worker.runners.shader.messages import WITNESS_IS_WRONG, ChildFault, FaultError
+
+
+@dataclass(frozen=True)
+class Reference:
+    expression: Expression
+    sample: Index | None
+    values: Array
+    scale: float
+
+    def picked(self, got: Array) -> Array:
+        return got if self.sample is None else got.reshape(self.expression.shape)[np.ix_(*self.sample)].ravel()
+
+    def offset(self, place: int) -> int:
+        """In the whole output, of the nth value."""
+        if self.sample is None:
+            return place
+        within = np.unravel_index(place, [len(each) for each in self.sample])
+        index = [each[at] for each, at in zip(self.sample, within, strict=True)]
+        return int(np.ravel_multi_index(index, self.expression.shape))
+
+
+class Checker:
+    """Keeps the references and the witness's outputs from one arm of a measurement to the next."""
+
+    def __init__(self) -> None:
+        self._references: dict[Hashable, Reference] = {}
+        self._witness: dict[tuple[str, str], Arrays] = {}
+
+    def forget(self) -> None:
+        self._references, self._witness = {}, {}
+
+    def check(self, rig: LoadedPlans, set_up: LoadedPlan, witness_name: str) -> list[str]:
+        """Raises if the first plan is wrong. Returns what a reader should know of a check that was less than full."""
+        plan = rig.plans[0]
+        if len(rig.plans) == 1:
+            self._witness = {}
+        outputs = set_up.outputs()
+        references = self._references_of(rig)
+        notes = []
+        for buffer in _outputs(plan):
+            output = _Output(plan, buffer, outputs[buffer.name].reshape(-1), references.get(buffer.name))
+            output.check_written(rig)
+            rig.progress.on_host("comparing the outputs")
+            if reference := output.reference:
+                output.check_against(reference)
+                if reference.sample is None:
+                    continue
+            if witnessed := len(rig.plans) > 1 and _alike(plan, rig.plans[1], buffer):
+                theirs = self._witness_outputs(rig)[buffer.name].reshape(-1)
+                rig.progress.on_host("comparing the outputs")
+                output.check_beside(theirs, witness_name)
+            notes.append(output.note(witness_name, witnessed))
+        if notes and len(rig.plans) == 1:
+            self._witness = {(plan.digest, rig.engine.name): outputs}
+        return list(filter(None, notes)) if _outputs(plan) else ["no buffer is an output, so nothing was checked"]
+
+    def _references_of(self, rig: LoadedPlans) -> dict[str, Reference]:
+        plan = rig.plans[0]
+        texts = {each: text for each in _outputs(plan) if (text := plan.check.references.get(each.name))}
+        keys = {each: (meaning(plan, text), math.prod(each.shape)) for each, text in texts.items()}
+        self._references = {key: known for key, known in self._references.items() if key in keys.values()}
+        for buffer, key in keys.items():
+            if key not in self._references:
+                rig.progress.on_host("computing the reference")
+                self._references[key] = _reference(rig.contents.expression(plan, texts[buffer], buffer))
+        return {buffer.name: self._references[key] for buffer, key in keys.items()}
+
+    def _witness_outputs(self, rig: LoadedPlans) -> Arrays:
+        if (key := (rig.plans[1].digest, rig.engine.name)) not in self._witness:
+            self._witness = {key: rig.outputs(1)}
+        return self._witness[key]
+
+
+def _outputs(plan: Plan) -> list[Buffer]:
+    return [buffer for buffer in plan.buffers if buffer.role == "output"]
+
+
+def _reference(expression: Expression) -> Reference:
+    sample = expression.sample()
+    values = expression.compute(sample).ravel()
+    if undefined := find(values.size, lambda block: np.isnan(values[block])).count:
+        raise InputError(
+            f"the reference `{expression.text}` is NaN in {undefined:,} of {values.size:,} elements; "
+            "give its inputs a `range` on which it is defined"
+        )
+    return Reference(expression, sample, values, rms(values))
+
+
+def _alike(plan: Plan, witness: Plan, output: Buffer) -> bool:
+    """Whether both plans have this output, and draw the same numbers for the inputs that both have."""
+
+    def drawn(buffer: Buffer) -> Hashable:
+        return math.prod(buffer.shape), buffer.range, buffer.dtype[0] == "f" or buffer.dtype
+
+    theirs = {buffer.name: buffer for buffer in witness.buffers}
+    shared = [(each, theirs[each.name]) for each in plan.buffers if each.name in theirs and each.role != "scratch"]
+    random = [pair for pair in shared if not any(each.value or each.content for each in pair)]
+    sizes = {each.name: math.prod(each.shape) for each in _outputs(witness)}
+    return sizes.get(output.name) == math.prod(output.shape) and all(drawn(a) == drawn(b) for a, b in random)
+
+
+@dataclass(frozen=True)
+class _Output:
+    plan: Plan
+    buffer: Buffer
+    got: Array
+    reference: Reference | None
+
+    def check_written(self, rig: LoadedPlans) -> None:
+        """Every element, whether or not the reference covers it."""
+        got, floats = self.got, self.got.dtype.kind == "f"
+        if is_poisoned(self.buffer):
+            bits = f"<u{got.itemsize}"
+            pattern = poison(self.buffer.dtype).view(bits)
+            left = find(got.size, lambda block: got[block].view(bits) == pattern)
+            if left.count and not floats:
+                again = rig.outputs(0, other_poison=True)[self.buffer.name].reshape(-1)
+                other = poison(self.buffer.dtype, other=True)
+                left = find(got.size, lambda block: (got[block].view(bits) == pattern) & (again[block] == other))
+            if left.count:
+                hint = " (an output that the kernel adds to needs `zeroed`)" if left.count == got.size else ""
+                self._wrong("unwritten", left.offsets[0], "was never written", left.count, "are unwritten" + hint)
+        if floats and (nans := find(got.size, lambda block: np.isnan(got[block]))).count:
+            self._wrong("nan", nans.offsets[0], "is NaN", nans.count, "are NaN")
+
+    def check_against(self, reference: Reference) -> None:
+        tolerance = self._tolerance(reference.values)
+        found = mismatches(reference.picked(self.got), reference.values, tolerance, reference.scale)
+        if found.count:
+            offset = reference.offset(found.offsets[0])
+            among = f"{reference.values.size:,} sampled" if reference.sample is not None else ""
+            self._wrong("value", offset, f"is {self.got[offset]!s}", found.count, _differ(tolerance), among)
+
+    def check_beside(self, theirs: Array, name: str) -> None:
+        """Where the two differ, a reference says which is at fault. Each may be a tolerance away from the truth."""
+        tolerance = self._tolerance(theirs)
+        if not (reference := self.reference):
+            if (found := mismatches(self.got, theirs, tolerance, rms(theirs))).count:
+                at = found.offsets[0]
+                state = f"is {self.got[at]!s}, expected {theirs[at]!s} as in {name}'s output"
+                self._wrong("value", at, state, found.count, _differ(tolerance))
+            return
+        found = mismatches(self.got, theirs, tolerance and 2 * tolerance, reference.scale)
+        truths = {at: reference.expression.at(at) for at in found.offsets}
+        for way, values in (("value", self.got), (WITNESS_IS_WRONG, theirs)):
+            for at, truth in truths.items():
+                if mismatches(values[at : at + 1], truth, self._tolerance(truth), reference.scale).count:
+                    self._wrong(way, at, f"is {values[at]!s}", found.count, "differ between the two sides")
+
+    def note(self, witness_name: str, witnessed: bool) -> str:
+        name = self.buffer.name
+        if self.reference:
+            rest = f"against {witness_name}'s output" if witnessed else "only for NaN and unwritten elements"
+            sampled = f"{self.reference.values.size:,} of {self.got.size:,} elements"
+            return f"{name} was checked against the reference on a sample of {sampled}, and elsewhere {rest}"
+        if witnessed:
+            return ""
+        why = f", and {witness_name}'s buffers differ" if witness_name else ""
+        return f"{name} was not checked against anything, only for NaN and unwritten elements: it has no reference{why}"
+
+    def _tolerance(self, expected: Array) -> float | None:
+        if self.got.dtype.kind == "f":
+            return tolerance_of(self.plan)
+        return self.plan.check.tolerance if expected.dtype.kind == "f" else None
+
+    def _wrong(self, way: str, offset: int, state: str, count: int, states: str, among: str = "") -> NoReturn:
+        index = ", ".join(map(str, np.unravel_index(offset, self.buffer.shape)))
+        if self.reference:
+            truth = self.reference.expression.at(offset)[0]
+            with np.errstate(all="ignore"):
+                state += (
+                    f", expected {truth.astype(self.got.dtype) if truth.dtype.kind == self.got.dtype.kind else truth!s}"
+                )
+        text = f"{self.buffer.name}[{index}] {state}; {count:,} of {among or f'{self.got.size:,}'} elements {states}"
+        raise FaultError(ChildFault(kind="wrong", text=text, way=way, count=count))
+
+
+def _differ(tolerance: float | None) -> str:
+    return "differ" if tolerance is None else f"differ by more than the tolerance of {tolerance:g}"

@@ -1,0 +1,36 @@
+"""Bringing back the clock of a card whose driver has taken the measuring for idling."""
+
+import time
+from collections.abc import Callable
+from contextlib import closing
+
+from vkfarm_worker.engines.interface import LoadedPlan
+from vkfarm_worker.runners.shader.progress import Progress
+from vkfarm_worker.sensors.reading import Sensor
+
+LONGEST = 1.0
+"""Seconds. NVIDIA's driver looks at the load five times a second, and a card needs one look that finds it busy."""
+REPEATS = 64
+"""Of the load in one submission: some milliseconds, beside which the gaps between submissions do not count."""
+
+
+class ClockRamp:
+    """Set-ups are mostly host work, so the driver lowers the clock and times grow severalfold.
+
+    The load is not the kernel under test, which may be too short or its engine too slow to keep the card busy.
+    """
+
+    def __init__(self, sensor: Sensor, load: Callable[[], LoadedPlan], progress: Progress) -> None:
+        self._sensor, self._load, self._progress = sensor, load, progress
+
+    def wake(self) -> None:
+        if not self._sensor.is_dozing():
+            return
+        self._progress.on_device("waking the card")
+        with closing(self._load()) as load:
+            deadline = time.monotonic() + LONGEST
+            while self._sensor.is_dozing():
+                load.time(REPEATS)
+                if time.monotonic() > deadline:
+                    self._sensor.note_full_load()
+                    return

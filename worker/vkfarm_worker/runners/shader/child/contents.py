@@ -1,0 +1,101 @@
+"""What buffers hold before a kernel runs."""
+
+import math
+import zlib
+from collections.abc import Hashable, Iterable
+
+import numpy as np
+
+from vkfarm.arrays import syntax
+from vkfarm.arrays.expression import Expression
+from vkfarm.arrays.lazy import BLOCK, Array
+from vkfarm.errors import InputError
+from vkfarm.model.plan import Buffer, DType, Plan, item_size, numpy_type
+
+POISON = {"f16": 0x7EAD, "f32": 0x7FC0DEAD, "f64": 0x7FF8DEADDEADDEAD}
+"""Quiet NaNs that no arithmetic makes."""
+INTEGER_POISON = 0xA5A5A5A5A5A5A5A5
+WIDE_INTEGERS = 100
+"""Integers of over 8 bits are drawn from within this of zero, so that long sums of their products fit 32 bits."""
+
+
+class Contents:
+    """Makes each buffer once, for all the plans that describe it alike."""
+
+    def __init__(self) -> None:
+        self._made: dict[Hashable, Array] = {}
+
+    def for_device(self, plan: Plan, other_poison: bool = False) -> dict[str, Array]:
+        return {each.name: self._first(plan, each, other_poison) for each in plan.buffers if each.kind != "host"}
+
+    def expression(self, plan: Plan, text: str, buffer: Buffer) -> Expression:
+        """The expression over the buffers' first contents, for the given buffer."""
+        arrays = {each.name: self._first(plan, each) for each in _read_by(plan, text)}
+        return Expression(text, plan.values, arrays, math.prod(buffer.shape))
+
+    def keep_only(self, plans: Iterable[Plan]) -> None:
+        wanted = {recipe(plan, buffer) for plan in plans for buffer in plan.buffers}
+        self._made = {key: array for key, array in self._made.items() if key in wanted}
+
+    def _first(self, plan: Plan, buffer: Buffer, other_poison: bool = False) -> Array:
+        if buffer.zeroed:
+            return np.zeros(buffer.shape, numpy_type(buffer.dtype))
+        if is_poisoned(buffer):
+            return np.broadcast_to(poison(buffer.dtype, other_poison), buffer.shape)
+        if (key := recipe(plan, buffer)) not in self._made:
+            self._made[key] = self._make(plan, buffer).reshape(buffer.shape)
+        return self._made[key]
+
+    def _make(self, plan: Plan, buffer: Buffer) -> Array:
+        if buffer.content is not None:
+            return np.frombuffer(bytes.fromhex(buffer.content), numpy_type(buffer.dtype))
+        if buffer.value is not None:
+            return self.expression(plan, buffer.value, buffer).compute(dtype=numpy_type(buffer.dtype))
+        return _random(buffer)
+
+
+def is_poisoned(buffer: Buffer) -> bool:
+    return buffer.role != "input" and not buffer.zeroed and not buffer.has_contents
+
+
+def poison(dtype: DType, other: bool = False) -> Array:
+    """One element. Any integer can be a right answer, so integers have a second pattern to tell by."""
+    bits = POISON.get(dtype, ~INTEGER_POISON if other else INTEGER_POISON)
+    return np.array(bits % 256 ** item_size(dtype), f"<u{item_size(dtype)}").view(numpy_type(dtype))
+
+
+def recipe(plan: Plan, buffer: Buffer) -> Hashable:
+    """Equal for buffers that start with equal contents."""
+    earlier = plan.buffers[: plan.buffers.index(buffer)]
+    sources = meaning(plan.model_copy(update={"buffers": earlier}), buffer.value) if buffer.value else None
+    return buffer.model_copy(update={"kind": "storage"}), sources
+
+
+def meaning(plan: Plan, text: str) -> Hashable:
+    """Equal for expressions that give equal values."""
+    values = frozenset((name, repr(plan.values.get(name))) for name in syntax.names(text))
+    return text, values, frozenset(recipe(plan, each) for each in _read_by(plan, text))
+
+
+def _read_by(plan: Plan, text: str) -> list[Buffer]:
+    names = syntax.names(text)
+    return [buffer for buffer in plan.buffers if buffer.name in names]
+
+
+def _random(buffer: Buffer) -> Array:
+    """Seeded by the name alone, so that both sides get the same numbers, even in different float types."""
+    rng = np.random.default_rng(zlib.crc32(buffer.name.encode()))
+    dtype, count = np.dtype(numpy_type(buffer.dtype)), math.prod(buffer.shape)
+    if dtype.kind == "f":
+        low, high = buffer.range or (-1, 1)
+        array = np.empty(count, dtype)
+        for start in range(0, count, BLOCK):
+            array[start : start + BLOCK] = rng.uniform(low, high, min(BLOCK, count - start))
+        return array
+    limits = np.iinfo(dtype)
+    widest = 255 if dtype.itemsize == 1 else WIDE_INTEGERS
+    low, high = buffer.range or (-widest, widest)
+    least, most = max(math.ceil(low), limits.min), min(math.floor(high), limits.max)
+    if least > most:
+        raise InputError(f"the range of {buffer.name}, [{low:g}, {high:g}], holds no {buffer.dtype}")
+    return rng.integers(least, most, count, dtype, endpoint=True)

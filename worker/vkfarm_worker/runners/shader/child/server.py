@@ -1,0 +1,122 @@
+"""What the child holds, and how it serves each request."""
+
+import ctypes
+import platform
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import cast
+
+from vkfarm.model.device import Device
+from vkfarm.model.job import EngineName
+from vkfarm_worker.engines.interface import Engine, UnsupportedPlanError
+from vkfarm_worker.engines.opening import Engines
+from vkfarm_worker.engines.overlap import slow_counter
+from vkfarm_worker.runners.shader.child.checking import Checker
+from vkfarm_worker.runners.shader.child.clock_ramp import ClockRamp
+from vkfarm_worker.runners.shader.child.contents import Contents
+from vkfarm_worker.runners.shader.child.loaded_plans import LoadedPlans
+from vkfarm_worker.runners.shader.child.sampling import Sampler
+from vkfarm_worker.runners.shader.child.stopwatch import Stopwatch
+from vkfarm_worker.runners.shader.messages import (
+    Checked,
+    CheckRequest,
+    Choose,
+    Chosen,
+    Done,
+    Once,
+    PlanSet,
+    Release,
+    Reply,
+    Sample,
+    Sampled,
+)
+from vkfarm_worker.runners.shader.progress import Progress
+from vkfarm_worker.sensors.opening import sensor_of
+
+
+class RequestServer:
+    def __init__(self, device: Device, progress: Progress) -> None:
+        self._device, self._progress = device, progress
+        self._contents = Contents()
+        self._checker = Checker()
+        self._clock_keeps_up = False
+        self._compiled: dict[Hashable, dict[str, float]] = {}
+
+    def open(self) -> Done:
+        self._progress.on_host("opening the device")
+        self._engines = Engines(self._device)
+        sensor = sensor_of(self._device)
+        self._waker = ClockRamp(sensor, lambda: slow_counter(self._engines.vulkan.set_up), self._progress)
+        self._sampler = Sampler(sensor, self._waker, self._device.pool.software)
+        return Done()
+
+    def close(self) -> None:
+        self._engines.close()
+
+    def serve(self, request: object) -> Reply:
+        match request:
+            case Choose():
+                return self._choose(request)
+            case CheckRequest():
+                return self._check(request)
+            case Sample():
+                return self._sample(request)
+            case Once():
+                self._rig(request).outputs(0)
+            case Release():
+                self._checker.forget()
+                self._contents.keep_only([])
+                _return_free_memory()
+        return Done()
+
+    def _choose(self, request: Choose) -> Chosen:
+        try:
+            engine = self._engine(request)
+        except UnsupportedPlanError as error:
+            return Chosen(engine=request.engine or "kp", refusals=(str(error),) * len(request.plans))
+        return Chosen(engine=cast(EngineName, engine.name), refusals=tuple(map(engine.refusal, request.plans)))
+
+    def _check(self, request: CheckRequest) -> Checked:
+        rig = self._rig(request)
+        set_up = rig.set_up(0)
+        notes = self._checker.check(rig, set_up, request.witness_name)
+        self._waker.wake()
+        pace = Stopwatch(set_up, request.plans[0]).pace()
+        set_up.close()
+        too_short = pace.device_us < rig.engine.shortest_us * request.plans[0].timed_passes
+        return Checked(pace=pace, notes=tuple(notes), too_short=too_short, statistics=self._statistics(request))
+
+    def _sample(self, request: Sample) -> Sampled:
+        self._checker.forget()
+        _return_free_memory()
+        rig, first = self._rig(request), request.plans[0]
+        # Both engines read one clock. `vulkan` hides the least from it, unless untimed work precedes each repeat.
+        if not self._clock_keeps_up and not first.repeats_singly:
+            set_up = replace(rig, engine=self._engines.vulkan).set_up(0)
+            self._clock_keeps_up = Stopwatch(set_up, first).verify()
+            set_up.close()
+        return self._sampler.sample(request, rig)
+
+    def _statistics(self, request: CheckRequest) -> dict[str, float]:
+        """They cost a compilation, and are the same for all plans with the same pipelines."""
+        plan = request.plans[0]
+        steps = (step.model_copy(update={"groups": (), "push_constants": ""}) for step in plan.passes)
+        if (key := (plan.api_version, plan.features, plan.extensions, *steps)) not in self._compiled:
+            self._progress.on_device("reading the compiler's statistics")
+            self._compiled[key] = self._engines.statistics(plan, request.modules)
+        return self._compiled[key]
+
+    def _engine(self, work: PlanSet) -> Engine:
+        self._progress.on_host("opening the engine")
+        # A forced engine is not shown the plans, since it may refuse some and still run the others.
+        return self._engines.choose([] if work.engine else work.plans, work.engine)
+
+    def _rig(self, work: PlanSet) -> LoadedPlans:
+        self._contents.keep_only(work.plans)
+        return LoadedPlans(self._engine(work), work.plans, work.modules, self._contents, self._progress)
+
+
+def _return_free_memory() -> None:
+    """glibc would otherwise keep some tens of megabytes of a reference's freed blocks."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

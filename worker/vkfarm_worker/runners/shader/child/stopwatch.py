@@ -1,0 +1,85 @@
+"""Batches of dispatches, timed by the device's clock and checked against the host's."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from vkfarm.model.plan import Plan
+from vkfarm_worker.engines.interface import LoadedPlan
+from vkfarm_worker.runners.shader.messages import ChildFault, FaultError, Pace
+
+MAX_REPEATS = 128
+LONGEST_BATCH_US = 50_000
+"""By the host's clock, so that it holds even if the device's is wrong. The strictest watchdog allows 640 ms."""
+STRETCH = 10
+"""A slower arm's batch may last this many times the target, so as to have as many repeats as the quickest arm's."""
+SUBMISSION_US = 2000
+DISPATCH_US = 40
+"""Bounds on what the `vulkan` engine spends, unseen by the device's clock, on a batch and on each dispatch in it."""
+TRIES = 8
+
+
+@dataclass(frozen=True)
+class DispatchBatch:
+    repeats: int
+    device_us: float
+    host_us: float
+    """Both are for one repeat."""
+
+
+class Stopwatch:
+    def __init__(self, set_up: LoadedPlan, plan: Plan, host_clock: Callable[[], float] = time.perf_counter) -> None:
+        self._set_up, self._plan, self._host_clock = set_up, plan, host_clock
+
+    def batch(self, repeats: int) -> DispatchBatch:
+        """A reading that cannot be true is taken again: the device cannot work for longer than the host waits."""
+        for _ in range(TRIES):
+            start = self._host_clock()
+            device_us = self._set_up.time(repeats)
+            batch = DispatchBatch(repeats, device_us, (self._host_clock() - start) * 1e6 / repeats)
+            if 0 < device_us <= 1.05 * batch.host_us:
+                return batch
+        raise _distrust(batch)
+
+    def pace(self) -> Pace:
+        """The quickest of a few single repeats, or of one if it is long."""
+        batches = [self.batch(1)]
+        while len(batches) < 5 and batches[-1].device_us < LONGEST_BATCH_US:
+            batches.append(self.batch(1))
+        return Pace(device_us=min(each.device_us for each in batches), host_us=min(each.host_us for each in batches))
+
+    def verify(self) -> bool:
+        """Raises if the clock runs far too slowly. A busy host can look like that, but not in several long batches.
+
+        Returns whether it was shown to keep up, which a kernel that is short beside the host's own work cannot show.
+        """
+        repeats = 1
+        for _ in range(TRIES):
+            repeats = max(repeats, min(MAX_REPEATS, int(LONGEST_BATCH_US / self.batch(1).host_us)))
+            batch = self.batch(repeats)
+            if 2 * self._explained_us(batch) >= batch.host_us * repeats:
+                return 2 * batch.device_us >= batch.host_us
+        raise _distrust(batch)
+
+    def _explained_us(self, batch: DispatchBatch) -> float:
+        dispatches = len(self._plan.passes) + sum(each.zeroed for each in self._plan.buffers)
+        return SUBMISSION_US + batch.repeats * (batch.device_us + DISPATCH_US * dispatches)
+
+
+def _distrust(batch: DispatchBatch) -> FaultError:
+    times = f"{batch.device_us * batch.repeats:,.1f} µs where the host's gave {batch.host_us * batch.repeats:,.1f} µs"
+    return FaultError(ChildFault(kind="unusable", text=f"the device's clock cannot be trusted: it gave {times}"))
+
+
+def repeats_for(paces: Sequence[Pace], target_us: float, *, ranking: bool) -> tuple[int, ...]:
+    """A batch's fixed cost is spread over its repeats, so unequal numbers of them would look like a change.
+
+    Base and head therefore always share theirs, whatever their paces say: on a busy host a pace can be far off.
+    """
+    wanted = min(MAX_REPEATS, math.ceil(target_us / min(pace.device_us for pace in paces)))
+    allowed = tuple(
+        max(1, min(wanted, int(STRETCH * target_us / pace.device_us), int(LONGEST_BATCH_US / pace.host_us)))
+        for pace in paces
+    )
+    return allowed if ranking else (min(allowed),) * len(paces)

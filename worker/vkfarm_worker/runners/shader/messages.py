@@ -1,0 +1,146 @@
+"""What parent and child say to each other: a line of JSON for each request, and one for its reply."""
+
+from typing import Literal
+
+from pydantic import ConfigDict
+
+from vkfarm.model.job import EngineName
+from vkfarm.model.plan import Plan
+from vkfarm.model.record import Record
+from vkfarm.model.result import Samples, Verdict
+from vkfarm_worker.sensors.reading import SensorReading
+
+WITNESS_IS_WRONG = "witness"
+"""The `way` of a fault found in a check's second plan: the two differ, and the reference backs the first."""
+
+
+class ChildFault(Record):
+    kind: Literal["wrong", "hang", "crash", "error", "invalid", "unsupported", "unusable"]
+    """`error` is the driver's and `invalid` the suite's. `unusable` is about the device, and no plan's doing."""
+    text: str
+    log: str = ""
+    way: str = ""
+    count: int = 0
+    """In what way the output is wrong, and in how many elements."""
+    arm: int = 0
+    """Among the request's plans, the one that was on the device."""
+
+
+class Done(Record):
+    pass
+
+
+class PlanSet(Record):
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    plans: tuple[Plan, ...]
+    modules: dict[str, bytes] = {}
+    engine: EngineName | None
+
+
+class Choose(PlanSet):
+    """Which engine is to run these plans?"""
+
+
+class Chosen(Record):
+    engine: EngineName
+    refusals: tuple[str, ...]
+
+
+class CheckRequest(PlanSet):
+    """Is the first plan right? A second one has passed already, and stands in where a reference is missing."""
+
+    witness_name: str = ""
+
+
+class Pace(Record):
+    """What one repeat takes, by each clock."""
+
+    device_us: float
+    host_us: float
+
+
+class Checked(Record):
+    pace: Pace
+    notes: tuple[str, ...] = ()
+    too_short: bool = False
+    """For this engine to time well."""
+    statistics: dict[str, float] = {}
+
+
+class Series(Record):
+    """The set-ups taken so far for one purpose."""
+
+    set_ups: tuple[tuple[Samples, ...], ...] = ()
+    """For each plan, its times against those of the first plan."""
+    repeats: tuple[int, ...] = ()
+    rounds: int = 0
+    placements: int = 1
+    """How many times each set-up is made afresh, with `rounds` rounds each time."""
+    readings: tuple[SensorReading, ...] = ()
+    """One for each set-up that was kept."""
+    discarded: tuple[SensorReading, ...] = ()
+    """One for each that was retaken."""
+    process: int = 0
+
+
+class Sample(PlanSet):
+    """Take set-ups until the rule decides or `seconds` have passed."""
+
+    paces: tuple[Pace, ...]
+    ranking: bool
+    threshold: float
+    comparisons: int
+    seconds: float
+    series: Series = Series()
+    """To go on with."""
+    to_confirm: Series | None = None
+    set_ups: int | None = None
+    """Take just so many, whatever the rule says."""
+
+
+class ArmTiming(Record):
+    verdict: Verdict
+    head_us: float
+    base_us: float | None = None
+    change: float | None = None
+    interval: tuple[float, float] | None = None
+
+
+class Sampled(Record):
+    series: Series
+    timings: tuple[ArmTiming, ...]
+    wants: Literal["nothing", "time", "confirmation"]
+
+
+class Once(PlanSet):
+    """Run every pass one time."""
+
+
+class Release(Record):
+    """Drop the inputs and references that are held."""
+
+
+Request = Choose | CheckRequest | Sample | Once | Release
+Reply = Chosen | Checked | Sampled | Done | ChildFault
+MESSAGES: dict[str, type[Record]] = {
+    kind.__name__: kind
+    for kind in (Choose, CheckRequest, Sample, Once, Release, Chosen, Checked, Sampled, Done, ChildFault)
+}
+
+
+class FaultError(Exception):
+    """Carries a fault to the code that turns it into a reply or a result. It never leaves this package."""
+
+    def __init__(self, fault: ChildFault) -> None:
+        super().__init__(fault.text)
+        self.fault = fault
+
+
+def encode(message: Request | Reply) -> bytes:
+    return f"{type(message).__name__} {message.model_dump_json()}\n".encode()
+
+
+def decode(line: bytes) -> Record:
+    name, _, body = line.partition(b" ")
+    return MESSAGES[name.decode()].model_validate_json(body)

@@ -1,0 +1,31 @@
+"""The variables that a measuring child is given."""
+
+import os
+import re
+
+from vkfarm.model.device import Device
+
+SYSTEM = {
+    *("PATH", "HOME", "LANG", "LC_ALL", "TMPDIR", "LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE"),
+    *("PYTHONPYCACHEPREFIX", "PYTHONDONTWRITEBYTECODE", "DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "DRI_PRIME"),
+    *("SYSTEMROOT", "SYSTEMDRIVE", "WINDIR", "TEMP", "TMP", "USERPROFILE", "APPDATA", "LOCALAPPDATA", "PROGRAMDATA"),
+    *("NVIDIA_VISIBLE_DEVICES", "NVIDIA_DRIVER_CAPABILITIES", "CUDA_VISIBLE_DEVICES", "NODEVICE_SELECT"),
+}
+OURS = {f"VKFARM_{name}" for name in ("CACHE", "LOCKS", "VULKAN_LOADER", "LAVAPIPE", "SWIFTSHADER", "KP")}
+DRIVERS = (
+    *("VK_", "XDG_", "MESA_", "GALLIUM_", "GALLIVM_", "LP_", "LVP_", "RADV_", "ACO_", "AMD_", "ANV_", "INTEL_", "NVK_"),
+    *("__GL_", "__GLX_", "__EGL_", "__NV_", "__VK_", "DISABLE_LAYER_"),
+)
+SECRET = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|_KEY|_AUTH|_URL|^VKFARM_")
+ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+"""BLAS's idle threads spin, on the cores that a software device is being timed on."""
+
+
+def child_environment(device: Device, *, profiled: bool = False) -> dict[str, str]:
+    """Only listed variables pass. Profilers inject themselves through their own, so then all but credentials do."""
+    passed = {
+        name: value
+        for name, value in os.environ.items()
+        if name in SYSTEM or name in OURS or ((profiled or name.startswith(DRIVERS)) and not SECRET.search(name))
+    }
+    return passed | ONE_THREAD | {"PYTHONUTF8": "1"} | device.environment

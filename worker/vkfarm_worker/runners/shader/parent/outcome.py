@@ -1,0 +1,99 @@
+"""The results of a finished trial."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from vkfarm.model.result import Result, Verdict
+from vkfarm_worker.runners.shader.messages import ChildFault, Series
+from vkfarm_worker.runners.shader.parent.trial import MeasurementTask
+from vkfarm_worker.sensors.reading import summary
+
+VERDICTS = {"wrong": Verdict.WRONG, "unsupported": Verdict.UNSUPPORTED, "unusable": Verdict.UNDECIDED}
+"""Any other fault is `failed`."""
+BASE_FAULTS = {"wrong": "base is wrong", "unsupported": "base is unsupported", "unusable": "base was not measured"}
+
+
+def results_of(trial: MeasurementTask) -> Iterator[Result]:
+    measurement = trial.measurement
+    for place, arm in enumerate(measurement.arms, start=1 if measurement.base else 0):
+        fields, notes = _faulted(trial, place) if place in trial.faults else _timed(trial, place)
+        fields |= {
+            "detail": "; ".join(filter(None, [arm.note, *notes])),
+            "engine": trial.engine,
+            "threshold": measurement.threshold,
+            "base_plan": measurement.base.digest if measurement.base else None,
+            "head_plan": arm.plan.digest,
+            "flops": arm.flops,
+            "bytes": arm.bytes,
+            "undo": arm.undo,
+        }
+        for benchmark in arm.benchmarks:
+            yield Result(benchmark=benchmark, **fields)
+
+
+def _faulted(trial: MeasurementTask, place: int) -> tuple[dict[str, Any], list[str]]:
+    fault = trial.faults[place]
+    verdict = VERDICTS.get(fault.kind, Verdict.FAILED)
+    base = trial.faults.get(0) if trial.measurement.base else None
+    text = fault.text
+    if base and verdict in (Verdict.WRONG, Verdict.FAILED):
+        if _same_way(base, fault):
+            verdict, text = Verdict.BROKEN, f"base has the same fault: {text}"
+        else:
+            text += f"; {_about_base(base)}"
+    lost = verdict is Verdict.UNSUPPORTED and trial.measurement.base is not None and base is None
+    return {"verdict": verdict, "coverage_lost": lost}, [f"{text}\n{fault.log}".strip()]
+
+
+def _same_way(base: ChildFault, head: ChildFault) -> bool:
+    """One bad element in base must not excuse a head that spoils them all. A race may move the count a little."""
+    if base.kind == head.kind == "wrong":
+        return base.way == head.way and head.count <= 1.1 * base.count
+    return base.kind == head.kind and (base.kind in ("hang", "crash") or base.text == head.text)
+
+
+def _about_base(fault: ChildFault) -> str:
+    return f"{BASE_FAULTS.get(fault.kind, 'base failed')}: {fault.text}"
+
+
+def _timed(trial: MeasurementTask, place: int) -> tuple[dict[str, Any], list[str]]:
+    assert trial.sampled
+    sound, compared = trial.sound, trial.measurement.base is not None and not trial.faults
+    at = sound.index(place)
+    timing = trial.sampled.timings[at]
+    all_series = [trial.found, trial.sampled.series] if trial.found else [trial.sampled.series]
+    samples = [each for series in all_series for each in series.set_ups[at]]
+    notes = []
+    if trial.measurement.base and 0 in trial.faults:
+        notes.append(_about_base(trial.faults[0]))
+    elif at and sound[0]:
+        notes.append(f"timed against {trial.name(sound[0])}, since {trial.name(0)} has no time")
+    if compared and timing.verdict is Verdict.UNDECIDED:
+        unconfirmed = "a change was seen, but a fresh process did not confirm it"
+        notes.append(unconfirmed if trial.found else f"no verdict after {len(samples)} set-ups")
+    fields = timing.model_dump() | {
+        "verdict": timing.verdict if compared else Verdict.NEW,
+        "samples": samples,
+        "base_statistics": trial.checked[sound[0]].statistics if at else {},
+        "head_statistics": trial.checked[place].statistics,
+        "conditions": {"cache": trial.plans[place].cache} | _conditions(all_series, at),
+    }
+    return fields, [*notes, *trial.checked[place].notes, *disturbances(all_series), *trial.notes]
+
+
+def _conditions(all_series: list[Series], at: int) -> dict[str, float | str]:
+    first, *again = all_series
+    conditions = summary([reading for series in all_series for reading in series.readings])
+    conditions |= {"repeats": first.repeats[at], "retaken": sum(len(each.discarded) for each in all_series)}
+    for series in again:
+        conditions |= {"confirming_set_ups": len(series.readings), "processes": f"{first.process}, {series.process}"}
+    return conditions
+
+
+def disturbances(all_series: list[Series]) -> Iterator[str]:
+    discarded = [reading for series in all_series for reading in series.discarded]
+    kept = [reading for series in all_series for reading in series.readings]
+    if discarded:
+        yield f"{len(discarded)} set-up{'s' * (len(discarded) > 1)} retaken ({summary(discarded)['disturbances']})"
+    if disturbed := [reading for reading in kept if reading.disturbances]:
+        yield f"{len(disturbed)} of {len(kept)} set-ups kept though disturbed ({summary(disturbed)['disturbances']})"

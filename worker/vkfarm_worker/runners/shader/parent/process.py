@@ -1,0 +1,159 @@
+"""The parent's handle on one measuring child."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import TypeVar
+
+from vkfarm.model.device import Device
+from vkfarm_worker.runners.shader.messages import ChildFault, Done, FaultError, Request, decode, encode
+from vkfarm_worker.runners.shader.parent.environment import child_environment
+from vkfarm_worker.runners.shader.progress import ChildStep, Progress
+
+HOST_LIMIT = 600.0
+"""Seconds for one step off the device: starting, making inputs, computing a reference."""
+WATCH_EVERY = 0.25
+LOG_TAIL = 2000
+
+Answer = TypeVar("Answer")
+
+
+class Child:
+    """Any fault ends it, and is raised as a `FaultError`."""
+
+    def __init__(self, device: Device, time_limit: float, *, profiled: bool = False) -> None:
+        self._time_limit = time_limit
+        self._lines: SimpleQueue[bytes] = SimpleQueue()
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self._logged = 0
+        descriptor, name = tempfile.mkstemp(prefix="vkfarm-progress-")
+        os.close(descriptor)
+        self._progress_file = Path(name)
+        self._progress = Progress(self._progress_file)
+        self._progress.on_host("starting")
+        command = [sys.executable, "-P", "-m", "vkfarm_worker.runners.shader.child.main", name, str(os.getpid())]
+        started: SimpleQueue[subprocess.Popen[bytes] | OSError] = SimpleQueue()
+        arguments = command, child_environment(device, profiled=profiled), started
+        threading.Thread(target=self._run, args=arguments, daemon=True).start()
+        if isinstance(process := started.get(), OSError):
+            self._discard_files()
+            raise FaultError(ChildFault(kind="unusable", text=f"the measuring process could not start: {process}"))
+        self._process = process
+        try:
+            self._exchange(device.model_dump_json().encode() + b"\n", Done)
+        except FaultError as error:
+            text = f"the device could not be opened: {error.fault.text}"
+            raise FaultError(ChildFault(kind="unusable", text=text, log=error.fault.log)) from None
+        with suppress(OSError):  # Windows keeps a mapped file until `stop`.
+            self._progress_file.unlink()
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None and not self._log.closed
+
+    def ask(self, request: Request, answer: type[Answer]) -> Answer:
+        self._logged = os.fstat(self._log.fileno()).st_size
+        return self._exchange(encode(request), answer)
+
+    def finish(self) -> None:
+        """Let it exit by itself, so that a profiler inside it can write its capture."""
+        assert self._process.stdin
+        self._process.stdin.close()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(HOST_LIMIT)
+
+    def stop(self) -> None:
+        self._kill()
+        self._discard_files()
+
+    def _run(
+        self, command: list[str], environment: dict[str, str], started: "SimpleQueue[subprocess.Popen[bytes] | OSError]"
+    ) -> None:
+        """Linux kills the child when the thread that started it ends, so that is this one, which outlives it."""
+        try:
+            process = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._log,
+                env=environment,
+                start_new_session=True,  # Ctrl-C is for the parent, and must not look like a crash.
+            )
+        except OSError as error:
+            started.put(error)
+            return
+        started.put(process)
+        assert process.stdout
+        with process.stdout:
+            for line in process.stdout:
+                self._lines.put(line)
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(10)
+        self._lines.put(b"")
+
+    def _exchange(self, line: bytes, answer: type[Answer]) -> Answer:
+        assert self._process.stdin
+        try:
+            with suppress(OSError):  # It is dead, and `_reply` says how.
+                self._process.stdin.write(line)
+                self._process.stdin.flush()
+            reply = self._reply()
+            if isinstance(reply, answer):
+                return reply
+            assert isinstance(reply, ChildFault)
+            self._kill()
+            raise FaultError(reply.model_copy(update={"log": self._log_tail(), "arm": self._progress.step().arm}))
+        except BaseException:
+            self.stop()
+            raise
+
+    def _reply(self) -> object:
+        step, since = self._progress.step(), time.monotonic()
+        while True:
+            with suppress(Empty):
+                line = self._lines.get(timeout=WATCH_EVERY)
+                return decode(line) if line.endswith(b"\n") else self._crash()
+            if (now := self._progress.step()) != step:
+                step, since = now, time.monotonic()
+            elif time.monotonic() - since > (self._time_limit if step.on_device else HOST_LIMIT):
+                return self._overrun(step)
+
+    def _overrun(self, step: ChildStep) -> ChildFault:
+        if step.on_device:
+            return ChildFault(
+                kind="hang", text=f"hang: {step.name} did not end within the time limit of {self._time_limit:g} s"
+            )
+        return ChildFault(kind="invalid", text=f"{step.name} did not end within {HOST_LIMIT:g} s")
+
+    def _crash(self) -> ChildFault:
+        status = self._process.returncode
+        names = {-each.value: each.name for each in signal.Signals}
+        cause = names.get(status, f"exit status {status}")
+        return ChildFault(
+            kind="crash", text=f"the measuring process crashed ({cause}) while {self._progress.step().name}"
+        )
+
+    def _log_tail(self) -> str:
+        self._log.seek(max(self._logged, self._log.seek(0, os.SEEK_END) - LOG_TAIL))
+        return self._log.read().decode(errors="replace").replace("\0", "").strip()
+
+    def _kill(self) -> None:
+        self._process.kill()
+        with suppress(subprocess.TimeoutExpired):  # A hung driver can hold even a killed process.
+            self._process.wait(10)
+        with suppress(OSError):
+            assert self._process.stdin
+            self._process.stdin.close()
+
+    def _discard_files(self) -> None:
+        self._log.close()
+        self._progress.close()
+        with suppress(OSError):
+            self._progress_file.unlink()

@@ -1,0 +1,147 @@
+"""One measurement on its way through checking and timing, and who is to blame when something goes wrong."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+from vkfarm.model.job import EngineName, Job, Measurement
+from vkfarm_worker.runners.shader.messages import (
+    WITNESS_IS_WRONG,
+    Checked,
+    CheckRequest,
+    ChildFault,
+    Choose,
+    Chosen,
+    FaultError,
+    Request,
+    Sample,
+    Sampled,
+    Series,
+)
+from vkfarm_worker.runners.shader.parent.children import Children
+
+Answer = TypeVar("Answer")
+
+
+class MeasurementTask:
+    """Plans go by their place in `measurement.plans`."""
+
+    def __init__(self, measurement: Measurement, job: Job, modules: Mapping[str, bytes], children: Children) -> None:
+        self.measurement, self.plans = measurement, measurement.plans
+        self._job, self._modules, self._children = job, modules, children
+        self.engine: EngineName | None = job.engine
+        self.faults: dict[int, ChildFault] = {}
+        self.checked: dict[int, Checked] = {}
+        self.notes: list[str] = []
+        self.sampled: Sampled | None = None
+        """Of the sound plans, in their order."""
+        self.found: Series | None = None
+        """The set-ups in which a change was found, once its confirmation has begun."""
+
+    @property
+    def sound(self) -> list[int]:
+        return [place for place in range(len(self.plans)) if place not in self.faults]
+
+    @property
+    def wants(self) -> str:
+        """Only a comparison gets more than its first allowance."""
+        compared = self.measurement.base and not self.faults
+        return self.sampled.wants if self.sampled and compared else "nothing"
+
+    def name(self, place: int) -> str:
+        if self.measurement.base:
+            return ("base", "head")[place]
+        return self.measurement.arms[place].benchmarks[0].split("/")[:2][-1]
+
+    def begin(self, seconds: float) -> None:
+        try:
+            chosen = self._ask(Choose(plans=tuple(self.plans), engine=self.engine), Chosen)
+        except FaultError as error:
+            self._blame(self.sound, error.fault.model_copy(update={"kind": "unusable"}))
+            return
+        self.engine = chosen.engine
+        for place, refusal in enumerate(chosen.refusals):
+            if refusal:
+                self._blame(
+                    [place], ChildFault(kind="unsupported", text=f"the {self.engine} engine cannot run it: {refusal}")
+                )
+        while waiting := [place for place in self.sound if place not in self.checked]:
+            self._check(waiting[0])
+        if not (self.measurement.base and 1 in self.faults):
+            self.sample(seconds)
+
+    def start_confirming(self) -> None:
+        assert self.sampled
+        self.found, self.sampled = self.sampled.series, None
+
+    def sample(self, seconds: float) -> None:
+        """A plan that faults drops out, and the others start again."""
+        while sound := self.sound:
+            try:
+                self.sampled = self._ask(self._sample_request(sound, seconds), Sampled)
+                return
+            except FaultError as error:
+                self.sampled = self.found = None
+                self._find_culprits(sound, error.fault)
+
+    def _check(self, place: int) -> None:
+        witness = [each for each in self.sound if each in self.checked][:1]
+        request = CheckRequest(**self._work([place, *witness]), witness_name=self.name(witness[0]) if witness else "")
+        try:
+            self.checked[place] = self._ask(request, Checked)
+        except FaultError as error:
+            if error.fault.way == WITNESS_IS_WRONG:
+                self._blame(witness, error.fault)
+                self.checked = {}
+            else:
+                self._blame([place], error.fault)
+            return
+        if self.checked[place].too_short and not self._job.engine and self.engine != "vulkan":
+            self.engine, self.checked = "vulkan", {}
+
+    def _find_culprits(self, places: Sequence[int], fault: ChildFault) -> None:
+        """A stray write can crash the process in another arm's turn, so each arm gets a process to itself."""
+        if fault.kind not in ("crash", "error") or len(places) == 1:
+            self._blame([places[fault.arm]], fault)
+            return
+        for place in places:
+            self._children.retire()
+            try:
+                self._children.ask(self._sample_request([place], 0), Sampled)
+            except FaultError as error:
+                self._blame([place], error.fault)
+        if self.sound == places:
+            text = f"{fault.text}, though only when set up beside the other plans"
+            self._blame([places[fault.arm or 1]], fault.model_copy(update={"text": text}))
+
+    def _blame(self, places: Sequence[int], fault: ChildFault) -> None:
+        self.faults |= dict.fromkeys(self.sound if fault.kind == "unusable" else places, fault)
+
+    def _ask(self, request: Request, answer: type[Answer]) -> Answer:
+        """A crash or a driver's error may be an earlier benchmark's doing, so it must recur in a fresh child."""
+        try:
+            return self._children.ask(request, answer)
+        except FaultError as error:
+            if error.fault.kind not in ("crash", "error"):
+                raise
+            first = error.fault
+        reply = self._children.ask(request, answer)
+        self.notes.append(f"{first.text}, but not again in a fresh process")
+        return reply
+
+    def _sample_request(self, places: Sequence[int], seconds: float) -> Sample:
+        return Sample(
+            **self._work(places),
+            paces=tuple(self.checked[place].pace for place in places),
+            ranking=self.measurement.base is None or len(places) == 1,
+            threshold=self.measurement.threshold,
+            comparisons=self._job.comparisons,
+            seconds=seconds,
+            series=self.sampled.series if self.sampled else Series(),
+            to_confirm=self.found,
+            set_ups=self.measurement.set_ups,
+        )
+
+    def _work(self, places: Sequence[int]) -> dict[str, Any]:
+        plans = [self.plans[place] for place in places]
+        modules = {step.spirv: self._modules[step.spirv] for plan in plans for step in plan.passes}
+        return {"plans": plans, "modules": modules, "engine": self.engine}
