@@ -27,8 +27,9 @@ from tests.fixtures.farm import add_repo, api, eventually
 from tests.fixtures.history import History, spin
 from vkfarm.model.job import Job
 from vkfarm.model.run import Request
-from vkfarm.store import fleet, jobs, runs
+from vkfarm.store import jobs, runs
 from vkfarm.store.database import Database
+from vkfarm.store.fleet import inventory
 from vkfarm_cli.stack.farm import local_farm
 from vkfarm_cli.toolchain.provision import provide
 
@@ -54,7 +55,7 @@ class Bench:
         # Now, since a pool that joins later gets a first run of its own.
         with database.transaction() as connection:
             for device in (*self.idle, *(each for pool in self.sizes for each in pool)):
-                fleet.register(connection, device, timedelta())
+                inventory.register(connection, device, timedelta())
         self.small, self.large = History(folder / "small"), History(folder / "large")
         self.small.commit(spin())
         cases = ", ".join(f"{{ M = {size}, N = 64, K = 64 }}" for size in range(1, CASES + 1))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from statistics import geometric_mean
 
 from vkfarm.model.result import DEFAULT
-from vkfarm_dashboard.reading.timings import Timing
+from vkfarm.store.dashboard.timings import Timing
 
 Costs = dict[str, dict[str, float]]
 """By pool and variant: the time against that pool's best variant, less one. The mean is over cases, never pools."""

@@ -8,11 +8,11 @@ from psycopg.types.json import Jsonb
 from tests.dashboard.conftest import Shown, rows_of
 from tests.fixtures.store import pool, result
 from tests.fixtures.tables import GEMM, timed
+from vkfarm.store.dashboard import branch
 from vkfarm_coordinator import history
 from vkfarm_coordinator.api.app import create_app
 from vkfarm_coordinator.context import CoordinatorContext
 from vkfarm_coordinator.history.drivers import Drivers
-from vkfarm_dashboard.reading import branch
 
 
 def test_overview_names_the_vendor_the_commit_and_what_is_not_measured(show, made_up, acme, globex):

@@ -12,7 +12,8 @@ from tests.fixtures.history import spin
 from tests.fixtures.store import device
 from vkfarm.exchange.run_file import RunFile
 from vkfarm.model.run import Request, Selection
-from vkfarm.store import fleet, imported
+from vkfarm.store import imported
+from vkfarm.store.fleet import inventory
 from vkfarm_cli.exchange import importer
 from vkfarm_coordinator.scheduler.planner import RunPlanner
 
@@ -33,7 +34,7 @@ def post(client, context, commits, lavapipe):
         return run
 
     with context.database.transaction() as connection:
-        fleet.register(connection, device(lavapipe.pool), timedelta(hours=1))
+        inventory.register(connection, device(lavapipe.pool), timedelta(hours=1))
     return planned
 
 
@@ -71,7 +72,7 @@ def test_a_file_joins_the_fleets_run_beside_its_own_model_and_only_once(
     assert "already has" in send(file).err
     assert everything(database) == stored
     with database.transaction() as connection:
-        assert [pool for pool, _ in fleet.active_pools(connection)] == [lavapipe.pool]
+        assert [pool for pool, _ in inventory.active_pools(connection)] == [lavapipe.pool]
 
 
 def test_an_export_has_the_samples_and_is_no_news_to_its_own_farm(post, send, commits, cli, database):

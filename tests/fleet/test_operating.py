@@ -14,8 +14,9 @@ from vkfarm.model.result import Samples
 from vkfarm.model.run import Priority, Request
 from vkfarm.net.broker import celery_app, queue_name
 from vkfarm.net.join_token import signed_in
-from vkfarm.store import fleet, jobs, reports, results, runs, workers
+from vkfarm.store import jobs, reports, results, runs
 from vkfarm.store.database import Database
+from vkfarm.store.fleet import inventory, workers
 from vkfarm_cli.stack import servers
 from vkfarm_coordinator.admin import metrics
 from vkfarm_coordinator.api import app
@@ -34,7 +35,7 @@ OPEN_FUNCTIONS = (
 def fleet_of_two(http, database):
     with database.transaction() as connection:
         for each in (DEVICE, device(OTHER, "elsewhere")):
-            fleet.register(connection, each, LEASE)
+            inventory.register(connection, each, LEASE)
 
 
 def take(database, job, answer=SAME, checkup=str):
@@ -101,7 +102,7 @@ def test_a_kernel_is_blamed_only_by_a_device_that_passes_its_checkup(http, datab
 def test_urgent_jobs_are_delivered_first_and_a_run_can_be_hurried(database, redis_url):
     dispatcher, mine = Dispatcher(database, redis_url), pool("Queued")
     with database.transaction() as connection:
-        fleet.register(connection, device(mine), LEASE)
+        inventory.register(connection, device(mine), LEASE)
     made = []
     for priority in (Priority.BACKGROUND, Priority.BACKGROUND, Priority.MAIN_BRANCH, Priority.INTERACTIVE):
         made.append(queue(database, mine, priority))
@@ -135,7 +136,7 @@ def test_an_optional_pool_is_named_but_not_waited_for_and_a_retired_one_gets_not
         assert connection.execute("SELECT state FROM jobs WHERE id = %s", [in_hand]).fetchone() == {
             "state": "cancelled"
         }
-        assert [each for each, _ in fleet.active_pools(connection)] == [POOL]
+        assert [each for each, _ in inventory.active_pools(connection)] == [POOL]
     with pytest.raises(InputError, match="several pools"):
         command("pool", "retire", "card")
     with pytest.raises(InputError, match="no device matches"):
@@ -232,7 +233,7 @@ def test_a_backup_restores_into_a_new_home_with_its_workers(database, tmp_path, 
             workers.restore_roles(connection)
         assert queue(restored, POOL)[0] == run + 1
         with Database(signed_in(url, role, "password")) as own, own.statements() as connection:
-            fleet.register(connection, device(POOL, "joined"), LEASE)
+            inventory.register(connection, device(POOL, "joined"), LEASE)
             with pytest.raises(psycopg.errors.InsufficientPrivilege):
                 connection.execute("SELECT FROM results")
 

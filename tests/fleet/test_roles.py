@@ -16,8 +16,9 @@ from vkfarm.model.device import Capabilities
 from vkfarm.model.result import Result, Samples
 from vkfarm.net.broker import celery_app, queue_name, redis_client
 from vkfarm.net.join_token import Endpoint, JoinToken, signed_in
-from vkfarm.store import fleet, jobs, reports, results, schema, workers
+from vkfarm.store import jobs, reports, results, schema
 from vkfarm.store.database import AccessDeniedError, Database
+from vkfarm.store.fleet import inventory, workers
 from vkfarm_coordinator.admin.access import Access
 
 POOL = pool()
@@ -32,7 +33,7 @@ def add(name, *options):
 def joined(ticket, *devices):
     with Database(ticket.database.url) as own, own.statements() as connection:
         for each in devices:
-            fleet.register(connection, each, LEASE)
+            inventory.register(connection, each, LEASE)
         yield connection
 
 
@@ -92,10 +93,10 @@ def test_a_worker_cannot_act_for_another_s_device_or_change_its_pool(http, datab
     boastful = device(POOL.model_copy(update={"capabilities": Capabilities(cores=99)}), "mine")
     with joined(add("one"), boastful) as connection:
         for action in (
-            lambda: fleet.register(connection, THEIRS, LEASE),
-            lambda: fleet.report_in(connection, THEIRS, LEASE),
-            lambda: fleet.set_fault(connection, THEIRS, "broken"),
-            lambda: fleet.store_calibration(connection, THEIRS, POOL),
+            lambda: inventory.register(connection, THEIRS, LEASE),
+            lambda: inventory.report_in(connection, THEIRS, LEASE),
+            lambda: inventory.set_fault(connection, THEIRS, "broken"),
+            lambda: inventory.store_calibration(connection, THEIRS, POOL),
             lambda: jobs.claim(connection, job, THEIRS, LEASE),
             lambda: jobs.renew(connection, claim, LEASE),
             lambda: jobs.claimed_modules(connection, claim),
@@ -148,7 +149,7 @@ def test_void_credentials_are_cut_off_at_once_and_their_job_goes_back(http, data
     with pytest.raises(AccessDeniedError, match="revoked or expired"):
         Database(ticket.database.url)
     with database.transaction() as connection:
-        assert [each.vendor for each, _ in fleet.active_pools(connection)] == ["Acme"]
+        assert [each.vendor for each, _ in inventory.active_pools(connection)] == ["Acme"]
         assert jobs.claim(connection, job, THEIRS, LEASE)
     assert command("worker", "list").splitlines()[1].split()[:3] == ["guest", ending, "2"]
     with joined(add("guest"), MINE):
@@ -160,14 +161,14 @@ def test_a_pool_is_optional_while_only_guests_bring_it(http, database):
         return {each["required"] for each in http.get("/api/devices").json()}
 
     with database.transaction() as connection:
-        fleet.add_pool(connection, POOL)
+        inventory.add_pool(connection, POOL)
     with joined(add("guest", "--expires", "1h"), THEIRS):
         assert required() == {False}
     command("worker", "revoke", "guest")
     with joined(add("own"), MINE) as connection:
         assert required() == {True}
         command("pool", "optional", POOL.key)
-        fleet.register(connection, MINE, LEASE)
+        inventory.register(connection, MINE, LEASE)
         assert required() == {False}
 
 

@@ -12,7 +12,8 @@ from tests.fixtures.store import device, pool
 from vkfarm.git.repository import Commit
 from vkfarm.model.job import Job
 from vkfarm.model.repo import Repo
-from vkfarm.store import fleet, jobs, repos, results, runs
+from vkfarm.store import jobs, repos, results, runs
+from vkfarm.store.fleet import inventory
 from vkfarm_coordinator.api.app import create_app
 from vkfarm_coordinator.context import CoordinatorContext
 from vkfarm_coordinator.forge import feature
@@ -114,7 +115,7 @@ class Bot:
             runs.resolve(connection, run, Commit(hash=commit, subject="Load only if in range"), Commit(hash="5" * 40))
             runs.mark_planned(connection, run, [], uncovered)
             for each in expected:
-                fleet.register(connection, device(each), timedelta(hours=1))
+                inventory.register(connection, device(each), timedelta(hours=1))
                 runs.expect(connection, run, each.key, 1)
                 jobs.add(connection, run, each.key, 0, [Job(measurements=(), comparisons=1)])
         self.sql("UPDATE devices SET online_until = now() WHERE pool = ANY(%s)", [each.key for each in asleep])

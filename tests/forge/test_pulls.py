@@ -6,7 +6,8 @@ from tests.fixtures.history import spin
 from tests.fixtures.store import device, result
 from tests.forge.support import AMD, NVIDIA, A, B, C
 from vkfarm.report.policy import Acceptance
-from vkfarm.store import fleet, results, runs
+from vkfarm.store import results, runs
+from vkfarm.store.fleet import inventory
 from vkfarm_coordinator.forge.answer import accept
 from vkfarm_coordinator.forge.command import Accept, Run, command_line, parse
 from vkfarm_coordinator.forge.github.posting import OUTDATED
@@ -254,7 +255,7 @@ def from_an_old_branch(bot, history, then, change, now, target="main"):
     history.git("switch", "--quiet", "main")
     history.commit(now)
     with bot.database.transaction() as connection:
-        fleet.register(connection, device(AMD), timedelta(hours=1))
+        inventory.register(connection, device(AMD), timedelta(hours=1))
     bot.push(head, target=target)
     assert RunPlanner(bot.database, bot.context.home, lambda: None).step()
     bot.work()

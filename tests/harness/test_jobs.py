@@ -11,7 +11,8 @@ from vkfarm.model.job import Job
 from vkfarm.model.repo import Repo
 from vkfarm.model.run import Request, Selection
 from vkfarm.report.headline import headline
-from vkfarm.store import fleet, harnesses, jobs, reports, repos, runs
+from vkfarm.store import harnesses, jobs, reports, repos, runs
+from vkfarm.store.fleet import inventory
 from vkfarm_coordinator.scheduler.planner import RunPlanner
 from vkfarm_worker.attempt import Attempts
 from vkfarm_worker.runners.harness import runner, running
@@ -57,7 +58,7 @@ def farm(database, history, tmp_path, monkeypatch):
 
 
 def test_a_pool_without_a_willing_worker_says_so(farm):
-    farm.do(fleet.register, PLAIN, LEASE)
+    farm.do(inventory.register, PLAIN, LEASE)
     report = farm.report(run := farm.post(farm.head))
     [result] = report.pools[0].results
     assert (report.status, result.verdict, farm.jobs(run)) == (3, "unsupported", [])
@@ -66,8 +67,8 @@ def test_a_pool_without_a_willing_worker_says_so(farm):
 
 @needs_sandbox
 def test_in_a_mixed_pool_the_job_waits_for_the_willing_worker(farm):
-    farm.do(fleet.register, PLAIN, LEASE)
-    farm.do(fleet.register, WILLING, timedelta())
+    farm.do(inventory.register, PLAIN, LEASE)
+    farm.do(inventory.register, WILLING, timedelta())
     [job] = farm.jobs(run := farm.post(farm.head))
     assert farm.do(jobs.claim, job["id"], PLAIN, LEASE) is None
     assert (farm.report(run).pools[0].state, farm.report(run).status) == ("missing", 3)
@@ -77,7 +78,7 @@ def test_in_a_mixed_pool_the_job_waits_for_the_willing_worker(farm):
 
 @needs_sandbox
 def test_a_pool_is_done_only_when_every_job_is_and_a_retried_job_answers_once(farm):
-    farm.do(fleet.register, WILLING, LEASE)
+    farm.do(inventory.register, WILLING, LEASE)
     farm.do(harnesses.keep, "own", file() + file().replace("harnesses.own", "harnesses.second"))
     first, _ = farm.jobs(run := farm.post(farm.head))
     task = Job(**first["payload"]).harness
@@ -103,7 +104,7 @@ def test_a_pool_is_done_only_when_every_job_is_and_a_retried_job_answers_once(fa
 
 @needs_sandbox
 def test_an_untriggered_harness_costs_nothing_and_keeps_its_last_times(farm, history):
-    farm.do(fleet.register, WILLING, LEASE)
+    farm.do(inventory.register, WILLING, LEASE)
     prose = history.commit({"README": "words"})
     assert verdicts(farm.report(farm.post(prose)).pools[0].results) == {"(all rows)": "unchanged"}
     assert verdicts(farm.report(farm.post(prose, "own/default/b")).pools[0].results) == {"b": "unchanged"}
@@ -118,7 +119,7 @@ def test_an_untriggered_harness_costs_nothing_and_keeps_its_last_times(farm, his
 
 
 def test_only_the_main_branch_is_trusted_and_a_commit_brings_no_commands(farm, history):
-    farm.do(fleet.register, WILLING, LEASE)
+    farm.do(inventory.register, WILLING, LEASE)
     history.git("switch", "--quiet", "--create", "topic")
     history.commit(times(a=1) | {"harnesses.toml": file(run="from the commit")})
     task = Job(**farm.jobs(farm.post("topic"))[0]["payload"]).harness
@@ -127,7 +128,7 @@ def test_only_the_main_branch_is_trusted_and_a_commit_brings_no_commands(farm, h
 
 @needs_sandbox
 def test_cancelling_a_run_ends_its_build(farm, monkeypatch):
-    farm.do(fleet.register, WILLING, LEASE)
+    farm.do(inventory.register, WILLING, LEASE)
     farm.do(harnesses.keep, "own", file(build="sleep 3000"))
     run, renew = farm.post(farm.head), jobs.renew
     monkeypatch.setattr(runner, "ASK_EVERY", 0)
@@ -137,7 +138,7 @@ def test_cancelling_a_run_ends_its_build(farm, monkeypatch):
 
 
 def test_a_source_is_kept_for_as_long_as_a_job_needs_it_and_shown_only_to_its_holder(farm):
-    farm.do(fleet.register, WILLING, LEASE)
+    farm.do(inventory.register, WILLING, LEASE)
     [job] = farm.jobs(farm.post(farm.head))
     assert farm.do(harnesses.prune_archives, timedelta()) == 0
     claim, payload = farm.do(jobs.claim, job["id"], WILLING, LEASE)

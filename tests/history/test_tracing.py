@@ -9,7 +9,7 @@ from tests.fixtures.store import pool, result
 from tests.fixtures.tables import MadeUp, timed
 from vkfarm.git.repository import Commit, Repository
 from vkfarm.model.repo import Repo
-from vkfarm.store import main_branch
+from vkfarm.store.history import main_branch
 from vkfarm_coordinator import history as history_feature
 from vkfarm_coordinator.api.app import create_app
 from vkfarm_coordinator.context import CoordinatorContext

@@ -13,7 +13,8 @@ from vkfarm.model.job import Job
 from vkfarm.model.repo import Repo
 from vkfarm.model.run import Priority, RangeRequest, Request, Selection, TuneRequest
 from vkfarm.report.document import document
-from vkfarm.store import fleet, jobs, reports, repos, results, runs, searches
+from vkfarm.store import jobs, reports, repos, results, runs, searches
+from vkfarm.store.fleet import inventory
 from vkfarm_coordinator.bisection import post_bisection
 from vkfarm_coordinator.bisection.ranges import post_range
 from vkfarm_coordinator.bisection.runner import BisectionRunner
@@ -36,7 +37,7 @@ class Stage:
         self.cost = lambda plan, _: bowl(plan)
         self.do(repos.add, Repo(name="kernels", url=str(history.path), main_branch="main"))
         for each in self.devices:
-            self.do(fleet.register, each, HOUR)
+            self.do(inventory.register, each, HOUR)
 
     def do(self, action, *arguments):
         with self.database.transaction() as connection:
@@ -47,11 +48,11 @@ class Stage:
 
     def sleep(self, sleeper):
         self.awake.remove(sleeper)
-        self.do(fleet.report_in, sleeper, -HOUR)
+        self.do(inventory.report_in, sleeper, -HOUR)
 
     def wake(self, sleeper):
         self.awake.append(sleeper)
-        self.do(fleet.report_in, sleeper, HOUR)
+        self.do(inventory.report_in, sleeper, HOUR)
 
     def turn(self):
         self.sql("UPDATE runs SET plan_after = now() RETURNING id")

@@ -12,8 +12,9 @@ from vkfarm.model.plan import Plan
 from vkfarm.model.repo import Repo
 from vkfarm.model.result import Samples
 from vkfarm.model.run import Request
-from vkfarm.store import fleet, jobs, reports, repos, results, runs, schema
+from vkfarm.store import jobs, reports, repos, results, runs, schema
 from vkfarm.store.database import Database
+from vkfarm.store.fleet import inventory
 
 POOL = pool()
 ONE, OTHER = device(POOL, "one"), device(POOL, "other")
@@ -25,7 +26,7 @@ def connection(database):
     with database.transaction() as opened:
         repos.add(opened, Repo(name="r", url="/r", main_branch="main"))
         for each in (ONE, OTHER):
-            fleet.register(opened, each, LEASE)
+            inventory.register(opened, each, LEASE)
         yield opened
 
 
@@ -39,7 +40,7 @@ def queued(connection):
 
 def test_a_job_is_claimed_once_and_only_by_its_pool(connection):
     _, job = queued(connection)
-    fleet.register(connection, stranger := device(pool("Other")), LEASE)
+    inventory.register(connection, stranger := device(pool("Other")), LEASE)
     assert jobs.claim(connection, job, stranger, LEASE) is None
     assert jobs.claim(connection, job, ONE, LEASE)
     assert jobs.claim(connection, job, OTHER, LEASE) is None
@@ -131,7 +132,7 @@ def test_a_farm_at_migration_6_comes_through_whole_and_its_running_job_ends(data
             patch.setattr(schema, "migrations", lambda: earlier)
             schema.migrate(connection)
         repos.add(connection, Repo(name="r", url="/r", main_branch="main"))
-        fleet.register(connection, ONE, LEASE)
+        inventory.register(connection, ONE, LEASE)
         done, running = (jobs.claim(connection, queued(connection)[1], ONE, LEASE)[0] for _ in range(2))
         assert results.deliver(connection, done, answer, last=True)
         connection.execute("UPDATE jobs SET started_at = started_at - interval '5 s'")

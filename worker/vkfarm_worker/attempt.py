@@ -13,8 +13,9 @@ from vkfarm.errors import UnavailableError, VkfarmError
 from vkfarm.model.device import Device
 from vkfarm.model.job import Job
 from vkfarm.model.result import Result
-from vkfarm.store import fleet, jobs, results
+from vkfarm.store import jobs, results
 from vkfarm.store.database import AccessDeniedError, Connection, Database
+from vkfarm.store.fleet import inventory
 from vkfarm_worker.devices.health_check import Measure, is_suspect
 from vkfarm_worker.devices.locks import device_lock
 from vkfarm_worker.runners.harness import runner
@@ -72,13 +73,13 @@ class Attempts:
         next_checkup = time.monotonic() + self._lease.total_seconds()
         while True:
             with suppress(UnavailableError):
-                standing = self._store(fleet.availability, self._device)
+                standing = self._store(inventory.availability, self._device)
                 if not (standing.drained or standing.fault):
                     return
                 if not standing.drained and time.monotonic() > next_checkup:
                     with device_lock(self._device):
                         fault = self._checkup()
-                    self._store(fleet.set_fault, self._device, fault)
+                    self._store(inventory.set_fault, self._device, fault)
                     log.info("check-up: %s", fault or "the device is back in service")
                     next_checkup = time.monotonic() + 2 * self._lease.total_seconds()
             time.sleep(RESTING_POLL)
@@ -130,7 +131,7 @@ class Attempts:
         fault = cause if isinstance(error, _DeviceFaultError) else "" if expected else self._checkup()
         if fault:
             log.error("the device is out of service until it passes a check-up")
-            self._store(fleet.set_fault, self._device, fault)
+            self._store(inventory.set_fault, self._device, fault)
         self._store(jobs.fail, claim, cause)
 
     def _store(self, action: Callable[Concatenate[Connection, P], T], *arguments: P.args, **named: P.kwargs) -> T:

@@ -13,8 +13,9 @@ from vkfarm.errors import UnavailableError, VkfarmError
 from vkfarm.model.device import Device
 from vkfarm.net.broker import redis_client
 from vkfarm.settings import Settings
-from vkfarm.store import fleet, jobs
+from vkfarm.store import jobs
 from vkfarm.store.database import AccessDeniedError, Database
+from vkfarm.store.fleet import inventory
 from vkfarm_worker.attempt import Attempts
 from vkfarm_worker.devices import calibrations
 
@@ -56,7 +57,7 @@ class Heartbeat(threading.Thread):
         if self.is_alive():
             self.join()
             with suppress(VkfarmError), self._database.statements() as connection:
-                fleet.report_in(connection, self._device, timedelta())
+                inventory.report_in(connection, self._device, timedelta())
 
     def _beat(self) -> None:
         reachable = self._attempts.claim is not None or self._reaches_redis()
@@ -65,9 +66,9 @@ class Heartbeat(threading.Thread):
             with self._database.statements() as connection:
                 if claim := self._attempts.claim:
                     jobs.renew(connection, claim, self._lease)
-                fleet.report_in(connection, self._device, self._lease, reachable)
+                inventory.report_in(connection, self._device, self._lease, reachable)
                 if calibration and calibration != self._calibration:
-                    fleet.store_calibration(connection, self._device, calibration)
+                    inventory.store_calibration(connection, self._device, calibration)
                     self._calibration = calibration
         except UnavailableError:
             self._database.probe()

@@ -15,8 +15,9 @@ from vkfarm.errors import UnavailableError
 from vkfarm.model.device import Device
 from vkfarm.net.broker import MEASURE_TASK, celery_app, queue_name
 from vkfarm.settings import Settings, Variables
-from vkfarm.store import fleet, schema
+from vkfarm.store import schema
 from vkfarm.store.database import AccessDeniedError, Connection, Database
+from vkfarm.store.fleet import inventory
 from vkfarm_worker.attempt import Attempts
 from vkfarm_worker.devices.health_check import Measure, fault_of
 from vkfarm_worker.heartbeat import Heartbeat
@@ -53,7 +54,7 @@ def serve(device: Device, measure: Measure) -> None:
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, _stop_at_once)
             try:
-                _patiently(database, partial(fleet.register, device=device, lease=lease))
+                _patiently(database, partial(inventory.register, device=device, lease=lease))
                 heartbeat.start()
                 log.info("serving %s, %s", device.pool.label, device.pool.driver)
                 attempts.rest()

@@ -11,8 +11,9 @@ from vkfarm.errors import InputError
 from vkfarm.model.record import digest
 from vkfarm.net.broker import admit, redis_client
 from vkfarm.net.join_token import signed_in
-from vkfarm.store import schema, workers
+from vkfarm.store import schema
 from vkfarm.store.database import Database
+from vkfarm.store.fleet import workers
 from vkfarm_cli.stack.secret_files import kept_secret
 
 

@@ -19,8 +19,8 @@ from vkfarm.net.broker import admit, redis_client
 from vkfarm.net.join_token import Endpoint, JoinToken, signed_in
 from vkfarm.net.listener import LOOPBACK_NAMES
 from vkfarm.settings import Settings, Variables
-from vkfarm.store import workers
 from vkfarm.store.database import Database
+from vkfarm.store.fleet import workers
 
 
 class AccessSettings(Variables):

@@ -10,8 +10,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.exposition import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.registry import Collector
 
-from vkfarm.store import fleet
 from vkfarm.store.database import Connection, Database
+from vkfarm.store.fleet import inventory
 from vkfarm_coordinator.context import Farm
 
 router = APIRouter()
@@ -57,12 +57,12 @@ class _Fleet(Collector):
         for row in self.connection.execute("SELECT stage, count(*) FROM runs GROUP BY stage"):
             runs.add_metric([row["stage"]], row["count"])
         yield runs
-        known = fleet.devices(self.connection)
+        known = inventory.devices(self.connection)
         pools = {each.pool.key: [each.pool.key, each.pool.vendor, each.pool.label, each.pool.driver] for each in known}
         counts = Counter((each.pool.key, each.state) for each in known)
         devices = GaugeMetricFamily("vkfarm_devices", "Devices by state.", labels=[*_POOL, "state"])
         for key, labels in pools.items():
-            for state in get_args(fleet.DeviceState):
+            for state in get_args(inventory.DeviceState):
                 devices.add_metric([*labels, state], counts[key, state])
         yield devices
         yield from self._jobs(pools)

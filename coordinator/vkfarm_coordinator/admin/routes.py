@@ -9,8 +9,9 @@ from pydantic import Field
 from vkfarm.errors import InputError, NotFoundError
 from vkfarm.model.record import Record
 from vkfarm.report.document import document
-from vkfarm.store import fleet, reports, results, runs, steering, workers
+from vkfarm.store import reports, results, runs
 from vkfarm.store.database import Connection
+from vkfarm.store.fleet import inventory, workers
 from vkfarm_coordinator.admin.access import Access, Invitation
 from vkfarm_coordinator.context import Farm
 
@@ -53,7 +54,7 @@ def cancel_run(run: RunNumber, farm: Farm) -> dict[str, Any]:
 @router.post("/runs/{run}/retry")
 def retry_run(run: RunNumber, farm: Farm) -> dict[str, Any]:
     with farm.database.transaction() as connection:
-        steering.retry(connection, run)
+        runs.retry(connection, run)
         report = reports.report(connection, run)
     farm.wake_planner()
     farm.wake_dispatcher()
@@ -63,33 +64,33 @@ def retry_run(run: RunNumber, farm: Farm) -> dict[str, Any]:
 @router.post("/runs/{run}/hurry")
 def hurry_run(run: RunNumber, farm: Farm) -> dict[str, Any]:
     with farm.database.transaction() as connection:
-        steering.prioritize(connection, run)
+        runs.prioritize(connection, run)
         report = reports.report(connection, run)
     farm.wake_dispatcher()
     return document(report)
 
 
 @router.patch("/devices")
-def change_devices(change: DeviceChange, farm: Farm) -> list[fleet.DeviceStatus]:
+def change_devices(change: DeviceChange, farm: Farm) -> list[inventory.DeviceStatus]:
     with farm.database.transaction() as connection:
-        known = fleet.devices(connection)
+        known = inventory.devices(connection)
         keys = [each.key for each in known if change.device in (each.key, each.host, each.worker)]
         keys = keys or [each.key for each in known if each.pool.matches(change.device)]
         if not keys:
             raise NotFoundError(f"no device matches {change.device!r}: see `vkfarm device list`")
-        (fleet.drain if change.action == "drain" else fleet.resume)(connection, keys)
-        return [each for each in fleet.devices(connection) if each.key in keys]
+        (inventory.drain if change.action == "drain" else inventory.resume)(connection, keys)
+        return [each for each in inventory.devices(connection) if each.key in keys]
 
 
 @router.patch("/pools")
-def change_pool(change: PoolChange, farm: Farm) -> list[fleet.DeviceStatus]:
+def change_pool(change: PoolChange, farm: Farm) -> list[inventory.DeviceStatus]:
     with farm.database.transaction() as connection:
         key = _one_pool(connection, change.pool)
         if change.action == "retire":
-            fleet.retire(connection, [key])
+            inventory.retire(connection, [key])
         else:
-            fleet.require(connection, [key], change.action == "require")
-        return [each for each in fleet.devices(connection) if each.pool.key == key]
+            inventory.require(connection, [key], change.action == "require")
+        return [each for each in inventory.devices(connection) if each.pool.key == key]
 
 
 @router.post("/prune")
@@ -122,7 +123,7 @@ def workers_router(access: Access) -> APIRouter:
 
 
 def _one_pool(connection: Connection, text: str) -> str:
-    found = {each.pool.key: each.pool for each in fleet.devices(connection) if each.pool.matches(text)}
+    found = {each.pool.key: each.pool for each in inventory.devices(connection) if each.pool.matches(text)}
     if not found:
         raise NotFoundError(f"no pool matches {text!r}: see `vkfarm device list`")
     if len(found) > 1:

@@ -10,7 +10,8 @@ from vkfarm.model.repo import Repo, check_name, check_url
 from vkfarm.model.run import Request
 from vkfarm.report.document import document
 from vkfarm.report.model import Report
-from vkfarm.store import fleet, reports, repos, runs
+from vkfarm.store import reports, repos, runs
+from vkfarm.store.fleet import inventory
 from vkfarm_coordinator.context import Farm
 from vkfarm_coordinator.mirror import Mirror
 
@@ -60,6 +61,6 @@ def get_report(run: int, farm: Farm, results: bool = True) -> Report:
 
 
 @router.get("/devices")
-def list_devices(farm: Farm) -> list[fleet.DeviceStatus]:
+def list_devices(farm: Farm) -> list[inventory.DeviceStatus]:
     with farm.database.transaction() as connection:
-        return fleet.devices(connection)
+        return inventory.devices(connection)

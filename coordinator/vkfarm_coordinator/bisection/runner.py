@@ -12,8 +12,9 @@ from vkfarm.git.repository import Commit
 from vkfarm.model.run import RangeRequest, Request
 from vkfarm.report.model import Report
 from vkfarm.sources.harness.load import read_harnesses
-from vkfarm.store import fleet, harnesses, reports, repos, runs, searches
+from vkfarm.store import harnesses, reports, repos, runs, searches
 from vkfarm.store.database import Connection
+from vkfarm.store.fleet import inventory
 from vkfarm.store.searches import Search
 from vkfarm_coordinator.context import CoordinatorContext
 from vkfarm_coordinator.mirror import Mirror
@@ -100,7 +101,7 @@ def _post(connection: Connection, search: Search, commits: Sequence[Commit], wan
 
 def _without_retired(connection: Connection, whole: Report) -> Report:
     """A retired pool takes no more jobs, so it is reported as missing and its benchmarks are not followed."""
-    active = {pool.key for pool, _ in fleet.active_pools(connection)}
+    active = {pool.key for pool, _ in inventory.active_pools(connection)}
     gone = {"state": "missing", "results": ()}
     pools = tuple(each if each.pool.key in active else each.model_copy(update=gone) for each in whole.pools)
     return whole.model_copy(update={"pools": pools})

@@ -10,7 +10,8 @@ from vkfarm.exchange.pools import Outside
 from vkfarm.exchange.run_file import RunFile
 from vkfarm.model.run import Request as RunRequest
 from vkfarm.report.headline import headline
-from vkfarm.store import fleet, imported, repos
+from vkfarm.store import imported, repos
+from vkfarm.store.fleet import inventory
 from vkfarm_coordinator.context import Farm
 from vkfarm_coordinator.exchange.importing import import_file
 from vkfarm_coordinator.exchange.sources import sources_of
@@ -55,7 +56,7 @@ def get_sources(run: int, farm: Farm) -> dict[str, Any]:
     """A bundle without its builds, since compiling is no work for a request; and the pools worth building for."""
     bundle = sources_of(farm, run)
     with farm.database.transaction() as connection:
-        pools = [pool for pool, _ in fleet.active_pools(connection)]
+        pools = [pool for pool, _ in inventory.active_pools(connection)]
     return {"bundle": bundle.model_dump(mode="json"), "pools": pools}
 
 

@@ -4,8 +4,9 @@ from fastapi import APIRouter
 
 from vkfarm.model.record import Record
 from vkfarm.sources.harness.load import read_harnesses
-from vkfarm.store import fleet, harnesses, repos
+from vkfarm.store import harnesses, repos
 from vkfarm.store.database import Connection
+from vkfarm.store.fleet import inventory
 from vkfarm_coordinator.context import Farm
 
 router = APIRouter(prefix="/api/harnesses")
@@ -48,5 +49,5 @@ def remove(farm: Farm, repo: str | None = None) -> Kept:
 
 def _kept(connection: Connection, repo: str) -> Kept:
     willing = harnesses.willing_pools(connection)
-    unwilling = [pool.label for pool, _ in fleet.active_pools(connection) if pool.key not in willing]
+    unwilling = [pool.label for pool, _ in inventory.active_pools(connection) if pool.key not in willing]
     return Kept(repo=repo, file=harnesses.file(connection, repo), unwilling=unwilling)

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from datetime import timedelta
 
 from vkfarm.model.run import Priority, Request
-from vkfarm.store import main_branch, runs
+from vkfarm.store import runs
 from vkfarm.store.database import Connection, Database
+from vkfarm.store.history import main_branch
 from vkfarm_coordinator.history.lock import take_turn
 
 REACH = timedelta(days=30)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from vkfarm.model.run import Priority, Request, Selection
 from vkfarm.store import runs
 from vkfarm.store.database import Database
-from vkfarm.store.main_branch import HISTORIC
+from vkfarm.store.history.main_branch import HISTORIC
 from vkfarm_coordinator.history.lock import take_turn
 
 _WHOLE = """'{"only": [], "devices": []}'::jsonb"""

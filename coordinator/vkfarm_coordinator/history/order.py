@@ -5,8 +5,9 @@ from pathlib import Path
 
 from vkfarm.errors import NotFoundError, VkfarmError
 from vkfarm.model.repo import Repo
-from vkfarm.store import main_branch, repos
+from vkfarm.store import repos
 from vkfarm.store.database import Database
+from vkfarm.store.history import main_branch
 from vkfarm_coordinator.history.lock import take_turn
 from vkfarm_coordinator.mirror import Mirror
 

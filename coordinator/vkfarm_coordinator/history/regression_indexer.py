@@ -5,7 +5,7 @@ from psycopg.rows import DictRow
 from vkfarm.model.result import DEFAULT
 from vkfarm.sources.harness.names import WHOLE
 from vkfarm.store.database import Connection, Database
-from vkfarm.store.main_branch import HISTORIC
+from vkfarm.store.history.main_branch import HISTORIC
 from vkfarm_coordinator.history.lock import take_turn
 from vkfarm_coordinator.history.regression import CommitResult, trace
 

@@ -7,8 +7,9 @@ from pathlib import Path
 from psycopg.rows import DictRow
 
 from vkfarm.errors import InputError
-from vkfarm.store import fleet, harnesses, repos, runs
+from vkfarm.store import harnesses, repos, runs
 from vkfarm.store.database import Connection, Database, storable
+from vkfarm.store.fleet import inventory
 from vkfarm_coordinator.mirror import Mirror
 from vkfarm_coordinator.scheduler.planner import prepare_commits, queue
 
@@ -62,7 +63,7 @@ class Requeuer:
 
     def _plan(self, connection: Connection, row: DictRow, new: DictRow, move: DictRow) -> None:
         run = runs.Unplanned(**{name: row[name] for name in runs.Unplanned.model_fields})
-        pool = fleet.pool_from(new)
+        pool = inventory.pool_from(new)
         mirror = Mirror(self._home, repos.find(connection, run.repo))
         preparation = prepare_commits(mirror, run.base, row["head"], [pool], run, harnesses.file(connection, run.repo))
         queue(connection, run, preparation, [(pool, 1)])

@@ -13,8 +13,9 @@ from vkfarm.git.tree import GitTree
 from vkfarm.model.device import Pool
 from vkfarm.model.job import Job, slice_into_jobs
 from vkfarm.planning.prepare import RunPlan, prepare
-from vkfarm.store import fleet, harnesses, imported, jobs, repos, results, runs
+from vkfarm.store import harnesses, imported, jobs, repos, results, runs
 from vkfarm.store.database import Connection, Database
+from vkfarm.store.fleet import inventory
 from vkfarm_coordinator.harness.planning import harnessed, settle
 from vkfarm_coordinator.mirror import Mirror
 from vkfarm_coordinator.scheduler.manifest_fallback import lend_manifest
@@ -61,7 +62,7 @@ class RunPlanner:
     def _plan(self, connection: Connection, run: runs.Unplanned) -> None:
         mirror = Mirror(self._home, repos.find(connection, run.repo))
         base, head = (run.base, run.head) if run.head else self._resolve(mirror, run)
-        pools = selected_pools(fleet.active_pools(connection), run.request.selection.devices)
+        pools = selected_pools(inventory.active_pools(connection), run.request.selection.devices)
         harness_file = harnesses.file(connection, run.repo)
         preparation = prepare_commits(mirror, base, head, [pool for pool, _ in pools], run, harness_file)
         if not pools:

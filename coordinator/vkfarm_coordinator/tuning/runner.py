@@ -11,8 +11,9 @@ from vkfarm.manifest.load import Suite, read_suite
 from vkfarm.model.job import Job
 from vkfarm.model.run import TuneRequest
 from vkfarm.shaders.compiler import Compiler
-from vkfarm.store import fleet, jobs, reports, repos, runs, searches, studies
+from vkfarm.store import jobs, reports, repos, runs, searches, studies
 from vkfarm.store.database import Connection
+from vkfarm.store.fleet import inventory
 from vkfarm.store.searches import Search
 from vkfarm.tuning import outcome, subjects
 from vkfarm.tuning.overrides import manifest_text
@@ -50,7 +51,7 @@ class TuningRunner:
         return LATER if stalled else SOON
 
     def _begin(self, connection: Connection, search: Search, request: TuneRequest) -> timedelta:
-        pools = [pool for pool, _ in selected_pools(fleet.active_pools(connection), request.selection.devices)]
+        pools = [pool for pool, _ in selected_pools(inventory.active_pools(connection), request.selection.devices)]
         if not pools:
             searches.wait_for(connection, search.id, [ANY_POOL])
             return LATER

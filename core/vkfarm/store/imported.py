@@ -13,8 +13,10 @@ from vkfarm.model.record import Record
 from vkfarm.model.result import Result, Samples
 from vkfarm.model.run import Request
 from vkfarm.report.model import PoolReport, Report
-from vkfarm.store import fleet, reports, repos, results
+from vkfarm.store import locks, reports, repos, results
 from vkfarm.store.database import Connection
+from vkfarm.store.fleet import inventory
+from vkfarm.store.locks import Lock
 
 NOTE = "From outside the farm: "
 _WHOLE = """NOT coalesce(jsonb_path_exists(request, '$.selection.only[*]')
@@ -64,7 +66,7 @@ def join(
     connection: Connection, file: RunFile, repo: str | None, source: Outside, run: int | None = None
 ) -> JoinedImport:
     """Add the file's results to the run of its commits, or to a new one. What is there already is left alone."""
-    connection.execute("SELECT pg_advisory_xact_lock(hashtext('vkfarm import'), 0)")
+    locks.acquire(connection, Lock.IMPORTS)
     candidates = [each for each, _ in runs_for(connection, file, repo)]
     if run is not None and run not in candidates:
         reports.report(connection, run, results=False)
@@ -138,7 +140,7 @@ def _add(connection: Connection, run: int, part: PoolReport, source: Outside) ->
         if all(known[each.benchmark] == _bare(each) for each in part.results if each.benchmark in known):
             break
     new = [each for each in part.results if each.benchmark not in known]
-    fleet.add_pool(connection, pool)
+    inventory.add_pool(connection, pool)
     connection.execute("UPDATE pools SET required = false WHERE key = %s AND required", [pool.key])
     connection.execute(
         """INSERT INTO run_pools (run, pool, source, expected) VALUES (%s, %s, %s, %s)

@@ -9,7 +9,7 @@ from vkfarm.errors import NotFoundError
 from vkfarm.model.result import Result
 from vkfarm.report.model import PoolReport, Report
 from vkfarm.store.database import Connection
-from vkfarm.store.fleet import pool_from
+from vkfarm.store.fleet.inventory import pool_from
 from vkfarm.store.results import COLUMNS, result_from
 
 

@@ -8,14 +8,16 @@ any of these but refused -> cancelled
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 
+from psycopg.rows import DictRow
 from psycopg.types.json import Jsonb
 
-from vkfarm.errors import NotFoundError
+from vkfarm.errors import InputError, NotFoundError
 from vkfarm.git.repository import Commit
 from vkfarm.model.record import Record
 from vkfarm.model.run import Origin, Priority, Request, Selection
-from vkfarm.store import repos
+from vkfarm.store import locks, repos
 from vkfarm.store.database import Connection, storable
+from vkfarm.store.locks import Lock
 
 
 class Unplanned(Record):
@@ -41,7 +43,7 @@ def create(
 
 def existing(connection: Connection, repo: str, commits: Sequence[Commit], selection: Selection) -> dict[str, int]:
     """For each of these commits that has one, the newest run against its first parent that covers the selection."""
-    connection.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [f"vkfarm ranges {repo}"])
+    locks.acquire(connection, Lock.COMMIT_RUNS, repo)
     rows = connection.execute(
         """SELECT coalesce(head, request ->> 'commit') AS commit, max(id) AS id
            FROM runs LEFT JOIN commits ON hash = head
@@ -73,7 +75,7 @@ def take_unplanned(connection: Connection) -> Unplanned | None:
         f"SELECT id FROM runs WHERE {due} AND ({worth_another_look}) ORDER BY priority, id LIMIT 20"
     ).fetchall()
     for candidate in candidates:
-        if not connection.execute("SELECT WHERE pg_try_advisory_xact_lock(%(id)s)", candidate).rowcount:
+        if not locks.try_acquire(connection, Lock.RUN, candidate["id"]):
             continue
         row = connection.execute(
             f"""SELECT id, repo, request, priority, head, base, now() - created_at AS age
@@ -149,3 +151,45 @@ def cancel(connection: Connection, run: int) -> bool:
     for step in connection.execute("SELECT id FROM runs WHERE parent = %s ORDER BY id", [run]).fetchall():
         cancel(connection, step["id"])
     return True
+
+
+def retry(connection: Connection, run: int) -> None:
+    """Take up again what a run left undone. Results that it has are kept, and not measured again."""
+    row = _locked(connection, run)
+    if row["kind"] not in ("compare", "bench") or row["source"] != "fleet" or row["parent"]:
+        raise InputError(f"run {run} is a search, a step of one, or was not measured here: post it again instead")
+    if row["stage"] in ("refused", "cancelled") and not row["planned"]:
+        connection.execute("UPDATE runs SET stage = 'planning', error = '', plan_after = now() WHERE id = %s", [run])
+        return
+    revived = connection.execute(
+        """UPDATE jobs SET state = 'queued', failures = 0, error = '', sent_at = NULL
+           WHERE run = %s AND state IN ('abandoned', 'cancelled')
+             AND pool IN (SELECT key FROM pools WHERE retired_at IS NULL)""",
+        [run],
+    )
+    if not revived.rowcount:
+        raise InputError(f"run {run} has nothing to retry: to measure its commit afresh, post it with `vkfarm run`")
+    connection.execute("UPDATE runs SET stage = 'planned' WHERE id = %s", [run])
+
+
+def prioritize(connection: Connection, run: int) -> None:
+    """Put a run, and a search's steps, ahead of main-branch and background work."""
+    _locked(connection, run)
+    names = {"run": run, "first": int(Priority.INTERACTIVE)}
+    connection.execute("UPDATE runs SET priority = %(first)s WHERE %(run)s IN (id, parent)", names)
+    connection.execute(
+        """UPDATE jobs SET priority = %(first)s, sent_at = NULL
+           WHERE run IN (SELECT id FROM runs WHERE %(run)s IN (id, parent)) AND priority > %(first)s""",
+        names,
+    )
+
+
+def _locked(connection: Connection, run: int) -> DictRow:
+    row = connection.execute(
+        """SELECT kind, source, parent, stage, EXISTS (SELECT FROM run_pools WHERE run = id) AS planned
+           FROM runs WHERE id = %s FOR NO KEY UPDATE""",
+        [run],
+    ).fetchone()
+    if row is None:
+        raise NotFoundError(f"there is no run {run}")
+    return row

@@ -4,7 +4,9 @@ from functools import cache
 from importlib.resources import files
 
 from vkfarm.errors import InputError, UnavailableError
+from vkfarm.store import locks
 from vkfarm.store.database import Connection
+from vkfarm.store.locks import Lock
 
 
 def migrations() -> dict[int, str]:
@@ -19,7 +21,7 @@ def newest() -> int:
 
 
 def migrate(connection: Connection) -> None:
-    connection.execute("SELECT pg_advisory_xact_lock(hashtextextended('vkfarm migrations', 0))")
+    locks.acquire(connection, Lock.MIGRATIONS)
     connection.execute(
         "CREATE TABLE IF NOT EXISTS migrations"
         " (number integer PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now())"

@@ -8,8 +8,9 @@ from psycopg.types.json import Jsonb
 
 from vkfarm.model.record import Record
 from vkfarm.model.run import Priority, RangeRequest, TuneRequest
-from vkfarm.store import repos, runs
+from vkfarm.store import locks, repos, runs
 from vkfarm.store.database import Connection, storable
+from vkfarm.store.locks import Lock
 
 SearchKind = Literal["tune", "bisect"]
 
@@ -67,7 +68,7 @@ def take_due(connection: Connection, kind: SearchKind) -> Search | None:
         f"SELECT id, kind FROM runs WHERE {due} ORDER BY plan_after LIMIT 20", {"kind": kind}
     )
     for candidate in candidates.fetchall():
-        if connection.execute("SELECT WHERE pg_try_advisory_xact_lock(%(id)s)", candidate).rowcount:
+        if locks.try_acquire(connection, Lock.RUN, candidate["id"]):
             columns = "id, repo, request, priority, parent, head, base, now() - created_at AS age"
             if row := connection.execute(
                 f"SELECT {columns} FROM runs WHERE id = %(id)s AND {due}", candidate

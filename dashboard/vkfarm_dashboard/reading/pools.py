@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from vkfarm.model.run import Origin
 from vkfarm.store.database import Connection
-from vkfarm.store.fleet import pool_from
+from vkfarm.store.fleet.inventory import pool_from
 from vkfarm_dashboard.pool_columns import PoolColumns
 
 

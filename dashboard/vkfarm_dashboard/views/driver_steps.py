@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from vkfarm.model.result import Verdict
 from vkfarm.report.figures import percent
+from vkfarm.store.dashboard.drivers import WIDER, DriverChange
 from vkfarm.util.text import count
 from vkfarm_dashboard import page, theme
 from vkfarm_dashboard.markup import Content, link, pill, table, tag
-from vkfarm_dashboard.reading.drivers import WIDER, DriverChange
 
 
 def draw(changes: Sequence[DriverChange], repo: str) -> None:

@@ -2,14 +2,13 @@
 
 import streamlit as st
 
-from vkfarm.store import fleet
-from vkfarm.store.fleet import DeviceStatus
+from vkfarm.store.fleet import inventory, queues
+from vkfarm.store.fleet.inventory import DeviceStatus
+from vkfarm.store.fleet.queues import Queue
 from vkfarm.util.text import count
 from vkfarm_dashboard import page, theme
 from vkfarm_dashboard.database import reading
 from vkfarm_dashboard.markup import Content, joined, link, pill, table, tag
-from vkfarm_dashboard.reading import queues
-from vkfarm_dashboard.reading.queues import Queue
 from vkfarm_dashboard.spreadsheet import Row
 
 _STATES = {"online": ("good", "●"), "offline": ("slower", "○"), "out of service": ("failed", "✖")}
@@ -21,7 +20,7 @@ def draw() -> None:
 
 def _fleet() -> None:
     with reading() as connection:
-        devices, waiting = fleet.devices(connection), queues.queues(connection)
+        devices, waiting = inventory.devices(connection), queues.queues(connection)
         busy, replaced = queues.work_in_hand(connection), queues.replaced(connection)
     if not devices:
         page.title("Fleet")

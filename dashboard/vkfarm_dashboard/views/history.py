@@ -12,15 +12,16 @@ from vkfarm.git.repository import Commit
 from vkfarm.model.repo import Repo
 from vkfarm.model.result import DEFAULT, Verdict
 from vkfarm.report.figures import duration, natural_order, percent
-from vkfarm.store import main_branch
+from vkfarm.store.dashboard import branch, drivers, regressions, series
+from vkfarm.store.dashboard.series import Marker, Point
 from vkfarm.store.database import Connection
+from vkfarm.store.history import main_branch
 from vkfarm.util.text import count
 from vkfarm_dashboard import charts, forms, page, theme
 from vkfarm_dashboard.database import reading
 from vkfarm_dashboard.markup import Content, breakable, joined, link, tag
 from vkfarm_dashboard.pool_columns import PoolColumns
-from vkfarm_dashboard.reading import branch, drivers, pools, regressions, series
-from vkfarm_dashboard.reading.series import Marker, Point
+from vkfarm_dashboard.reading import pools
 from vkfarm_dashboard.spreadsheet import Row
 from vkfarm_dashboard.views import driver_steps, incidents
 

@@ -6,11 +6,11 @@ from markupsafe import Markup
 
 from vkfarm.model.result import Verdict
 from vkfarm.report.figures import percent
+from vkfarm.store.dashboard.regressions import Incident, RegressionRow
 from vkfarm.util.text import count, listed
 from vkfarm_dashboard import theme
 from vkfarm_dashboard.markup import Content, breakable, html, joined, link, pill, table, tag
 from vkfarm_dashboard.pool_columns import PoolColumns
-from vkfarm_dashboard.reading.regressions import Incident, RegressionRow
 from vkfarm_dashboard.spreadsheet import Row
 
 

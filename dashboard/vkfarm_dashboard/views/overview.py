@@ -10,14 +10,16 @@ from vkfarm.model.repo import Repo
 from vkfarm.model.result import Verdict
 from vkfarm.report.figures import percent
 from vkfarm.report.model import Report
-from vkfarm.store import main_branch, reports
+from vkfarm.store import reports
+from vkfarm.store.dashboard import branch, drivers, regressions
 from vkfarm.store.database import Connection
+from vkfarm.store.history import main_branch
 from vkfarm.util.text import count, listed
 from vkfarm_dashboard import forms, page, theme
 from vkfarm_dashboard.database import reading
 from vkfarm_dashboard.markup import Content, joined, link, tag
 from vkfarm_dashboard.pool_columns import PoolColumns
-from vkfarm_dashboard.reading import branch, drivers, pools, regressions
+from vkfarm_dashboard.reading import pools
 from vkfarm_dashboard.spreadsheet import Row
 from vkfarm_dashboard.views import driver_steps, incidents, runs
 

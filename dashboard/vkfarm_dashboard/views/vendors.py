@@ -10,13 +10,14 @@ import streamlit as st
 from vkfarm.git.repository import Commit
 from vkfarm.model.result import DEFAULT
 from vkfarm.report.figures import natural_order, percent
+from vkfarm.store.dashboard import branch, timings
+from vkfarm.store.dashboard.timings import UNITS, Peak, Timing
 from vkfarm.util.text import listed
 from vkfarm_dashboard import charts, page, ranking, theme
 from vkfarm_dashboard.database import reading
 from vkfarm_dashboard.markup import Content, banner, breakable, link, tag, url
 from vkfarm_dashboard.pool_columns import PoolColumns
-from vkfarm_dashboard.reading import branch, pools, timings
-from vkfarm_dashboard.reading.timings import UNITS, Peak, Timing
+from vkfarm_dashboard.reading import pools
 from vkfarm_dashboard.spreadsheet import Row
 
 CASES = 60

@@ -10,7 +10,7 @@ from vkfarm.git.repository import Commit
 from vkfarm.model.run import Origin
 from vkfarm.store import repos
 from vkfarm.store.database import Connection
-from vkfarm.store.main_branch import HISTORIC
+from vkfarm.store.history.main_branch import HISTORIC
 
 UNITS = {"flops": "GFLOP/s", "bytes": "GB/s"}
 TIME = """coalesce(nullif(results.head_us, 0),

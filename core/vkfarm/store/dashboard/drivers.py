@@ -6,7 +6,7 @@ from datetime import datetime
 from vkfarm.model.device import Pool
 from vkfarm.model.result import Verdict
 from vkfarm.store.database import Connection
-from vkfarm.store.fleet import pool_from
+from vkfarm.store.fleet.inventory import pool_from
 
 WIDER = 5
 """An unpaired step is flagged at this many times the benchmark's own threshold."""

@@ -10,8 +10,10 @@ from psycopg.errors import InsufficientPrivilege
 
 from vkfarm.errors import InputError, NotFoundError
 from vkfarm.model.record import Record, digest
-from vkfarm.store import fleet
+from vkfarm.store import locks
 from vkfarm.store.database import Connection
+from vkfarm.store.fleet import inventory
+from vkfarm.store.locks import Lock
 
 LOCAL = "local"
 """The name under which `vkfarm up` runs its own workers."""
@@ -125,7 +127,7 @@ def _revoke(connection: Connection, role: str) -> None:
            GROUP BY pool HAVING bool_or(worker = %s) AND bool_and(revoked_at IS NOT NULL)""",
         [role],
     )
-    fleet.retire(connection, [row["pool"] for row in deserted])
+    inventory.retire(connection, [row["pool"] for row in deserted])
 
 
 def _set_password(connection: Connection, role: str, password: str) -> None:
@@ -145,7 +147,7 @@ def _scram(connection: Connection, role: str, password: str) -> str:
 
 def _provide_role(connection: Connection, role: str, scram: str, connections: int = CONNECTIONS) -> None:
     name = sql.Identifier(role)
-    connection.execute("SELECT pg_advisory_xact_lock(hashtextextended('vkfarm roles', 0))")
+    locks.acquire(connection, Lock.ROLES)
     try:
         if not connection.execute("SELECT FROM pg_roles WHERE rolname = %s", [role]).rowcount:
             # As its member, an owner who is no superuser may end the role's sessions.

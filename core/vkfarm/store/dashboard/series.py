@@ -6,9 +6,9 @@ from itertools import groupby, pairwise
 from psycopg.rows import class_row
 
 from vkfarm.model.run import Origin
+from vkfarm.store.dashboard.timings import TIME
 from vkfarm.store.database import Connection
-from vkfarm.store.main_branch import HISTORIC
-from vkfarm_dashboard.reading.timings import TIME
+from vkfarm.store.history.main_branch import HISTORIC
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,9 @@ from vkfarm.git.repository import Commit
 from vkfarm.model.record import Record
 from vkfarm.model.result import Verdict
 from vkfarm.model.run import Origin
-from vkfarm.store import main_branch, repos
+from vkfarm.store import repos
 from vkfarm.store.database import Connection
+from vkfarm.store.history import main_branch
 
 STATES = ("open", "accepted", "fixed")
 Cause = Literal["commit", "range", "creep", "driver", "unknown"]

@@ -4,7 +4,7 @@ from psycopg.rows import DictRow
 
 from vkfarm.model.run import Origin
 from vkfarm.store.database import Connection
-from vkfarm.store.main_branch import HISTORIC
+from vkfarm.store.history.main_branch import HISTORIC
 
 RECENT = 30
 """The commits at the tip that count as the present."""

@@ -1,0 +1,1 @@
+"""These queries feed the dashboard. None reads more of the history than its page shows."""

@@ -1,0 +1,1 @@
+"""These queries cover the fleet: its pools, devices, queues and credentials."""

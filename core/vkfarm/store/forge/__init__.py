@@ -1,0 +1,1 @@
+"""These queries hold the state of the pull-request bot."""
