@@ -1,5 +1,6 @@
-"""What the coordinator's routes and duties share."""
+"""What the coordinator's routes and periodic tasks share."""
 
+from vkfarm_coordinator.mirror import Mirrors
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,7 @@ from vkfarm_coordinator.periodic import PeriodicTask
 @dataclass(frozen=True)
 class CoordinatorContext:
     database: Database
-    home: Path
+    mirrors: Mirrors
     token: str
     dashboard_url: str | None
     wake_planner: Callable[[], None]
@@ -28,7 +29,7 @@ class Feature:
     guarded: Sequence[APIRouter] = ()
     """Routes that need the bearer token."""
     public: Sequence[APIRouter] = ()
-    duties: Sequence[PeriodicTask] = ()
+    tasks: Sequence[PeriodicTask] = ()
 
 
 def _context(request: Request) -> CoordinatorContext:
@@ -36,4 +37,4 @@ def _context(request: Request) -> CoordinatorContext:
     return context
 
 
-Farm = Annotated[CoordinatorContext, Depends(_context)]
+ContextDependency = Annotated[CoordinatorContext, Depends(_context)]

@@ -1,5 +1,7 @@
 """The coordinator's bare copy of a repository, and the choice of a run's two commits."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 import re
 import tempfile
 from contextlib import suppress
@@ -11,7 +13,6 @@ from vkfarm.errors import InputError, NotFoundError, UnavailableError
 from vkfarm.git.repository import Commit, GitError, Repository, check_revision
 from vkfarm.model.repo import Repo
 from vkfarm.model.run import Request
-from vkfarm_coordinator.forge.github.credentials import git_environment
 
 _FULL_HASH = re.compile(r"[0-9a-f]{40}")
 _NAMED = re.compile(r"[^~^]*")
@@ -23,9 +24,24 @@ _PATCH_AUTHOR = {
 }
 
 
+GitCredentials = Callable[[str], dict[str, str]]
+"""This returns the environment variables with which git may read a URL."""
+
+
+@dataclass(frozen=True)
+class Mirrors:
+    """The mirrors share a home folder, and the credentials that a forge adds to git's own."""
+
+    home: Path
+    credentials: GitCredentials = lambda url: {}
+
+    def open(self, repo: Repo) -> "Mirror":
+        return Mirror(self.home, repo, self.credentials)
+
+
 class Mirror:
-    def __init__(self, home: Path, repo: Repo) -> None:
-        self.repo = repo
+    def __init__(self, home: Path, repo: Repo, credentials: GitCredentials) -> None:
+        self.repo, self._credentials = repo, credentials
         self.repository = Repository(home / "mirrors" / f"{repo.name}.git")
         self.repository.path.mkdir(parents=True, exist_ok=True)
         self._lock = FileLock(home / "mirrors" / f"{repo.name}.lock")
@@ -39,7 +55,7 @@ class Mirror:
         options = ("gc.pruneExpire=never", "gc.autoDetach=false", "http.lowSpeedLimit=1", "http.lowSpeedTime=60")
         settings = (part for option in options for part in ("-c", option))
         try:
-            return self.repository.git(*settings, *arguments, environment=git_environment(self.repo.url))
+            return self.repository.git(*settings, *arguments, environment=self._credentials(self.repo.url))
         except GitError as error:
             cause = next((line for line in str(error).splitlines() if line.startswith("fatal: ")), str(error))
             raise UnavailableError(f"cannot read {self.repo.url}: {cause.removeprefix('fatal: ')}") from None

@@ -1,5 +1,7 @@
-"""The coordinator as a process: its routes and its duties, put together."""
+"""The coordinator as a process: its routes and its periodic tasks, put together."""
 
+from vkfarm_coordinator.forge.github.credentials import git_environment
+from vkfarm_coordinator.mirror import Mirrors
 import uvicorn
 
 from vkfarm.errors import InputError
@@ -24,25 +26,22 @@ def serve(host: str, port: int) -> None:
     database_url, redis_url, token = (settings.required(name) for name in ("database_url", "redis_url", "token"))
     if len(token) < SHORTEST_TOKEN:
         raise InputError(f"VKFARM_TOKEN must have at least {SHORTEST_TOKEN} characters")
+    mirrors = Mirrors(settings.home, git_environment)
     tls = certificate_options(settings)
     with listen(host, port) as listener, Database(database_url, connections=16) as database:
         with database.transaction() as connection:
             schema.migrate(connection)
         dispatching = PeriodicTask("dispatching", Dispatcher(database, redis_url).step, every=0.5)
-        planning = PeriodicTask(
-            "planning", RunPlanner(database, settings.home, dispatching.wake).step, every=0.5, threads=3
-        )
-        context = CoordinatorContext(
-            database, settings.home, token, settings.dashboard_url, planning.wake, dispatching.wake
-        )
-        features = [Feature(guarded=[routes.router], duties=[dispatching, planning])]
+        planning = PeriodicTask("planning", RunPlanner(database, mirrors, dispatching.wake).step, every=0.5, threads=3)
+        context = CoordinatorContext(database, mirrors, token, settings.dashboard_url, planning.wake, dispatching.wake)
+        features = [Feature(guarded=[routes.router], tasks=[dispatching, planning])]
         features += [module.feature(context) for module in FEATURES]
-        duties = [duty for each in features for duty in each.duties]
+        tasks = [task for each in features for task in each.tasks]
         app = create_app(context, features)
-        for duty in duties:
-            duty.start()
+        for task in tasks:
+            task.start()
         try:
             uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, **tls)).run([listener])
         finally:
-            for duty in duties:
-                duty.stop()
+            for task in tasks:
+                task.stop()

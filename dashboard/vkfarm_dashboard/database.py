@@ -13,9 +13,6 @@ from vkfarm.store.database import Connection, Database
 
 log = logging.getLogger(__name__)
 
-_BEGIN = """SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY;
-            SET LOCAL statement_timeout = '20s'; SET LOCAL jit = off; SET LOCAL random_page_cost = 1.1"""
-
 
 @st.cache_resource(show_spinner=False, on_release=Database.close)
 def _database(url: str) -> Database:
@@ -33,8 +30,6 @@ def _database(url: str) -> Database:
 def reading() -> Iterator[Connection]:
     database = _database(Settings.read().required("database_url"))
     started = time.perf_counter()
-    with database.transaction() as connection:
-        connection.prepare_threshold = None  # A plan that suits a small run must not be kept for a large one.
-        connection.execute(_BEGIN)
+    with database.read_only() as connection:
         yield connection
     log.debug("read in %f s", time.perf_counter() - started)

@@ -1,5 +1,6 @@
 """What all views share. Users' text reaches a page only through `markup`, never as a Streamlit label."""
 
+from vkfarm.store.dashboard import run_details
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
@@ -121,12 +122,11 @@ def repository() -> tuple[Repo | None, list[str]]:
     """The one that the URL names, or else the one with the newest run; and all their names."""
     with reading() as connection:
         names = [each.name for each in repos.listing(connection)]
-        newest = connection.execute("SELECT repo FROM runs WHERE repo IS NOT NULL ORDER BY id DESC LIMIT 1").fetchone()
         if not names:
             return None, []
         last = st.session_state.get("last_repo")
         if last not in names:
-            last = newest["repo"] if newest else names[0]
+            last = run_details.newest_repo(connection) or names[0]
         repo = repos.find(connection, parameter("repo") or last)
     st.session_state["last_repo"] = repo.name
     if len(names) > 1 and not parameter("repo"):

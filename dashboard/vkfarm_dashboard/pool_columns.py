@@ -1,5 +1,7 @@
 """The pools that a view shows: grouped by vendor, each with a distinct name that says where its results came from."""
 
+from vkfarm.store.database import Connection
+from vkfarm.store.fleet import inventory
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from markupsafe import Markup
@@ -29,6 +31,11 @@ class PoolColumns:
     @classmethod
     def of(cls, report: Report) -> "PoolColumns":
         return cls((each.pool, each.source) for each in report.pools)
+
+    @classmethod
+    def read(cls, connection: Connection, sources: Mapping[str, Origin]) -> "PoolColumns":
+        """Return the columns of the stored pools that have these keys."""
+        return cls((pool, sources[pool.key]) for pool in inventory.find_pools(connection, sources))
 
     @property
     def keys(self) -> list[str]:

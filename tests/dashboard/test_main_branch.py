@@ -1,5 +1,6 @@
 """What Overview and History say about the main branch."""
 
+from vkfarm_coordinator.mirror import Mirrors
 import altair
 import pytest
 from fastapi.testclient import TestClient
@@ -128,7 +129,7 @@ def test_the_acceptance_form_goes_through_the_api(show, made_up, acme, tmp_path,
     made_up.commit()
     made_up.run(made_up.commit(), [(acme, [timed(0.1)])])
     made_up.trace()
-    context = CoordinatorContext(made_up.database, tmp_path, "right", None, lambda: None, lambda: None)
+    context = CoordinatorContext(made_up.database, Mirrors(tmp_path), "right", None, lambda: None, lambda: None)
     api = TestClient(create_app(context, [history.feature(context)]))
     monkeypatch.setattr("httpx.post", lambda url, json, headers, **_: api.post(url, json=json, headers=headers))
     monkeypatch.setenv("VKFARM_URL", "http://coordinator.test")

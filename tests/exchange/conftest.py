@@ -1,5 +1,6 @@
 """The command line and the coordinator's routes in the test's own process, on real Postgres."""
 
+from vkfarm_coordinator.mirror import Mirrors
 import sys
 
 import pytest
@@ -28,7 +29,9 @@ def cli(monkeypatch, capsys):
 
 @pytest.fixture
 def context(database, tmp_path):
-    return CoordinatorContext(database, tmp_path / "home", "a-token-for-tests", None, lambda: None, lambda: None)
+    return CoordinatorContext(
+        database, Mirrors(tmp_path / "home"), "a-token-for-tests", None, lambda: None, lambda: None
+    )
 
 
 @pytest.fixture

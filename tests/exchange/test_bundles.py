@@ -1,5 +1,6 @@
 """From `export --plans` through a machine with nothing but the bundle, and back."""
 
+from vkfarm_coordinator.mirror import Mirrors
 import pytest
 
 from tests.fixtures.farm import vkfarm
@@ -46,7 +47,7 @@ def exported(client, context, history, cli, tmp_path):
     head = history.commit({"parts/cost.glsl": cost(6)})
     client.call("POST", "/api/repos", {"name": "kernels", "url": str(history.path)})
     run = client.post_run(Request(commit=head))
-    assert RunPlanner(context.database, context.home, lambda: None).step()
+    assert RunPlanner(context.database, context.mirrors, lambda: None).step()
     assert cli("export", run, "--plans", tmp_path / "bundle.json.gz").status == 0
     return run, Bundle.unseal(envelope.read(tmp_path / "bundle.json.gz"))
 

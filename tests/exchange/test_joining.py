@@ -1,5 +1,6 @@
 """Results from outside, in and out of a farm's database."""
 
+from vkfarm_coordinator.mirror import Mirrors
 import json
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
@@ -30,7 +31,7 @@ def commits(client, history):
 def post(client, context, commits, lavapipe):
     def planned(**more):
         run = client.post_run(Request(commit=commits["head"], **more))
-        assert RunPlanner(context.database, context.home, lambda: None).step()
+        assert RunPlanner(context.database, context.mirrors, lambda: None).step()
         return run
 
     with context.database.transaction() as connection:

@@ -1,3 +1,4 @@
+from vkfarm_coordinator.mirror import Mirrors
 import pytest
 
 from vkfarm.errors import InputError, NotFoundError
@@ -9,7 +10,7 @@ from vkfarm_coordinator.mirror import Mirror
 
 @pytest.fixture
 def mirror(history, tmp_path):
-    return Mirror(tmp_path / "home", Repo(name="r", url=str(history.path), main_branch="main"))
+    return Mirrors(tmp_path / "home").open(Repo(name="r", url=str(history.path), main_branch="main"))
 
 
 def sides(mirror, commit, **more):
@@ -62,7 +63,7 @@ def test_a_patch_becomes_a_commit_on_its_base(history, mirror):
 def test_the_main_branch_of_a_checkout_is_not_the_one_being_worked_on(history, tmp_path):
     history.commit({"a": "1"})
     history.git("switch", "--quiet", "--create", "topic")
-    assert Mirror(tmp_path, Repo(name="r", url=str(history.path))).main_branch() == "main"
+    assert Mirrors(tmp_path).open(Repo(name="r", url=str(history.path))).main_branch() == "main"
 
 
 @pytest.mark.parametrize("revision", ["--upload-pack=x", "-n", "", "a b", "a:b", "+a", "a\nb", "refs/*", "a" * 300])

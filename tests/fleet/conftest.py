@@ -1,5 +1,6 @@
 """A coordinator's operating routes in this process, on real servers."""
 
+from vkfarm_coordinator.mirror import Mirrors
 import pytest
 from fastapi.testclient import TestClient
 
@@ -21,7 +22,7 @@ def http(database, database_url, redis_url, tmp_path, monkeypatch):
     monkeypatch.setenv("VKFARM_REDIS_URL", redis_url)
     with database.transaction() as connection:
         repos.add(connection, Repo(name="r", url="/r", main_branch="main"))
-    context = CoordinatorContext(database, tmp_path, TOKEN, None, lambda: None, lambda: None)
+    context = CoordinatorContext(database, Mirrors(tmp_path), TOKEN, None, lambda: None, lambda: None)
     app = create_app(context, [Feature(guarded=[routes.router]), admin.feature(context)])
     client = Client.__new__(Client)
     client._http = TestClient(app, headers={"Authorization": f"Bearer {TOKEN}"})

@@ -1,5 +1,7 @@
 """The bot in this process, on a real database, with its duties taken one step at a time."""
 
+from vkfarm_coordinator.forge.github.credentials import git_environment
+from vkfarm_coordinator.mirror import Mirrors
 import hmac
 import json
 import uuid
@@ -47,7 +49,7 @@ class Bot:
     def __init__(self, database, home, github):
         self.database, self.github = database, github
         self.context = CoordinatorContext(
-            database, home, "farm-token", "http://dashboard.test", lambda: None, lambda: None
+            database, Mirrors(home, git_environment), "farm-token", "http://dashboard.test", lambda: None, lambda: None
         )
         self.restart()
 

@@ -1,3 +1,5 @@
+from vkfarm_coordinator.mirror import Mirrors
+from vkfarm_coordinator.forge.github.credentials import git_environment
 import subprocess
 
 import pytest
@@ -104,7 +106,7 @@ def test_a_private_pull_request_is_fetched_and_leaves_no_token(
     history.git("reset", "--quiet", "--hard", root)
     commands, run = [], subprocess.run
     monkeypatch.setattr(subprocess, "run", lambda command, **more: commands.append(command) or run(command, **more))
-    mirror = Mirror(tmp_path, Repo(name="r", url=github.git_url, main_branch="main"))
+    mirror = Mirrors(tmp_path, git_environment).open(Repo(name="r", url=github.git_url, main_branch="main"))
     assert [side.hash for side in mirror.sides(Request(commit=pulled))] == [root, pulled]
     assert mirror.repository.commit("refs/pull/7/head").hash == pulled
     kept = b"".join(path.read_bytes() for path in tmp_path.glob("mirrors/**/*") if path.is_file())
@@ -119,7 +121,7 @@ def test_no_other_host_gets_the_token(github, history, tmp_path):
     try:
         for url in (other.git_url, github.git_url):
             with pytest.raises(UnavailableError, match="cannot read") as refusal:
-                Mirror(tmp_path, Repo(name="r", url=url, github=github.name)).main_branch()
+                Mirrors(tmp_path, git_environment).open(Repo(name="r", url=url, github=github.name)).main_branch()
             assert TOKEN not in str(refusal.value)
         assert other.git_authorizations == [None]
     finally:

@@ -1,3 +1,4 @@
+from vkfarm_coordinator.mirror import Mirrors
 from datetime import timedelta
 
 import pytest
@@ -257,7 +258,7 @@ def from_an_old_branch(bot, history, then, change, now, target="main"):
     with bot.database.transaction() as connection:
         inventory.register(connection, device(AMD), timedelta(hours=1))
     bot.push(head, target=target)
-    assert RunPlanner(bot.database, bot.context.home, lambda: None).step()
+    assert RunPlanner(bot.database, bot.context.mirrors, lambda: None).step()
     bot.work()
     return head
 

@@ -1,5 +1,6 @@
 """A harness's jobs in Postgres: who may take one, and when its pool is done."""
 
+from vkfarm_coordinator.mirror import Mirrors
 from datetime import timedelta
 
 import pytest
@@ -35,7 +36,7 @@ class Farm:
 
     def post(self, commit, *only):
         run = self.do(runs.create, Request(commit=commit, selection=Selection(only=only)))
-        assert RunPlanner(self.database, self.home, lambda: None).step()
+        assert RunPlanner(self.database, Mirrors(self.home), lambda: None).step()
         return run
 
     def jobs(self, run):

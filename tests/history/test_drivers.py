@@ -1,5 +1,6 @@
 """New devices and new drivers, with real Postgres, git and planning."""
 
+from vkfarm_coordinator.mirror import Mirrors
 import pytest
 
 from tests.fixtures.history import spin
@@ -101,7 +102,7 @@ def test_waiting_jobs_are_planned_afresh_for_the_new_driver(database, history, t
     before = farm.join(driver("1.0", 64), "host")
     with database.transaction() as connection:
         run = runs.create(connection, Request(commit="main"))
-    assert RunPlanner(database, tmp_path, lambda: None).step()
+    assert RunPlanner(database, Mirrors(tmp_path), lambda: None).step()
 
     def waiting():
         rows = farm.sql("SELECT pool, payload FROM jobs WHERE run = %s AND state = 'queued'", run)
@@ -113,7 +114,7 @@ def test_waiting_jobs_are_planned_afresh_for_the_new_driver(database, history, t
     after = farm.join(driver("2.0", 32), "host")
     notice(farm)
     for _ in range(2):
-        Requeuer(database, tmp_path, lambda: None).step()
+        Requeuer(database, Mirrors(tmp_path), lambda: None).step()
     assert waiting() == [(after.pool.key, "20000000")]
     with database.transaction() as connection:
         report = reports.report(connection, run)

@@ -1,5 +1,6 @@
 """Git's order, regressions, acceptances and creep, in real Postgres."""
 
+from vkfarm_coordinator.mirror import Mirrors
 from datetime import timedelta
 
 import pytest
@@ -26,8 +27,8 @@ def states(made_up):
 
 def test_the_order_is_gits_and_survives_a_force_push(database, history, tmp_path, monkeypatch):
     farm = MadeUp(database, url=str(history.path))
-    mirror = Mirror(tmp_path, Repo(name=farm.repo, url=str(history.path), main_branch="main"))
-    order = Order(database, tmp_path)
+    mirror = Mirrors(tmp_path).open(Repo(name=farm.repo, url=str(history.path), main_branch="main"))
+    order = Order(database, Mirrors(tmp_path))
 
     def followed(by=order):
         by.step()
@@ -43,7 +44,7 @@ def test_the_order_is_gits_and_survives_a_force_push(database, history, tmp_path
     backdated = history.commit({"a": "2"})
     history.git("merge", "--no-ff", "-m", "Merge", "side")
     merge = history.git("rev-parse", "HEAD")
-    stale = Mirror(tmp_path / "other", mirror.repo)
+    stale = Mirrors(tmp_path / "other").open(mirror.repo)
     stale.fetch()
     slow = history.commit({"a": "3"})
     mirror.fetch()
@@ -51,7 +52,7 @@ def test_the_order_is_gits_and_survives_a_force_push(database, history, tmp_path
     assert farm.trace() == []
     assert followed() == [root, backdated, merge, slow]
     assert states(farm) == [(3, "open")]
-    assert followed(Order(database, tmp_path / "other")) == [root, backdated, merge, slow]
+    assert followed(Order(database, Mirrors(tmp_path / "other"))) == [root, backdated, merge, slow]
 
     history.git("reset", "--hard", backdated)
     rewritten = history.commit({"a": "4"})
@@ -104,7 +105,7 @@ def test_accepting_over_http(made_up, acme, tmp_path):
     made_up.commit()
     slow = made_up.commit()
     made_up.run(slow, [(acme, [timed(0.1)])])
-    context = CoordinatorContext(made_up.database, tmp_path, "token", None, lambda: None, lambda: None)
+    context = CoordinatorContext(made_up.database, Mirrors(tmp_path), "token", None, lambda: None, lambda: None)
     client = TestClient(create_app(context, [history_feature.feature(context)]))
     body = {"commit": slow.hash[:8], "author": "Me", "reason": "Worth it"}
     assert client.post("/api/acceptances", json=body).status_code == 401

@@ -1,5 +1,6 @@
 """Searches on real Postgres and git. A new coordinator takes each turn, and a formula stands in for the workers."""
 
+from vkfarm_coordinator.mirror import Mirrors
 from datetime import timedelta
 from itertools import pairwise
 
@@ -31,7 +32,7 @@ HOUR = timedelta(hours=1)
 class Stage:
     def __init__(self, database, home, history, pool):
         self.database = database
-        self.context = CoordinatorContext(database, home, "token", None, lambda: None, lambda: None)
+        self.context = CoordinatorContext(database, Mirrors(home), "token", None, lambda: None, lambda: None)
         self.devices = [device(pool.model_copy(update={"name": name}), name) for name in ("one", "two")]
         self.awake, self.measured = list(self.devices), []
         self.cost = lambda plan, _: bowl(plan)
@@ -58,7 +59,7 @@ class Stage:
         self.sql("UPDATE runs SET plan_after = now() RETURNING id")
         take_turn(self.context, "tune", TuningRunner(self.context).advance)
         take_turn(self.context, "bisect", BisectionRunner(self.context).advance)
-        while RunPlanner(self.database, self.context.home, lambda: None).step():
+        while RunPlanner(self.database, self.context.mirrors, lambda: None).step():
             pass
 
     def work(self):

@@ -1,5 +1,6 @@
 """Copies of a farm's database, by Postgres's own programs."""
 
+from vkfarm.store import schema
 import os
 import subprocess
 import tempfile
@@ -34,12 +35,12 @@ def restore(file: Path) -> None:
             raise InputError(f"{file} was not made by `vkfarm backup`")
     with _database(existing=False) as url:
         with Database(url, connections=1) as database, database.transaction() as connection:
-            if connection.execute("SELECT FROM pg_tables WHERE schemaname = 'public'").rowcount:
+            if not schema.is_empty(connection):
                 raise InputError("the database is not empty: restore into a new VKFARM_HOME, or an empty database")
         _run("pg_restore", url, "--single-transaction", "--no-owner", "--no-privileges", str(file.absolute()))
-        # Privileges are left out since their roles may not exist here, and that also undoes this.
+        # Privileges are left out since their roles may not exist here.
         with Database(url, connections=1) as database, database.transaction() as connection:
-            connection.execute("REVOKE EXECUTE ON FUNCTION note_results, note_acceptances FROM PUBLIC")
+            schema.restore_privileges(connection)
 
 
 @contextmanager

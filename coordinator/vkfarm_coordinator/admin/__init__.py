@@ -12,7 +12,7 @@ def feature(context: CoordinatorContext) -> Feature:
     access = Access(context.database)
     return Feature(
         guarded=[routes.router, routes.workers_router(access), metrics.router],
-        duties=[
+        tasks=[
             PeriodicTask("access", access.step, every=1),
             PeriodicTask("totalling jobs", partial(metrics.fold_totals, context.database), every=60),
         ],

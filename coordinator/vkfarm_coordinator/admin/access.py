@@ -55,7 +55,7 @@ class Access:
     def revoke(self, name: str) -> None:
         with self._database.transaction() as connection:
             workers.revoke(connection, _not_local(name))
-        with suppress(UnavailableError):  # Its calls already fail, and the duty does the rest.
+        with suppress(UnavailableError):  # Its calls already fail, and the task does the rest.
             self.step()
 
     def step(self) -> bool:

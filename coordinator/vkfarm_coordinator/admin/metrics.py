@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 
 from vkfarm.store.database import Connection, Database
 from vkfarm.store.fleet import inventory
-from vkfarm_coordinator.context import Farm
+from vkfarm_coordinator.context import ContextDependency
 
 router = APIRouter()
 
@@ -36,8 +36,8 @@ _POOL = ["pool", "vendor", "name", "driver"]
 
 
 @router.get("/metrics")
-def metrics(farm: Farm) -> Response:
-    with farm.database.transaction() as connection:
+def metrics(context: ContextDependency) -> Response:
+    with context.database.transaction() as connection:
         return Response(generate_latest(_Fleet(connection)), media_type=CONTENT_TYPE_LATEST)
 
 

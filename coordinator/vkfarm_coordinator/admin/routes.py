@@ -13,7 +13,7 @@ from vkfarm.store import reports, results, runs
 from vkfarm.store.database import Connection
 from vkfarm.store.fleet import inventory, workers
 from vkfarm_coordinator.admin.access import Access, Invitation
-from vkfarm_coordinator.context import Farm
+from vkfarm_coordinator.context import ContextDependency
 
 router = APIRouter(prefix="/api")
 RunNumber = Annotated[int, Path(gt=0, lt=2**63)]
@@ -44,35 +44,35 @@ class Pruning(Record):
 
 
 @router.post("/runs/{run}/cancel")
-def cancel_run(run: RunNumber, farm: Farm) -> dict[str, Any]:
-    with farm.database.transaction() as connection:
+def cancel_run(run: RunNumber, context: ContextDependency) -> dict[str, Any]:
+    with context.database.transaction() as connection:
         if not runs.cancel(connection, run):
             raise InputError(f"run {run} has nothing left to cancel")
         return document(reports.report(connection, run))
 
 
 @router.post("/runs/{run}/retry")
-def retry_run(run: RunNumber, farm: Farm) -> dict[str, Any]:
-    with farm.database.transaction() as connection:
+def retry_run(run: RunNumber, context: ContextDependency) -> dict[str, Any]:
+    with context.database.transaction() as connection:
         runs.retry(connection, run)
         report = reports.report(connection, run)
-    farm.wake_planner()
-    farm.wake_dispatcher()
+    context.wake_planner()
+    context.wake_dispatcher()
     return document(report)
 
 
 @router.post("/runs/{run}/hurry")
-def hurry_run(run: RunNumber, farm: Farm) -> dict[str, Any]:
-    with farm.database.transaction() as connection:
+def hurry_run(run: RunNumber, context: ContextDependency) -> dict[str, Any]:
+    with context.database.transaction() as connection:
         runs.prioritize(connection, run)
         report = reports.report(connection, run)
-    farm.wake_dispatcher()
+    context.wake_dispatcher()
     return document(report)
 
 
 @router.patch("/devices")
-def change_devices(change: DeviceChange, farm: Farm) -> list[inventory.DeviceStatus]:
-    with farm.database.transaction() as connection:
+def change_devices(change: DeviceChange, context: ContextDependency) -> list[inventory.DeviceStatus]:
+    with context.database.transaction() as connection:
         known = inventory.devices(connection)
         keys = [each.key for each in known if change.device in (each.key, each.host, each.worker)]
         keys = keys or [each.key for each in known if each.pool.matches(change.device)]
@@ -83,8 +83,8 @@ def change_devices(change: DeviceChange, farm: Farm) -> list[inventory.DeviceSta
 
 
 @router.patch("/pools")
-def change_pool(change: PoolChange, farm: Farm) -> list[inventory.DeviceStatus]:
-    with farm.database.transaction() as connection:
+def change_pool(change: PoolChange, context: ContextDependency) -> list[inventory.DeviceStatus]:
+    with context.database.transaction() as connection:
         key = _one_pool(connection, change.pool)
         if change.action == "retire":
             inventory.retire(connection, [key])
@@ -94,8 +94,8 @@ def change_pool(change: PoolChange, farm: Farm) -> list[inventory.DeviceStatus]:
 
 
 @router.post("/prune")
-def prune(pruning: Pruning, farm: Farm) -> dict[str, int]:
-    with farm.database.transaction() as connection:
+def prune(pruning: Pruning, context: ContextDependency) -> dict[str, int]:
+    with context.database.transaction() as connection:
         return {
             "set_ups": results.prune_samples(connection, timedelta(seconds=pruning.seconds), dry_run=pruning.dry_run)
         }
@@ -109,14 +109,14 @@ def workers_router(access: Access) -> APIRouter:
         return access.invite(worker.name, timedelta(seconds=worker.seconds) if worker.seconds else None)
 
     @routes.get("")
-    def listing(farm: Farm) -> list[workers.Worker]:
-        with farm.database.transaction() as connection:
+    def listing(context: ContextDependency) -> list[workers.Worker]:
+        with context.database.transaction() as connection:
             return workers.listing(connection)
 
     @routes.delete("/{name}")
-    def revoke(name: str, farm: Farm) -> dict[str, str]:
+    def revoke(name: str, context: ContextDependency) -> dict[str, str]:
         access.revoke(name)
-        farm.wake_dispatcher()
+        context.wake_dispatcher()
         return {"revoked": name}
 
     return routes

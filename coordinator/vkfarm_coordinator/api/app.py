@@ -16,7 +16,7 @@ from vkfarm.errors import InputError, NotFoundError, VkfarmError
 from vkfarm.net.listener import check_certificate
 from vkfarm.settings import Settings
 from vkfarm.store.database import storable
-from vkfarm_coordinator.context import CoordinatorContext, Farm, Feature
+from vkfarm_coordinator.context import CoordinatorContext, ContextDependency, Feature
 
 LARGEST_REQUEST = 64 << 20
 
@@ -69,16 +69,16 @@ def _check_size(size: int) -> None:
         raise HTTPException(413, f"the request is larger than the limit of {LARGEST_REQUEST >> 20} MiB")
 
 
-def _health(farm: Farm) -> dict[str, str]:
-    with farm.database.statements() as connection:
-        connection.execute("SELECT")
+def _health(context: ContextDependency) -> dict[str, str]:
+    context.database.ping()
     return {"status": "ok"}
 
 
 def _require_token(
-    farm: Farm, given: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
+    context: ContextDependency,
+    given: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
 ) -> None:
-    if given is None or not hmac.compare_digest(given.credentials.encode(), farm.token.encode()):
+    if given is None or not hmac.compare_digest(given.credentials.encode(), context.token.encode()):
         raise HTTPException(401, "the bearer token is missing or wrong", {"WWW-Authenticate": "Bearer"})
 
 

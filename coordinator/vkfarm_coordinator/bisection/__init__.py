@@ -12,7 +12,7 @@ from vkfarm.store import reports, searches
 from vkfarm_coordinator.bisection import ranges
 from vkfarm_coordinator.bisection.runner import BisectionRunner
 from vkfarm_coordinator.bisection.trigger import start_bisections
-from vkfarm_coordinator.context import CoordinatorContext, Farm, Feature
+from vkfarm_coordinator.context import CoordinatorContext, ContextDependency, Feature
 from vkfarm_coordinator.periodic import PeriodicTask
 from vkfarm_coordinator.scheduler.searches import take_turn
 
@@ -20,17 +20,17 @@ router = APIRouter(prefix="/api")
 
 
 @router.post("/bisections", status_code=202)
-def post_bisection(request: RangeRequest, farm: Farm) -> dict[str, Any]:
+def post_bisection(request: RangeRequest, context: ContextDependency) -> dict[str, Any]:
     check_revision(request.base)
     check_revision(request.commit)
-    with farm.database.transaction() as connection:
+    with context.database.transaction() as connection:
         run = searches.create(connection, "bisect", request, Priority.MAIN_BRANCH)
         return document(reports.report(connection, run))
 
 
 def feature(context: CoordinatorContext) -> Feature:
-    duties = [
+    tasks = [
         PeriodicTask("bisecting", partial(take_turn, context, "bisect", BisectionRunner(context).advance), every=0.3),
         PeriodicTask("examining", partial(start_bisections, context), every=2),
     ]
-    return Feature(guarded=[router, ranges.router], duties=duties)
+    return Feature(guarded=[router, ranges.router], tasks=periodic tasks)

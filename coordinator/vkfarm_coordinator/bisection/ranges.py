@@ -1,11 +1,12 @@
 """A run for each commit of a range that has none."""
 
+from vkfarm_coordinator.mirror import Mirrors
 from fastapi import APIRouter
 
 from vkfarm.git.repository import check_revision
 from vkfarm.model.run import Priority, RangeRequest, Request
 from vkfarm.store import repos, runs
-from vkfarm_coordinator.context import Farm
+from vkfarm_coordinator.context import ContextDependency
 from vkfarm_coordinator.mirror import Mirror
 
 MOST_COMMITS = 500
@@ -14,18 +15,18 @@ router = APIRouter(prefix="/api")
 
 
 @router.post("/ranges", status_code=202)
-def post_range(request: RangeRequest, farm: Farm) -> dict[str, list[int]]:
+def post_range(request: RangeRequest, context: ContextDependency) -> dict[str, list[int]]:
     """`runs` has one for each commit, the oldest first, and `posted` those of them that are new."""
     ends = [check_revision(each) for each in (request.base, request.commit)]
-    with farm.database.transaction() as connection:
+    with context.database.transaction() as connection:
         repo = repos.find(connection, request.repo)
-    mirror = Mirror(farm.home, repo)
+    mirror = context.mirrors.open(repo)
     mirror.fetch()
     base, head = map(mirror.commit, ends)
     commits = mirror.repository.between(base, head, MOST_COMMITS)
     first_parent = mirror.repository.commit(commits[0].parents[0]) if commits[0].parents else None
     posted = []
-    with farm.database.transaction() as connection:
+    with context.database.transaction() as connection:
         found = runs.existing(connection, repo.name, commits, request.selection)
         for parent, commit in zip([first_parent, *commits], commits, strict=False):
             if commit.hash not in found:
@@ -35,5 +36,5 @@ def post_range(request: RangeRequest, farm: Farm) -> dict[str, list[int]]:
                 found[commit.hash] = run = runs.create(connection, one, Priority.BACKGROUND)
                 runs.resolve(connection, run, commit, parent)
                 posted.append(run)
-    farm.wake_planner()
+    context.wake_planner()
     return {"runs": [found[each.hash] for each in commits], "posted": posted}

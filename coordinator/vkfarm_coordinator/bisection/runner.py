@@ -1,5 +1,6 @@
 """One turn of a bisection: read its steps, which are ordinary comparisons, and post the next ones."""
 
+from vkfarm_coordinator.mirror import Mirrors
 from collections.abc import Sequence
 from datetime import timedelta
 from functools import lru_cache, partial
@@ -32,7 +33,7 @@ class BisectionRunner:
             searches.wait_for(connection, search.id, [])
             return SOON
         request = RangeRequest.model_validate(search.request)
-        mirror = Mirror(self._context.home, repos.find(connection, search.repo))
+        mirror = self._context.mirrors.open(repos.find(connection, search.repo))
         commits = _commits(mirror, search.base or request.base, search.head or request.commit, search.head is None)
         if search.head is None:
             runs.resolve(connection, search.id, commits[-1], commits[0])

@@ -1,5 +1,6 @@
 """Starts a bisection when a regression on the main branch spans several commits."""
 
+from vkfarm_coordinator.mirror import Mirrors
 import logging
 
 from vkfarm.errors import VkfarmError
@@ -15,7 +16,7 @@ def start_bisections(context: CoordinatorContext) -> bool:
     with context.database.transaction() as connection:
         suspects, more = searches.examine(connection)
         for run in suspects:
-            if _on_the_main_branch(Mirror(context.home, repos.find(connection, run.repo)), run):
+            if _on_the_main_branch(context.mirrors.open(repos.find(connection, run.repo)), run):
                 selection = Selection.model_validate(run.selection or {})
                 request = RangeRequest(repo=run.repo, base=run.base, commit=run.head, selection=selection)
                 search = searches.create(connection, "bisect", request, Priority.BACKGROUND, parent=run.id)

@@ -1,5 +1,6 @@
 """Which repository and commits a run file belongs to."""
 
+from vkfarm_coordinator.mirror import Mirrors
 from vkfarm.errors import InputError
 from vkfarm.exchange.pools import Outside
 from vkfarm.exchange.run_file import RunFile
@@ -13,14 +14,14 @@ from vkfarm_coordinator.mirror import Mirror
 
 
 def import_file(
-    farm: CoordinatorContext, file: RunFile, name: str | None, source: Outside, run: int | None
+    context: CoordinatorContext, file: RunFile, name: str | None, source: Outside, run: int | None
 ) -> imported.JoinedImport:
-    with farm.database.transaction() as connection:
+    with context.database.transaction() as connection:
         repo = _repo(connection, file, name, run)
         known = bool(imported.runs_for(connection, file, repo.name))
     if not known and run is None:
-        file = _with_real_commits(Mirror(farm.home, repo), file)
-    with farm.database.transaction() as connection:
+        file = _with_real_commits(context.mirrors.open(repo), file)
+    with context.database.transaction() as connection:
         joined = imported.join(connection, file, repo.name, source, run)
         if joined.added and file.head:  # The bot seldom looks at a run that has long been quiet.
             watches.refresh(connection, repo.name, file.head.hash)

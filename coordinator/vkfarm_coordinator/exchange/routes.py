@@ -1,5 +1,6 @@
 """The routes for run files and bundles."""
 
+from vkfarm_coordinator.mirror import Mirrors
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request, Response
@@ -12,7 +13,7 @@ from vkfarm.model.run import Request as RunRequest
 from vkfarm.report.headline import headline
 from vkfarm.store import imported, repos
 from vkfarm.store.fleet import inventory
-from vkfarm_coordinator.context import Farm
+from vkfarm_coordinator.context import ContextDependency
 from vkfarm_coordinator.exchange.importing import import_file
 from vkfarm_coordinator.exchange.sources import sources_of
 from vkfarm_coordinator.mirror import Mirror
@@ -27,17 +28,17 @@ async def _body(request: Request) -> bytes:
 @router.post("/imports")
 def post_import(
     body: Annotated[bytes, Depends(_body)],
-    farm: Farm,
+    context: ContextDependency,
     repo: str | None = None,
     run: int | None = None,
     source: Outside = "imported",
 ) -> imported.JoinedImport:
-    return import_file(farm, RunFile.unseal(body), repo, source, run)
+    return import_file(context, RunFile.unseal(body), repo, source, run)
 
 
 @router.get("/runs/{run}/file")
-def get_file(run: int, farm: Farm, device: Annotated[list[str] | None, Query()] = None) -> Response:
-    with farm.database.transaction() as connection:
+def get_file(run: int, context: ContextDependency, device: Annotated[list[str] | None, Query()] = None) -> Response:
+    with context.database.transaction() as connection:
         report = imported.with_samples(connection, run)
     file = RunFile.of(report)
     pools = tuple(each for each in file.pools if not device or any(map(each.pool.matches, device)))
@@ -52,18 +53,20 @@ def get_file(run: int, farm: Farm, device: Annotated[list[str] | None, Query()] 
 
 
 @router.get("/runs/{run}/sources")
-def get_sources(run: int, farm: Farm) -> dict[str, Any]:
+def get_sources(run: int, context: ContextDependency) -> dict[str, Any]:
     """A bundle without its builds, since compiling is no work for a request; and the pools worth building for."""
-    bundle = sources_of(farm, run)
-    with farm.database.transaction() as connection:
+    bundle = sources_of(context, run)
+    with context.database.transaction() as connection:
         pools = [pool for pool, _ in inventory.active_pools(connection)]
     return {"bundle": bundle.model_dump(mode="json"), "pools": pools}
 
 
 @router.get("/sides")
-def get_sides(farm: Farm, commit: str, base: str | None = None, repo: str | None = None) -> dict[str, Any]:
+def get_sides(
+    context: ContextDependency, commit: str, base: str | None = None, repo: str | None = None
+) -> dict[str, Any]:
     """The commits that a run of this request would compare."""
-    with farm.database.transaction() as connection:
+    with context.database.transaction() as connection:
         found = repos.find(connection, repo)
-    old, new = Mirror(farm.home, found).sides(RunRequest(commit=commit, base=base))
+    old, new = context.mirrors.open(found).sides(RunRequest(commit=commit, base=base))
     return {"repo": found.name, "base": old, "head": new}

@@ -1,5 +1,6 @@
 """The files that planning a run reads, for any device."""
 
+from vkfarm_coordinator.mirror import Mirrors
 from contextlib import ExitStack
 
 from vkfarm.errors import InputError
@@ -13,8 +14,8 @@ from vkfarm_coordinator.context import CoordinatorContext
 from vkfarm_coordinator.mirror import Mirror
 
 
-def sources_of(farm: CoordinatorContext, run: int) -> Bundle:
-    with farm.database.transaction() as connection:
+def sources_of(context: CoordinatorContext, run: int) -> Bundle:
+    with context.database.transaction() as connection:
         report = reports.report(connection, run, results=False)
         kind = RunFile.of(report).kind
         if report.head is None or report.state == "refused":
@@ -23,7 +24,7 @@ def sources_of(farm: CoordinatorContext, run: int) -> Bundle:
         repo = repos.find(connection, report.repo)
         (row,) = connection.execute("SELECT request FROM runs WHERE id = %s", [run])
     request = Request.model_validate(row["request"])
-    mirror = Mirror(farm.home, repo)
+    mirror = context.mirrors.open(repo)
     if not all(mirror.repository.has(each.hash) for each in (report.base, report.head) if each):
         mirror.sides(request)
     bundle = Bundle(

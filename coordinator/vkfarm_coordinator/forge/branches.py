@@ -1,5 +1,6 @@
 """Runs each new commit of a main branch against its first parent. It asks git, so any remote will do."""
 
+from vkfarm_coordinator.mirror import Mirrors
 import logging
 from functools import partial
 
@@ -29,7 +30,7 @@ def follow_branches(hub: BotContext) -> bool:
 
 
 def _read(hub: BotContext, connection: Connection, repo: Repo, seen: str) -> str:
-    mirror, branch = Mirror(hub.context.home, repo), f"refs/heads/{repo.main_branch}"
+    mirror, branch = hub.context.mirrors.open(repo), f"refs/heads/{repo.main_branch}"
     mirror.fetch(f"+{branch}:{branch}")
     tip = mirror.repository.commit(branch).hash
     if tip == seen:

@@ -16,4 +16,4 @@ def feature(context: CoordinatorContext) -> Feature:
             harnesses.prune_archives(connection, UNUSED)
         return False
 
-    return Feature(guarded=[router], duties=[PeriodicTask("pruning archives", prune, every=600)])
+    return Feature(guarded=[router], tasks=[PeriodicTask("pruning archives", prune, every=600)])

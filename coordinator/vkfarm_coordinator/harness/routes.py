@@ -7,7 +7,7 @@ from vkfarm.sources.harness.load import read_harnesses
 from vkfarm.store import harnesses, repos
 from vkfarm.store.database import Connection
 from vkfarm.store.fleet import inventory
-from vkfarm_coordinator.context import Farm
+from vkfarm_coordinator.context import ContextDependency
 
 router = APIRouter(prefix="/api/harnesses")
 
@@ -24,24 +24,24 @@ class Kept(Record):
 
 
 @router.put("")
-def keep(upload: Upload, farm: Farm, repo: str | None = None) -> Kept:
+def keep(upload: Upload, context: ContextDependency, repo: str | None = None) -> Kept:
     read_harnesses(upload.file.encode(errors="surrogatepass"), "the harnesses")
-    with farm.database.transaction() as connection:
+    with context.database.transaction() as connection:
         name = repos.find(connection, repo).name
         harnesses.keep(connection, name, upload.file)
         return _kept(connection, name)
 
 
 @router.get("")
-def show(farm: Farm, repo: str | None = None) -> Kept:
-    with farm.database.transaction() as connection:
+def show(context: ContextDependency, repo: str | None = None) -> Kept:
+    with context.database.transaction() as connection:
         return _kept(connection, repos.find(connection, repo).name)
 
 
 @router.delete("")
-def remove(farm: Farm, repo: str | None = None) -> Kept:
+def remove(context: ContextDependency, repo: str | None = None) -> Kept:
     """Answers with what was kept until now."""
-    with farm.database.transaction() as connection:
+    with context.database.transaction() as connection:
         kept = _kept(connection, repos.find(connection, repo).name)
         harnesses.remove(connection, kept.repo)
         return kept

@@ -1,5 +1,6 @@
 """What lies behind the dashboard's history: git's order, regressions, gaps, changes of driver, and creep."""
 
+from vkfarm_coordinator.mirror import Mirrors
 from datetime import timedelta
 from functools import partial
 
@@ -23,15 +24,15 @@ class HistorySettings(Variables):
 
 
 def feature(context: CoordinatorContext) -> Feature:
-    database, home = context.database, context.home
-    duties = [
-        PeriodicTask("ordering", Order(database, home).step, every=2),
+    database, mirrors = context.database, context.mirrors
+    tasks = [
+        PeriodicTask("ordering", Order(database, mirrors).step, every=2),
         PeriodicTask("tracing", RegressionIndexer(database).step, every=1),
         PeriodicTask("closing gaps", partial(close_gaps, database, context.wake_planner), every=15),
         PeriodicTask("noticing drivers", Drivers(database, context.wake_planner).step, every=2),
-        PeriodicTask("handing over", Requeuer(database, home, context.wake_dispatcher).step, every=2),
+        PeriodicTask("handing over", Requeuer(database, mirrors, context.wake_dispatcher).step, every=2),
     ]
     if hours := HistorySettings.read().creep_hours:
         creep = Creep(database, timedelta(hours=hours), context.wake_planner)
-        duties.append(PeriodicTask("checking for creep", creep.step, every=min(60, max(1, hours * 360))))
-    return Feature(guarded=[acceptance.router], duties=duties)
+        tasks.append(PeriodicTask("checking for creep", creep.step, every=min(60, max(1, hours * 360))))
+    return Feature(guarded=[acceptance.router], tasks=periodic tasks)

@@ -7,7 +7,7 @@ from vkfarm.errors import InputError, NotFoundError
 from vkfarm.model.record import Record
 from vkfarm.report import policy
 from vkfarm.store import repos
-from vkfarm_coordinator.context import Farm
+from vkfarm_coordinator.context import ContextDependency
 from vkfarm_coordinator.forge import answer
 
 router = APIRouter(prefix="/api")
@@ -21,8 +21,8 @@ class AcceptanceRequest(Record):
 
 
 @router.post("/acceptances", status_code=201)
-def accept(asked: AcceptanceRequest, farm: Farm) -> AcceptanceRequest:
-    with farm.database.transaction() as connection:
+def accept(asked: AcceptanceRequest, context: ContextDependency) -> AcceptanceRequest:
+    with context.database.transaction() as connection:
         repo = repos.find(connection, asked.repo).name
         found = connection.execute(
             "SELECT DISTINCT head FROM runs WHERE repo = %s AND starts_with(head, %s)", [repo, asked.commit]

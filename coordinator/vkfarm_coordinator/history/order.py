@@ -1,5 +1,6 @@
 """Copies the main branch's first-parent order from the mirror, whenever a fetch has moved it."""
 
+from vkfarm_coordinator.mirror import Mirrors
 import logging
 from pathlib import Path
 
@@ -15,9 +16,9 @@ log = logging.getLogger(__name__)
 
 
 class Order:
-    def __init__(self, database: Database, home: Path) -> None:
-        self._database, self._home = database, home
-        self._mirrors: dict[str, Mirror] = {}
+    def __init__(self, database: Database, mirrors: Mirrors) -> None:
+        self._database, self._mirrors = database, mirrors
+        self._opened: dict[str, Mirror] = {}
         self._seen: dict[str, object] = {}
 
     def step(self) -> bool:
@@ -39,9 +40,9 @@ class Order:
         return False
 
     def _mirror(self, repo: Repo) -> Mirror:
-        if repo.name not in self._mirrors or self._mirrors[repo.name].repo != repo:
-            self._mirrors[repo.name] = Mirror(self._home, repo)
-        return self._mirrors[repo.name]
+        if repo.name not in self._opened or self._opened[repo.name].repo != repo:
+            self._opened[repo.name] = self._mirrors.open(repo)
+        return self._opened[repo.name]
 
     def _follow(self, mirror: Mirror) -> None:
         name = mirror.repo.name

@@ -1,5 +1,6 @@
 """Gives the jobs that wait for a retired pool to its successor, planned afresh for the new driver."""
 
+from vkfarm_coordinator.mirror import Mirrors
 import logging
 from collections.abc import Callable
 from pathlib import Path
@@ -21,8 +22,8 @@ _STRANDED = """
 
 
 class Requeuer:
-    def __init__(self, database: Database, home: Path, queued: Callable[[], None]) -> None:
-        self._database, self._home, self._queued = database, home, queued
+    def __init__(self, database: Database, mirrors: Mirrors, queued: Callable[[], None]) -> None:
+        self._database, self._mirrors, self._queued = database, mirrors, queued
 
     def step(self) -> bool:
         with self._database.transaction() as connection:
@@ -64,7 +65,7 @@ class Requeuer:
     def _plan(self, connection: Connection, row: DictRow, new: DictRow, move: DictRow) -> None:
         run = runs.Unplanned(**{name: row[name] for name in runs.Unplanned.model_fields})
         pool = inventory.pool_from(new)
-        mirror = Mirror(self._home, repos.find(connection, run.repo))
+        mirror = self._mirrors.open(repos.find(connection, run.repo))
         preparation = prepare_commits(mirror, run.base, row["head"], [pool], run, harnesses.file(connection, run.repo))
         queue(connection, run, preparation, [(pool, 1)])
         connection.execute(  # The error rate is shared with the run's other pools.

@@ -1,5 +1,6 @@
 """From a posted run to its jobs."""
 
+from vkfarm_coordinator.mirror import Mirrors
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -29,8 +30,8 @@ PATIENCE = timedelta(hours=1)
 
 
 class RunPlanner:
-    def __init__(self, database: Database, home: Path, planned: Callable[[], None]) -> None:
-        self._database, self._home, self._planned = database, home, planned
+    def __init__(self, database: Database, mirrors: Mirrors, planned: Callable[[], None]) -> None:
+        self._database, self._mirrors, self._planned = database, mirrors, planned
 
     def step(self) -> bool:
         """Plan one run. Its jobs appear all at once or not at all."""
@@ -60,7 +61,7 @@ class RunPlanner:
             runs.postpone(connection, run.id, cause, timedelta(seconds=1) + run.age / 10)
 
     def _plan(self, connection: Connection, run: runs.Unplanned) -> None:
-        mirror = Mirror(self._home, repos.find(connection, run.repo))
+        mirror = self._mirrors.open(repos.find(connection, run.repo))
         base, head = (run.base, run.head) if run.head else self._resolve(mirror, run)
         pools = selected_pools(inventory.active_pools(connection), run.request.selection.devices)
         harness_file = harnesses.file(connection, run.repo)

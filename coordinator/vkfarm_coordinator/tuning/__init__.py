@@ -9,7 +9,7 @@ from vkfarm.git.repository import check_revision
 from vkfarm.model.run import Priority, TuneRequest
 from vkfarm.report.document import document
 from vkfarm.store import reports, searches
-from vkfarm_coordinator.context import CoordinatorContext, Farm, Feature
+from vkfarm_coordinator.context import CoordinatorContext, ContextDependency, Feature
 from vkfarm_coordinator.periodic import PeriodicTask
 from vkfarm_coordinator.scheduler.searches import take_turn
 from vkfarm_coordinator.tuning.runner import TuningRunner
@@ -18,12 +18,12 @@ router = APIRouter(prefix="/api")
 
 
 @router.post("/tunings", status_code=202)
-def post_tuning(request: TuneRequest, farm: Farm) -> dict[str, Any]:
+def post_tuning(request: TuneRequest, context: ContextDependency) -> dict[str, Any]:
     check_revision(request.commit)
-    with farm.database.transaction() as connection:
+    with context.database.transaction() as connection:
         return document(reports.report(connection, searches.create(connection, "tune", request, Priority.BACKGROUND)))
 
 
 def feature(context: CoordinatorContext) -> Feature:
     turn = partial(take_turn, context, "tune", TuningRunner(context).advance)
-    return Feature(guarded=[router], duties=[PeriodicTask("tuning", turn, every=0.3)])
+    return Feature(guarded=[router], tasks=[PeriodicTask("tuning", turn, every=0.3)])

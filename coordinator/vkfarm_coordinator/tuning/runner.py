@@ -1,5 +1,6 @@
 """One turn of a tuning: one study is told its results, and its next batch is queued."""
 
+from vkfarm_coordinator.mirror import Mirrors
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -81,7 +82,7 @@ class TuningRunner:
         studies.write(connection, search.id, due.number, study, step)
 
     def _mirror(self, connection: Connection, search: Search) -> Mirror:
-        return Mirror(self._context.home, repos.find(connection, search.repo))
+        return self._context.mirrors.open(repos.find(connection, search.repo))
 
     @contextmanager
     def _suite(self, connection: Connection, search: Search) -> Iterator[tuple[Suite, str]]:

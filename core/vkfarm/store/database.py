@@ -23,6 +23,8 @@ _NETWORK = {
 }
 # And the server notices a vanished client, whose locks it would otherwise keep for hours.
 _SERVER_SIDE = "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3"
+_READ_ONLY = """SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY;
+                SET LOCAL statement_timeout = '20s'; SET LOCAL jit = off; SET LOCAL random_page_cost = 1.1"""
 _REFUSAL = "VK001"
 
 
@@ -59,6 +61,14 @@ class Database:
             yield connection
 
     @contextmanager
+    def read_only(self) -> Iterator[Connection]:
+        """Read one consistent snapshot, in a transaction that cannot write and whose statements have a time limit."""
+        with self.transaction() as connection:
+            connection.prepare_threshold = None  # A plan that suits a small run must not be kept for a large one.
+            connection.execute(_READ_ONLY)
+            yield connection
+
+    @contextmanager
     def statements(self) -> Iterator[Connection]:
         """Each statement commits by itself: one round trip, and no lock that outlasts it."""
         with self._connection(autocommit=True) as connection:
@@ -77,6 +87,11 @@ class Database:
             if error.sqlstate == _REFUSAL:
                 raise AccessDeniedError(error.diag.message_primary) from None
             raise
+
+    def ping(self) -> None:
+        """Raise `UnavailableError` unless the server answers a query."""
+        with self.statements() as connection:
+            connection.execute("SELECT")
 
     def close(self) -> None:
         self._pool.close()

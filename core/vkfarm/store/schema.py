@@ -1,5 +1,6 @@
 """Numbered migrations, each applied once and in order."""
 
+from psycopg import sql
 from functools import cache
 from importlib.resources import files
 
@@ -46,3 +47,16 @@ def _outstanding(connection: Connection) -> dict[int, str]:
     if newer := applied - known.keys():
         raise InputError(f"the database was made by a newer vkfarm (migration {max(newer)}): upgrade this one")
     return {number: script for number, script in known.items() if number not in applied}
+
+
+def is_empty(connection: Connection) -> bool:
+    return not connection.execute("SELECT FROM pg_tables WHERE schemaname = 'public'").rowcount
+
+
+def restore_privileges(connection: Connection) -> None:
+    """Withdraw the right to call trigger functions that run as their owner, which a restore gives to everyone."""
+    for row in connection.execute(
+        """SELECT oid::regprocedure::text AS function FROM pg_proc
+           WHERE pronamespace = 'public'::regnamespace AND prosecdef AND prorettype = 'trigger'::regtype"""
+    ).fetchall():
+        connection.execute(sql.SQL("REVOKE EXECUTE ON FUNCTION {} FROM PUBLIC").format(sql.SQL(row["function"])))

@@ -1,5 +1,6 @@
 """One result: both sides' samples, the compiler's statistics, the diff, the log, and how to reproduce it."""
 
+from vkfarm.store.dashboard import run_details
 import shlex
 from collections.abc import Iterator, Sequence
 
@@ -43,12 +44,7 @@ def _close() -> None:
 def _result(report: Report, roster: PoolColumns, key: str, result: Result) -> None:
     with reading() as connection:
         set_ups = results.samples(connection, report.run or 0, key, result.benchmark)
-        (run,) = connection.execute(
-            """SELECT request, compiler, suite, manifest IS NOT NULL AS outside,
-                      (SELECT diff FROM diffs WHERE run = id AND kernel = %s) AS diff
-               FROM runs LEFT JOIN repos ON name = repo WHERE id = %s""",
-            [result.kernel, report.run],
-        )
+        run = run_details.kernel_details(connection, report.run or 0, result.kernel)
     pool = roster.pools[key]
     history = report.repo and link("Its history →", "history", repo=report.repo, benchmark=result.benchmark)
     engine = result.engine and f"engine {result.engine}"
@@ -73,11 +69,11 @@ def _result(report: Report, roster: PoolColumns, key: str, result: Result) -> No
     _samples(report, key, result, set_ups, pool.vendor)
     statistics, diff = st.columns([2, 3], gap="medium")
     with statistics:
-        _statistics(result, run["compiler"])
+        _statistics(result, run.compiler)
     with diff:
-        page.section("What changed", None if run["diff"] else "This run holds no diff for the kernel.")
-        if run["diff"]:
-            page.code(run["diff"], "diff")
+        page.section("What changed", None if run.diff else "This run holds no diff for the kernel.")
+        if run.diff:
+            page.code(run.diff, "diff")
     if commands := "\n".join(_commands(report, roster, key, result, run)):
         page.section("Reproduce it")
         page.code(commands, "bash")
@@ -119,19 +115,21 @@ def _statistics(result: Result, compiler: str) -> None:
         page.write(tag("small", f"SPIR-V from {compiler}"))
 
 
-def _commands(report: Report, roster: PoolColumns, key: str, result: Result, run: DictRow) -> Iterator[str]:
+def _commands(
+    report: Report, roster: PoolColumns, key: str, result: Result, run: run_details.KernelDetails
+) -> Iterator[str]:
     if report.head is None or report.kind == "tune":
         return
     head, base = report.head.hash[:12], report.base.hash[:12] if report.base else None
     options = ["--only", result.benchmark]
     options += ["--engine", result.engine] if result.engine in ("kp", "vulkan") else []
-    options += ["--cache", cache] if (cache := run["request"].get("selection", {}).get("cache")) else []
+    options += ["--cache", cache] if (cache := run.request.get("selection", {}).get("cache")) else []
     options += ["--all"] if result.verdict == Verdict.UNCHANGED else []
     if result.engine != "command":
-        patched = bool(run["request"].get("patch"))
+        patched = bool(run.request.get("patch"))
         command = ["compare", base] if base else ["bench"]
         command += [] if patched else [head]
-        suite = "MANIFEST" if run["outside"] else run["suite"] or "vkfarm.toml"
+        suite = "MANIFEST" if run.external_manifest else run.suite or "vkfarm.toml"
         local = ["--device", roster.pools[key].name, *(["--suite", suite] if suite != "vkfarm.toml" else [])]
         yield f"# In a checkout{' with the patch applied' if patched else ''}, on a machine with this device"
         yield shlex.join(["vkfarm", *command, *options, *local])

@@ -1,5 +1,7 @@
 """History: one benchmark along the main branch, and the regressions that are open, accepted or fixed."""
 
+from vkfarm_dashboard.views import trends
+from vkfarm_dashboard.views.trends import Marker
 from collections.abc import Iterator
 from dataclasses import dataclass
 from textwrap import shorten
@@ -13,7 +15,7 @@ from vkfarm.model.repo import Repo
 from vkfarm.model.result import DEFAULT, Verdict
 from vkfarm.report.figures import duration, natural_order, percent
 from vkfarm.store.dashboard import branch, drivers, regressions, series
-from vkfarm.store.dashboard.series import Marker, Point
+from vkfarm.store.dashboard.series import Point
 from vkfarm.store.database import Connection
 from vkfarm.store.history import main_branch
 from vkfarm.util.text import count
@@ -21,7 +23,7 @@ from vkfarm_dashboard import charts, forms, page, theme
 from vkfarm_dashboard.database import reading
 from vkfarm_dashboard.markup import Content, breakable, joined, link, tag
 from vkfarm_dashboard.pool_columns import PoolColumns
-from vkfarm_dashboard.reading import pools
+from vkfarm_dashboard.pool_columns import PoolColumns
 from vkfarm_dashboard.spreadsheet import Row
 from vkfarm_dashboard.views import driver_steps, incidents
 
@@ -82,14 +84,10 @@ def _window(connection: Connection, repo: str, tip: int, length: int) -> range:
     """The newest commits, or those around the one that `at` names."""
     last = tip
     if at := page.parameter("at").lower():
-        found = connection.execute(
-            """SELECT position FROM main_commits
-               WHERE repo = %(repo)s AND commit >= %(at)s AND commit < %(at)s || 'g' AND starts_with(commit, %(at)s)""",
-            {"repo": repo, "at": at},
-        ).fetchone()
+        found = main_branch.position_of(connection, repo, at)
         if found is None:
             raise NotFoundError(f"commit {at[:80]} is not on the main branch of {repo}")
-        last = min(tip, found["position"] + length // 2)
+        last = min(tip, found + length // 2)
     return range(max(last + 1 - length, 0), last + 1)
 
 
@@ -102,7 +100,7 @@ def _read(connection: Connection, repo: str, benchmark: str, window: range) -> H
         commits=main_branch.commits(connection, repo, around),
         points=points,
         drivers=drivers.changes(connection, repo, window, benchmark),
-        roster=pools.roster(connection, {each.pool: each.source for each in points}),
+        roster=PoolColumns.read(connection, {each.pool: each.source for each in points}),
     )
 
 
@@ -150,7 +148,7 @@ def _lines(history: History, relative: bool) -> None:
 
 def _plotted(history: History, relative: bool) -> Iterator[dict[str, Any]]:
     """Points within a run of unchanged commits are left out."""
-    levels = series.levels(history.points)
+    levels = trends.levels(history.points)
     last: dict[str, float] = {}
     for at, each in enumerate(history.points):
         after = history.points[at + 1 : at + 2]
@@ -208,7 +206,7 @@ def _markers(history: History, keys: list[str]) -> list[dict[str, Any]]:
         for each in history.drivers
     ]
     merged: dict[tuple[int, str], list[str]] = {}
-    for each in found + series.markers(history.points):
+    for each in found + trends.markers(history.points):
         if each.pool is None or each.pool in keys:
             device = f"{history.roster.pools[each.pool].label}: " if each.pool else ""
             merged.setdefault((each.position, each.kind), []).append(device + each.text)
@@ -231,7 +229,7 @@ def _regressions(repo: str, benchmark: str) -> None:
             for state in regressions.STATES
             for each in regressions.incidents(connection, repo, state, INCIDENTS, benchmark if own else None)
         ]
-        roster = pools.roster(connection, regressions.sources(found))
+        roster = PoolColumns.read(connection, regressions.sources(found))
         seen = regressions.tally(connection, repo)
     if not found:
         variant = own and benchmark.split("/")[1:2] != [DEFAULT]

@@ -19,7 +19,7 @@ from vkfarm_dashboard import forms, page, theme
 from vkfarm_dashboard.database import reading
 from vkfarm_dashboard.markup import Content, joined, link, tag
 from vkfarm_dashboard.pool_columns import PoolColumns
-from vkfarm_dashboard.reading import pools
+from vkfarm_dashboard.pool_columns import PoolColumns
 from vkfarm_dashboard.spreadsheet import Row
 from vkfarm_dashboard.views import driver_steps, incidents, runs
 
@@ -69,7 +69,7 @@ def _read(connection: Connection, repo: str) -> Overview:
         measured={run["position"] for run in newest},
         reached={key: position for key, (position, _) in reached.items()},
         undecided=branch.undecided(connection, newest),
-        roster=pools.roster(
+        roster=PoolColumns.read(
             connection, regressions.unfixed_on(connection, repo) | {key: each[1] for key, each in reached.items()}
         ),
         open=found,
@@ -193,7 +193,7 @@ def _regressions(overview: Overview, repo: str) -> None:
             found = [
                 each for state in regressions.STATES for each in regressions.incidents(connection, repo, state, None)
             ]
-            return list(incidents.as_rows(found, pools.roster(connection, regressions.sources(found))))
+            return list(incidents.as_rows(found, PoolColumns.read(connection, regressions.sources(found))))
 
     if overview.open:
         cut = len({each.position for each in overview.open}) == COMMITS

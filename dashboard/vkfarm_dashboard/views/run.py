@@ -1,5 +1,6 @@
 """Run: which devices got faster, which got slower, and is the output still right?"""
 
+from vkfarm.store.dashboard import run_details
 from collections import defaultdict
 
 from vkfarm.model.device import Pool
@@ -60,22 +61,18 @@ def draw() -> None:
 
 def _progress(connection: Connection, run: int) -> tuple[Report, list[int]]:
     report = reports.report(connection, run, results=False)
-    steps = connection.execute("SELECT id FROM runs WHERE parent = %s ORDER BY id DESC LIMIT %s", [run, STEPS])
-    return report, [row["id"] for row in steps]
+    return report, run_details.newest_children(connection, run, STEPS)
 
 
 def _origin(connection: Connection, run: int) -> Content:
-    (row,) = connection.execute(
-        """SELECT parent, (SELECT max(number) FROM watches WHERE run = runs.id) AS pull_request,
-                  EXISTS (SELECT FROM creep_checks WHERE run = id) AS creep,
-                  EXISTS (SELECT FROM first_measurements WHERE run = id) AS first FROM runs WHERE id = %s""",
-        [run],
-    )
-    if row["parent"]:
-        return ["started by ", link(f"run {row['parent']}", "run", run=row["parent"])]
-    if row["pull_request"]:
-        return f"pull request {row['pull_request']}"
-    return "a check for creep" if row["creep"] else "a new device's or driver's first times" if row["first"] else None
+    trigger = run_details.trigger(connection, run)
+    if trigger.parent:
+        return ["started by ", link(f"run {trigger.parent}", "run", run=trigger.parent)]
+    if trigger.pull_request:
+        return f"pull request {trigger.pull_request}"
+    if trigger.creep_check:
+        return "a check for creep"
+    return "a new device's or driver's first times" if trigger.first_measurement else None
 
 
 def _subject(report: Report) -> Content:

@@ -1,5 +1,6 @@
 """Runs: what was asked of the farm, newest first."""
 
+from vkfarm.store.dashboard import run_details
 from collections.abc import Sequence
 
 import streamlit as st
@@ -44,12 +45,7 @@ def draw() -> None:
 def _numbers(connection: Connection, commit: str, before: int | None) -> list[int]:
     if not commit:
         return reports.recent(connection, PAGE + 1, before)
-    rows = connection.execute(
-        """SELECT id FROM runs WHERE head >= %(commit)s AND head < %(commit)s || 'g' AND starts_with(head, %(commit)s)
-             AND parent IS NULL AND id < %(before)s ORDER BY id DESC LIMIT %(most)s""",
-        {"commit": commit, "before": before or 2**62, "most": PAGE + 1},
-    )
-    return [row["id"] for row in rows]
+    return run_details.of_commit(connection, commit, PAGE + 1, before)
 
 
 def as_table(found: Sequence[Report]) -> Markup:

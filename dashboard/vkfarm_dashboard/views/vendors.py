@@ -17,7 +17,7 @@ from vkfarm_dashboard import charts, page, ranking, theme
 from vkfarm_dashboard.database import reading
 from vkfarm_dashboard.markup import Content, banner, breakable, link, tag, url
 from vkfarm_dashboard.pool_columns import PoolColumns
-from vkfarm_dashboard.reading import pools
+from vkfarm_dashboard.pool_columns import PoolColumns
 from vkfarm_dashboard.spreadsheet import Row
 
 CASES = 60
@@ -68,8 +68,8 @@ def draw() -> None:
         kernel = page.choice("Kernel", "kernel", kernels)
     with reading() as connection:
         found = timings.timings(connection, repo.name, commit.hash, kernel)
-        roster = pools.roster(connection, {each.pool: each.source for each in found})
-        owing = list(pools.roster(connection, timings.owing(connection, repo.name, commit.hash)).labels.values())
+        roster = PoolColumns.read(connection, {each.pool: each.source for each in found})
+        owing = list(PoolColumns.read(connection, timings.owing(connection, repo.name, commit.hash)).labels.values())
         study = VariantComparison(roster, found, timings.peaks(connection, roster.keys), ranking.costs(found), owing)
     with heading:
         page.title(f"{kernel} across vendors", [f"{repo.name} at ", theme.commit(commit)])

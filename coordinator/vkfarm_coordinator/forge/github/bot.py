@@ -1,4 +1,4 @@
-"""The bot's routes and duties, put together."""
+"""The bot's routes and periodic tasks, put together."""
 
 from functools import partial
 
@@ -37,5 +37,5 @@ def bot(context: CoordinatorContext, settings: GitHubSettings) -> Feature:
         PeriodicTask("polling", partial(poll, hub), every=1),
     ]
     return Feature(
-        guarded=[routes(hub)], public=[webhook(hub, wake)], duties=[branches, *(on_github if settings.kind else ())]
+        guarded=[routes(hub)], public=[webhook(hub, wake)], tasks=[branches, *(on_github if settings.kind else ())]
     )

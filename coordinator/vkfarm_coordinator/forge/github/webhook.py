@@ -1,4 +1,4 @@
-"""`POST /webhooks/github`. It checks the signature, stores a note for the duties, and answers."""
+"""`POST /webhooks/github`. It checks the signature, stores a note for the periodic tasks, and answers."""
 
 import hmac
 from collections.abc import Callable

@@ -29,16 +29,6 @@ class Point:
     base_plan: str | None
 
 
-@dataclass(frozen=True)
-class Marker:
-    """Something other than the commit changed here."""
-
-    position: int
-    kind: str
-    text: str
-    pool: str | None = None
-
-
 # Of a commit's runs, one that found a regression speaks for it; or else the one against its nearest ancestor, and the
 # last to have decided. A run over several commits raises no flag for what a narrower one has already explained.
 _POINTS = f"""
@@ -75,46 +65,3 @@ def points(connection: Connection, repo: str, benchmark: str, window: range) -> 
             base = replace(each, position=each.base, verdict="base", time=each.base_time, change=None, base=None)
             found[each.pool, each.base] = replace(base, plan=each.base_plan)
     return [found[key] for key in sorted(found)]
-
-
-def levels(found: list[Point]) -> dict[tuple[str, int], float]:
-    """By pool and position: the time against the line's first, chained from paired changes so that drift is left out.
-
-    Only where no comparison links two points, as across a change of driver, is the ratio of their times used.
-    """
-    level: dict[tuple[str, int], float] = {}
-    last: dict[str, Point] = {}
-    last_of_line: dict[str, Point] = {}
-    for each in sorted(found, key=lambda each: (each.position, each.pool == each.line)):
-        before = last.get(each.pool) or last_of_line.get(each.line)
-        carried = level[before.pool, before.position] if before else 1.0
-        if each.base is not None and (each.pool, each.base) in level and each.change is not None:
-            value = level[each.pool, each.base] * (1 + each.change)
-        elif not (before and before.time and each.time) or _same_work(before, each):
-            value = carried
-        else:
-            value = carried * each.time / before.time
-        level[each.pool, each.position] = value
-        if each.time:
-            last[each.pool] = last_of_line[each.line] = each
-    return level
-
-
-def _same_work(before: Point, after: Point) -> bool:
-    return before.pool == after.pool and after.plan is not None and before.plan == after.plan
-
-
-def markers(found: list[Point]) -> list[Marker]:
-    """Where an engine or the compiler changed."""
-    changes = []
-    for pool, line in groupby((each for each in found if each.engine), key=lambda each: each.pool):
-        changes += [
-            Marker(after.position, "engine", f"{before.engine} → {after.engine}", pool)
-            for before, after in pairwise(line)
-            if before.engine != after.engine
-        ]
-    compilers = {each.position: each.compiler for each in found if each.compiler and each.source == "fleet"}
-    for (_, before), (position, after) in pairwise(sorted(compilers.items())):
-        if before != after:
-            changes.append(Marker(position, "compiler", f"{before} → {after}"))
-    return changes

@@ -1,5 +1,6 @@
 """Pools and devices. All times are the database's, so a host's wrong clock does no harm."""
 
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
@@ -133,3 +134,7 @@ def retire(connection: Connection, pools: list[str]) -> None:
            WHERE pool = ANY(%s) AND state IN ('queued', 'running')""",
         [pools],
     )
+
+
+def find_pools(connection: Connection, keys: Iterable[str]) -> list[Pool]:
+    return [pool_from(row) for row in connection.execute("SELECT * FROM pools WHERE key = ANY(%s)", [list(keys)])]

@@ -51,3 +51,13 @@ def rewrite(connection: Connection, repo: str, kept: int, added: Sequence[Commit
            WHERE repo = %(repo)s AND head = ANY(%(added)s)""",
         names,
     )
+
+
+def position_of(connection: Connection, repo: str, prefix: str) -> int | None:
+    """Return the position of a commit whose hash starts with the prefix."""
+    row = connection.execute(
+        """SELECT position FROM main_commits WHERE repo = %(repo)s
+             AND commit >= %(prefix)s AND commit < %(prefix)s || 'g' AND starts_with(commit, %(prefix)s)""",
+        {"repo": repo, "prefix": prefix},
+    ).fetchone()
+    return row["position"] if row else None
