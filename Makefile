@@ -7,7 +7,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # An editable install copies the kernels.
 SOURCES := pyproject.toml constraints.txt $(wildcard kernels/*)
 
-.PHONY: demo test lint
+.PHONY: demo test lint schema
 
 # DEMO_FLAGS=--exit stops after the reports.
 demo: .venv/installed
@@ -20,6 +20,10 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Run this after adding a migration.
+schema: .venv/installed-dev
+	$(BIN)/python -m tests.store.write_schema
 
 # pip is the last thing that venv makes, so an interrupted attempt is made again.
 $(BIN)/pip:

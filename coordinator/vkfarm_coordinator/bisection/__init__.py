@@ -12,7 +12,7 @@ from vkfarm.store import reports, searches
 from vkfarm_coordinator.bisection import ranges
 from vkfarm_coordinator.bisection.runner import BisectionRunner
 from vkfarm_coordinator.bisection.trigger import start_bisections
-from vkfarm_coordinator.context import CoordinatorContext, ContextDependency, Feature
+from vkfarm_coordinator.context import ContextDependency, CoordinatorContext, Feature
 from vkfarm_coordinator.periodic import PeriodicTask
 from vkfarm_coordinator.scheduler.searches import take_turn
 
@@ -33,4 +33,4 @@ def feature(context: CoordinatorContext) -> Feature:
         PeriodicTask("bisecting", partial(take_turn, context, "bisect", BisectionRunner(context).advance), every=0.3),
         PeriodicTask("examining", partial(start_bisections, context), every=2),
     ]
-    return Feature(guarded=[router, ranges.router], tasks=periodic tasks)
+    return Feature(guarded=[router, ranges.router], tasks=tasks)

@@ -1,6 +1,5 @@
 """What lies behind the dashboard's history: git's order, regressions, gaps, changes of driver, and creep."""
 
-from vkfarm_coordinator.mirror import Mirrors
 from datetime import timedelta
 from functools import partial
 
@@ -35,4 +34,4 @@ def feature(context: CoordinatorContext) -> Feature:
     if hours := HistorySettings.read().creep_hours:
         creep = Creep(database, timedelta(hours=hours), context.wake_planner)
         tasks.append(PeriodicTask("checking for creep", creep.step, every=min(60, max(1, hours * 360))))
-    return Feature(guarded=[acceptance.router], tasks=periodic tasks)
+    return Feature(guarded=[acceptance.router], tasks=tasks)
