@@ -1,14 +1,13 @@
 """What the coordinator's routes and periodic tasks share."""
 
-from vkfarm_coordinator.mirror import Mirrors
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Request
 
 from vkfarm.store.database import Database
+from vkfarm_coordinator.mirror import Mirrors
 from vkfarm_coordinator.periodic import PeriodicTask
 
 

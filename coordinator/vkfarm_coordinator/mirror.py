@@ -1,10 +1,10 @@
 """The coordinator's bare copy of a repository, and the choice of a run's two commits."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 import re
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock

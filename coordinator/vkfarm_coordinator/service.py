@@ -1,7 +1,5 @@
 """The coordinator as a process: its routes and its periodic tasks, put together."""
 
-from vkfarm_coordinator.forge.github.credentials import git_environment
-from vkfarm_coordinator.mirror import Mirrors
 import uvicorn
 
 from vkfarm.errors import InputError
@@ -13,6 +11,8 @@ from vkfarm_coordinator import admin, bisection, exchange, forge, harness, histo
 from vkfarm_coordinator.api import routes
 from vkfarm_coordinator.api.app import certificate_options, create_app
 from vkfarm_coordinator.context import CoordinatorContext, Feature
+from vkfarm_coordinator.forge.github.credentials import git_environment
+from vkfarm_coordinator.mirror import Mirrors
 from vkfarm_coordinator.periodic import PeriodicTask
 from vkfarm_coordinator.scheduler.dispatcher import Dispatcher
 from vkfarm_coordinator.scheduler.planner import RunPlanner

@@ -1,6 +1,5 @@
 """What all views share. Users' text reaches a page only through `markup`, never as a Streamlit label."""
 
-from vkfarm.store.dashboard import run_details
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
@@ -10,6 +9,7 @@ import streamlit as st
 from vkfarm.errors import InputError, UnavailableError, VkfarmError
 from vkfarm.model.repo import Repo
 from vkfarm.store import repos
+from vkfarm.store.dashboard import run_details
 from vkfarm.store.database import Connection, storable
 from vkfarm.util.text import printable
 from vkfarm_dashboard.database import reading

@@ -1,7 +1,5 @@
 """The pools that a view shows: grouped by vendor, each with a distinct name that says where its results came from."""
 
-from vkfarm.store.database import Connection
-from vkfarm.store.fleet import inventory
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from markupsafe import Markup
@@ -9,6 +7,8 @@ from markupsafe import Markup
 from vkfarm.model.device import Pool
 from vkfarm.model.run import Origin
 from vkfarm.report.model import PoolReport, Report
+from vkfarm.store.database import Connection
+from vkfarm.store.fleet import inventory
 from vkfarm.util.text import listed
 from vkfarm_dashboard import theme
 from vkfarm_dashboard.markup import Content, tag

@@ -1,6 +1,5 @@
 """What Overview and History say about the main branch."""
 
-from vkfarm_coordinator.mirror import Mirrors
 import altair
 import pytest
 from fastapi.testclient import TestClient
@@ -14,6 +13,7 @@ from vkfarm_coordinator import history
 from vkfarm_coordinator.api.app import create_app
 from vkfarm_coordinator.context import CoordinatorContext
 from vkfarm_coordinator.history.drivers import Drivers
+from vkfarm_coordinator.mirror import Mirrors
 
 
 def test_overview_names_the_vendor_the_commit_and_what_is_not_measured(show, made_up, acme, globex):

@@ -1,6 +1,5 @@
 """The command line and the coordinator's routes in the test's own process, on real Postgres."""
 
-from vkfarm_coordinator.mirror import Mirrors
 import sys
 
 import pytest
@@ -13,6 +12,7 @@ from vkfarm_coordinator import exchange
 from vkfarm_coordinator.api import routes
 from vkfarm_coordinator.api.app import create_app
 from vkfarm_coordinator.context import CoordinatorContext, Feature
+from vkfarm_coordinator.mirror import Mirrors
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """From `export --plans` through a machine with nothing but the bundle, and back."""
 
-from vkfarm_coordinator.mirror import Mirrors
 import pytest
 
 from tests.fixtures.farm import vkfarm

@@ -1,6 +1,5 @@
 """Results from outside, in and out of a farm's database."""
 
-from vkfarm_coordinator.mirror import Mirrors
 import json
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta

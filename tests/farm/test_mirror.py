@@ -1,11 +1,10 @@
-from vkfarm_coordinator.mirror import Mirrors
 import pytest
 
 from vkfarm.errors import InputError, NotFoundError
 from vkfarm.git.repository import check_revision
 from vkfarm.model.repo import Repo, check_url
 from vkfarm.model.run import Request
-from vkfarm_coordinator.mirror import Mirror
+from vkfarm_coordinator.mirror import Mirrors
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """A coordinator's operating routes in this process, on real servers."""
 
-from vkfarm_coordinator.mirror import Mirrors
 import pytest
 from fastapi.testclient import TestClient
 
@@ -11,6 +10,7 @@ from vkfarm_coordinator import admin
 from vkfarm_coordinator.api import routes
 from vkfarm_coordinator.api.app import create_app
 from vkfarm_coordinator.context import CoordinatorContext, Feature
+from vkfarm_coordinator.mirror import Mirrors
 
 TOKEN = "a-token-for-these-tests"
 

@@ -1,7 +1,5 @@
 """The bot in this process, on a real database, with its duties taken one step at a time."""
 
-from vkfarm_coordinator.forge.github.credentials import git_environment
-from vkfarm_coordinator.mirror import Mirrors
 import hmac
 import json
 import uuid
@@ -22,10 +20,12 @@ from vkfarm_coordinator.forge import feature
 from vkfarm_coordinator.forge.branches import follow_branches
 from vkfarm_coordinator.forge.context import BotContext
 from vkfarm_coordinator.forge.events import handle_event
+from vkfarm_coordinator.forge.github.credentials import git_environment
 from vkfarm_coordinator.forge.github.polling import poll
 from vkfarm_coordinator.forge.github.settings import GitHubSettings
 from vkfarm_coordinator.forge.reporter import report_changes
 from vkfarm_coordinator.forge.sender import send
+from vkfarm_coordinator.mirror import Mirrors
 
 SECRET = "It's a Secret to Everybody"
 A, B, C = "a" * 40, "b" * 40, "c" * 40

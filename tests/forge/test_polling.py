@@ -1,5 +1,3 @@
-from vkfarm_coordinator.mirror import Mirrors
-from vkfarm_coordinator.forge.github.credentials import git_environment
 import subprocess
 
 import pytest
@@ -11,7 +9,8 @@ from vkfarm.model.repo import Repo
 from vkfarm.model.run import Request
 from vkfarm.store import runs
 from vkfarm_coordinator.forge import branches
-from vkfarm_coordinator.mirror import Mirror
+from vkfarm_coordinator.forge.github.credentials import git_environment
+from vkfarm_coordinator.mirror import Mirrors
 
 
 def test_polling_does_all_that_the_webhook_does(bot, github):

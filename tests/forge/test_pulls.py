@@ -1,4 +1,3 @@
-from vkfarm_coordinator.mirror import Mirrors
 from datetime import timedelta
 
 import pytest

@@ -1,6 +1,5 @@
 """A harness's jobs in Postgres: who may take one, and when its pool is done."""
 
-from vkfarm_coordinator.mirror import Mirrors
 from datetime import timedelta
 
 import pytest
@@ -14,6 +13,7 @@ from vkfarm.model.run import Request, Selection
 from vkfarm.report.headline import headline
 from vkfarm.store import harnesses, jobs, reports, repos, runs
 from vkfarm.store.fleet import inventory
+from vkfarm_coordinator.mirror import Mirrors
 from vkfarm_coordinator.scheduler.planner import RunPlanner
 from vkfarm_worker.attempt import Attempts
 from vkfarm_worker.runners.harness import runner, running

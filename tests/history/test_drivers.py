@@ -1,6 +1,5 @@
 """New devices and new drivers, with real Postgres, git and planning."""
 
-from vkfarm_coordinator.mirror import Mirrors
 import pytest
 
 from tests.fixtures.history import spin
@@ -11,6 +10,7 @@ from vkfarm.model.run import Request
 from vkfarm.store import reports, runs
 from vkfarm_coordinator.history.drivers import Drivers
 from vkfarm_coordinator.history.requeue import Requeuer
+from vkfarm_coordinator.mirror import Mirrors
 from vkfarm_coordinator.scheduler.planner import RunPlanner
 
 OLD, NEW = pool(name="Acme One (driver A)", driver="1.0"), pool(name="Acme One (driver B)", driver="2.0")

@@ -1,6 +1,5 @@
 """Git's order, regressions, acceptances and creep, in real Postgres."""
 
-from vkfarm_coordinator.mirror import Mirrors
 from datetime import timedelta
 
 import pytest
@@ -16,7 +15,7 @@ from vkfarm_coordinator.api.app import create_app
 from vkfarm_coordinator.context import CoordinatorContext
 from vkfarm_coordinator.history.creep import Creep
 from vkfarm_coordinator.history.order import Order
-from vkfarm_coordinator.mirror import Mirror
+from vkfarm_coordinator.mirror import Mirrors
 
 DAY = timedelta(days=1)
 

@@ -1,6 +1,5 @@
 """Searches on real Postgres and git. A new coordinator takes each turn, and a formula stands in for the workers."""
 
-from vkfarm_coordinator.mirror import Mirrors
 from datetime import timedelta
 from itertools import pairwise
 
@@ -21,6 +20,7 @@ from vkfarm_coordinator.bisection.ranges import post_range
 from vkfarm_coordinator.bisection.runner import BisectionRunner
 from vkfarm_coordinator.bisection.trigger import start_bisections
 from vkfarm_coordinator.context import CoordinatorContext
+from vkfarm_coordinator.mirror import Mirrors
 from vkfarm_coordinator.scheduler.planner import RunPlanner
 from vkfarm_coordinator.scheduler.searches import take_turn
 from vkfarm_coordinator.tuning import post_tuning

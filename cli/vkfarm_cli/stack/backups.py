@@ -1,6 +1,5 @@
 """Copies of a farm's database, by Postgres's own programs."""
 
-from vkfarm.store import schema
 import os
 import subprocess
 import tempfile
@@ -12,6 +11,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from vkfarm.errors import InputError, UnavailableError
 from vkfarm.settings import Settings
+from vkfarm.store import schema
 from vkfarm.store.database import Database
 from vkfarm_cli.remote.address import local_address
 from vkfarm_cli.stack import servers

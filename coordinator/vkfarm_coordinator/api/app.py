@@ -16,7 +16,7 @@ from vkfarm.errors import InputError, NotFoundError, VkfarmError
 from vkfarm.net.listener import check_certificate
 from vkfarm.settings import Settings
 from vkfarm.store.database import storable
-from vkfarm_coordinator.context import CoordinatorContext, ContextDependency, Feature
+from vkfarm_coordinator.context import ContextDependency, CoordinatorContext, Feature
 
 LARGEST_REQUEST = 64 << 20
 

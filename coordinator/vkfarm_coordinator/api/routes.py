@@ -1,6 +1,5 @@
 """The routes for repositories, runs and devices."""
 
-from vkfarm_coordinator.mirror import Mirrors
 from typing import Any
 
 from fastapi import APIRouter
@@ -14,7 +13,6 @@ from vkfarm.report.model import Report
 from vkfarm.store import reports, repos, runs
 from vkfarm.store.fleet import inventory
 from vkfarm_coordinator.context import ContextDependency
-from vkfarm_coordinator.mirror import Mirror
 
 router = APIRouter(prefix="/api")
 

@@ -1,13 +1,11 @@
 """A run for each commit of a range that has none."""
 
-from vkfarm_coordinator.mirror import Mirrors
 from fastapi import APIRouter
 
 from vkfarm.git.repository import check_revision
 from vkfarm.model.run import Priority, RangeRequest, Request
 from vkfarm.store import repos, runs
 from vkfarm_coordinator.context import ContextDependency
-from vkfarm_coordinator.mirror import Mirror
 
 MOST_COMMITS = 500
 

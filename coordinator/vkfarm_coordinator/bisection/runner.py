@@ -1,6 +1,5 @@
 """One turn of a bisection: read its steps, which are ordinary comparisons, and post the next ones."""
 
-from vkfarm_coordinator.mirror import Mirrors
 from collections.abc import Sequence
 from datetime import timedelta
 from functools import lru_cache, partial

@@ -1,6 +1,5 @@
 """Starts a bisection when a regression on the main branch spans several commits."""
 
-from vkfarm_coordinator.mirror import Mirrors
 import logging
 
 from vkfarm.errors import VkfarmError

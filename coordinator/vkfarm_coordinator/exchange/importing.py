@@ -1,6 +1,5 @@
 """Which repository and commits a run file belongs to."""
 
-from vkfarm_coordinator.mirror import Mirrors
 from vkfarm.errors import InputError
 from vkfarm.exchange.pools import Outside
 from vkfarm.exchange.run_file import RunFile

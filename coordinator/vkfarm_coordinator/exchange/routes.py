@@ -1,6 +1,5 @@
 """The routes for run files and bundles."""
 
-from vkfarm_coordinator.mirror import Mirrors
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request, Response
@@ -16,7 +15,6 @@ from vkfarm.store.fleet import inventory
 from vkfarm_coordinator.context import ContextDependency
 from vkfarm_coordinator.exchange.importing import import_file
 from vkfarm_coordinator.exchange.sources import sources_of
-from vkfarm_coordinator.mirror import Mirror
 
 router = APIRouter(prefix="/api")
 

@@ -1,6 +1,5 @@
 """The files that planning a run reads, for any device."""
 
-from vkfarm_coordinator.mirror import Mirrors
 from contextlib import ExitStack
 
 from vkfarm.errors import InputError
@@ -11,7 +10,6 @@ from vkfarm.model.run import Request
 from vkfarm.report.headline import headline
 from vkfarm.store import reports, repos
 from vkfarm_coordinator.context import CoordinatorContext
-from vkfarm_coordinator.mirror import Mirror
 
 
 def sources_of(context: CoordinatorContext, run: int) -> Bundle:

@@ -1,6 +1,5 @@
 """Runs each new commit of a main branch against its first parent. It asks git, so any remote will do."""
 
-from vkfarm_coordinator.mirror import Mirrors
 import logging
 from functools import partial
 

@@ -1,8 +1,6 @@
 """Copies the main branch's first-parent order from the mirror, whenever a fetch has moved it."""
 
-from vkfarm_coordinator.mirror import Mirrors
 import logging
-from pathlib import Path
 
 from vkfarm.errors import NotFoundError, VkfarmError
 from vkfarm.model.repo import Repo
@@ -10,7 +8,7 @@ from vkfarm.store import repos
 from vkfarm.store.database import Database
 from vkfarm.store.history import main_branch
 from vkfarm_coordinator.history.lock import take_turn
-from vkfarm_coordinator.mirror import Mirror
+from vkfarm_coordinator.mirror import Mirror, Mirrors
 
 log = logging.getLogger(__name__)
 

@@ -1,9 +1,7 @@
 """Gives the jobs that wait for a retired pool to its successor, planned afresh for the new driver."""
 
-from vkfarm_coordinator.mirror import Mirrors
 import logging
 from collections.abc import Callable
-from pathlib import Path
 
 from psycopg.rows import DictRow
 
@@ -11,7 +9,7 @@ from vkfarm.errors import InputError
 from vkfarm.store import harnesses, repos, runs
 from vkfarm.store.database import Connection, Database, storable
 from vkfarm.store.fleet import inventory
-from vkfarm_coordinator.mirror import Mirror
+from vkfarm_coordinator.mirror import Mirrors
 from vkfarm_coordinator.scheduler.planner import prepare_commits, queue
 
 log = logging.getLogger(__name__)

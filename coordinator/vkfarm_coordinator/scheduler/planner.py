@@ -1,13 +1,11 @@
 """From a posted run to its jobs."""
 
-from vkfarm_coordinator.mirror import Mirrors
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import timedelta
 from functools import cache
-from pathlib import Path
 
 from vkfarm.errors import InputError, UnavailableError
 from vkfarm.git.tree import GitTree
@@ -18,7 +16,7 @@ from vkfarm.store import harnesses, imported, jobs, repos, results, runs
 from vkfarm.store.database import Connection, Database
 from vkfarm.store.fleet import inventory
 from vkfarm_coordinator.harness.planning import harnessed, settle
-from vkfarm_coordinator.mirror import Mirror
+from vkfarm_coordinator.mirror import Mirror, Mirrors
 from vkfarm_coordinator.scheduler.manifest_fallback import lend_manifest
 from vkfarm_coordinator.scheduler.searches import outside_manifest
 

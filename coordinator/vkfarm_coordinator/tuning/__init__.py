@@ -9,7 +9,7 @@ from vkfarm.git.repository import check_revision
 from vkfarm.model.run import Priority, TuneRequest
 from vkfarm.report.document import document
 from vkfarm.store import reports, searches
-from vkfarm_coordinator.context import CoordinatorContext, ContextDependency, Feature
+from vkfarm_coordinator.context import ContextDependency, CoordinatorContext, Feature
 from vkfarm_coordinator.periodic import PeriodicTask
 from vkfarm_coordinator.scheduler.searches import take_turn
 from vkfarm_coordinator.tuning.runner import TuningRunner

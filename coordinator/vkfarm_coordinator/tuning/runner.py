@@ -1,6 +1,5 @@
 """One turn of a tuning: one study is told its results, and its next batch is queued."""
 
-from vkfarm_coordinator.mirror import Mirrors
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta

@@ -1,8 +1,9 @@
 """Numbered migrations, each applied once and in order."""
 
-from psycopg import sql
 from functools import cache
 from importlib.resources import files
+
+from psycopg import sql
 
 from vkfarm.errors import InputError, UnavailableError
 from vkfarm.store import locks

@@ -1,17 +1,16 @@
 """One result: both sides' samples, the compiler's statistics, the diff, the log, and how to reproduce it."""
 
-from vkfarm.store.dashboard import run_details
 import shlex
 from collections.abc import Iterator, Sequence
 
 import streamlit as st
-from psycopg.rows import DictRow
 
 from vkfarm.model.result import Result, Samples, Verdict
 from vkfarm.report import figures
 from vkfarm.report.explanation import explain
 from vkfarm.report.model import Report
 from vkfarm.store import results
+from vkfarm.store.dashboard import run_details
 from vkfarm_dashboard import charts, page, theme
 from vkfarm_dashboard.database import reading
 from vkfarm_dashboard.markup import banner, breakable, joined, link, table, tag

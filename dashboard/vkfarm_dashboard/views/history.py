@@ -1,7 +1,5 @@
 """History: one benchmark along the main branch, and the regressions that are open, accepted or fixed."""
 
-from vkfarm_dashboard.views import trends
-from vkfarm_dashboard.views.trends import Marker
 from collections.abc import Iterator
 from dataclasses import dataclass
 from textwrap import shorten
@@ -23,9 +21,9 @@ from vkfarm_dashboard import charts, forms, page, theme
 from vkfarm_dashboard.database import reading
 from vkfarm_dashboard.markup import Content, breakable, joined, link, tag
 from vkfarm_dashboard.pool_columns import PoolColumns
-from vkfarm_dashboard.pool_columns import PoolColumns
 from vkfarm_dashboard.spreadsheet import Row
-from vkfarm_dashboard.views import driver_steps, incidents
+from vkfarm_dashboard.views import driver_steps, incidents, trends
+from vkfarm_dashboard.views.trends import Marker
 
 LENGTHS = ("30", "100", "500")
 INCIDENTS = 15

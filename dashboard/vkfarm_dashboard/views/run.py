@@ -1,6 +1,5 @@
 """Run: which devices got faster, which got slower, and is the output still right?"""
 
-from vkfarm.store.dashboard import run_details
 from collections import defaultdict
 
 from vkfarm.model.device import Pool
@@ -9,6 +8,7 @@ from vkfarm.report import figures
 from vkfarm.report.headline import headline
 from vkfarm.report.model import PoolReport, Report
 from vkfarm.store import reports
+from vkfarm.store.dashboard import run_details
 from vkfarm.store.database import Connection
 from vkfarm.util.text import count, listed
 from vkfarm_dashboard import charts, page, theme

@@ -1,6 +1,5 @@
 """Runs: what was asked of the farm, newest first."""
 
-from vkfarm.store.dashboard import run_details
 from collections.abc import Sequence
 
 import streamlit as st
@@ -9,6 +8,7 @@ from markupsafe import Markup
 from vkfarm.report.headline import headline
 from vkfarm.report.model import Report
 from vkfarm.store import reports
+from vkfarm.store.dashboard import run_details
 from vkfarm.store.database import Connection
 from vkfarm_dashboard import page, theme
 from vkfarm_dashboard.database import reading

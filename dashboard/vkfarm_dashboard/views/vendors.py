@@ -17,7 +17,6 @@ from vkfarm_dashboard import charts, page, ranking, theme
 from vkfarm_dashboard.database import reading
 from vkfarm_dashboard.markup import Content, banner, breakable, link, tag, url
 from vkfarm_dashboard.pool_columns import PoolColumns
-from vkfarm_dashboard.pool_columns import PoolColumns
 from vkfarm_dashboard.spreadsheet import Row
 
 CASES = 60

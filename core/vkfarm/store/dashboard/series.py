@@ -1,7 +1,6 @@
 """One benchmark's times along the main branch."""
 
 from dataclasses import dataclass, replace
-from itertools import groupby, pairwise
 
 from psycopg.rows import class_row
 
