@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from statistics import geometric_mean
 
-from vkfarm.model.result import DEFAULT
+from vkfarm.model.benchmark import DEFAULT
 from vkfarm.store.dashboard.timings import Timing
 
 Costs = dict[str, dict[str, float]]

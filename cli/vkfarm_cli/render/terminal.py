@@ -9,7 +9,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from vkfarm.model.result import DEFAULT, Result, Verdict
+from vkfarm.model.benchmark import DEFAULT
+from vkfarm.model.result import Result, Verdict
 from vkfarm.report import figures
 from vkfarm.report.headline import headline, subject
 from vkfarm.report.model import FAULTS, PoolReport, Report, Status

@@ -2,7 +2,7 @@
 
 from psycopg.rows import DictRow
 
-from vkfarm.model.result import DEFAULT
+from vkfarm.model.benchmark import DEFAULT
 from vkfarm.sources.harness.names import WHOLE
 from vkfarm.store.database import Connection, Database
 from vkfarm.store.history.main_branch import HISTORIC

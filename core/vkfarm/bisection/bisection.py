@@ -8,8 +8,9 @@ from functools import cache, cached_property
 from vkfarm.bisection.narrowing import Found, Narrowing, Span
 from vkfarm.errors import InputError
 from vkfarm.git.repository import Commit, Repository
+from vkfarm.model.benchmark import DEFAULT
 from vkfarm.model.device import Pool
-from vkfarm.model.result import DEFAULT, Result, Verdict
+from vkfarm.model.result import Result, Verdict
 from vkfarm.model.run import RangeRequest, Selection
 from vkfarm.report.model import Report
 

@@ -11,8 +11,8 @@ from vkfarm.git.snapshot import Snapshot
 from vkfarm.git.tree import GitTree
 from vkfarm.manifest.load import read_suite
 from vkfarm.manifest.recipes import case_name, cases
+from vkfarm.model.benchmark import DEFAULT
 from vkfarm.model.faults import Fault
-from vkfarm.model.result import DEFAULT
 from vkfarm.shaders.compiler import Compiler
 from vkfarm.sources.harness.schema import Harness
 from vkfarm.sources.suite.planner import SuitePlanner

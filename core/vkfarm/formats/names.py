@@ -2,7 +2,7 @@
 
 import re
 
-from vkfarm.model.result import DEFAULT
+from vkfarm.model.benchmark import DEFAULT
 
 _CALL = re.compile(r"([^()/]+)\((.*)\)")
 _PARAMETER = re.compile(r"(?:^|,)(\w+)=")

@@ -11,9 +11,9 @@ from vkfarm.manifest.expressions import DEVICE_NAMES, Scope, parse
 from vkfarm.manifest.recipes import case_identity, case_name, recipes, whole_passes
 from vkfarm.manifest.schema import BufferTable, Computed, Kernel, Manifest, Recipe, Table, Typed, Variant
 from vkfarm.model import limits
+from vkfarm.model.benchmark import DEFAULT
 from vkfarm.model.device import Pool
 from vkfarm.model.plan import DType
-from vkfarm.model.result import DEFAULT
 from vkfarm.util.text import shortened, suggestion
 
 DTYPES: tuple[DType, ...] = get_args(DType)

@@ -1,15 +1,15 @@
 """The outcome for one benchmark on one pool."""
 
+from collections.abc import Callable
 from enum import StrEnum
 from typing import Any
 
+from vkfarm.model.benchmark import BenchmarkName
 from vkfarm.model.record import Record
-
-DEFAULT = "default"
 
 
 class Verdict(StrEnum):
-    """In the order in which a reader needs them."""
+    """What a run says of one benchmark on one pool. The members are in the order in which a reader needs them."""
 
     WRONG = "wrong"
     FAILED = "failed"
@@ -23,6 +23,64 @@ class Verdict(StrEnum):
     SAME = "same"
     UNCHANGED = "unchanged"
 
+    @classmethod
+    def where(cls, belongs: Callable[["Verdict"], bool]) -> list[str]:
+        """Return a group's values, as a parameter for SQL: `Verdict.where(lambda verdict: verdict.is_fault)`."""
+        return [verdict.value for verdict in cls if belongs(verdict)]
+
+    @property
+    def rank(self) -> int:
+        """Return the verdict's place in the order of importance, from 0."""
+        return _RANKS[self]
+
+    @property
+    def is_new_fault(self) -> bool:
+        """Head is wrong or fails, and base did not in the same way."""
+        return self in (Verdict.WRONG, Verdict.FAILED)
+
+    @property
+    def is_fault(self) -> bool:
+        """Head is wrong or fails, whether or not base did too."""
+        return self.is_new_fault or self is Verdict.BROKEN
+
+    @property
+    def is_change(self) -> bool:
+        """The time changed by more than the threshold allows."""
+        return self in (Verdict.SLOWER, Verdict.FASTER)
+
+    @property
+    def is_decided(self) -> bool:
+        """Both sides were timed, and the statistics reached a verdict."""
+        return self.is_change or self is Verdict.SAME
+
+    @property
+    def is_steady(self) -> bool:
+        """Head takes as long as base."""
+        return self in (Verdict.SAME, Verdict.UNCHANGED)
+
+    @property
+    def is_no_slower(self) -> bool:
+        """Head is known to take no longer than base."""
+        return self.is_steady or self is Verdict.FASTER
+
+    @property
+    def is_problem(self) -> bool:
+        """Head is slower or at fault, which the history of the main branch tracks until it is fixed."""
+        return self.is_fault or self is Verdict.SLOWER
+
+    @property
+    def is_absent(self) -> bool:
+        """Head has no such benchmark on this pool."""
+        return self in (Verdict.REMOVED, Verdict.UNSUPPORTED)
+
+    @property
+    def cannot_run(self) -> bool:
+        """Head is absent or at fault, so it has no time."""
+        return self.is_absent or self.is_fault
+
+
+_RANKS = {verdict: rank for rank, verdict in enumerate(Verdict)}
+
 
 class Samples(Record):
     """The times of one set-up in microseconds, in the order taken. The nth of each side make a pair."""
@@ -32,7 +90,7 @@ class Samples(Record):
 
 
 class Result(Record):
-    benchmark: str
+    benchmark: BenchmarkName
     verdict: Verdict
     change: float | None = None
     """head / base - 1 in time, so that positive is slower. In a ranking, the base is the first arm."""
@@ -59,12 +117,12 @@ class Result(Record):
 
     @property
     def kernel(self) -> str:
-        return self.benchmark.partition("/")[0]
+        return self.benchmark.kernel
 
     @property
     def variant(self) -> str:
-        return self.benchmark.partition("/")[2].partition("/")[0]
+        return self.benchmark.variant
 
     @property
     def case(self) -> str:
-        return self.benchmark.partition("/")[2].partition("/")[2]
+        return self.benchmark.case

@@ -10,15 +10,15 @@ from vkfarm.git.tree import Tree
 from vkfarm.manifest.load import Suite, read_suite
 from vkfarm.manifest.recipes import case_name
 from vkfarm.model import limits
+from vkfarm.model.benchmark import DEFAULT, BenchmarkName, benchmark_filter
 from vkfarm.model.device import Pool
-from vkfarm.model.result import DEFAULT
 from vkfarm.model.run import Selection
 from vkfarm.shaders.compiler import Compiler
 from vkfarm.sources.harness.source import Harnessed, Plans
 from vkfarm.sources.suite.pairing import pairs
 from vkfarm.sources.suite.planner import SuitePlanner
 from vkfarm.sources.suite.work import Sides, Work, WorkBuilder
-from vkfarm.util.globs import benchmark_filter, path_filter, spellings
+from vkfarm.util.globs import path_filter
 from vkfarm.util.text import suggestion
 
 
@@ -154,7 +154,7 @@ def _check_filters(globs: Sequence[str], suites: Sequence[Suite], harnessed: Har
         if (harnessed and harnessed.may_select(glob)) or any(map(benchmark_filter([glob]), _benchmarks(suites))):
             continue
         benchmarks = [*_benchmarks(suites), *harnesses]
-        known = {spellings(benchmark)[2 - min(glob.count("/"), 2)] for benchmark in benchmarks}
+        known = {BenchmarkName(benchmark).spellings[2 - min(glob.count("/"), 2)] for benchmark in benchmarks}
         hint = suggestion(glob, sorted(known)[:2000]) or (f"; the first is {benchmarks[0]}" if benchmarks else "")
         owners = [*(suite.name for suite in suites[:1]), *(["the harnesses"] if harnessed else [])]
         raise InputError(f"--only '{glob}' matches no benchmark of {' or '.join(owners)}{hint}")

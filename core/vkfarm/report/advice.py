@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from vkfarm.manifest.overrides import Keys, everywhere, overrides
-from vkfarm.model.result import DEFAULT, Result, Verdict
+from vkfarm.model.benchmark import DEFAULT
+from vkfarm.model.result import Result, Verdict
 from vkfarm.report.model import FAULTS, Report
 
 _NO_LOSS = (Verdict.FASTER, Verdict.SAME, Verdict.UNCHANGED)

@@ -3,7 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
-from vkfarm.model.result import DEFAULT, Result, Verdict
+from vkfarm.model.benchmark import DEFAULT
+from vkfarm.model.result import Result, Verdict
 from vkfarm.report.model import FAULTS, Report
 from vkfarm.util.text import count, listed
 

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from vkfarm.model.result import DEFAULT, Result, Verdict
+from vkfarm.model.benchmark import DEFAULT
+from vkfarm.model.result import Result, Verdict
 from vkfarm.report import figures
 from vkfarm.report.markup import cell_code, plain, table
 from vkfarm.report.model import PoolReport, Report

@@ -6,9 +6,10 @@ from enum import IntEnum
 from typing import Any, Literal
 
 from vkfarm.git.repository import Commit
+from vkfarm.model.benchmark import DEFAULT
 from vkfarm.model.device import Pool
 from vkfarm.model.record import Record
-from vkfarm.model.result import DEFAULT, Result, Verdict
+from vkfarm.model.result import Result, Verdict
 from vkfarm.model.run import Kind, Origin
 
 State = Literal["planning", "waiting", "running", "done", "refused", "cancelled"]

@@ -7,12 +7,11 @@ from collections.abc import Sequence
 from vkfarm.errors import InputError
 from vkfarm.manifest.load import Suite
 from vkfarm.manifest.recipes import case_name, cases
+from vkfarm.model.benchmark import DEFAULT, benchmark_filter
 from vkfarm.model.device import Pool
-from vkfarm.model.result import DEFAULT
 from vkfarm.tuning.overrides import pool_condition
 from vkfarm.tuning.space import Space
 from vkfarm.tuning.study import Configuration, Study
-from vkfarm.util.globs import benchmark_filter
 from vkfarm.util.text import listed
 
 MOST_STUDIES = 1000

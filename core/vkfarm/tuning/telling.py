@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from vkfarm.model.result import DEFAULT, Result, Verdict
+from vkfarm.model.benchmark import DEFAULT
+from vkfarm.model.result import Result, Verdict
 from vkfarm.tuning.study import Screening, Study, Trial
 from vkfarm.util.text import shortened
 

@@ -8,9 +8,10 @@ from functools import cached_property
 from vkfarm.errors import InputError
 from vkfarm.manifest.load import Suite
 from vkfarm.manifest.recipes import case_name
+from vkfarm.model.benchmark import DEFAULT
 from vkfarm.model.faults import Fault, Unsupported
 from vkfarm.model.job import Arm, Measurement
-from vkfarm.model.result import DEFAULT, Verdict
+from vkfarm.model.result import Verdict
 from vkfarm.model.run import TuneRequest
 from vkfarm.shaders.compiler import Compiler
 from vkfarm.sources.suite.planner import Planned, SuitePlanner

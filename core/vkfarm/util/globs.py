@@ -2,25 +2,14 @@
 
 import fnmatch
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 
 
 def path_filter(globs: Iterable[str]) -> Callable[[str], bool]:
-    return _matcher(form for glob in globs for form in _path_forms(glob))
+    return glob_filter(form for glob in globs for form in _path_forms(glob))
 
 
-def benchmark_filter(globs: Sequence[str]) -> Callable[[str], bool]:
-    """No globs match everything."""
-    matches = _matcher(globs)
-    return lambda benchmark: not globs or benchmark in globs or any(map(matches, spellings(benchmark)))
-
-
-def spellings(benchmark: str) -> tuple[str, str, str]:
-    """What a glob may match: the whole name, kernel/variant, and the kernel."""
-    return benchmark, "/".join(benchmark.split("/")[:2]), benchmark.partition("/")[0]
-
-
-def _matcher(globs: Iterable[str]) -> Callable[[str], bool]:
+def glob_filter(globs: Iterable[str]) -> Callable[[str], bool]:
     pattern = re.compile("|".join(map(fnmatch.translate, globs)) or "(?!)")
     return lambda text: pattern.match(text) is not None
 

@@ -9,8 +9,9 @@ import streamlit as st
 
 from vkfarm.errors import NotFoundError
 from vkfarm.git.repository import Commit
+from vkfarm.model.benchmark import DEFAULT
 from vkfarm.model.repo import Repo
-from vkfarm.model.result import DEFAULT, Verdict
+from vkfarm.model.result import Verdict
 from vkfarm.report.figures import duration, natural_order, percent
 from vkfarm.store.dashboard import branch, drivers, regressions, series
 from vkfarm.store.dashboard.series import Point

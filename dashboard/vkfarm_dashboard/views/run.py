@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 
+from vkfarm.model.benchmark import DEFAULT
 from vkfarm.model.device import Pool
-from vkfarm.model.result import DEFAULT, Result, Verdict
+from vkfarm.model.result import Result, Verdict
 from vkfarm.report import figures
 from vkfarm.report.headline import headline
 from vkfarm.report.model import PoolReport, Report

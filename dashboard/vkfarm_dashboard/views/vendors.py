@@ -8,7 +8,7 @@ from functools import partial
 import streamlit as st
 
 from vkfarm.git.repository import Commit
-from vkfarm.model.result import DEFAULT
+from vkfarm.model.benchmark import DEFAULT
 from vkfarm.report.figures import natural_order, percent
 from vkfarm.store.dashboard import branch, timings
 from vkfarm.store.dashboard.timings import UNITS, Peak, Timing

@@ -3,9 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from vkfarm.model.benchmark import DEFAULT, benchmark_filter
 from vkfarm.model.record import digest
-from vkfarm.model.result import DEFAULT
-from vkfarm.util.globs import benchmark_filter
 
 WHOLE = "(all rows)"
 """The case of a result that speaks for the whole harness, such as a failed build."""

@@ -7,9 +7,9 @@ from typing import TypeVar
 from vkfarm.errors import InputError
 from vkfarm.manifest.recipes import case_identity, case_name, cases
 from vkfarm.manifest.schema import Case, Manifest
+from vkfarm.model.benchmark import DEFAULT
 from vkfarm.model.device import Pool
 from vkfarm.model.faults import Fault
-from vkfarm.model.result import DEFAULT
 from vkfarm.sources.suite.kernel_case import Instance, KernelCase
 from vkfarm.sources.suite.planner import SuitePlanner
 

@@ -10,10 +10,10 @@ from vkfarm.manifest.load import Suite
 from vkfarm.manifest.recipes import case_name
 from vkfarm.manifest.schema import Kernel
 from vkfarm.model import limits
+from vkfarm.model.benchmark import DEFAULT
 from vkfarm.model.device import Pool
 from vkfarm.model.faults import Fault, Unsupported
 from vkfarm.model.plan import Buffer, Pass, Plan, Scalar
-from vkfarm.model.result import DEFAULT
 from vkfarm.shaders import device_support
 from vkfarm.shaders.compiler import Compiler
 from vkfarm.shaders.modules import Build, Module, Modules

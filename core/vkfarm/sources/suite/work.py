@@ -8,9 +8,10 @@ from typing import Any
 
 from vkfarm.errors import InputError
 from vkfarm.model import limits
+from vkfarm.model.benchmark import DEFAULT
 from vkfarm.model.faults import Fault, Unsupported
 from vkfarm.model.job import Arm, Measurement
-from vkfarm.model.result import DEFAULT, Result, Verdict
+from vkfarm.model.result import Result, Verdict
 from vkfarm.model.run import Selection
 from vkfarm.sources.harness.task import HarnessTask
 from vkfarm.sources.suite.inheritance import Inherited, inherit, with_tolerance
