@@ -124,4 +124,10 @@ def _hand_over(farm, pool):
         old,
     )
     farm.sql("; ".join(["SET session_replication_role = replica", *columns, "UPDATE jobs SET sent_at = NULL"]))
-    farm.sql("UPDATE pools SET (name, driver, os) = (%s, %s, %s) WHERE key = %s", *identity.values(), pool.key)
+    farm.sql(
+        "UPDATE pools SET (name, driver, os, capabilities) = (%s, %s, %s, %s) WHERE key = %s",
+        *identity.values(),
+        pool.capabilities.model_dump_json(),
+        pool.key,
+    )
+    farm.sql("UPDATE studies SET study = jsonb_set(study::jsonb, '{pool}', %s)::json", pool.model_dump_json())
