@@ -16,6 +16,8 @@ from vkfarm.model.plan import Binding
 from vkfarm_worker.engines.interface import UnsupportedPlanError
 from vkfarm_worker.engines.opening import Engines
 
+NEWER_THAN_THE_VALIDATION_LAYER = ("shaderUntypedPointers",)  # The pinned layer, 1.4.313, predates it.
+
 
 def needs(device, *features):
     """lavapipe has every feature tested here, so only other devices may skip."""
@@ -158,9 +160,11 @@ def test_robust_access_keeps_a_stray_read_from_the_next_buffer(vulkan, device):
     assert set(job.outputs(vulkan)["y"]) == {-0.5}
 
 
-def test_every_feature_that_discovery_lists_can_be_enabled(vulkan, device):
-    job = affine().but(features=device.pool.capabilities.features)
-    assert job.outputs(vulkan)["y"][3] == 5.5
+def test_every_feature_that_discovery_lists_can_be_enabled(vulkan, engines, device):
+    features = device.pool.capabilities.features
+    assert affine().but(features=features).outputs(engines.vulkan)["y"][3] == 5.5
+    validated = tuple(name for name in features if name not in NEWER_THAN_THE_VALIDATION_LAYER)
+    assert affine().but(features=validated).outputs(vulkan)["y"][3] == 5.5
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from vkfarm.model.device import Capabilities
 from vkfarm.model.faults import Unsupported
 from vkfarm.model.plan import Buffer, Pass
-from vkfarm.spirv.capabilities import CORE_SINCE, EXTENSION_OF, Needs, Version
+from vkfarm.spirv.capabilities import CORE_SINCE, EXTENSION_OF, Needs
+from vkfarm.spirv.registry import Version
 from vkfarm.spirv.specialisation import Footprint
 
 _MATRIX_SHAPE = re.compile(r"\d+x\d+x\d+:.*")
@@ -35,7 +36,7 @@ def enable(required: Iterable[str], modules: Iterable[Needs], device: Capabiliti
     names, operations = set(required), set[str]()
     version = min((1, int(api.removeprefix("vulkan1."))), device.api_version)
     for needs in modules:
-        names |= needs.names | needs.wishes.intersection(device.features)
+        names |= needs.names | needs.optional.intersection(device.features)
         operations |= needs.subgroup_operations
         version = max(version, needs.api_version)
     shapes = set(filter(_MATRIX_SHAPE.fullmatch, names))

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from vkfarm.model.plan import Plan
+from vkfarm.spirv.registry import Version
 from vkfarm_worker.engines.interface import EngineError
 from vkfarm_worker.engines.vulkan.api import NULL, Handle, Struct, call, fetch, ffi, lib, vk
-from vkfarm_worker.engines.vulkan.features import COMPANIONS, Chain, Version
+from vkfarm_worker.engines.vulkan.features import FeatureChain, companions
 from vkfarm_worker.engines.vulkan.physical import USUAL, Physical
 
 _FOREVER = 2**64 - 1
@@ -50,10 +51,14 @@ class DeviceRequirements:
             features.add("computeFullSubgroups")
         # Statistics cost nothing until a pipeline asks for them. SPIR-V 1.6 gives workgroup sizes by id.
         helpful = {"pipelineExecutableInfo", "maintenance4" if plan.api_version >= (1, 3) else ""}
-        features |= (helpful | {COMPANIONS.get(name, "") for name in features}) & physical.features
+        features |= (helpful | companions(features)) & physical.features
         extensions = set(plan.extensions)
-        extensions |= {group.extension for group in physical.groups if group.extension and features & set(group.names)}
-        while more := {COMPANIONS.get(name, "") for name in extensions} & physical.extensions - extensions:
+        extensions |= {
+            structure.extension
+            for structure in physical.structures
+            if structure.extension and features & set(structure.features)
+        }
+        while more := companions(extensions) & physical.extensions - extensions:
             extensions |= more
         return cls(frozenset(features), frozenset(extensions), max(plan.api_version, USUAL))
 
@@ -73,8 +78,9 @@ class LogicalDevice:
         self.physical = physical
         self.objects = ExitStack()
         """Owns what lives as long as the device."""
-        groups = physical.groups[:1] + [group for group in physical.groups[1:] if needs.features & set(group.names)]
-        chain = Chain(groups, needs.features)
+        first, *others = physical.structures
+        needed = [structure for structure in others if needs.features & set(structure.features)]
+        chain = FeatureChain([first, *needed], needs.features)
         queue = vk.VkDeviceQueueCreateInfo(queueFamilyIndex=physical.queue_family, pQueuePriorities=[1.0])
         info = vk.VkDeviceCreateInfo(
             pNext=chain.head, pQueueCreateInfos=[queue], ppEnabledExtensionNames=sorted(needs.extensions)

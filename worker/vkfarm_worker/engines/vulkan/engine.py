@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from vkfarm.model.device import Capabilities
 from vkfarm.model.plan import Pass, Plan
+from vkfarm.spirv.registry import Version
 from vkfarm_worker.engines.interface import Arrays, LoadedPlan, UnsupportedPlanError
 from vkfarm_worker.engines.vulkan.context import DeviceRequirements, LogicalDevice
 from vkfarm_worker.engines.vulkan.description import timing_fault
-from vkfarm_worker.engines.vulkan.features import Version
 from vkfarm_worker.engines.vulkan.loaded_plan import DeviceTools, VulkanLoadedPlan
 from vkfarm_worker.engines.vulkan.physical import USUAL, Physical
 from vkfarm_worker.engines.vulkan.resources import image_fault

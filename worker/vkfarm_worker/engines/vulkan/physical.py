@@ -2,9 +2,10 @@
 
 from functools import cached_property
 
+from vkfarm.spirv.registry import FeatureStructure, Version
 from vkfarm_worker.engines.interface import EngineError
 from vkfarm_worker.engines.vulkan.api import NULL, Handle, Struct, call, fetch, listing, text, vk
-from vkfarm_worker.engines.vulkan.features import GROUPS, Chain, Group, Version
+from vkfarm_worker.engines.vulkan.features import FeatureChain, available_structures
 
 NEWEST = (1, 4)
 USUAL = (1, 3)
@@ -28,12 +29,12 @@ class Physical:
         return {text(each.extensionName) for each in found}
 
     @cached_property
-    def groups(self) -> list[Group]:
-        return [group for group in GROUPS if group.serves(self.version, self.extensions)]
+    def structures(self) -> list[FeatureStructure]:
+        return available_structures(self.version, self.extensions)
 
     @cached_property
     def features(self) -> set[str]:
-        chain = Chain(self.groups)
+        chain = FeatureChain(self.structures)
         call("vkGetPhysicalDeviceFeatures2", self.handle, chain.head)
         # Descriptors are never updated after binding, and those features can forbid robust access.
         return {name for name in chain.present if not name.endswith("UpdateAfterBind")}
