@@ -10,7 +10,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from vkfarm.errors import InputError, NotFoundError, UnavailableError
-from vkfarm.git.repository import Commit, GitError, Repository, check_revision
+from vkfarm.git.process import GitError
+from vkfarm.git.repository import Commit, Repository, check_revision
 from vkfarm.model.repo import Repo
 from vkfarm.model.run import Request
 

@@ -1,13 +1,11 @@
 """The two forms. They go through the coordinator's API with the visitor's token; the dashboard has none."""
 
-import ssl
 from typing import Any
 
-import httpx
 import streamlit as st
 
-from vkfarm.errors import InputError, UnavailableError, VkfarmError
-from vkfarm.net.listener import LOOPBACK_NAMES
+from vkfarm.errors import InputError, VkfarmError
+from vkfarm.net.api_client import ApiClient
 from vkfarm.settings import Settings
 from vkfarm_dashboard import page
 from vkfarm_dashboard.markup import banner, link
@@ -16,26 +14,13 @@ _TOKEN_HELP = "The coordinator's `VKFARM_TOKEN`. Under `vkfarm up` it is in the 
 
 
 def post(path: str, body: dict[str, Any], token: str) -> dict[str, Any]:
-    settings = Settings.read()
-    url, token = settings.url, token.strip()
+    url, token = Settings.read().url, token.strip()
     if url is None:
         raise InputError("The dashboard was started without VKFARM_URL, the coordinator's address.")
     if not (token and token.isascii() and token.isprintable()):
         raise InputError("Give the farm's API token.")
-    try:
-        response = httpx.post(
-            url.rstrip("/") + path,
-            json=body,
-            headers={"Authorization": f"Bearer {token}"},
-            timeout=30,
-            verify=ssl.create_default_context(cafile=settings.ca) if settings.ca else True,
-            trust_env=httpx.URL(url).host not in LOOPBACK_NAMES,
-        )
-        answer: dict[str, Any] = response.json()
-    except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as error:
-        raise UnavailableError(f"No answer from the coordinator: {error}") from None
-    if response.is_error:
-        raise InputError(answer.get("detail", response.reason_phrase))
+    with ApiClient(url, token, timeout=30) as client:
+        answer: dict[str, Any] = client.call("POST", path, body)
     return answer
 
 

@@ -14,6 +14,7 @@ from vkfarm.exchange import envelope
 from vkfarm.exchange.envelope import Format
 from vkfarm.exchange.run_file import RunFile
 from vkfarm.report.model import Report
+from vkfarm.util.files import write_atomically
 
 
 @contextmanager
@@ -40,14 +41,8 @@ def check_destination(path: Path, format: Format = "vkfarm-run") -> None:
 
 
 def write(path: Path, data: bytes) -> None:
-    """A name that ends in .gz is compressed."""
-    with tempfile.TemporaryDirectory(dir=path.resolve().parent) as folder:
-        draft = Path(folder, path.name)
-        with draft.open("wb") as file:
-            file.write(gzip.compress(data, mtime=0) if path.suffix == ".gz" else data)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path.resolve())
+    """Write a file atomically, through any link. A name that ends in .gz is compressed."""
+    write_atomically(path.resolve(), gzip.compress(data, mtime=0) if path.suffix == ".gz" else data)
 
 
 def saved(path: Path | None, measure: Callable[[], Report]) -> Report:

@@ -1,6 +1,5 @@
 """Tuning on this machine's own devices. An interrupted tuning resumes by finding its trials in the cache."""
 
-import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -21,6 +20,7 @@ from vkfarm.tuning.overrides import manifest_text
 from vkfarm.tuning.study import Screening, Study
 from vkfarm.tuning.telling import tell
 from vkfarm.tuning.tuner import Tuner
+from vkfarm.util.files import write_atomically
 from vkfarm_cli.local.runner import local_devices
 from vkfarm_cli.local.workspace import Workspace
 from vkfarm_cli.render.progress import LiveProgress
@@ -45,11 +45,8 @@ class TrialCache:
     def keep(self, screenings: Mapping[str, Screening]) -> None:
         with suppress(OSError):  # A cache that cannot be written only costs time.
             self._folder.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=self._folder) as drafts:
-                for plan, screening in screenings.items():
-                    draft = Path(drafts, f"{plan}.json")
-                    draft.write_text(screening.model_dump_json(), encoding="utf-8")
-                    draft.replace(self._folder / draft.name)
+            for plan, screening in screenings.items():
+                write_atomically(self._folder / f"{plan}.json", screening.model_dump_json())
 
 
 def tune_here(workspace: Workspace, head: Commit | None, request: TuneRequest) -> Report:

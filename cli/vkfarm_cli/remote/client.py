@@ -1,17 +1,12 @@
 """The coordinator's HTTP API, as the command line calls it."""
 
-import ssl
 import time
 from collections.abc import Callable
-from typing import Any
 
-import httpx
-
-from vkfarm.errors import InputError, UnavailableError
+from vkfarm.errors import UnavailableError
 from vkfarm.model.run import RangeRequest, Request, TuneRequest
-from vkfarm.net.listener import LOOPBACK_NAMES
+from vkfarm.net.api_client import ApiClient
 from vkfarm.report.model import Report
-from vkfarm.settings import Settings
 from vkfarm_cli.remote.address import find_farm
 from vkfarm_cli.render.progress import LiveProgress
 
@@ -19,36 +14,11 @@ OUTAGE = 60.0
 """Seconds for which a run is still followed while the coordinator does not answer."""
 
 
-class Client:
-    def __init__(self, url: str, token: str) -> None:
-        authority = Settings.read().ca
-        try:
-            verify: ssl.SSLContext | bool = ssl.create_default_context(cafile=authority) if authority else True
-        except OSError as error:
-            raise InputError(f"VKFARM_CA: cannot read a certificate from {authority}: {error.strerror}") from None
-        try:
-            local = httpx.URL(url).host in LOOPBACK_NAMES
-            headers = {"Authorization": f"Bearer {token}"}
-            # A proxy named in the environment is not for this machine's own farm.
-            self._http = httpx.Client(base_url=url, headers=headers, timeout=90, trust_env=not local, verify=verify)
-        except (httpx.InvalidURL, UnicodeError):
-            raise InputError("VKFARM_URL or VKFARM_TOKEN holds a character that it cannot") from None
-
+class Client(ApiClient):
     @classmethod
     def find(cls) -> "Client":
         address = find_farm()
         return cls(address.url, address.token)
-
-    def call(self, method: str, path: str, body: Any = None) -> Any:
-        try:
-            response = self._http.request(method, path, json=body)
-        except httpx.TransportError as error:
-            raise UnavailableError(f"no answer from the coordinator at {self._http.base_url}: {error}") from None
-        if not response.headers.get("content-type", "").startswith("application/json"):
-            raise UnavailableError(f"{self._http.base_url} answered {response.status_code} {response.reason_phrase}")
-        if response.is_error:
-            raise (InputError if response.is_client_error else UnavailableError)(response.json().get("detail"))
-        return response.json()
 
     def post_run(self, request: Request) -> int:
         return int(self.call("POST", "/api/runs", request.model_dump(mode="json"))["run"])

@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +12,7 @@ from vkfarm.errors import InputError, UnavailableError
 from vkfarm.settings import Settings
 from vkfarm.store import schema
 from vkfarm.store.database import Database
+from vkfarm.util.files import PRIVATE, atomic_replacement
 from vkfarm_cli.remote.address import local_address
 from vkfarm_cli.stack import servers
 from vkfarm_cli.stack.farm import own_home
@@ -21,11 +21,8 @@ from vkfarm_cli.toolchain.provision import provide
 
 def back_up(file: Path) -> None:
     """One consistent snapshot, even of a farm at work. An earlier file is replaced only by a whole new one."""
-    with tempfile.TemporaryDirectory(dir=file.parent, prefix=".vkfarm-") as folder, _database(existing=True) as url:
-        draft = Path(folder) / "draft"
-        draft.touch(mode=0o600)
-        _run("pg_dump", url, "--format=custom", f"--file={draft}")
-        draft.replace(file)
+    with atomic_replacement(file, PRIVATE) as temporary, _database(existing=True) as url:
+        _run("pg_dump", url, "--format=custom", f"--file={temporary}")
 
 
 def restore(file: Path) -> None:

@@ -1,19 +1,13 @@
 """Files that only their owner may read."""
 
-import os
 import secrets
-import tempfile
 from pathlib import Path
+
+from vkfarm.util.files import PRIVATE, write_atomically
 
 
 def write_private(path: Path, text: str) -> None:
-    """Readers see the old text or the new one, never a part."""
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-    with os.fdopen(descriptor, "w", encoding="utf-8") as file:
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
-    Path(draft).replace(path)
+    write_atomically(path, text, PRIVATE)
 
 
 def kept_secret(path: Path) -> str:

@@ -1,23 +1,17 @@
 """Questions put to a git repository, whether a checkout or a bare mirror."""
 
-import os
 import re
-import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Self
 
-from vkfarm.errors import InputError, NotFoundError, UnavailableError
+from vkfarm.errors import InputError, NotFoundError
+from vkfarm.git.process import GitError, run_git
 from vkfarm.model.record import Record
 
-TIME_LIMIT = 600
 _REVISION = re.compile(r"[^-\s\x00-\x1f\x7f:+*?\[\\][^\s\x00-\x1f\x7f:*?\[\\]{0,254}")
-
-
-class GitError(InputError):
-    """git refused; the text is its own."""
 
 
 class Commit(Record):
@@ -46,22 +40,7 @@ class Repository:
         return next((cls(each) for each in (folder, *folder.parents) if (each / ".git").exists()), None)
 
     def git(self, *arguments: str, stdin: bytes = b"", environment: Mapping[str, str] | None = None) -> str:
-        try:
-            process = subprocess.run(
-                ["git", "-C", str(self.path), *arguments],
-                input=stdin,
-                capture_output=True,
-                env={**os.environ, "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C", **(environment or {})},
-                timeout=TIME_LIMIT,
-                check=False,
-            )
-        except FileNotFoundError:
-            raise UnavailableError("git is not installed") from None
-        except subprocess.TimeoutExpired:
-            raise UnavailableError(f"git {arguments[0]} took more than {TIME_LIMIT} s") from None
-        if process.returncode:
-            raise GitError(process.stderr.decode(errors="replace").strip())
-        return process.stdout.decode(errors="replace").removesuffix("\n")
+        return run_git(self.path, *arguments, stdin=stdin, environment=environment)
 
     def commit(self, revision: str) -> Commit:
         check_revision(revision)

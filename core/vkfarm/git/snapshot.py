@@ -4,17 +4,17 @@ import gzip
 import io
 import os
 import shutil
-import subprocess
 import tarfile
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import IO, NamedTuple
 
 from vkfarm.errors import InputError, UnavailableError
+from vkfarm.git.process import stream_git
 from vkfarm.git.repository import Repository
 from vkfarm.model.record import digest
 from vkfarm.util.globs import path_filter
@@ -71,7 +71,7 @@ class Snapshot:
         _check_size([entry.size for entry in files])
         packed = io.BytesIO()
         with (
-            self._git("cat-file", "--batch", given=b"".join(entry.object + b"\n" for entry in files)) as objects,
+            self._git("cat-file", "--batch", stdin=b"".join(entry.object + b"\n" for entry in files)) as objects,
             gzip.GzipFile(fileobj=packed, mode="wb", compresslevel=1, mtime=0) as compressed,
             tarfile.open(fileobj=compressed, mode="w", format=tarfile.GNU_FORMAT, encoding="utf-8") as tar,
         ):
@@ -84,23 +84,8 @@ class Snapshot:
                     raise SnapshotTooLargeError(f"{in_units(ARCHIVE_BYTES)} compressed")
         return packed.getvalue()
 
-    @contextmanager
-    def _git(self, *arguments: str, given: bytes = b"") -> Iterator[IO[bytes]]:
-        """The output of a git command, as a stream of bytes."""
-        with tempfile.TemporaryFile() as stdin:
-            stdin.write(given)
-            stdin.seek(0)
-            with subprocess.Popen(
-                ["git", "-C", str(self.repository.path), *arguments],
-                stdin=stdin,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                env={**os.environ, **self.variables},
-            ) as git:
-                assert git.stdout
-                yield git.stdout
-        if git.returncode:
-            raise UnavailableError(f"git cannot read {self.tree} in {self.repository.path}")
+    def _git(self, *arguments: str, stdin: bytes = b"") -> AbstractContextManager[IO[bytes]]:
+        return stream_git(self.repository.path, *arguments, stdin=stdin, environment=self.variables)
 
 
 def _entry(line: bytes) -> Entry:

@@ -1,6 +1,5 @@
 """The files of one revision, read one at a time and never from outside it."""
 
-import os
 import re
 import stat
 import subprocess
@@ -11,6 +10,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Literal, Protocol, Self
 
 from vkfarm.errors import InputError, NotFoundError, UnavailableError
+from vkfarm.git.process import start_git
 from vkfarm.model import limits
 from vkfarm.util.units import MIB, in_units
 
@@ -159,7 +159,7 @@ class GitTree(_WalkedTree):
 
     def _object(self, name: str, path: str, limit: int) -> tuple[bytes, bytes]:
         """An object's id and content."""
-        git = self._git = self._git or self._start()
+        git = self._git = self._git or start_git(self._git_dir, "cat-file", "--batch")
         assert git.stdin and git.stdout
         with suppress(OSError):  # A git that has ended gives no header, which is reported below.
             git.stdin.write(f"{name}\n".encode(errors="replace"))
@@ -178,16 +178,3 @@ class GitTree(_WalkedTree):
             self.close()
             raise UnavailableError(f"git ended while reading {path} from {self._git_dir}")
         return header[0], content[:-1]
-
-    def _start(self) -> subprocess.Popen[bytes]:
-        environment = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
-        try:
-            return subprocess.Popen(
-                ["git", "-C", str(self._git_dir), "cat-file", "--batch"],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                env=environment,
-            )
-        except OSError as error:
-            raise UnavailableError(f"cannot run git: {error.strerror}") from None

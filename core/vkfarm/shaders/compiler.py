@@ -20,6 +20,7 @@ from vkfarm.model import limits
 from vkfarm.model.record import Record, digest
 from vkfarm.settings import Settings
 from vkfarm.shaders.includes import Closure, copy_name
+from vkfarm.util.files import write_atomically
 from vkfarm.util.units import in_units
 
 _OPTIMISING = ("-O", "-Os")
@@ -168,7 +169,4 @@ def _version(glslc: Path, size: int, _modified: int) -> str:
 def _store(path: Path, output: CompilerOutput) -> None:
     """Other processes see the whole entry or none."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        draft = Path(folder, path.name)
-        draft.write_text(output.model_dump_json(), encoding="utf-8")
-        draft.replace(path)
+    write_atomically(path, output.model_dump_json())

@@ -4,14 +4,13 @@ from pathlib import Path
 
 from vkfarm.model.device import Device
 from vkfarm.stats.calibration import Calibration
+from vkfarm.util.files import write_atomically
 
 
 def save(home: Path, device: Device, calibration: Calibration) -> None:
     path = _path(home, device)
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_suffix(".draft")
-    draft.write_text(calibration.model_dump_json(), encoding="utf-8")
-    draft.replace(path)
+    write_atomically(path, calibration.model_dump_json())
 
 
 def load(home: Path, device: Device) -> Calibration | None:
