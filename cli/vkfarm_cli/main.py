@@ -1,4 +1,4 @@
-"""The `vkfarm` command."""
+"""This module assembles the `vkfarm` command, and turns an expected error into one line and an exit status."""
 
 import io
 import sys
@@ -8,23 +8,9 @@ from typing import Annotated
 import typer
 
 from vkfarm.errors import UnavailableError, VkfarmError
-from vkfarm_cli.commands import (
-    bisect,
-    compare,
-    demo,
-    doctor,
-    exchange,
-    explain,
-    fleet,
-    harness,
-    init,
-    repo,
-    run,
-    services,
-    setup,
-    tune,
-    up,
-)
+from vkfarm_cli.commands import bisect, compare, exchange, explain, harness, init, repo, run, tune
+from vkfarm_cli.commands.admin import data, devices, runs
+from vkfarm_cli.commands.host import demo, doctor, secrets, services, setup, up
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -43,8 +29,8 @@ for command in (
     app.command()(command)
 app.add_typer(repo.app, name="repo")
 app.add_typer(harness.app, name="harness")
-for family in (tune, explain, bisect, exchange, services, fleet):
-    app.add_typer(family.app)
+for group in (tune, explain, bisect, exchange, services, runs, data, secrets, devices):
+    app.add_typer(group.app)
 
 
 def _print_version(wanted: bool) -> None:

@@ -17,6 +17,7 @@ import psycopg
 import pytest
 from kombu.exceptions import OperationalError
 
+from tests.fixtures.compose import compose_program
 from tests.fixtures.farm import eventually
 from tests.fixtures.history import spin
 from tests.fleet import hosts
@@ -42,8 +43,7 @@ def folder(tmp_path_factory):
 
 
 def compose(file, *options, **variables):
-    provide("compose")
-    arguments = [os.environ["VKFARM_COMPOSE"], "-f", file, *options, "config", "--format", "json"]
+    arguments = [compose_program(), "-f", file, *options, "config", "--format", "json"]
     return json.loads(subprocess.check_output(arguments, env={"PATH": os.environ["PATH"], **variables}))
 
 

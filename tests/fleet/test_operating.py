@@ -225,7 +225,7 @@ def test_a_backup_restores_into_a_new_home_with_its_workers(database, tmp_path, 
     monkeypatch.delenv("VKFARM_DATABASE_URL")
     monkeypatch.setenv("VKFARM_HOME", str(tmp_path / "new"))
     command("restore", file)
-    with servers.postgres(tmp_path / "new/postgres") as url, Database(url) as restored:
+    with servers.postgres_server(tmp_path / "new/postgres") as server, Database(server.url) as restored:
         with restored.transaction() as connection:
             assert reports.report(connection, run) == before
             assert results.samples(connection, run, POOL.key, BENCHMARK) == list(SAME.samples)

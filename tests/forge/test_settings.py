@@ -3,8 +3,9 @@ import pytest
 from tests.forge.stand_in import NAME, TOKEN
 from vkfarm.errors import InputError
 from vkfarm.model.repo import Repo, check_accounts, github_name
-from vkfarm_cli.doctor import github as github_checks
 from vkfarm_cli.doctor.checks import findings
+from vkfarm_cli.doctor.github import check_github
+from vkfarm_cli.remote.client import Client
 from vkfarm_coordinator.forge.github.settings import GitHubSettings
 
 
@@ -47,8 +48,8 @@ def doctor(bot, monkeypatch):
         def call(self, method, path):
             return bot.http.request(method, path).json()
 
-    monkeypatch.setattr(github_checks.Client, "find", Farm)
-    return lambda: [f"{each.level}: {each.text}" for each in findings(github_checks.check_github)]
+    monkeypatch.setattr(Client, "find", Farm)
+    return lambda: [f"{each.level}: {each.text}" for each in findings(check_github)]
 
 
 def test_doctor_checks_the_settings(doctor, github, monkeypatch):

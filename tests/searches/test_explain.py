@@ -5,10 +5,11 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from vkfarm.report.explanation import difference, explain
+from vkfarm.report.explanation import Explained, difference, explain
 from vkfarm_cli.demo import sample_history
-from vkfarm_cli.local import explain as explaining
+from vkfarm_cli.local import explain
 from vkfarm_cli.main import app
+from vkfarm_cli.render.explain import headline
 from vkfarm_worker.devices.discovery import driver_manifests
 from vkfarm_worker.devices.pipeline_stats import amd_compilers
 
@@ -25,8 +26,8 @@ def explained(radv, lavapipe, monkeypatch, tmp_path):
     """`vkfarm explain` in the sample history, on a machine with no GPU. The devices are looked for only once."""
     sample_history.build(tmp_path)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(explaining, "amd_compilers", lambda: radv)
-    monkeypatch.setattr(explaining, "select_devices", lambda _: [lavapipe])
+    monkeypatch.setattr(explain, "amd_compilers", lambda: radv)
+    monkeypatch.setattr(explain, "select_devices", lambda _: [lavapipe])
     return lambda *arguments: CliRunner().invoke(app, ["explain", *arguments], catch_exceptions=False)
 
 
@@ -85,13 +86,13 @@ def test_no_change_is_said_so_and_no_compiler_is_not_a_pass(explained):
 
 
 @pytest.mark.parametrize(
-    ("state", "base", "headline"),
+    ("state", "base", "expected"),
     [
         ("changed", {"VGPRs": 8}, "no statistic differs"),
         ("new", {}, "nothing could be compared"),
         ("refused", {}, "a driver's compiler refused 1 benchmark"),
     ],
 )
-def test_the_headline_claims_no_likeness_that_was_not_seen(state, base, headline):
+def test_the_headline_claims_no_likeness_that_was_not_seen(state, base, expected):
     statistics = () if state == "refused" else tuple(explain(base, {"VGPRs": 8}))
-    assert explaining.headline([explaining.Explained("k/default/N=1", None, state, statistics)]) == headline
+    assert headline([Explained("k/default/N=1", None, state, statistics)]) == expected

@@ -1,1 +1,1 @@
-"""One module for each command, or family of commands. Heavy imports stay inside the functions."""
+"""A command parses its options, calls another package and prints. Heavy imports stay inside the functions."""

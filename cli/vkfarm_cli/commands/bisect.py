@@ -6,8 +6,7 @@ import typer
 
 from vkfarm.errors import InputError
 from vkfarm.model.run import RangeRequest
-from vkfarm_cli.commands import harness, options
-from vkfarm_cli.render import output, searches
+from vkfarm_cli.commands import options, output
 
 app = typer.Typer()
 
@@ -17,7 +16,7 @@ def bisect(
     good: Annotated[str, typer.Argument(metavar="GOOD", help="A commit from before the regression.")],
     bad: Annotated[str, typer.Argument(metavar="BAD", help="A later one that has it.")],
     suite: options.Suite = None,
-    harnesses: harness.File = None,
+    harnesses: options.HarnessFile = None,
     only: options.Only = None,
     device: options.Devices = None,
     fleet: Annotated[bool, typer.Option("--fleet", help="Bisect on the pools where BAD is slower.")] = False,
@@ -34,13 +33,13 @@ def bisect(
       vkfarm bisect v1.0 main --only conv2d
       vkfarm bisect v1.0 main --fleet --device amd --wait
     """
-    searches.check_place(fleet, repo, wait, suite)
+    options.check_fleet_options(fleet, repo, wait, suite)
     if fleet and harnesses:
         raise InputError("--harness is for this machine; the fleet runs those that `vkfarm harness set` gave it")
     form = output.form(as_json, False)
     selection = options.selection(only, device, engine=engine, cache=cache)
     if fleet:
-        searches.post(
+        output.post_search(
             "/api/bisections", RangeRequest(repo=repo, base=good, commit=bad, selection=selection), wait, form
         )
 
@@ -49,4 +48,4 @@ def bisect(
 
     workspace = Workspace.find(suite)
     ends = workspace.repository.commit(good), workspace.repository.commit(bad)
-    searches.conclude(bisect_here(workspace, *ends, selection, harnesses), form)
+    output.conclude(bisect_here(workspace, *ends, selection, harnesses), form)

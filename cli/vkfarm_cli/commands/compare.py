@@ -10,8 +10,7 @@ import typer
 
 from vkfarm.errors import InputError, NotFoundError
 from vkfarm.model.run import Selection
-from vkfarm_cli.commands import harness, options
-from vkfarm_cli.render import output
+from vkfarm_cli.commands import options, output
 
 if TYPE_CHECKING:
     from vkfarm.git.repository import Commit
@@ -32,7 +31,7 @@ def compare(
     everything: options.All = False,
     engine: options.Engine = None,
     cache: options.Cache = None,
-    harnesses: harness.File = None,
+    harnesses: options.HarnessFile = None,
     save: Save = None,
     as_json: options.Json = False,
     as_markdown: options.Markdown = False,
@@ -70,7 +69,7 @@ def bench(
     plans: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Measure a bundle from `vkfarm export --plans` instead.")
     ] = None,
-    harnesses: harness.File = None,
+    harnesses: options.HarnessFile = None,
     save: Save = None,
     as_json: options.Json = False,
     as_markdown: options.Markdown = False,

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from vkfarm.errors import InputError
-from vkfarm_cli.commands import options
-from vkfarm_cli.render import output
+from vkfarm_cli.commands import options, output
+from vkfarm_cli.commands.api import call
 
 if TYPE_CHECKING:
     from vkfarm.report.model import Report
@@ -98,7 +98,6 @@ def export(
     from urllib.parse import urlencode
 
     from vkfarm_cli.exchange import files
-    from vkfarm_cli.remote.client import Client
 
     if file and destination:
         raise InputError("give FILE or --output, not both")
@@ -110,7 +109,7 @@ def export(
     if plans:
         data = _bundle(run)
     else:
-        sealed = Client.find().call("GET", f"/api/runs/{run}/file?{urlencode({'device': device or []}, doseq=True)}")
+        sealed = call("GET", f"/api/runs/{run}/file?{urlencode({'device': device or []}, doseq=True)}")
         data = json.dumps(sealed, separators=(",", ":")).encode() + b"\n"
     if path:
         files.write(path, data)
@@ -124,9 +123,8 @@ def _bundle(run: int) -> bytes:
     from vkfarm.exchange.envelope import LARGEST
     from vkfarm.model.device import Pool
     from vkfarm_cli.local.bundles import with_builds
-    from vkfarm_cli.remote.client import Client
 
-    answer = Client.find().call("GET", f"/api/runs/{run}/sources")
+    answer = call("GET", f"/api/runs/{run}/sources")
     data = with_builds(Bundle.model_validate(answer["bundle"]), [Pool(**each) for each in answer["pools"]]).seal()
     if len(data) > LARGEST:
         raise InputError(f"the bundle would pass the limit of {LARGEST // 2**20} MiB: export a run made with --only")

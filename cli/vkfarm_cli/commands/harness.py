@@ -1,4 +1,4 @@
-"""`vkfarm harness`."""
+"""`vkfarm harness` manages the harnesses that the farm keeps for a repository."""
 
 import sys
 from pathlib import Path
@@ -9,17 +9,13 @@ import typer
 
 from vkfarm.errors import NotFoundError
 from vkfarm_cli.commands import options
+from vkfarm_cli.commands.api import call
 
 app = typer.Typer(no_args_is_help=True, help="A repository's own benchmark programs, which the farm builds and runs.")
 
-File = Annotated[
-    Path | None,
-    typer.Option("--harness", metavar="FILE", help="Also build and run this file's harnesses, in a sandbox."),
-]
-
 
 @app.command("set")
-def keep(file: Annotated[Path, typer.Argument(metavar="FILE")], repo: options.RepoName = None) -> None:
+def set_harnesses(file: Annotated[Path, typer.Argument(metavar="FILE")], repo: options.RepoName = None) -> None:
     """Give a repository the harnesses of a TOML file, in place of those that it had.
 
     \b
@@ -31,9 +27,9 @@ def keep(file: Annotated[Path, typer.Argument(metavar="FILE")], repo: options.Re
 
     content = file_content(file)
     names = list(read_harnesses(content, str(file)))
-    kept = _call("PUT", repo, {"file": content.decode("utf-8-sig")})
-    print(f"{kept['repo']} now runs {listed(names)}.")
-    if pools := printable(listed(kept["unwilling"])):
+    stored = _call("PUT", repo, {"file": content.decode("utf-8-sig")})
+    print(f"{stored['repo']} now runs {listed(names)}.")
+    if pools := printable(listed(stored["unwilling"])):
         print(f"No worker for {pools} has opted in: start it with VKFARM_ALLOW_HARNESSES=1.", file=sys.stderr)
 
 
@@ -60,12 +56,10 @@ def remove(repo: options.RepoName = None) -> None:
 
 
 def _call(method: str, repo: str | None, body: Any = None) -> Any:
-    from vkfarm_cli.remote.client import Client
-
-    return Client.find().call(method, f"/api/harnesses?{urlencode({'repo': repo} if repo else {})}", body)
+    return call(method, f"/api/harnesses?{urlencode({'repo': repo} if repo else {})}", body)
 
 
-def _existing(kept: Any) -> Any:
-    if not kept["file"]:
-        raise NotFoundError(f"{kept['repo']} has no harnesses: `vkfarm harness set FILE` gives it some")
-    return kept
+def _existing(stored: Any) -> Any:
+    if not stored["file"]:
+        raise NotFoundError(f"{stored['repo']} has no harnesses: `vkfarm harness set FILE` gives it some")
+    return stored

@@ -1,11 +1,13 @@
-"""The options that several commands share."""
+"""Several commands share these options and the checks on them."""
 
+import re
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from vkfarm.errors import InputError
 from vkfarm.model.run import Selection
 
 
@@ -37,6 +39,11 @@ RepoName = Annotated[str | None, typer.Option("--repo", metavar="NAME", help="Ne
 Suite = Annotated[
     Path | None, typer.Option("--suite", metavar="PATH", help="The manifest.  [default: vkfarm.toml at the root]")
 ]
+HarnessFile = Annotated[
+    Path | None,
+    typer.Option("--harness", metavar="FILE", help="Also build and run this file's harnesses, in a sandbox."),
+]
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
 def selection(
@@ -55,3 +62,18 @@ def selection(
             "cache": cache and cache.value,
         }
     )
+
+
+def seconds(age: str, option: str) -> float:
+    """Parse an age such as `12h`."""
+    if not (found := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", age.strip())):
+        raise InputError(f"{option} takes a number and one of s, m, h, d and w, such as 12h or 90d, not {age!r}")
+    return float(found[1]) * _SECONDS[found[2]]
+
+
+def check_fleet_options(fleet: bool, repo: str | None, wait: bool, suite: Path | None) -> None:
+    """Refuse the options of a search that do not apply where it is to run."""
+    if fleet and suite:
+        raise InputError("--suite is for this machine; the fleet uses the suite that the repository was added with")
+    if not fleet and (repo or wait):
+        raise InputError(f"{'--repo' if repo else '--wait'} needs --fleet")

@@ -1,4 +1,4 @@
-"""`vkfarm repo`."""
+"""`vkfarm repo` adds and lists the repositories that the farm may fetch."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,6 +7,8 @@ import typer
 
 from vkfarm.errors import InputError
 from vkfarm.model.repo import Repo, check_accounts, check_name, check_url
+from vkfarm_cli.commands.api import call, connect
+from vkfarm_cli.render import listings
 
 app = typer.Typer(no_args_is_help=True, help="The repositories that the farm may fetch.")
 
@@ -38,8 +40,6 @@ def add(
       vkfarm repo add mirror git@git.example.com:kernels.git --poll
       vkfarm repo add mine .
     """
-    from vkfarm_cli.remote.client import Client
-
     if "://" not in url and (Path(url).exists() or ":" not in url):
         url = str(Path(url).resolve())
     check_name(name)
@@ -48,7 +48,7 @@ def add(
         text = manifest.read_text(encoding="utf-8-sig") if manifest else None
     except UnicodeDecodeError:
         raise InputError(f"{manifest} is not UTF-8 text") from None
-    trusted = tuple(each.strip().removeprefix("@") for given in trust or () for each in given.split(","))
+    trusted = tuple(account.strip().removeprefix("@") for given in trust or () for account in given.split(","))
     repo = Repo(
         name=name,
         url=url,
@@ -60,11 +60,11 @@ def add(
         trusted=trusted,
     )
     check_accounts(repo)
-    client = Client.find()
+    client = connect()
     added = Repo(**client.call("POST", "/api/repos", repo.model_dump()))
     print(f"Added {added.name}, whose main branch is {added.main_branch}.")
     bot = client.call("GET", "/api/github")
-    on_github = next(each["github"] for each in bot["repos"] if each["name"] == name)
+    on_github = next(known["github"] for known in bot["repos"] if known["name"] == name)
     if on_github and bot["credentials"]:
         print(f"The bot follows the pull requests and the main branch of {on_github}.")
     elif on_github:
@@ -74,16 +74,11 @@ def add(
 
 
 @app.command("list")
-def listing() -> None:
+def list_repos() -> None:
     """List the repositories.
 
     \b
     Example:
       vkfarm repo list
     """
-    from vkfarm_cli.remote.client import Client
-
-    for each in Client.find().call("GET", "/api/repos"):
-        options = [f"--github {each['github']}"] * bool(each["github"]) + ["--poll"] * each["poll"]
-        options += [f"--trust {account}" for account in each["trusted"]]
-        print(each["name"], each["url"], each["main_branch"], *options, sep="\t")
+    listings.print_repos(call("GET", "/api/repos"))

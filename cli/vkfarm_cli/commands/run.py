@@ -1,15 +1,21 @@
-"""`vkfarm run` and `vkfarm show`."""
+"""`vkfarm run` posts commits to the farm, and `vkfarm show` prints the report of a run."""
 
+import json
 import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
 from vkfarm.errors import InputError
 from vkfarm.model.run import RangeRequest, Request
-from vkfarm_cli.commands import options
-from vkfarm_cli.render import output, searches
+from vkfarm.report.document import document
+from vkfarm.report.model import Report, Status
+from vkfarm.util.text import count
+from vkfarm_cli.commands import options, output
+from vkfarm_cli.commands.api import connect
+from vkfarm_cli.render import terminal
 
 
 def run(
@@ -41,44 +47,70 @@ def run(
       vkfarm run v1.0..main                    each commit of the range that has no run yet
       git diff | vkfarm run main --patch - --wait
     """
-    from vkfarm_cli.remote.client import Client
 
     form = output.form(as_json, as_markdown)
     if bench and base:
         raise InputError("--bench ranks one revision, and takes no --base")
     selection = options.selection(only, device, everything, engine, cache)
     if ".." in revision:
-        from vkfarm_cli.remote import ranges
-
         if base or patch or bench or as_markdown:
             raise InputError("a range compares each commit with its parent: no --base, --patch, --bench or --markdown")
-        first, last = ranges.ends(revision)
-        ranges.run_range(RangeRequest(repo=repo, base=first, commit=last, selection=selection), wait, as_json)
+        first, last = _range_ends(revision)
+        _run_range(RangeRequest(repo=repo, base=first, commit=last, selection=selection), wait, as_json)
     request = Request(
         repo=repo,
         commit=revision,
         base=base,
-        patch=None if patch is None else _text(patch.read(), Path(patch.name)),
+        patch=None if patch is None else _patch_text(patch.read(), Path(patch.name)),
         kind="bench" if bench else "compare",
         selection=selection,
     )
-    client = Client.find()
+    client = connect()
     number = client.post_run(request)
     report = client.settled(number) if wait else client.planned(number)
     if report.settled:
         output.conclude(report, form)
     if form != "table":
         output.show(report, form)
-    for label, each in zip(report.labels(), report.pools, strict=True):
-        if each.state == "missing":
+    for label, pool in zip(report.labels(), report.pools, strict=True):
+        if pool.state == "missing":
             print(f"No live worker for {label}: its jobs are kept until one returns.", file=sys.stderr)
     state = f"waits: {report.error}." if report.error else "is queued."
-    told = sys.stdout if form == "table" else sys.stderr
-    print(f"Run {number} {state} Follow it with `vkfarm show {number} --wait`.", file=told)
+    stream = sys.stdout if form == "table" else sys.stderr
+    print(f"Run {number} {state} Follow it with `vkfarm show {number} --wait`.", file=stream)
     raise typer.Exit(3 if report.error else 0)
 
 
-def _text(content: bytes, path: Path) -> str:
+def _range_ends(text: str) -> tuple[str, str]:
+    first, _, last = text.partition("..")
+    if not first or not last or last.startswith(".") or ".." in last:
+        raise InputError(f"{text!r} is not a range: give both ends with two dots between them, such as v1.0..main")
+    return first, last
+
+
+def _run_range(request: RangeRequest, wait: bool, as_json: bool) -> NoReturn:
+    client = connect()
+    answer = client.call("POST", "/api/ranges", request.model_dump(mode="json"))
+    runs, posted = answer["runs"], answer["posted"]
+    print(f"Posted {count(len(posted), 'run')} for {count(len(runs), 'commit')}.", file=sys.stderr)
+    reports = [client.settled(run) if wait else client.report(run) for run in runs]
+    status = _range_status(reports) if wait or all(report.settled for report in reports) else Status.PASSED
+    if as_json:
+        print(json.dumps({"status": int(status), "posted": posted, "runs": [document(report) for report in reports]}))
+    else:
+        terminal.print_range(reports)
+    raise typer.Exit(status)
+
+
+def _range_status(reports: Sequence[Report]) -> Status:
+    """A commit that is refused, as for want of a manifest, is a gap in the range and not the user's mistake."""
+    found = {report.status for report in reports}
+    if Status.REGRESSED in found:
+        return Status.REGRESSED
+    return found.pop() if len(found) == 1 else Status.INCOMPLETE
+
+
+def _patch_text(content: bytes, path: Path) -> str:
     try:
         return content.decode("utf-8-sig")
     except UnicodeDecodeError:
@@ -97,8 +129,7 @@ def show(
     Example:
       vkfarm show 7 --wait --json
     """
-    from vkfarm_cli.remote.client import Client
 
     form = output.form(as_json, as_markdown)
-    client = Client.find()
-    searches.conclude(client.settled(number) if wait else client.report(number), form)
+    client = connect()
+    output.conclude(client.settled(number) if wait else client.report(number), form)

@@ -6,8 +6,7 @@ import typer
 
 from vkfarm.errors import InputError
 from vkfarm.model.run import BUDGET, LARGEST_BUDGET, TuneRequest
-from vkfarm_cli.commands import options
-from vkfarm_cli.render import output, searches
+from vkfarm_cli.commands import options, output
 
 app = typer.Typer()
 
@@ -35,7 +34,7 @@ def tune(
       vkfarm tune --only conv2d --budget 100
       vkfarm tune main --fleet --wait
     """
-    searches.check_place(fleet, repo, wait, suite)
+    options.check_fleet_options(fleet, repo, wait, suite)
     form = output.form(as_json, False)
     selection = options.selection(only, device, engine=engine)
     request = TuneRequest(
@@ -44,11 +43,11 @@ def tune(
     if fleet:
         if revision is None:
             raise InputError("--fleet needs a revision that the remote has, such as `vkfarm tune main --fleet`")
-        searches.post("/api/tunings", request, wait, form)
+        output.post_search("/api/tunings", request, wait, form)
 
     from vkfarm_cli.local.tuning import tune_here
     from vkfarm_cli.local.workspace import Workspace
 
     workspace = Workspace.find(suite)
     head = None if revision is None else workspace.repository.commit(revision)
-    searches.conclude(tune_here(workspace, head, request), form)
+    output.conclude(tune_here(workspace, head, request), form)

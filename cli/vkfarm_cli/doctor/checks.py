@@ -4,13 +4,14 @@ import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from vkfarm.errors import InputError, VkfarmError
 from vkfarm.settings import Settings
+from vkfarm_cli.doctor.finding import Finding
+from vkfarm_cli.doctor.github import check_github
 from vkfarm_cli.remote.address import find_farm, local_address
+from vkfarm_cli.remote.client import Client
 from vkfarm_cli.toolchain import provision
 from vkfarm_cli.toolchain.programs import WINDOWS
 from vkfarm_worker.devices.discovery import survey
@@ -23,17 +24,10 @@ DRIVER_PACKAGES = {
 }
 
 
-@dataclass(frozen=True)
-class Finding:
-    level: Literal["ok", "note", "fault"]
-    text: str
-    fix: str = ""
+DoctorCheck = Callable[[], Iterator[Finding]]
 
 
-Check = Callable[[], Iterator[Finding]]
-
-
-def findings(check: Check) -> Iterator[Finding]:
+def findings(check: DoctorCheck) -> Iterator[Finding]:
     """A check that raises must not hide the others."""
     try:
         yield from check()
@@ -126,29 +120,21 @@ def farm() -> Iterator[Finding]:
         fix = "Run `vkfarm up`, or set VKFARM_URL and VKFARM_TOKEN. `compare` and `bench` need no farm."
         yield Finding("note", f"No farm is running on {settings.home}.", fix)
         return
-    from vkfarm_cli.remote.client import Client
-
     address = find_farm()
     try:
         workers = Client(address.url, address.token).call("GET", "/api/devices")
     except VkfarmError as error:
-        yield Finding("fault", f"{address.url}: {error}", "Check the coordinator, VKFARM_URL and VKFARM_TOKEN.")
+        yield Finding("fault", f"{address.url}: {error}", "DoctorCheck the coordinator, VKFARM_URL and VKFARM_TOKEN.")
         return
     online = sum(worker["online"] for worker in workers)
     text = f"{address.url} answers; {online} of {len(workers)} devices are online."
     yield Finding("ok", text) if online else Finding("fault", text, "Run `vkfarm worker` on a machine with a GPU.")
 
 
-def github() -> Iterator[Finding]:
-    from vkfarm_cli.doctor.github import check_github
-
-    return check_github()
-
-
-CHECKS: dict[str, Check] = {
+CHECKS: dict[str, DoctorCheck] = {
     "Programs": programs,
     "Devices": devices,
     "Servers": servers,
     "Farm": farm,
-    "GitHub": github,
+    "GitHub": check_github,
 }

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from vkfarm.errors import VkfarmError
-from vkfarm_cli.doctor.checks import Finding
+from vkfarm_cli.doctor.finding import Finding
 from vkfarm_cli.remote.client import Client
 from vkfarm_coordinator.forge.github.credentials import credentials_of
 from vkfarm_coordinator.forge.github.errors import GitHubError

@@ -12,7 +12,7 @@ from vkfarm.model.device import Device
 from vkfarm.model.run import Selection
 from vkfarm.planning.prepare import prepare
 from vkfarm.settings import Settings
-from vkfarm.stats.calibration import RUN_OF, SET_UPS, Calibration, calibration_of
+from vkfarm.stats.calibration import RUN_OF, Calibration, calibration_of
 from vkfarm_cli.local.runner import measure_prepared
 from vkfarm_worker.devices import calibrations
 
@@ -35,13 +35,3 @@ def calibrate(device: Device) -> Calibration:
     calibration = calibration_of(measured.results)
     calibrations.save(Settings.read().home, device, calibration)
     return calibration
-
-
-def describe(calibration: Calibration) -> list[str]:
-    return [
-        f"noise: {calibration.noise * 100:.2f} % from one set-up to the next",
-        f"false alarms: {calibration.false_alarms} in {calibration.comparisons} comparisons of identical code; "
-        f"{calibration.same * 100:.0f} % were called same",
-        f"smallest change that it resolves: {calibration.resolution * 100:.2f} %, with {SET_UPS} set-ups "
-        f"in a run of {RUN_OF}, at a threshold of {calibration.threshold * 100:g} %",
-    ]

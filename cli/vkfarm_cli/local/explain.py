@@ -1,44 +1,20 @@
 """What each compiler on this machine makes of two revisions. Nothing is dispatched or timed."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import Any
-
-from rich.table import Table
-from rich.text import Text
 
 from vkfarm.model.device import Device
 from vkfarm.model.job import Measurement
 from vkfarm.model.plan import Plan
 from vkfarm.model.result import Verdict
 from vkfarm.planning.prepare import RunPlan
-from vkfarm.report import explanation, figures
-from vkfarm.report.explanation import Statistic
+from vkfarm.report import explanation
+from vkfarm.report.explanation import Explained
 from vkfarm.report.model import Status
-from vkfarm.util.text import count, listed
-from vkfarm_cli.render import terminal
 from vkfarm_worker.devices.discovery import select_devices
 from vkfarm_worker.devices.pipeline_stats import Answer, amd_compilers, statistics
 
 EXTENSION = "VK_KHR_pipeline_executable_properties"
-ESTIMATE = "the compiler's estimate, not a timing"
-
-
-@dataclass(frozen=True)
-class Explained:
-    benchmark: str
-    device: Device
-    state: str
-    """`changed`, `new`, `refused` by the driver's compiler, or the verdict that planning gave."""
-    statistics: tuple[Statistic, ...] = ()
-    detail: str = ""
-
-
-def is_estimate(device: Device) -> bool:
-    """Whether it is only a compiler, with no card behind it."""
-    return not device.engines
 
 
 def compilers(texts: Sequence[str]) -> tuple[list[Device], list[str]]:
@@ -97,82 +73,3 @@ def status(explained: Sequence[Explained]) -> Status:
         return Status.REGRESSED
     answered = Verdict.UNCHANGED in states or any(each.statistics for each in explained)
     return Status.PASSED if answered and "refused" not in states else Status.INCOMPLETE
-
-
-def headline(explained: Sequence[Explained]) -> str:
-    if not explained:
-        return "no compiler here gives statistics"
-    if all(each.state == Verdict.UNCHANGED for each in explained):
-        return "no kernel changed"
-    differing = {each.benchmark for each in explained if any(one.changed for one in each.statistics)}
-    found = f"the statistics of {count(len(differing), 'benchmark')} differ"
-    failed = {each.benchmark for each in explained if each.state == Verdict.FAILED}
-    parts = [f"{count(len(failed), 'benchmark')} failed"] if failed else []
-    if refused := {each.benchmark for each in explained if each.state == "refused"}:
-        parts.append(f"a driver's compiler refused {count(len(refused), 'benchmark')}")
-    compared = any(one.base is not None and one.head is not None for each in explained for one in each.statistics)
-    alike = "no statistic differs" if compared else "nothing could be compared"
-    return "; ".join([*parts, found] if differing else parts or [alike])
-
-
-def document(each: Explained) -> dict[str, Any]:
-    return {
-        "benchmark": each.benchmark,
-        "device": each.device.pool.model_dump(include={"vendor", "name", "driver"}),
-        "estimate": is_estimate(each.device),
-        "state": each.state,
-        "detail": each.detail,
-        "statistics": [one.model_dump() | {"change": one.change} for one in each.statistics],
-    }
-
-
-def print_tables(explained: Sequence[Explained]) -> None:
-    """A table for each vendor and benchmark. Benchmarks whose tables would be equal share one."""
-    out = terminal.console()
-    rows: dict[tuple[str, str], list[Explained]] = defaultdict(list)
-    for each in sorted(explained, key=lambda each: figures.natural_order(each.benchmark)):
-        if each.statistics:
-            rows[each.benchmark, each.device.pool.vendor].append(each)
-    alike: dict[object, list[list[Explained]]] = defaultdict(list)
-    for (benchmark, _), row in rows.items():
-        alike[benchmark.rpartition("/")[0], *((each.device.key, each.statistics) for each in row)].append(row)
-    for row, *others in alike.values():
-        more = f" and {count(len(others), 'more case')}" if others else ""
-        out.print()
-        out.print(terminal.text(row[0].benchmark + more, "bold"), soft_wrap=True)
-        if any(is_estimate(each.device) for each in row):
-            out.print(terminal.text(f"AMD without a card: {ESTIMATE}", "yellow"))
-        out.print(_table(row))
-
-
-def _table(row: Sequence[Explained]) -> Table:
-    table = terminal.plain_table("", "", *(f"{each.device.pool.label}\n{each.device.pool.driver}" for each in row))
-    columns = [{one.name: one for one in each.statistics} for each in row]
-    shown = {name for column in columns for name, one in column.items() if one.changed or one.topic != "other"}
-    last = ""
-    for name in sorted(shown, key=explanation.order):
-        topic = explanation.topic(name)
-        cells = (_cell(column.get(name), any(one.base is not None for one in column.values())) for column in columns)
-        table.add_row(terminal.text("" if topic == last else topic), terminal.text(name), *cells)
-        last = topic
-    return table
-
-
-def _cell(statistic: Statistic | None, compared: bool) -> Text:
-    if statistic is None:
-        return terminal.text("")
-    side = " (base only)" if statistic.head is None else " (head only)" if compared and statistic.base is None else ""
-    return terminal.text(statistic.text + side, "bold" if statistic.changed else "dim")
-
-
-def remarks(explained: Sequence[Explained]) -> list[str]:
-    """Each distinct detail once."""
-    places: dict[tuple[str, str], list[Explained]] = defaultdict(list)
-    for each in explained:
-        if each.detail:
-            places[each.state, each.detail].append(each)
-    return [
-        f"{state}: {listed(list(dict.fromkeys(each.benchmark for each in found)), 2)} "
-        f"on {listed(list(dict.fromkeys(each.device.pool.label for each in found)))}: {detail}"
-        for (state, detail), found in places.items()
-    ]

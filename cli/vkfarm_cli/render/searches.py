@@ -1,30 +1,22 @@
 """What a search (tune, bisect) found, as a terminal shows it."""
 
-import sys
 from collections.abc import Iterator
-from typing import Any, NoReturn
+from typing import Any
 
-import typer
 from rich.table import Table
 from rich.text import Text
 
-from vkfarm.errors import InputError
 from vkfarm.model.result import Verdict
-from vkfarm.model.run import RangeRequest, TuneRequest
 from vkfarm.report import figures
 from vkfarm.report.headline import headline, subject
 from vkfarm.report.model import Report
 from vkfarm.util.text import count, listed
-from vkfarm_cli.render import output
 from vkfarm_cli.render.terminal import HEADLINE_STYLES, STYLES, console, plain_table, text
 
 Entry = dict[str, Any]
 
 
-def conclude(report: Report, form: output.Form) -> NoReturn:
-    """`output.conclude`, for a run that may be a search."""
-    if form != "table" or report.kind not in ("tune", "bisect") or report.pools or report.state == "refused":
-        output.conclude(report, form)
+def print_search(report: Report) -> None:
     out = console()
     out.print(text(subject(report), "dim"))
     out.print(text(headline(report), HEADLINE_STYLES.get(report.status, "bold red")), soft_wrap=True)
@@ -34,29 +26,6 @@ def conclude(report: Report, form: output.Form) -> NoReturn:
     for part in (*(_tuning(report) if report.kind == "tune" else _bisection(report)), *notes):
         out.print()
         out.print(part, soft_wrap=isinstance(part, Text))
-    raise typer.Exit(report.status)
-
-
-def post(path: str, request: TuneRequest | RangeRequest, wait: bool, form: output.Form) -> NoReturn:
-    """Start a search in the fleet."""
-    from vkfarm_cli.remote.client import Client
-
-    client = Client.find()
-    number = client.post_search(path, request)
-    if wait:
-        conclude(client.settled(number), form)
-    if form != "table":
-        output.show(client.report(number), form)
-    told = sys.stdout if form == "table" else sys.stderr
-    print(f"Run {number} is queued. Follow it with `vkfarm show {number} --wait`.", file=told)
-    raise typer.Exit
-
-
-def check_place(fleet: bool, repo: str | None, wait: bool, suite: object) -> None:
-    if fleet and suite:
-        raise InputError("--suite is for this machine; the fleet uses the suite that the repository was added with")
-    if not fleet and (repo or wait):
-        raise InputError(f"{'--repo' if repo else '--wait'} needs --fleet")
 
 
 def _device(entry: Entry) -> str:

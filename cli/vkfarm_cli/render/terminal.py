@@ -3,6 +3,7 @@
 import sys
 import textwrap
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 
 from rich import box
 from rich.console import Console
@@ -67,6 +68,16 @@ def print_report(report: Report) -> None:
         out.print()
         for remark in remarks:
             out.print(remark, soft_wrap=True)
+
+
+def print_range(reports: Sequence[Report]) -> None:
+    """Print one row for the run of report commit in a range."""
+    table = plain_table("run", "commit", "verdict")
+    for report in reports:
+        commit = f"{report.head.hash[:7]} {report.head.subject[:60]}" if report.head else report.revision
+        style = HEADLINE_STYLES.get(report.status, "bold red").removeprefix("bold ") if report.settled else "dim"
+        table.add_row(str(report.run), text(commit), text(headline(report), style))
+    console().print(table)
 
 
 def _comparison(report: Report, width: int) -> list[Table | Text]:

@@ -62,18 +62,6 @@ class Server:
 
 
 @contextmanager
-def postgres(folder: Path) -> Iterator[str]:
-    with postgres_server(folder) as server:
-        yield server.url
-
-
-@contextmanager
-def redis(folder: Path) -> Iterator[str]:
-    with redis_server(folder) as server:
-        yield server.url
-
-
-@contextmanager
 def postgres_server(folder: Path, log: Path | None = None, sharing: Sharing | None = None) -> Iterator[Server]:
     provide("postgres")
     programs = Path(Settings.read().required("postgres_bin"))

@@ -70,7 +70,6 @@ PROGRAMS = {
             "share/vulkan/explicit_layer.d",
             holds="*.json",
         ),
-        Tool("compose", "Docker Compose", "VKFARM_COMPOSE", ("docker-compose=5.5.1",), "bin/docker-compose"),
     )
 }
 

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Literal, get_args
 
+from vkfarm.model.device import Device
 from vkfarm.model.record import Record
 
 Topic = Literal["registers", "instructions", "branches", "spills", "shared memory", "code size", "other"]
@@ -81,3 +83,20 @@ def order(name: str) -> tuple[int, int, int, str]:
 def _parts(name: str) -> tuple[int, str]:
     step, own = _PASS.findall(name)[0]
     return int(step or 0), own.casefold()
+
+
+@dataclass(frozen=True)
+class Explained:
+    """This record holds what one device's compiler made of one benchmark."""
+
+    benchmark: str
+    device: Device
+    state: str
+    """It is `changed`, `new`, `refused` by the driver's compiler, or the verdict that planning gave."""
+    statistics: tuple[Statistic, ...] = ()
+    detail: str = ""
+
+    @property
+    def is_estimate(self) -> bool:
+        """Return whether the device is only a compiler, with no card behind it."""
+        return not self.device.engines

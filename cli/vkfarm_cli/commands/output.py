@@ -1,4 +1,4 @@
-"""A report on standard output, in the form that was asked for."""
+"""A command ends here: it prints its report in the form that was asked for, and exits with the report's status."""
 
 import json
 import sys
@@ -7,9 +7,11 @@ from typing import Literal, NoReturn
 import typer
 
 from vkfarm.errors import InputError
+from vkfarm.model.run import RangeRequest, TuneRequest
 from vkfarm.report.document import document
 from vkfarm.report.model import Report
-from vkfarm_cli.render import terminal
+from vkfarm_cli.commands.api import call, connect
+from vkfarm_cli.render import searches, terminal
 
 Form = Literal["table", "json", "markdown"]
 
@@ -21,11 +23,13 @@ def form(as_json: bool, as_markdown: bool) -> Form:
 
 
 def show(report: Report, wanted: Form, only: tuple[str, ...] = ()) -> None:
-    """`only` has the filters of a run that no farm knows."""
+    """Print the report. `only` holds the filters of a local run, which no farm knows."""
     if wanted == "json":
         print(json.dumps(document(report)))
     elif wanted == "markdown":
         sys.stdout.buffer.write(f"{_markdown(report, only)}\n".encode())  # UTF-8, whatever the console's code page
+    elif report.kind in ("tune", "bisect") and not report.pools:
+        searches.print_search(report)
     else:
         terminal.print_report(report)
 
@@ -36,9 +40,7 @@ def _markdown(report: Report, only: tuple[str, ...]) -> str:
 
     if report.run is None:
         return markdown(report, only=only)
-    from vkfarm_cli.remote.client import Client
-
-    return str(Client.find().call("GET", f"/api/runs/{report.run}/markdown")["markdown"])
+    return str(call("GET", f"/api/runs/{report.run}/markdown")["markdown"])
 
 
 def conclude(report: Report, wanted: Form, only: tuple[str, ...] = ()) -> NoReturn:
@@ -47,3 +49,16 @@ def conclude(report: Report, wanted: Form, only: tuple[str, ...] = ()) -> NoRetu
         raise InputError(report.error)
     show(report, wanted, only)
     raise typer.Exit(report.status)
+
+
+def post_search(path: str, request: TuneRequest | RangeRequest, wait: bool, wanted: Form) -> NoReturn:
+    """Start a search in the fleet, and follow it or say how to."""
+    client = connect()
+    number = client.post_search(path, request)
+    if wait:
+        conclude(client.settled(number), wanted)
+    if wanted != "table":
+        show(client.report(number), wanted)
+    stream = sys.stdout if wanted == "table" else sys.stderr
+    print(f"Run {number} is queued. Follow it with `vkfarm show {number} --wait`.", file=stream)
+    raise typer.Exit

@@ -1,4 +1,4 @@
-"""`vkfarm doctor`."""
+"""`vkfarm doctor` checks this machine, or calibrates its devices."""
 
 from typing import Annotated
 
@@ -29,29 +29,24 @@ def doctor(
 
 
 def _calibrate(texts: list[str]) -> None:
-    from vkfarm_cli.local import calibration as calibrating
+    from vkfarm_cli.local.calibration import calibrate
+    from vkfarm_cli.render.doctor import print_calibration
     from vkfarm_cli.toolchain.provision import provide
     from vkfarm_worker.devices.discovery import select_devices
 
     provide("glslc", "vulkan", "lavapipe", "kp")
     for device in select_devices(texts):
-        calibration = calibrating.calibrate(device)
-        typer.secho(f"{device.pool.label}, {device.pool.driver}", bold=True)
-        for line in calibrating.describe(calibration):
-            typer.echo(f"  {line}")
+        print_calibration(device.pool, calibrate(device))
 
 
 def _check() -> None:
-    from vkfarm.util.text import printable
     from vkfarm_cli.doctor.checks import CHECKS, findings
+    from vkfarm_cli.render.doctor import print_finding
 
-    sound = True
+    healthy = True
     for title, check in CHECKS.items():
         typer.secho(title, bold=True)
         for finding in findings(check):
-            colour = {"ok": "green", "note": "yellow", "fault": "red"}[finding.level]
-            typer.echo(f"  {typer.style(f'{finding.level:<5}', fg=colour)}  {printable(finding.text)}")
-            if finding.fix:
-                typer.echo(f"         {finding.fix}")
-            sound &= finding.level != "fault"
-    raise typer.Exit(0 if sound else 3)
+            print_finding(finding.level, finding.text, finding.fix)
+            healthy &= finding.level != "fault"
+    raise typer.Exit(0 if healthy else 3)

@@ -1,0 +1,1 @@
+"""An operator manages a farm's runs, devices, workers and data with these commands."""

@@ -1,0 +1,1 @@
+"""These commands prepare this machine and run the farm's services on it."""
