@@ -152,8 +152,11 @@ def main() -> int:
     small, large = sizes = arguments.commits // 10, arguments.commits
     if small < 100 or not shutil.which("chromium"):
         parser.error("this needs at least 1,000 commits, and chromium on the PATH")
-    with tempfile.TemporaryDirectory() as scratch, servers.postgres(arguments.keep or Path(scratch) / "data") as server:
-        urls = {size: load(server, size) for size in sizes}
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        servers.postgres_server(arguments.keep or Path(scratch) / "data") as server,
+    ):
+        urls = {size: load(server.url, size) for size in sizes}
         queries = {
             size: {name: time_queries(urls[size], *each[:2]) for name, each in pages(size).items()} for size in sizes
         }

@@ -232,7 +232,7 @@ def test_a_backup_restores_into_a_new_home_with_its_workers(database, tmp_path, 
             assert connection.execute(OPEN_FUNCTIONS).fetchall() == open_functions
             workers.restore_roles(connection)
         assert queue(restored, POOL)[0] == run + 1
-        with Database(signed_in(url, role, "password")) as own, own.statements() as connection:
+        with Database(signed_in(server.url, role, "password")) as own, own.statements() as connection:
             inventory.register(connection, device(POOL, "joined"), LEASE)
             with pytest.raises(psycopg.errors.InsufficientPrivilege):
                 connection.execute("SELECT FROM results")

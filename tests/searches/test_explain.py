@@ -7,7 +7,6 @@ from typer.testing import CliRunner
 
 from vkfarm.report.explanation import Explained, difference, explain
 from vkfarm_cli.demo import sample_history
-from vkfarm_cli.local import explain
 from vkfarm_cli.main import app
 from vkfarm_cli.render.explain import headline
 from vkfarm_worker.devices.discovery import driver_manifests
@@ -26,8 +25,8 @@ def explained(radv, lavapipe, monkeypatch, tmp_path):
     """`vkfarm explain` in the sample history, on a machine with no GPU. The devices are looked for only once."""
     sample_history.build(tmp_path)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(explain, "amd_compilers", lambda: radv)
-    monkeypatch.setattr(explain, "select_devices", lambda _: [lavapipe])
+    monkeypatch.setattr("vkfarm_cli.local.explain.amd_compilers", lambda: radv)
+    monkeypatch.setattr("vkfarm_cli.local.explain.select_devices", lambda _: [lavapipe])
     return lambda *arguments: CliRunner().invoke(app, ["explain", *arguments], catch_exceptions=False)
 
 

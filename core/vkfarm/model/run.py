@@ -8,7 +8,7 @@ from pydantic import Field
 from vkfarm.model.job import EngineName
 from vkfarm.model.record import Record
 
-Kind = Literal["compare", "bench", "tune", "bisect", "calibrate"]
+Kind = Literal["compare", "bench", "tune", "bisect"]
 Origin = Literal["fleet", "local", "recorded", "imported"]
 
 
