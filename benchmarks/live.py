@@ -28,7 +28,7 @@ from vkfarm.model.plan import Plan
 from vkfarm.model.result import Result, Verdict
 from vkfarm.stats.calibration import calibration_of
 from vkfarm_cli.toolchain.provision import provide
-from vkfarm_worker.devices.discovery import select_devices, software_devices
+from vkfarm_worker.devices.discovery import select_devices
 from vkfarm_worker.devices.locks import device_lock
 from vkfarm_worker.runners.shader.parent.measurer import Measurer
 
@@ -36,6 +36,7 @@ if not __package__:
     sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks import live_kernels as kernels
+from tests.fixtures.devices import software_devices
 
 RUN = 100
 MB = 1e6

@@ -23,11 +23,11 @@ import psutil
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+from tests.fixtures.devices import software_devices
 from tests.fleet import hosts
 from tests.fleet.rig import CASES, LEASE, Rig, edit, measuring_children
 from vkfarm.net.broker import MEASURE_TASK, celery_app, queue_name
 from vkfarm_cli.toolchain.provision import provide
-from vkfarm_worker.devices.discovery import software_devices
 
 RUNS_FOR_A_FAULT = 5
 PATIENCE = 300

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from tests.fixtures.devices import software_devices
 from vkfarm.errors import InputError, UnavailableError
 from vkfarm_worker.devices import discovery
 from vkfarm_worker.devices.probing import Survey, child_environment
@@ -159,5 +160,5 @@ def test_a_software_driver_that_crashes_once_is_still_found(monkeypatch, devices
         return real(variables, limit)
 
     monkeypatch.setattr(discovery, "probe", probe)
-    assert {each.key for each in discovery.software_devices()} == {each.key for each in devices}
+    assert {each.key for each in software_devices()} == {each.key for each in devices}
     assert tried

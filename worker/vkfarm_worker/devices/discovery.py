@@ -31,12 +31,6 @@ def discover() -> list[Device]:
     return _reported(survey())
 
 
-def software_devices() -> list[Device]:
-    """The software devices that the settings name, without touching a GPU's driver."""
-    settings = Settings.read()
-    return _reported(_together([*_lavapipes(settings), *_swiftshader(settings)]))
-
-
 def select_devices(texts: Sequence[str]) -> list[Device]:
     """The devices that `--device` names. By default the GPUs, or lavapipe where there are none."""
     if not texts:
