@@ -1,4 +1,4 @@
-"""Gives every test the downloaded programs and a home of its own, and loads the fixtures in `tests/fixtures`."""
+"""Every test gets the downloaded programs, a home of its own, and the fixtures in `tests/fixtures`."""
 
 import os
 import tempfile
@@ -17,7 +17,7 @@ PROGRAM_SETTINGS |= {program.variable for program in PROGRAMS.values()}
 
 
 def pytest_configure(config):
-    """Runs before collection, so that a module can skip or parametrise by what is installed."""
+    """This hook runs before collection, so that a module can skip or parametrise by what is installed."""
     for name in [name for name in os.environ if name.startswith("VKFARM_") and name not in PROGRAM_SETTINGS]:
         del os.environ[name]  # A developer's own farm must stay out of the tests' reach.
     home = tempfile.TemporaryDirectory(prefix="vkfarm-home-")

@@ -1,1 +1,1 @@
-"""The `vkfarm` command, set-up and the one-machine farm."""
+"""This package holds the `vkfarm` command, the local runner, the toolchain and the one-machine farm."""

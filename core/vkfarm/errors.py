@@ -1,8 +1,8 @@
-"""The errors that vkfarm expects. Their text is shown to the user as it is, with no traceback."""
+"""vkfarm expects these errors. Their text is shown to the user as it is, with no traceback."""
 
 
 class VkfarmError(Exception):
-    """The root of every expected error."""
+    """Every expected error derives from this class."""
 
 
 class InputError(VkfarmError):

@@ -1,4 +1,4 @@
-"""The `VKFARM_*` variables."""
+"""The settings are read from the `VKFARM_*` environment variables."""
 
 from pathlib import Path
 from typing import Self
@@ -11,14 +11,14 @@ from vkfarm.errors import InputError
 
 
 class Variables(BaseSettings):
-    """A group of `VKFARM_*` variables, one to a field."""
+    """A subclass reads a group of `VKFARM_*` variables, one to a field."""
 
     model_config = SettingsConfigDict(env_prefix="VKFARM_", env_ignore_empty=True, frozen=True)
 
     @field_validator("*")
     @classmethod
     def _expand_home(cls, value: object) -> object:
-        """No shell has seen a value from an env file or a service's unit."""
+        """Expand `~`, since no shell has seen a value from an env file or a service's unit."""
         try:
             return value.expanduser() if isinstance(value, Path) else value
         except RuntimeError:
@@ -29,9 +29,9 @@ class Variables(BaseSettings):
         try:
             return cls()
         except ValidationError as error:
-            fault = error.errors()[0]
-            name = f"{cls.model_config['env_prefix']}{fault['loc'][0]}".upper()
-            raise InputError(f"{name}: {fault['msg']}") from None
+            problem = error.errors()[0]
+            name = f"{cls.model_config['env_prefix']}{problem['loc'][0]}".upper()
+            raise InputError(f"{name}: {problem['msg']}") from None
 
 
 class Settings(Variables):
@@ -60,10 +60,10 @@ class Settings(Variables):
     redis_server: Path | None = None
 
     time_limit: float = Field(default=60.0, gt=0)
-    """Seconds that one step on a device (a pipeline's creation, a submission) may take before it counts as a hang."""
+    """A step on a device (a pipeline's creation, a submission) counts as a hang after this many seconds."""
 
     def required(self, name: str) -> str:
-        """The value of a setting that the caller cannot do without."""
+        """Return the value of a setting that the caller cannot do without."""
         value = getattr(self, name)
         if value is None:
             raise InputError(f"VKFARM_{name.upper()} is not set")

@@ -1,4 +1,4 @@
-"""`init`, `compare` and `bench`, which need no servers."""
+"""These tests run `init`, `compare` and `bench`, which need no servers."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""What a new user reads before anything runs."""
+"""These tests check the help texts, shell completion and the manifest's schema."""
 
 import json
 import tomllib

@@ -9,7 +9,11 @@ from vkfarm_cli.stack.servers import postgres_fault, postgres_server, redis_faul
 
 
 def listening(service):
-    return {each.laddr.ip for each in psutil.Process(service.pid).net_connections() if each.status == "LISTEN"}
+    return {
+        connection.laddr.ip
+        for connection in psutil.Process(service.pid).net_connections()
+        if connection.status == "LISTEN"
+    }
 
 
 def test_postgres_keeps_its_data_in_a_closed_folder_with_an_awkward_name(tmp_path):

@@ -1,4 +1,4 @@
-"""The installer, on a small channel in a folder."""
+"""These tests run the installer on a small channel in a folder."""
 
 import hashlib
 import io
@@ -18,7 +18,7 @@ from vkfarm_cli.toolchain.provision import provide, status
 
 
 def write_channel(folder):
-    """A channel whose one package is a glslc that only greets."""
+    """Write a channel whose one package is a glslc that only greets."""
     name, version = PROGRAMS["glslc"].packages[0].split("=")
     index = {"name": name, "version": version, "build": "0", "build_number": 0, "depends": [], "subdir": "noarch"}
     files = {"info/index.json": json.dumps(index), "info/files": "bin/glslc\n", "bin/glslc": "#!/bin/sh\necho hello\n"}

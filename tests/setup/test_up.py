@@ -1,4 +1,4 @@
-"""`vkfarm up` as a user runs it."""
+"""These tests run `vkfarm up` as a user does."""
 
 import os
 import signal
@@ -23,7 +23,7 @@ def variables(home, **more):
 
 @contextmanager
 def up(home):
-    """Yields `up` and all the processes under it, once the farm is ready."""
+    """Yield `up` and all the processes under it, once the farm is ready."""
     with subprocess.Popen(
         UP,
         env=variables(home),
@@ -54,7 +54,8 @@ def alive(processes):
 
 
 def named(processes, command):
-    return next(each for each in processes if each.is_running() and each.cmdline()[3:5] == ["vkfarm_cli", command])
+    running = (process for process in processes if process.is_running())
+    return next(process for process in running if process.cmdline()[3:5] == ["vkfarm_cli", command])
 
 
 def database(processes):
@@ -77,8 +78,8 @@ def test_a_farm_survives_sigkill_with_its_data_and_ctrl_c_leaves_nothing(tmp_pat
         assert httpx.get(address.dashboard_url, trust_env=False, timeout=60).is_success
         assert (home / ADDRESS_FILE).stat().st_mode & 0o777 == 0o600
         assert address.token not in named(first, "worker").environ().values()
-        sockets = [each for one in first if one.is_running() for each in one.net_connections()]
-        assert {each.laddr.ip for each in sockets if each.status == "LISTEN"} == {"127.0.0.1"}
+        sockets = [opened for child in first if child.is_running() for opened in child.net_connections()]
+        assert {opened.laddr.ip for opened in sockets if opened.status == "LISTEN"} == {"127.0.0.1"}
         with database(first) as connection:
             connection.execute("CREATE TABLE kept AS SELECT 7 AS number")
         status, said = refusal(home)

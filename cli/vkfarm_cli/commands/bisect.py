@@ -1,4 +1,4 @@
-"""`vkfarm bisect`."""
+"""`vkfarm bisect` finds the commits that caused a regression."""
 
 from typing import Annotated
 
@@ -15,14 +15,14 @@ app = typer.Typer()
 def bisect(
     good: Annotated[str, typer.Argument(metavar="GOOD", help="A commit from before the regression.")],
     bad: Annotated[str, typer.Argument(metavar="BAD", help="A later one that has it.")],
-    suite: options.Suite = None,
+    suite: options.SuitePath = None,
     harnesses: options.HarnessFile = None,
     only: options.Only = None,
     device: options.Devices = None,
     fleet: Annotated[bool, typer.Option("--fleet", help="Bisect on the pools where BAD is slower.")] = False,
     repo: options.RepoName = None,
     wait: options.Wait = False,
-    engine: options.Engine = None,
+    engine: options.ForcedEngine = None,
     cache: options.Cache = None,
     as_json: options.Json = False,
 ) -> None:

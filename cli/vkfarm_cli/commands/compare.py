@@ -1,4 +1,4 @@
-"""`vkfarm compare` and `vkfarm bench`."""
+"""`vkfarm compare` and `vkfarm bench` measure on this machine, with no farm."""
 
 import sys
 from contextlib import suppress
@@ -25,11 +25,11 @@ Save = Annotated[
 def compare(
     base: Annotated[str, typer.Argument(metavar="BASE", help="A hash, branch or tag.")],
     head: Annotated[str | None, typer.Argument(metavar="[HEAD]", help="[default: the working tree]")] = None,
-    suite: options.Suite = None,
+    suite: options.SuitePath = None,
     only: options.Only = None,
     device: options.Devices = None,
     everything: options.All = False,
-    engine: options.Engine = None,
+    engine: options.ForcedEngine = None,
     cache: options.Cache = None,
     harnesses: options.HarnessFile = None,
     save: Save = None,
@@ -59,11 +59,11 @@ def compare(
 
 def bench(
     revision: Annotated[str | None, typer.Argument(metavar="[REV]", help="[default: the working tree]")] = None,
-    suite: options.Suite = None,
+    suite: options.SuitePath = None,
     only: options.Only = None,
     device: options.Devices = None,
     everything: options.All = False,
-    engine: options.Engine = None,
+    engine: options.ForcedEngine = None,
     cache: options.Cache = None,
     once: Annotated[bool, typer.Option("--once", help="Dispatch one benchmark once, for a profiler.")] = False,
     plans: Annotated[

@@ -1,4 +1,4 @@
-"""`vkfarm import` and `vkfarm export`."""
+"""`vkfarm import` and `vkfarm export` move results and work into and out of the farm."""
 
 import json
 import sys
@@ -73,7 +73,7 @@ def import_(
 
 
 def _stored(report: "Report", repo: str | None, base: str | None, head: str | None, run: int | None) -> "Report":
-    """The figures' own report, under the run that they joined."""
+    """Store the figures, and return their own report under the number of the run that they joined."""
     from vkfarm_cli.exchange import importer
 
     joined = importer.store(importer.of_commits(report, repo, base, head, run), repo, run)

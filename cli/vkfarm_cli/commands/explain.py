@@ -1,4 +1,4 @@
-"""`vkfarm explain`."""
+"""`vkfarm explain` shows what the drivers' compilers make of a change."""
 
 from typing import Annotated
 
@@ -13,7 +13,7 @@ app = typer.Typer()
 def explain(
     base: Annotated[str, typer.Argument(metavar="BASE", help="A hash, branch or tag.")],
     head: Annotated[str | None, typer.Argument(metavar="[HEAD]", help="[default: the working tree]")] = None,
-    suite: options.Suite = None,
+    suite: options.SuitePath = None,
     only: options.Only = None,
     device: options.Devices = None,
     everything: Annotated[bool, typer.Option("--all", help="Show unchanged benchmarks too.")] = False,

@@ -1,4 +1,4 @@
-"""`vkfarm init`."""
+"""`vkfarm init` writes a starter suite, and `vkfarm schema` prints the manifest's schema."""
 
 import json
 import os

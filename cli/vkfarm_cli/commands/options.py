@@ -30,13 +30,13 @@ Devices = Annotated[
     typer.Option("--device", metavar="TEXT", help="Only devices whose vendor, name or driver holds this. Repeatable."),
 ]
 All = Annotated[bool, typer.Option("--all", help="Measure unchanged benchmarks too.")]
-Engine = Annotated[EngineChoice | None, typer.Option("--engine", help="Force an engine.")]
+ForcedEngine = Annotated[EngineChoice | None, typer.Option("--engine", help="Force an engine.")]
 Cache = Annotated[CacheChoice | None, typer.Option("--cache", help="Override the manifest's cache mode.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Markdown = Annotated[bool, typer.Option("--markdown", help="Print the text of the pull-request comment.")]
 Wait = Annotated[bool, typer.Option("--wait", help="Follow the run, and print its report.")]
 RepoName = Annotated[str | None, typer.Option("--repo", metavar="NAME", help="Needed when the farm has several.")]
-Suite = Annotated[
+SuitePath = Annotated[
     Path | None, typer.Option("--suite", metavar="PATH", help="The manifest.  [default: vkfarm.toml at the root]")
 ]
 HarnessFile = Annotated[

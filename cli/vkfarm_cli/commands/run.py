@@ -34,7 +34,7 @@ def run(
     only: options.Only = None,
     device: options.Devices = None,
     everything: options.All = False,
-    engine: options.Engine = None,
+    engine: options.ForcedEngine = None,
     cache: options.Cache = None,
     as_json: options.Json = False,
     as_markdown: options.Markdown = False,

@@ -1,4 +1,4 @@
-"""`vkfarm tune`."""
+"""`vkfarm tune` searches for better parameters of a kernel."""
 
 from typing import Annotated
 
@@ -14,7 +14,7 @@ app = typer.Typer()
 @app.command()
 def tune(
     revision: Annotated[str | None, typer.Argument(metavar="[REV]", help="[default: the working tree]")] = None,
-    suite: options.Suite = None,
+    suite: options.SuitePath = None,
     only: options.Only = None,
     device: options.Devices = None,
     budget: Annotated[
@@ -24,7 +24,7 @@ def tune(
     fleet: Annotated[bool, typer.Option("--fleet", help="Tune on each pool of the fleet.")] = False,
     repo: options.RepoName = None,
     wait: options.Wait = False,
-    engine: options.Engine = None,
+    engine: options.ForcedEngine = None,
     as_json: options.Json = False,
 ) -> None:
     """Search the parameters under `tune` in the manifest, and print overrides that beat the default.

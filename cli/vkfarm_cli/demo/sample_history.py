@@ -1,4 +1,4 @@
-"""The demo's git history, made from the shipped conv2d study. The same study always gives the same hashes."""
+"""The demo's git history is made from the shipped conv2d study. The same study always gives the same hashes."""
 
 import os
 import shutil
@@ -30,11 +30,11 @@ class Change:
     wrong: bool = False
 
     def shows_in(self, report: Report) -> bool:
-        """Every live pool answered, and found a fault where there is one and nowhere else."""
-        live = report.model_copy(update={"pools": tuple(each for each in report.pools if not each.mark)})
-        for each in live.pools:
-            verdicts = {result.verdict for result in each.results}
-            if each.state != "done" or Verdict.FAILED in verdicts or (Verdict.WRONG in verdicts) != self.wrong:
+        """Return whether every live pool answered, and found wrong output exactly where it was planted."""
+        live = report.model_copy(update={"pools": tuple(pool for pool in report.pools if not pool.mark)})
+        for pool in live.pools:
+            verdicts = {result.verdict for result in pool.results}
+            if pool.state != "done" or Verdict.FAILED in verdicts or (Verdict.WRONG in verdicts) != self.wrong:
                 return False
         return not live.nothing_ran
 
@@ -49,7 +49,7 @@ CHANGES = (
 
 
 def build(folder: Path) -> list[tuple[Change, str]]:
-    """Write the repository afresh, and give each change with its commit."""
+    """Write the repository afresh, and return each change with its commit."""
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     for name, content in _first_files().items():
@@ -72,7 +72,7 @@ def _first_files() -> dict[str, str]:
     shipped = files("vkfarm_kernels")
     study = tomllib.loads(shipped.joinpath("vkfarm.toml").read_text(encoding="utf-8"))["kernels"]["conv2d"]
     study["variants"] = {name: study["variants"][name] for name in VARIANTS}
-    study["overrides"] = [each for each in study["overrides"] if "variant" not in each]
+    study["overrides"] = [override for override in study["overrides"] if "variant" not in override]
     study.pop("tune", None)
     shaders = {name: shipped.joinpath(name).read_text(encoding="utf-8") for name in SHADERS}
     return {"vkfarm.toml": tomli_w.dumps({"kernels": {"conv2d": study}}), "README.md": README, **shaders}

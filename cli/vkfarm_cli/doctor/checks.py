@@ -1,4 +1,4 @@
-"""What `vkfarm doctor` looks at. A check reads, and changes nothing."""
+"""`vkfarm doctor` checks the programs, devices, servers and farm. A check changes nothing."""
 
 import os
 import shutil
@@ -28,7 +28,7 @@ DoctorCheck = Callable[[], Iterator[Finding]]
 
 
 def findings(check: DoctorCheck) -> Iterator[Finding]:
-    """A check that raises must not hide the others."""
+    """Yield a check's findings. An error becomes a finding too, so that it does not hide the other checks."""
     try:
         yield from check()
     except (VkfarmError, OSError) as error:
@@ -57,7 +57,7 @@ def devices() -> Iterator[Finding]:
 
 
 def cards_without_driver(vendors: set[str], bus: Path) -> Iterator[Finding]:
-    """Graphics cards that are in the machine, but that Vulkan does not show."""
+    """Point out the graphics cards that are in the machine, but that Vulkan does not show."""
     for card in sorted(bus.glob("*")):
         kind, vendor = ((card / name).read_text(encoding="ascii").strip() for name in ("class", "vendor"))
         if kind.startswith("0x03") and vendor in DRIVER_PACKAGES:
@@ -102,13 +102,13 @@ def servers() -> Iterator[Finding]:
         variable = f"VKFARM_{setting.upper()}"
         if getattr(settings, setting) is None:
             yield Finding("ok", f"{title}: `vkfarm up` runs its own, since {variable} is not set.")
-        elif fault := _server_fault(title, settings.required(setting)):
+        elif fault := _connection_error(title, settings.required(setting)):
             yield Finding("fault", f"{title}: {fault}", f"Start the server, or correct {variable}.")
         else:
             yield Finding("ok", f"{title}: the server in {variable} answers.")
 
 
-def _server_fault(title: str, url: str) -> str:
+def _connection_error(title: str, url: str) -> str | None:
     from vkfarm_cli.stack.servers import postgres_fault, redis_fault
 
     return postgres_fault(url) if title == "Postgres" else redis_fault(url)
@@ -122,12 +122,12 @@ def farm() -> Iterator[Finding]:
         return
     address = find_farm()
     try:
-        workers = Client(address.url, address.token).call("GET", "/api/devices")
+        listed = Client(address.url, address.token).call("GET", "/api/devices")
     except VkfarmError as error:
         yield Finding("fault", f"{address.url}: {error}", "DoctorCheck the coordinator, VKFARM_URL and VKFARM_TOKEN.")
         return
-    online = sum(worker["online"] for worker in workers)
-    text = f"{address.url} answers; {online} of {len(workers)} devices are online."
+    online = sum(device["online"] for device in listed)
+    text = f"{address.url} answers; {online} of {len(listed)} devices are online."
     yield Finding("ok", text) if online else Finding("fault", text, "Run `vkfarm worker` on a machine with a GPU.")
 
 

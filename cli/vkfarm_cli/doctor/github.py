@@ -1,4 +1,4 @@
-"""What `vkfarm doctor` says of the bot: its settings on this machine, and how the running farm's bot fares."""
+"""`vkfarm doctor` checks the GitHub bot's settings on this machine, and the state of the running farm's bot."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -1,4 +1,4 @@
-"""Writing a run file or a bundle: checked before the work starts, and whole or not at all."""
+"""A run file or a bundle is written atomically, to a destination that is checked before the work starts."""
 
 import gzip
 import os
@@ -27,7 +27,7 @@ def naming(path: Path) -> Iterator[None]:
 
 
 def check_destination(path: Path, format: Format = "vkfarm-run") -> None:
-    """Only an earlier file of the same format is replaced."""
+    """Refuse a path that cannot be written, or that holds anything but an earlier file of the same format."""
     with naming(path):
         try:
             if path.exists() and not path.is_file():
@@ -52,19 +52,22 @@ def saved(path: Path | None, measure: Callable[[], Report]) -> Report:
     check_destination(path)
     report = measure()
     data = RunFile.of(report).model_copy(update={"created_at": datetime.now(UTC)}).seal()
-    faults = []
-    for place in _places(path):
+    failures = []
+    for destination in _destinations(path):
         try:
-            write(place, data)
+            write(destination, data)
         except OSError as error:
-            faults.append(f"cannot write {place}: {error.strerror}")
+            failures.append(f"cannot write {destination}: {error.strerror}")
         else:
-            print(f"{faults[0]}; saved as {place} instead." if faults else f"Saved {place}.", file=sys.stderr)
+            print(
+                f"{failures[0]}; saved as {destination} instead." if failures else f"Saved {destination}.",
+                file=sys.stderr,
+            )
             return report
     print(data.decode(), file=sys.stderr)
-    raise UnavailableError(f"{'; '.join(faults)}; the line above is the run file")
+    raise UnavailableError(f"{'; '.join(failures)}; the line above is the run file")
 
 
-def _places(path: Path) -> list[Path]:
+def _destinations(path: Path) -> list[Path]:
     name = f"vkfarm-{datetime.now(UTC):%Y%m%d-%H%M%S}-{os.getpid()}.json"
     return [path, Path(tempfile.gettempdir(), name), Path.home() / name]

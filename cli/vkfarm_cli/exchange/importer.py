@@ -1,4 +1,4 @@
-"""From the files that `vkfarm import` is given to a report, and to the farm."""
+"""This module reads the files that `vkfarm import` is given, and sends their results to the farm."""
 
 import json
 import sys
@@ -78,7 +78,7 @@ def _query(**values: object) -> str:
 
 
 def of_commits(report: Report, repo: str | None, base: str | None, head: str | None, run: int | None) -> RunFile:
-    """Pasted figures as a run file, of a run's commits or of those that the farm resolves."""
+    """Return pasted figures as a run file, of a run's commits or of those that the farm resolves."""
     if run is not None:
         sides = _client().report(run).model_dump(include={"repo", "base", "head"})
     else:
@@ -88,7 +88,7 @@ def of_commits(report: Report, repo: str | None, base: str | None, head: str | N
 
 
 def send(client: "Client", file: RunFile, repo: str | None, run: int | None, source: Outside) -> tuple[int, int]:
-    """The run that the results joined, and how many of them were new."""
+    """Post a run file. Return the run that the results joined, and how many of them were new."""
     joined = client.call("POST", f"/api/imports?{_query(repo=repo, run=run, source=source)}", json.loads(file.seal()))
     return joined["run"], joined["added"]
 
@@ -96,6 +96,6 @@ def send(client: "Client", file: RunFile, repo: str | None, run: int | None, sou
 def store(file: RunFile, repo: str | None, run: int | None) -> Report:
     client = _client()
     run, added = send(client, file, repo, run, "imported")
-    said = f"Added {count(added, 'result')} to run {run}." if added else f"Run {run} already has these results."
-    print(said, file=sys.stderr)
+    message = f"Added {count(added, 'result')} to run {run}." if added else f"Run {run} already has these results."
+    print(message, file=sys.stderr)
     return client.report(run)

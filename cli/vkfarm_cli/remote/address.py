@@ -1,4 +1,4 @@
-"""Where the farm is, and the token that it asks for."""
+"""This module finds the farm's URL, and the token that the farm asks for."""
 
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -12,7 +12,7 @@ from vkfarm.settings import Settings
 
 ADDRESS_FILE = "address.json"
 LOCK_FILE = "farm.lock"
-"""Held by `vkfarm up` for as long as it lives."""
+"""`vkfarm up` holds this lock for as long as it runs."""
 
 
 class Address(Record):
@@ -22,7 +22,7 @@ class Address(Record):
 
 
 def find_farm() -> Address:
-    """The farm that VKFARM_URL names, or else the one that `vkfarm up` runs on this home."""
+    """Return the farm that VKFARM_URL names, or else the one that `vkfarm up` runs on this home."""
     settings = Settings.read()
     local = local_address(settings.home)
     if settings.url is None:
@@ -31,7 +31,7 @@ def find_farm() -> Address:
                 f"No farm is running on {settings.home}. Run `vkfarm up`, or set VKFARM_URL and VKFARM_TOKEN."
             )
         return local
-    url = _checked(settings.url)
+    url = _checked_url(settings.url)
     if settings.token is not None:
         return Address(url=url, token=settings.token.get_secret_value().strip(), dashboard_url=settings.dashboard_url)
     if local is not None and local.url == url.replace("//localhost:", "//127.0.0.1:"):
@@ -40,7 +40,7 @@ def find_farm() -> Address:
 
 
 def local_address(home: Path) -> Address | None:
-    """The live farm on `home`. The file of a killed one is ignored, since its port may have a new owner."""
+    """Return the live farm on `home`. The file of a killed one is ignored, since its port may have a new owner."""
     try:
         address = Address.model_validate_json((home / ADDRESS_FILE).read_bytes())
         with FileLock(home / LOCK_FILE, timeout=0):
@@ -54,13 +54,13 @@ def local_address(home: Path) -> Address | None:
         raise InputError(f"Cannot read {home / ADDRESS_FILE}: {cause}") from None
 
 
-def _checked(url: str) -> str:
+def _checked_url(url: str) -> str:
     url = url.strip().rstrip("/")
     try:
         parts = urlsplit(url)
-        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and "@" not in parts.netloc
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and "@" not in parts.netloc
     except ValueError:
-        sound = False
-    if not sound:
+        valid = False
+    if not valid:
         raise InputError("VKFARM_URL must be of the form http://HOST:PORT or https://HOST, with no password in it")
     return url

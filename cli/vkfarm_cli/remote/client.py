@@ -1,4 +1,4 @@
-"""The coordinator's HTTP API, as the command line calls it."""
+"""The commands post runs to the coordinator and follow them with this client."""
 
 import time
 from collections.abc import Callable
@@ -10,8 +10,8 @@ from vkfarm.report.model import Report
 from vkfarm_cli.remote.address import find_farm
 from vkfarm_cli.render.progress import LiveProgress
 
-OUTAGE = 60.0
-"""Seconds for which a run is still followed while the coordinator does not answer."""
+OUTAGE_LIMIT = 60.0
+"""A run is still followed for this many seconds while the coordinator does not answer."""
 
 
 class Client(ApiClient):
@@ -37,30 +37,30 @@ class Client(ApiClient):
         """Wait until every pool that can answer has."""
         return self._follow(run, lambda report: report.settled or bool(report.outcome.get("waiting_for")))
 
-    def _follow(self, run: int, enough: Callable[[Report], bool]) -> Report:
+    def _follow(self, run: int, is_done: Callable[[Report], bool]) -> Report:
         started = answered = time.monotonic()
         with LiveProgress() as progress:
             while True:
                 try:
                     report = Report.model_validate(self.call("GET", f"/api/runs/{run}/report?results=false"))
-                    if enough(report):
+                    if is_done(report):
                         return self.report(run)
                     answered = time.monotonic()
-                    _tell(progress, report)
+                    _show_progress(progress, report)
                 except UnavailableError as error:
-                    if time.monotonic() > answered + OUTAGE:
+                    if time.monotonic() > answered + OUTAGE_LIMIT:
                         raise
                     progress.say(f"Run {run} is kept; trying again: {error}")
                 time.sleep(min(0.5, 0.05 + (time.monotonic() - started) / 10))
 
 
-def _tell(progress: LiveProgress, report: Report) -> None:
+def _show_progress(progress: LiveProgress, report: Report) -> None:
     if report.error:
         progress.say(f"Run {report.run} waits: {report.error}")
     if report.summary and not report.settled:
         progress.say(report.summary)
-    for label, each in zip(report.labels(), report.pools, strict=True):
-        if each.state == "missing":
+    for label, pool in zip(report.labels(), report.pools, strict=True):
+        if pool.state == "missing":
             progress.say(f"No live worker for {label}: its jobs are kept until one returns.")
         else:
-            progress.update(label, each.finished, each.expected)
+            progress.update(label, pool.finished, pool.expected)

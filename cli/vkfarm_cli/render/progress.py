@@ -1,4 +1,4 @@
-"""Live progress on standard error: a bar for each pool on a terminal, and an occasional line elsewhere."""
+"""Progress goes to standard error: a bar for each pool on a terminal, and an occasional line elsewhere."""
 
 import time
 from typing import Self
@@ -39,7 +39,7 @@ class LiveProgress:
             self._bars.stop()
 
     def say(self, message: str) -> None:
-        """Each message is said once."""
+        """Print a message, unless it has been printed before."""
         if message not in self._said:
             self._said.add(message)
             self._console.print(terminal.text(message), soft_wrap=True)

@@ -1,4 +1,4 @@
-"""Copies of a farm's database, by Postgres's own programs."""
+"""A farm's database is backed up and restored with Postgres's own programs."""
 
 import os
 import subprocess
@@ -20,13 +20,13 @@ from vkfarm_cli.toolchain.provision import provide
 
 
 def back_up(file: Path) -> None:
-    """One consistent snapshot, even of a farm at work. An earlier file is replaced only by a whole new one."""
+    """Write one consistent snapshot, even of a farm at work. An earlier file is replaced only by a whole new one."""
     with atomic_replacement(file, PRIVATE) as temporary, _database(existing=True) as url:
         _run("pg_dump", url, "--format=custom", f"--file={temporary}")
 
 
 def restore(file: Path) -> None:
-    """All or nothing, and never over existing data."""
+    """Load a backup in one transaction, and never over existing data."""
     with file.open("rb") as opened:
         if opened.read(5) != b"PGDMP":
             raise InputError(f"{file} was not made by `vkfarm backup`")
@@ -42,7 +42,7 @@ def restore(file: Path) -> None:
 
 @contextmanager
 def _database(existing: bool) -> Iterator[str]:
-    """The one that VKFARM_DATABASE_URL names, or that of this home's farm, whose server is started if need be."""
+    """Yield VKFARM_DATABASE_URL, or else the URL of this home's own server, which is started if need be."""
     settings = Settings.read()
     folder = settings.home / "postgres"
     if settings.database_url:
@@ -61,9 +61,8 @@ def _run(program: str, url: str, *arguments: str) -> None:
     if fault := servers.postgres_fault(url):
         raise UnavailableError(f"Postgres is unavailable: {fault}")
     parts = {name: str(value) for name, value in conninfo_to_dict(url).items()}
-    password = (
-        {"PGPASSWORD": parts.pop("password")} if "password" in parts else {}
-    )  # Arguments are there for all to see.
+    # Any user can read a process's arguments, so the password goes in the environment.
+    password = {"PGPASSWORD": parts.pop("password")} if "password" in parts else {}
     command = [str(Path(Settings.read().required("postgres_bin")) / program), f"--dbname={make_conninfo('', **parts)}"]
     done = subprocess.run(
         [*command, *arguments], env=os.environ | password, capture_output=True, text=True, check=False

@@ -1,4 +1,4 @@
-"""The passwords and certificates that the files in `deploy/` need."""
+"""This module writes the passwords and certificates that the files in `deploy/` need."""
 
 import secrets
 from pathlib import Path
@@ -13,13 +13,13 @@ PASSWORDS = (
     "VKFARM_TOKEN",
     "VKFARM_DASHBOARD_PASSWORD",
 )
-OWN_NAMES = ("postgres", "redis", "coordinator", "localhost", "127.0.0.1")
-"""What the services call one another, in Compose and under systemd."""
+SERVICE_NAMES = ("postgres", "redis", "coordinator", "localhost", "127.0.0.1")
+"""The services reach one another by these names, in Compose and under systemd."""
 
 
 def write_secrets(folder: Path, host: str) -> None:
-    """Passwords and the authority are kept if they are there, so this can be run again for a new host name."""
-    files = issue(folder / "tls", [host, *OWN_NAMES])
+    """Write `.env` and `tls/`. Existing passwords and the authority are kept, so the host name can change."""
+    files = issue(folder / "tls", [host, *SERVICE_NAMES])
     for file in (files.authority, files.certificate, files.key):
         file.chmod(0o644)  # Each container has a user of its own. On the host, the folder keeps others out.
     variables = folder / ".env"

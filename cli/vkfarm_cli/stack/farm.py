@@ -1,4 +1,4 @@
-"""A whole farm on this machine: the servers, the coordinator, a worker for each device and the dashboard."""
+"""A local farm runs the servers, the coordinator, a worker for each device and the dashboard."""
 
 import os
 import signal
@@ -29,9 +29,9 @@ from vkfarm_worker.devices.discovery import select_devices
 PORT = 8700
 DASHBOARD_PORT = 8501
 RESTARTS = 3
-"""How often in `RESTART_WINDOW` seconds a service is started again before it is given up."""
+"""A service is restarted this many times in `RESTART_WINDOW` seconds before it is given up."""
 RESTART_WINDOW = 600.0
-_OWNERS_ONLY = ("VKFARM_TOKEN", "VKFARM_GITHUB_", "VKFARM_READER_PASSWORD")
+_COORDINATOR_ONLY = ("VKFARM_TOKEN", "VKFARM_GITHUB_", "VKFARM_READER_PASSWORD")
 
 
 @dataclass(frozen=True)
@@ -43,10 +43,10 @@ class Farm:
     redis_url: str = field(repr=False)
     devices: tuple[Device, ...]
     processes: dict[str, Service]
-    """By name: postgres, redis, coordinator, dashboard, and worker-KEY for each device."""
+    """The keys are postgres, redis, coordinator, dashboard, and worker-KEY for each device."""
 
     def watch(self) -> None:
-        """Start again any service that ends, until an interrupt. Raises when one keeps ending."""
+        """Restart any service that ends, until an interrupt. Raise when one keeps ending."""
         deaths: dict[str, list[float]] = defaultdict(list)
         while True:
             for name, service in self.processes.items():
@@ -71,7 +71,7 @@ def local_farm(
     environment: Mapping[str, str] | None = None,
     share: str | None = None,
 ) -> Iterator[Farm]:
-    """A running farm whose data is under `home`. `environment` adds to the variables of vkfarm's own services.
+    """Run a farm whose data is under `home`. `environment` adds to the variables of vkfarm's own services.
 
     With `share`, workers on other machines reach Postgres and Redis under that name, over TLS.
     """
@@ -81,7 +81,7 @@ def local_farm(
         stack.enter_context(own_home(home))
         port, dashboard_port = _ports(port, dashboard_port if dashboard else 0)
         environment = {**(environment or {}), **({"VKFARM_PUBLIC_HOST": share} if share else {})}
-        sharing = servers.Sharing.under(share, home / "tls") if share else None
+        sharing = servers.Sharing.for_host(share, home / "tls") if share else None
         farm = _start_servers(stack, home, port, dashboard_port if dashboard else None, devices, environment, sharing)
         _start_services(stack, farm, home, environment)
         address = Address(url=farm.url, token=farm.token, dashboard_url=farm.dashboard_url)
@@ -92,7 +92,7 @@ def local_farm(
 
 @contextmanager
 def _signals_interrupt() -> Iterator[None]:
-    """SIGTERM and SIGHUP act as Ctrl-C does, unless they are ignored, as under nohup."""
+    """Make SIGTERM and SIGHUP act as Ctrl-C does, unless they are ignored, as under nohup."""
     with ExitStack() as stack:
         for number in (signal.SIGTERM, signal.SIGHUP):
             if threading.current_thread() is threading.main_thread() and signal.getsignal(number) == signal.SIG_DFL:
@@ -102,6 +102,7 @@ def _signals_interrupt() -> Iterator[None]:
 
 @contextmanager
 def own_home(home: Path) -> Iterator[None]:
+    """Hold the lock that keeps a second farm from using this home."""
     lock = FileLock(home / LOCK_FILE, mode=0o600)
     try:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -133,7 +134,7 @@ def _start_servers(
     home: Path,
     port: int,
     dashboard_port: int | None,
-    texts: Sequence[str],
+    device_filters: Sequence[str],
     environment: Mapping[str, str],
     sharing: servers.Sharing | None,
 ) -> Farm:
@@ -146,7 +147,7 @@ def _start_servers(
     if urls["redis"] and (fault := servers.redis_fault(urls["redis"])):
         raise UnavailableError(f"VKFARM_REDIS_URL: {fault}")
     provide("glslc", "vulkan", "lavapipe", "kp", *(name for name, url in urls.items() if not url))
-    devices = tuple(select_devices(texts))
+    devices = tuple(select_devices(device_filters))
     processes = {}
     for name, start in (("postgres", servers.postgres_server), ("redis", servers.redis_server)):
         if not urls[name]:
@@ -178,18 +179,18 @@ def _start_services(stack: ExitStack, farm: Farm, home: Path, environment: Mappi
         **dict.fromkeys(("VKFARM_JOIN", "VKFARM_TLS_CERT", "VKFARM_TLS_KEY"), ""),  # They are about other farms.
     }
     roles = provide_roles(home, farm.database_url, farm.redis_url)
-    own: list[Service] = []
+    services: list[Service] = []
 
-    def launch(name: str, arguments: list[str], answers: Callable[[], bool], given: Mapping[str, str]) -> None:
+    def launch(name: str, arguments: list[str], is_ready: Callable[[], bool], its_variables: Mapping[str, str]) -> None:
         command = [sys.executable, "-P", "-m", "vkfarm_cli", *arguments]
-        farm.processes[name] = service = Service(name, command, home / "logs" / f"{name}.log", answers, given)
-        own.append(service)
+        farm.processes[name] = service = Service(name, command, home / "logs" / f"{name}.log", is_ready, its_variables)
+        services.append(service)
         service.launch()
 
     def without(*withheld: str) -> dict[str, str]:
-        return {key: value for key, value in variables.items() if not key.startswith((*_OWNERS_ONLY, *withheld))}
+        return {key: value for key, value in variables.items() if not key.startswith((*_COORDINATOR_ONLY, *withheld))}
 
-    stack.callback(_stop_together, own)
+    stack.callback(_stop_together, services)
     healthy = partial(_ok, client, f"{farm.url}/healthz")
     launch("coordinator", ["coordinator", "--port", farm.url.rpartition(":")[2]], healthy, variables)
     if farm.dashboard_url:
@@ -197,11 +198,14 @@ def _start_services(stack: ExitStack, farm: Farm, home: Path, environment: Mappi
         arguments = ["dashboard", "--port", farm.dashboard_url.rpartition(":")[2]]
         launch("dashboard", arguments, healthy, without() | roles.dashboard)
     for device in farm.devices:
-        given = without("VKFARM_DASHBOARD_PASSWORD") | roles.worker
+        its_variables = without("VKFARM_DASHBOARD_PASSWORD") | roles.worker
         launch(
-            f"worker-{device.key}", ["worker", "--device", device.key], partial(_connected, client, farm, device), given
+            f"worker-{device.key}",
+            ["worker", "--device", device.key],
+            partial(_connected, client, farm, device),
+            its_variables,
         )
-    for service in own:
+    for service in services:
         service.wait_ready()
 
 

@@ -1,4 +1,4 @@
-"""Runs one service, and ends it and all that it started when the process that wanted it is gone, however that went.
+"""The guard runs one service, and ends it and all its descendants when the process that started the guard is gone.
 
 Standard input is a pipe from that process. The kernel closes it even after a SIGKILL.
 """

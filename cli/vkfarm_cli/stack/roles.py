@@ -1,4 +1,4 @@
-"""The lesser credentials that `vkfarm up` gives its own workers and dashboard."""
+"""`vkfarm up` gives its own workers and dashboard credentials with few privileges."""
 
 import sys
 from dataclasses import dataclass, field
@@ -21,11 +21,11 @@ from vkfarm_cli.stack.secret_files import kept_secret
 class Roles:
     worker: dict[str, str] = field(repr=False)
     dashboard: dict[str, str] = field(repr=False)
-    """The variables that each is given."""
+    """Each field holds the environment variables that sign that service in."""
 
 
 def provide_roles(home: Path, database_url: str, redis_url: str) -> Roles:
-    """Also brings the tables up to date."""
+    """Migrate the database, and create the roles of the workers and the dashboard."""
     password, reader_password = kept_secret(home / "worker-password"), kept_secret(home / "reader-password")
     with Database(database_url, connections=1) as database:
         with database.transaction() as connection:

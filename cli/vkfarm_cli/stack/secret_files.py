@@ -1,4 +1,4 @@
-"""Files that only their owner may read."""
+"""Secrets are kept in files that only their owner may read."""
 
 import secrets
 from pathlib import Path
@@ -11,7 +11,7 @@ def write_private(path: Path, text: str) -> None:
 
 
 def kept_secret(path: Path) -> str:
-    """The secret in `path`, generated on first use."""
+    """Return the secret in `path`, which is generated on first use."""
     if not path.exists():
         write_private(path, secrets.token_hex(24))
     return path.read_text(encoding="utf-8-sig").strip()

@@ -1,4 +1,4 @@
-"""Postgres and Redis, each with its data and a generated password in its own folder. On loopback, unless shared."""
+"""Postgres and Redis each keep their data and password in one folder, and listen on loopback unless shared."""
 
 import ipaddress
 import os
@@ -14,11 +14,10 @@ from typing import Self
 from urllib.parse import quote
 
 import psycopg
-from redis import Redis, RedisError
-from redis.backoff import NoBackoff
-from redis.retry import Retry
+from redis import RedisError
 
 from vkfarm.errors import InputError
+from vkfarm.net.broker import redis_client
 from vkfarm.settings import Settings
 from vkfarm_cli.stack.certificates import Certificates, issue
 from vkfarm_cli.stack.ports import LOOPBACK, kept_port
@@ -27,24 +26,24 @@ from vkfarm_cli.stack.service import Service, claim_log
 from vkfarm_cli.toolchain.programs import is_root, open_to_all
 from vkfarm_cli.toolchain.provision import provide
 
-ROLE = "vkfarm"
+OWNER_ROLE = "vkfarm"
 # From elsewhere, only workers' roles may sign in, and only over TLS.
 _SHARED_RULES = f"""host all all 127.0.0.1/32 scram-sha-256
-host all {ROLE},postgres_reader all reject
+host all {OWNER_ROLE},postgres_reader all reject
 hostssl all all all scram-sha-256
 """
 
 
 @dataclass(frozen=True)
 class Sharing:
-    """How the servers are opened to other machines."""
+    """The servers are opened to other machines on these addresses, with these certificates."""
 
     addresses: tuple[str, ...]
     files: Certificates
 
     @classmethod
-    def under(cls, host: str, folder: Path) -> Self:
-        """An address of this machine is the only one listened on. Any other name may lead here by any of them."""
+    def for_host(cls, host: str, folder: Path) -> Self:
+        """Listen on `host` if it is an address of this machine, and on every address if it is any other name."""
         files = issue(folder, [host, LOOPBACK])
         try:
             family = socket.AF_INET6 if ipaddress.ip_address(host).version == 6 else socket.AF_INET
@@ -58,7 +57,7 @@ class Sharing:
 class Server:
     url: str = field(repr=False)
     service: Service
-    """Its `stop`, `kill` and `start` keep the URL valid."""
+    """The URL stays valid when this service is stopped, killed or started again."""
 
 
 @contextmanager
@@ -72,7 +71,7 @@ def postgres_server(folder: Path, log: Path | None = None, sharing: Sharing | No
         _create_cluster(programs, folder, password, log, user)
     options = {"listen_addresses": LOOPBACK, "port": port, "unix_socket_directories": "", "max_connections": 200}
     url = postgres_url(folder)
-    with _handed_over(folder / "data", user) as (data, descriptors):
+    with _accessible_to(folder / "data", user) as (data, descriptors):
         if sharing:
             _share_postgres(folder / "data", sharing.files, user)
             options |= {"listen_addresses": ",".join(sharing.addresses), "ssl": "on", "hba_file": f"{data}/shared.conf"}
@@ -93,13 +92,13 @@ def postgres_server(folder: Path, log: Path | None = None, sharing: Sharing | No
 
 
 def postgres_url(folder: Path) -> str:
-    """The owner's URL for the server that runs on this folder."""
+    """Return the owner's URL for the server that runs on this folder."""
     port = int((folder / "port").read_text(encoding="ascii"))
-    return f"postgresql://{ROLE}:{kept_secret(folder / 'password')}@{LOOPBACK}:{port}/postgres"
+    return f"postgresql://{OWNER_ROLE}:{kept_secret(folder / 'password')}@{LOOPBACK}:{port}/postgres"
 
 
 def _share_postgres(data: Path, files: Certificates, user: tuple[int, int] | None) -> None:
-    """Postgres wants a key that is its own."""
+    """Copy the certificate and key into the data folder, since Postgres accepts only a key that it owns."""
     texts = {"server.crt": files.certificate.read_text(), "server.key": files.key.read_text()}
     for name, text in (texts | {"shared.conf": _SHARED_RULES}).items():
         write_private(data / name, text)
@@ -130,27 +129,27 @@ def redis_server(folder: Path, log: Path | None = None, sharing: Sharing | None 
         yield Server(url, service)
 
 
-def postgres_fault(url: str) -> str:
-    """Why the server cannot be used; empty if it can."""
+def postgres_fault(url: str) -> str | None:
+    """Return why the server cannot be used, or None if it can."""
     try:
         psycopg.connect(url, connect_timeout=5).close()
     except psycopg.OperationalError as error:
         return str(error).splitlines()[0]
     except psycopg.ProgrammingError:  # Its text may quote the password.
         return "the URL is not of the form postgresql://USER:PASSWORD@HOST:PORT/DATABASE"
-    return ""
+    return None
 
 
-def redis_fault(url: str) -> str:
-    """Why the server cannot be used; empty if it can."""
+def redis_fault(url: str) -> str | None:
+    """Return why the server cannot be used, or None if it can."""
     try:
-        with Redis.from_url(url, socket_timeout=5, socket_connect_timeout=5, retry=Retry(NoBackoff(), 0)) as client:
+        with redis_client(url) as client:
             client.ping()
     except RedisError as error:
         return str(error)
-    except ValueError:
+    except InputError:
         return "the URL is not of the form redis://:PASSWORD@HOST:PORT/0"
-    return ""
+    return None
 
 
 def _prepare(folder: Path, log: Path) -> tuple[Path, Path]:
@@ -160,7 +159,7 @@ def _prepare(folder: Path, log: Path) -> tuple[Path, Path]:
 
 
 def _postgres_user(programs: Path) -> tuple[int, int] | None:
-    """Postgres refuses to run as root."""
+    """Return the user and group to run Postgres as, if this process is root, which Postgres refuses."""
     if not is_root():
         return None
     if not open_to_all(programs):
@@ -170,15 +169,15 @@ def _postgres_user(programs: Path) -> tuple[int, int] | None:
 
 
 def _postgres_environment() -> dict[str, str]:
-    """None of the caller's PG* variables, locale or secrets."""
+    """Return an environment with none of the caller's PG* variables, locale or secrets."""
     return {"LC_ALL": "C", "TZ": "UTC"} | {
         name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ
     }
 
 
 @contextmanager
-def _handed_over(folder: Path, user: tuple[int, int] | None) -> Iterator[tuple[str, tuple[int, ...]]]:
-    """A path by which `user` reaches the folder, and the descriptors to pass on with it.
+def _accessible_to(folder: Path, user: tuple[int, int] | None) -> Iterator[tuple[str, tuple[int, ...]]]:
+    """Yield a path by which `user` reaches the folder, and the descriptors to pass on with it.
 
     An open descriptor leads straight to the folder, so the folders above it, such as /root, stay closed to that user.
     """
@@ -196,14 +195,19 @@ def _handed_over(folder: Path, user: tuple[int, int] | None) -> Iterator[tuple[s
 
 
 def _create_cluster(programs: Path, folder: Path, password: str, log: Path, user: tuple[int, int] | None) -> None:
-    """Works in a draft folder, so that an interrupted first start leaves nothing that looks like data."""
+    """Run initdb in a draft folder, so that an interrupted first start leaves nothing that looks like data."""
     draft = folder / "draft"
     if draft.exists():
         shutil.rmtree(draft)
     draft.mkdir(mode=0o700)
     write_private(draft / "password", password)
-    with _handed_over(draft, user) as (path, descriptors):
-        command = [str(programs / "initdb"), f"--pgdata={path}/data", f"--username={ROLE}", f"--pwfile={path}/password"]
+    with _accessible_to(draft, user) as (path, descriptors):
+        command = [
+            str(programs / "initdb"),
+            f"--pgdata={path}/data",
+            f"--username={OWNER_ROLE}",
+            f"--pwfile={path}/password",
+        ]
         command += ["--auth=scram-sha-256", "--encoding=UTF8", "--locale=C"]
         initdb = Service(
             "initdb", command, log, lambda: True, _postgres_environment(), user=user, descriptors=descriptors

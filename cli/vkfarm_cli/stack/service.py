@@ -1,4 +1,4 @@
-"""A long-running process with a log, which never outlives its owner."""
+"""A service is a long-running process with a log, which never outlives the process that started it."""
 
 import fcntl
 import json
@@ -19,9 +19,9 @@ from vkfarm.errors import UnavailableError
 from vkfarm_cli.stack import guard
 
 START_LIMIT = 180.0
-"""Seconds for a service to answer. Postgres may have to recover, on a busy machine."""
+"""A service has this many seconds to answer. Postgres may have to recover, on a busy machine."""
 LOG_LIMIT = 16 << 20
-"""Bytes of log from which a start begins a new one."""
+"""A log of this many bytes is rotated at the next start."""
 
 
 @dataclass
@@ -29,11 +29,11 @@ class Service:
     name: str
     command: Sequence[str]
     log: Path
-    answers: Callable[[], bool]
+    is_ready: Callable[[], bool]
     environment: Mapping[str, str] | None = field(default=None, repr=False)
     stop_signal: int = signal.SIGTERM
     grace: float = 10.0
-    """Seconds from the stop signal until the service is killed."""
+    """The service is killed this many seconds after the stop signal."""
     user: tuple[int, int] | None = None
     descriptors: tuple[int, ...] = ()
     _guard: subprocess.Popen[bytes] | None = field(default=None, init=False, repr=False)
@@ -56,7 +56,7 @@ class Service:
 
     @property
     def pid(self) -> int:
-        """The service's own process, not its guard's."""
+        """Return the id of the service's own process, not its guard's."""
         children = psutil.Process(self._guard.pid).children() if self._guard and self.running else []
         if not children:
             raise UnavailableError(f"{self.name} is not running")
@@ -71,7 +71,7 @@ class Service:
         if self.running:
             return
         self.stop()
-        orders = {
+        guard_arguments = {
             "command": self.command,
             "stop_signal": self.stop_signal,
             "grace": self.grace,
@@ -81,7 +81,7 @@ class Service:
         with claim_log(self.log) as log:
             self._log_start = log.tell()
             self._guard = subprocess.Popen(
-                [sys.executable, "-P", guard.__file__, json.dumps(orders)],
+                [sys.executable, "-P", guard.__file__, json.dumps(guard_arguments)],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
@@ -92,7 +92,7 @@ class Service:
 
     def wait_ready(self) -> None:
         deadline = time.monotonic() + START_LIMIT
-        while not self.answers():
+        while not self.is_ready():
             if not self.running:
                 raise self.failure("ended while starting")
             if time.monotonic() > deadline:
@@ -100,7 +100,7 @@ class Service:
             time.sleep(0.1)
 
     def wait_ended(self) -> int:
-        """For a service that ends by itself: its exit status."""
+        """Wait until the service has ended, and return its exit status."""
         return self._guard.wait() if self._guard else 0
 
     def ask_to_stop(self) -> None:
@@ -125,14 +125,14 @@ class Service:
         return UnavailableError("\n  ".join([f"{self.name} {what}. The end of {self.log}:", *tail]))
 
 
-def claim_log(path: Path, patience: float = 60.0) -> BinaryIO:
+def claim_log(path: Path, timeout: float = 60.0) -> BinaryIO:
     """Open a log for appending, once the last process that wrote to it has gone.
 
     The lock passes to the service with its output, so it outlasts a killed owner until the service has stopped too.
     """
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     log = os.fdopen(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "ab")
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + timeout
     while True:
         try:
             fcntl.flock(log, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -146,4 +146,4 @@ def claim_log(path: Path, patience: float = 60.0) -> BinaryIO:
         return log
     with log:
         path.replace(path.with_suffix(".log.old"))
-    return claim_log(path, patience)
+    return claim_log(path, timeout)

@@ -1,4 +1,4 @@
-"""Installs one program: `python -m vkfarm_cli.toolchain.installer NAME FOLDER CACHE`.
+"""This module installs one program: `python -m vkfarm_cli.toolchain.installer NAME FOLDER CACHE`.
 
 It is a process of its own so that several can run at once, and so that Ctrl-C can end a download.
 Progress goes to standard error, and the cause of a failure to standard output.
@@ -22,7 +22,7 @@ from vkfarm_cli.toolchain.programs import PROGRAMS, Tool, failure_note, finished
 
 class PackageChannel(Variables):
     conda_channel: str = "conda-forge"
-    """A mirror of conda-forge, as a URL or a folder."""
+    """This setting names a mirror of conda-forge, as a URL or a folder."""
 
 
 def install(program: Tool, folder: Path, cache: Path) -> None:
@@ -69,7 +69,7 @@ async def download(program: Tool, prefix: Path, cache: Path, packages: Path) -> 
 
 
 def _build_kp(program: Tool, folder: Path, cache: Path) -> None:
-    """The compiler takes over a gigabyte and is needed once, so it does not stay."""
+    """Build kp, and then delete the compiler, which takes over a gigabyte and is needed only once."""
     kompute_build.check_python()
     with kompute_build.scratch(folder) as scratch:
         asyncio.run(download(program, scratch / "tools", cache, scratch / "packages"))
@@ -78,7 +78,7 @@ def _build_kp(program: Tool, folder: Path, cache: Path) -> None:
 
 
 def _point_at_library(manifest: Path, libraries: Path) -> None:
-    """The manifest names its library by file name alone, which would need LD_LIBRARY_PATH."""
+    """Write the library's full path into the manifest, since its bare name would need LD_LIBRARY_PATH."""
     content = json.loads(manifest.read_bytes())
     content["layer"]["library_path"] = str(libraries / content["layer"]["library_path"])
     manifest.unlink()  # It is a hard link into the package cache.
@@ -86,7 +86,7 @@ def _point_at_library(manifest: Path, libraries: Path) -> None:
 
 
 def _cause(error: Exception) -> str:
-    """rattler gives a long chain of causes, of which the two ends say enough."""
+    """Return the two ends of rattler's long chain of causes."""
     first, *rest = " ".join(str(error).split()).split(" Caused by: ")
     return ": ".join([first, *rest[-1:]])
 

@@ -1,4 +1,4 @@
-"""Builds kp, Kompute's Python module, which PyPI has only as source."""
+"""This module builds kp, Kompute's Python module, which PyPI has only as source."""
 
 import os
 import shutil
@@ -45,7 +45,7 @@ def check_python() -> None:
 
 @contextmanager
 def scratch(folder: Path) -> Iterator[Path]:
-    """Room for the compiler, which cannot work from a path with spaces.
+    """Yield a temporary folder for the compiler, which cannot work from a path with spaces.
 
     A link leads to it, so that the next build can remove what an interrupted one left outside the cache.
     """

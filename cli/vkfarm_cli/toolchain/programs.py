@@ -1,4 +1,4 @@
-"""The programs that vkfarm can download, and where each one is kept."""
+"""This module lists the programs that vkfarm can download, and says where each one is kept."""
 
 import os
 import sys
@@ -18,14 +18,14 @@ class Tool:
     title: str
     variable: str
     packages: tuple[str, ...]
-    """From conda-forge: the program itself, or for kp the tools that build it."""
+    """These conda-forge packages are the program itself, or for kp the tools that build it."""
     entry: str
-    """What the variable names, relative to the program's folder."""
-    holds: str = ""
-    """Where the variable names a folder: a pattern for the file that must be in it."""
+    """The variable names this path, which is relative to the program's folder."""
+    contains: str = ""
+    """Where the variable names a folder, a file in it must match this pattern."""
 
     def folder(self, cache: Path) -> Path:
-        """Named after the pins, so that new pins never meet old files."""
+        """Return the program's folder. It is named after the pins, so that new pins never meet old files."""
         abi = sysconfig.get_config_var("SOABI") if self.name == "kp" else ""
         version = digest(f"{self.packages} {sysconfig.get_platform()} {abi}".encode())[:8]
         if self.name == "postgres" and is_root() and not open_to_all(cache):
@@ -33,7 +33,7 @@ class Tool:
         return cache.absolute() / "programs" / f"{self.name}-{version}"
 
     def is_at(self, path: Path) -> bool:
-        return any(path.glob(self.holds)) if self.holds else path.is_file()
+        return any(path.glob(self.contains)) if self.contains else path.is_file()
 
 
 PROGRAMS = {
@@ -58,9 +58,9 @@ PROGRAMS = {
             "VKFARM_KP",
             ("gxx=13", "cmake=4", "make=4", "fmt=10", "pybind11=2.13", "libvulkan-headers=1.3", "libvulkan-loader=1.3"),
             "module",
-            holds="kp*",
+            contains="kp*",
         ),
-        Tool("postgres", "Postgres", "VKFARM_POSTGRES_BIN", ("postgresql=18.6",), "bin", holds="initdb"),
+        Tool("postgres", "Postgres", "VKFARM_POSTGRES_BIN", ("postgresql=18.6",), "bin", contains="initdb"),
         Tool("redis", "Redis", "VKFARM_REDIS_SERVER", ("redis-server=8.8.0",), "bin/redis-server"),
         Tool(
             "validation",
@@ -68,19 +68,19 @@ PROGRAMS = {
             "VK_ADD_LAYER_PATH",
             ("vulkan-validation-layers=1.4.313",),
             "share/vulkan/explicit_layer.d",
-            holds="*.json",
+            contains="*.json",
         ),
     )
 }
 
 
 def finished_mark(folder: Path) -> Path:
-    """Written last, so a folder without it is an interrupted install."""
+    """Return the file that is written last, so that a folder without it is an interrupted install."""
     return folder / ".finished"
 
 
 def failure_note(folder: Path) -> Path:
-    """Holds the cause of the last failed install."""
+    """Return the file that holds the cause of the last failed install."""
     return Path(f"{folder}.failed")
 
 
@@ -89,6 +89,6 @@ def is_root() -> bool:
 
 
 def open_to_all(path: Path) -> bool:
-    """Whether any user may enter every existing folder on the way to `path`."""
+    """Return whether any user may enter every existing folder on the way to `path`."""
     path = path.resolve()
     return all(folder.stat().st_mode & 0o001 for folder in (path, *path.parents) if folder.exists())

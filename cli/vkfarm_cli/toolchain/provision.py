@@ -1,4 +1,4 @@
-"""Finds or installs the programs that a command needs, and names them in the environment."""
+"""This module finds or installs the programs that a command needs, and names them in the environment."""
 
 import os
 import platform
@@ -21,20 +21,20 @@ from vkfarm_cli.toolchain.programs import PROGRAMS, WINDOWS, Tool, failure_note,
 LINUX_ONLY = ("vulkan", "lavapipe", "kp", "validation")
 """On Windows the GPU's driver brings the loader, and the others are done without."""
 RETRY_AFTER = 3600
-"""Seconds for which a command does not try again to download what it can do without. kp waits for `vkfarm setup`."""
+"""An optional program's failed download is not retried for this many seconds. kp waits for `vkfarm setup`."""
 SYSTEM_SWIFTSHADER = Path("/usr/lib/chromium/vk_swiftshader_icd.json")
 SYSTEM_DRIVERS = Path("/usr/share/vulkan/icd.d")
 
 
 @dataclass(frozen=True)
 class ProgramLocation:
-    """Where a program is, if anywhere."""
+    """This record says where a program is, if anywhere."""
 
     program: Tool
     source: Literal["setting", "cache", "system", "missing"]
     path: Path | None = None
     failure: str = ""
-    """Why the last install failed."""
+    """This text says why the last install failed."""
 
 
 def provide(*names: str, retry: bool = False) -> None:
@@ -64,7 +64,7 @@ def export(*names: str) -> None:
 
 
 def status(name: str) -> ProgramLocation:
-    """Look a program up without changing anything. Raises if its setting names nothing usable."""
+    """Look a program up without changing anything. Raise if its setting names nothing usable."""
     program = PROGRAMS[name]
     named = os.environ.get(program.variable)
     if named and program.variable.startswith("VKFARM_"):
@@ -83,18 +83,20 @@ def _named(program: Tool, text: str) -> Path:
     if program.name in ("glslc", "redis"):
         if command := shutil.which(path):
             return Path(command).absolute()
-        fault = "is not a program that can be run" if path.exists() else "does not exist"
+        problem = "is not a program that can be run" if path.exists() else "does not exist"
     elif program.is_at(path):
         return path.absolute()
     elif not path.exists():
-        fault = "does not exist"
+        problem = "does not exist"
     else:
-        fault = f"is not a folder with {program.holds.rstrip('*')} in it" if program.holds else "is not a file"
-    raise InputError(f"{program.variable} names {text}, which {fault}. Correct it, or unset it to have it downloaded.")
+        problem = f"is not a folder with {program.contains.rstrip('*')} in it" if program.contains else "is not a file"
+    raise InputError(
+        f"{program.variable} names {text}, which {problem}. Correct it, or unset it to have it downloaded."
+    )
 
 
 def _on_system(program: Tool) -> Path | None:
-    """The system's own loader or lavapipe, which stands in where the pinned one cannot be had."""
+    """Return the system's own loader or lavapipe, which stands in where the pinned one cannot be had."""
     if program.name == "lavapipe":
         drivers = (SYSTEM_DRIVERS / name for name in (f"lvp_icd.{platform.machine()}.json", "lvp_icd.json"))
         return next((path for path in drivers if path.is_file()), None)

@@ -1,4 +1,4 @@
-"""Questions put to a git repository, whether a checkout or a bare mirror."""
+"""This module reads the commits and diffs of a git repository, whether a checkout or a bare mirror."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -35,9 +35,9 @@ class Repository:
 
     @classmethod
     def around(cls, folder: Path) -> Self | None:
-        """The checkout that holds this folder, if any does."""
+        """Return the checkout that holds this folder, if any does."""
         folder = folder.resolve()
-        return next((cls(each) for each in (folder, *folder.parents) if (each / ".git").exists()), None)
+        return next((cls(parent) for parent in (folder, *folder.parents) if (parent / ".git").exists()), None)
 
     def git(self, *arguments: str, stdin: bytes = b"", environment: Mapping[str, str] | None = None) -> str:
         return run_git(self.path, *arguments, stdin=stdin, environment=environment)
@@ -55,11 +55,11 @@ class Repository:
         return self.commits("--max-count=1", found)[0]
 
     def has(self, name: str) -> bool:
-        """Whether an object exists, given its hash or as COMMIT:PATH."""
+        """Return whether an object exists, given its hash or as COMMIT:PATH."""
         return not self.git("cat-file", "--batch-check", stdin=f"{name}\n".encode()).endswith(" missing")
 
     def commits(self, *selection: str) -> list[Commit]:
-        """The commits that `git rev-list` gives for these arguments, in its order."""
+        """Return the commits that `git rev-list` gives for these arguments, in its order."""
         listing = self.git("rev-list", "--format=%x00%H%x00%s%x00%an%x00%cI%x00%P%x00", *selection, "--")
         fields = listing.split("\0")
         return [
@@ -74,7 +74,7 @@ class Repository:
         ]
 
     def between(self, base: Commit, head: Commit, most: int) -> list[Commit]:
-        """The commits of `base..head` along head's first parents, the oldest first."""
+        """Return the commits of `base..head` along head's first parents, the oldest first."""
         span = f"{base.hash[:7]}..{head.hash[:7]}"
         found = self.commits("--first-parent", f"--max-count={most + 1}", head.hash, f"^{base.hash}")
         if not found:
@@ -84,7 +84,7 @@ class Repository:
         return found[::-1]
 
     def is_ancestor(self, older: str, newer: str) -> bool:
-        """`older` is a full hash. A commit counts as its own ancestor."""
+        """Return whether `older`, a full hash, is an ancestor of `newer`. A commit counts as its own ancestor."""
         return self.merge_base(older, newer) == older
 
     def merge_base(self, one: str, other: str) -> str | None:
@@ -99,7 +99,7 @@ class Repository:
         return self.git("--literal-pathspecs", "diff", "--no-color", "--no-ext-diff", base, head, "--", *paths)
 
     def changed_files(self, base: str, head: str | None) -> list[str]:
-        """What differs between two commits, or between a commit and the working tree."""
+        """Return the files that differ between two commits, or between a commit and the working tree."""
         sides = (base, head) if head else (base,)
         listing = self.git("diff", "--name-only", "--no-renames", "-z", *sides, "--")
         if head is None:

@@ -1,4 +1,4 @@
-"""A revision's files, as a digest of those that trigger a harness and as an archive of all."""
+"""A snapshot gives a digest of the files that trigger a harness, and an archive of all a revision's files."""
 
 import gzip
 import io
@@ -33,7 +33,7 @@ class SnapshotTooLargeError(InputError):
         super().__init__(f"the source is over the limit of {limit}; keep models and the like in a data folder")
 
 
-class Entry(NamedTuple):
+class TreeEntry(NamedTuple):
     path: str
     mode: bytes
     object: bytes
@@ -46,10 +46,10 @@ class Snapshot:
     tree: str
     trusted: bool = False
     variables: Mapping[str, str] = field(default_factory=dict)
-    """What git needs in order to find the tree."""
+    """git needs these environment variables in order to find the tree."""
 
     @cached_property
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[TreeEntry]:
         with self._git("ls-tree", "-r", "-l", "-z", "--full-tree", self.tree) as output:
             return [_entry(line) for line in output.read().split(b"\0") if line]
 
@@ -57,7 +57,7 @@ class Snapshot:
     def submodules(self) -> list[str]:
         return [entry.path for entry in self.entries if entry.mode == _SUBMODULE]
 
-    def matching(self, globs: Sequence[str]) -> list[Entry]:
+    def matching(self, globs: Sequence[str]) -> list[TreeEntry]:
         matches = path_filter(globs)
         return [entry for entry in self.entries if matches(entry.path)]
 
@@ -66,7 +66,7 @@ class Snapshot:
 
     @cached_property
     def archive(self) -> bytes:
-        """A .tar.gz. Not `git archive`'s, which leaves out and rewrites what the commit's attributes tell it to."""
+        """Return a .tar.gz. `git archive` would leave out and rewrite what the commit's attributes tell it to."""
         files = [entry for entry in self.entries if entry.mode != _SUBMODULE]
         _check_size([entry.size for entry in files])
         packed = io.BytesIO()
@@ -88,11 +88,11 @@ class Snapshot:
         return stream_git(self.repository.path, *arguments, stdin=stdin, environment=self.variables)
 
 
-def _entry(line: bytes) -> Entry:
-    """From a line of `git ls-tree -l`. A submodule has no size."""
+def _entry(line: bytes) -> TreeEntry:
+    """Parse a line of `git ls-tree -l`. A submodule has no size."""
     described, _, path = line.partition(b"\t")
     mode, _, name, size = described.split()
-    return Entry(path.decode(errors="surrogateescape"), mode, name, int(size) if size.isdigit() else 0)
+    return TreeEntry(path.decode(errors="surrogateescape"), mode, name, int(size) if size.isdigit() else 0)
 
 
 def _check_size(sizes: Sequence[int]) -> None:
@@ -102,7 +102,7 @@ def _check_size(sizes: Sequence[int]) -> None:
         raise SnapshotTooLargeError(in_units(SOURCE_BYTES))
 
 
-def _pack(tar: tarfile.TarFile, entry: Entry, content: IO[bytes]) -> None:
+def _pack(tar: tarfile.TarFile, entry: TreeEntry, content: IO[bytes]) -> None:
     member = tarfile.TarInfo(entry.path)
     member.mtime, member.mode = _DATE, 0o755 if entry.mode == _PROGRAM else 0o644
     if entry.mode == _LINK:
@@ -115,7 +115,7 @@ def _pack(tar: tarfile.TarFile, entry: Entry, content: IO[bytes]) -> None:
 
 @contextmanager
 def working_tree(repository: Repository) -> Iterator[Snapshot]:
-    """What `git add --all` would commit. The checkout's own index and objects stay as they are."""
+    """Yield what `git add --all` would commit. The checkout's own index and objects stay as they are."""
     untracked = repository.git("ls-files", "--others", "--exclude-standard", "-z").split("\0")
     _check_size([path.lstat().st_size for name in untracked if (path := repository.path / name).is_file()])
     index, objects = (repository.path / repository.git("rev-parse", "--git-path", n) for n in ("index", "objects"))

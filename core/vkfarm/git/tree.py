@@ -1,4 +1,4 @@
-"""The files of one revision, read one at a time and never from outside it."""
+"""A tree reads the files of one revision, one at a time and never from outside it."""
 
 import re
 import stat
@@ -24,10 +24,10 @@ _FOLDER_BYTES = 256 * MIB
 @dataclass(frozen=True)
 class File:
     path: str
-    """Where it really lies, from the tree's root."""
+    """This path leads from the tree's root to the file, with no link in it."""
     content: bytes
     links: tuple[str, ...] = ()
-    """The links that led to it."""
+    """These links were followed on the way to the file."""
 
 
 class TooLargeError(InputError):
@@ -37,11 +37,11 @@ class TooLargeError(InputError):
 
 class Tree(Protocol):
     def read(self, path: str, limit: int) -> File | None:
-        """The file at a path from the root, if the tree has one. More than `limit` bytes are a TooLargeError."""
+        """Return the file at this path, if there is one. Raise TooLargeError if it has more than `limit` bytes."""
 
 
 class _WalkedTree(ABC):
-    """Follows a path part by part, so that links and `..` mean the same in a commit and in a folder."""
+    """This tree follows a path part by part, so that links and `..` mean the same in a commit and in a folder."""
 
     @abstractmethod
     def _kind(self, parts: tuple[str, ...]) -> EntryKind: ...
@@ -80,18 +80,18 @@ class _WalkedTree(ABC):
 
 
 def _steps(path: str) -> list[str]:
-    """A path's parts, last first. An absolute path starts with a step that is forbidden."""
+    """Return a path's parts, last first. An absolute path starts with a step that is forbidden."""
     parts = [part for part in reversed(re.split(r"[/\\]", path)) if part not in ("", ".")]
     return [*parts, "/"] if path.startswith(("/", "\\")) else parts
 
 
 def _forbidden(step: str) -> bool:
-    """A working tree's `.git` is no part of the revision, and may hold credentials."""
+    """Return whether a step leaves the revision. A working tree's `.git` does, and may hold credentials."""
     return step == "/" or "\0" in step or step.casefold().rstrip(". ") == ".git" or bool(PureWindowsPath(step).drive)
 
 
 class FolderTree(_WalkedTree):
-    """A working tree."""
+    """This tree reads a folder, such as a working tree."""
 
     def __init__(self, root: Path) -> None:
         self._root = root.resolve()
@@ -121,7 +121,7 @@ class FolderTree(_WalkedTree):
 
 
 class GitTree(_WalkedTree):
-    """A commit, or any tree, of a mirror or a checkout. Only the folders on the way to a file are listed."""
+    """This tree reads a commit, or any git tree. It lists only the folders on the way to a file."""
 
     def __init__(self, git_dir: Path, commit: str) -> None:
         if not re.fullmatch(r"[^\s\0]+", commit):
@@ -148,7 +148,7 @@ class GitTree(_WalkedTree):
         return self._object(self._entry(parts)[1].hex(), "/".join(parts), limit)[1]
 
     def _entry(self, parts: tuple[str, ...]) -> tuple[bytes, bytes]:
-        """The mode and the object's id."""
+        """Return the mode and the object's id."""
         folder = parts[:-1]
         if folder not in self._folders:
             name = self._entry(folder)[1].hex() if folder else f"{self._commit}^{{tree}}"
@@ -158,7 +158,7 @@ class GitTree(_WalkedTree):
         return self._folders[folder].get(parts[-1].encode(errors="replace"), (b"", b""))
 
     def _object(self, name: str, path: str, limit: int) -> tuple[bytes, bytes]:
-        """An object's id and content."""
+        """Return an object's id and content."""
         git = self._git = self._git or start_git(self._git_dir, "cat-file", "--batch")
         assert git.stdin and git.stdout
         with suppress(OSError):  # A git that has ended gives no header, which is reported below.

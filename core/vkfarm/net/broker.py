@@ -1,4 +1,4 @@
-"""Celery as the coordinator and the workers both use it: to carry job ids, and nothing that must not be lost."""
+"""The coordinator and the workers use Celery to carry job ids, and nothing that must not be lost."""
 
 import socket
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
@@ -53,7 +53,7 @@ def celery_app(redis_url: str) -> Celery:
 
 
 def redis_client(url: str, timeout: float = 5) -> Redis:
-    """A plain client, which tries nothing twice."""
+    """Return a plain Redis client, which never retries."""
     try:
         return Redis.from_url(
             url,
@@ -67,12 +67,12 @@ def redis_client(url: str, timeout: float = 5) -> Redis:
 
 
 def admit(redis: Redis, user: str, password_sha256: str) -> None:
-    """Make a worker's Redis user, or set it right."""
+    """Create a worker's Redis user, or reset its password and permissions."""
     redis.execute_command("ACL SETUSER", user, "reset", "on", f"#{password_sha256}", *_WORKER_RULES)  # type: ignore[no-untyped-call]
 
 
 def _verified(url: str) -> str:
-    """Left to itself, Celery accepts any certificate."""
+    """Add the options that check a TLS certificate, since by default Celery accepts any."""
     parts = urlsplit(url)
     if parts.scheme != "rediss":
         return url

@@ -1,4 +1,4 @@
-"""All that a GPU machine needs to join a farm, as one word."""
+"""A join token packs all that a GPU machine needs to join a farm into one word."""
 
 import base64
 import zlib
@@ -15,10 +15,10 @@ from vkfarm.model.record import Record, digest
 class Endpoint(Record):
     url: str = Field(repr=False)
     authority: str = ""
-    """The one certificate that the server's must be signed by, in PEM."""
+    """The server's certificate must be signed by this one, which is in PEM form."""
 
     def pinned(self, option: str, folder: Path) -> str:
-        """The URL, with this option naming a file in `folder` that holds the authority."""
+        """Return the URL, with this option naming a file in `folder` that holds the authority."""
         if not self.authority:
             return self.url
         file = folder.absolute() / f"{digest(self.authority.encode())[:16]}.pem"
@@ -37,7 +37,7 @@ class JoinToken(Record):
 
     @classmethod
     def decode(cls, text: str) -> Self:
-        """Spaces, line breaks and quotes, which mail and chat add, are skipped."""
+        """Read a token. Spaces, line breaks and quotes, which mail and chat add, are skipped."""
         try:
             return cls.model_validate_json(zlib.decompress(base64.urlsafe_b64decode(text + "==")))
         except (ValueError, zlib.error):
@@ -51,7 +51,7 @@ class JoinToken(Record):
 
 
 def signed_in(url: str, user: str, password: str, host: str | None = None) -> str:
-    """A server's URL with other credentials, and perhaps another name for its host."""
+    """Return a server's URL with other credentials, and perhaps another name for its host."""
     parts = urlsplit(url)
     place = parts.netloc.rpartition("@")[2]
     if host:

@@ -1,4 +1,4 @@
-"""The socket on which the API or the dashboard is served."""
+"""The API and the dashboard open their socket and check their certificate here."""
 
 import socket
 import ssl

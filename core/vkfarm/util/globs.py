@@ -1,4 +1,4 @@
-"""What the globs of --only and of `watch` match."""
+"""These filters apply the globs of --only and of `watch`."""
 
 import fnmatch
 import re
@@ -15,7 +15,7 @@ def glob_filter(globs: Iterable[str]) -> Callable[[str], bool]:
 
 
 def _path_forms(glob: str) -> set[str]:
-    """`**/` may stand for no folder at all, and a folder stands for all that it holds."""
+    """Return a glob's fnmatch patterns: `**/` may match no folder, and a folder matches all that it holds."""
     glob = glob.removeprefix("./").strip("/")
     if glob in ("", "."):
         return {"*"}

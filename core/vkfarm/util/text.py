@@ -1,4 +1,4 @@
-"""Helpers for the wording of messages."""
+"""These helpers word messages."""
 
 import difflib
 from collections.abc import Iterable
@@ -15,17 +15,17 @@ def listed(names: list[str], most: int = 4) -> str:
 
 
 def printable(text: str) -> str:
-    """Users' text without the control characters that could move a cursor or turn the line round."""
-    return "".join(each if each.isprintable() or each in "\n\t" else "\ufffd" for each in text.replace("\r\n", "\n"))
+    """Return users' text without the control characters that could move a cursor or turn the line round."""
+    return "".join(char if char.isprintable() or char in "\n\t" else "\ufffd" for char in text.replace("\r\n", "\n"))
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """The end of a message about a misspelt word; empty when nothing is close."""
+    """Return the end of a message about a misspelt word, or an empty string when nothing is close."""
     spellings = {name.casefold(): name for name in sorted(known)}
     close = difflib.get_close_matches(word[:200].casefold(), spellings, n=1)
     return f"; did you mean '{spellings[close[0]]}'?" if close else ""
 
 
 def shortened(text: str, length: int = 80) -> str:
-    """Users' text, cut to fit in a message."""
+    """Return users' text, cut to fit in a message."""
     return text if len(text) <= length else text[: length - 3] + "..."

@@ -1,13 +1,9 @@
-"""`vkfarm demo`."""
+"""`vkfarm demo` sends a sample history through a farm on this machine."""
 
 import sys
 from typing import Annotated
 
 import typer
-
-from vkfarm.errors import UnavailableError
-
-REPO = "vkfarm-demo"
 
 
 def demo(
@@ -22,34 +18,15 @@ def demo(
     Example:
       vkfarm demo --exit
     """
-    from vkfarm.model.repo import Repo
-    from vkfarm.model.run import Request, Selection
     from vkfarm.settings import Settings
-    from vkfarm_cli.demo import recordings, sample_history
-    from vkfarm_cli.exchange import importer
-    from vkfarm_cli.remote.client import Client
-    from vkfarm_cli.render import terminal
+    from vkfarm_cli.demo.walkthrough import run_sample_history
     from vkfarm_cli.stack.farm import local_farm
 
     home = Settings.read().home.absolute()
     with local_farm(home, port=0, dashboard_port=dashboard_port) as farm:
         if all(device.pool.software for device in farm.devices):
             print("This machine has no GPU, so the farm uses software devices, which run on its CPU.", file=sys.stderr)
-        history = sample_history.build(home / REPO)
-        client = Client(farm.url, farm.token)
-        client.call("POST", "/api/repos", Repo(name=REPO, url=str(home / REPO)).model_dump())
-        selection = Selection(only=sample_history.BENCHMARKS, devices=tuple(each.pool.key for each in farm.devices))
-        recorded = recordings.load()
-        for change, commit in history:
-            run = client.post_run(Request(repo=REPO, commit=commit, selection=selection))
-            if client.settled(run).state == "done":
-                for file in (each for each in recorded if each.head and each.head.hash == commit):
-                    importer.send(client, file, REPO, run, "recorded")
-            report = client.report(run)
-            print()
-            terminal.print_report(report)
-            if not change.shows_in(report):
-                raise UnavailableError(f"run {report.run} did not go as it should; the logs are in {home / 'logs'}")
+        run_sample_history(farm, home)
         if not then_exit:
             print(f"\nThe dashboard is at {farm.dashboard_url}. Ctrl-C stops the farm.", flush=True)
             farm.watch()

@@ -1,4 +1,4 @@
-"""`vkfarm setup`."""
+"""`vkfarm setup` installs the programs that vkfarm needs."""
 
 from typing import Annotated
 
@@ -30,7 +30,7 @@ def setup(
     names = programs or (["glslc"] if WINDOWS else USUAL)
     provide(*names, retry=True)
     found = [status(name) for name in names]
-    for each in found:
-        typer.echo(f"{each.program.name:<10} {each.path or 'missing'}")
-    if missing := [each.program.title for each in found if each.path is None]:
+    for location in found:
+        typer.echo(f"{location.program.name:<10} {location.path or 'missing'}")
+    if missing := [location.program.title for location in found if location.path is None]:
         raise UnavailableError(f"Not installed: {', '.join(missing)}")

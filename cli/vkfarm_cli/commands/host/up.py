@@ -1,4 +1,4 @@
-"""`vkfarm up`."""
+"""`vkfarm up` runs a whole farm on this machine."""
 
 from contextlib import suppress
 from typing import Annotated
@@ -43,8 +43,8 @@ def up(
     typer.echo("Starting the farm", err=True)
     with suppress(KeyboardInterrupt), local_farm(home, port, dashboard_port, device or (), share=share) as farm:
         typer.echo(f"API        {farm.url}\nDashboard  {farm.dashboard_url}\nData       {home}")
-        for each in farm.devices:
-            typer.echo(f"Device     {each.pool.label}, {each.pool.driver}")
+        for pool in (found.pool for found in farm.devices):
+            typer.echo(f"Device     {pool.label}, {pool.driver}")
         if share:
             ports = " and ".join(str(urlsplit(url).port) for url in (farm.database_url, farm.redis_url))
             typer.echo(f"Shared     {share}, ports {ports}. To add a machine: vkfarm worker add NAME")

@@ -1,4 +1,4 @@
-"""The sample history as it ran on real GPUs. `benchmarks/record_demo.py` writes the run files that lie here."""
+"""These run files hold the sample history as it ran on real GPUs. `benchmarks/record_demo.py` writes them."""
 
 from pathlib import Path
 
