@@ -16,7 +16,7 @@ from vkfarm.errors import InputError, VkfarmError
 from vkfarm.model.run import Selection
 from vkfarm.report.headline import headline, subject
 from vkfarm_cli.demo import sample_history
-from vkfarm_cli.exchange.files import saved
+from vkfarm_cli.exchange.files import measure_and_save
 from vkfarm_cli.local.runner import local_devices, run_here
 from vkfarm_cli.local.workspace import Workspace
 
@@ -34,7 +34,9 @@ def record(folder: Path, devices: tuple[str, ...] = (), *, allow_software: bool 
         for number, (change, commit) in enumerate(sample_history.build(workspace.root), 1):
             head = workspace.repository.commit(commit)
             base = workspace.repository.commit(head.parents[0]) if head.parents else None
-            report = saved(folder / f"demo-{number}.json.gz", partial(run_here, workspace, base, head, selection))
+            report = measure_and_save(
+                folder / f"demo-{number}.json.gz", partial(run_here, workspace, base, head, selection)
+            )
             print(f"{subject(report)}: {headline(report)}", flush=True)
             if not change.shows_in(report):
                 surprises.append(change.subject)

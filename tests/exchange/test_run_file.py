@@ -105,14 +105,16 @@ def test_a_path_that_will_not_do_is_refused_before_measuring(tmp_path):
     (tmp_path / "spin.comp").write_text("mine")
     for name, cause in (("absent/run.json", "cannot be written"), (".", "not a file"), ("spin.comp", "something else")):
         with pytest.raises(InputError, match=cause):
-            files.saved(tmp_path / name, pytest.fail)
+            files.measure_and_save(tmp_path / name, pytest.fail)
     assert [(each.name, each.read_text()) for each in tmp_path.iterdir()] == [("spin.comp", "mine")]
 
 
 def test_a_measurement_outlives_the_loss_of_its_folder(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     (tmp_path / "stick").mkdir()
-    files.saved(tmp_path / "stick" / "run.json", lambda: shutil.rmtree(tmp_path / "stick") or run_file().report())
+    files.measure_and_save(
+        tmp_path / "stick" / "run.json", lambda: shutil.rmtree(tmp_path / "stick") or run_file().report()
+    )
     [rescued] = tmp_path.iterdir()
     assert str(rescued) in capsys.readouterr().err
     assert RunFile.unseal(rescued.read_bytes()).pools[0].results == (slower(),)

@@ -111,7 +111,7 @@ def test_the_compose_file_s_own_commands_make_a_farm_on_tls(folder, history, lav
         owner = f"postgresql://vkfarm:{services['postgres']['environment']['POSTGRES_PASSWORD']}@{HOST}/postgres"
         server, *options = services["postgres"]["command"]
         arguments = [*unprivileged, str(programs / server), "-D/run/data", "-k/run/data", *options]
-        start("postgres", arguments, lambda: not servers.postgres_fault(owner)).wait_ready()
+        start("postgres", arguments, lambda: not servers.postgres_connection_error(owner)).wait_ready()
         with psycopg.connect(owner, autocommit=True) as connection:
             connection.execute("CREATE DATABASE vkfarm")
         start("redis", [os.environ["VKFARM_REDIS_SERVER"], *services["redis"]["command"][1:]], bool, {"LC_ALL": "C"})
@@ -142,9 +142,9 @@ def test_the_compose_file_s_own_commands_make_a_farm_on_tls(folder, history, lav
         reader = services["dashboard"]["environment"]["VKFARM_DATABASE_URL"].replace("@postgres", f"@{HOST}")
         with psycopg.connect(reader, sslrootcert=folder / "tls/ca.pem") as connection:
             assert connection.execute("SELECT count(*) FROM results").fetchone() == (1,)
-        assert "no encryption" in servers.postgres_fault(f"{owner}?sslmode=disable")
+        assert "no encryption" in servers.postgres_connection_error(f"{owner}?sslmode=disable")
         ticket = JoinToken.decode(join)
-        assert servers.redis_fault(ticket.redis.url.replace("rediss:", "redis:"))
+        assert servers.redis_connection_error(ticket.redis.url.replace("rediss:", "redis:"))
         with pytest.raises(OperationalError, match="certificate verify failed"):  # Without the pinned authority.
             celery_app(ticket.redis.url).connection().ensure_connection(max_retries=0)
 

@@ -19,7 +19,7 @@ from tests.fleet import hosts
 from tests.fleet.rig import CASES, LEASE, Rig, edit, measuring_children
 from vkfarm.net.broker import MEASURE_TASK, celery_app, queue_name, redis_client
 from vkfarm_cli.stack.ports import free_port
-from vkfarm_cli.stack.servers import postgres_fault
+from vkfarm_cli.stack.servers import postgres_connection_error
 from vkfarm_cli.stack.service import Service
 from vkfarm_worker.devices.locks import device_lock
 
@@ -206,9 +206,9 @@ def test_from_another_host_postgres_admits_only_workers_and_only_over_tls(rig):
     owner = rig.farm.database_url.replace("127.0.0.1", hosts.HUB)
     worker = rig.worker.environment["VKFARM_DATABASE_URL"].replace("127.0.0.1", hosts.HUB)
     with rig.far.entered():
-        assert postgres_fault(worker) == ""
-        assert "no encryption" in postgres_fault(worker.replace("verify-full", "disable"))
-        assert "rejects" in postgres_fault(owner)
+        assert postgres_connection_error(worker) == ""
+        assert "no encryption" in postgres_connection_error(worker.replace("verify-full", "disable"))
+        assert "rejects" in postgres_connection_error(owner)
 
 
 def test_a_run_waits_for_the_git_remote(rig):

@@ -13,7 +13,7 @@ from vkfarm.model.job import Job
 from vkfarm.model.result import Samples
 from vkfarm.model.run import Priority, Request
 from vkfarm.net.broker import celery_app, queue_name
-from vkfarm.net.join_token import signed_in
+from vkfarm.net.join_token import with_credentials
 from vkfarm.store import jobs, reports, results, runs
 from vkfarm.store.database import Database
 from vkfarm.store.fleet import inventory, workers
@@ -232,7 +232,7 @@ def test_a_backup_restores_into_a_new_home_with_its_workers(database, tmp_path, 
             assert connection.execute(OPEN_FUNCTIONS).fetchall() == open_functions
             workers.restore_roles(connection)
         assert queue(restored, POOL)[0] == run + 1
-        with Database(signed_in(server.url, role, "password")) as own, own.statements() as connection:
+        with Database(with_credentials(server.url, role, "password")) as own, own.statements() as connection:
             inventory.register(connection, device(POOL, "joined"), LEASE)
             with pytest.raises(psycopg.errors.InsufficientPrivilege):
                 connection.execute("SELECT FROM results")

@@ -15,7 +15,7 @@ from vkfarm.errors import InputError
 from vkfarm.model.device import Capabilities
 from vkfarm.model.result import Result, Samples
 from vkfarm.net.broker import celery_app, queue_name, redis_client
-from vkfarm.net.join_token import Endpoint, JoinToken, signed_in
+from vkfarm.net.join_token import Endpoint, JoinToken, with_credentials
 from vkfarm.store import jobs, reports, results, schema
 from vkfarm.store.database import AccessDeniedError, Database
 from vkfarm.store.fleet import inventory, workers
@@ -176,13 +176,13 @@ def test_an_owner_who_is_no_superuser_can_add_and_revoke(postgres_url):
     with psycopg.connect(postgres_url, autocommit=True) as admin:
         admin.execute("CREATE ROLE modest LOGIN CREATEROLE PASSWORD 'modest'")
         admin.execute("CREATE DATABASE modest OWNER modest")
-    url = signed_in(postgres_url, "modest", "modest").rpartition("/")[0] + "/modest"
+    url = with_credentials(postgres_url, "modest", "modest").rpartition("/")[0] + "/modest"
     with Database(url) as database:
         with database.transaction() as connection:
             schema.migrate(connection)
             role = workers.add(connection, "one", "password", timedelta(hours=1))
             workers.ensure_reader(connection, "password")
-        ticket = JoinToken(database=Endpoint(url=signed_in(url, role, "password")), redis=Endpoint(url=""))
+        ticket = JoinToken(database=Endpoint(url=with_credentials(url, role, "password")), redis=Endpoint(url=""))
         with joined(ticket, MINE), database.statements() as connection:
             workers.revoke(connection, "one")
             workers.drop_revoked_roles(connection)
@@ -193,7 +193,7 @@ def test_the_dashboard_s_role_reads_all_but_secrets_and_writes_nothing(database,
     with database.transaction() as connection:
         role = workers.ensure_reader(connection, "password")
         connection.execute("CREATE TABLE of_a_later_migration ()")
-    with psycopg.connect(signed_in(database_url, role, "password"), autocommit=True) as reader:
+    with psycopg.connect(with_credentials(database_url, role, "password"), autocommit=True) as reader:
         for name in tables(database):
             if public := name.startswith("public."):
                 reader.execute(f"SELECT FROM {name}")

@@ -75,7 +75,7 @@ class Stage:
                 assert self.do(results.deliver, claim, result)
         self.do(jobs.finish, claim)
 
-    def settled(self, run):
+    def wait_until_settled(self, run):
         for _ in range(60):
             self.turn()
             self.work()

@@ -2,9 +2,9 @@ import pytest
 from filelock import FileLock
 
 from vkfarm.errors import InputError, UnavailableError
-from vkfarm_cli.remote.address import ADDRESS_FILE, LOCK_FILE, Address, find_farm
+from vkfarm_cli.remote.address import ADDRESS_FILE, LOCK_FILE, FarmAddress, find_farm
 
-LOCAL = Address(url="http://127.0.0.1:8700", token="local")
+LOCAL = FarmAddress(url="http://127.0.0.1:8700", token="local")
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def test_the_local_token_goes_to_no_other_farm(lock, monkeypatch):
     with pytest.raises(InputError, match="VKFARM_TOKEN is not set"):
         find_farm()
     monkeypatch.setenv("VKFARM_TOKEN", "pasted\r\n")
-    assert find_farm() == Address(url="https://farm.example", token="pasted")
+    assert find_farm() == FarmAddress(url="https://farm.example", token="pasted")
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import psutil
 import psycopg
 from redis import Redis
 
-from vkfarm_cli.stack.servers import postgres_fault, postgres_server, redis_fault, redis_server
+from vkfarm_cli.stack.servers import postgres_connection_error, postgres_server, redis_connection_error, redis_server
 
 
 def listening(service):
@@ -26,11 +26,13 @@ def test_postgres_keeps_its_data_in_a_closed_folder_with_an_awkward_name(tmp_pat
             connection.execute("CREATE TABLE kept AS SELECT 'ü' AS word")
         assert listening(first.service) == {"127.0.0.1"}
         assert psutil.Process(first.service.pid).uids().effective != 0
-        assert "authentication failed" in postgres_fault(first.url.replace(urlsplit(first.url).password, "guess"))
+        assert "authentication failed" in postgres_connection_error(
+            first.url.replace(urlsplit(first.url).password, "guess")
+        )
         first.service.kill()
-        assert postgres_fault(first.url)
+        assert postgres_connection_error(first.url)
         first.service.start()
-        assert not postgres_fault(first.url)
+        assert not postgres_connection_error(first.url)
     with postgres_server(folder) as second, psycopg.connect(second.url) as connection:
         assert second.url == first.url
         assert connection.execute("SELECT word FROM kept").fetchall() == [("ü",)]
@@ -44,7 +46,7 @@ def test_redis_keeps_its_password_and_moves_when_its_port_is_taken(tmp_path):
         password = urlsplit(first.url).password
         assert client.config_get("maxmemory-policy") == {"maxmemory-policy": "noeviction"}
         assert listening(first.service) == {"127.0.0.1"}
-        assert redis_fault(first.url.replace(f":{password}@", ""))
+        assert redis_connection_error(first.url.replace(f":{password}@", ""))
         assert password not in str(psutil.Process(first.service.pid).parent().cmdline())
     with socket.create_server(("127.0.0.1", urlsplit(first.url).port)), redis_server(folder) as second:
         assert second.url != first.url
@@ -54,6 +56,9 @@ def test_redis_keeps_its_password_and_moves_when_its_port_is_taken(tmp_path):
 
 
 def test_a_malformed_url_is_not_quoted():
-    for fault in (postgres_fault("postgres//me:hunter2@host"), redis_fault("red://:hunter2@host")):
+    for fault in (
+        postgres_connection_error("postgres//me:hunter2@host"),
+        redis_connection_error("red://:hunter2@host"),
+    ):
         assert "not of the form" in fault
         assert "hunter2" not in fault

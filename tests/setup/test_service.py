@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from vkfarm.errors import UnavailableError
-from vkfarm_cli.stack.farm import Farm
+from vkfarm_cli.stack.farm import LocalFarm
 from vkfarm_cli.stack.service import Service, claim_log
 
 # It ignores the stop signal, and leaves an orphan in another session.
@@ -46,7 +46,7 @@ def test_a_program_that_is_not_there_is_named(tmp_path):
 
 def test_a_service_that_keeps_ending_is_restarted_and_then_given_up(tmp_path):
     service = Service("flaky", ["echo", "a start"], tmp_path / "log", lambda: True)
-    farm = Farm("", "", None, "", "", (), {"flaky": service})
+    farm = LocalFarm("", "", None, "", "", (), {"flaky": service})
     with service, pytest.raises(UnavailableError, match="flaky ended 4 times"):
         farm.watch()
     assert (tmp_path / "log").read_text() == "a start\n" * 4

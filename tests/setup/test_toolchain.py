@@ -14,7 +14,7 @@ import pytest
 from vkfarm.errors import InputError, UnavailableError
 from vkfarm_cli.toolchain import kompute_build, provision
 from vkfarm_cli.toolchain.programs import PROGRAMS, finished_mark
-from vkfarm_cli.toolchain.provision import provide, status
+from vkfarm_cli.toolchain.provision import locate, provide
 
 
 def write_channel(folder):
@@ -48,7 +48,7 @@ def test_two_processes_install_once_over_an_interrupted_install(cache):
     (folder / "bin").mkdir(parents=True)
     (folder / "bin/glslc").write_text("half a file")
     (unpacking := cache / "packages/.shaderc-2026.3-0akpH4X").mkdir(parents=True)  # As rattler leaves it.
-    assert status("glslc").source == "missing"
+    assert locate("glslc").source == "missing"
 
     command = [sys.executable, "-c", "from vkfarm_cli.toolchain.provision import provide; provide('glslc')"]
     both = [subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) for _ in range(2)]
@@ -111,7 +111,7 @@ def test_a_failed_kp_is_said_once_and_tried_again_on_request(cache, capfd):
     provide("kp")
     assert capfd.readouterr().err == ""
     assert not os.environ["VKFARM_KP"]
-    assert status("kp").failure
+    assert locate("kp").failure
     provide("kp", retry=True)
     assert "Could not install kp" in capfd.readouterr().err
 

@@ -45,7 +45,7 @@ def compare(
       vkfarm compare main --harness harnesses.toml
       vkfarm compare main my-branch --save results.json
     """
-    from vkfarm_cli.exchange.files import saved
+    from vkfarm_cli.exchange.files import measure_and_save
     from vkfarm_cli.local.runner import run_here
     from vkfarm_cli.local.workspace import Workspace
 
@@ -53,7 +53,7 @@ def compare(
     workspace = Workspace.find(suite)
     sides = workspace.repository.commit(base), _head(workspace, head, save)
     selection = options.selection(only, device, everything, engine, cache)
-    report = saved(save, partial(run_here, workspace, *sides, selection, harnesses=harnesses))
+    report = measure_and_save(save, partial(run_here, workspace, *sides, selection, harnesses=harnesses))
     output.conclude(report, form, selection.only)
 
 
@@ -82,7 +82,7 @@ def bench(
       vkfarm bench --once --only 'gemm/default/M=64,N=64,K=64' --device nvidia
       vkfarm bench --plans bundle.json.gz --save results.json.gz
     """
-    from vkfarm_cli.exchange.files import saved
+    from vkfarm_cli.exchange.files import measure_and_save
     from vkfarm_cli.local.runner import run_here
     from vkfarm_cli.local.workspace import Workspace
 
@@ -93,7 +93,7 @@ def bench(
     if plans and (revision or suite or harnesses):
         raise InputError("a bundle has its own commits and suite: leave out REV, --suite and --harness")
     if plans:
-        report = saved(save, partial(_measure_bundle, plans, selection))
+        report = measure_and_save(save, partial(_measure_bundle, plans, selection))
         output.conclude(report.model_copy(update={"run": None}), form)  # The number is that of a farm elsewhere.
     workspace = Workspace.find(suite)
     head = _head(workspace, revision, save)
@@ -101,7 +101,8 @@ def bench(
         _dispatch_once(workspace, head, selection)
     else:
         output.conclude(
-            saved(save, partial(run_here, workspace, None, head, selection, "bench", harnesses=harnesses)), form
+            measure_and_save(save, partial(run_here, workspace, None, head, selection, "bench", harnesses=harnesses)),
+            form,
         )
 
 
@@ -126,7 +127,7 @@ def _measure_bundle(path: Path, selection: Selection) -> "Report":
     from vkfarm_cli.exchange import files
     from vkfarm_cli.local import bundles
 
-    with files.naming(path):
+    with files.errors_about(path):
         bundle = Bundle.unseal(envelope.read(path))
     return bundles.measure(bundle, selection)
 

@@ -56,7 +56,7 @@ def post_search(path: str, request: TuneRequest | RangeRequest, wait: bool, want
     client = connect()
     number = client.post_search(path, request)
     if wait:
-        conclude(client.settled(number), wanted)
+        conclude(client.wait_until_settled(number), wanted)
     if wanted != "table":
         show(client.report(number), wanted)
     stream = sys.stdout if wanted == "table" else sys.stderr

@@ -67,7 +67,7 @@ def run(
     )
     client = connect()
     number = client.post_run(request)
-    report = client.settled(number) if wait else client.planned(number)
+    report = client.wait_until_settled(number) if wait else client.wait_until_planned(number)
     if report.settled:
         output.conclude(report, form)
     if form != "table":
@@ -93,7 +93,7 @@ def _run_range(request: RangeRequest, wait: bool, as_json: bool) -> NoReturn:
     answer = client.call("POST", "/api/ranges", request.model_dump(mode="json"))
     runs, posted = answer["runs"], answer["posted"]
     print(f"Posted {count(len(posted), 'run')} for {count(len(runs), 'commit')}.", file=sys.stderr)
-    reports = [client.settled(run) if wait else client.report(run) for run in runs]
+    reports = [client.wait_until_settled(run) if wait else client.report(run) for run in runs]
     status = _range_status(reports) if wait or all(report.settled for report in reports) else Status.PASSED
     if as_json:
         print(json.dumps({"status": int(status), "posted": posted, "runs": [document(report) for report in reports]}))
@@ -132,4 +132,4 @@ def show(
 
     form = output.form(as_json, as_markdown)
     client = connect()
-    output.conclude(client.settled(number) if wait else client.report(number), form)
+    output.conclude(client.wait_until_settled(number) if wait else client.report(number), form)

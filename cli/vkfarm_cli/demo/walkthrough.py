@@ -9,12 +9,12 @@ from vkfarm_cli.demo import recordings, sample_history
 from vkfarm_cli.exchange import importer
 from vkfarm_cli.remote.client import Client
 from vkfarm_cli.render import terminal
-from vkfarm_cli.stack.farm import Farm
+from vkfarm_cli.stack.farm import LocalFarm
 
 REPO = "vkfarm-demo"
 
 
-def run_sample_history(farm: Farm, home: Path) -> None:
+def run_sample_history(farm: LocalFarm, home: Path) -> None:
     """Run every commit, add the recordings of real GPUs, and raise if a run misses what was planted."""
     history = sample_history.build(home / REPO)
     client = Client(farm.url, farm.token)
@@ -23,7 +23,7 @@ def run_sample_history(farm: Farm, home: Path) -> None:
     recorded = recordings.load()
     for change, commit in history:
         run = client.post_run(Request(repo=REPO, commit=commit, selection=selection))
-        if client.settled(run).state == "done":
+        if client.wait_until_settled(run).state == "done":
             for file in recorded:
                 if file.head and file.head.hash == commit:
                     importer.send(client, file, REPO, run, "recorded")

@@ -76,7 +76,7 @@ def programs() -> Iterator[Finding]:
     )
     for name in ("glslc",) if WINDOWS else ("glslc", "vulkan", "lavapipe", "kp", "postgres", "redis"):
         try:
-            yield _program(provision.status(name))
+            yield _program(provision.locate(name))
         except InputError as error:
             yield Finding("fault", str(error))
 
@@ -109,9 +109,9 @@ def servers() -> Iterator[Finding]:
 
 
 def _connection_error(title: str, url: str) -> str | None:
-    from vkfarm_cli.stack.servers import postgres_fault, redis_fault
+    from vkfarm_cli.stack.servers import postgres_connection_error, redis_connection_error
 
-    return postgres_fault(url) if title == "Postgres" else redis_fault(url)
+    return postgres_connection_error(url) if title == "Postgres" else redis_connection_error(url)
 
 
 def farm() -> Iterator[Finding]:

@@ -18,7 +18,7 @@ from vkfarm.util.files import write_atomically
 
 
 @contextmanager
-def naming(path: Path) -> Iterator[None]:
+def errors_about(path: Path) -> Iterator[None]:
     """Say which file an error is about."""
     try:
         yield
@@ -28,7 +28,7 @@ def naming(path: Path) -> Iterator[None]:
 
 def check_destination(path: Path, format: Format = "vkfarm-run") -> None:
     """Refuse a path that cannot be written, or that holds anything but an earlier file of the same format."""
-    with naming(path):
+    with errors_about(path):
         try:
             if path.exists() and not path.is_file():
                 raise InputError("it is not a file")
@@ -45,7 +45,7 @@ def write(path: Path, data: bytes) -> None:
     write_atomically(path.resolve(), gzip.compress(data, mtime=0) if path.suffix == ".gz" else data)
 
 
-def saved(path: Path | None, measure: Callable[[], Report]) -> Report:
+def measure_and_save(path: Path | None, measure: Callable[[], Report]) -> Report:
     """Measure, and save the report if there is a path. Should that have become unwritable, it is saved elsewhere."""
     if path is None:
         return measure()

@@ -18,14 +18,14 @@ from vkfarm.formats.detection import LONGEST_TEXT
 from vkfarm.git.repository import check_revision
 from vkfarm.report.model import Report
 from vkfarm.util.text import count
-from vkfarm_cli.exchange.files import naming
+from vkfarm_cli.exchange.files import errors_about
 
 if TYPE_CHECKING:
     from vkfarm_cli.remote.client import Client
 
 
 def read_run_file(path: Path) -> RunFile:
-    with naming(path):
+    with errors_about(path):
         data = envelope.read(path)
         try:
             return RunFile.unseal(data)
@@ -46,7 +46,7 @@ def compare_files(before: Path, after: Path, device: str, format: str | None, th
 
 
 def _reading(path: Path, format: str | None, is_before: bool) -> formats.Reading:
-    with naming(path):
+    with errors_about(path):
         data = envelope.read(path)
         if b'"vkfarm-run"' in data[:100]:
             raise InputError("it is a run file, which has both sides: import it alone")

@@ -15,13 +15,13 @@ LOCK_FILE = "farm.lock"
 """`vkfarm up` holds this lock for as long as it runs."""
 
 
-class Address(Record):
+class FarmAddress(Record):
     url: str
     token: str = Field(repr=False)
     dashboard_url: str | None = None
 
 
-def find_farm() -> Address:
+def find_farm() -> FarmAddress:
     """Return the farm that VKFARM_URL names, or else the one that `vkfarm up` runs on this home."""
     settings = Settings.read()
     local = local_address(settings.home)
@@ -33,16 +33,18 @@ def find_farm() -> Address:
         return local
     url = _checked_url(settings.url)
     if settings.token is not None:
-        return Address(url=url, token=settings.token.get_secret_value().strip(), dashboard_url=settings.dashboard_url)
+        return FarmAddress(
+            url=url, token=settings.token.get_secret_value().strip(), dashboard_url=settings.dashboard_url
+        )
     if local is not None and local.url == url.replace("//localhost:", "//127.0.0.1:"):
         return local
     raise InputError(f"VKFARM_URL names {url}, but VKFARM_TOKEN is not set")
 
 
-def local_address(home: Path) -> Address | None:
+def local_address(home: Path) -> FarmAddress | None:
     """Return the live farm on `home`. The file of a killed one is ignored, since its port may have a new owner."""
     try:
-        address = Address.model_validate_json((home / ADDRESS_FILE).read_bytes())
+        address = FarmAddress.model_validate_json((home / ADDRESS_FILE).read_bytes())
         with FileLock(home / LOCK_FILE, timeout=0):
             return None
     except Timeout:

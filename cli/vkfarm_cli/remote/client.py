@@ -29,11 +29,11 @@ class Client(ApiClient):
     def report(self, run: int) -> Report:
         return Report.model_validate(self.call("GET", f"/api/runs/{run}/report"))
 
-    def planned(self, run: int) -> Report:
+    def wait_until_planned(self, run: int) -> Report:
         """Wait until the run is planned, refused, or held up."""
         return self._follow(run, lambda report: report.state != "planning" or bool(report.error))
 
-    def settled(self, run: int) -> Report:
+    def wait_until_settled(self, run: int) -> Report:
         """Wait until every pool that can answer has."""
         return self._follow(run, lambda report: report.settled or bool(report.outcome.get("waiting_for")))
 

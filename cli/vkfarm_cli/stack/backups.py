@@ -15,7 +15,7 @@ from vkfarm.store.database import Database
 from vkfarm.util.files import PRIVATE, atomic_replacement
 from vkfarm_cli.remote.address import local_address
 from vkfarm_cli.stack import servers
-from vkfarm_cli.stack.farm import own_home
+from vkfarm_cli.stack.farm import lock_home
 from vkfarm_cli.toolchain.provision import provide
 
 
@@ -52,14 +52,14 @@ def _database(existing: bool) -> Iterator[str]:
     elif local_address(settings.home):
         yield servers.postgres_url(folder)
     else:
-        with own_home(settings.home), servers.postgres_server(folder, settings.home / "logs/postgres.log") as server:
+        with lock_home(settings.home), servers.postgres_server(folder, settings.home / "logs/postgres.log") as server:
             yield server.url
 
 
 def _run(program: str, url: str, *arguments: str) -> None:
     provide("postgres")
-    if fault := servers.postgres_fault(url):
-        raise UnavailableError(f"Postgres is unavailable: {fault}")
+    if problem := servers.postgres_connection_error(url):
+        raise UnavailableError(f"Postgres is unavailable: {problem}")
     parts = {name: str(value) for name, value in conninfo_to_dict(url).items()}
     # Any user can read a process's arguments, so the password goes in the environment.
     password = {"PGPASSWORD": parts.pop("password")} if "password" in parts else {}

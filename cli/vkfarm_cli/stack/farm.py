@@ -17,11 +17,11 @@ from filelock import FileLock, Timeout
 
 from vkfarm.errors import InputError, UnavailableError
 from vkfarm.model.device import Device
-from vkfarm_cli.remote.address import ADDRESS_FILE, LOCK_FILE, Address, local_address
+from vkfarm_cli.remote.address import ADDRESS_FILE, LOCK_FILE, FarmAddress, local_address
 from vkfarm_cli.stack import servers
 from vkfarm_cli.stack.ports import LOOPBACK, free_port
 from vkfarm_cli.stack.roles import provide_roles
-from vkfarm_cli.stack.secret_files import kept_secret, write_private
+from vkfarm_cli.stack.secret_files import persistent_secret, write_private
 from vkfarm_cli.stack.service import Service, claim_log
 from vkfarm_cli.toolchain.provision import provide
 from vkfarm_worker.devices.discovery import select_devices
@@ -35,7 +35,7 @@ _COORDINATOR_ONLY = ("VKFARM_TOKEN", "VKFARM_GITHUB_", "VKFARM_READER_PASSWORD")
 
 
 @dataclass(frozen=True)
-class Farm:
+class LocalFarm:
     url: str
     token: str = field(repr=False)
     dashboard_url: str | None
@@ -70,7 +70,7 @@ def local_farm(
     dashboard: bool = True,
     environment: Mapping[str, str] | None = None,
     share: str | None = None,
-) -> Iterator[Farm]:
+) -> Iterator[LocalFarm]:
     """Run a farm whose data is under `home`. `environment` adds to the variables of vkfarm's own services.
 
     With `share`, workers on other machines reach Postgres and Redis under that name, over TLS.
@@ -78,13 +78,13 @@ def local_farm(
     home = home.absolute()
     with ExitStack() as stack:
         stack.enter_context(_signals_interrupt())
-        stack.enter_context(own_home(home))
+        stack.enter_context(lock_home(home))
         port, dashboard_port = _ports(port, dashboard_port if dashboard else 0)
         environment = {**(environment or {}), **({"VKFARM_PUBLIC_HOST": share} if share else {})}
         sharing = servers.Sharing.for_host(share, home / "tls") if share else None
         farm = _start_servers(stack, home, port, dashboard_port if dashboard else None, devices, environment, sharing)
         _start_services(stack, farm, home, environment)
-        address = Address(url=farm.url, token=farm.token, dashboard_url=farm.dashboard_url)
+        address = FarmAddress(url=farm.url, token=farm.token, dashboard_url=farm.dashboard_url)
         write_private(home / ADDRESS_FILE, address.model_dump_json())
         stack.callback((home / ADDRESS_FILE).unlink, missing_ok=True)
         yield farm
@@ -101,7 +101,7 @@ def _signals_interrupt() -> Iterator[None]:
 
 
 @contextmanager
-def own_home(home: Path) -> Iterator[None]:
+def lock_home(home: Path) -> Iterator[None]:
     """Hold the lock that keeps a second farm from using this home."""
     lock = FileLock(home / LOCK_FILE, mode=0o600)
     try:
@@ -137,15 +137,15 @@ def _start_servers(
     device_filters: Sequence[str],
     environment: Mapping[str, str],
     sharing: servers.Sharing | None,
-) -> Farm:
+) -> LocalFarm:
     variables = {**os.environ, **environment}
     urls = {"postgres": variables.get("VKFARM_DATABASE_URL", ""), "redis": variables.get("VKFARM_REDIS_URL", "")}
     if sharing and any(urls.values()):
         raise InputError("--share opens the farm's own servers: unset VKFARM_DATABASE_URL and VKFARM_REDIS_URL for it")
-    if urls["postgres"] and (fault := servers.postgres_fault(urls["postgres"])):
-        raise UnavailableError(f"VKFARM_DATABASE_URL: {fault}")
-    if urls["redis"] and (fault := servers.redis_fault(urls["redis"])):
-        raise UnavailableError(f"VKFARM_REDIS_URL: {fault}")
+    if urls["postgres"] and (problem := servers.postgres_connection_error(urls["postgres"])):
+        raise UnavailableError(f"VKFARM_DATABASE_URL: {problem}")
+    if urls["redis"] and (problem := servers.redis_connection_error(urls["redis"])):
+        raise UnavailableError(f"VKFARM_REDIS_URL: {problem}")
     provide("glslc", "vulkan", "lavapipe", "kp", *(name for name, url in urls.items() if not url))
     devices = tuple(select_devices(device_filters))
     processes = {}
@@ -153,9 +153,9 @@ def _start_servers(
         if not urls[name]:
             server = stack.enter_context(start(home / name, home / "logs" / f"{name}.log", sharing))
             urls[name], processes[name] = server.url, server.service
-    return Farm(
+    return LocalFarm(
         url=f"http://{LOOPBACK}:{port}",
-        token=variables.get("VKFARM_TOKEN", "").strip() or kept_secret(home / "token"),
+        token=variables.get("VKFARM_TOKEN", "").strip() or persistent_secret(home / "token"),
         dashboard_url=f"http://{LOOPBACK}:{dashboard_port}" if dashboard_port else None,
         database_url=urls["postgres"],
         redis_url=urls["redis"],
@@ -164,7 +164,7 @@ def _start_servers(
     )
 
 
-def _start_services(stack: ExitStack, farm: Farm, home: Path, environment: Mapping[str, str]) -> None:
+def _start_services(stack: ExitStack, farm: LocalFarm, home: Path, environment: Mapping[str, str]) -> None:
     client = stack.enter_context(httpx.Client(timeout=5, trust_env=False))
     variables = {
         "VKFARM_DASHBOARD_URL": farm.dashboard_url or "",  # A setting may name a public address for links.
@@ -223,7 +223,7 @@ def _ok(client: httpx.Client, url: str) -> bool:
         return False
 
 
-def _connected(client: httpx.Client, farm: Farm, device: Device) -> bool:
+def _connected(client: httpx.Client, farm: LocalFarm, device: Device) -> bool:
     try:
         response = client.get(f"{farm.url}/api/devices", headers={"Authorization": f"Bearer {farm.token}"})
     except httpx.TransportError:

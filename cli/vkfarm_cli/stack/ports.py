@@ -21,7 +21,7 @@ def free_port(port: int = 0, option: str = "--port") -> int:
         raise InputError(f"Port {port} {problem}. Choose another with {option}, or 0 for any free one.") from None
 
 
-def kept_port(path: Path) -> int:
+def persistent_port(path: Path) -> int:
     """Return the port noted in `path` if it is still free, or else a new one, which is noted there."""
     try:
         return free_port(int(path.read_text(encoding="ascii")))

@@ -9,12 +9,12 @@ from redis.exceptions import ResponseError
 
 from vkfarm.errors import InputError
 from vkfarm.model.record import digest
-from vkfarm.net.broker import admit, redis_client
-from vkfarm.net.join_token import signed_in
+from vkfarm.net.broker import redis_client, set_worker_user
+from vkfarm.net.join_token import with_credentials
 from vkfarm.store import schema
 from vkfarm.store.database import Database
 from vkfarm.store.fleet import workers
-from vkfarm_cli.stack.secret_files import kept_secret
+from vkfarm_cli.stack.secret_files import persistent_secret
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Roles:
 
 def provide_roles(home: Path, database_url: str, redis_url: str) -> Roles:
     """Migrate the database, and create the roles of the workers and the dashboard."""
-    password, reader_password = kept_secret(home / "worker-password"), kept_secret(home / "reader-password")
+    password, reader_password = persistent_secret(home / "worker-password"), persistent_secret(home / "reader-password")
     with Database(database_url, connections=1) as database:
         with database.transaction() as connection:
             schema.migrate(connection)
@@ -36,14 +36,17 @@ def provide_roles(home: Path, database_url: str, redis_url: str) -> Roles:
             with database.transaction() as connection, redis_client(redis_url) as redis:
                 role = workers.ensure_local(connection, password)
                 reader = workers.ensure_reader(connection, reader_password)
-                admit(redis, role, digest(password.encode()))
+                set_worker_user(redis, role, digest(password.encode()))
         except (InputError, ResponseError) as error:
             print(f"The workers and the dashboard use the servers' own credentials: {error}", file=sys.stderr)
             return Roles({}, {"VKFARM_REDIS_URL": ""})
     return Roles(
         worker={
-            "VKFARM_DATABASE_URL": signed_in(database_url, role, password),
-            "VKFARM_REDIS_URL": signed_in(redis_url, role, password),
+            "VKFARM_DATABASE_URL": with_credentials(database_url, role, password),
+            "VKFARM_REDIS_URL": with_credentials(redis_url, role, password),
         },
-        dashboard={"VKFARM_DATABASE_URL": signed_in(database_url, reader, reader_password), "VKFARM_REDIS_URL": ""},
+        dashboard={
+            "VKFARM_DATABASE_URL": with_credentials(database_url, reader, reader_password),
+            "VKFARM_REDIS_URL": "",
+        },
     )

@@ -10,7 +10,7 @@ def write_private(path: Path, text: str) -> None:
     write_atomically(path, text, PRIVATE)
 
 
-def kept_secret(path: Path) -> str:
+def persistent_secret(path: Path) -> str:
     """Return the secret in `path`, which is generated on first use."""
     if not path.exists():
         write_private(path, secrets.token_hex(24))

@@ -20,8 +20,8 @@ from vkfarm.errors import InputError
 from vkfarm.net.broker import redis_client
 from vkfarm.settings import Settings
 from vkfarm_cli.stack.certificates import Certificates, issue
-from vkfarm_cli.stack.ports import LOOPBACK, kept_port
-from vkfarm_cli.stack.secret_files import kept_secret, write_private
+from vkfarm_cli.stack.ports import LOOPBACK, persistent_port
+from vkfarm_cli.stack.secret_files import persistent_secret, write_private
 from vkfarm_cli.stack.service import Service, claim_log
 from vkfarm_cli.toolchain.programs import is_root, open_to_all
 from vkfarm_cli.toolchain.provision import provide
@@ -66,7 +66,7 @@ def postgres_server(folder: Path, log: Path | None = None, sharing: Sharing | No
     programs = Path(Settings.read().required("postgres_bin"))
     folder, log = _prepare(folder, log or folder / "postgres.log")
     user = _postgres_user(programs)
-    password, port = kept_secret(folder / "password"), kept_port(folder / "port")
+    password, port = persistent_secret(folder / "password"), persistent_port(folder / "port")
     if not (folder / "data").exists():
         _create_cluster(programs, folder, password, log, user)
     options = {"listen_addresses": LOOPBACK, "port": port, "unix_socket_directories": "", "max_connections": 200}
@@ -81,7 +81,7 @@ def postgres_server(folder: Path, log: Path | None = None, sharing: Sharing | No
             "postgres",
             command,
             log,
-            lambda: not postgres_fault(url),
+            lambda: not postgres_connection_error(url),
             _postgres_environment(),
             stop_signal=signal.SIGINT,  # SIGTERM would wait for every client to leave.
             grace=30.0,
@@ -94,7 +94,7 @@ def postgres_server(folder: Path, log: Path | None = None, sharing: Sharing | No
 def postgres_url(folder: Path) -> str:
     """Return the owner's URL for the server that runs on this folder."""
     port = int((folder / "port").read_text(encoding="ascii"))
-    return f"postgresql://{OWNER_ROLE}:{kept_secret(folder / 'password')}@{LOOPBACK}:{port}/postgres"
+    return f"postgresql://{OWNER_ROLE}:{persistent_secret(folder / 'password')}@{LOOPBACK}:{port}/postgres"
 
 
 def _share_postgres(data: Path, files: Certificates, user: tuple[int, int] | None) -> None:
@@ -110,7 +110,7 @@ def _share_postgres(data: Path, files: Certificates, user: tuple[int, int] | Non
 def redis_server(folder: Path, log: Path | None = None, sharing: Sharing | None = None) -> Iterator[Server]:
     provide("redis")
     folder, log = _prepare(folder, log or folder / "redis.log")
-    password, port = kept_secret(folder / "password"), kept_port(folder / "port")
+    password, port = persistent_secret(folder / "password"), persistent_port(folder / "port")
     lines = [
         f"bind {' '.join(sharing.addresses) if sharing else LOOPBACK}",
         f"port {0 if sharing else port}",
@@ -125,11 +125,13 @@ def redis_server(folder: Path, log: Path | None = None, sharing: Sharing | None 
         command += ["--tls-port", str(port), "--tls-auth-clients", "no"]
         command += ["--tls-cert-file", str(sharing.files.certificate), "--tls-key-file", str(sharing.files.key)]
         url = f"rediss{url.removeprefix('redis')}?ssl_ca_certs={quote(str(sharing.files.authority))}"
-    with Service("redis", command, log, lambda: not redis_fault(url), {**os.environ, "LC_ALL": "C"}) as service:
+    with Service(
+        "redis", command, log, lambda: not redis_connection_error(url), {**os.environ, "LC_ALL": "C"}
+    ) as service:
         yield Server(url, service)
 
 
-def postgres_fault(url: str) -> str | None:
+def postgres_connection_error(url: str) -> str | None:
     """Return why the server cannot be used, or None if it can."""
     try:
         psycopg.connect(url, connect_timeout=5).close()
@@ -140,7 +142,7 @@ def postgres_fault(url: str) -> str | None:
     return None
 
 
-def redis_fault(url: str) -> str | None:
+def redis_connection_error(url: str) -> str | None:
     """Return why the server cannot be used, or None if it can."""
     try:
         with redis_client(url) as client:

@@ -45,14 +45,14 @@ def provide(*names: str, retry: bool = False) -> None:
     """
     cache = Settings.read().cache
     wanted = [name for name in dict.fromkeys(names) if not (WINDOWS and name in LINUX_ONLY)]
-    absent = [found.program for found in map(status, wanted) if found.source in ("system", "missing")]
+    absent = [found.program for found in map(locate, wanted) if found.source in ("system", "missing")]
     _install([program for program in absent if retry or not _failed_lately(program, cache)], cache)
     export(*wanted)
 
 
 def export(*names: str) -> None:
     """Export the variables of those programs that are there, and install nothing."""
-    for found in map(status, names):
+    for found in map(locate, names):
         if found.path is not None:
             os.environ[found.program.variable] = str(found.path)
     if "lavapipe" in names:
@@ -63,7 +63,7 @@ def export(*names: str) -> None:
             os.environ["VKFARM_SWIFTSHADER"] = str(SYSTEM_SWIFTSHADER)
 
 
-def status(name: str) -> ProgramLocation:
+def locate(name: str) -> ProgramLocation:
     """Look a program up without changing anything. Raise if its setting names nothing usable."""
     program = PROGRAMS[name]
     named = os.environ.get(program.variable)

@@ -15,8 +15,8 @@ from redis.exceptions import NoPermissionError
 
 from vkfarm.errors import InputError, UnavailableError
 from vkfarm.model.record import Record, digest
-from vkfarm.net.broker import admit, redis_client
-from vkfarm.net.join_token import Endpoint, JoinToken, signed_in
+from vkfarm.net.broker import redis_client, set_worker_user
+from vkfarm.net.join_token import Endpoint, JoinToken, with_credentials
 from vkfarm.net.listener import LOOPBACK_NAMES
 from vkfarm.settings import Settings, Variables
 from vkfarm.store.database import Database
@@ -49,7 +49,7 @@ class Access:
                 database=self._endpoint("database_url", "sslrootcert", role, password),
                 redis=self._endpoint("redis_url", "ssl_ca_certs", role, password),
             )
-            admit(redis, role, digest(password.encode()))
+            set_worker_user(redis, role, digest(password.encode()))
         return Invitation(command=f"VKFARM_JOIN={ticket.encode()} vkfarm worker", warning=_warning(ticket))
 
     def revoke(self, name: str) -> None:
@@ -81,7 +81,7 @@ class Access:
                 if sha256 is None and role in present:
                     redis.acl_deluser(role)
                 elif sha256 is not None and role not in present:
-                    admit(redis, role, sha256)
+                    set_worker_user(redis, role, sha256)
 
     @cached_property
     def _client(self) -> Redis:
@@ -106,7 +106,7 @@ class Access:
         authority = options.get(authority_option, "system")
         url = parts._replace(query=urlencode(kept, quote_via=quote)).geturl()
         return Endpoint(
-            url=signed_in(url, role, password, self._own.public_host),
+            url=with_credentials(url, role, password, self._own.public_host),
             authority="" if authority == "system" else Path(authority).read_text(encoding="ascii"),
         )
 

@@ -66,7 +66,7 @@ def redis_client(url: str, timeout: float = 5) -> Redis:
         raise InputError("VKFARM_REDIS_URL is not of the form redis://:PASSWORD@HOST:PORT/0") from None
 
 
-def admit(redis: Redis, user: str, password_sha256: str) -> None:
+def set_worker_user(redis: Redis, user: str, password_sha256: str) -> None:
     """Create a worker's Redis user, or reset its password and permissions."""
     redis.execute_command("ACL SETUSER", user, "reset", "on", f"#{password_sha256}", *_WORKER_RULES)  # type: ignore[no-untyped-call]
 

@@ -50,7 +50,7 @@ class JoinToken(Record):
         }
 
 
-def signed_in(url: str, user: str, password: str, host: str | None = None) -> str:
+def with_credentials(url: str, user: str, password: str, host: str | None = None) -> str:
     """Return a server's URL with other credentials, and perhaps another name for its host."""
     parts = urlsplit(url)
     place = parts.netloc.rpartition("@")[2]

@@ -23,13 +23,13 @@ def setup(
     """
     from vkfarm.errors import InputError, UnavailableError
     from vkfarm_cli.toolchain.programs import PROGRAMS, WINDOWS
-    from vkfarm_cli.toolchain.provision import provide, status
+    from vkfarm_cli.toolchain.provision import locate, provide
 
     if unknown := [name for name in programs or () if name not in PROGRAMS]:
         raise InputError(f"There is no program {unknown[0]!r}. Choose among {', '.join(USUAL)}.")
     names = programs or (["glslc"] if WINDOWS else USUAL)
     provide(*names, retry=True)
-    found = [status(name) for name in names]
+    found = [locate(name) for name in names]
     for location in found:
         typer.echo(f"{location.program.name:<10} {location.path or 'missing'}")
     if missing := [location.program.title for location in found if location.path is None]:
