@@ -25,7 +25,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from tests.fixtures.farm import add_repo, api, eventually
 from tests.fixtures.history import History, spin
-from vkfarm.model.job import Job
+from vkfarm.model.job import ShaderJob
 from vkfarm.model.run import Request
 from vkfarm.store import jobs, runs
 from vkfarm.store.database import Database
@@ -141,7 +141,7 @@ class Bench:
         kinds, urls = ("stock", "tuned"), (self.farm.database_url, self.farm.redis_url)
         with self.simulating(self.idle, 0), forked(serve_bare, [(*urls, kind) for kind in kinds]):
             first = self.run(self.large, self.idle[0].pool.key, all=True, only=["gemm0/*/M=1,*"])[2]["run"]
-            job = Job.model_validate(self.sql("SELECT payload FROM jobs WHERE run = %s", first))
+            job = ShaderJob.model_validate(self.sql("SELECT payload FROM jobs WHERE run = %s", first))
             for kind in kinds:
                 self.bare_rate(kind, 10)
             rates = [
@@ -158,7 +158,7 @@ class Bench:
             True,
         )
 
-    def farm_rate(self, job: Job, count: int) -> float:
+    def farm_rate(self, job: ShaderJob, count: int) -> float:
         """Each job has a real plan and one result. As in `bare_rate`, the time includes the sending."""
         pool, (measurement,) = self.idle[0].pool.key, job.measurements
         arms = (measurement.arms[0].model_copy(update={"benchmarks": (f"k/default/N={n}",)}) for n in range(count))

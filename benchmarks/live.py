@@ -23,7 +23,7 @@ from statistics import median
 import psutil
 
 from vkfarm.model.device import Device
-from vkfarm.model.job import Arm, Measurement, slice_into_jobs
+from vkfarm.model.job import Arm, Measurement, ShaderJob
 from vkfarm.model.plan import Plan
 from vkfarm.model.result import Result, Verdict
 from vkfarm.stats.calibration import calibration_of
@@ -72,7 +72,7 @@ def run(
     ]
     with device_lock(device), Measurer(device) as measurer:
         last = time.perf_counter()
-        for job in slice_into_jobs(measurements, max(RUN, len(pairs)), None):
+        for job in ShaderJob(measurements=tuple(measurements), comparisons=max(RUN, len(pairs))).split(1):
             for result in measurer.measure(job, kernels.MODULES):
                 seen = Seen(result, time.perf_counter() - last, *child_memory())
                 last += seen.seconds

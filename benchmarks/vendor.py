@@ -19,7 +19,7 @@ from vkfarm.git.tree import FolderTree
 from vkfarm.manifest.load import read_suite
 from vkfarm.manifest.recipes import case_name
 from vkfarm.model.device import Device
-from vkfarm.model.job import Job
+from vkfarm.model.job import ShaderJob
 from vkfarm.model.result import Result
 from vkfarm.model.run import Selection
 from vkfarm.planning.prepare import prepare
@@ -107,7 +107,7 @@ def groups() -> dict[str, Group]:
 def measure(device: Device, measurer: Measurer, benchmark: str) -> Result:
     prepared = prepare(None, SUITE, [device.pool], Selection(only=(benchmark,)), kind="bench")
     work = prepared.work[device.pool.key]
-    job = Job(measurements=tuple(work.measurements), comparisons=1, engine="vulkan")
+    job = ShaderJob(measurements=tuple(work.measurements), comparisons=1, engine="vulkan")
     [result] = [*work.results, *measurer.measure(job, prepared.modules)]
     return result
 

@@ -9,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.fixtures.store import device, pool, result
 from tests.fleet.work import BENCHMARK, LEASE, command, queue
 from vkfarm.errors import InputError
-from vkfarm.model.job import Job
+from vkfarm.model.job import ShaderJob
 from vkfarm.model.result import Samples
 from vkfarm.model.run import Priority, Request
 from vkfarm.net.broker import celery_app, queue_name
@@ -186,7 +186,7 @@ def test_metrics_follow_jobs_to_their_end_and_back_without_reading_them(http, da
     with database.transaction() as connection:
         old = runs.create(connection, Request(commit="main"))
         runs.expect(connection, old, POOL.key, 1)
-        jobs.add(connection, old, POOL.key, 0, [Job(measurements=(), comparisons=1)] * 2000)
+        jobs.add(connection, old, POOL.key, 0, [ShaderJob(measurements=(), comparisons=1)] * 2000)
         runs.cancel(connection, old)
         connection.execute("ANALYZE jobs")
     assert counted() == {"done": 1, "abandoned": 1, "cancelled": 2000, "attempts": 4}

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from typer.testing import CliRunner
 
-from vkfarm.model.job import Arm, Job, Measurement
+from vkfarm.model.job import Arm, Measurement, ShaderJob
 from vkfarm.model.plan import Pass, Plan
 from vkfarm.model.record import digest
 from vkfarm.model.run import Priority, Request
@@ -19,7 +19,7 @@ MODULE = b"stands for SPIR-V"
 def queue(database, pool, priority=Priority.INTERACTIVE):
     """A run of one job with one benchmark, and that job."""
     plan = Plan(buffers=(), passes=(Pass(spirv=digest(MODULE), bindings=(), groups=(1, 1, 1)),))
-    job = Job(
+    job = ShaderJob(
         measurements=(Measurement(arms=(Arm(benchmarks=(BENCHMARK,), plan=plan),), threshold=0.1),), comparisons=1
     )
     with database.transaction() as connection:

@@ -10,7 +10,7 @@ from fastapi.testclient import TestClient
 
 from tests.fixtures.store import device, pool
 from vkfarm.git.repository import Commit
-from vkfarm.model.job import Job
+from vkfarm.model.job import ShaderJob
 from vkfarm.model.repo import Repo
 from vkfarm.store import jobs, repos, results, runs
 from vkfarm.store.fleet import inventory
@@ -119,7 +119,7 @@ class Bot:
             for each in expected:
                 inventory.register(connection, device(each), timedelta(hours=1))
                 runs.expect(connection, run, each.key, 1)
-                jobs.add(connection, run, each.key, 0, [Job(measurements=(), comparisons=1)])
+                jobs.add(connection, run, each.key, 0, [ShaderJob(measurements=(), comparisons=1)])
         self.sql("UPDATE devices SET online_until = now() WHERE pool = ANY(%s)", [each.key for each in asleep])
         self.work()
 

@@ -7,10 +7,10 @@ import pytest
 from tests.fixtures.store import device, pool
 from tests.harness.support import file, needs_sandbox, times, verdicts
 from vkfarm.errors import VkfarmError
-from vkfarm.model.job import Job
 from vkfarm.model.repo import Repo
 from vkfarm.model.run import Request, Selection
 from vkfarm.report.headline import headline
+from vkfarm.sources.harness.task import HarnessJob
 from vkfarm.store import harnesses, jobs, reports, repos, runs
 from vkfarm.store.fleet import inventory
 from vkfarm_coordinator.mirror import Mirrors
@@ -82,7 +82,7 @@ def test_a_pool_is_done_only_when_every_job_is_and_a_retried_job_answers_once(fa
     farm.do(inventory.register, WILLING, LEASE)
     farm.do(harnesses.keep, "own", file() + file().replace("harnesses.own", "harnesses.second"))
     first, _ = farm.jobs(run := farm.post(farm.head))
-    task = Job(**first["payload"]).harness
+    task = HarnessJob(**first["payload"]).task
 
     def rows(*names):
         return [task.result(name, "same") for name in names]
@@ -123,7 +123,7 @@ def test_only_the_main_branch_is_trusted_and_a_commit_brings_no_commands(farm, h
     farm.do(inventory.register, WILLING, LEASE)
     history.git("switch", "--quiet", "--create", "topic")
     history.commit(times(a=1) | {"harnesses.toml": file(run="from the commit")})
-    task = Job(**farm.jobs(farm.post("topic"))[0]["payload"]).harness
+    task = HarnessJob(**farm.jobs(farm.post("topic"))[0]["payload"]).task
     assert (task.base.trusted, task.head.trusted, task.harness.run) == (True, False, "cat built.json")
 
 
@@ -145,7 +145,7 @@ def test_a_source_is_kept_for_as_long_as_a_job_needs_it_and_shown_only_to_its_ho
     claim, payload = farm.do(jobs.claim, job["id"], WILLING, LEASE)
     name = payload["harness"]["head"]["archive"]
     assert farm.do(harnesses.archive, claim, name).startswith(b"\x1f\x8b")
-    farm.do(harnesses.answer, claim, Job(**payload).harness.whole("failed"))
+    farm.do(harnesses.answer, claim, HarnessJob(**payload).task.whole("failed"))
     with pytest.raises(VkfarmError):
         farm.do(harnesses.archive, claim, name)
     assert farm.do(harnesses.prune_archives, timedelta(hours=1)) == 0

@@ -4,7 +4,7 @@ import functools
 import os
 import subprocess
 
-from vkfarm.model.job import Arm, Job, Measurement
+from vkfarm.model.job import Arm, Measurement, ShaderJob
 from vkfarm.model.plan import Binding, Buffer, Check, Pass, Plan
 from vkfarm.model.record import digest
 
@@ -73,7 +73,7 @@ def ranking(**plans):
 
 
 def job(*measurements, engine=None):
-    return Job(measurements=measurements, comparisons=len(measurements), engine=engine)
+    return ShaderJob(measurements=measurements, comparisons=len(measurements), engine=engine)
 
 
 def measure(measurer, *measurements, engine=None):

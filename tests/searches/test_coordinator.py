@@ -9,7 +9,7 @@ from tests.fixtures.store import device
 from tests.searches.answers import answer
 from tests.searches.suites import bowl, constants, costing, grid
 from vkfarm.errors import InputError
-from vkfarm.model.job import Job
+from vkfarm.model.job import ShaderJob
 from vkfarm.model.repo import Repo
 from vkfarm.model.run import Priority, RangeRequest, Request, Selection, TuneRequest
 from vkfarm.report.document import document
@@ -66,7 +66,7 @@ class Stage:
         for row in self.sql("SELECT id FROM jobs WHERE state = 'queued'"):
             for each in self.awake:
                 if claimed := self.do(jobs.claim, row["id"], each, HOUR):
-                    self._answer(claimed[0], Job.model_validate(claimed[1]), each.pool.name)
+                    self._answer(claimed[0], ShaderJob.model_validate(claimed[1]), each.pool.name)
 
     def _answer(self, claim, job, name):
         for measurement in job.measurements:

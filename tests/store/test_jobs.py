@@ -7,7 +7,7 @@ from psycopg.types.json import Jsonb
 
 from tests.fixtures.store import device, pool, result
 from vkfarm.errors import InputError, UnavailableError
-from vkfarm.model.job import Arm, Job, Measurement
+from vkfarm.model.job import Arm, Measurement, ShaderJob
 from vkfarm.model.plan import Plan
 from vkfarm.model.repo import Repo
 from vkfarm.model.result import Samples
@@ -34,7 +34,7 @@ def queued(connection):
     run = runs.create(connection, Request(commit="main"))
     runs.mark_planned(connection, run, [], [])
     runs.expect(connection, run, POOL.key, 1)
-    jobs.add(connection, run, POOL.key, 0, [Job(measurements=(), comparisons=1)])
+    jobs.add(connection, run, POOL.key, 0, [ShaderJob(measurements=(), comparisons=1)])
     return run, jobs.take_unsent(connection, 1)[0].id
 
 
@@ -159,10 +159,10 @@ def test_a_plan_keeps_its_digest_through_the_store(connection):
         passes=(),
         values={"dilation": 1, "padding": 2.0, "stride": True, "most": 1e30, "least": float("-inf")},
     )
-    job = Job(
+    job = ShaderJob(
         measurements=(Measurement(arms=(Arm(benchmarks=("k/default/N=1",), plan=plan),), threshold=0.1),), comparisons=1
     )
     run, _ = queued(connection)
     jobs.add(connection, run, POOL.key, 0, [job])
     _, payload = jobs.claim(connection, jobs.take_unsent(connection, 1)[0].id, ONE, LEASE)
-    assert Job.model_validate(payload).measurements[0].arms[0].plan.digest == plan.digest
+    assert ShaderJob.model_validate(payload).measurements[0].arms[0].plan.digest == plan.digest

@@ -11,8 +11,9 @@ from pydantic import ValidationError
 
 from vkfarm.errors import UnavailableError, VkfarmError
 from vkfarm.model.device import Device
-from vkfarm.model.job import Job
 from vkfarm.model.result import Result
+from vkfarm.sources.harness.task import HarnessJob
+from vkfarm.sources.jobs import AnyJob, read_job
 from vkfarm.store import jobs, results
 from vkfarm.store.database import AccessDeniedError, Connection, Database
 from vkfarm.store.fleet import inventory
@@ -87,7 +88,7 @@ class Attempts:
     def _work(self, claim: jobs.Claim, payload: dict[str, Any]) -> None:
         log.info("run=%d job=%d attempt %d starts", claim.run, claim.id, claim.attempt)
         job = _read(payload)
-        if job.harness:
+        if isinstance(job, HarnessJob):
             runner.answer(self._device, job, claim, self._store, self._lease)
             return
         if claim.attempt > 1:
@@ -147,8 +148,8 @@ class Attempts:
                 time.sleep(0.5)
 
 
-def _read(payload: dict[str, Any]) -> Job:
+def _read(payload: dict[str, Any]) -> AnyJob:
     try:
-        return Job.model_validate(payload)
+        return read_job(payload)
     except ValidationError:
         raise VkfarmError("this worker cannot read the job: give it the coordinator's version of vkfarm") from None

@@ -6,7 +6,7 @@ from typing import Literal
 
 from vkfarm.git.repository import Commit
 from vkfarm.model.device import Device
-from vkfarm.model.job import EngineName, Measurement, slice_into_jobs
+from vkfarm.model.job import EngineName, Measurement, ShaderJob
 from vkfarm.model.result import Result
 from vkfarm.model.run import Selection
 from vkfarm.planning.prepare import RunPlan
@@ -90,6 +90,6 @@ def measure(
     engine: EngineName | None = None,
 ) -> Iterator[Result]:
     with Measurer(device) as measurer:
-        for job in slice_into_jobs(measurements, comparisons, engine):
+        for job in ShaderJob(measurements=tuple(measurements), comparisons=comparisons, engine=engine).split(1):
             with device_lock(device):
                 yield from measurer.measure(job, modules)

@@ -10,7 +10,7 @@ from vkfarm.git.repository import Commit
 from vkfarm.manifest.load import read_suite
 from vkfarm.manifest.recipes import case_name
 from vkfarm.model.device import Device
-from vkfarm.model.job import Job
+from vkfarm.model.job import ShaderJob
 from vkfarm.model.run import TuneRequest
 from vkfarm.report.model import Report
 from vkfarm.settings import Settings
@@ -89,7 +89,7 @@ def _finish(
             progress.update(label, screened, min(request.budget, len(study.allowed)))
             if study.stage == "confirming":
                 measurer.close()  # The process that chose the winner has no say in confirming it.
-            job = Job(measurements=(batch.measurement,), comparisons=studies, engine=engine)
+            job = ShaderJob(measurements=(batch.measurement,), comparisons=studies, engine=engine)
             with device_lock(device):
                 results = list(measurer.measure(job, batch.modules))
             study, screenings = tell(study, results)

@@ -10,8 +10,9 @@ from functools import cache
 from vkfarm.errors import InputError, UnavailableError
 from vkfarm.git.tree import GitTree
 from vkfarm.model.device import Pool
-from vkfarm.model.job import Job, slice_into_jobs
+from vkfarm.model.job import ShaderJob
 from vkfarm.planning.prepare import RunPlan, prepare
+from vkfarm.sources.harness.task import HarnessJob
 from vkfarm.store import harnesses, imported, jobs, repos, results, runs
 from vkfarm.store.database import Connection, Database
 from vkfarm.store.fleet import inventory
@@ -121,11 +122,12 @@ def queue(connection: Connection, run: runs.Unplanned, preparation: RunPlan, poo
         # A task counts as one result until its job is answered.
         runs.expect(connection, run.id, pool.key, expected + len(settled) + len(tasks))
         results.add_settled(connection, run.id, pool.key, work.results, engine)
-        sliced = slice_into_jobs(work.measurements, preparation.comparisons, engine, devices)
+        whole = ShaderJob(measurements=tuple(work.measurements), comparisons=preparation.comparisons, engine=engine)
+        sliced = whole.split(devices)
         jobs.add(connection, run.id, pool.key, run.priority, sliced)
         if settled or tasks:
             results.add_settled(connection, run.id, pool.key, settled, None)
-            own = (Job(measurements=(), comparisons=preparation.comparisons, harness=task) for task in tasks)
+            own = (HarnessJob(comparisons=preparation.comparisons, task=task) for task in tasks)
             jobs.add(connection, run.id, pool.key, run.priority, own)
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from vkfarm.git.tree import GitTree
 from vkfarm.manifest.load import Suite, read_suite
-from vkfarm.model.job import Job
+from vkfarm.model.job import ShaderJob
 from vkfarm.model.run import TuneRequest
 from vkfarm.shaders.compiler import Compiler
 from vkfarm.store import jobs, reports, repos, runs, searches, studies
@@ -97,7 +97,7 @@ class TuningRunner:
 
 def _queue(connection: Connection, search: Search, request: TuneRequest, study: Study, batch: "TrialBatch") -> int:
     step = studies.add_step(connection, search.id, search.priority)
-    job = Job(
+    job = ShaderJob(
         measurements=(batch.measurement,),
         comparisons=studies.count(connection, search.id),
         engine=request.selection.engine,

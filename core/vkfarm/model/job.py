@@ -1,14 +1,16 @@
 """Measurements, and the jobs that carry them to a device."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from vkfarm.model.plan import Plan
 from vkfarm.model.record import Record
-from vkfarm.sources.harness.task import HarnessTask
 
 EngineName = Literal["kp", "vulkan"]
+
+PLANS_IN_A_JOB = 40
 
 
 class Arm(Record):
@@ -47,47 +49,93 @@ class Measurement(Record):
 
 
 class Job(Record):
-    """A bounded slice of a run for one pool."""
+    """A bounded part of a run for one pool. Each subclass has its own `kind`, by which a worker picks a runner."""
 
     version: Literal[1] = 1
-    measurements: tuple[Measurement, ...]
-    comparisons: int
-    """The measurements in the whole run, over all its pools, which share one error rate."""
-    engine: EngineName | None = None
-    harness: HarnessTask | None = None
-    """A job with a harness has no measurements, and only a worker that has opted in may claim it."""
+    kind: str
+    comparisons: int = 1
+    """The number of comparisons in the whole run, over all its pools, which share one error rate."""
+
+    @property
+    @abstractmethod
+    def kernels(self) -> set[str]:
+        """Return the first parts of the names of the benchmarks that this job measures."""
 
     @property
     def benchmarks(self) -> list[str]:
-        return [benchmark for each in self.measurements for benchmark in each.benchmarks]
+        """Return the benchmarks that this job answers, or none if only running it tells them."""
+        return []
 
-    def without(self, answered: set[str]) -> "Job":
-        """What is left to do when these benchmarks have their results."""
-        left = tuple(each for each in self.measurements if not answered.issuperset(each.benchmarks))
-        return self.model_copy(update={"measurements": left})
+    @property
+    def expected_results(self) -> int:
+        """Return the number of results to wait for. A job whose benchmarks are unknown counts as one until it ends."""
+        return len(self.benchmarks) or 1
+
+    @property
+    def own_comparisons(self) -> int:
+        """Return this job's share of `comparisons`."""
+        return 1
 
     @property
     def modules(self) -> set[str]:
-        """The digests of the SPIR-V that it needs."""
-        return {step.spirv for each in self.measurements for plan in each.plans for step in plan.passes}
+        """Return the digests of the SPIR-V modules that this job needs."""
+        return set()
+
+    def without(self, answered: set[str]) -> Self:
+        """Return what is left to do when these benchmarks have their results."""
+        return self
+
+    def split(self, devices: int) -> Iterator[Self]:
+        """Yield the same work as jobs that a pool of this many devices can share."""
+        yield self
+
+    def payload(self) -> dict[str, Any]:
+        """Return the JSON that the database stores."""
+        fields = self.model_dump(mode="json", exclude_defaults=True, by_alias=True)
+        return fields | {"version": self.version, "kind": self.kind, "comparisons": self.comparisons}
 
 
-PLANS_IN_A_JOB = 40
+class ShaderJob(Job):
+    """A job that checks and times plans on one of the worker's own engines."""
 
+    kind: Literal["shader"] = "shader"
+    measurements: tuple[Measurement, ...]
+    engine: EngineName | None = None
 
-def slice_into_jobs(
-    measurements: Sequence[Measurement], comparisons: int, engine: EngineName | None, devices: int = 1
-) -> Iterator[Job]:
-    """Jobs small enough to keep every device of a pool busy, and to let urgent work in between."""
-    share = sum(len(each.plans) for each in measurements) / max(devices, 1)
-    room = share / max(1, math.ceil(share / PLANS_IN_A_JOB))  # Whole rounds, so that no device idles through the last.
-    taken: list[Measurement] = []
-    filled = 0
-    for measurement in measurements:
-        taken.append(measurement)
-        filled += len(measurement.plans)
-        if filled >= room:
-            yield Job(measurements=tuple(taken), comparisons=comparisons, engine=engine)
-            taken, filled = [], 0
-    if taken:
-        yield Job(measurements=tuple(taken), comparisons=comparisons, engine=engine)
+    @property
+    def kernels(self) -> set[str]:
+        return {benchmark.partition("/")[0] for benchmark in self.benchmarks}
+
+    @property
+    def benchmarks(self) -> list[str]:
+        return [benchmark for measurement in self.measurements for benchmark in measurement.benchmarks]
+
+    @property
+    def own_comparisons(self) -> int:
+        return len(self.measurements)
+
+    @property
+    def modules(self) -> set[str]:
+        plans = (plan for measurement in self.measurements for plan in measurement.plans)
+        return {dispatch.spirv for plan in plans for dispatch in plan.passes}
+
+    def without(self, answered: set[str]) -> Self:
+        return self._with([left for left in self.measurements if not answered.issuperset(left.benchmarks)])
+
+    def split(self, devices: int) -> Iterator[Self]:
+        """Yield jobs small enough to keep every device of a pool busy, and to let urgent work in between."""
+        share = sum(len(measurement.plans) for measurement in self.measurements) / max(devices, 1)
+        room = share / max(1, math.ceil(share / PLANS_IN_A_JOB))  # Whole rounds, so that no device idles in the last.
+        taken: list[Measurement] = []
+        filled = 0
+        for measurement in self.measurements:
+            taken.append(measurement)
+            filled += len(measurement.plans)
+            if filled >= room:
+                yield self._with(taken)
+                taken, filled = [], 0
+        if taken:
+            yield self._with(taken)
+
+    def _with(self, measurements: Sequence[Measurement]) -> Self:
+        return self.model_copy(update={"measurements": tuple(measurements)})

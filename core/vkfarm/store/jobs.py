@@ -44,8 +44,7 @@ class Delivery(Record):
 def add(connection: Connection, run: int, pool: str, priority: int, jobs: Iterable[Job]) -> None:
     with connection.cursor().copy("COPY jobs (run, pool, priority, payload, benchmarks, modules) FROM STDIN") as copy:
         for job in jobs:
-            payload = {**job.model_dump(mode="json", exclude_defaults=True), "version": job.version}
-            copy.write_row((run, pool, priority, Jsonb(payload), job.benchmarks or None, sorted(job.modules)))
+            copy.write_row((run, pool, priority, Jsonb(job.payload()), job.benchmarks or None, sorted(job.modules)))
 
 
 def add_modules(connection: Connection, modules: Mapping[str, bytes]) -> None:

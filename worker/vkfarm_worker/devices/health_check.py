@@ -3,13 +3,13 @@
 import time
 from collections.abc import Callable, Generator, Mapping
 
-from vkfarm.model.job import Arm, Job, Measurement
+from vkfarm.model.job import Arm, Measurement, ShaderJob
 from vkfarm.model.plan import Binding, Buffer, Check, Pass, Plan
 from vkfarm.model.record import digest
 from vkfarm.model.result import Result, Verdict
 from vkfarm_worker.engines.shaders import spirv
 
-Measure = Callable[[Job, Mapping[str, bytes]], Generator[Result, None, None]]
+Measure = Callable[[ShaderJob, Mapping[str, bytes]], Generator[Result, None, None]]
 
 TRIES = 2
 PAUSE = 2.0
@@ -48,7 +48,7 @@ def _try(measure: Measure) -> str:
     )
     measurement = Measurement(arms=(Arm(benchmarks=("checkup/default/",), plan=plan),), threshold=1.0)
     try:
-        (result,) = measure(Job(measurements=(measurement,), comparisons=1), {digest(module): module})
+        (result,) = measure(ShaderJob(measurements=(measurement,), comparisons=1), {digest(module): module})
     except OSError as error:
         return str(error)
     return (result.detail or result.verdict) if is_suspect(result) else ""

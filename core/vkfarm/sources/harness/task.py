@@ -1,7 +1,10 @@
 """One harness's share of a run on one pool, as it travels to a worker."""
 
-from typing import Any
+from typing import Any, Literal
 
+from pydantic import ConfigDict, Field
+
+from vkfarm.model.job import Job
 from vkfarm.model.record import Record
 from vkfarm.model.result import Result, Verdict
 from vkfarm.sources.harness import names
@@ -47,3 +50,17 @@ class HarnessTask(Record):
     def refused(self, cause: str) -> list[Result]:
         """The pool could have measured it and did not, which leaves the run incomplete."""
         return self.whole(Verdict.UNSUPPORTED, cause, coverage_lost=True)
+
+
+class HarnessJob(Job):
+    """A job that builds and runs one harness. Only a worker that has opted in may claim it."""
+
+    model_config = ConfigDict(populate_by_name=True)
+
+    kind: Literal["harness"] = "harness"
+    task: HarnessTask = Field(validation_alias="harness", serialization_alias="harness")
+    """The database's `worker_*` functions look for it under the key `harness`."""
+
+    @property
+    def kernels(self) -> set[str]:
+        return {self.task.name}

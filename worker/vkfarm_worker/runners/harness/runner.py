@@ -9,8 +9,8 @@ from typing import Any
 
 from vkfarm.errors import VkfarmError
 from vkfarm.model.device import Device
-from vkfarm.model.job import Job
 from vkfarm.sources.harness.schema import ENGINE
+from vkfarm.sources.harness.task import HarnessJob
 from vkfarm.store import harnesses, jobs
 from vkfarm_worker.runners.harness.gpu import with_device
 from vkfarm_worker.runners.harness.sandbox import Sandbox, SandboxError
@@ -40,11 +40,10 @@ def offered(device: Device) -> Device:
     return device.model_copy(update={"engines": (*device.engines, ENGINE)})
 
 
-def answer(device: Device, job: Job, claim: jobs.Claim, store: Store, lease: timedelta) -> None:
+def answer(device: Device, job: HarnessJob, claim: jobs.Claim, store: Store, lease: timedelta) -> None:
     """Run the job's harness and finish the job, or stop as soon as the job is cancelled or passed on."""
     from vkfarm_worker.runners.harness.running import run_task  # It loads SciPy, which other workers do without.
 
-    assert job.harness
     if not HarnessSettings.read().allow_harnesses:
         raise VkfarmError(f"{device.host} does not run harnesses")
     asked = time.monotonic()
@@ -57,7 +56,7 @@ def answer(device: Device, job: Job, claim: jobs.Claim, store: Store, lease: tim
                 raise _LostError
 
     try:
-        found = run_task(device, job.harness, job.comparisons, partial(store, harnesses.archive, claim), tick)
+        found = run_task(device, job.task, job.comparisons, partial(store, harnesses.archive, claim), tick)
         if not store(harnesses.answer, claim, found):
             raise _LostError
         log.info("run=%d job=%d done", claim.run, claim.id)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Self
 
 from vkfarm.model.device import Device
-from vkfarm.model.job import Job
+from vkfarm.model.job import ShaderJob
 from vkfarm.model.result import Result
 from vkfarm_worker.runners.shader.messages import Done, FaultError, Release
 from vkfarm_worker.runners.shader.parent.children import Children
@@ -34,7 +34,7 @@ class Measurer:
     def close(self) -> None:
         self._children.retire()
 
-    def measure(self, job: Job, modules: Mapping[str, bytes]) -> Generator[Result, None, None]:
+    def measure(self, job: ShaderJob, modules: Mapping[str, bytes]) -> Generator[Result, None, None]:
         """One result for each benchmark, as it is decided. Hold `device_lock` meanwhile.
 
         The device works only while a result is awaited, so closing the generator stops the job.

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
-from vkfarm.model.job import EngineName, Job, Measurement
+from vkfarm.model.job import EngineName, Measurement, ShaderJob
 from vkfarm_worker.runners.shader.messages import (
     WITNESS_IS_WRONG,
     Checked,
@@ -25,7 +25,9 @@ Answer = TypeVar("Answer")
 class MeasurementTask:
     """Plans go by their place in `measurement.plans`."""
 
-    def __init__(self, measurement: Measurement, job: Job, modules: Mapping[str, bytes], children: Children) -> None:
+    def __init__(
+        self, measurement: Measurement, job: ShaderJob, modules: Mapping[str, bytes], children: Children
+    ) -> None:
         self.measurement, self.plans = measurement, measurement.plans
         self._job, self._modules, self._children = job, modules, children
         self.engine: EngineName | None = job.engine
