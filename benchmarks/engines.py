@@ -18,9 +18,9 @@ from vkfarm_cli.toolchain.provision import provide
 from vkfarm_worker.devices.discovery import select_devices
 from vkfarm_worker.engines import overlap
 from vkfarm_worker.engines.interface import Engine
-from vkfarm_worker.engines.opening import Engines
+from vkfarm_worker.engines.selection import Engines
 from vkfarm_worker.runners.shader.child.clock_ramp import ClockRamp
-from vkfarm_worker.sensors.opening import sensor_of
+from vkfarm_worker.sensors.detection import sensor_of
 
 STREAM = """
 layout(local_size_x = 256) in;
@@ -47,47 +47,47 @@ def timed(label: str, action: Callable[[], Any]) -> Any:
     return result
 
 
-def kernel_us(job: Work, engine: Engine, repeats: int, wake: Callable[[], None]) -> float:
-    with job.on(engine) as set_up:
-        wake()
-        return statistics.median([set_up.time(repeats) for _ in range(9)][2:])
+def kernel_us(job: Work, engine: Engine, repeats: int, ramp_up: Callable[[], None]) -> float:
+    with job.on(engine) as loaded:
+        ramp_up()
+        return statistics.median([loaded.time(repeats) for _ in range(9)][2:])
 
 
 def set_up_ms(job: Work, engine: Engine, count: int) -> float:
-    """The median of making a set-up, running it once and closing it."""
+    """The median of making a replicate, running it once and closing it."""
     times = []
     for _ in range(count):
         start = time.perf_counter()
-        with job.on(engine) as set_up:
-            set_up.time(1)
+        with job.on(engine) as loaded:
+            loaded.time(1)
         times.append(time.perf_counter() - start)
     return round(statistics.median(times) * 1000, 2)
 
 
-def agreement(vulkan: Engine, kp: Engine, software: bool, wake: Callable[[], None]) -> None:
+def agreement(vulkan: Engine, kp: Engine, software: bool, ramp_up: Callable[[], None]) -> None:
     for turns in (10, 300, 3000) if software else (10, 1000, 10_000, 100_000):
         job = spin(turns)
         with mock.patch.dict(vars(kp), batches=False):
-            alone = kernel_us(job, kp, 10, wake)
-        direct, batched = (kernel_us(job, engine, 10, wake) for engine in (vulkan, kp))
+            alone = kernel_us(job, kp, 10, ramp_up)
+        direct, batched = (kernel_us(job, engine, 10, ramp_up) for engine in (vulkan, kp))
         print(f"vulkan {direct:.2f} µs, kp {batched:.2f}, kp unbatched {alone:.2f}")
 
 
 def overlapping(vulkan: Engine, kp: Engine) -> None:
-    from vkfarm_worker.engines.kp_engine import KpLoadedPlan
+    from vkfarm_worker.engines.kp.engine import KpLoadedPlan
 
     print("overlap check on kp:", overlap.observe(partial(KpLoadedPlan, kp, batched=True)))
     with mock.patch("vkfarm_worker.engines.vulkan.loaded_plan.barrier"):
-        print("overlap check on vulkan with its barriers removed:", overlap.observe(vulkan.set_up))
+        print("overlap check on vulkan with its barriers removed:", overlap.observe(vulkan.load))
 
 
-def cold(vulkan: Engine, software: bool, wake: Callable[[], None]) -> None:
+def cold(vulkan: Engine, software: bool, ramp_up: Callable[[], None]) -> None:
     for size in (1,) if software else (4, 16, 256):
         job = stream(size)
-        with job.on(vulkan) as set_up:
-            wake()
-            warm = statistics.median(set_up.time(1) for _ in range(15))
-        emptied = kernel_us(job.but(cache="cold"), vulkan, 3, wake)
+        with job.on(vulkan) as loaded:
+            ramp_up()
+            warm = statistics.median(loaded.time(1) for _ in range(15))
+        emptied = kernel_us(job.but(cache="cold"), vulkan, 3, ramp_up)
         print(f"reading {size} MiB: warm {warm:.1f} µs, cold {emptied:.1f} µs")
 
 
@@ -97,20 +97,20 @@ def measure(device: Device) -> None:
     small, large = affine(), stream(32)
     engines = timed("loading Vulkan", lambda: Engines(device))
     vulkan = engines.vulkan
-    wake = ClockRamp(sensor_of(device), lambda: overlap.slow_counter(vulkan.set_up), mock.Mock()).wake
-    timed("first set-up on vulkan", lambda: small.outputs(vulkan))
+    ramp_up = ClockRamp(sensor_of(device), lambda: overlap.slow_counter(vulkan.load), mock.Mock()).ramp_up
+    timed("first replicate on vulkan", lambda: small.outputs(vulkan))
     kp = engines.choose([], "kp")
-    timed("first set-up on kp, with its overlap check", lambda: small.outputs(kp))
+    timed("first replicate on kp, with its overlap check", lambda: small.outputs(kp))
     for engine in (vulkan, kp):
         costs = set_up_ms(small, engine, 20), set_up_ms(large, engine, 5)
-        print("a set-up on {}: {} ms with 8 kB, {} ms with 32 MiB".format(engine.name, *costs))
+        print("a replicate on {}: {} ms with 8 kB, {} ms with 32 MiB".format(engine.name, *costs))
         timed(f"500 more on {engine.name}", partial(set_up_ms, small, engine, 500))
-    agreement(vulkan, kp, device.pool.software, wake)
+    agreement(vulkan, kp, device.pool.software, ramp_up)
     overlapping(vulkan, kp)
     timed("a second logical device", lambda: small.but(features=("robustBufferAccess",)).outputs(vulkan))
     if device.pool.capabilities.api_version >= (1, 4):
         timed("a second instance, for Vulkan 1.4", lambda: small.but(api_version=(1, 4)).outputs(vulkan))
-    cold(vulkan, device.pool.software, wake)
+    cold(vulkan, device.pool.software, ramp_up)
     print(timed("statistics", lambda: engines.statistics(large.plan, MODULES)))
     timed("closing", engines.close)
 

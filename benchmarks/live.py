@@ -125,8 +125,8 @@ def found_row(measure: str, seen: Sequence[Seen], share: float) -> Row:
     text = f"found {len(found)} times in {len(seen)}"
     if found:
         change = median(each.result.change or 0 for each in found)
-        set_ups = median(len(each.result.samples) for each in found)
-        text += f"; median {change:+.2%} from {set_ups:g} set-ups"
+        replicates = median(len(each.result.samples) for each in found)
+        text += f"; median {change:+.2%} from {replicates:g} replicates"
     return Row(measure, f"{share * 20:.0f} in 20", text, len(found) >= share * len(seen))
 
 

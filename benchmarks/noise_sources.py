@@ -1,4 +1,4 @@
-"""Recorded GPU timings, turned into set-ups by the product's own pairing."""
+"""Recorded GPU timings, turned into replicates by the product's own pairing."""
 
 import gzip
 import itertools
@@ -17,7 +17,7 @@ from vkfarm.stats.ordering import ROUNDS, WARM_UP_ROUNDS, take_replicate
 Trace = Sequence[float]
 Draw = Callable[[random.Random], Samples]
 
-H200_SET_UPS = "H200 set-ups"
+H200_REPLICATES = "H200 replicates"
 W6600_CONVOLUTION = "AMD Radeon PRO W6600 / convolution"
 
 
@@ -25,7 +25,7 @@ W6600_CONVOLUTION = "AMD Radeon PRO W6600 / convolution"
 class Source:
     name: str
     cases: tuple[Draw, ...]
-    """A benchmark keeps to one of these, and draws each of its set-ups from it."""
+    """A benchmark keeps to one of these, and draws each of its replicates from it."""
 
 
 def load_sources(folder: Path) -> list[Source]:
@@ -37,7 +37,7 @@ def load_sources(folder: Path) -> list[Source]:
     ]
     identical = [_in_units_of_median(*zip(*each, strict=True)) for name, each in pairs.items() if "A/A" in name]
     return [
-        Source(H200_SET_UPS, tuple(partial(_from_set_ups, case) for case in cases)),
+        Source(H200_REPLICATES, tuple(partial(_from_replicates, case) for case in cases)),
         Source("H200 pairs", (partial(_from_pairs, identical),)),
         *(
             Source(name, (partial(_from_launches, [_in_units_of_median(each)[0] for each in traces], biases),))
@@ -46,14 +46,14 @@ def load_sources(folder: Path) -> list[Source]:
     ]
 
 
-def _from_set_ups(set_ups: Sequence[Sequence[Trace]], rng: random.Random) -> Samples:
+def _from_replicates(replicates: Sequence[Sequence[Trace]], rng: random.Random) -> Samples:
     """The two identical arms have ten samples each. They repeat, so that all ten are kept after warming up."""
-    return _take(map(itertools.cycle, rng.choice(set_ups)[:2]), rng)
+    return _take(map(itertools.cycle, rng.choice(replicates)[:2]), rng)
 
 
-def _from_pairs(set_ups: Sequence[Sequence[Trace]], rng: random.Random) -> Samples:
-    """A stretch of one long set-up, with the steady bias between its two pipelines."""
-    arms = rng.choice(set_ups)
+def _from_pairs(replicates: Sequence[Sequence[Trace]], rng: random.Random) -> Samples:
+    """A stretch of one long replicate, with the steady bias between its two pipelines."""
+    arms = rng.choice(replicates)
     start = rng.randrange(len(arms[0]) - ROUNDS - WARM_UP_ROUNDS + 1)
     return _take((arm[start:] for arm in arms), rng)
 
@@ -73,6 +73,6 @@ def _take(arms: Iterable[Iterable[float]], rng: random.Random) -> Samples:
 
 
 def _in_units_of_median(*arms: Trace) -> list[Trace]:
-    """Traces come from different kernels, and must be on one scale to stand for set-ups of one benchmark."""
+    """Traces come from different kernels, and must be on one scale to stand for replicates of one benchmark."""
     unit = statistics.median(itertools.chain(*arms))
     return [[time / unit for time in arm] for arm in arms]

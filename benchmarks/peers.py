@@ -1,6 +1,6 @@
 """Other tools' default rules. asv's is its own code; the rest are written here from their descriptions.
 
-A rule gets base's and head's times as arrays of benchmark x set-up x sample, and answers for each benchmark:
+A rule gets base's and head's times as arrays of benchmark x replicate x sample, and answers for each benchmark:
 1 for slower, -1 for faster, 0 for no change.
 """
 
@@ -21,12 +21,12 @@ Calls = NDArray[np.float64]
 class Peer:
     name: str
     rule: Callable[[Times, Times], Calls]
-    set_ups: int
-    """How many of a benchmark's set-ups it reads."""
+    replicates: int
+    """How many of a benchmark's replicates it reads."""
     samples: int
     """How many of head's samples it reads."""
     history: int = 0
-    """How many further set-ups of base stand for results of earlier commits."""
+    """How many further replicates of base stand for results of earlier commits."""
 
 
 def asv(base: Times, head: Times) -> Calls:
@@ -82,10 +82,10 @@ def _pooled(times: Times) -> Times:
 
 
 PEERS = (
-    Peer("asv", asv, set_ups=2, samples=10),
-    Peer("Pinpoint", pinpoint, set_ups=3, samples=30),
-    Peer("tango", tango, set_ups=5, samples=50),
-    Peer("nvbench", nvbench, set_ups=5, samples=50),
-    Peer("Bencher", bencher, set_ups=1, samples=10, history=64),
-    Peer("Conbench", conbench, set_ups=1, samples=10, history=100),
+    Peer("asv", asv, replicates=2, samples=10),
+    Peer("Pinpoint", pinpoint, replicates=3, samples=30),
+    Peer("tango", tango, replicates=5, samples=50),
+    Peer("nvbench", nvbench, replicates=5, samples=50),
+    Peer("Bencher", bencher, replicates=1, samples=10, history=64),
+    Peer("Conbench", conbench, replicates=1, samples=10, history=100),
 )

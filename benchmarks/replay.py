@@ -20,12 +20,12 @@ from numpy.typing import NDArray
 from vkfarm.model.result import Samples, Verdict
 from vkfarm.stats.estimate import log_ratio
 from vkfarm.stats.ordering import ROUNDS
-from vkfarm.stats.stopping import MAX_SET_UPS, Rule, decide, decide_again, needs_confirming
+from vkfarm.stats.stopping import MAX_REPLICATES, Rule, decide, decide_again, needs_confirming
 
 if not __package__:
     sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from benchmarks.noise_sources import H200_SET_UPS, W6600_CONVOLUTION, Source, load_sources
+from benchmarks.noise_sources import H200_REPLICATES, W6600_CONVOLUTION, Source, load_sources
 
 if TYPE_CHECKING:
     from benchmarks.peers import Peer
@@ -33,16 +33,16 @@ if TYPE_CHECKING:
 BENCHMARKS = 100
 RULE = Rule(threshold=0.01, comparisons=BENCHMARKS)
 AFFORDABLE = 32
-"""A right verdict counts only within this many set-ups. A false alarm counts however late it comes."""
+"""A right verdict counts only within this many replicates. A false alarm counts however late it comes."""
 HARMLESS = 0.0045
-PLANTED = ((H200_SET_UPS, 0.01, 16), (W6600_CONVOLUTION, 0.05, 8))
-"""The source, the slowdown, and the most set-ups in which the median benchmark is to show it."""
+PLANTED = ((H200_REPLICATES, 0.01, 16), (W6600_CONVOLUTION, 0.05, 8))
+"""The source, the slowdown, and the most replicates in which the median benchmark is to show it."""
 CALLS = {Verdict.SLOWER: 1, Verdict.FASTER: -1, Verdict.SAME: 0, Verdict.UNDECIDED: 0}
 
 
 @dataclass(frozen=True)
 class Pool:
-    """Set-ups to draw from, as case x set-up (x sample)."""
+    """Replicates to draw from, as case x replicate (x sample)."""
 
     base: NDArray[np.float64]
     head: NDArray[np.float64]
@@ -56,7 +56,7 @@ class Outcomes:
     calls: NDArray[np.float64]
     """1 for slower, -1 for faster, otherwise 0."""
     in_time: NDArray[np.bool_]
-    set_ups: NDArray[np.int64]
+    replicates: NDArray[np.int64]
 
     @property
     def alarmed_runs(self) -> float:
@@ -71,11 +71,11 @@ class Outcomes:
         return float(((self.calls == 1) & self.in_time).mean())
 
     @property
-    def median_set_ups(self) -> float:
-        return float(np.median(self.set_ups))
+    def median_replicates(self) -> float:
+        return float(np.median(self.replicates))
 
 
-def draw_set_ups(source: Source, size: int, seed: int) -> list[list[Samples]]:
+def draw_replicates(source: Source, size: int, seed: int) -> list[list[Samples]]:
     rng = random.Random(f"{seed} {source.name}")
     return [[draw(rng) for _ in range(size // len(source.cases))] for draw in source.cases]
 
@@ -94,16 +94,16 @@ def slowed(samples: Samples, change: float) -> Samples:
 
 
 def measure(ratios: Iterable[float], rule: Rule) -> tuple[Verdict, int]:
-    """Take set-ups as a worker does, until the rule stops. Returns the verdict and how many it took in all."""
+    """Take replicates as a worker does, until the rule stops. Returns the verdict and how many it took in all."""
     stream, verdict = iter(ratios), Verdict.UNDECIDED
     first: list[float] = []
     confirmation: list[float] = []
-    for ratio in islice(stream, MAX_SET_UPS):
+    for ratio in islice(stream, MAX_REPLICATES):
         first.append(ratio)
         if (verdict := decide(first, rule)[0]) is not Verdict.UNDECIDED:
             break
     if needs_confirming(verdict):
-        for ratio in islice(stream, MAX_SET_UPS):
+        for ratio in islice(stream, MAX_REPLICATES):
             confirmation.append(ratio)
             if (verdict := decide_again(first, confirmation, rule)[0]) is not Verdict.UNDECIDED:
                 break
@@ -111,32 +111,32 @@ def measure(ratios: Iterable[float], rule: Rule) -> tuple[Verdict, int]:
 
 
 def replay(pool: Pool, runs: int, benchmarks: int, seed: Sequence[int]) -> Outcomes:
-    calls, decided, set_ups = (np.zeros((runs, benchmarks), kind) for kind in (float, bool, int))
+    calls, decided, replicates = (np.zeros((runs, benchmarks), kind) for kind in (float, bool, int))
     for run, (cases, picks) in enumerate(_draws(pool, runs, benchmarks, seed)):
-        verdicts, set_ups[run] = zip(*(measure(row.data, RULE) for row in pool.ratios[cases, picks]), strict=True)
+        verdicts, replicates[run] = zip(*(measure(row.data, RULE) for row in pool.ratios[cases, picks]), strict=True)
         calls[run] = [CALLS[verdict] for verdict in verdicts]
         decided[run] = [verdict is not Verdict.UNDECIDED for verdict in verdicts]
-    return Outcomes(calls, decided & (set_ups <= AFFORDABLE), set_ups)
+    return Outcomes(calls, decided & (replicates <= AFFORDABLE), replicates)
 
 
 def replay_peer(peer: "Peer", pool: Pool, runs: int, benchmarks: int, seed: Sequence[int]) -> Outcomes:
-    """With the same seed, the peer reads the set-ups that `replay` does, in the same order."""
+    """With the same seed, the peer reads the replicates that `replay` does, in the same order."""
     calls = []
     for cases, picks in _draws(pool, runs, benchmarks, seed):
-        read = cases, picks[:, : peer.set_ups + peer.history]
+        read = cases, picks[:, : peer.replicates + peer.history]
         calls.append(peer.rule(pool.base[read], pool.head[read]))
     shape = runs, benchmarks
-    return Outcomes(np.array(calls), np.full(shape, True), np.full(shape, peer.set_ups))
+    return Outcomes(np.array(calls), np.full(shape, True), np.full(shape, peer.replicates))
 
 
 def _draws(
     pool: Pool, runs: int, benchmarks: int, seed: Sequence[int]
 ) -> Iterator[tuple[NDArray[np.int64], NDArray[np.int64]]]:
-    """For each run, every benchmark's case and the set-ups that it would take, in order."""
+    """For each run, every benchmark's case and the replicates that it would take, in order."""
     rng = np.random.default_rng(seed)
     cases, size = pool.ratios.shape
     for _ in range(runs):
-        yield rng.integers(cases, size=(benchmarks, 1)), rng.integers(size, size=(benchmarks, 2 * MAX_SET_UPS))
+        yield rng.integers(cases, size=(benchmarks, 1)), rng.integers(size, size=(benchmarks, 2 * MAX_REPLICATES))
 
 
 def _row(*cells: str) -> None:
@@ -151,7 +151,7 @@ def _percent(share: float) -> str:
 
 def _samples(ours: Outcomes, peers: Sequence["Peer"]) -> list[str]:
     return [
-        f"{ours.median_set_ups * ROUNDS:g} ({ours.median_set_ups:g} set-ups)",
+        f"{ours.median_replicates * ROUNDS:g} ({ours.median_replicates:g} replicates)",
         *(str(each.samples) for each in peers),
     ]
 
@@ -161,7 +161,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("data", type=Path, help="the folder with h200_setups.json and the other recordings")
     parser.add_argument("--runs", type=int, default=2000)
     parser.add_argument("--peer-runs", type=int, default=100, help="the first of those runs; 0 leaves the peers out")
-    parser.add_argument("--pool", type=int, default=20000, help="set-ups paired in advance for each source")
+    parser.add_argument("--pool", type=int, default=20000, help="replicates paired in advance for each source")
     parser.add_argument("--seed", type=int, default=2026)
     arguments = parser.parse_args()
     if not (arguments.data / "h200_setups.json").is_file():
@@ -180,7 +180,7 @@ def _peers(wanted: bool) -> Sequence["Peer"]:
 def main() -> int:
     arguments = _arguments()
     peers = _peers(arguments.peer_runs > 0)
-    drawn = {each.name: draw_set_ups(each, arguments.pool, arguments.seed) for each in load_sources(arguments.data)}
+    drawn = {each.name: draw_replicates(each, arguments.pool, arguments.seed) for each in load_sources(arguments.data)}
     met = []
     _row("noise", "true change", "measure", "vkfarm", *(peer.name for peer in peers))
     _row(*["---"] * (4 + len(peers)))
@@ -202,7 +202,7 @@ def main() -> int:
         everyone = [ours, *(replay_peer(peer, pool, arguments.runs, 1, seed) for peer in peers)]
         _row(name, f"{_percent(change)} in one", "found", *(_percent(each.found) for each in everyone))
         _row("", "", "samples a side", *_samples(ours, peers))
-        met.append(ours.found >= 0.95 and ours.median_set_ups <= most)
+        met.append(ours.found >= 0.95 and ours.median_replicates <= most)
     print("\nAll targets are met." if all(met) else f"\nTargets missed: {met.count(False)}.")
     return 0 if all(met) else 1
 

@@ -5,7 +5,7 @@ from unittest import mock
 import pytest
 
 from vkfarm_worker.devices.discovery import discover
-from vkfarm_worker.engines.opening import Engines
+from vkfarm_worker.engines.selection import Engines
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import pytest
 from tests.fixtures.devices import software_devices
 from vkfarm.errors import InputError, UnavailableError
 from vkfarm_worker.devices import discovery
-from vkfarm_worker.devices.probing import Survey, child_environment
+from vkfarm_worker.devices.probing import Survey, probe_environment
 from vkfarm_worker.engines.identity import driver_name, vendor_name
 
 
@@ -136,7 +136,7 @@ def test_a_broken_kp_leaves_the_vulkan_engine(only_system, monkeypatch, tmp_path
 def test_children_get_no_credentials(monkeypatch):
     for name in ("VKFARM_DATABASE_URL", "GITHUB_TOKEN", "PGPASSWORD"):
         monkeypatch.setenv(name, "hunter2")
-    assert "hunter2" not in child_environment({}).values()
+    assert "hunter2" not in probe_environment({}).values()
 
 
 def test_importing_discovery_loads_no_driver_and_no_numpy():

@@ -14,7 +14,7 @@ import pytest
 from tests.engines.work import MODULES, affine, affine_step, bits, counting, held, step, work
 from vkfarm.model.plan import Binding
 from vkfarm_worker.engines.interface import UnsupportedPlanError
-from vkfarm_worker.engines.opening import Engines
+from vkfarm_worker.engines.selection import Engines
 
 NEWER_THAN_THE_VALIDATION_LAYER = ("shaderUntypedPointers",)  # The pinned layer, 1.4.313, predates it.
 
@@ -188,16 +188,16 @@ def test_zeroed_buffers_are_cleared_before_every_repeat(vulkan, cache):
     layout(binding = 1) buffer S { uint total; };
     void main() { z += 1; total += z; }"""
     buffers = [held("z", np.array([99], "u4"), "output", zeroed=True), held("s", np.zeros(1, "u4"), "output")]
-    with work(buffers, step(source, "z", "s"), cache=cache).on(vulkan) as set_up:
-        set_up.time(2)
-        assert {name: value[0] for name, value in set_up.outputs().items()} == {"z": 1, "s": 3}
+    with work(buffers, step(source, "z", "s"), cache=cache).on(vulkan) as loaded:
+        loaded.time(2)
+        assert {name: value[0] for name, value in loaded.outputs().items()} == {"z": 1, "s": 3}
 
 
 @pytest.mark.parametrize("cache", ["warm", "cold"])
 def test_an_output_that_is_updated_in_place_starts_every_repeat_from_its_contents(vulkan, cache):
-    with counting(False, True, start=7, value="7").but(cache=cache).on(vulkan) as set_up:
-        assert set_up.time(3) > 0
-        assert set_up.outputs()["counts"].tolist() == [7 + 1 + 1] * 2  # The last repeat, and this run.
+    with counting(False, True, start=7, value="7").but(cache=cache).on(vulkan) as loaded:
+        assert loaded.time(3) > 0
+        assert loaded.outputs()["counts"].tolist() == [7 + 1 + 1] * 2  # The last repeat, and this run.
 
 
 def test_an_image_that_is_updated_in_place_is_restored(vulkan):
@@ -206,9 +206,9 @@ def test_an_image_that_is_updated_in_place_is_restored(vulkan):
     layout(binding = 0, r32f) uniform image2D y;
     void main() { imageStore(y, ivec2(0), imageLoad(y, ivec2(0)) + 1); }"""
     image = held("y", np.full((1, 1, 1), 7, "f4"), "output", kind="image", value="7")
-    with work([image], step(source, ("y", "storage_image"))).on(vulkan) as set_up:
-        set_up.time(3)
-        assert set_up.outputs()["y"].item() == 7 + 1 + 1
+    with work([image], step(source, ("y", "storage_image"))).on(vulkan) as loaded:
+        loaded.time(3)
+        assert loaded.outputs()["y"].item() == 7 + 1 + 1
 
 
 def test_a_timed_pass_sees_what_an_untimed_one_put_in_a_zeroed_buffer(vulkan, monkeypatch):
@@ -221,9 +221,9 @@ def test_a_timed_pass_sees_what_an_untimed_one_put_in_a_zeroed_buffer(vulkan, mo
     job = work(buffers, *counting(False).plan.passes, step(source, "counts", "seen"))
     stretches = cycle([1.0, 100.0, 10.0])  # clearing, the untimed pass, the timed one
     monkeypatch.setattr(vulkan._physical, "microseconds", lambda *_: next(stretches))
-    with job.on(vulkan) as set_up:
-        assert set_up.time(3) == 11
-        assert set_up.outputs()["seen"].item() == 3 + 1
+    with job.on(vulkan) as loaded:
+        assert loaded.time(3) == 11
+        assert loaded.outputs()["seen"].item() == 3 + 1
 
 
 def test_eviction_reads_its_ballast_outside_the_timed_span(vulkan):
@@ -274,9 +274,9 @@ def test_an_image_is_written_by_one_pass_and_fetched_by_the_next(vulkan, shape, 
     groups = (*shape[-2::-1], 1)[:3]
     passes = [step(source, (a, fetched), (b, "storage_image"), groups=groups) for a, b in ("xt", "ty")]
     column = np.arange(7, dtype=dtype)[:, None]
-    with work(buffers, *passes, features=("shaderStorageImageExtendedFormats",)).on(vulkan) as set_up:
-        np.testing.assert_array_equal(set_up.outputs()["y"], 1 + 4 * x + 3 * column, strict=True)
-        assert set_up.time(2) > 0
+    with work(buffers, *passes, features=("shaderStorageImageExtendedFormats",)).on(vulkan) as loaded:
+        np.testing.assert_array_equal(loaded.outputs()["y"], 1 + 4 * x + 3 * column, strict=True)
+        assert loaded.time(2) > 0
 
 
 @pytest.mark.parametrize(("shape", "reason"), [((2, 2, 3), "1, 2 or 4 channels"), ((1, 10**6, 1), "does not fit")])
@@ -309,7 +309,7 @@ def test_plans_share_a_logical_device_unless_that_would_change_their_code(vulkan
         plans = [job.plan for job in jobs]
         vulkan.reopen_if_apart(plans)
         with ExitStack() as owner:
-            made = [owner.enter_context(closing(vulkan.set_up(j.plan, MODULES, j.contents, plans))) for j in jobs]
+            made = [owner.enter_context(closing(vulkan.load(j.plan, MODULES, j.contents, plans))) for j in jobs]
             assert all(each.time(1) > 0 for each in made)
             return {each._context for each in made}
 
@@ -330,9 +330,9 @@ def misuse(device):
 
 @pytest.mark.usefixtures("misuse")
 def test_validation_sees_a_missing_barrier(vulkan, validation, monkeypatch):
-    from vkfarm_worker.engines.vulkan import loaded_plan as set_up
+    from vkfarm_worker.engines.vulkan import loaded_plan
 
-    monkeypatch.setattr(set_up, "barrier", lambda *_: None)
+    monkeypatch.setattr(loaded_plan, "barrier", lambda *_: None)
     affine().but(passes=(affine_step("x", "y", 1000), affine_step("y", "x", 1000))).outputs(vulkan)
     assert "SYNC-HAZARD" in validation.messages()
 

@@ -46,11 +46,11 @@ class Work:
     contents: dict
 
     def on(self, engine):
-        return closing(engine.set_up(self.plan, MODULES, self.contents))
+        return closing(engine.load(self.plan, MODULES, self.contents))
 
     def outputs(self, engine):
-        with self.on(engine) as set_up:
-            return set_up.outputs()
+        with self.on(engine) as loaded:
+            return loaded.outputs()
 
     def but(self, **changes):
         return Work(self.plan.model_copy(update=changes), self.contents)

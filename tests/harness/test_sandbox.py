@@ -16,7 +16,7 @@ from tests.harness.support import needs_sandbox, prepared, times
 from vkfarm_worker.devices.locks import device_lock
 from vkfarm_worker.runners.harness import execution
 from vkfarm_worker.runners.harness.builds import Builder
-from vkfarm_worker.runners.harness.execution import Ending, execute
+from vkfarm_worker.runners.harness.execution import CommandOutcome, execute
 from vkfarm_worker.runners.harness.gpu import device_files, with_device
 from vkfarm_worker.runners.harness.runner import offered
 from vkfarm_worker.runners.harness.sandbox import Mount, Sandbox, SandboxError
@@ -190,7 +190,7 @@ def test_disk_is_limited_while_a_build_runs_and_when_it_ends(build, monkeypatch)
 
 @needs_sandbox
 def test_a_commands_own_failure_is_not_the_sandboxs():
-    assert execute(sandbox(), "echo out; echo err >&2; false; echo never", 120) == Ending(1, "out\n", "err\n")
+    assert execute(sandbox(), "echo out; echo err >&2; false; echo never", 120) == CommandOutcome(1, "out\n", "err\n")
     assert execute(sandbox(), "kill -SEGV $$", 120).fault == "crashed with signal 11"
 
 

@@ -18,8 +18,8 @@ from vkfarm.shaders.compiler import Compiler
 from vkfarm.sources.suite.planner import SuitePlanner
 from vkfarm_cli.toolchain.provision import provide
 from vkfarm_worker.devices.discovery import select_devices
-from vkfarm_worker.runners.shader.messages import Checked, CheckRequest, FaultError
-from vkfarm_worker.runners.shader.parent.children import Children
+from vkfarm_worker.runners.shader.messages import Checked, CheckRequest, ChildFaultError
+from vkfarm_worker.runners.shader.parent.process import ChildSupervisor
 
 FOLDER = Path(__file__).parents[2] / "kernels"
 SUITE = read_suite(FolderTree(FOLDER))
@@ -35,7 +35,7 @@ def planning(suite=SUITE):
 @contextmanager
 def checking(device):
     """Gives a function that says what is wrong with a plan's outputs, or nothing."""
-    children = Children(device)
+    children = ChildSupervisor(device)
 
     def fault_of(planned, witness=None):
         """Where the reference is sampled, the other elements are held against the witness's."""
@@ -46,7 +46,7 @@ def checking(device):
         )
         try:
             children.ask(request, Checked)
-        except FaultError as error:
+        except ChildFaultError as error:
             return f"{error.fault.kind}: {error.fault.text}"
         return ""
 

@@ -8,7 +8,7 @@ import pytest
 from tests.kernels.checking import KERNELS, checking, planning, plans
 from vkfarm.model.faults import Unsupported
 from vkfarm.tuning.space import Space
-from vkfarm_worker.devices.pipeline_stats import amd_compilers, statistics
+from vkfarm_worker.devices.pipeline_stats import amd_compilers, pipeline_stats
 
 SIX = [load + hoisting for load, hoisting in product(("clamp", "branch", "swapped"), ("", "_hoisted"))]
 
@@ -85,5 +85,5 @@ def test_amd_s_compiler_takes_every_variant_at_subgroups_of_64(planner):
     assert all("cooperativeMatrix" in lack for lack in lacks.values()), lacks
 
     modules = {name: code for planned in found.values() for name, code in planned.modules.items()}
-    answers = dict(zip(found, statistics(device, [each.plan for each in found.values()], modules), strict=True))
+    answers = dict(zip(found, pipeline_stats(device, [each.plan for each in found.values()], modules), strict=True))
     assert {name: answer for name, answer in answers.items() if not isinstance(answer, dict) or not answer} == {}

@@ -8,20 +8,20 @@ from vkfarm.errors import InputError
 from vkfarm.model.plan import Buffer, Check, Plan
 from vkfarm_worker.runners.shader.child.checking import Checker
 from vkfarm_worker.runners.shader.child.contents import Contents, poison
-from vkfarm_worker.runners.shader.child.loaded_plans import LoadedPlans
-from vkfarm_worker.runners.shader.messages import WITNESS_IS_WRONG, FaultError
-from vkfarm_worker.runners.shader.progress import Progress
+from vkfarm_worker.runners.shader.child.plan_loader import PlanLoader
+from vkfarm_worker.runners.shader.messages import BASELINE_IS_WRONG, ChildFaultError
+from vkfarm_worker.runners.shader.progress import ChildProgress
 
 
 class HostKernel:
-    """An engine, and its set-up, that runs a Python function on copies of the buffers."""
+    """An engine, and its replicate, that runs a Python function on copies of the buffers."""
 
     name = "host"
 
     def __init__(self, kernels):
         self._kernels = kernels
 
-    def set_up(self, plan, modules, contents, beside):
+    def load(self, plan, modules, contents, beside):
         self._buffers = {name: np.array(each) for name, each in contents.items()}
         self._kernels[plan.values.get("side", 0)](**self._buffers)
         return self
@@ -37,10 +37,10 @@ class HostKernel:
 def check(tmp_path):
     (tmp_path / "progress").touch()
 
-    def run(plan, *kernels, witness=None):
-        plans = [plan, (witness or plan).model_copy(update={"values": {"side": 1}})][: len(kernels)]
-        rig = LoadedPlans(HostKernel(kernels), plans, {}, Contents(), Progress(tmp_path / "progress"))
-        return Checker().check(rig, rig.set_up(0), "base" if len(plans) > 1 else "")
+    def run(plan, *kernels, baseline=None):
+        plans = [plan, (baseline or plan).model_copy(update={"values": {"side": 1}})][: len(kernels)]
+        loader = PlanLoader(HostKernel(kernels), plans, {}, Contents(), ChildProgress(tmp_path / "progress"))
+        return Checker().check(loader, loader.load(0), "base" if len(plans) > 1 else "")
 
     return run
 
@@ -75,7 +75,7 @@ def test_the_default_tolerance_passes_a_long_f32_sum_and_catches_one_dropped_ter
         c[:] = np.cumsum(terms, axis=-1, dtype="f4")[..., -1]
 
     assert check(product(k=4096), in_order) == []
-    with pytest.raises(FaultError, match=r"c\[3, 4\] .* 1 of 64 elements differ"):
+    with pytest.raises(ChildFaultError, match=r"c\[3, 4\] .* 1 of 64 elements differ"):
         check(product(k=4096), lambda a, b, c: in_order(a, b, c, 1))
 
 
@@ -83,21 +83,21 @@ def test_the_tolerance_follows_the_types_or_the_manifest(check):
     check(product(dtype="f16", out="f16"), right)
     check(product(tolerance=0.1), spoiled((0, 0), 0.01))
     for plan, by in ((product(dtype="f16"), 0.1), (product(dtype="f64", out="f64"), 1e-9), (product(), np.inf)):
-        with pytest.raises(FaultError):
+        with pytest.raises(ChildFaultError):
             check(plan, spoiled((0, 0), by))
 
 
 def test_integers_are_exact_whatever_the_tolerance(check):
     plan = product(k=4096, dtype="i8", out="i32", tolerance=0.5)
     check(plan, right)
-    with pytest.raises(FaultError, match=r"c\[1, 2\] is -?\d+, expected -?\d+; 1 of 64 elements differ$"):
+    with pytest.raises(ChildFaultError, match=r"c\[1, 2\] is -?\d+, expected -?\d+; 1 of 64 elements differ$"):
         check(plan, spoiled((1, 2)))
 
 
 def test_an_integer_that_equals_the_poison_is_told_from_an_unwritten_one(check):
     plan = product(dtype="u8", out="u8", reference=f"{poison('u8')}")
     assert check(plan, lambda a, b, c: c.fill(poison("u8"))) == []
-    with pytest.raises(FaultError, match=r"c\[7, 0\] was never written.*8 of 64"):
+    with pytest.raises(ChildFaultError, match=r"c\[7, 0\] was never written.*8 of 64"):
         check(plan, lambda a, b, c: c[:7].fill(poison("u8")))
 
 
@@ -108,7 +108,7 @@ def test_outputs_start_zeroed_poisoned_or_with_contents_that_the_reference_sees(
     check(product(zeroed=True), add)
     check(product(reference="c + a @ b", range=(1, 2)), add)
     check(product(reference="a + a @ b", value="a"), add)
-    with pytest.raises(FaultError, match="needs `zeroed`"):
+    with pytest.raises(ChildFaultError, match="needs `zeroed`"):
         check(product(), add)
 
 
@@ -120,18 +120,18 @@ def test_outside_a_sample_the_reference_says_which_side_is_wrong(check, monkeypa
     assert check(plan, right, right) == [
         "c was checked against the reference on a sample of 36 of 1,600 elements, and elsewhere against base's output"
     ]
-    with pytest.raises(FaultError, match=r"c\[39, 39\] .* 1 of 36 sampled"):
+    with pytest.raises(ChildFaultError, match=r"c\[39, 39\] .* 1 of 36 sampled"):
         check(plan, spoiled((39, 39)))
-    with pytest.raises(FaultError, match="is NaN"):
+    with pytest.raises(ChildFaultError, match="is NaN"):
         check(plan, spoiled(outside, np.nan))
-    for kernels, way in (((spoiled(outside), right), "value"), ((right, spoiled(outside)), WITNESS_IS_WRONG)):
-        with pytest.raises(FaultError, match=rf"c\[{outside[0]}, 0\]") as raised:
+    for kernels, way in (((spoiled(outside), right), "value"), ((right, spoiled(outside)), BASELINE_IS_WRONG)):
+        with pytest.raises(ChildFaultError, match=rf"c\[{outside[0]}, 0\]") as raised:
             check(plan, *kernels)
         assert raised.value.fault.way == way
 
 
 def test_outputs_of_other_inputs_are_not_compared(check):
-    [note] = check(product(reference=None), right, right, witness=product(k=9, reference=None))
+    [note] = check(product(reference=None), right, right, baseline=product(k=9, reference=None))
     assert note.endswith("it has no reference, and base's buffers differ")
 
 

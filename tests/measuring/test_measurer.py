@@ -11,10 +11,9 @@ from tests.measuring import kernels as k
 from tests.measuring.kernels import job, measure, pair, plan, ranking
 from vkfarm.errors import VkfarmError
 from vkfarm.model.job import Arm, Measurement
-from vkfarm_worker.runners.shader.parent import children
-from vkfarm_worker.runners.shader.parent import measurer as scheduling
+from vkfarm_worker.runners.shader.parent import process
 from vkfarm_worker.runners.shader.parent.measurer import Measurer
-from vkfarm_worker.runners.shader.parent.once import dispatch_once
+from vkfarm_worker.runners.shader.parent.single_dispatch import dispatch_once
 
 TIMED = ("same", "undecided")
 """A busy machine may leave identical code undecided."""
@@ -28,7 +27,7 @@ def measurer(lavapipe):
 
 @pytest.fixture(autouse=True)
 def short_budget(monkeypatch):
-    monkeypatch.setattr(scheduling, "SPARE", 1.0)
+    monkeypatch.setattr("vkfarm_worker.runners.shader.parent.measurer.SPARE", 1.0)
 
 
 def child_processes():
@@ -51,7 +50,7 @@ def test_a_result_is_filled_in_for_each_benchmark_of_an_arm(measurer):
 
 
 def test_a_slowdown_is_confirmed_by_another_process(measurer, monkeypatch):
-    monkeypatch.setattr(scheduling, "SPARE", 100.0)
+    monkeypatch.setattr("vkfarm_worker.runners.shader.parent.measurer.SPARE", 100.0)
     slow = pair("slow", plan(k.working(20)), plan(k.working(2000)), threshold=0.1)
     fast = pair("fast", plan(k.working(2000)), plan(k.working(20)), threshold=0.1)
     slower, faster = measure(measurer, slow, fast)
@@ -173,7 +172,7 @@ def test_the_child_has_no_credentials_is_kept_and_is_recycled(lavapipe, monkeypa
         results.close()
         assert child_processes() - others == {child}
 
-        monkeypatch.setattr(children, "CHECKS_IN_A_LIFE", 2)
+        monkeypatch.setattr(process, "CHECKS_PER_CHILD", 2)
         assert measure(measurer, ranking(only=plan()))[0].verdict == "new"
         assert child not in child_processes()
     assert child_processes() == others

@@ -1,4 +1,4 @@
-"""Retaking, waking and mirrored set-ups, on simulated cards that behave as an H200 was seen to."""
+"""Retaking, waking and mirrored replicates, on simulated cards that behave as an H200 was seen to."""
 
 from itertools import chain, repeat
 
@@ -7,12 +7,12 @@ import pytest
 from vkfarm.model.plan import Pass, Plan
 from vkfarm_worker.runners.shader.child import clock_ramp, sampling
 from vkfarm_worker.runners.shader.child.contents import Contents
-from vkfarm_worker.runners.shader.child.loaded_plans import LoadedPlans
-from vkfarm_worker.runners.shader.messages import Pace, Sample
-from vkfarm_worker.runners.shader.parent.outcome import disturbances
-from vkfarm_worker.runners.shader.progress import Progress
+from vkfarm_worker.runners.shader.child.plan_loader import PlanLoader
+from vkfarm_worker.runners.shader.messages import Pace, SampleRequest
+from vkfarm_worker.runners.shader.parent.results import disturbances
+from vkfarm_worker.runners.shader.progress import ChildProgress
 from vkfarm_worker.sensors import nvml
-from vkfarm_worker.sensors.reading import Sensor, SensorReading, summary
+from vkfarm_worker.sensors.base import Sensor, SensorReading, summary
 
 PLANS = [Plan(buffers=(), passes=(Pass(spirv=side, bindings=(), groups=(1, 1, 1)),)) for side in ("base", "head")]
 TIME = 0.001
@@ -26,9 +26,9 @@ class Card:
         self.places, self.command_places = list(places), list(places)
         self.work = {"base": TIME, "head": TIME * head}
         self.batch_cost, self.clock, self.reasons, self.reopenings = batch_cost, 1980, 0, 0
-        self.loaded_clock, self.stays_for, self.since_load, self.wakings = loaded_clock, stays_for, 0, 0
+        self.loaded_clock, self.stays_for, self.since_load, self.ramps = loaded_clock, stays_for, 0, 0
 
-    def set_up(self, plan, *_):
+    def load(self, plan, *_):
         self.since_load += 1
         if self.since_load > self.stays_for:
             self.clock = 345
@@ -37,9 +37,9 @@ class Card:
     def reopen_if_apart(self, _):
         self.reopenings += 1
 
-    def load(self):
-        self.wakings += 1
-        return Load(self)
+    def steady_load(self):
+        self.ramps += 1
+        return SteadyLoad(self)
 
 
 class Placed:
@@ -55,7 +55,7 @@ class Placed:
         self.card.command_places.append(self.command_place)
 
 
-class Load:
+class SteadyLoad:
     def __init__(self, card):
         self.card, self.batches = card, 0
 
@@ -99,16 +99,16 @@ def nvml_of(monkeypatch):
 @pytest.fixture
 def sampler(tmp_path):
     (tmp_path / "progress").touch()
-    progress = Progress(tmp_path / "progress")
+    progress = ChildProgress(tmp_path / "progress")
 
     def make(card, sensor):
-        made = sampling.Sampler(sensor, clock_ramp.ClockRamp(sensor, card.load, progress), software=False)
+        made = sampling.Sampler(sensor, clock_ramp.ClockRamp(sensor, card.steady_load, progress), software=False)
 
-        def sample(us=300, head_us=None, set_ups=None):
+        def sample(us=300, head_us=None, replicates=None):
             paces = [Pace(device_us=each, host_us=each + 50) for each in (us, head_us or us)]
-            rule = {"ranking": False, "threshold": 0.01, "comparisons": 100, "seconds": 9, "set_ups": set_ups}
-            request = Sample(plans=PLANS, engine="vulkan", paces=paces, **rule)
-            return made.sample(request, LoadedPlans(card, PLANS, {}, Contents(), progress))
+            rule = {"ranking": False, "threshold": 0.01, "comparisons": 100, "seconds": 9, "replicates": replicates}
+            request = SampleRequest(plans=PLANS, engine="vulkan", paces=paces, **rule)
+            return made.sample(request, PlanLoader(card, PLANS, {}, Contents(), progress))
 
         return sample
 
@@ -116,24 +116,24 @@ def sampler(tmp_path):
 
 
 def times(sampled):
-    return {time for each in sampled.series.set_ups[1] for time in each.base + each.head}
+    return {time for each in sampled.series.replicates[1] for time in each.base + each.head}
 
 
-def test_disturbed_set_ups_are_retaken_and_said(sampler):
+def test_disturbed_replicates_are_retaken_and_said(sampler):
     calm, hot = (
         SensorReading(values={"clock_mhz": 1900}),
         SensorReading(values={"clock_mhz": 900}, disturbances=("heat",)),
     )
     sampled = sampler(Card(), Scripted(calm, calm, hot, hot, calm))()
     assert sampled.timings[1].verdict == "same"
-    assert len(sampled.series.set_ups[1]) == len(sampled.series.readings)
+    assert len(sampled.series.replicates[1]) == len(sampled.series.readings)
     assert summary(sampled.series.readings) == {"clock_mhz": 1900}
-    assert list(disturbances([sampled.series])) == ["2 set-ups retaken (heat)"]
+    assert list(disturbances([sampled.series])) == ["2 replicates retaken (heat)"]
 
 
-def test_a_disturbance_in_the_first_half_of_a_mirrored_set_up_counts(sampler):
+def test_a_disturbance_in_the_first_half_of_a_mirrored_replicate_counts(sampler):
     sampled = sampler(Card(), Scripted(SensorReading(), SensorReading(disturbances=("heat",)), SensorReading()))(us=3)
-    assert list(disturbances([sampled.series])) == ["1 set-up retaken (heat)"]
+    assert list(disturbances([sampled.series])) == ["1 replicate retaken (heat)"]
 
 
 def test_a_card_that_is_always_power_capped_gets_verdicts_and_pays_once(sampler):
@@ -141,12 +141,12 @@ def test_a_card_that_is_always_power_capped_gets_verdicts_and_pays_once(sampler)
     first, second = sample(), sample()
     assert (first.timings[1].verdict, second.timings[1].verdict) == ("same", "same")
     assert (len(first.series.discarded), len(second.series.discarded)) == (sampling.MAX_RETAKES, 0)
-    assert next(disturbances([second.series])).endswith("set-ups kept though disturbed (power cap)")
+    assert next(disturbances([second.series])).endswith("replicates kept though disturbed (power cap)")
 
 
 @pytest.mark.parametrize(("head", "verdict"), [(1, "same"), (1.015, "slower"), (0.985, "faster")])
 @pytest.mark.parametrize(("us", "placements"), [(3, 4), (60, 2)])
-def test_the_drivers_places_cancel_within_each_set_up_of_a_short_kernel(sampler, head, verdict, us, placements):
+def test_the_drivers_places_cancel_within_each_replicate_of_a_short_kernel(sampler, head, verdict, us, placements):
     card = Card(places=(1, 1.03), head=head)
     sampled = sampler(card, Sensor())(us=us)
     assert card.reopenings == placements * len(sampled.series.readings)
@@ -162,9 +162,9 @@ def test_a_pace_taken_in_a_bad_moment_does_not_make_identical_code_differ(sample
 
 def test_a_card_is_woken_each_time_that_it_lowers_its_clock(sampler, nvml_of):
     card = Card(stays_for=6)
-    sampled = sampler(card, nvml_of(card))(set_ups=12)
+    sampled = sampler(card, nvml_of(card))(replicates=12)
     assert times(sampled) == {TIME}
-    assert (card.wakings, sampled.series.discarded) == (3, ())  # After every fourth set-up.
+    assert (card.ramps, sampled.series.discarded) == (3, ())  # After every fourth replicate.
 
 
 def test_a_card_that_is_asleep_when_first_seen_is_woken(sampler, nvml_of):
@@ -180,7 +180,7 @@ def test_a_passing_throttle_flag_does_not_leave_a_card_asleep(sampler, nvml_of, 
     reasons = chain([0, 0, 0x4], repeat(0))
     monkeypatch.setattr(nvml.pynvml, "nvmlDeviceGetCurrentClocksEventReasons", lambda _: next(reasons))
     assert sample().timings[1].head_us == TIME
-    assert card.wakings == 2
+    assert card.ramps == 2
 
 
 @pytest.mark.parametrize("clock", [1980, 1200], ids=["under its rated clock", "locked by its owner"])
@@ -188,23 +188,23 @@ def test_a_card_that_load_does_not_raise_is_tried_once_and_is_not_disturbed(samp
     card = Card(loaded_clock=clock)
     card.clock = clock
     sampled = sampler(card, nvml_of(card, rated=3105))()
-    assert (card.wakings, list(disturbances([sampled.series]))) == (1, [])
+    assert (card.ramps, list(disturbances([sampled.series]))) == (1, [])
 
 
 def test_a_card_that_falls_and_cannot_be_woken_gets_a_verdict_that_says_so(sampler, nvml_of):
     card = Card(stays_for=0, loaded_clock=345)
     sampled = sampler(card, nvml_of(card))()
-    assert (sampled.timings[1].verdict, card.wakings) == ("same", 1)
+    assert (sampled.timings[1].verdict, card.ramps) == ("same", 1)
     assert list(disturbances([sampled.series]))[-1].endswith(f"kept though disturbed ({nvml.IDLE_CLOCK})")
 
 
 @pytest.mark.parametrize(
-    ("clock", "reasons", "dozing", "causes"),
+    ("clock", "reasons", "downclocked", "causes"),
     [(1965, 0, False, ()), (1890, 0, True, ()), (720, 0, True, (nvml.IDLE_CLOCK,)), (720, 0x20, False, ("heat",))],
 )
-def test_nvml_tells_an_idle_clock_from_a_throttled_one(nvml_of, clock, reasons, dozing, causes):
+def test_nvml_tells_an_idle_clock_from_a_throttled_one(nvml_of, clock, reasons, downclocked, causes):
     card = Card()
     sensor = nvml_of(card)
-    assert (sensor.is_dozing(), sensor().disturbances) == (False, ())
+    assert (sensor.is_downclocked(), sensor().disturbances) == (False, ())
     card.clock, card.reasons = clock, reasons
-    assert (sensor.is_dozing(), sensor().disturbances) == (dozing, causes)
+    assert (sensor.is_downclocked(), sensor().disturbances) == (downclocked, causes)

@@ -24,31 +24,31 @@ def drifting(rng: random.Random) -> Samples:
 
 @pytest.fixture(scope="module")
 def made_up():
-    return replay.draw_set_ups(Source("made up", (drifting,)), 1000, seed=0)
+    return replay.draw_replicates(Source("made up", (drifting,)), 1000, seed=0)
 
 
 @pytest.fixture(scope="module")
 def recorded():
     if not DATA.is_dir():
         pytest.skip("the recorded timings are absent")
-    return {source.name: replay.draw_set_ups(source, 1000, seed=0) for source in load_sources(DATA)}
+    return {source.name: replay.draw_replicates(source, 1000, seed=0) for source in load_sources(DATA)}
 
 
-def outcomes(set_ups, change, runs, benchmarks=replay.BENCHMARKS):
-    return replay.replay(replay.make_pool(set_ups, change), runs, benchmarks, [0])
+def outcomes(replicates, change, runs, benchmarks=replay.BENCHMARKS):
+    return replay.replay(replay.make_pool(replicates, change), runs, benchmarks, [0])
 
 
-def assert_quiet(set_ups, runs):
-    identical = outcomes(set_ups, 0, runs)
+def assert_quiet(replicates, runs):
+    identical = outcomes(replicates, 0, runs)
     assert identical.alarmed_runs == 0
     assert identical.same >= 0.95
-    assert outcomes(set_ups, replay.HARMLESS, runs).alarmed_runs == 0
+    assert outcomes(replicates, replay.HARMLESS, runs).alarmed_runs == 0
 
 
-def assert_found(set_ups, change, most):
-    planted = outcomes(set_ups, change, 300, benchmarks=1)
+def assert_found(replicates, change, most):
+    planted = outcomes(replicates, change, 300, benchmarks=1)
     assert planted.found >= 0.95
-    assert planted.median_set_ups <= most
+    assert planted.median_replicates <= most
 
 
 def test_made_up_noise_raises_no_alarm(made_up):
@@ -61,8 +61,8 @@ def test_one_percent_is_found_in_made_up_noise(made_up):
 
 def test_recorded_noise_raises_no_alarm(recorded):
     assert len(recorded) == 8
-    for set_ups in recorded.values():
-        assert_quiet(set_ups, runs=15)
+    for replicates in recorded.values():
+        assert_quiet(replicates, runs=15)
 
 
 @pytest.mark.parametrize(("source", "change", "most"), replay.PLANTED)

@@ -11,7 +11,7 @@ from vkfarm.errors import InputError, VkfarmError
 from vkfarm.model.result import Samples, Verdict
 from vkfarm.stats.estimate import centre_and_noise, estimate, log_ratio
 from vkfarm.stats.stopping import (
-    MAX_SET_UPS,
+    MAX_REPLICATES,
     Rule,
     conclude,
     decide,
@@ -28,7 +28,7 @@ MIRROR = {Verdict.SLOWER: Verdict.FASTER, Verdict.FASTER: Verdict.SLOWER}
 seeded = settings(max_examples=150, deadline=None, derandomize=True, database=None)
 
 
-def set_ups(rng, change, bias=0.001, jitter=0.0005):
+def replicates(rng, change, bias=0.001, jitter=0.0005):
     while True:
         head = 100 * (1 + change) * rng.lognormvariate(0, bias)
         yield Samples(
@@ -38,13 +38,13 @@ def set_ups(rng, change, bias=0.001, jitter=0.0005):
 
 
 def some(count, change, seed=0, **noises):
-    stream = set_ups(random.Random(seed), change, **noises)
+    stream = replicates(random.Random(seed), change, **noises)
     return [next(stream) for _ in range(count)]
 
 
 def until_decided(stream, ask):
     taken = []
-    while len(taken) < MAX_SET_UPS:
+    while len(taken) < MAX_REPLICATES:
         taken.append(next(stream))
         if (judgement := ask(taken)).verdict is not Verdict.UNDECIDED:
             break
@@ -62,7 +62,7 @@ def by_the_table(interval, threshold):
 
 @st.composite
 def comparisons(draw):
-    """A rule, and set-ups from two processes with changes around its threshold."""
+    """A rule, and replicates from two processes with changes around its threshold."""
     rule = Rule(draw(st.sampled_from([0.01, 0.1, 0.5])), draw(st.sampled_from([1, 100, 10_000])))
     rng = random.Random(draw(st.integers(0, 10**6)))
     change, bias = rule.threshold * rng.uniform(-1.3, 1.3), rule.threshold * rng.choice([0, 0.1, 0.4])
@@ -134,7 +134,7 @@ def test_more_comparisons_widen_the_interval():
     assert many[0] < few[0] < few[1] < many[1]
 
 
-def test_one_set_up_has_no_interval_however_steady():
+def test_one_replicate_has_no_interval_however_steady():
     judgement = judge(some(1, 1.0, bias=0, jitter=0), GPU)
     assert (judgement.verdict, judgement.interval) == (Verdict.UNDECIDED, None)
     assert (judgement.change, judgement.base_us, judgement.head_us) == pytest.approx((1, 100, 200))
@@ -142,7 +142,7 @@ def test_one_set_up_has_no_interval_however_steady():
 
 @pytest.mark.parametrize(("change", "verdict"), [(0, Verdict.SAME), (0.01, Verdict.SLOWER), (-0.01, Verdict.FASTER)])
 def test_times_without_variance_decide_but_not_at_once(change, verdict):
-    stream = set_ups(random.Random(0), change, bias=0, jitter=0)
+    stream = replicates(random.Random(0), change, bias=0, jitter=0)
     judgement, taken = until_decided(stream, lambda taken: judge(taken, GPU))
     assert judgement.verdict is verdict
     assert len(taken) == (5 if change else 4)
@@ -163,7 +163,7 @@ def test_a_change_smaller_than_the_clocks_tick_is_seen():
 
 @pytest.mark.parametrize(("factor", "verdict", "share"), [(1, Verdict.SAME, 0.8), (2, Verdict.SLOWER, 1)])
 def test_a_busy_host_does_not_hide_the_answer(factor, verdict, share):
-    """A quarter of the samples wait for the scheduler, and one set-up in ten is disturbed throughout."""
+    """A quarter of the samples wait for the scheduler, and one replicate in ten is disturbed throughout."""
     rng = random.Random(3)
 
     def times(time):
@@ -189,7 +189,7 @@ def test_a_busy_host_does_not_hide_the_answer(factor, verdict, share):
 def test_a_change_must_show_in_both_processes(first, again, verdict):
     found = some(8, first)
     assert needs_confirming(judge(found, GPU).verdict)
-    judgement, taken = until_decided(set_ups(random.Random(4), again), lambda taken: conclude(found, taken, GPU))
+    judgement, taken = until_decided(replicates(random.Random(4), again), lambda taken: conclude(found, taken, GPU))
     assert judgement.verdict is verdict
     assert len(taken) > 1
     assert judgement.interval[0] < again < judgement.interval[1]
@@ -198,12 +198,12 @@ def test_a_change_must_show_in_both_processes(first, again, verdict):
 @pytest.mark.parametrize("change", [0, 0.0045, 0.007, 0.01, -0.03])
 def test_the_replays_short_cut_gives_what_a_worker_gets(change):
     for seed in range(8):
-        stream = set_ups(random.Random(seed), change, bias=0.002)
+        stream = replicates(random.Random(seed), change, bias=0.002)
         judgement, first = until_decided(stream, lambda taken: judge(taken, GPU))
         second = []
         if needs_confirming(judgement.verdict):
             judgement, second = until_decided(stream, lambda taken, first=first: conclude(first, taken, GPU))
-        replayed = measure(map(log_ratio, set_ups(random.Random(seed), change, bias=0.002)), GPU)
+        replayed = measure(map(log_ratio, replicates(random.Random(seed), change, bias=0.002)), GPU)
         assert replayed == (judgement.verdict, len(first) + len(second))
 
 
@@ -216,7 +216,7 @@ def test_a_change_of_the_resolution_is_found_about_half_of_the_time():
     assert 160 < verdicts.count(Verdict.SLOWER) < 260
 
 
-def test_the_typical_time_ignores_stray_samples_and_set_ups():
+def test_the_typical_time_ignores_stray_samples_and_replicates():
     assert typical([(10, 10, 99), (1, 10, 10), (70, 70, 70)]) == 10
 
 

@@ -35,13 +35,18 @@ class _DeviceFaultError(VkfarmError):
 
 
 class Attempts:
-    """Takes one device's jobs, one at a time. `checkup` says what is wrong with the device, if anything."""
+    """Takes one device's jobs, one at a time. `health_check` says what is wrong with the device, if anything."""
 
     def __init__(
-        self, database: Database, device: Device, measure: Measure, lease: timedelta, checkup: Callable[[], str] = str
+        self,
+        database: Database,
+        device: Device,
+        measure: Measure,
+        lease: timedelta,
+        health_check: Callable[[], str] = str,
     ) -> None:
         self._database, self._device, self._measure, self._lease = database, device, measure, lease
-        self._checkup = checkup
+        self._health_check = health_check
         self._modules: dict[str, bytes] = {}
         self.claim: jobs.Claim | None = None
         """The job in hand, whose lease the heartbeat renews."""
@@ -71,18 +76,18 @@ class Attempts:
 
     def rest(self) -> None:
         """Wait while the device is drained or out of service. It returns to service by passing a check-up."""
-        next_checkup = time.monotonic() + self._lease.total_seconds()
+        next_health_check = time.monotonic() + self._lease.total_seconds()
         while True:
             with suppress(UnavailableError):
                 standing = self._store(inventory.availability, self._device)
                 if not (standing.drained or standing.fault):
                     return
-                if not standing.drained and time.monotonic() > next_checkup:
+                if not standing.drained and time.monotonic() > next_health_check:
                     with device_lock(self._device):
-                        fault = self._checkup()
+                        fault = self._health_check()
                     self._store(inventory.set_fault, self._device, fault)
                     log.info("check-up: %s", fault or "the device is back in service")
-                    next_checkup = time.monotonic() + 2 * self._lease.total_seconds()
+                    next_health_check = time.monotonic() + 2 * self._lease.total_seconds()
             time.sleep(RESTING_POLL)
 
     def _work(self, claim: jobs.Claim, payload: dict[str, Any]) -> None:
@@ -116,12 +121,12 @@ class Attempts:
                 continue
             suspects.append(result)
             if len(suspects) == SUSPECTS:
-                yield from self._after_checkup(suspects)
+                yield from self._after_health_check(suspects)
                 suspects = []
-        yield from self._after_checkup(suspects)
+        yield from self._after_health_check(suspects)
 
-    def _after_checkup(self, suspects: list[Result]) -> list[Result]:
-        if suspects and (fault := self._checkup()):
+    def _after_health_check(self, suspects: list[Result]) -> list[Result]:
+        if suspects and (fault := self._health_check()):
             raise _DeviceFaultError(fault)
         return suspects
 
@@ -129,7 +134,7 @@ class Attempts:
         expected = isinstance(error, VkfarmError)
         cause = str(error) if expected else f"{type(error).__name__}: {error}"
         log.error("run=%d job=%d failed: %s", claim.run, claim.id, cause, exc_info=not expected)
-        fault = cause if isinstance(error, _DeviceFaultError) else "" if expected else self._checkup()
+        fault = cause if isinstance(error, _DeviceFaultError) else "" if expected else self._health_check()
         if fault:
             log.error("the device is out of service until it passes a check-up")
             self._store(inventory.set_fault, self._device, fault)

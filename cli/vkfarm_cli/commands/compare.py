@@ -137,7 +137,7 @@ def _dispatch_once(workspace: "Workspace", head: "Commit | None", selection: Sel
     from vkfarm_cli.local.runner import local_devices
     from vkfarm_cli.toolchain.provision import provide
     from vkfarm_worker.devices.locks import device_lock
-    from vkfarm_worker.runners.shader.parent.once import dispatch_once
+    from vkfarm_worker.runners.shader.parent.single_dispatch import dispatch_once
 
     provide("glslc")
     device = local_devices(selection)[0]

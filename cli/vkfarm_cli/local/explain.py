@@ -12,7 +12,7 @@ from vkfarm.report import explanation
 from vkfarm.report.explanation import Explained
 from vkfarm.report.model import Status
 from vkfarm_worker.devices.discovery import select_devices
-from vkfarm_worker.devices.pipeline_stats import Answer, amd_compilers, statistics
+from vkfarm_worker.devices.pipeline_stats import PipelineStats, amd_compilers, pipeline_stats
 
 EXTENSION = "VK_KHR_pipeline_executable_properties"
 
@@ -44,7 +44,7 @@ def explain_prepared(preparation: RunPlan, devices: Sequence[Device]) -> list[Ex
 def _explain(preparation: RunPlan, device: Device) -> list[Explained]:
     work = preparation.work[device.pool.key]
     distinct = {_pipelines(plan): plan for each in work.measurements for plan in each.plans}
-    answers = dict(zip(distinct, statistics(device, list(distinct.values()), preparation.modules), strict=True))
+    answers = dict(zip(distinct, pipeline_stats(device, list(distinct.values()), preparation.modules), strict=True))
     settled = [Explained(each.benchmark, device, each.verdict, detail=each.detail) for each in work.results]
     return settled + [found for each in work.measurements for found in _compiled(each, device, answers)]
 
@@ -55,7 +55,7 @@ def _pipelines(plan: Plan) -> str:
     return plan.model_dump_json(include={"passes", "features", "extensions", "api_version"}, exclude=unseen)
 
 
-def _compiled(measurement: Measurement, device: Device, answers: Mapping[str, Answer]) -> list[Explained]:
+def _compiled(measurement: Measurement, device: Device, answers: Mapping[str, PipelineStats]) -> list[Explained]:
     [arm] = measurement.arms
     base = answers[_pipelines(measurement.base)] if measurement.base else {}
     head = answers[_pipelines(arm.plan)]

@@ -3,7 +3,7 @@
 import typer
 
 from vkfarm.model.device import Pool
-from vkfarm.stats.calibration import RUN_OF, SET_UPS, Calibration
+from vkfarm.stats.calibration import REPLICATES, RUN_OF, Calibration
 from vkfarm.util.text import printable
 
 _COLOURS = {"ok": "green", "note": "yellow", "fault": "red"}
@@ -26,6 +26,6 @@ def _describe(calibration: Calibration) -> list[str]:
         f"noise: {calibration.noise * 100:.2f} % from one replicate to the next",
         f"false alarms: {calibration.false_alarms} in {calibration.comparisons} comparisons of identical code; "
         f"{calibration.same * 100:.0f} % were called same",
-        f"smallest change that it resolves: {calibration.resolution * 100:.2f} %, with {SET_UPS} replicates "
+        f"smallest change that it resolves: {calibration.resolution * 100:.2f} %, with {REPLICATES} replicates "
         f"in a run of {RUN_OF}, at a threshold of {calibration.threshold * 100:g} %",
     ]

@@ -10,7 +10,7 @@ from vkfarm.stats import stopping
 
 RUN_OF = 100
 """`resolution` is stated for a run of this many comparisons."""
-SET_UPS = 16
+REPLICATES = 16
 
 
 class Calibration(Record):
@@ -20,9 +20,9 @@ class Calibration(Record):
     same: float
     """The share called `same`."""
     noise: float
-    """How much the change varies from one set-up to the next, as a fraction: the median over the comparisons."""
+    """How much the change varies from one replicate to the next, as a fraction: the median over the comparisons."""
     resolution: float
-    """The smallest slowdown that `SET_UPS` set-ups call `slower` half of the time. Always over threshold / 2."""
+    """The smallest slowdown that `REPLICATES` replicates call `slower` half of the time. Always over threshold / 2."""
     largest_change: float
     """The furthest from zero that any comparison's change lay."""
     set_ups: float
@@ -43,7 +43,7 @@ def calibration_of(results: Sequence[Result]) -> Calibration:
         false_alarms=sum(each.verdict in (Verdict.SLOWER, Verdict.FASTER) for each in timed),
         same=sum(each.verdict is Verdict.SAME for each in timed) / len(timed),
         noise=noise,
-        resolution=stopping.resolution(noise, stopping.Rule(threshold, RUN_OF), SET_UPS),
+        resolution=stopping.resolution(noise, stopping.Rule(threshold, RUN_OF), REPLICATES),
         largest_change=max(abs(each.change or 0.0) for each in timed),
         set_ups=median(len(each.samples) for each in timed),
         threshold=threshold,

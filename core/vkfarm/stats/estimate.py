@@ -21,10 +21,10 @@ class Estimate(NamedTuple):
 
 
 def log_ratio(samples: Samples) -> float:
-    """One set-up as one number: the mean of its middle pairs."""
+    """One replicate as one number: the mean of its middle pairs."""
     times = samples.base + samples.head
     if not samples.base or not all(0 < time < math.inf for time in times):
-        raise VkfarmError(f"A set-up needs positive times on both sides, and has {samples.base} and {samples.head}.")
+        raise VkfarmError(f"A replicate needs positive times on both sides, and has {samples.base} and {samples.head}.")
     pairs = sorted(math.log(head) - math.log(base) for base, head in zip(samples.base, samples.head, strict=True))
     # On a coarse clock the middle pairs all round to the same tick, and only the mean of all sees between ticks.
     coarse = 4 * len(set(times)) <= len(times)
@@ -34,7 +34,7 @@ def log_ratio(samples: Samples) -> float:
 
 
 def estimate(ratios: Sequence[float], error_rate: float, least_noise: float) -> Estimate:
-    """A t-interval around the set-ups' trimmed mean, which may be looked at after every set-up.
+    """A t-interval around the replicates' trimmed mean, which may be looked at after every replicate.
 
     The chance that `low` is ever too high is at most `error_rate`, and so is the chance that `high` is ever too low.
     """
@@ -62,12 +62,12 @@ def centre_and_noise(ratios: Sequence[float]) -> tuple[float, float]:
 
 
 def reach(noise: float, count: int, error_rate: float) -> float:
-    """Half the width of the interval after `count` set-ups."""
+    """Half the width of the interval after `count` replicates."""
     return min(WIDEST, noise * _factor(count, error_rate))
 
 
 def _trimmed(count: int) -> int:
-    """How many set-ups to leave out at each end: none while each is needed to learn the noise, later a fifth."""
+    """How many replicates to leave out at each end: none while each is needed to learn the noise, later a fifth."""
     return 0 if count < 12 else min((count - 8) // 4, count // 5)
 
 

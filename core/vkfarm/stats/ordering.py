@@ -1,11 +1,11 @@
-"""The order in which one set-up's samples are taken."""
+"""The order in which one replicate's samples are taken."""
 
 import random
 from collections.abc import Callable, Sequence
 
 ROUNDS = 10
 MIN_ROUNDS = 4
-"""For kernels so long that more rounds would cost more than further set-ups."""
+"""For kernels so long that more rounds would cost more than further replicates."""
 WARM_UP_ROUNDS = 6
 """At most. What drift is left after them falls on all arms alike."""
 SETTLED = 0.02

@@ -1,4 +1,4 @@
-"""When to stop taking set-ups, and with what verdict. docs/replay.md states the rule and what it achieves."""
+"""When to stop taking replicates, and with what verdict. docs/replay.md states the rule and what it achieves."""
 
 import math
 from collections.abc import Sequence
@@ -10,16 +10,16 @@ from vkfarm.errors import InputError
 from vkfarm.model.result import Samples, Verdict
 from vkfarm.stats.estimate import WIDEST, Estimate, centre_and_noise, estimate, log_ratio, reach
 
-MAX_SET_UPS = 100
+MAX_REPLICATES = 100
 """In one process. The rule holds for any number; more would seldom decide anything."""
 RUN_ERROR_RATE = 0.05
 """The chance that any interval of a run ever misses its true change."""
 CONFIRMATION_ERROR_RATE = 0.1
 """The chance that a false alarm is confirmed. Times the rate above, it bounds the runs with a false alarm."""
 FEWEST_COMPARISONS = 10
-"""A smaller run is as careful as one of this size: it has the time, and would otherwise stop on very few set-ups."""
+"""A smaller run is as careful as one of this size: it has the time, and would otherwise stop on very few replicates."""
 LEAST_NOISE = 1 / 20
-"""Of the threshold. A few set-ups that agree by chance, or on a coarse clock, do not show that there is no noise."""
+"""Of the threshold. A few replicates that agree by chance, or on a coarse clock, do not show that there is no noise."""
 
 
 @dataclass(frozen=True)
@@ -56,9 +56,9 @@ class Judgement:
     head_us: float
 
 
-def judge(set_ups: Sequence[Samples], rule: Rule) -> Judgement:
-    """The verdict so far; it may be asked after every set-up. `undecided` means: go on, if there is time."""
-    return _judgement(*decide(_ratios(set_ups), rule), set_ups, rule)
+def judge(replicates: Sequence[Samples], rule: Rule) -> Judgement:
+    """The verdict so far; it may be asked after every replicate. `undecided` means: go on, if there is time."""
+    return _judgement(*decide(_ratios(replicates), rule), replicates, rule)
 
 
 def needs_confirming(verdict: Verdict) -> bool:
@@ -67,19 +67,19 @@ def needs_confirming(verdict: Verdict) -> bool:
 
 
 def conclude(first: Sequence[Samples], confirmation: Sequence[Samples], rule: Rule) -> Judgement:
-    """The verdict on a change that `first` found, after each set-up of the fresh process that is to confirm it."""
+    """The verdict on a change that `first` found, after each replicate of the fresh process that is to confirm it."""
     verdict, found, both = decide_again(_ratios(first), _ratios(confirmation), rule)
     return _judgement(verdict, found, [*first, *confirmation] if both else confirmation, rule)
 
 
 def decide(ratios: Sequence[float], rule: Rule) -> tuple[Verdict, Estimate]:
-    """`judge`, for set-ups that are already reduced to their `log_ratio`."""
+    """`judge`, for replicates that are already reduced to their `log_ratio`."""
     found = estimate(ratios, rule.error_rate, rule.least_noise)
     return _verdict(found, rule), found
 
 
 def decide_again(first: Sequence[float], confirmation: Sequence[float], rule: Rule) -> tuple[Verdict, Estimate, bool]:
-    """`conclude`, for reduced set-ups. The flag says whether the first process's set-ups still count."""
+    """`conclude`, for reduced replicates. The flag says whether the first process's replicates still count."""
     _, before = decide(first, rule)
     pooled_verdict, pooled = decide([*first, *confirmation], rule)
     if not confirmation:
@@ -96,24 +96,24 @@ def decide_again(first: Sequence[float], confirmation: Sequence[float], rule: Ru
     return Verdict.UNDECIDED, span, True
 
 
-def typical(set_ups: Sequence[Sequence[float]]) -> float:
-    """One arm's time: the median of its set-ups' medians."""
-    return median(median(times) for times in set_ups)
+def typical(replicates: Sequence[Sequence[float]]) -> float:
+    """One arm's time: the median of its replicates' medians."""
+    return median(median(times) for times in replicates)
 
 
-def noise(set_ups: Sequence[Samples]) -> float:
-    """How much the change varies from one set-up to the next, as a fraction. Needs two set-ups."""
-    return centre_and_noise(_ratios(set_ups))[1]
+def noise(replicates: Sequence[Samples]) -> float:
+    """How much the change varies from one replicate to the next, as a fraction. Needs two replicates."""
+    return centre_and_noise(_ratios(replicates))[1]
 
 
-def resolution(noise: float, rule: Rule, set_ups: int) -> float:
-    """The smallest slowdown that so many set-ups call `slower` about half of the time."""
-    half = reach(max(noise, rule.least_noise), set_ups, rule.error_rate) if set_ups > 1 else WIDEST
+def resolution(noise: float, rule: Rule, replicates: int) -> float:
+    """The smallest slowdown that so many replicates call `slower` about half of the time."""
+    half = reach(max(noise, rule.least_noise), replicates, rule.error_rate) if replicates > 1 else WIDEST
     return math.expm1(rule.bounds[0] + half)
 
 
-def _ratios(set_ups: Sequence[Samples]) -> list[float]:
-    return [log_ratio(each) for each in set_ups]
+def _ratios(replicates: Sequence[Samples]) -> list[float]:
+    return [log_ratio(each) for each in replicates]
 
 
 def _verdict(found: Estimate, rule: Rule) -> Verdict:
@@ -125,13 +125,13 @@ def _verdict(found: Estimate, rule: Rule) -> Verdict:
     return Verdict.SAME if -whole < found.low and found.high < whole else Verdict.UNDECIDED
 
 
-def _judgement(verdict: Verdict, found: Estimate, set_ups: Sequence[Samples], rule: Rule) -> Judgement:
+def _judgement(verdict: Verdict, found: Estimate, replicates: Sequence[Samples], rule: Rule) -> Judgement:
     return Judgement(
         verdict=verdict,
         change=math.expm1(found.centre),
-        interval=_interval(verdict, found, rule.threshold) if len(set_ups) > 1 else None,
-        base_us=typical([each.base for each in set_ups]),
-        head_us=typical([each.head for each in set_ups]),
+        interval=_interval(verdict, found, rule.threshold) if len(replicates) > 1 else None,
+        base_us=typical([each.base for each in replicates]),
+        head_us=typical([each.head for each in replicates]),
     )
 
 

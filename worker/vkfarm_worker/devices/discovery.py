@@ -16,7 +16,7 @@ from vkfarm_worker.devices.probing import Survey, driver_variables, probe, progr
 
 log = logging.getLogger(__name__)
 
-Search = Callable[[], Survey]
+Probe = Callable[[], Survey]
 _DRIVER_VARIABLES = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES", "VK_ADD_DRIVER_FILES")
 
 
@@ -79,7 +79,7 @@ def _reported(found: Survey) -> list[Device]:
     return list(found.devices)
 
 
-def _together(searches: Iterable[Search]) -> Survey:
+def _together(searches: Iterable[Probe]) -> Survey:
     with ThreadPoolExecutor(8) as threads:
         surveys = list(threads.map(lambda search: search(), searches))
     devices: dict[str, Device] = {}
@@ -103,7 +103,7 @@ def _system(settings: Settings) -> Survey:
     return Survey(devices=tuple(wanted), faults=found.faults)
 
 
-def _lavapipes(settings: Settings) -> list[Search]:
+def _lavapipes(settings: Settings) -> list[Probe]:
     if settings.lavapipe is None:
         return []
     # Mesa's disk cache does not tell the widths apart, and image code that was compiled for one crashes the other.
@@ -114,7 +114,7 @@ def _lavapipes(settings: Settings) -> list[Search]:
     return [partial(_named_driver, settings, settings.lavapipe, width) for width in widths]
 
 
-def _swiftshader(settings: Settings) -> list[Search]:
+def _swiftshader(settings: Settings) -> list[Probe]:
     return [partial(_named_driver, settings, settings.swiftshader, {})] if settings.swiftshader else []
 
 

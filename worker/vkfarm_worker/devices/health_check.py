@@ -34,7 +34,7 @@ def fault_of(measure: Measure) -> str:
 
 
 def _try(measure: Measure) -> str:
-    module = spirv("checkup")
+    module = spirv("health_check")
     plan = Plan(
         buffers=(Buffer(name="x", dtype="f32", shape=(64,)), Buffer(name="y", dtype="f32", shape=(64,), role="output")),
         passes=(
@@ -46,7 +46,7 @@ def _try(measure: Measure) -> str:
         ),
         check=Check(references={"y": "2 * x"}),
     )
-    measurement = Measurement(arms=(Arm(benchmarks=("checkup/default/",), plan=plan),), threshold=1.0)
+    measurement = Measurement(arms=(Arm(benchmarks=("health_check/default/",), plan=plan),), threshold=1.0)
     try:
         (result,) = measure(ShaderJob(measurements=(measurement,), comparisons=1), {digest(module): module})
     except OSError as error:

@@ -19,16 +19,16 @@ from vkfarm.model.plan import Plan
 from vkfarm.model.record import Record
 from vkfarm.settings import Settings
 from vkfarm_worker.devices.discovery import driver_manifests
+from vkfarm_worker.devices.environment import probe_environment
 from vkfarm_worker.devices.probing import (
     child_command,
-    child_environment,
-    death,
+    describe_exit,
     driver_variables,
     probe,
     program_variables,
 )
 
-Answer = dict[str, float] | str
+PipelineStats = dict[str, float] | str
 """A plan's statistics under the driver's own names, or why there are none."""
 
 ANSWER_MARK = "vkfarm-answer "
@@ -39,7 +39,7 @@ GENERATIONS = (("polaris10",), ("vega20",), ("navi21",), ("navi31", "gfx1100"))
 _START_SECONDS = 30.0
 
 
-class Question(Record):
+class StatsRequest(Record):
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
     device: Device
@@ -47,13 +47,13 @@ class Question(Record):
     modules: dict[str, bytes]
 
 
-def statistics(device: Device, plans: Sequence[Plan], modules: Mapping[str, bytes]) -> list[Answer]:
+def pipeline_stats(device: Device, plans: Sequence[Plan], modules: Mapping[str, bytes]) -> list[PipelineStats]:
     """An answer for each plan. Nothing is dispatched, and a compiler's crash or hang costs only its own plan."""
     time_limit = Settings.read().time_limit
-    answers: list[Answer] = []
+    answers: list[PipelineStats] = []
     while rest := tuple(plans[len(answers) :]):
         needed = {step.spirv: modules[step.spirv] for plan in rest for step in plan.passes}
-        answers += _ask(Question(device=device, plans=rest, modules=needed), time_limit)
+        answers += _ask(StatsRequest(device=device, plans=rest, modules=needed), time_limit)
     return answers
 
 
@@ -75,13 +75,13 @@ def _compiler(settings: Settings, manifests: Sequence[Path], names: Sequence[str
     return ()
 
 
-def _ask(question: Question, time_limit: float) -> list[Answer]:
+def _ask(question: StatsRequest, time_limit: float) -> list[PipelineStats]:
     """Answers up to and including the plan at which the child died."""
     with TemporaryFile() as request, TemporaryFile() as log:
         request.write(question.model_dump_json().encode())
         request.seek(0)
-        command = child_command("vkfarm_worker.engines.pipeline_stats")
-        environment = child_environment(question.device.environment)
+        command = child_command("vkfarm_worker.devices.pipeline_stats_main")
+        environment = probe_environment(question.device.environment)
         with subprocess.Popen(command, env=environment, stdin=request, stdout=subprocess.PIPE, stderr=log) as child:
             lines: SimpleQueue[bytes] = SimpleQueue()
             reader = Thread(target=_forward, args=(child.stdout, lines), daemon=True)
@@ -103,9 +103,9 @@ def _forward(output: IO[bytes], lines: SimpleQueue[bytes]) -> None:
 
 def _collect(
     child: subprocess.Popen[bytes], lines: SimpleQueue[bytes], log: IO[bytes], count: int, time_limit: float
-) -> list[Answer]:
-    adapter = TypeAdapter[Answer](Answer)
-    answers: list[Answer] = []
+) -> list[PipelineStats]:
+    adapter = TypeAdapter[PipelineStats](PipelineStats)
+    answers: list[PipelineStats] = []
     try:
         # The first line says that the device is open, so that starting up is not held against a plan.
         if not lines.get(timeout=_START_SECONDS + time_limit):
@@ -122,4 +122,4 @@ def _collect(
 def _death(child: subprocess.Popen[bytes], log: IO[bytes]) -> str:
     status = child.wait()
     log.seek(0)
-    return death(status, log.read().decode(errors="replace"))
+    return describe_exit(status, log.read().decode(errors="replace"))

@@ -1,6 +1,5 @@
 """Asking a driver a question in a child process, where a crash or a hang costs nothing else."""
 
-import os
 import subprocess
 import sys
 from collections.abc import Mapping
@@ -10,8 +9,7 @@ from vkfarm.errors import UnavailableError
 from vkfarm.model.device import Device
 from vkfarm.model.record import Record
 from vkfarm.settings import Settings
-
-_SECRET_WORDS = ("TOKEN", "SECRET", "PASSWORD", "CREDENTIAL", "_KEY")
+from vkfarm_worker.devices.environment import probe_environment
 
 
 class Survey(Record):
@@ -32,22 +30,12 @@ def driver_variables(manifest: Path) -> dict[str, str]:
     return dict.fromkeys(("VK_DRIVER_FILES", "VK_ICD_FILENAMES"), str(manifest.absolute()))
 
 
-def child_environment(variables: Mapping[str, str]) -> dict[str, str]:
-    """This process's environment without the farm's settings and anything named like a credential."""
-    kept = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith("VKFARM_") and not any(word in name.upper() for word in _SECRET_WORDS)
-    }
-    return kept | {"PYTHONUTF8": "1", "OPENBLAS_NUM_THREADS": "1"} | dict(variables)
-
-
 def child_command(module: str) -> list[str]:
     """`-P` keeps the current folder, which may be a benchmarked repository, off the import path."""
     return [sys.executable, "-P", "-m", module]
 
 
-def death(status: int, log: str) -> str:
+def describe_exit(status: int, log: str) -> str:
     """How a child ended, with its last words."""
     how = f"crashed with signal {-status}" if status < 0 else f"ended with status {status}"
     return ": ".join([how, *log.strip().splitlines()[-1:]])
@@ -57,8 +45,8 @@ def probe(variables: Mapping[str, str], time_limit: float) -> Survey:
     """What a process sees under these variables. A device that cannot be timed has no engines."""
     try:
         child = subprocess.run(
-            child_command("vkfarm_worker.engines.probe"),
-            env=child_environment(variables),
+            child_command("vkfarm_worker.devices.probe_main"),
+            env=probe_environment(variables),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",
@@ -70,7 +58,7 @@ def probe(variables: Mapping[str, str], time_limit: float) -> Survey:
         raise UnavailableError(f"did not answer within {time_limit:g} s") from None
     answers = [line for line in child.stdout.splitlines() if line.startswith('{"devices":')]
     if not answers:
-        raise UnavailableError(death(child.returncode, child.stderr))
+        raise UnavailableError(describe_exit(child.returncode, child.stderr))
     survey = Survey.model_validate_json(answers[-1])
     devices = tuple(device.model_copy(update={"environment": dict(variables)}) for device in survey.devices)
     return Survey(devices=devices, faults=survey.faults)

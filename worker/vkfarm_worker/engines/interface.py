@@ -41,7 +41,7 @@ class Engine(Protocol):
     def refusal(self, plan: Plan) -> str:
         """Why this engine cannot express the plan; empty when it can."""
 
-    def set_up(
+    def load(
         self, plan: Plan, modules: Mapping[str, bytes], contents: Arrays, beside: Sequence[Plan] = ()
     ) -> LoadedPlan:
         """`contents` has the first contents of every buffer that reaches the device, poison included.
@@ -50,6 +50,6 @@ class Engine(Protocol):
         """
 
     def reopen_if_apart(self, plans: Sequence[Plan]) -> None:
-        """Where they cannot share, make their logical devices part of the next set-up, so that the bias is not kept."""
+        """If the plans cannot share a logical device, close theirs, so that no replicate keeps an earlier bias."""
 
     def close(self) -> None: ...

@@ -14,7 +14,7 @@ _TURNS = 16384
 _BATCH = 8
 _ROUNDS = 3
 
-SettingUp = Callable[[Plan, Mapping[str, bytes], Arrays], LoadedPlan]
+LoadPlan = Callable[[Plan, Mapping[str, bytes], Arrays], LoadedPlan]
 
 PLAN = Plan(
     buffers=(Buffer(name="state", dtype="u32", shape=(2,), role="output"),),
@@ -44,14 +44,14 @@ class Observation:
         return self.counted == self.dispatched and self.batched_us > 0.7 * self.alone_us
 
 
-def slow_counter(set_up: SettingUp) -> LoadedPlan:
+def slow_counter(load: LoadPlan) -> LoadedPlan:
     """It keeps a device busy while hardly warming it."""
-    return set_up(PLAN, {"increment": shaders.spirv("increment")}, {"state": np.zeros(2, np.uint32)})
+    return load(PLAN, {"increment": shaders.spirv("increment")}, {"state": np.zeros(2, np.uint32)})
 
 
-def observe(set_up: SettingUp) -> Observation:
-    """`set_up` must put the repeats of a sample in one submission."""
-    with closing(slow_counter(set_up)) as counter:
+def observe(load: LoadPlan) -> Observation:
+    """`load` must put the repeats of a sample in one submission."""
+    with closing(slow_counter(load)) as counter:
         counter.time(1)
         rounds = [(counter.time(_BATCH), counter.time(1)) for _ in range(_ROUNDS)]
         counted = int(counter.outputs()["state"][0])

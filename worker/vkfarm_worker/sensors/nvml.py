@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pynvml
 
-from vkfarm_worker.sensors.reading import BUSY, Sensor, SensorReading
+from vkfarm_worker.sensors.base import BUSY, Sensor, SensorReading
 
 THROTTLES = {0x4: "power cap", 0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
 IDLE_CLOCK = "clock lowered for want of work"
@@ -50,7 +50,7 @@ class NvmlSensor(Sensor):
             disturbances |= {"another program"} if busy else set()
         return SensorReading(values=values, disturbances=tuple(sorted(disturbances)))
 
-    def is_dozing(self) -> bool:
+    def is_downclocked(self) -> bool:
         with suppress(pynvml.NVMLError):
             return self._clock() < AWAKE * self._expected and not self._throttles()
         return False

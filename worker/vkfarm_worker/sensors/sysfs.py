@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from vkfarm_worker.sensors.reading import BUSY, Sensor, SensorReading
+from vkfarm_worker.sensors.base import BUSY, Sensor, SensorReading
 
 # Globs under the card's PCI folder, each with the divisor that gives our unit. The first that can be read counts.
 VALUES: dict[str, dict[str, float]] = {

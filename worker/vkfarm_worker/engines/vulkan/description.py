@@ -7,7 +7,7 @@ import platform
 from vkfarm.model.device import Capabilities, Pool
 from vkfarm_worker.engines.identity import RADV, driver_name, vendor_name
 from vkfarm_worker.engines.vulkan.api import extension, listing, text, vk
-from vkfarm_worker.engines.vulkan.physical import Physical
+from vkfarm_worker.engines.vulkan.physical_device import PhysicalDevice
 
 _OPERATIONS = ("basic", "vote", "arithmetic", "ballot", "shuffle", "shuffle_relative", "clustered", "quad")
 _COMPONENTS = dict(enumerate(("f16", "f32", "f64", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64")))
@@ -28,7 +28,7 @@ _LIMITS = (
 )
 
 
-def pool(physical: Physical) -> Pool:
+def pool(physical: PhysicalDevice) -> Pool:
     properties = physical.properties
     family = _forced_family(physical)
     driver_id, driver_info = _driver(physical)
@@ -42,7 +42,7 @@ def pool(physical: Physical) -> Pool:
     )
 
 
-def slot(physical: Physical) -> str:
+def slot(physical: PhysicalDevice) -> str:
     if physical.software or _forced_family(physical):
         return "software"
     if "VK_EXT_pci_bus_info" in physical.extensions:
@@ -52,7 +52,7 @@ def slot(physical: Physical) -> str:
     return bytes(identity.deviceUUID).hex()
 
 
-def timing_fault(physical: Physical) -> str:
+def timing_fault(physical: PhysicalDevice) -> str:
     """Why nothing can be timed on this device; empty when it can."""
     if _forced_family(physical):
         return "RADV_FORCE_FAMILY is set, so the driver compiles but runs nothing"
@@ -61,18 +61,18 @@ def timing_fault(physical: Physical) -> str:
     return ""
 
 
-def _forced_family(physical: Physical) -> str:
+def _forced_family(physical: PhysicalDevice) -> str:
     return os.environ.get("RADV_FORCE_FAMILY", "") if _driver(physical)[0] == RADV else ""
 
 
-def _driver(physical: Physical) -> tuple[int, str]:
+def _driver(physical: PhysicalDevice) -> tuple[int, str]:
     if physical.version < (1, 2) and "VK_KHR_driver_properties" not in physical.extensions:
         return 0, ""
     driver = physical.details("DriverProperties")
     return driver.driverID, text(driver.driverInfo)
 
 
-def _capabilities(physical: Physical) -> Capabilities:
+def _capabilities(physical: PhysicalDevice) -> Capabilities:
     subgroup = physical.details("SubgroupProperties")
     operations = subgroup.supportedOperations if subgroup.supportedStages & vk.VK_SHADER_STAGE_COMPUTE_BIT else 0
     return Capabilities(
@@ -88,7 +88,7 @@ def _capabilities(physical: Physical) -> Capabilities:
     )
 
 
-def _subgroup_sizes(physical: Physical) -> tuple[int, ...]:
+def _subgroup_sizes(physical: PhysicalDevice) -> tuple[int, ...]:
     if "subgroupSizeControl" not in physical.features:
         return ()
     control = physical.details("SubgroupSizeControlProperties")
@@ -97,7 +97,7 @@ def _subgroup_sizes(physical: Physical) -> tuple[int, ...]:
     return tuple(1 << power for power in range(8) if control.minSubgroupSize <= 1 << power <= control.maxSubgroupSize)
 
 
-def _cores(physical: Physical) -> int:
+def _cores(physical: PhysicalDevice) -> int:
     if "VK_NV_shader_sm_builtins" in physical.extensions:
         return int(physical.details("ShaderSMBuiltinsPropertiesNV").shaderSMCount)
     if "VK_AMD_shader_core_properties2" in physical.extensions:
@@ -108,7 +108,7 @@ def _cores(physical: Physical) -> int:
     return 0
 
 
-def _limits(physical: Physical) -> dict[str, int]:
+def _limits(physical: PhysicalDevice) -> dict[str, int]:
     limits = {name: getattr(physical.limits, name) for name in _LIMITS}
     for name in ("maxComputeWorkGroupCount", "maxComputeWorkGroupSize"):
         limits |= {f"{name}[{axis}]": value for axis, value in enumerate(getattr(physical.limits, name))}
@@ -120,7 +120,7 @@ def _limits(physical: Physical) -> dict[str, int]:
     return {name: min(value, 2**63 - 1) for name, value in limits.items()}
 
 
-def _cooperative_matrices(physical: Physical) -> tuple[str, ...]:
+def _cooperative_matrices(physical: PhysicalDevice) -> tuple[str, ...]:
     if "cooperativeMatrix" not in physical.features:
         return ()
     query = extension(physical.instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR")

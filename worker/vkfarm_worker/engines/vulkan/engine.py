@@ -6,12 +6,12 @@ from vkfarm.model.device import Capabilities
 from vkfarm.model.plan import Pass, Plan
 from vkfarm.spirv.registry import Version
 from vkfarm_worker.engines.interface import Arrays, LoadedPlan, UnsupportedPlanError
-from vkfarm_worker.engines.vulkan.context import DeviceRequirements, LogicalDevice
 from vkfarm_worker.engines.vulkan.description import timing_fault
+from vkfarm_worker.engines.vulkan.executable_properties import plan_statistics
 from vkfarm_worker.engines.vulkan.loaded_plan import DeviceTools, VulkanLoadedPlan
-from vkfarm_worker.engines.vulkan.physical import USUAL, Physical
+from vkfarm_worker.engines.vulkan.logical_device import DeviceRequirements, LogicalDevice
+from vkfarm_worker.engines.vulkan.physical_device import USUAL, PhysicalDevice
 from vkfarm_worker.engines.vulkan.resources import image_fault
-from vkfarm_worker.engines.vulkan.statistics import plan_statistics
 
 KEPT_DEVICES = 3
 """Logical devices are slow to create and large to keep. Beyond this many, idle ones go, the oldest first."""
@@ -21,18 +21,18 @@ class VulkanEngine:
     name = "vulkan"
     shortest_us = 0.0
 
-    def __init__(self, declaring: Callable[[Version], Physical], capabilities: Capabilities) -> None:
+    def __init__(self, declaring: Callable[[Version], PhysicalDevice], capabilities: Capabilities) -> None:
         """`declaring` gives the device as an instance of that version sees it."""
         self._declaring = declaring
         self._physical = declaring(USUAL)
         self._capabilities = capabilities
         self._timing_fault = timing_fault(self._physical)
-        self._benches: dict[DeviceRequirements, DeviceTools] = {}
+        self._tools: dict[DeviceRequirements, DeviceTools] = {}
 
     def refusal(self, plan: Plan) -> str:
         return self._timing_fault or next(self._compiling_faults(plan), "") or next(self._running_faults(plan), "")
 
-    def set_up(
+    def load(
         self, plan: Plan, modules: Mapping[str, bytes], contents: Arrays, beside: Sequence[Plan] = ()
     ) -> LoadedPlan:
         if reason := self.refusal(plan):
@@ -40,7 +40,7 @@ class VulkanEngine:
         needs = DeviceRequirements.of(plan, self._physical).shared_with(
             DeviceRequirements.of(each, self._physical) for each in beside
         )
-        return VulkanLoadedPlan(self._bench(needs), plan, modules, contents)
+        return VulkanLoadedPlan(self._tools_for(needs), plan, modules, contents)
 
     def reopen_if_apart(self, plans: Sequence[Plan]) -> None:
         if len({DeviceRequirements.of(plan, self._physical).compilation for plan in plans}) > 1:
@@ -51,21 +51,21 @@ class VulkanEngine:
             raise UnsupportedPlanError(reason)
         if "pipelineExecutableInfo" not in self._physical.features:
             return {}
-        return plan_statistics(self._bench(DeviceRequirements.of(plan, self._physical)).context, plan, modules)
+        return plan_statistics(self._tools_for(DeviceRequirements.of(plan, self._physical)).context, plan, modules)
 
     def close(self) -> None:
-        while self._benches:
-            self._benches.popitem()[1].close()
+        while self._tools:
+            self._tools.popitem()[1].close()
 
-    def _bench(self, needs: DeviceRequirements) -> DeviceTools:
-        bench = self._benches.pop(needs, None)
-        if bench is None:
-            idle = [key for key, each in self._benches.items() if not each.set_ups]
-            for key in idle[: max(len(self._benches) + 1 - KEPT_DEVICES, 0)]:
-                self._benches.pop(key).close()
-            bench = DeviceTools(LogicalDevice(self._declaring(needs.declared), needs))
-        self._benches[needs] = bench
-        return bench
+    def _tools_for(self, needs: DeviceRequirements) -> DeviceTools:
+        tools = self._tools.pop(needs, None)
+        if tools is None:
+            idle = [key for key, each in self._tools.items() if not each.loaded_plans]
+            for key in idle[: max(len(self._tools) + 1 - KEPT_DEVICES, 0)]:
+                self._tools.pop(key).close()
+            tools = DeviceTools(LogicalDevice(self._declaring(needs.declared), needs))
+        self._tools[needs] = tools
+        return tools
 
     def _compiling_faults(self, plan: Plan) -> Iterator[str]:
         physical = self._physical

@@ -5,8 +5,8 @@ from contextlib import ExitStack
 from vkfarm.model.plan import Binding, Buffer, Pass, Plan
 from vkfarm_worker.engines import shaders
 from vkfarm_worker.engines.vulkan.api import Handle, vk
-from vkfarm_worker.engines.vulkan.context import LogicalDevice, barrier
-from vkfarm_worker.engines.vulkan.physical import Physical
+from vkfarm_worker.engines.vulkan.logical_device import LogicalDevice, barrier
+from vkfarm_worker.engines.vulkan.physical_device import PhysicalDevice
 from vkfarm_worker.engines.vulkan.pipeline import Dispatch
 from vkfarm_worker.engines.vulkan.resources import create_resources
 
@@ -18,7 +18,7 @@ _DISCRETE_MEBIBYTES = 512
 """Four times a last-level cache of 128 MiB. Vulkan does not tell a cache's size."""
 
 
-def ballast_size(physical: Physical) -> int:
+def ballast_size(physical: PhysicalDevice) -> int:
     heaps = physical.memory.memoryHeaps[0 : physical.memory.memoryHeapCount]
     local = max(heap.size for heap in heaps if heap.flags & vk.VK_MEMORY_HEAP_DEVICE_LOCAL_BIT)
     wanted = _MEBIBYTES.get(physical.properties.deviceType, _DISCRETE_MEBIBYTES) << 20

@@ -6,22 +6,22 @@ from functools import cached_property
 from itertools import groupby
 
 from vkfarm.model.plan import Plan
-from vkfarm_worker.engines.contents import as_array, as_bytes
+from vkfarm_worker.engines.buffer_bytes import as_array, as_bytes
 from vkfarm_worker.engines.interface import Arrays
 from vkfarm_worker.engines.vulkan.api import Handle
-from vkfarm_worker.engines.vulkan.context import COMPUTE, TRANSFER, LogicalDevice, barrier
 from vkfarm_worker.engines.vulkan.eviction import Eviction
+from vkfarm_worker.engines.vulkan.logical_device import COMPUTE, TRANSFER, LogicalDevice, barrier
 from vkfarm_worker.engines.vulkan.pipeline import Dispatch
-from vkfarm_worker.engines.vulkan.resources import Resource, create_resources
+from vkfarm_worker.engines.vulkan.resources import DeviceResource, create_resources
 from vkfarm_worker.engines.vulkan.staging import Staging
 
 
 class DeviceTools:
-    """A logical device, the equipment that its set-ups share, and the set-ups that are open on it."""
+    """A logical device, the equipment that its replicates share, and the replicates that are open on it."""
 
     def __init__(self, context: LogicalDevice) -> None:
         self.context = context
-        self.set_ups: set[VulkanLoadedPlan] = set()
+        self.loaded_plans: set[VulkanLoadedPlan] = set()
 
     @cached_property
     def staging(self) -> Staging:
@@ -32,19 +32,19 @@ class DeviceTools:
         return Eviction(self.context)
 
     def close(self) -> None:
-        for set_up in list(self.set_ups):
-            set_up.close()
+        for loaded in list(self.loaded_plans):
+            loaded.close()
         self.context.close()
 
 
 class VulkanLoadedPlan:
-    def __init__(self, bench: DeviceTools, plan: Plan, modules: Mapping[str, bytes], contents: Arrays) -> None:
-        self._bench = bench
-        self._context = context = bench.context
-        self._eviction = bench.eviction if plan.cache == "cold" else None
+    def __init__(self, tools: DeviceTools, plan: Plan, modules: Mapping[str, bytes], contents: Arrays) -> None:
+        self._tools = tools
+        self._context = context = tools.context
+        self._eviction = tools.eviction if plan.cache == "cold" else None
         with ExitStack() as owner:
             self._resources = create_resources(context, plan, owner)
-            bench.staging.upload((each, as_bytes(each.buffer, contents)) for each in self._resources.values())
+            tools.staging.upload((each, as_bytes(each.buffer, contents)) for each in self._resources.values())
             self._passes = [
                 Dispatch(context, step, modules[step.spirv], self._resources, owner) for step in plan.passes
             ]
@@ -59,12 +59,12 @@ class VulkanLoadedPlan:
             for each in self._resources.values()
             if self._stateful and each.buffer.role != "input" and each.buffer.has_contents
         ]
-        bench.set_ups.add(self)
+        tools.loaded_plans.add(self)
 
     def outputs(self) -> Arrays:
         self._run_all()
         return {
-            name: as_array(resource.buffer, self._bench.staging.download(resource))
+            name: as_array(resource.buffer, self._tools.staging.download(resource))
             for name, resource in self._resources.items()
             if resource.buffer.role == "output"
         }
@@ -80,7 +80,7 @@ class VulkanLoadedPlan:
         return sum(self._context.elapsed(self._batch(1)) for _ in range(repeats)) / repeats
 
     def close(self) -> None:
-        self._bench.set_ups.discard(self)
+        self._tools.loaded_plans.discard(self)
         self._objects.close()
 
     def _run_all(self) -> None:
@@ -90,7 +90,7 @@ class VulkanLoadedPlan:
 
     def _time_afresh(self) -> float:
         """One repeat as the check ran it: from the first contents, and through the untimed passes too."""
-        self._bench.staging.upload(self._consumed)
+        self._tools.staging.upload(self._consumed)
         times = [(self._context.elapsed(commands), timed) for commands, timed in self._stretches]
         return sum(us for us, timed in times if timed)
 
@@ -110,7 +110,7 @@ class VulkanLoadedPlan:
             self._batches[repeats] = self._stopwatched(self._timed, repeats, self._zeroed)
         return self._batches[repeats]
 
-    def _stopwatched(self, passes: Sequence[Dispatch], repeats: int, zeroed: Sequence[Resource]) -> Handle:
+    def _stopwatched(self, passes: Sequence[Dispatch], repeats: int, zeroed: Sequence[DeviceResource]) -> Handle:
         with self._context.recording(self._objects) as commands:
             if self._eviction is not None:
                 self._eviction.record(commands)
@@ -118,7 +118,9 @@ class VulkanLoadedPlan:
                 self._record(commands, passes, repeats, zeroed)
         return commands
 
-    def _record(self, commands: Handle, passes: Sequence[Dispatch], repeats: int, zeroed: Sequence[Resource]) -> None:
+    def _record(
+        self, commands: Handle, passes: Sequence[Dispatch], repeats: int, zeroed: Sequence[DeviceResource]
+    ) -> None:
         """Each step waits for the one before it, so that nothing overlaps."""
         bound = None
         for repeat in range(repeats):

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 
 from vkfarm.model.plan import Pass
-from vkfarm_worker.engines.contents import padded
+from vkfarm_worker.engines.buffer_bytes import padded
 from vkfarm_worker.engines.vulkan.api import NULL, Handle, Struct, call, fetch, ffi, lib, vk
-from vkfarm_worker.engines.vulkan.context import LogicalDevice
-from vkfarm_worker.engines.vulkan.resources import Resource
+from vkfarm_worker.engines.vulkan.logical_device import LogicalDevice
+from vkfarm_worker.engines.vulkan.resources import DeviceResource
 
 _STAGE = vk.VK_SHADER_STAGE_COMPUTE_BIT
 _BIND_POINT = vk.VK_PIPELINE_BIND_POINT_COMPUTE
@@ -46,7 +46,12 @@ class Pipeline:
 
 class Dispatch:
     def __init__(
-        self, context: LogicalDevice, step: Pass, spirv: bytes, resources: Mapping[str, Resource], owner: ExitStack
+        self,
+        context: LogicalDevice,
+        step: Pass,
+        spirv: bytes,
+        resources: Mapping[str, DeviceResource],
+        owner: ExitStack,
     ) -> None:
         self.step = step
         self._pipeline = Pipeline(context, step, spirv, owner)
@@ -63,7 +68,9 @@ class Dispatch:
     def launch(self, commands: Handle) -> None:
         lib.vkCmdDispatch(commands, *self.step.groups)
 
-    def _descriptor_set(self, context: LogicalDevice, resources: Mapping[str, Resource], owner: ExitStack) -> Handle:
+    def _descriptor_set(
+        self, context: LogicalDevice, resources: Mapping[str, DeviceResource], owner: ExitStack
+    ) -> Handle:
         counts = Counter(_descriptor_type(each.descriptor) for each in self.step.bindings)
         sizes = [vk.VkDescriptorPoolSize(type=kind, descriptorCount=count) for kind, count in counts.items()]
         pool = context.create("DescriptorPool", vk.VkDescriptorPoolCreateInfo(maxSets=1, pPoolSizes=sizes), owner)

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from vkfarm.model.plan import Buffer, Descriptor, Plan, item_size
-from vkfarm_worker.engines.contents import whole_words
+from vkfarm_worker.engines.buffer_bytes import whole_words
 from vkfarm_worker.engines.vulkan.api import NULL, Handle, Struct, call, fetch, ffi, lib, vk
-from vkfarm_worker.engines.vulkan.context import TRANSFER, LogicalDevice
-from vkfarm_worker.engines.vulkan.physical import Physical
+from vkfarm_worker.engines.vulkan.logical_device import TRANSFER, LogicalDevice
+from vkfarm_worker.engines.vulkan.physical_device import PhysicalDevice
 
 _BLOCK = 1 << 30
-"""Resources share an allocation up to this size, since allocating is the slowest part of a set-up."""
+"""Resources share an allocation up to this size, since allocating is the slowest part of a replicate."""
 
 _GENERAL = vk.VK_IMAGE_LAYOUT_GENERAL
 _WHOLE_IMAGE = vk.VkImageSubresourceRange(aspectMask=vk.VK_IMAGE_ASPECT_COLOR_BIT, levelCount=1, layerCount=1)
@@ -127,12 +127,12 @@ class DeviceImage:
         )
 
 
-Resource = DeviceBuffer | DeviceImage
+DeviceResource = DeviceBuffer | DeviceImage
 
 
-def create_resources(context: LogicalDevice, plan: Plan, owner: ExitStack) -> dict[str, Resource]:
+def create_resources(context: LogicalDevice, plan: Plan, owner: ExitStack) -> dict[str, DeviceResource]:
     memory = owner.enter_context(ExitStack())  # Entered first, so it is freed last.
-    resources: dict[str, Resource] = {}
+    resources: dict[str, DeviceResource] = {}
     for buffer in plan.buffers:
         if buffer.kind == "image":
             resources[buffer.name] = DeviceImage(context, buffer, _uses(plan, buffer), owner)
@@ -142,7 +142,7 @@ def create_resources(context: LogicalDevice, plan: Plan, owner: ExitStack) -> di
     return resources
 
 
-def image_fault(physical: Physical, plan: Plan, buffer: Buffer) -> str:
+def image_fault(physical: PhysicalDevice, plan: Plan, buffer: Buffer) -> str:
     """Why the device cannot hold this image; empty when it can."""
     if len(buffer.shape) not in (3, 4) or buffer.shape[-1] not in (1, 2, 4):
         return f"image {buffer.name} is not 2D or 3D with 1, 2 or 4 channels"
@@ -157,10 +157,10 @@ def image_fault(physical: Physical, plan: Plan, buffer: Buffer) -> str:
     return ""
 
 
-def _bind(context: LogicalDevice, resources: Sequence[Resource], owner: ExitStack) -> None:
+def _bind(context: LogicalDevice, resources: Sequence[DeviceResource], owner: ExitStack) -> None:
     # Every resource starts on a page, so that its neighbours' sizes do not decide how its accesses align.
     page = max(context.physical.limits.bufferImageGranularity, 4096)
-    blocks: list[tuple[int, list[tuple[Resource, int]]]] = []
+    blocks: list[tuple[int, list[tuple[DeviceResource, int]]]] = []
     ends: list[int] = []
     for resource in resources:
         query = f"vkGet{resource.kind}MemoryRequirements"

@@ -5,15 +5,15 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from vkfarm_worker.engines.contents import Bytes
+from vkfarm_worker.engines.buffer_bytes import Bytes
 from vkfarm_worker.engines.vulkan.api import call, fetch, ffi, vk
-from vkfarm_worker.engines.vulkan.context import TRANSFER, LogicalDevice, barrier
-from vkfarm_worker.engines.vulkan.resources import Piece, Resource
+from vkfarm_worker.engines.vulkan.logical_device import TRANSFER, LogicalDevice, barrier
+from vkfarm_worker.engines.vulkan.resources import DeviceResource, Piece
 
 WINDOW = 8 << 20
 _ALIGNMENT = 256
 
-Load = list[tuple[Resource, Bytes, Piece, int]]
+WindowLoad = list[tuple[DeviceResource, Bytes, Piece, int]]
 """The pieces that fill the window once, each with its place in it."""
 
 
@@ -31,7 +31,7 @@ class Staging:
         address = fetch("void *", "vkMapMemory", context.device, memory, 0, WINDOW, 0)
         self._window = np.frombuffer(ffi.buffer(address, WINDOW), np.uint8)
 
-    def upload(self, contents: Iterable[tuple[Resource, Bytes]]) -> None:
+    def upload(self, contents: Iterable[tuple[DeviceResource, Bytes]]) -> None:
         """Give new resources their first contents. Small ones share a submission."""
         for load in _loads(contents):
             with self._context.running() as commands:
@@ -43,7 +43,7 @@ class Staging:
                         resource.prepare(commands)
                     resource.write(commands, piece, self._buffer, offset)
 
-    def download(self, resource: Resource) -> Bytes:
+    def download(self, resource: DeviceResource) -> Bytes:
         content = np.empty(resource.size, np.uint8)
         for piece in resource.pieces(WINDOW):
             with self._context.running() as commands:
@@ -53,8 +53,8 @@ class Staging:
         return content
 
 
-def _loads(contents: Iterable[tuple[Resource, Bytes]]) -> Iterator[Load]:
-    load: Load = []
+def _loads(contents: Iterable[tuple[DeviceResource, Bytes]]) -> Iterator[WindowLoad]:
+    load: WindowLoad = []
     offset = 0
     for resource, content in contents:
         for piece in resource.pieces(WINDOW):

@@ -15,7 +15,7 @@ from vkfarm.sources.harness.task import HarnessSide, HarnessTask
 from vkfarm.util.units import GIB, in_units
 from vkfarm_worker.devices.locks import host_lock
 from vkfarm_worker.runners.harness import disk
-from vkfarm_worker.runners.harness.execution import Ending, Tick, execute
+from vkfarm_worker.runners.harness.execution import CommandOutcome, Tick, execute
 from vkfarm_worker.runners.harness.sandbox import PATH, Mount, Sandbox
 
 FOLDER = "/build"
@@ -34,12 +34,12 @@ class Builder:
     tick: Tick
     say: Callable[[str], None]
 
-    def build(self, device: Device, sides: Sequence[HarnessSide]) -> list[Path | Ending]:
+    def build(self, device: Device, sides: Sequence[HarnessSide]) -> list[Path | CommandOutcome]:
         """Each side's folder, or how its build failed. The folders stay for as long as `device_lock` is held."""
         root = self.sandbox.settings.kept
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
         folders = [root / f"build-{self._key(side)}" for side in sides]
-        failures: dict[Path, Ending] = {}
+        failures: dict[Path, CommandOutcome] = {}
         if not all(folder.exists() for folder in folders):
             self.say(f"{self.task.name}: building")
             with host_lock(device):
@@ -60,7 +60,7 @@ class Builder:
         recipe = [self.task.origin, side.archive, harness.build, harness.environment, harness.compiler_cache, dates]
         return digest(json.dumps(recipe, sort_keys=True).encode())[:32]
 
-    def _make(self, side: HarnessSide, folder: Path) -> Ending:
+    def _make(self, side: HarnessSide, folder: Path) -> CommandOutcome:
         """Only a whole build gets its name. A failure is not kept, since its cause may pass."""
         partial, settings = Path(tempfile.mkdtemp(prefix="partial-", dir=folder.parent)), self.sandbox.settings
         try:
@@ -71,7 +71,7 @@ class Builder:
                 ending = execute(self._caching(inside, side), harness.build, harness.build_time_limit, self.tick)
             disk.reclaim(partial)
             if not ending.fault and disk.size(partial) > settings.disk:
-                return Ending(0, passed=f"{in_units(settings.disk)} of disk")
+                return CommandOutcome(0, passed=f"{in_units(settings.disk)} of disk")
             if not ending.fault:
                 partial.rename(folder)
             elif shutil.disk_usage(partial).free < GIB // 16:
@@ -80,7 +80,7 @@ class Builder:
         finally:
             disk.remove(partial)
 
-    def _unpack(self, side: HarnessSide, inside: Sandbox) -> Ending:
+    def _unpack(self, side: HarnessSide, inside: Sandbox) -> CommandOutcome:
         """In the sandbox too, where no name or link in the archive can lead anywhere."""
         content = self.fetch(side.archive)
         if digest(content) != side.archive:

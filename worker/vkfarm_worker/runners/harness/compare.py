@@ -1,6 +1,6 @@
 """From two programs to a verdict for each of their rows.
 
-One invocation of each side is one set-up, since the spread within an invocation understates that between two.
+One invocation of each side is one replicate, since the spread within an invocation understates that between two.
 """
 
 import random
@@ -90,13 +90,13 @@ class _RowState:
         self.times.append(self.after.us)
         if not self.open or self.cut_short or self.before is None or self.before.us is None:
             return
-        set_up = Samples(base=(self.before.us,), head=(self.after.us,))
+        samples = Samples(base=(self.before.us,), head=(self.after.us,))
         if self.confirming is None:
-            self.found.append(set_up)
+            self.found.append(samples)
             self.judgement = stopping.judge(self.found, rule)
             self.confirming = [] if stopping.needs_confirming(self.judgement.verdict) else None
         else:
-            self.confirming.append(set_up)
+            self.confirming.append(samples)
         if self.confirming is not None:
             self.judgement = stopping.conclude(self.found, self.confirming, rule)
 
@@ -106,8 +106,8 @@ class _RowState:
         if not self.paired:
             return self.timed and len(self.times) < (ALONE if budgets_spent < 1 else 1)
         if self.confirming is None:
-            return self.open and (not self.found or (budgets_spent < 1 and len(self.found) < stopping.MAX_SET_UPS))
-        return self.open and budgets_spent < 2 and len(self.confirming) < stopping.MAX_SET_UPS
+            return self.open and (not self.found or (budgets_spent < 1 and len(self.found) < stopping.MAX_REPLICATES))
+        return self.open and budgets_spent < 2 and len(self.confirming) < stopping.MAX_REPLICATES
 
 
 def compare_programs(
@@ -189,7 +189,7 @@ def _result(task: HarnessTask, entry: _RowState, notes: list[str]) -> Result:
         alone = {"head_us": stopping.typical(times), "samples": [Samples(head=each) for each in times]}
         return task.result(entry.name, Verdict.NEW, untimed, *notes, **alone, **work)
     judged, samples = entry.judgement, [*entry.found, *(entry.confirming or ())]
-    doubt = f"no verdict after {count(len(samples), 'set-up')}"
+    doubt = f"no verdict after {count(len(samples), 'replicate')}"
     if entry.confirming is not None:
         doubt = "a change was seen, but further invocations did not confirm it"
     return task.result(

@@ -29,7 +29,7 @@ Tick = Callable[[], None]
 
 
 @dataclass(frozen=True)
-class Ending:
+class CommandOutcome:
     status: int
     out: str = ""
     err: str = ""
@@ -51,7 +51,7 @@ class Ending:
         return "\n".join(filter(None, (text.strip()[-LOG_CHARACTERS // 2 :] for text in (self.out, self.err))))
 
 
-def execute(sandbox: Sandbox, command: str, seconds: float, tick: Tick = lambda: None) -> Ending:
+def execute(sandbox: Sandbox, command: str, seconds: float, tick: Tick = lambda: None) -> CommandOutcome:
     reader, writer = os.pipe()
     with os.fdopen(reader, "rb") as status:
         try:
@@ -75,7 +75,7 @@ def execute(sandbox: Sandbox, command: str, seconds: float, tick: Tick = lambda:
                 _end(process, first)
         if not passed and b"exit-code" not in status.read():
             raise SandboxError(err.strip()[-300:] or "bubblewrap ended before the command did")
-    return Ending(process.returncode, out, err, passed)
+    return CommandOutcome(process.returncode, out, err, passed)
 
 
 def _first_process(status: IO[bytes]) -> psutil.Process | None:

@@ -14,10 +14,10 @@ import vkfarm
 import vkfarm_worker
 from vkfarm.model.device import Device
 from vkfarm.settings import Settings
+from vkfarm_worker.devices.environment import DRIVERS, measuring_environment
 from vkfarm_worker.devices.probing import Survey, child_command
 from vkfarm_worker.runners.harness.execution import execute
 from vkfarm_worker.runners.harness.sandbox import Mount, Sandbox, SandboxError
-from vkfarm_worker.runners.shader.parent.environment import DRIVERS, child_environment
 
 LOADER = "/run/vulkan/libvulkan.so.1"
 _SYSFS = ("bus", "class", "dev", "devices", "module")
@@ -61,7 +61,7 @@ def _driver_variables(device: Device) -> dict[str, str]:
     """The worker's settings for its driver, without those that name folders which the sandbox lacks."""
     own = {
         name: value
-        for name, value in child_environment(device).items()
+        for name, value in measuring_environment(device).items()
         if name.startswith(DRIVERS) and not name.startswith(("VK_", "XDG_"))
     }
     return own | {name: value for name, value in device.environment.items() if not name.startswith("VKFARM_")}
@@ -87,7 +87,7 @@ def _index(sandbox: Sandbox, device: Device) -> int:
     if "VKFARM_VULKAN_LOADER" in device.environment:
         variables["VKFARM_VULKAN_LOADER"] = LOADER
     mounts = [Mount(folder, str(folder)) for folder in folders]
-    command = shlex.join(child_command("vkfarm_worker.engines.probe"))
+    command = shlex.join(child_command("vkfarm_worker.devices.probe_main"))
     ending = execute(sandbox.adding(mounts, variables), command, Settings.read().time_limit)
     answers = [line for line in ending.out.splitlines() if line.startswith('{"devices":')]
     survey = Survey.model_validate_json(answers[-1]) if answers else Survey()

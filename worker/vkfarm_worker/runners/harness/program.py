@@ -11,7 +11,7 @@ from vkfarm.model.device import Device
 from vkfarm.model.result import Verdict
 from vkfarm.sources.harness.schema import Harness
 from vkfarm.util.text import listed
-from vkfarm_worker.runners.harness.execution import Ending, Tick, execute
+from vkfarm_worker.runners.harness.execution import CommandOutcome, Tick, execute
 from vkfarm_worker.runners.harness.sandbox import Sandbox
 
 MOST_ROWS = 10_000
@@ -37,7 +37,7 @@ class ProgramError(VkfarmError):
         return str(self) == str(head) and head.complaints <= self.complaints
 
 
-def complaints(ending: Ending) -> list[str]:
+def complaints(ending: CommandOutcome) -> list[str]:
     """The lines in which a command says what is wrong, or else all. One that was cut off has not had its say."""
     if ending.passed:
         return []
@@ -81,7 +81,7 @@ class BuiltProgram:
             raise ProgramError(f"a row's name is longer than the limit of {LONGEST_NAME:,} bytes")
         return output
 
-    def _execute(self, command: str) -> Ending:
+    def _execute(self, command: str) -> CommandOutcome:
         self.tick()
         return execute(self.sandbox, command, self.harness.run_time_limit, self.tick)
 

@@ -9,7 +9,7 @@ from vkfarm.model.result import Result
 from vkfarm.sources.harness.task import HarnessTask
 from vkfarm_worker.runners.harness.builds import FOLDER, Builder, Fetch
 from vkfarm_worker.runners.harness.compare import compare_programs
-from vkfarm_worker.runners.harness.execution import Ending, Tick
+from vkfarm_worker.runners.harness.execution import CommandOutcome, Tick
 from vkfarm_worker.runners.harness.gpu import with_device
 from vkfarm_worker.runners.harness.program import BuiltProgram, ProgramError, complaints
 from vkfarm_worker.runners.harness.sandbox import Mount, Sandbox
@@ -37,8 +37,8 @@ def run_task(
     building = Sandbox(settings, data, harness.environment)
     running = with_device(building, device)
 
-    def program(built: Path | Ending) -> BuiltProgram | ProgramError:
-        if isinstance(built, Ending):
+    def program(built: Path | CommandOutcome) -> BuiltProgram | ProgramError:
+        if isinstance(built, CommandOutcome):
             return ProgramError(f"the build {built.fault}", built.log, complaints=complaints(built))
         return BuiltProgram(harness, running.adding([Mount(built, FOLDER)], {}, FOLDER), device, tick)
 

@@ -8,9 +8,9 @@ from vkfarm.model.job import EngineName
 from vkfarm.model.plan import Plan
 from vkfarm.model.record import Record
 from vkfarm.model.result import Samples, Verdict
-from vkfarm_worker.sensors.reading import SensorReading
+from vkfarm_worker.sensors.base import SensorReading
 
-WITNESS_IS_WRONG = "witness"
+BASELINE_IS_WRONG = "baseline"
 """The `way` of a fault found in a check's second plan: the two differ, and the reference backs the first."""
 
 
@@ -38,7 +38,7 @@ class PlanSet(Record):
     engine: EngineName | None
 
 
-class Choose(PlanSet):
+class ChooseRequest(PlanSet):
     """Which engine is to run these plans?"""
 
 
@@ -50,7 +50,7 @@ class Chosen(Record):
 class CheckRequest(PlanSet):
     """Is the first plan right? A second one has passed already, and stands in where a reference is missing."""
 
-    witness_name: str = ""
+    baseline_name: str = ""
 
 
 class Pace(Record):
@@ -68,34 +68,34 @@ class Checked(Record):
     statistics: dict[str, float] = {}
 
 
-class Series(Record):
-    """The set-ups taken so far for one purpose."""
+class ReplicateSeries(Record):
+    """The replicates taken so far for one purpose."""
 
-    set_ups: tuple[tuple[Samples, ...], ...] = ()
+    replicates: tuple[tuple[Samples, ...], ...] = ()
     """For each plan, its times against those of the first plan."""
     repeats: tuple[int, ...] = ()
     rounds: int = 0
     placements: int = 1
-    """How many times each set-up is made afresh, with `rounds` rounds each time."""
+    """How many times each replicate is made afresh, with `rounds` rounds each time."""
     readings: tuple[SensorReading, ...] = ()
-    """One for each set-up that was kept."""
+    """One for each replicate that was kept."""
     discarded: tuple[SensorReading, ...] = ()
     """One for each that was retaken."""
     process: int = 0
 
 
-class Sample(PlanSet):
-    """Take set-ups until the rule decides or `seconds` have passed."""
+class SampleRequest(PlanSet):
+    """Take replicates until the rule decides or `seconds` have passed."""
 
     paces: tuple[Pace, ...]
     ranking: bool
     threshold: float
     comparisons: int
     seconds: float
-    series: Series = Series()
+    series: ReplicateSeries = ReplicateSeries()
     """To go on with."""
-    to_confirm: Series | None = None
-    set_ups: int | None = None
+    to_confirm: ReplicateSeries | None = None
+    replicates: int | None = None
     """Take just so many, whatever the rule says."""
 
 
@@ -108,28 +108,39 @@ class ArmTiming(Record):
 
 
 class Sampled(Record):
-    series: Series
+    series: ReplicateSeries
     timings: tuple[ArmTiming, ...]
     wants: Literal["nothing", "time", "confirmation"]
 
 
-class Once(PlanSet):
+class DispatchRequest(PlanSet):
     """Run every pass one time."""
 
 
-class Release(Record):
+class ReleaseRequest(Record):
     """Drop the inputs and references that are held."""
 
 
-Request = Choose | CheckRequest | Sample | Once | Release
-Reply = Chosen | Checked | Sampled | Done | ChildFault
+ChildRequest = ChooseRequest | CheckRequest | SampleRequest | DispatchRequest | ReleaseRequest
+ChildReply = Chosen | Checked | Sampled | Done | ChildFault
 MESSAGES: dict[str, type[Record]] = {
     kind.__name__: kind
-    for kind in (Choose, CheckRequest, Sample, Once, Release, Chosen, Checked, Sampled, Done, ChildFault)
+    for kind in (
+        ChooseRequest,
+        CheckRequest,
+        SampleRequest,
+        DispatchRequest,
+        ReleaseRequest,
+        Chosen,
+        Checked,
+        Sampled,
+        Done,
+        ChildFault,
+    )
 }
 
 
-class FaultError(Exception):
+class ChildFaultError(Exception):
     """Carries a fault to the code that turns it into a reply or a result. It never leaves this package."""
 
     def __init__(self, fault: ChildFault) -> None:
@@ -137,7 +148,7 @@ class FaultError(Exception):
         self.fault = fault
 
 
-def encode(message: Request | Reply) -> bytes:
+def encode(message: ChildRequest | ChildReply) -> bytes:
     return f"{type(message).__name__} {message.model_dump_json()}\n".encode()
 
 

@@ -16,7 +16,7 @@ class ChildStep:
     name: str
 
 
-class Progress:
+class ChildProgress:
     def __init__(self, path: Path) -> None:
         with path.open("r+b") as file:
             if not path.stat().st_size:

@@ -14,8 +14,8 @@ from vkfarm.model.plan import Buffer, Plan
 from vkfarm_worker.engines.interface import Arrays, LoadedPlan
 from vkfarm_worker.runners.shader.child.contents import is_poisoned, meaning, poison
 from vkfarm_worker.runners.shader.child.differences import find, mismatches, rms, tolerance_of
-from vkfarm_worker.runners.shader.child.loaded_plans import LoadedPlans
-from vkfarm_worker.runners.shader.messages import WITNESS_IS_WRONG, ChildFault, FaultError
+from vkfarm_worker.runners.shader.child.plan_loader import PlanLoader
+from vkfarm_worker.runners.shader.messages import BASELINE_IS_WRONG, ChildFault, ChildFaultError
 
 
 @dataclass(frozen=True)
@@ -38,55 +38,55 @@ class Reference:
 
 
 class Checker:
-    """Keeps the references and the witness's outputs from one arm of a measurement to the next."""
+    """Keeps the references and the baseline's outputs from one arm of a measurement to the next."""
 
     def __init__(self) -> None:
         self._references: dict[Hashable, Reference] = {}
-        self._witness: dict[tuple[str, str], Arrays] = {}
+        self._baseline_output: dict[tuple[str, str], Arrays] = {}
 
     def forget(self) -> None:
-        self._references, self._witness = {}, {}
+        self._references, self._baseline_output = {}, {}
 
-    def check(self, rig: LoadedPlans, set_up: LoadedPlan, witness_name: str) -> list[str]:
+    def check(self, loader: PlanLoader, loaded: LoadedPlan, baseline_name: str) -> list[str]:
         """Raises if the first plan is wrong. Returns what a reader should know of a check that was less than full."""
-        plan = rig.plans[0]
-        if len(rig.plans) == 1:
-            self._witness = {}
-        outputs = set_up.outputs()
-        references = self._references_of(rig)
+        plan = loader.plans[0]
+        if len(loader.plans) == 1:
+            self._baseline_output = {}
+        outputs = loaded.outputs()
+        references = self._references_of(loader)
         notes = []
         for buffer in _outputs(plan):
             output = _Output(plan, buffer, outputs[buffer.name].reshape(-1), references.get(buffer.name))
-            output.check_written(rig)
-            rig.progress.on_host("comparing the outputs")
+            output.check_written(loader)
+            loader.progress.on_host("comparing the outputs")
             if reference := output.reference:
                 output.check_against(reference)
                 if reference.sample is None:
                     continue
-            if witnessed := len(rig.plans) > 1 and _alike(plan, rig.plans[1], buffer):
-                theirs = self._witness_outputs(rig)[buffer.name].reshape(-1)
-                rig.progress.on_host("comparing the outputs")
-                output.check_beside(theirs, witness_name)
-            notes.append(output.note(witness_name, witnessed))
-        if notes and len(rig.plans) == 1:
-            self._witness = {(plan.digest, rig.engine.name): outputs}
+            if has_baseline := len(loader.plans) > 1 and _alike(plan, loader.plans[1], buffer):
+                theirs = self._baseline_outputs(loader)[buffer.name].reshape(-1)
+                loader.progress.on_host("comparing the outputs")
+                output.check_beside(theirs, baseline_name)
+            notes.append(output.note(baseline_name, has_baseline))
+        if notes and len(loader.plans) == 1:
+            self._baseline_output = {(plan.digest, loader.engine.name): outputs}
         return list(filter(None, notes)) if _outputs(plan) else ["no buffer is an output, so nothing was checked"]
 
-    def _references_of(self, rig: LoadedPlans) -> dict[str, Reference]:
-        plan = rig.plans[0]
+    def _references_of(self, loader: PlanLoader) -> dict[str, Reference]:
+        plan = loader.plans[0]
         texts = {each: text for each in _outputs(plan) if (text := plan.check.references.get(each.name))}
         keys = {each: (meaning(plan, text), math.prod(each.shape)) for each, text in texts.items()}
         self._references = {key: known for key, known in self._references.items() if key in keys.values()}
         for buffer, key in keys.items():
             if key not in self._references:
-                rig.progress.on_host("computing the reference")
-                self._references[key] = _reference(rig.contents.expression(plan, texts[buffer], buffer))
+                loader.progress.on_host("computing the reference")
+                self._references[key] = _reference(loader.contents.expression(plan, texts[buffer], buffer))
         return {buffer.name: self._references[key] for buffer, key in keys.items()}
 
-    def _witness_outputs(self, rig: LoadedPlans) -> Arrays:
-        if (key := (rig.plans[1].digest, rig.engine.name)) not in self._witness:
-            self._witness = {key: rig.outputs(1)}
-        return self._witness[key]
+    def _baseline_outputs(self, loader: PlanLoader) -> Arrays:
+        if (key := (loader.plans[1].digest, loader.engine.name)) not in self._baseline_output:
+            self._baseline_output = {key: loader.outputs(1)}
+        return self._baseline_output[key]
 
 
 def _outputs(plan: Plan) -> list[Buffer]:
@@ -104,16 +104,16 @@ def _reference(expression: Expression) -> Reference:
     return Reference(expression, sample, values, rms(values))
 
 
-def _alike(plan: Plan, witness: Plan, output: Buffer) -> bool:
+def _alike(plan: Plan, baseline: Plan, output: Buffer) -> bool:
     """Whether both plans have this output, and draw the same numbers for the inputs that both have."""
 
     def drawn(buffer: Buffer) -> Hashable:
         return math.prod(buffer.shape), buffer.range, buffer.dtype[0] == "f" or buffer.dtype
 
-    theirs = {buffer.name: buffer for buffer in witness.buffers}
+    theirs = {buffer.name: buffer for buffer in baseline.buffers}
     shared = [(each, theirs[each.name]) for each in plan.buffers if each.name in theirs and each.role != "scratch"]
     random = [pair for pair in shared if not any(each.value or each.content for each in pair)]
-    sizes = {each.name: math.prod(each.shape) for each in _outputs(witness)}
+    sizes = {each.name: math.prod(each.shape) for each in _outputs(baseline)}
     return sizes.get(output.name) == math.prod(output.shape) and all(drawn(a) == drawn(b) for a, b in random)
 
 
@@ -124,7 +124,7 @@ class _Output:
     got: Array
     reference: Reference | None
 
-    def check_written(self, rig: LoadedPlans) -> None:
+    def check_written(self, loader: PlanLoader) -> None:
         """Every element, whether or not the reference covers it."""
         got, floats = self.got, self.got.dtype.kind == "f"
         if is_poisoned(self.buffer):
@@ -132,7 +132,7 @@ class _Output:
             pattern = poison(self.buffer.dtype).view(bits)
             left = find(got.size, lambda block: got[block].view(bits) == pattern)
             if left.count and not floats:
-                again = rig.outputs(0, other_poison=True)[self.buffer.name].reshape(-1)
+                again = loader.outputs(0, other_poison=True)[self.buffer.name].reshape(-1)
                 other = poison(self.buffer.dtype, other=True)
                 left = find(got.size, lambda block: (got[block].view(bits) == pattern) & (again[block] == other))
             if left.count:
@@ -160,20 +160,20 @@ class _Output:
             return
         found = mismatches(self.got, theirs, tolerance and 2 * tolerance, reference.scale)
         truths = {at: reference.expression.at(at) for at in found.offsets}
-        for way, values in (("value", self.got), (WITNESS_IS_WRONG, theirs)):
+        for way, values in (("value", self.got), (BASELINE_IS_WRONG, theirs)):
             for at, truth in truths.items():
                 if mismatches(values[at : at + 1], truth, self._tolerance(truth), reference.scale).count:
                     self._wrong(way, at, f"is {values[at]!s}", found.count, "differ between the two sides")
 
-    def note(self, witness_name: str, witnessed: bool) -> str:
+    def note(self, baseline_name: str, has_baseline: bool) -> str:
         name = self.buffer.name
         if self.reference:
-            rest = f"against {witness_name}'s output" if witnessed else "only for NaN and unwritten elements"
+            rest = f"against {baseline_name}'s output" if has_baseline else "only for NaN and unwritten elements"
             sampled = f"{self.reference.values.size:,} of {self.got.size:,} elements"
             return f"{name} was checked against the reference on a sample of {sampled}, and elsewhere {rest}"
-        if witnessed:
+        if has_baseline:
             return ""
-        why = f", and {witness_name}'s buffers differ" if witness_name else ""
+        why = f", and {baseline_name}'s buffers differ" if baseline_name else ""
         return f"{name} was not checked against anything, only for NaN and unwritten elements: it has no reference{why}"
 
     def _tolerance(self, expected: Array) -> float | None:
@@ -190,7 +190,7 @@ class _Output:
                     f", expected {truth.astype(self.got.dtype) if truth.dtype.kind == self.got.dtype.kind else truth!s}"
                 )
         text = f"{self.buffer.name}[{index}] {state}; {count:,} of {among or f'{self.got.size:,}'} elements {states}"
-        raise FaultError(ChildFault(kind="wrong", text=text, way=way, count=count))
+        raise ChildFaultError(ChildFault(kind="wrong", text=text, way=way, count=count))
 
 
 def _differ(tolerance: float | None) -> str:

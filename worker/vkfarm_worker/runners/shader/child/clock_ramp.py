@@ -5,8 +5,8 @@ from collections.abc import Callable
 from contextlib import closing
 
 from vkfarm_worker.engines.interface import LoadedPlan
-from vkfarm_worker.runners.shader.progress import Progress
-from vkfarm_worker.sensors.reading import Sensor
+from vkfarm_worker.runners.shader.progress import ChildProgress
+from vkfarm_worker.sensors.base import Sensor
 
 LONGEST = 1.0
 """Seconds. NVIDIA's driver looks at the load five times a second, and a card needs one look that finds it busy."""
@@ -15,21 +15,21 @@ REPEATS = 64
 
 
 class ClockRamp:
-    """Set-ups are mostly host work, so the driver lowers the clock and times grow severalfold.
+    """Replicates are mostly host work, so the driver lowers the clock and times grow severalfold.
 
     The load is not the kernel under test, which may be too short or its engine too slow to keep the card busy.
     """
 
-    def __init__(self, sensor: Sensor, load: Callable[[], LoadedPlan], progress: Progress) -> None:
-        self._sensor, self._load, self._progress = sensor, load, progress
+    def __init__(self, sensor: Sensor, steady_load: Callable[[], LoadedPlan], progress: ChildProgress) -> None:
+        self._sensor, self._steady_load, self._progress = sensor, steady_load, progress
 
-    def wake(self) -> None:
-        if not self._sensor.is_dozing():
+    def ramp_up(self) -> None:
+        if not self._sensor.is_downclocked():
             return
         self._progress.on_device("waking the card")
-        with closing(self._load()) as load:
+        with closing(self._steady_load()) as load:
             deadline = time.monotonic() + LONGEST
-            while self._sensor.is_dozing():
+            while self._sensor.is_downclocked():
                 load.time(REPEATS)
                 if time.monotonic() > deadline:
                     self._sensor.note_full_load()

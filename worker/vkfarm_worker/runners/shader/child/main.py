@@ -14,8 +14,8 @@ from typing import BinaryIO
 from vkfarm.errors import InputError, VkfarmError
 from vkfarm.model.device import Device
 from vkfarm_worker.devices.locks import busy_lock
-from vkfarm_worker.runners.shader.messages import ChildFault, FaultError, Reply, decode, encode
-from vkfarm_worker.runners.shader.progress import Progress
+from vkfarm_worker.runners.shader.messages import ChildFault, ChildFaultError, ChildReply, decode, encode
+from vkfarm_worker.runners.shader.progress import ChildProgress
 
 PR_SET_PDEATHSIG = 1
 
@@ -24,7 +24,7 @@ def main() -> None:
     _die_with(int(sys.argv[2]))
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a driver prints goes to the log.
-    progress = Progress(Path(sys.argv[1]))
+    progress = ChildProgress(Path(sys.argv[1]))
     requests = _requests(os.fdopen(os.dup(0), "rb"))
     device = Device.model_validate_json(next(requests))
 
@@ -32,24 +32,24 @@ def main() -> None:
         RequestServer,  # It loads drivers, which must find standard output moved.
     )
 
-    def answer(work: Callable[[], Reply]) -> None:
+    def answer(work: Callable[[], ChildReply]) -> None:
         progress.on_host("waiting for the device")
         reply = _guarded(device, work)
         replies.write(encode(reply))
         replies.flush()
 
-    bench = RequestServer(device, progress)
-    answer(bench.open)
+    server = RequestServer(device, progress)
+    answer(server.open)
     for line in requests:
-        answer(lambda: bench.serve(decode(line)))  # noqa: B023
-    bench.close()
+        answer(lambda: server.serve(decode(line)))  # noqa: B023
+    server.close()
 
 
-def _guarded(device: Device, work: Callable[[], Reply]) -> Reply:
+def _guarded(device: Device, work: Callable[[], ChildReply]) -> ChildReply:
     try:
         with busy_lock(device):
             return work()
-    except FaultError as error:
+    except ChildFaultError as error:
         return error.fault
     except VkfarmError as error:
         return ChildFault(kind="invalid" if isinstance(error, InputError) else "error", text=str(error))

@@ -1,4 +1,4 @@
-"""Taking set-ups until the stopping rule decides."""
+"""Taking replicates until the stopping rule decides."""
 
 import os
 import random
@@ -11,49 +11,49 @@ from typing import Literal
 from vkfarm.model.plan import Plan
 from vkfarm.model.result import Samples, Verdict
 from vkfarm.stats.ordering import MIN_ROUNDS, ROUNDS, mirrored_orders, take_replicate
-from vkfarm.stats.stopping import MAX_SET_UPS, Rule, conclude, judge, needs_confirming, typical
+from vkfarm.stats.stopping import MAX_REPLICATES, Rule, conclude, judge, needs_confirming, typical
 from vkfarm_worker.runners.shader.child.clock_ramp import ClockRamp
-from vkfarm_worker.runners.shader.child.loaded_plans import LoadedPlans
+from vkfarm_worker.runners.shader.child.plan_loader import PlanLoader
 from vkfarm_worker.runners.shader.child.stopwatch import Stopwatch, repeats_for
-from vkfarm_worker.runners.shader.messages import ArmTiming, Sample, Sampled, Series
-from vkfarm_worker.sensors.reading import Sensor, SensorReading
+from vkfarm_worker.runners.shader.messages import ArmTiming, ReplicateSeries, Sampled, SampleRequest
+from vkfarm_worker.sensors.base import Sensor, SensorReading
 
 BATCH_US = {"gpu": 200.0, "software": 1000.0}
 ARM_US = {"gpu": 8_000.0, "software": 30_000.0}
-"""What one arm's rounds in one set-up should take at most. Long kernels get fewer rounds."""
+"""What one arm's rounds in one replicate should take at most. Long kernels get fewer rounds."""
 PLACEMENTS = {10.0: 4, 200.0: 2}
-"""How many times a GPU's set-up is made for a kernel under so many µs, whose time moves by percents with where the
+"""How many times a GPU's replicate is made for a kernel under so many µs, whose time moves by percents with where the
 driver puts its objects. A driver reuses its places, so each order is followed by its reverse, to swap them."""
 PLACED_ROUNDS = 8
 """Shared among them."""
-FAIR_CHANCE = 8
-"""A slow kernel may overrun its allowance to get this many set-ups, for up to `LONGEST` seconds."""
+FEWEST_REPLICATES = 8
+"""A slow kernel may overrun its allowance to get this many replicates, for up to `LONGEST` seconds."""
 LONGEST = 120.0
 TIMED_ALONE = 5
-"""Set-ups for a plan that is compared with nothing, and the fewest for a ranking."""
+"""Replicates for a plan that is compared with nothing, and the fewest for a ranking."""
 MAX_RETAKES = 4
 RESIDENT_BYTES = 2 << 30
 """A ranking with more buffers than this is set up in groups, each beside the first arm."""
 
-Times = dict[int, tuple[float, ...]]
+TimesByArm = dict[int, tuple[float, ...]]
 """By arm."""
 
 
 class Sampler:
-    def __init__(self, sensor: Sensor, waker: ClockRamp, software: bool) -> None:
-        self._sensor, self._waker = sensor, waker
+    def __init__(self, sensor: Sensor, clock_ramp: ClockRamp, software: bool) -> None:
+        self._sensor, self._clock_ramp = sensor, clock_ramp
         self._kind = "software" if software else "gpu"
         self._rng = random.Random()
         self._lasting: set[str] = set()
         """Disturbances that retaking did not shake off, such as the power cap that some cards always run at."""
 
-    def sample(self, request: Sample, rig: LoadedPlans) -> Sampled:
+    def sample(self, request: SampleRequest, loader: PlanLoader) -> Sampled:
         series = request.series if request.series.repeats else self._sized(request)
         start = time.monotonic()
         self._sensor()  # What other programs did before now is no disturbance.
         while True:
-            series = self._extended(series, rig)
-            if not series.set_ups:
+            series = self._extended(series, loader)
+            if not series.replicates:
                 continue
             timings = _timings(request, series)
             wants, taken, spent = (
@@ -61,67 +61,75 @@ class Sampler:
                 len(series.readings),
                 time.monotonic() - start,
             )
-            if wants != "time" or (spent > request.seconds and taken >= FAIR_CHANCE) or (spent > LONGEST and taken > 1):
+            if (
+                wants != "time"
+                or (spent > request.seconds and taken >= FEWEST_REPLICATES)
+                or (spent > LONGEST and taken > 1)
+            ):
                 return Sampled(series=series, timings=timings, wants=wants)
 
-    def _extended(self, series: Series, rig: LoadedPlans) -> Series:
-        """With one more set-up, kept or discarded. What the sensors say decides that, and never the times."""
+    def _extended(self, series: ReplicateSeries, loader: PlanLoader) -> ReplicateSeries:
+        """With one more replicate, kept or discarded. What the sensors say decides that, and never the times."""
         taken: dict[int, Samples] = {}
         readings = []
-        for group in _groups(rig.plans):
-            times, seen = self._take(rig, group, series)
+        for group in _groups(loader.plans):
+            times, seen = self._take(loader, group, series)
             readings += seen
             taken = {arm: Samples(base=times[0] if arm else (), head=times[arm]) for arm in group} | taken
         reading = max(readings, key=lambda each: len(each.disturbances))
         if self._is_retaken(reading, series):
             return series.model_copy(update={"discarded": (*series.discarded, reading)})
-        earlier = series.set_ups or [()] * len(rig.plans)
-        set_ups = tuple((*each, taken[arm]) for arm, each in enumerate(earlier))
+        earlier = series.replicates or [()] * len(loader.plans)
+        replicates = tuple((*each, taken[arm]) for arm, each in enumerate(earlier))
         return series.model_copy(
-            update={"set_ups": set_ups, "readings": (*series.readings, reading), "process": os.getpid()}
+            update={"replicates": replicates, "readings": (*series.readings, reading), "process": os.getpid()}
         )
 
-    def _is_retaken(self, reading: SensorReading, series: Series) -> bool:
+    def _is_retaken(self, reading: SensorReading, series: ReplicateSeries) -> bool:
         causes = set(reading.disturbances)
         self._lasting &= causes
         if len(series.discarded) >= MAX_RETAKES:
             self._lasting = causes
         return bool(causes - self._lasting)
 
-    def _sized(self, request: Sample) -> Series:
+    def _sized(self, request: SampleRequest) -> ReplicateSeries:
         paces, singly = request.paces, any(plan.repeats_singly for plan in request.plans)
         repeats = repeats_for(paces, BATCH_US[self._kind], ranking=request.ranking)
         usual_us = median(pace.device_us for pace in paces)
         placements = next((count for under, count in PLACEMENTS.items() if usual_us < under), 1)
         if placements > 1 and self._kind == "gpu" and len(paces) > 1:
-            return Series(repeats=repeats, rounds=PLACED_ROUNDS // placements, placements=placements)
+            return ReplicateSeries(repeats=repeats, rounds=PLACED_ROUNDS // placements, placements=placements)
         costs = [pace.host_us if singly else pace.device_us for pace in paces]  # The untimed work takes time too.
         longest = max(count * cost for count, cost in zip(repeats, costs, strict=True))
-        return Series(repeats=repeats, rounds=min(ROUNDS, max(MIN_ROUNDS, int(ARM_US[self._kind] / longest) // 2 * 2)))
+        return ReplicateSeries(
+            repeats=repeats, rounds=min(ROUNDS, max(MIN_ROUNDS, int(ARM_US[self._kind] / longest) // 2 * 2))
+        )
 
-    def _take(self, rig: LoadedPlans, arms: Sequence[int], series: Series) -> tuple[Times, list[SensorReading]]:
+    def _take(
+        self, loader: PlanLoader, arms: Sequence[int], series: ReplicateSeries
+    ) -> tuple[TimesByArm, list[SensorReading]]:
         """The arms' times over all placements, and a reading after each."""
-        times: Times = dict.fromkeys(arms, ())
+        times: TimesByArm = dict.fromkeys(arms, ())
         readings = []
         for order in mirrored_orders(arms, series.placements, self._rng):
-            for arm, more in self._timed(rig, order, series).items():
+            for arm, more in self._timed(loader, order, series).items():
                 times[arm] += more
-            rig.progress.on_host("reading the sensors")
+            loader.progress.on_host("reading the sensors")
             readings.append(self._sensor())
         return times, readings
 
-    def _timed(self, rig: LoadedPlans, order: Sequence[int], series: Series) -> Times:
-        if series.placements > 1 and len(rig.plans) == 2:
-            rig.reopen_if_apart()
-        set_ups = {arm: rig.set_up(arm) for arm in order}
-        timers = [_timer(Stopwatch(set_ups[arm], rig.plans[arm]), series.repeats[arm]) for arm in order]
+    def _timed(self, loader: PlanLoader, order: Sequence[int], series: ReplicateSeries) -> TimesByArm:
+        if series.placements > 1 and len(loader.plans) == 2:
+            loader.reopen_if_apart()
+        loaded = {arm: loader.load(arm) for arm in order}
+        timers = [_timer(Stopwatch(loaded[arm], loader.plans[arm]), series.repeats[arm]) for arm in order]
         if series.placements > 1:
             for timer in timers:
                 timer()  # The first batch makes the command buffer, whose place must follow the order too.
-        self._waker.wake()
+        self._clock_ramp.ramp_up()
         times = take_replicate(timers, self._rng, rounds=series.rounds)
         for arm in reversed(order):  # So that the driver's free places lie as they did before.
-            set_ups[arm].close()
+            loaded[arm].close()
         return dict(zip(order, times, strict=True))
 
 
@@ -140,20 +148,22 @@ def _groups(plans: Sequence[Plan]) -> Iterator[list[int]]:
     yield group
 
 
-def _timings(request: Sample, series: Series) -> tuple[ArmTiming, ...]:
+def _timings(request: SampleRequest, series: ReplicateSeries) -> tuple[ArmTiming, ...]:
     rule = Rule(request.threshold, request.comparisons)
-    first = ArmTiming(verdict=Verdict.NEW, head_us=typical([each.head for each in series.set_ups[0]]))
+    first = ArmTiming(verdict=Verdict.NEW, head_us=typical([each.head for each in series.replicates[0]]))
     if request.to_confirm:
-        return first, ArmTiming(**asdict(conclude(request.to_confirm.set_ups[1], series.set_ups[1], rule)))
-    return first, *(ArmTiming(**asdict(judge(set_ups, rule))) for set_ups in series.set_ups[1:])
+        return first, ArmTiming(**asdict(conclude(request.to_confirm.replicates[1], series.replicates[1], rule)))
+    return first, *(ArmTiming(**asdict(judge(replicates, rule))) for replicates in series.replicates[1:])
 
 
-def _wants(request: Sample, timings: Sequence[ArmTiming], taken: int) -> Literal["nothing", "time", "confirmation"]:
-    if request.set_ups:
-        return "time" if taken < request.set_ups else "nothing"
+def _wants(
+    request: SampleRequest, timings: Sequence[ArmTiming], taken: int
+) -> Literal["nothing", "time", "confirmation"]:
+    if request.replicates:
+        return "time" if taken < request.replicates else "nothing"
     if request.ranking and taken < TIMED_ALONE:
         return "time"
     if any(each.verdict is Verdict.UNDECIDED for each in timings):
-        return "time" if taken < MAX_SET_UPS else "nothing"
+        return "time" if taken < MAX_REPLICATES else "nothing"
     unconfirmed = not request.ranking and not request.to_confirm and needs_confirming(timings[1].verdict)
     return "confirmation" if unconfirmed else "nothing"

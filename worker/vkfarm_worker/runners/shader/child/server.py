@@ -9,33 +9,33 @@ from typing import cast
 from vkfarm.model.device import Device
 from vkfarm.model.job import EngineName
 from vkfarm_worker.engines.interface import Engine, UnsupportedPlanError
-from vkfarm_worker.engines.opening import Engines
 from vkfarm_worker.engines.overlap import slow_counter
+from vkfarm_worker.engines.selection import Engines
 from vkfarm_worker.runners.shader.child.checking import Checker
 from vkfarm_worker.runners.shader.child.clock_ramp import ClockRamp
 from vkfarm_worker.runners.shader.child.contents import Contents
-from vkfarm_worker.runners.shader.child.loaded_plans import LoadedPlans
+from vkfarm_worker.runners.shader.child.plan_loader import PlanLoader
 from vkfarm_worker.runners.shader.child.sampling import Sampler
 from vkfarm_worker.runners.shader.child.stopwatch import Stopwatch
 from vkfarm_worker.runners.shader.messages import (
     Checked,
     CheckRequest,
-    Choose,
+    ChildReply,
+    ChooseRequest,
     Chosen,
+    DispatchRequest,
     Done,
-    Once,
     PlanSet,
-    Release,
-    Reply,
-    Sample,
+    ReleaseRequest,
     Sampled,
+    SampleRequest,
 )
-from vkfarm_worker.runners.shader.progress import Progress
-from vkfarm_worker.sensors.opening import sensor_of
+from vkfarm_worker.runners.shader.progress import ChildProgress
+from vkfarm_worker.sensors.detection import sensor_of
 
 
 class RequestServer:
-    def __init__(self, device: Device, progress: Progress) -> None:
+    def __init__(self, device: Device, progress: ChildProgress) -> None:
         self._device, self._progress = device, progress
         self._contents = Contents()
         self._checker = Checker()
@@ -46,30 +46,30 @@ class RequestServer:
         self._progress.on_host("opening the device")
         self._engines = Engines(self._device)
         sensor = sensor_of(self._device)
-        self._waker = ClockRamp(sensor, lambda: slow_counter(self._engines.vulkan.set_up), self._progress)
-        self._sampler = Sampler(sensor, self._waker, self._device.pool.software)
+        self._clock_ramp = ClockRamp(sensor, lambda: slow_counter(self._engines.vulkan.load), self._progress)
+        self._sampler = Sampler(sensor, self._clock_ramp, self._device.pool.software)
         return Done()
 
     def close(self) -> None:
         self._engines.close()
 
-    def serve(self, request: object) -> Reply:
+    def serve(self, request: object) -> ChildReply:
         match request:
-            case Choose():
+            case ChooseRequest():
                 return self._choose(request)
             case CheckRequest():
                 return self._check(request)
-            case Sample():
+            case SampleRequest():
                 return self._sample(request)
-            case Once():
-                self._rig(request).outputs(0)
-            case Release():
+            case DispatchRequest():
+                self._loader(request).outputs(0)
+            case ReleaseRequest():
                 self._checker.forget()
                 self._contents.keep_only([])
                 _return_free_memory()
         return Done()
 
-    def _choose(self, request: Choose) -> Chosen:
+    def _choose(self, request: ChooseRequest) -> Chosen:
         try:
             engine = self._engine(request)
         except UnsupportedPlanError as error:
@@ -77,25 +77,25 @@ class RequestServer:
         return Chosen(engine=cast(EngineName, engine.name), refusals=tuple(map(engine.refusal, request.plans)))
 
     def _check(self, request: CheckRequest) -> Checked:
-        rig = self._rig(request)
-        set_up = rig.set_up(0)
-        notes = self._checker.check(rig, set_up, request.witness_name)
-        self._waker.wake()
-        pace = Stopwatch(set_up, request.plans[0]).pace()
-        set_up.close()
-        too_short = pace.device_us < rig.engine.shortest_us * request.plans[0].timed_passes
+        loader = self._loader(request)
+        loaded = loader.load(0)
+        notes = self._checker.check(loader, loaded, request.baseline_name)
+        self._clock_ramp.ramp_up()
+        pace = Stopwatch(loaded, request.plans[0]).pace()
+        loaded.close()
+        too_short = pace.device_us < loader.engine.shortest_us * request.plans[0].timed_passes
         return Checked(pace=pace, notes=tuple(notes), too_short=too_short, statistics=self._statistics(request))
 
-    def _sample(self, request: Sample) -> Sampled:
+    def _sample(self, request: SampleRequest) -> Sampled:
         self._checker.forget()
         _return_free_memory()
-        rig, first = self._rig(request), request.plans[0]
+        loader, first = self._loader(request), request.plans[0]
         # Both engines read one clock. `vulkan` hides the least from it, unless untimed work precedes each repeat.
         if not self._clock_keeps_up and not first.repeats_singly:
-            set_up = replace(rig, engine=self._engines.vulkan).set_up(0)
-            self._clock_keeps_up = Stopwatch(set_up, first).verify()
-            set_up.close()
-        return self._sampler.sample(request, rig)
+            loaded = replace(loader, engine=self._engines.vulkan).load(0)
+            self._clock_keeps_up = Stopwatch(loaded, first).verify()
+            loaded.close()
+        return self._sampler.sample(request, loader)
 
     def _statistics(self, request: CheckRequest) -> dict[str, float]:
         """They cost a compilation, and are the same for all plans with the same pipelines."""
@@ -111,9 +111,9 @@ class RequestServer:
         # A forced engine is not shown the plans, since it may refuse some and still run the others.
         return self._engines.choose([] if work.engine else work.plans, work.engine)
 
-    def _rig(self, work: PlanSet) -> LoadedPlans:
+    def _loader(self, work: PlanSet) -> PlanLoader:
         self._contents.keep_only(work.plans)
-        return LoadedPlans(self._engine(work), work.plans, work.modules, self._contents, self._progress)
+        return PlanLoader(self._engine(work), work.plans, work.modules, self._contents, self._progress)
 
 
 def _return_free_memory() -> None:

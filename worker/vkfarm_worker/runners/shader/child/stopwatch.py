@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from vkfarm.model.plan import Plan
 from vkfarm_worker.engines.interface import LoadedPlan
-from vkfarm_worker.runners.shader.messages import ChildFault, FaultError, Pace
+from vkfarm_worker.runners.shader.messages import ChildFault, ChildFaultError, Pace
 
 MAX_REPEATS = 128
 LONGEST_BATCH_US = 50_000
@@ -29,18 +29,18 @@ class DispatchBatch:
 
 
 class Stopwatch:
-    def __init__(self, set_up: LoadedPlan, plan: Plan, host_clock: Callable[[], float] = time.perf_counter) -> None:
-        self._set_up, self._plan, self._host_clock = set_up, plan, host_clock
+    def __init__(self, loaded: LoadedPlan, plan: Plan, host_clock: Callable[[], float] = time.perf_counter) -> None:
+        self._loaded, self._plan, self._host_clock = loaded, plan, host_clock
 
     def batch(self, repeats: int) -> DispatchBatch:
         """A reading that cannot be true is taken again: the device cannot work for longer than the host waits."""
         for _ in range(TRIES):
             start = self._host_clock()
-            device_us = self._set_up.time(repeats)
+            device_us = self._loaded.time(repeats)
             batch = DispatchBatch(repeats, device_us, (self._host_clock() - start) * 1e6 / repeats)
             if 0 < device_us <= 1.05 * batch.host_us:
                 return batch
-        raise _distrust(batch)
+        raise _clock_fault(batch)
 
     def pace(self) -> Pace:
         """The quickest of a few single repeats, or of one if it is long."""
@@ -60,16 +60,16 @@ class Stopwatch:
             batch = self.batch(repeats)
             if 2 * self._explained_us(batch) >= batch.host_us * repeats:
                 return 2 * batch.device_us >= batch.host_us
-        raise _distrust(batch)
+        raise _clock_fault(batch)
 
     def _explained_us(self, batch: DispatchBatch) -> float:
         dispatches = len(self._plan.passes) + sum(each.zeroed for each in self._plan.buffers)
         return SUBMISSION_US + batch.repeats * (batch.device_us + DISPATCH_US * dispatches)
 
 
-def _distrust(batch: DispatchBatch) -> FaultError:
+def _clock_fault(batch: DispatchBatch) -> ChildFaultError:
     times = f"{batch.device_us * batch.repeats:,.1f} µs where the host's gave {batch.host_us * batch.repeats:,.1f} µs"
-    return FaultError(ChildFault(kind="unusable", text=f"the device's clock cannot be trusted: it gave {times}"))
+    return ChildFaultError(ChildFault(kind="unusable", text=f"the device's clock cannot be trusted: it gave {times}"))
 
 
 def repeats_for(paces: Sequence[Pace], target_us: float, *, ranking: bool) -> tuple[int, ...]:

@@ -8,10 +8,10 @@ from typing import Self
 from vkfarm.model.device import Device
 from vkfarm.model.job import ShaderJob
 from vkfarm.model.result import Result
-from vkfarm_worker.runners.shader.messages import Done, FaultError, Release
-from vkfarm_worker.runners.shader.parent.children import Children
-from vkfarm_worker.runners.shader.parent.outcome import results_of
-from vkfarm_worker.runners.shader.parent.trial import MeasurementTask
+from vkfarm_worker.runners.shader.messages import ChildFaultError, Done, ReleaseRequest
+from vkfarm_worker.runners.shader.parent.measurement_task import MeasurementTask
+from vkfarm_worker.runners.shader.parent.process import ChildSupervisor
+from vkfarm_worker.runners.shader.parent.results import results_of
 
 ALLOWANCE = 1.0
 """Seconds of sampling for each plan. What a quick verdict leaves goes to the job's undecided comparisons."""
@@ -23,7 +23,7 @@ class Measurer:
     """Measures jobs on one device, in a child process that it keeps from one job to the next."""
 
     def __init__(self, device: Device) -> None:
-        self._children = Children(device)
+        self._children = ChildSupervisor(device)
 
     def __enter__(self) -> Self:
         return self
@@ -39,46 +39,46 @@ class Measurer:
 
         The device works only while a result is awaited, so closing the generator stops the job.
         """
-        self._children.forgive()
+        self._children.retry_device()
         try:
             changed: list[MeasurementTask] = []
-            trials = (MeasurementTask(each, job, modules, self._children) for each in job.measurements)
-            for trial in self._settled(trials):
-                if trial.wants == "confirmation":
-                    changed.append(trial)
+            tasks = (MeasurementTask(each, job, modules, self._children) for each in job.measurements)
+            for task in self._settled(tasks):
+                if task.wants == "confirmation":
+                    changed.append(task)
                 else:
-                    yield from results_of(trial)
+                    yield from results_of(task)
             if changed:
                 self._children.retire()
-                for trial in self._settled(iter(changed)):
-                    yield from results_of(trial)
+                for task in self._settled(iter(changed)):
+                    yield from results_of(task)
         finally:
             if self._children.running:
-                with suppress(FaultError):
-                    self._children.ask(Release(), Done)
+                with suppress(ChildFaultError):
+                    self._children.ask(ReleaseRequest(), Done)
 
-    def _settled(self, trials: Iterator[MeasurementTask]) -> Iterator[MeasurementTask]:
+    def _settled(self, tasks: Iterator[MeasurementTask]) -> Iterator[MeasurementTask]:
         """Give each its allowance, and then share what is left among the undecided."""
         undecided, left = [], SPARE
-        for trial in trials:
+        for task in tasks:
             self._children.retire_if_old()
-            allowance, start = ALLOWANCE * len(trial.plans), time.monotonic()
-            if trial.wants == "confirmation":
-                trial.start_confirming()
-                trial.sample(allowance)
+            allowance, start = ALLOWANCE * len(task.plans), time.monotonic()
+            if task.wants == "confirmation":
+                task.start_confirming()
+                task.sample(allowance)
             else:
-                trial.begin(allowance)
+                task.begin(allowance)
             left += max(0.0, allowance - (time.monotonic() - start))
-            if trial.wants == "time":
-                undecided.append(trial)
+            if task.wants == "time":
+                undecided.append(task)
             else:
-                yield trial
+                yield task
         while undecided:
-            trial, start = undecided.pop(0), time.monotonic()
+            task, start = undecided.pop(0), time.monotonic()
             if left > 0:
-                trial.sample(max(ALLOWANCE, left / (len(undecided) + 1)))
+                task.sample(max(ALLOWANCE, left / (len(undecided) + 1)))
                 left -= time.monotonic() - start
-            if trial.wants == "time" and left > 0:
-                undecided.append(trial)
+            if task.wants == "time" and left > 0:
+                undecided.append(task)
             else:
-                yield trial
+                yield task

@@ -13,20 +13,31 @@ from queue import Empty, SimpleQueue
 from typing import TypeVar
 
 from vkfarm.model.device import Device
-from vkfarm_worker.runners.shader.messages import ChildFault, Done, FaultError, Request, decode, encode
-from vkfarm_worker.runners.shader.parent.environment import child_environment
-from vkfarm_worker.runners.shader.progress import ChildStep, Progress
+from vkfarm.settings import Settings
+from vkfarm_worker.devices.environment import measuring_environment
+from vkfarm_worker.runners.shader.messages import (
+    CheckRequest,
+    ChildFault,
+    ChildFaultError,
+    ChildRequest,
+    Done,
+    decode,
+    encode,
+)
+from vkfarm_worker.runners.shader.progress import ChildProgress, ChildStep
 
 HOST_LIMIT = 600.0
 """Seconds for one step off the device: starting, making inputs, computing a reference."""
 WATCH_EVERY = 0.25
 LOG_TAIL = 2000
+CHECKS_PER_CHILD = 400
+"""Then the child is replaced, with whatever its driver has leaked or cached."""
 
-Answer = TypeVar("Answer")
+ReplyT = TypeVar("ReplyT")
 
 
-class Child:
-    """Any fault ends it, and is raised as a `FaultError`."""
+class ChildProcess:
+    """Any fault ends it, and is raised as a `ChildFaultError`."""
 
     def __init__(self, device: Device, time_limit: float, *, profiled: bool = False) -> None:
         self._time_limit = time_limit
@@ -36,21 +47,21 @@ class Child:
         descriptor, name = tempfile.mkstemp(prefix="vkfarm-progress-")
         os.close(descriptor)
         self._progress_file = Path(name)
-        self._progress = Progress(self._progress_file)
+        self._progress = ChildProgress(self._progress_file)
         self._progress.on_host("starting")
         command = [sys.executable, "-P", "-m", "vkfarm_worker.runners.shader.child.main", name, str(os.getpid())]
         started: SimpleQueue[subprocess.Popen[bytes] | OSError] = SimpleQueue()
-        arguments = command, child_environment(device, profiled=profiled), started
+        arguments = command, measuring_environment(device, profiled=profiled), started
         threading.Thread(target=self._run, args=arguments, daemon=True).start()
         if isinstance(process := started.get(), OSError):
             self._discard_files()
-            raise FaultError(ChildFault(kind="unusable", text=f"the measuring process could not start: {process}"))
+            raise ChildFaultError(ChildFault(kind="unusable", text=f"the measuring process could not start: {process}"))
         self._process = process
         try:
             self._exchange(device.model_dump_json().encode() + b"\n", Done)
-        except FaultError as error:
+        except ChildFaultError as error:
             text = f"the device could not be opened: {error.fault.text}"
-            raise FaultError(ChildFault(kind="unusable", text=text, log=error.fault.log)) from None
+            raise ChildFaultError(ChildFault(kind="unusable", text=text, log=error.fault.log)) from None
         with suppress(OSError):  # Windows keeps a mapped file until `stop`.
             self._progress_file.unlink()
 
@@ -58,9 +69,9 @@ class Child:
     def alive(self) -> bool:
         return self._process.poll() is None and not self._log.closed
 
-    def ask(self, request: Request, answer: type[Answer]) -> Answer:
+    def ask(self, request: ChildRequest, reply_type: type[ReplyT]) -> ReplyT:
         self._logged = os.fstat(self._log.fileno()).st_size
-        return self._exchange(encode(request), answer)
+        return self._exchange(encode(request), reply_type)
 
     def finish(self) -> None:
         """Let it exit by itself, so that a profiler inside it can write its capture."""
@@ -98,18 +109,18 @@ class Child:
             process.wait(10)
         self._lines.put(b"")
 
-    def _exchange(self, line: bytes, answer: type[Answer]) -> Answer:
+    def _exchange(self, line: bytes, reply_type: type[ReplyT]) -> ReplyT:
         assert self._process.stdin
         try:
             with suppress(OSError):  # It is dead, and `_reply` says how.
                 self._process.stdin.write(line)
                 self._process.stdin.flush()
             reply = self._reply()
-            if isinstance(reply, answer):
+            if isinstance(reply, reply_type):
                 return reply
             assert isinstance(reply, ChildFault)
             self._kill()
-            raise FaultError(reply.model_copy(update={"log": self._log_tail(), "arm": self._progress.step().arm}))
+            raise ChildFaultError(reply.model_copy(update={"log": self._log_tail(), "arm": self._progress.step().arm}))
         except BaseException:
             self.stop()
             raise
@@ -157,3 +168,49 @@ class Child:
         self._progress.close()
         with suppress(OSError):
             self._progress_file.unlink()
+
+
+class ChildSupervisor:
+    def __init__(self, device: Device) -> None:
+        self._device, self._time_limit = device, Settings.read().time_limit
+        self._child: ChildProcess | None = None
+        self._checks = 0
+        self._unusable: ChildFaultError | None = None
+
+    @property
+    def running(self) -> bool:
+        return self._child is not None and self._child.alive
+
+    def ask(self, request: ChildRequest, reply_type: type[ReplyT]) -> ReplyT:
+        """Raises a `ChildFaultError`, after which the next request gets a fresh child."""
+        if not (self._child and self.running):
+            self.retire()
+            self._child = self._started()
+        self._checks += isinstance(request, CheckRequest)
+        return self._child.ask(request, reply_type)
+
+    def retire(self) -> None:
+        if self._child:
+            self._child.stop()
+        self._child, self._checks = None, 0
+
+    def retire_if_old(self) -> None:
+        if self._checks >= CHECKS_PER_CHILD:
+            self.retire()
+
+    def retry_device(self) -> None:
+        """Try a device again that could not be opened."""
+        self._unusable = None
+
+    def _started(self) -> ChildProcess:
+        if self._unusable:
+            raise ChildFaultError(self._unusable.fault)
+        try:
+            return ChildProcess(self._device, self._time_limit)
+        except ChildFaultError:
+            pass  # A driver may need a moment after a lost device.
+        try:
+            return ChildProcess(self._device, self._time_limit)
+        except ChildFaultError as error:
+            self._unusable = error
+            raise

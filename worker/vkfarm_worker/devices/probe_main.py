@@ -7,7 +7,7 @@ from vkfarm.errors import UnavailableError, VkfarmError
 from vkfarm.model.device import Device
 from vkfarm_worker.devices.probing import Survey
 from vkfarm_worker.engines.interface import EngineError
-from vkfarm_worker.engines.kp_module import load_kp
+from vkfarm_worker.engines.kp.loader import load_kp
 
 # How the loader says that it has no driver, and that its drivers have no hardware.
 _NOTHING_THERE = (
@@ -18,10 +18,10 @@ _NOTHING_THERE = (
 
 def look() -> Survey:
     from vkfarm_worker.engines.vulkan import description
-    from vkfarm_worker.engines.vulkan.physical import Instance
+    from vkfarm_worker.engines.vulkan.physical_device import VulkanInstance
 
     try:
-        found = Instance().devices()
+        found = VulkanInstance().devices()
     except EngineError as error:
         if str(error) in _NOTHING_THERE:
             return Survey()

@@ -11,7 +11,7 @@ from vkfarm.formats import Row, Section
 from vkfarm.model.result import Verdict
 from vkfarm.sources.harness.task import HarnessSide, HarnessTask
 from vkfarm_worker.runners.harness.compare import compare_programs
-from vkfarm_worker.runners.harness.execution import Ending
+from vkfarm_worker.runners.harness.execution import CommandOutcome
 from vkfarm_worker.runners.harness.program import HarnessOutput, ProgramError, complaints, own_rows
 
 
@@ -80,7 +80,7 @@ def test_the_sides_alternate_in_shuffled_and_balanced_pairs():
     firsts = [first is calls[0] for first, second in zip(calls[2::2], calls[3::2], strict=True) if first is not second]
     assert (len(firsts), sum(firsts)) == (40, 20)
     assert len(set(firsts[::2])) == 2
-    assert (result.verdict, result.detail) == ("undecided", "no verdict after 40 set-ups")
+    assert (result.verdict, result.detail) == ("undecided", "no verdict after 40 replicates")
 
 
 def test_rows_and_other_comparisons_share_the_error_rate():
@@ -133,7 +133,9 @@ def test_a_base_that_fails_late_takes_no_verdict_back():
     ],
 )
 def test_base_excuses_only_the_failures_that_it_has_too(base, head, verdict):
-    sides = (ProgramError("the check failed", "", Verdict.WRONG, complaints(Ending(1, out))) for out in (base, head))
+    sides = (
+        ProgramError("the check failed", "", Verdict.WRONG, complaints(CommandOutcome(1, out))) for out in (base, head)
+    )
     task = HarnessTask(
         name="own", harness=harness(), origin="", threshold=0.01, base=None, head=HarnessSide(plan="h" * 64)
     )

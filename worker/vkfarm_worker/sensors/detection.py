@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from vkfarm.model.device import Device
-from vkfarm_worker.sensors.reading import Sensor
+from vkfarm_worker.sensors.base import Sensor
 from vkfarm_worker.sensors.sysfs import SysfsSensor
 
 

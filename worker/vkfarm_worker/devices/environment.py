@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 
 from vkfarm.model.device import Device
 
@@ -17,11 +18,12 @@ DRIVERS = (
     *("__GL_", "__GLX_", "__EGL_", "__NV_", "__VK_", "DISABLE_LAYER_"),
 )
 SECRET = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|_KEY|_AUTH|_URL|^VKFARM_")
+_SECRET_WORDS = ("TOKEN", "SECRET", "PASSWORD", "CREDENTIAL", "_KEY")
 ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 """BLAS's idle threads spin, on the cores that a software device is being timed on."""
 
 
-def child_environment(device: Device, *, profiled: bool = False) -> dict[str, str]:
+def measuring_environment(device: Device, *, profiled: bool = False) -> dict[str, str]:
     """Only listed variables pass. Profilers inject themselves through their own, so then all but credentials do."""
     passed = {
         name: value
@@ -29,3 +31,13 @@ def child_environment(device: Device, *, profiled: bool = False) -> dict[str, st
         if name in SYSTEM or name in OURS or ((profiled or name.startswith(DRIVERS)) and not SECRET.search(name))
     }
     return passed | ONE_THREAD | {"PYTHONUTF8": "1"} | device.environment
+
+
+def probe_environment(variables: Mapping[str, str]) -> dict[str, str]:
+    """This process's environment without the farm's settings and anything named like a credential."""
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("VKFARM_") and not any(word in name.upper() for word in _SECRET_WORDS)
+    }
+    return kept | {"PYTHONUTF8": "1", "OPENBLAS_NUM_THREADS": "1"} | dict(variables)

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 from vkfarm.model.plan import Plan
 from vkfarm_worker.engines.vulkan.api import Handle, extension, listing, text, vk
-from vkfarm_worker.engines.vulkan.context import LogicalDevice
+from vkfarm_worker.engines.vulkan.logical_device import LogicalDevice
 from vkfarm_worker.engines.vulkan.pipeline import Pipeline
 
 _MEMBERS = ("b32", "i64", "u64", "f64")

@@ -4,16 +4,16 @@ import json
 import sys
 
 from vkfarm.errors import VkfarmError
-from vkfarm_worker.devices.pipeline_stats import ANSWER_MARK, Answer, Question
-from vkfarm_worker.engines.opening import Engines
+from vkfarm_worker.devices.pipeline_stats import ANSWER_MARK, PipelineStats, StatsRequest
+from vkfarm_worker.engines.selection import Engines
 
 
-def say(answer: Answer) -> None:
+def say(answer: PipelineStats) -> None:
     print(f"\n{ANSWER_MARK}{json.dumps(answer)}", flush=True)
 
 
 def main() -> None:
-    question = Question.model_validate_json(sys.stdin.buffer.read())
+    question = StatsRequest.model_validate_json(sys.stdin.buffer.read())
     try:
         engines = Engines(question.device)
     except VkfarmError as error:

@@ -10,10 +10,10 @@ from vkfarm.model.device import Device
 from vkfarm.model.job import EngineName
 from vkfarm.model.plan import Plan
 from vkfarm_worker.engines.interface import Engine, UnsupportedPlanError
-from vkfarm_worker.engines.kp_module import load_kp
+from vkfarm_worker.engines.kp.loader import load_kp
 
 if TYPE_CHECKING:
-    from vkfarm_worker.engines.vulkan.physical import Physical
+    from vkfarm_worker.engines.vulkan.physical_device import PhysicalDevice
 
 KP_BYTES = 32 << 20
 """kp mirrors every buffer in host memory and is slow to do so, so a larger measurement goes to `vulkan`."""
@@ -24,11 +24,11 @@ class Engines:
 
     def __init__(self, device: Device) -> None:
         from vkfarm_worker.engines.vulkan.engine import VulkanEngine
-        from vkfarm_worker.engines.vulkan.physical import USUAL, Instance
+        from vkfarm_worker.engines.vulkan.physical_device import USUAL, VulkanInstance
 
         @cache
-        def declaring(version: tuple[int, int]) -> "Physical":
-            instance = Instance(version)
+        def declaring(version: tuple[int, int]) -> "PhysicalDevice":
+            instance = VulkanInstance(version)
             instances.callback(instance.close)
             return _verified(instance.devices(), device)
 
@@ -62,7 +62,7 @@ class Engines:
 
     @cached_property
     def _kp(self) -> Engine:
-        from vkfarm_worker.engines.kp_engine import KpEngine
+        from vkfarm_worker.engines.kp.engine import KpEngine
 
         kp = load_kp() if "kp" in self._device.engines else None
         if kp is None:
@@ -78,7 +78,7 @@ def _bytes(plans: Sequence[Plan]) -> int:
     return sum(buffer.size for plan in plans for buffer in plan.buffers if buffer.kind != "host")
 
 
-def _verified(found: Sequence["Physical"], device: Device) -> "Physical":
+def _verified(found: Sequence["PhysicalDevice"], device: Device) -> "PhysicalDevice":
     """An index is only a place in a list, which a new card or driver changes."""
     from vkfarm_worker.engines.vulkan import description
 

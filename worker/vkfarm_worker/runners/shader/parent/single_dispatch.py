@@ -7,8 +7,8 @@ from vkfarm.model.device import Device
 from vkfarm.model.job import EngineName
 from vkfarm.model.plan import Plan
 from vkfarm.settings import Settings
-from vkfarm_worker.runners.shader.messages import Choose, Chosen, Done, FaultError, Once
-from vkfarm_worker.runners.shader.parent.process import Child
+from vkfarm_worker.runners.shader.messages import ChildFaultError, ChooseRequest, Chosen, DispatchRequest, Done
+from vkfarm_worker.runners.shader.parent.process import ChildProcess
 
 
 def dispatch_once(device: Device, plan: Plan, modules: Mapping[str, bytes], engine: EngineName | None = None) -> str:
@@ -18,15 +18,15 @@ def dispatch_once(device: Device, plan: Plan, modules: Mapping[str, bytes], engi
     """
     engine = engine or "vulkan"
     try:
-        child = Child(device, Settings.read().time_limit, profiled=True)
+        child = ChildProcess(device, Settings.read().time_limit, profiled=True)
         try:
-            if refusal := child.ask(Choose(plans=(plan,), engine=engine), Chosen).refusals[0]:
+            if refusal := child.ask(ChooseRequest(plans=(plan,), engine=engine), Chosen).refusals[0]:
                 raise InputError(f"the {engine} engine cannot run it: {refusal}")
             needed = {step.spirv: modules[step.spirv] for step in plan.passes}
-            child.ask(Once(plans=(plan,), modules=needed, engine=engine), Done)
+            child.ask(DispatchRequest(plans=(plan,), modules=needed, engine=engine), Done)
             child.finish()
         finally:
             child.stop()
-    except FaultError as error:
+    except ChildFaultError as error:
         raise VkfarmError(f"{error.fault.text}\n{error.fault.log}".strip()) from None
     return engine

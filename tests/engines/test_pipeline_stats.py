@@ -4,9 +4,9 @@ import pytest
 
 from tests.engines.work import MODULES, affine, counting, held, spin, step, work
 from vkfarm_worker.devices.discovery import driver_manifests
-from vkfarm_worker.devices.pipeline_stats import amd_compilers, statistics
+from vkfarm_worker.devices.pipeline_stats import amd_compilers, pipeline_stats
 from vkfarm_worker.engines.interface import UnsupportedPlanError
-from vkfarm_worker.engines.vulkan.statistics import is_measure
+from vkfarm_worker.engines.vulkan.executable_properties import is_measure
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +37,7 @@ def test_statistics_follow_the_code(compilers):
     tiled = work([held("y", affine().contents["y"], "output")], step(source, "y"))
     lacking = affine().but(features=("shaderTelepathy",))
     plans = [job.plan for job in (affine(), tiled, lacking, counting(True, True))]
-    plain, shared, refused, passes = statistics(compilers["polaris10"], plans, MODULES)
+    plain, shared, refused, passes = pipeline_stats(compilers["polaris10"], plans, MODULES)
     assert (plain["LDS size"], shared["LDS size"]) == (0, 4096)
     assert plain["VGPRs"] > 0 and plain["Instructions"] > 0
     assert not any("hash" in name.lower() for name in plain)
@@ -49,7 +49,7 @@ def test_a_module_that_brings_the_compiler_down_costs_only_its_plan(compilers):
     good = spin(1).plan
     [only] = good.passes
     bad = good.model_copy(update={"passes": (only.model_copy(update={"spirv": "cut"}),)})
-    before, failed, after = statistics(
+    before, failed, after = pipeline_stats(
         compilers["navi21"], [good, bad, good], MODULES | {"cut": MODULES[only.spirv][:200]}
     )
     assert isinstance(failed, str)
@@ -62,7 +62,9 @@ def test_a_slow_compiler_is_cut_off(compilers, monkeypatch):
     plan = work([held("y", affine().contents["y"], "output")], step(source, "y")).plan
     monkeypatch.setenv("VKFARM_TIME_LIMIT", "0.001")
     monkeypatch.setenv("MESA_SHADER_CACHE_DISABLE", "true")
-    assert statistics(compilers["vega20"], [plan], MODULES) == ["the driver's compiler did not finish within 0.001 s"]
+    assert pipeline_stats(compilers["vega20"], [plan], MODULES) == [
+        "the driver's compiler did not finish within 0.001 s"
+    ]
 
 
 def test_a_compiler_times_nothing(compilers, open_engines):
@@ -71,7 +73,7 @@ def test_a_compiler_times_nothing(compilers, open_engines):
 
 
 def test_a_device_that_is_gone_answers_for_every_plan(lavapipe):
-    first, second = statistics(lavapipe.model_copy(update={"index": 9}), [affine().plan] * 2, MODULES)
+    first, second = pipeline_stats(lavapipe.model_copy(update={"index": 9}), [affine().plan] * 2, MODULES)
     assert first == second and first.endswith("is no longer there")
 
 

@@ -21,7 +21,7 @@ class Sensor:
     def __call__(self) -> SensorReading:
         return SensorReading()
 
-    def is_dozing(self) -> bool:
+    def is_downclocked(self) -> bool:
         """Whether load would raise the clock. Quick, and no part of any reading."""
         return False
 

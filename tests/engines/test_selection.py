@@ -12,9 +12,10 @@ from tests.engines.work import affine, compiled, counting
 from vkfarm.errors import UnavailableError
 from vkfarm.model.plan import Binding
 from vkfarm.model.record import digest
-from vkfarm_worker.engines import kp_limits, overlap, shaders
+from vkfarm_worker.engines import overlap, shaders
 from vkfarm_worker.engines.interface import UnsupportedPlanError
-from vkfarm_worker.engines.opening import KP_BYTES
+from vkfarm_worker.engines.kp import limits
+from vkfarm_worker.engines.selection import KP_BYTES
 
 
 def changed(buffer=None, step=None, **changes):
@@ -45,8 +46,8 @@ def changed(buffer=None, step=None, **changes):
     ],
 )
 def test_kp_names_what_it_cannot_express(change, reason):
-    assert kp_limits.refusal(changed()) == ""
-    assert reason in kp_limits.refusal(changed(**change))
+    assert limits.refusal(changed()) == ""
+    assert reason in limits.refusal(changed(**change))
 
 
 def test_one_engine_serves_all_the_plans(engines, kp):
@@ -82,7 +83,7 @@ def test_another_device_at_the_index_is_noticed(open_engines, lavapipe, lavapipe
 
 
 def test_the_overlap_check_counts_every_dispatch(kp):
-    from vkfarm_worker.engines.kp_engine import KpLoadedPlan
+    from vkfarm_worker.engines.kp.engine import KpLoadedPlan
 
     seen = overlap.observe(partial(KpLoadedPlan, kp, batched=True))
     assert seen.counted == seen.dispatched > 20
@@ -97,10 +98,10 @@ def test_the_overlap_check_fails_on_a_lost_increment_or_a_quick_batch():
 @pytest.mark.parametrize(("batches", "submissions"), [(True, 1), (False, 6)])
 def test_kp_batches_only_where_the_check_passed(kp, monkeypatch, batches, submissions):
     monkeypatch.setitem(vars(kp), "batches", batches)
-    with counting(True, True).on(kp) as set_up:
+    with counting(True, True).on(kp) as loaded:
         samples = []
         monkeypatch.setattr(kp.physical, "microseconds", lambda *ticks: samples.append(ticks) or 1.0)
-        set_up.time(3)
+        loaded.time(3)
     assert len(samples) == submissions
 
 
@@ -110,7 +111,7 @@ def test_kp_does_not_switch_on_the_validation_layer(lavapipe):
     code = """if True:
         import sys
         from vkfarm.model.device import Device
-        from vkfarm_worker.engines.opening import Engines
+        from vkfarm_worker.engines.selection import Engines
         engines = Engines(Device.model_validate_json(sys.argv[1]))
         engines.choose([], "kp").manager
         print(open("/proc/self/maps").read())"""

@@ -11,9 +11,9 @@ from vkfarm.model.plan import Plan
 from vkfarm.model.result import Result, Samples
 from vkfarm.stats.calibration import calibration_of
 from vkfarm_worker.runners.shader.child.stopwatch import LONGEST_BATCH_US, Stopwatch, repeats_for
-from vkfarm_worker.runners.shader.messages import FaultError, Pace
-from vkfarm_worker.sensors.opening import sensor_of
-from vkfarm_worker.sensors.reading import SensorReading
+from vkfarm_worker.runners.shader.messages import ChildFaultError, Pace
+from vkfarm_worker.sensors.base import SensorReading
+from vkfarm_worker.sensors.detection import sensor_of
 from vkfarm_worker.sensors.sysfs import SysfsSensor
 
 SLOT = "0000:03:00.0"
@@ -90,7 +90,7 @@ def test_another_client_disturbs_only_while_it_works_on_this_card(tmp_path, usag
 
 
 class Steady:
-    """A set-up whose device needs `true_us` for a repeat and whose clock runs at `rate`."""
+    """A replicate whose device needs `true_us` for a repeat and whose clock runs at `rate`."""
 
     def __init__(self, true_us, rate=1.0):
         self.true_us, self.rate, self.now = true_us, rate, 0.0
@@ -115,7 +115,7 @@ def test_a_true_clock_passes(true_us):
 @pytest.mark.parametrize("rate", [0, 1 / 52, 1 / 3, 1.3, 83, float("inf"), float("nan")])
 @pytest.mark.parametrize("true_us", [500, 100_000])
 def test_zeros_and_a_wrong_period_give_no_time(true_us, rate):
-    with pytest.raises(FaultError, match="clock cannot be trusted"):
+    with pytest.raises(ChildFaultError, match="clock cannot be trusted"):
         watched(true_us, rate)
 
 

@@ -1,25 +1,25 @@
-"""The results of a finished trial."""
+"""The results of a finished task."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from vkfarm.model.result import Result, Verdict
-from vkfarm_worker.runners.shader.messages import ChildFault, Series
-from vkfarm_worker.runners.shader.parent.trial import MeasurementTask
-from vkfarm_worker.sensors.reading import summary
+from vkfarm_worker.runners.shader.messages import ChildFault, ReplicateSeries
+from vkfarm_worker.runners.shader.parent.measurement_task import MeasurementTask
+from vkfarm_worker.sensors.base import summary
 
 VERDICTS = {"wrong": Verdict.WRONG, "unsupported": Verdict.UNSUPPORTED, "unusable": Verdict.UNDECIDED}
 """Any other fault is `failed`."""
 BASE_FAULTS = {"wrong": "base is wrong", "unsupported": "base is unsupported", "unusable": "base was not measured"}
 
 
-def results_of(trial: MeasurementTask) -> Iterator[Result]:
-    measurement = trial.measurement
+def results_of(task: MeasurementTask) -> Iterator[Result]:
+    measurement = task.measurement
     for place, arm in enumerate(measurement.arms, start=1 if measurement.base else 0):
-        fields, notes = _faulted(trial, place) if place in trial.faults else _timed(trial, place)
+        fields, notes = _faulted(task, place) if place in task.faults else _timed(task, place)
         fields |= {
             "detail": "; ".join(filter(None, [arm.note, *notes])),
-            "engine": trial.engine,
+            "engine": task.engine,
             "threshold": measurement.threshold,
             "base_plan": measurement.base.digest if measurement.base else None,
             "head_plan": arm.plan.digest,
@@ -31,17 +31,17 @@ def results_of(trial: MeasurementTask) -> Iterator[Result]:
             yield Result(benchmark=benchmark, **fields)
 
 
-def _faulted(trial: MeasurementTask, place: int) -> tuple[dict[str, Any], list[str]]:
-    fault = trial.faults[place]
+def _faulted(task: MeasurementTask, place: int) -> tuple[dict[str, Any], list[str]]:
+    fault = task.faults[place]
     verdict = VERDICTS.get(fault.kind, Verdict.FAILED)
-    base = trial.faults.get(0) if trial.measurement.base else None
+    base = task.faults.get(0) if task.measurement.base else None
     text = fault.text
     if base and verdict in (Verdict.WRONG, Verdict.FAILED):
         if _same_way(base, fault):
             verdict, text = Verdict.BROKEN, f"base has the same fault: {text}"
         else:
             text += f"; {_about_base(base)}"
-    lost = verdict is Verdict.UNSUPPORTED and trial.measurement.base is not None and base is None
+    lost = verdict is Verdict.UNSUPPORTED and task.measurement.base is not None and base is None
     return {"verdict": verdict, "coverage_lost": lost}, [f"{text}\n{fault.log}".strip()]
 
 
@@ -56,32 +56,32 @@ def _about_base(fault: ChildFault) -> str:
     return f"{BASE_FAULTS.get(fault.kind, 'base failed')}: {fault.text}"
 
 
-def _timed(trial: MeasurementTask, place: int) -> tuple[dict[str, Any], list[str]]:
-    assert trial.sampled
-    sound, compared = trial.sound, trial.measurement.base is not None and not trial.faults
+def _timed(task: MeasurementTask, place: int) -> tuple[dict[str, Any], list[str]]:
+    assert task.sampled
+    sound, compared = task.sound, task.measurement.base is not None and not task.faults
     at = sound.index(place)
-    timing = trial.sampled.timings[at]
-    all_series = [trial.found, trial.sampled.series] if trial.found else [trial.sampled.series]
-    samples = [each for series in all_series for each in series.set_ups[at]]
+    timing = task.sampled.timings[at]
+    all_series = [task.found, task.sampled.series] if task.found else [task.sampled.series]
+    samples = [each for series in all_series for each in series.replicates[at]]
     notes = []
-    if trial.measurement.base and 0 in trial.faults:
-        notes.append(_about_base(trial.faults[0]))
+    if task.measurement.base and 0 in task.faults:
+        notes.append(_about_base(task.faults[0]))
     elif at and sound[0]:
-        notes.append(f"timed against {trial.name(sound[0])}, since {trial.name(0)} has no time")
+        notes.append(f"timed against {task.name(sound[0])}, since {task.name(0)} has no time")
     if compared and timing.verdict is Verdict.UNDECIDED:
         unconfirmed = "a change was seen, but a fresh process did not confirm it"
-        notes.append(unconfirmed if trial.found else f"no verdict after {len(samples)} set-ups")
+        notes.append(unconfirmed if task.found else f"no verdict after {len(samples)} replicates")
     fields = timing.model_dump() | {
         "verdict": timing.verdict if compared else Verdict.NEW,
         "samples": samples,
-        "base_statistics": trial.checked[sound[0]].statistics if at else {},
-        "head_statistics": trial.checked[place].statistics,
-        "conditions": {"cache": trial.plans[place].cache} | _conditions(all_series, at),
+        "base_statistics": task.checked[sound[0]].statistics if at else {},
+        "head_statistics": task.checked[place].statistics,
+        "conditions": {"cache": task.plans[place].cache} | _conditions(all_series, at),
     }
-    return fields, [*notes, *trial.checked[place].notes, *disturbances(all_series), *trial.notes]
+    return fields, [*notes, *task.checked[place].notes, *disturbances(all_series), *task.notes]
 
 
-def _conditions(all_series: list[Series], at: int) -> dict[str, float | str]:
+def _conditions(all_series: list[ReplicateSeries], at: int) -> dict[str, float | str]:
     first, *again = all_series
     conditions = summary([reading for series in all_series for reading in series.readings])
     conditions |= {"repeats": first.repeats[at], "retaken": sum(len(each.discarded) for each in all_series)}
@@ -90,10 +90,10 @@ def _conditions(all_series: list[Series], at: int) -> dict[str, float | str]:
     return conditions
 
 
-def disturbances(all_series: list[Series]) -> Iterator[str]:
+def disturbances(all_series: list[ReplicateSeries]) -> Iterator[str]:
     discarded = [reading for series in all_series for reading in series.discarded]
     kept = [reading for series in all_series for reading in series.readings]
     if discarded:
-        yield f"{len(discarded)} set-up{'s' * (len(discarded) > 1)} retaken ({summary(discarded)['disturbances']})"
+        yield f"{len(discarded)} replicate{'s' * (len(discarded) > 1)} retaken ({summary(discarded)['disturbances']})"
     if disturbed := [reading for reading in kept if reading.disturbances]:
-        yield f"{len(disturbed)} of {len(kept)} set-ups kept though disturbed ({summary(disturbed)['disturbances']})"
+        yield f"{len(disturbed)} of {len(kept)} replicates kept though disturbed ({summary(disturbed)['disturbances']})"

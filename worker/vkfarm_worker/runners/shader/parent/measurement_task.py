@@ -5,28 +5,28 @@ from typing import Any, TypeVar
 
 from vkfarm.model.job import EngineName, Measurement, ShaderJob
 from vkfarm_worker.runners.shader.messages import (
-    WITNESS_IS_WRONG,
+    BASELINE_IS_WRONG,
     Checked,
     CheckRequest,
     ChildFault,
-    Choose,
+    ChildFaultError,
+    ChildRequest,
+    ChooseRequest,
     Chosen,
-    FaultError,
-    Request,
-    Sample,
+    ReplicateSeries,
     Sampled,
-    Series,
+    SampleRequest,
 )
-from vkfarm_worker.runners.shader.parent.children import Children
+from vkfarm_worker.runners.shader.parent.process import ChildSupervisor
 
-Answer = TypeVar("Answer")
+ReplyT = TypeVar("ReplyT")
 
 
 class MeasurementTask:
     """Plans go by their place in `measurement.plans`."""
 
     def __init__(
-        self, measurement: Measurement, job: ShaderJob, modules: Mapping[str, bytes], children: Children
+        self, measurement: Measurement, job: ShaderJob, modules: Mapping[str, bytes], children: ChildSupervisor
     ) -> None:
         self.measurement, self.plans = measurement, measurement.plans
         self._job, self._modules, self._children = job, modules, children
@@ -36,8 +36,8 @@ class MeasurementTask:
         self.notes: list[str] = []
         self.sampled: Sampled | None = None
         """Of the sound plans, in their order."""
-        self.found: Series | None = None
-        """The set-ups in which a change was found, once its confirmation has begun."""
+        self.found: ReplicateSeries | None = None
+        """The replicates in which a change was found, once its confirmation has begun."""
 
     @property
     def sound(self) -> list[int]:
@@ -56,8 +56,8 @@ class MeasurementTask:
 
     def begin(self, seconds: float) -> None:
         try:
-            chosen = self._ask(Choose(plans=tuple(self.plans), engine=self.engine), Chosen)
-        except FaultError as error:
+            chosen = self._ask(ChooseRequest(plans=tuple(self.plans), engine=self.engine), Chosen)
+        except ChildFaultError as error:
             self._blame(self.sound, error.fault.model_copy(update={"kind": "unusable"}))
             return
         self.engine = chosen.engine
@@ -81,18 +81,20 @@ class MeasurementTask:
             try:
                 self.sampled = self._ask(self._sample_request(sound, seconds), Sampled)
                 return
-            except FaultError as error:
+            except ChildFaultError as error:
                 self.sampled = self.found = None
                 self._find_culprits(sound, error.fault)
 
     def _check(self, place: int) -> None:
-        witness = [each for each in self.sound if each in self.checked][:1]
-        request = CheckRequest(**self._work([place, *witness]), witness_name=self.name(witness[0]) if witness else "")
+        baseline = [each for each in self.sound if each in self.checked][:1]
+        request = CheckRequest(
+            **self._work([place, *baseline]), baseline_name=self.name(baseline[0]) if baseline else ""
+        )
         try:
             self.checked[place] = self._ask(request, Checked)
-        except FaultError as error:
-            if error.fault.way == WITNESS_IS_WRONG:
-                self._blame(witness, error.fault)
+        except ChildFaultError as error:
+            if error.fault.way == BASELINE_IS_WRONG:
+                self._blame(baseline, error.fault)
                 self.checked = {}
             else:
                 self._blame([place], error.fault)
@@ -109,7 +111,7 @@ class MeasurementTask:
             self._children.retire()
             try:
                 self._children.ask(self._sample_request([place], 0), Sampled)
-            except FaultError as error:
+            except ChildFaultError as error:
                 self._blame([place], error.fault)
         if self.sound == places:
             text = f"{fault.text}, though only when set up beside the other plans"
@@ -118,29 +120,29 @@ class MeasurementTask:
     def _blame(self, places: Sequence[int], fault: ChildFault) -> None:
         self.faults |= dict.fromkeys(self.sound if fault.kind == "unusable" else places, fault)
 
-    def _ask(self, request: Request, answer: type[Answer]) -> Answer:
+    def _ask(self, request: ChildRequest, reply_type: type[ReplyT]) -> ReplyT:
         """A crash or a driver's error may be an earlier benchmark's doing, so it must recur in a fresh child."""
         try:
-            return self._children.ask(request, answer)
-        except FaultError as error:
+            return self._children.ask(request, reply_type)
+        except ChildFaultError as error:
             if error.fault.kind not in ("crash", "error"):
                 raise
             first = error.fault
-        reply = self._children.ask(request, answer)
+        reply = self._children.ask(request, reply_type)
         self.notes.append(f"{first.text}, but not again in a fresh process")
         return reply
 
-    def _sample_request(self, places: Sequence[int], seconds: float) -> Sample:
-        return Sample(
+    def _sample_request(self, places: Sequence[int], seconds: float) -> SampleRequest:
+        return SampleRequest(
             **self._work(places),
             paces=tuple(self.checked[place].pace for place in places),
             ranking=self.measurement.base is None or len(places) == 1,
             threshold=self.measurement.threshold,
             comparisons=self._job.comparisons,
             seconds=seconds,
-            series=self.sampled.series if self.sampled else Series(),
+            series=self.sampled.series if self.sampled else ReplicateSeries(),
             to_confirm=self.found,
-            set_ups=self.measurement.set_ups,
+            replicates=self.measurement.set_ups,
         )
 
     def _work(self, places: Sequence[int]) -> dict[str, Any]:

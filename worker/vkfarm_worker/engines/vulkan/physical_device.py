@@ -12,7 +12,7 @@ USUAL = (1, 3)
 """Declared unless a plan asks for more. NVIDIA compiles alike for 1.1, which kp declares, to 1.3, but not for 1.4."""
 
 
-class Physical:
+class PhysicalDevice:
     def __init__(self, instance: Handle, handle: Handle) -> None:
         self.instance = instance
         self.handle = handle
@@ -75,16 +75,16 @@ class Physical:
         return float((end - start) % (1 << self.timestamp_bits) * self.limits.timestampPeriod / 1000)
 
 
-class Instance:
+class VulkanInstance:
     def __init__(self, declared: Version = USUAL) -> None:
         application = vk.VkApplicationInfo(pApplicationName="vkfarm", apiVersion=declared[0] << 22 | declared[1] << 12)
         self._handle = fetch(
             "VkInstance", "vkCreateInstance", vk.VkInstanceCreateInfo(pApplicationInfo=application), NULL
         )
 
-    def devices(self) -> list[Physical]:
+    def devices(self) -> list[PhysicalDevice]:
         handles = listing("VkPhysicalDevice", "vkEnumeratePhysicalDevices", self._handle)
-        return [Physical(self._handle, handle) for handle in handles]
+        return [PhysicalDevice(self._handle, handle) for handle in handles]
 
     def close(self) -> None:
         call("vkDestroyInstance", self._handle, NULL)

@@ -6,48 +6,48 @@ from dataclasses import dataclass
 from vkfarm.model.plan import Plan
 from vkfarm_worker.engines.interface import Arrays, Engine, LoadedPlan
 from vkfarm_worker.runners.shader.child.contents import Contents
-from vkfarm_worker.runners.shader.progress import Progress
+from vkfarm_worker.runners.shader.progress import ChildProgress
 
 
 @dataclass(frozen=True)
-class Watched:
-    set_up: LoadedPlan
+class ReportingPlan:
+    loaded: LoadedPlan
     arm: int
-    progress: Progress
+    progress: ChildProgress
 
     def outputs(self) -> Arrays:
         self.progress.on_device("running the kernel", self.arm)
-        return self.set_up.outputs()
+        return self.loaded.outputs()
 
     def time(self, repeats: int) -> float:
         self.progress.on_device("timing the kernel", self.arm)
-        return self.set_up.time(repeats)
+        return self.loaded.time(repeats)
 
     def close(self) -> None:
         self.progress.on_device("releasing the kernel's buffers", self.arm)
-        self.set_up.close()
+        self.loaded.close()
 
 
 @dataclass(frozen=True)
-class LoadedPlans:
+class PlanLoader:
     engine: Engine
     plans: Sequence[Plan]
     modules: Mapping[str, bytes]
     contents: Contents
-    progress: Progress
+    progress: ChildProgress
 
-    def set_up(self, arm: int, *, other_poison: bool = False) -> LoadedPlan:
+    def load(self, arm: int, *, other_poison: bool = False) -> LoadedPlan:
         self.progress.on_host("making the inputs", arm)
         first = self.contents.for_device(self.plans[arm], other_poison)
         self.progress.on_device("creating pipelines and buffers", arm)
-        return Watched(self.engine.set_up(self.plans[arm], self.modules, first, self.plans), arm, self.progress)
+        return ReportingPlan(self.engine.load(self.plans[arm], self.modules, first, self.plans), arm, self.progress)
 
     def reopen_if_apart(self) -> None:
         self.progress.on_host("reopening the device")
         self.engine.reopen_if_apart(self.plans)
 
     def outputs(self, arm: int, *, other_poison: bool = False) -> Arrays:
-        set_up = self.set_up(arm, other_poison=other_poison)
-        outputs = set_up.outputs()
-        set_up.close()  # Not after an error: a lost device may hang here, and the process is about to end.
+        loaded = self.load(arm, other_poison=other_poison)
+        outputs = loaded.outputs()
+        loaded.close()  # Not after an error: a lost device may hang here, and the process is about to end.
         return outputs

@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vkfarm.model.plan import Pass, Plan
-from vkfarm_worker.engines import kp_limits, overlap
-from vkfarm_worker.engines.contents import Bytes, as_array, as_bytes, padded
+from vkfarm_worker.engines import overlap
+from vkfarm_worker.engines.buffer_bytes import Bytes, as_array, as_bytes, padded
 from vkfarm_worker.engines.interface import Arrays, EngineError, LoadedPlan, UnsupportedPlanError
-from vkfarm_worker.engines.vulkan.physical import Physical
+from vkfarm_worker.engines.kp import limits
+from vkfarm_worker.engines.vulkan.physical_device import PhysicalDevice
 
 # kp reads about 1 µs too long for a dispatch in a batch, and about 5 µs for one that is submitted alone.
 # At fifty times that, a change shrinks by a fiftieth.
@@ -47,7 +48,7 @@ def _without_debug_layers() -> Iterator[None]:
 class KpEngine:
     name = "kp"
 
-    def __init__(self, kp: Any, physical: Physical, index: int, device_refusal: Callable[[Plan], str]) -> None:
+    def __init__(self, kp: Any, physical: PhysicalDevice, index: int, device_refusal: Callable[[Plan], str]) -> None:
         self.kp = kp
         self.physical = physical
         self._index = index
@@ -76,9 +77,9 @@ class KpEngine:
         return _SHORTEST_BATCHED_US if self.batches else _SHORTEST_ALONE_US
 
     def refusal(self, plan: Plan) -> str:
-        return kp_limits.refusal(plan) or self._device_refusal(plan)
+        return limits.refusal(plan) or self._device_refusal(plan)
 
-    def set_up(
+    def load(
         self, plan: Plan, modules: Mapping[str, bytes], contents: Arrays, beside: Sequence[Plan] = ()
     ) -> LoadedPlan:
         if reason := self.refusal(plan):

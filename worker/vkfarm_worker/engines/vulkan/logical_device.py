@@ -1,4 +1,4 @@
-"""A logical device with one set of features, its queue, and what all set-ups on it share."""
+"""A logical device with one set of features, its queue, and what all replicates on it share."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,7 +10,7 @@ from vkfarm.spirv.registry import Version
 from vkfarm_worker.engines.interface import EngineError
 from vkfarm_worker.engines.vulkan.api import NULL, Handle, Struct, call, fetch, ffi, lib, vk
 from vkfarm_worker.engines.vulkan.features import FeatureChain, companions
-from vkfarm_worker.engines.vulkan.physical import USUAL, Physical
+from vkfarm_worker.engines.vulkan.physical_device import USUAL, PhysicalDevice
 
 _FOREVER = 2**64 - 1
 """A hang is ended by the process that started this one."""
@@ -43,7 +43,7 @@ class DeviceRequirements:
     """By the instance."""
 
     @classmethod
-    def of(cls, plan: Plan, physical: Physical) -> "DeviceRequirements":
+    def of(cls, plan: Plan, physical: PhysicalDevice) -> "DeviceRequirements":
         features = set(plan.features)
         if any(step.subgroup_size for step in plan.passes):
             features.add("subgroupSizeControl")
@@ -74,7 +74,7 @@ class DeviceRequirements:
 
 
 class LogicalDevice:
-    def __init__(self, physical: Physical, needs: DeviceRequirements) -> None:
+    def __init__(self, physical: PhysicalDevice, needs: DeviceRequirements) -> None:
         self.physical = physical
         self.objects = ExitStack()
         """Owns what lives as long as the device."""
@@ -95,12 +95,12 @@ class LogicalDevice:
         owner.callback(getattr(lib, f"vkDestroy{kind}"), self.device, handle, NULL)
         return handle
 
-    def memory_type(self, allowed: int, *wishes: int) -> int:
-        """The driver's first type that grants the first wish that any allowed type grants."""
+    def memory_type(self, allowed: int, *preferences: int) -> int:
+        """The driver's first type that grants the first preference that any allowed type grants."""
         memory = self.physical.memory
-        for wish in wishes:
+        for preference in preferences:
             for index in range(memory.memoryTypeCount):
-                if allowed >> index & 1 and memory.memoryTypes[index].propertyFlags & wish == wish:
+                if allowed >> index & 1 and memory.memoryTypes[index].propertyFlags & preference == preference:
                     return index
         raise EngineError("the device has no memory of the kind needed")
 

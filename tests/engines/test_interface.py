@@ -19,7 +19,7 @@ def test_poison_stays_where_nothing_is_written(engine):
     assert np.flatnonzero(np.isnan(y)).tolist() == [97, 98, 99]
 
 
-def test_outputs_have_their_type_and_shape_and_outlive_the_set_up(engine):
+def test_outputs_have_their_type_and_shape_and_outlive_the_loaded_plan(engine):
     source = """
     layout(local_size_x = 4) in;
     layout(binding = 0) buffer X { uint x[]; };
@@ -57,14 +57,14 @@ def test_a_pass_sees_the_one_before(engine):
 
 
 def test_timed_passes_repeat_and_untimed_ones_run_once(engine):
-    with counting(False, True, True).on(engine) as set_up:
+    with counting(False, True, True).on(engine) as loaded:
         for repeats in (5, 1, 5):
-            set_up.time(repeats)
+            loaded.time(repeats)
         # One run of all the passes prepares for timing, and reading the outputs is another.
-        assert set_up.outputs()["counts"].tolist() == [2, 13, 13]
+        assert loaded.outputs()["counts"].tolist() == [2, 13, 13]
 
 
-def test_set_ups_share_nothing(engine):
+def test_replicates_share_nothing(engine):
     job = counting(True, start=10)
     with job.on(engine) as first, job.on(engine) as second:
         first.time(3)
@@ -73,12 +73,12 @@ def test_set_ups_share_nothing(engine):
 
 
 def test_time_is_microseconds_for_each_repeat(engine, device):
-    with spin(4000 if device.pool.software else 1_000_000).on(engine) as set_up:
-        set_up.time(1)
+    with spin(4000 if device.pool.software else 1_000_000).on(engine) as loaded:
+        loaded.time(1)
         shares = []
         while len(shares) < 50 and max(shares, default=0) < 0.6:
             start = time.perf_counter()
-            each = set_up.time(4)
+            each = loaded.time(4)
             shares.append(4 * each / 1e6 / (time.perf_counter() - start))
     assert 0.6 <= max(shares) <= 1.01
 
@@ -101,11 +101,11 @@ def test_a_grid_beyond_the_device_is_refused(engine):
         affine().but(passes=(dispatch,)).outputs(engine)
 
 
-def test_set_ups_leave_no_objects_behind(engine):
+def test_replicates_leave_no_objects_behind(engine):
     def alive_after(count):
         for _ in range(count):
-            with job.on(engine) as set_up:
-                set_up.time(2)
+            with job.on(engine) as loaded:
+                loaded.time(2)
         gc.collect()
         return len(gc.get_objects())
 

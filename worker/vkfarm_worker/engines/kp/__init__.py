@@ -1,0 +1,1 @@
+"""The `kp` engine runs plans through Kompute's Python module."""
