@@ -1,8 +1,20 @@
 """vkfarm expects these errors. Their text is shown to the user as it is, with no traceback."""
 
+from enum import StrEnum
+
+
+class ErrorCode(StrEnum):
+    """A cause that code acts on. It is stored with a refused run, so that nothing has to read the message."""
+
+    NO_MANIFEST = "no_manifest"
+
 
 class VkfarmError(Exception):
     """Every expected error derives from this class."""
+
+    def __init__(self, *args: object, code: ErrorCode | None = None) -> None:
+        super().__init__(*args)
+        self.code = code
 
 
 class InputError(VkfarmError):

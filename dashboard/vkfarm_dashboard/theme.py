@@ -7,7 +7,8 @@ from markupsafe import Markup
 
 from vkfarm.git.repository import Commit
 from vkfarm.model.result import Verdict
-from vkfarm.report.model import Report, Status
+from vkfarm.report.model import Report
+from vkfarm.report.policy import dashboard_label
 from vkfarm.util.text import count
 from vkfarm_dashboard.markup import Content, html, pill, tag
 
@@ -50,18 +51,8 @@ def commit(of: Commit) -> Markup:
     return html([tag("code", of.hash[:7], title=of.hash), " ", of.subject])
 
 
-def standing(report: Report) -> tuple[str, str]:
-    """A run's tone, and its state in a word."""
-    if report.state != "done":
-        return ("unsure", report.state) if report.settled else ("accent", f"● {report.state}")
-    if report.summary:
-        return "accent", "done"
-    words = {Status.PASSED: ("good", "✓ passed"), Status.REGRESSED: ("slower", "▲ regressed")}
-    return words.get(report.status, ("unsure", "? incomplete"))
-
-
 def state(report: Report) -> Markup:
-    return pill(*standing(report))
+    return pill(*dashboard_label(report))
 
 
 def span(seconds: float) -> str:

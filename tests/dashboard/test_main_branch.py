@@ -48,15 +48,17 @@ def test_creep_and_its_culprit(show, made_up, acme):
     found = {"benchmark": GEMM, "pool": acme.key, "finding": "culprit", "verdict": "slower"}
     found |= {
         "device": {"vendor": "Acme", "name": acme.name, "driver": "1.0"},
+        "base": commits[3].hash,
         "head": commits[4].hash,
         "commits": [commits[4].hash],
         "change": 0.04,
     }
+    counts = {"status": 1, "suspects": [], "subjects": {}, "commits": 10, "comparisons": 4}
     (search,) = made_up.sql(
         """INSERT INTO runs (kind, repo, request, parent, stage, summary, outcome)
            VALUES ('bisect', 'kernels', '{}', %s, 'planned', 'one culprit', %s) RETURNING id""",
         run,
-        Jsonb({"culprits": [commits[7].hash, commits[4].hash], "steps": [found]}),
+        Jsonb({"culprits": [commits[7].hash, commits[4].hash], "steps": [found]} | counts),
     )
     text = show("overview").text
     assert f"{commits[4].hash[:7]} Step 4 Found by bisecting" in text

@@ -14,6 +14,7 @@ from tests.fixtures.store import pool, result
 from tests.fixtures.tables import GEMM, samples, timed
 from vkfarm.model.result import Verdict
 from vkfarm.report.headline import headline
+from vkfarm.report.policy import exit_status
 from vkfarm.store import reports
 from vkfarm_dashboard import database
 from vkfarm_dashboard.spreadsheet import as_csv
@@ -124,7 +125,7 @@ def test_runs_are_listed_a_page_at_a_time_with_the_full_reports_headlines(show, 
         ]
         made_up.run(made_up.commit(), answers)
     with made_up.database.transaction() as connection:
-        full = [(headline(each), str(int(each.status))) for each in reports.reports(connection, range(1, 26))]
+        full = [(headline(each), str(int(exit_status(each)))) for each in reports.reports(connection, range(1, 26))]
     rows = show("runs").csv() + show("runs", before=6).csv()
     assert [(row["headline"], row["status"]) for row in rows] == full
     assert [row["run"] for row in show("runs", commit=made_up.main[2].hash[:6]).csv()] == ["3"]

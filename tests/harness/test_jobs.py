@@ -10,6 +10,7 @@ from vkfarm.errors import VkfarmError
 from vkfarm.model.repo import Repo
 from vkfarm.model.run import Request, Selection
 from vkfarm.report.headline import headline
+from vkfarm.report.policy import exit_status
 from vkfarm.sources.harness.task import HarnessJob
 from vkfarm.store import harnesses, jobs, reports, repos, runs
 from vkfarm.store.fleet import inventory
@@ -62,7 +63,7 @@ def test_a_pool_without_a_willing_worker_says_so(farm):
     farm.do(inventory.register, PLAIN, LEASE)
     report = farm.report(run := farm.post(farm.head))
     [result] = report.pools[0].results
-    assert (report.status, result.verdict, farm.jobs(run)) == (3, "unsupported", [])
+    assert (exit_status(report), result.verdict, farm.jobs(run)) == (3, "unsupported", [])
     assert "VKFARM_ALLOW_HARNESSES" in result.detail and "not measured" in headline(report)
 
 
@@ -72,7 +73,7 @@ def test_in_a_mixed_pool_the_job_waits_for_the_willing_worker(farm):
     farm.do(inventory.register, WILLING, timedelta())
     [job] = farm.jobs(run := farm.post(farm.head))
     assert farm.do(jobs.claim, job["id"], PLAIN, LEASE) is None
-    assert (farm.report(run).pools[0].state, farm.report(run).status) == ("missing", 3)
+    assert (farm.report(run).pools[0].state, exit_status(farm.report(run))) == ("missing", 3)
     farm.work(run)
     assert verdicts(farm.report(run).pools[0].results) == {"a": "slower", "b": "same"}
 
@@ -111,7 +112,7 @@ def test_an_untriggered_harness_costs_nothing_and_keeps_its_last_times(farm, his
     assert verdicts(farm.report(farm.post(prose, "own/default/b")).pools[0].results) == {"b": "unchanged"}
     farm.work(measured := farm.post(farm.head))
     report = farm.report(run := farm.post(prose))
-    assert (report.status, farm.jobs(run)) == (0, [])
+    assert (exit_status(report), farm.jobs(run)) == (0, [])
     assert [(each.case, each.verdict, each.head_us) for _, each in report.results()] == [
         ("a", "unchanged", 200),
         ("b", "unchanged", 100),

@@ -6,6 +6,7 @@ from tests.fixtures.store import answers, pool, report, result
 from vkfarm.model.result import Verdict
 from vkfarm.report import figures
 from vkfarm.report.headline import headline
+from vkfarm.report.policy import exit_status
 from vkfarm.util.text import printable
 
 NVIDIA, AMD, OTHER_AMD = pool("NVIDIA"), pool("AMD"), pool("AMD", "AMD Other Card")
@@ -69,7 +70,7 @@ SECOND = "gemm/default/M=128"
     ],
 )
 def test_headline_and_status(pools, expected, status):
-    assert (headline(report(*pools)), report(*pools).status) == (expected, status)
+    assert (headline(report(*pools)), exit_status(report(*pools))) == (expected, status)
 
 
 def test_a_vendor_is_not_named_for_a_card_that_did_not_answer():
@@ -94,7 +95,7 @@ def test_no_result_elsewhere_hides_a_loss(on_nvidia, on_amd):
         return [result(verdict, f"k/default/N={at}") for at, verdict in enumerate(verdicts)]
 
     found = report(answers(NVIDIA, *many(on_nvidia)), answers(AMD, *many([*on_amd, "slower"])))
-    assert found.status == 1
+    assert exit_status(found) == 1
     assert any("slower on" in clause and "AMD" in clause for clause in headline(found).split(", "))
 
 

@@ -52,7 +52,7 @@ class Bisected:
             for each in wanted:
                 course.add(each, self._compare(int(each.base), int(each.commit)))
         findings = Findings(course)
-        self.summary, self.outcome, self.notes = findings.summary(), findings.outcome(), findings.notes()
+        self.summary, self.outcome, self.notes = findings.summary(), findings.outcome().model_dump(), findings.notes()
         self.culprits, self.suspects = ([int(each) for each in self.outcome[key]] for key in ("culprits", "suspects"))
         self.findings = [each["finding"] for each in self.outcome["steps"]]
 

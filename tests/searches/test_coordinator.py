@@ -13,6 +13,7 @@ from vkfarm.model.job import ShaderJob
 from vkfarm.model.repo import Repo
 from vkfarm.model.run import Priority, RangeRequest, Request, Selection, TuneRequest
 from vkfarm.report.document import document
+from vkfarm.report.policy import exit_status
 from vkfarm.store import jobs, reports, repos, results, runs, searches
 from vkfarm.store.fleet import inventory
 from vkfarm_coordinator.bisection import post_bisection
@@ -81,7 +82,7 @@ class Stage:
             self.work()
             report = self.do(reports.report, run)
             assert report.state == "refused" or not report.error
-            if report.settled or report.outcome.get("waiting_for"):
+            if report.settled or report.outcome.waiting_for:
                 return report
         raise AssertionError(f"the search does not end: {report}")
 
@@ -113,15 +114,15 @@ def test_each_pool_gets_its_own_winner_and_a_second_tuning_screens_nothing(stage
     stage.sleep(stage.devices[1])
     run = post_tuning(TuneRequest(commit="main"), stage.context)["run"]
     stalled = stage.settled(run)
-    assert (stalled.outcome["waiting_for"], stalled.status) == (["two"], 3)
-    assert "device == 'one'" in stalled.outcome["overrides"]
+    assert (stalled.outcome.waiting_for, exit_status(stalled)) == (("two",), 3)
+    assert "device == 'one'" in stalled.outcome.overrides
     stage.wake(stage.devices[1])
     report = stage.settled(run)
-    assert [each["parameters"] for each in report.outcome["tunings"]] == [{"A": 6, "B": 2}, None]
-    assert (report.summary, report.status) == ("faster than the default in 1 of 1 case on one [software]", 0)
+    assert [study.parameters for study in report.outcome.tunings] == [{"A": 6, "B": 2}, None]
+    assert (report.summary, exit_status(report)) == ("faster than the default in 1 of 1 case on one [software]", 0)
     stage.measured.clear()
     again = stage.settled(post_tuning(TuneRequest(commit="main"), stage.context)["run"])
-    assert again.outcome["overrides"] == report.outcome["overrides"]
+    assert again.outcome.overrides == report.outcome.overrides
     assert stage.measured and not any(each.set_ups for _, each in stage.measured)
 
 
@@ -134,9 +135,9 @@ def test_a_cancelled_search_leaves_no_job_and_a_bad_one_is_refused(stage, histor
     stage.turn()
     assert stage.sql("SELECT DISTINCT state FROM jobs") == [{"state": "cancelled"}]
     refused = stage.settled(post_tuning(TuneRequest(commit="nowhere"), stage.context)["run"])
-    assert refused.status == 2 and "unknown commit 'nowhere'" in refused.error
+    assert exit_status(refused) == 2 and "unknown commit 'nowhere'" in refused.error
     backwards = stage.settled(post_bisection(RangeRequest(base="main", commit="main"), stage.context)["run"])
-    assert backwards.status == 2 and "give the older one first" in backwards.error
+    assert exit_status(backwards) == 2 and "give the older one first" in backwards.error
 
 
 def test_a_bisection_asks_only_the_affected_pool_and_waits_while_it_sleeps(stage, commits):
@@ -144,10 +145,10 @@ def test_a_bisection_asks_only_the_affected_pool_and_waits_while_it_sleeps(stage
     stage.turn()
     stage.work()
     stage.sleep(stage.devices[1])
-    assert stage.settled(run).outcome["waiting_for"] == ["two [software]"]
+    assert stage.settled(run).outcome.waiting_for == ("two [software]",)
     stage.wake(stage.devices[1])
     report = stage.settled(run)
-    assert (report.outcome["culprits"], report.state, report.status) == ([commits[3], commits[6]], "done", 1)
+    assert (list(report.outcome.culprits), report.state, exit_status(report)) == ([commits[3], commits[6]], "done", 1)
     assert [pool for pool, _ in stage.measured].count("one") == 1
 
 
@@ -164,7 +165,7 @@ def test_a_regression_over_several_commits_of_the_main_branch_starts_one_bisecti
     start_bisections(stage.context)
     [search] = stage.sql("SELECT id, parent, priority FROM runs WHERE kind = 'bisect'")
     assert (search["parent"], search["priority"]) == (creep, Priority.BACKGROUND)
-    assert stage.settled(search["id"]).outcome["culprits"] == [commits[3], commits[6]]
+    assert stage.settled(search["id"]).outcome.culprits == (commits[3], commits[6])
     assert sides[0] not in [(each["base"], each["commit"]) for each in stage.do(searches.steps, search["id"]).values()]
     start_bisections(stage.context)
     assert len(stage.sql("SELECT FROM runs WHERE kind = 'bisect'")) == 1

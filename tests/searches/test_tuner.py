@@ -42,7 +42,7 @@ class Bench:
                     study, screenings = tell(study, [confirm] if planted else list(answer(batch.measurement, cost)))
                     self.cache |= screenings
                 finished.append(outcome.entry(study))
-        return outcome.outcome(finished)
+        return outcome.outcome(finished).model_dump(mode="json")
 
     def screened(self):
         return [constants(arm.plan) for each in self.batches if each.set_ups for arm in each.arms[1:]]

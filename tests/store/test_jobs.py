@@ -12,6 +12,7 @@ from vkfarm.model.plan import Plan
 from vkfarm.model.repo import Repo
 from vkfarm.model.result import Samples
 from vkfarm.model.run import Request
+from vkfarm.report.policy import exit_status
 from vkfarm.store import jobs, reports, repos, results, runs, schema
 from vkfarm.store.database import Database
 from vkfarm.store.fleet import inventory
@@ -65,7 +66,7 @@ def test_a_job_that_keeps_losing_its_worker_is_abandoned_and_the_pool_named(conn
         assert jobs.claim(connection, job, ONE, PASSED)
         jobs.expire_leases(connection)
     report = reports.report(connection, run)
-    assert (report.state, report.pools[0].state, report.status) == ("done", "missing", 3)
+    assert (report.state, report.pools[0].state, exit_status(report)) == ("done", "missing", 3)
     assert report.notes == ("Acme Test Card gave up on a job: its worker fell silent",)
 
 

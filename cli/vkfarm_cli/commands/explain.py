@@ -26,7 +26,8 @@ def explain(
       vkfarm explain HEAD                      the edits not yet committed
       vkfarm explain main my-branch --only conv2d/default --device polaris10
     """
-    from vkfarm_cli.local.explain import compilers, explain_prepared, status
+    from vkfarm.report.policy import explain_status
+    from vkfarm_cli.local.explain import compilers, explain_prepared
     from vkfarm_cli.local.workspace import Workspace
     from vkfarm_cli.render.explain import print_explanation, print_explanation_json
     from vkfarm_cli.toolchain.provision import provide
@@ -39,7 +40,7 @@ def explain(
     preparation = workspace.prepare(old, new, [compiler.pool for compiler in devices], selection)
     explained, notes = explain_prepared(preparation, devices), preparation.notes + notes
     if as_json:
-        print_explanation_json(explained, old, new, notes, status(explained))
+        print_explanation_json(explained, old, new, notes, explain_status(explained))
     else:
         print_explanation(explained, old, new, notes)
-    raise typer.Exit(status(explained))
+    raise typer.Exit(explain_status(explained))

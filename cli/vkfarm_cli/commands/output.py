@@ -10,6 +10,7 @@ from vkfarm.errors import InputError
 from vkfarm.model.run import RangeRequest, TuneRequest
 from vkfarm.report.document import document
 from vkfarm.report.model import Report
+from vkfarm.report.policy import exit_status
 from vkfarm_cli.commands.api import call, connect
 from vkfarm_cli.render import searches, terminal
 
@@ -48,7 +49,7 @@ def conclude(report: Report, wanted: Form, only: tuple[str, ...] = ()) -> NoRetu
     if report.state == "refused":
         raise InputError(report.error)
     show(report, wanted, only)
-    raise typer.Exit(report.status)
+    raise typer.Exit(exit_status(report))
 
 
 def post_search(path: str, request: TuneRequest | RangeRequest, wait: bool, wanted: Form) -> NoReturn:

@@ -2,16 +2,15 @@
 
 import json
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
 
 from vkfarm.errors import InputError
-from vkfarm.model.run import RangeRequest, Request
+from vkfarm.model.run import ExitStatus, RangeRequest, Request
 from vkfarm.report.document import document
-from vkfarm.report.model import Report, Status
+from vkfarm.report.policy import range_status
 from vkfarm.util.text import count
 from vkfarm_cli.commands import options, output
 from vkfarm_cli.commands.api import connect
@@ -78,7 +77,7 @@ def run(
     state = f"waits: {report.error}." if report.error else "is queued."
     stream = sys.stdout if form == "table" else sys.stderr
     print(f"Run {number} {state} Follow it with `vkfarm show {number} --wait`.", file=stream)
-    raise typer.Exit(3 if report.error else 0)
+    raise typer.Exit(ExitStatus.INCOMPLETE if report.error else ExitStatus.PASSED)
 
 
 def _range_ends(text: str) -> tuple[str, str]:
@@ -94,20 +93,12 @@ def _run_range(request: RangeRequest, wait: bool, as_json: bool) -> NoReturn:
     runs, posted = answer["runs"], answer["posted"]
     print(f"Posted {count(len(posted), 'run')} for {count(len(runs), 'commit')}.", file=sys.stderr)
     reports = [client.wait_until_settled(run) if wait else client.report(run) for run in runs]
-    status = _range_status(reports) if wait or all(report.settled for report in reports) else Status.PASSED
+    status = range_status(reports) if wait or all(report.settled for report in reports) else ExitStatus.PASSED
     if as_json:
         print(json.dumps({"status": int(status), "posted": posted, "runs": [document(report) for report in reports]}))
     else:
         terminal.print_range(reports)
     raise typer.Exit(status)
-
-
-def _range_status(reports: Sequence[Report]) -> Status:
-    """A commit that is refused, as for want of a manifest, is a gap in the range and not the user's mistake."""
-    found = {report.status for report in reports}
-    if Status.REGRESSED in found:
-        return Status.REGRESSED
-    return found.pop() if len(found) == 1 else Status.INCOMPLETE
 
 
 def _patch_text(content: bytes, path: Path) -> str:

@@ -10,7 +10,6 @@ from vkfarm.model.result import Verdict
 from vkfarm.planning.prepare import RunPlan
 from vkfarm.report import explanation
 from vkfarm.report.explanation import Explained
-from vkfarm.report.model import Status
 from vkfarm_worker.devices.discovery import select_devices
 from vkfarm_worker.devices.pipeline_stats import PipelineStats, amd_compilers, pipeline_stats
 
@@ -65,11 +64,3 @@ def _compiled(measurement: Measurement, device: Device, answers: Mapping[str, Pi
     detail = f"base has no statistics: {base}" if isinstance(base, str) else arm.note
     found = tuple(explanation.explain({} if isinstance(base, str) else base, head))
     return [Explained(name, device, state, found, detail) for name in arm.benchmarks]
-
-
-def status(explained: Sequence[Explained]) -> Status:
-    states = {each.state for each in explained}
-    if Verdict.FAILED in states:
-        return Status.REGRESSED
-    answered = Verdict.UNCHANGED in states or any(each.statistics for each in explained)
-    return Status.PASSED if answered and "refused" not in states else Status.INCOMPLETE

@@ -35,7 +35,7 @@ class Client(ApiClient):
 
     def wait_until_settled(self, run: int) -> Report:
         """Wait until every pool that can answer has."""
-        return self._follow(run, lambda report: report.settled or bool(report.outcome.get("waiting_for")))
+        return self._follow(run, lambda report: report.settled or bool(report.outcome.waiting_for))
 
     def _follow(self, run: int, is_done: Callable[[Report], bool]) -> Report:
         started = answered = time.monotonic()

@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from vkfarm.git.repository import Commit
+from vkfarm.model.benchmark import BenchmarkName
 from vkfarm.model.result import Verdict
 from vkfarm.report import explanation, figures
 from vkfarm.report.explanation import Explained, Statistic
@@ -75,7 +76,10 @@ def _print_tables(explained: Sequence[Explained]) -> None:
             rows[entry.benchmark, entry.device.pool.vendor].append(entry)
     alike: dict[object, list[list[Explained]]] = defaultdict(list)
     for (benchmark, _), row in rows.items():
-        alike[benchmark.rpartition("/")[0], *((entry.device.key, entry.statistics) for entry in row)].append(row)
+        variant = BenchmarkName(benchmark).without_case
+        alike[variant, *((entry.device.key, entry.statistics) for entry in row)].append(
+            row
+        )
     for row, *others in alike.values():
         more = f" and {count(len(others), 'more case')}" if others else ""
         out.print()

@@ -14,8 +14,8 @@ from vkfarm.model.benchmark import DEFAULT
 from vkfarm.model.result import Result, Verdict
 from vkfarm.report import figures
 from vkfarm.report.headline import headline, subject
-from vkfarm.report.model import FAULTS, PoolReport, Report, Status
-from vkfarm.report.policy import CheckState, check_state
+from vkfarm.report.model import PoolReport, Report
+from vkfarm.report.policy import Colour, RunFacts, colour
 from vkfarm.util.text import count, listed, printable
 
 STYLES = {
@@ -29,7 +29,7 @@ STYLES = {
     Verdict.UNSUPPORTED: "dim",
     Verdict.UNCHANGED: "dim",
 }
-HEADLINE_STYLES = {Status.PASSED: "bold green", Status.INCOMPLETE: "bold yellow"}
+_HEADLINE_STYLES = {Colour.GREEN: "green", Colour.RED: "red", Colour.ERROR: "red"}
 UNCHANGED_ROWS = 20
 """More unchanged benchmarks than this are counted and not listed."""
 COLUMN = 35
@@ -56,11 +56,14 @@ def plain_table(*headings: str) -> Table:
     return table
 
 
+def headline_style(report: Report) -> str:
+    return _HEADLINE_STYLES.get(colour(RunFacts(report)), "yellow")
+
+
 def print_report(report: Report) -> None:
     out = console()
     out.print(text(subject(report), "dim"))
-    has_gaps = report.status == Status.PASSED and check_state(report) != CheckState.PASSED
-    out.print(text(headline(report), HEADLINE_STYLES.get(Status.INCOMPLETE if has_gaps else report.status, "bold red")))
+    out.print(text(headline(report), f"bold {headline_style(report)}"))
     for part in _rankings(report) if report.kind == "bench" else _comparison(report, out.width):
         out.print()
         out.print(part, soft_wrap=isinstance(part, Text))
@@ -75,7 +78,7 @@ def print_range(reports: Sequence[Report]) -> None:
     table = plain_table("run", "commit", "verdict")
     for report in reports:
         commit = f"{report.head.hash[:7]} {report.head.subject[:60]}" if report.head else report.revision
-        style = HEADLINE_STYLES.get(report.status, "bold red").removeprefix("bold ") if report.settled else "dim"
+        style = headline_style(report) if report.settled else "dim"
         table.add_row(str(report.run), text(commit), text(headline(report), style))
     console().print(table)
 
@@ -166,9 +169,9 @@ def _details(report: Report) -> list[Text]:
                 found[result.verdict, result.detail].append((result.benchmark, label))
     lines = []
     shown: Counter[Verdict] = Counter()
-    for (verdict, detail), places in sorted(found.items(), key=lambda item: list(Verdict).index(item[0][0])):
+    for (verdict, detail), places in sorted(found.items(), key=lambda item: item[0][0].rank):
         shown[verdict] += 1
-        if shown[verdict] <= (20 if verdict in FAULTS else 6):
+        if shown[verdict] <= (20 if verdict.is_new_fault else 6):
             benchmarks, labels = (list(dict.fromkeys(names)) for names in zip(*places, strict=True))
             where = "every device" if 1 < len(labels) == len(report.pools) else listed(labels)
             line = text(f"{verdict}: {listed(benchmarks, 2)} on {where}", STYLES.get(verdict, ""))

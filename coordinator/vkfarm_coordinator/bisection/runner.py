@@ -11,6 +11,7 @@ from vkfarm.errors import InputError
 from vkfarm.git.repository import Commit
 from vkfarm.model.run import RangeRequest, Request
 from vkfarm.report.model import Report
+from vkfarm.report.searches import SearchOutcome
 from vkfarm.sources.harness.load import read_harnesses
 from vkfarm.store import harnesses, reports, repos, runs, searches
 from vkfarm.store.database import Connection
@@ -39,7 +40,7 @@ class BisectionRunner:
             if search.parent is None:  # The run that starts one by itself has already compared the two ends.
                 ends = {"base": commits[0].hash, "commit": commits[-1].hash}
                 _post(connection, search, commits, [request.model_copy(update=ends)])
-                searches.tell(connection, search.id, "comparing the two ends", {}, (), finished=False)
+                searches.tell(connection, search.id, "comparing the two ends", SearchOutcome(), (), finished=False)
             return AT_ONCE
         steps = searches.steps(connection, search.id)
         first = search.parent or min(steps)
@@ -72,7 +73,7 @@ def _go_on(
     wanted = course.wanted()
     possible = [each for each in wanted if each.selection.devices[0] not in asleep]
     findings = Findings(course)
-    outcome = findings.outcome() | {"waiting_for": sorted(asleep.values()) if wanted and not possible else []}
+    outcome = findings.outcome().waiting(sorted(asleep.values()) if wanted and not possible else ())
     _post(connection, search, course.commits, possible)
     searches.tell(connection, search.id, findings.summary(), outcome, findings.notes(), finished=not wanted)
     if not wanted:

@@ -7,13 +7,12 @@ from vkfarm.model.result import Verdict
 from vkfarm.report.markdown import markdown, run_url, title
 from vkfarm.report.markup import one_line
 from vkfarm.report.model import Report
-from vkfarm.report.policy import Acceptance, CheckState, check_state
+from vkfarm.report.policy import Acceptance, RunFacts, check_state, is_untouched
 from vkfarm.store import reports
 from vkfarm.store.database import Connection, storable
 from vkfarm_coordinator.forge import watches
 from vkfarm_coordinator.forge.outbox import CheckPost, TextPost
 
-_OLD_NEWS = (Verdict.UNSUPPORTED, Verdict.BROKEN)
 _NO_MANIFEST = "no such manifest in this revision"
 
 
@@ -31,40 +30,21 @@ class Answer:
         return markdown(self.report, self.dashboard_url, self.acceptance, self.only)
 
     @cached_property
-    def untouched(self) -> bool:
-        """No kernel and no watched path: all that it could tell was as true of base."""
-        report = self.report
-        if (
-            report.state != "done"
-            or report.uncovered
-            or self.only
-            or any(each.state != "done" for each in report.pools)
-        ):
-            return False
-        return all(
-            result.verdict == Verdict.UNCHANGED
-            or (result.verdict in _OLD_NEWS and not (self.edited or result.coverage_lost or result.head_plan))
-            for _, result in report.results()
-        )
-
-    @cached_property
-    def standing(self) -> CheckState:
-        if self.untouched:
-            return CheckState.PASSED
-        return check_state(self.report, accepted=self.acceptance is not None, filtered=bool(self.only))
+    def facts(self) -> RunFacts:
+        return RunFacts(self.report, accepted=self.acceptance is not None, filtered=bool(self.only), edited=self.edited)
 
     def check(self, remark: str, *, with_summary: bool) -> CheckPost:
         line = title(self.report, self.acceptance, self.only)
-        if self.untouched and self.report.nothing_ran:
+        if is_untouched(self.facts) and self.report.nothing_ran:
             line = "No kernel changed"
         line = ": ".join(filter(None, [line, self.report.error])) + (f"; {remark}" if remark else "")
         url = run_url(self.dashboard_url, self.report.run) if self.dashboard_url and self.report.run else None
         summary = self.markdown if with_summary else ""
-        return CheckPost(standing=self.standing, title=one_line(line, 500), summary=summary, url=url)
+        return CheckPost(standing=check_state(self.facts), title=one_line(line, 500), summary=summary, url=url)
 
     def comment(self, number: int) -> TextPost:
         """It is first posted when a pool has finished or all is settled, so that its notification says something."""
-        bad = self.standing in (CheckState.REFUSED, CheckState.REGRESSED)
+        bad = check_state(self.facts).is_failure
         finished = [each for each in self.report.pools if each.state == "done"]
         news = any(result.verdict != Verdict.UNCHANGED for each in finished for result in each.results)
         # Until the main branch has a manifest, every pull request lacks it: the check alone says so.
@@ -73,7 +53,7 @@ class Answer:
         return TextPost(
             number=number,
             body=self.markdown,
-            may_post=not self.untouched and (bad or news or self.report.state == "done"),
+            may_post=not is_untouched(self.facts) and (bad or news or self.report.state == "done"),
             bad=True if bad else False if self.report.state == "done" and not self.only else None,
         )
 

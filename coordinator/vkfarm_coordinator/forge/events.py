@@ -6,8 +6,7 @@ from vkfarm.errors import InputError, VkfarmError
 from vkfarm.model.record import digest
 from vkfarm.model.repo import Repo
 from vkfarm.report.markdown import MARKER
-from vkfarm.report.model import is_regression
-from vkfarm.report.policy import Acceptance
+from vkfarm.report.policy import Acceptance, is_regression
 from vkfarm.store import reports
 from vkfarm.store.database import Connection
 from vkfarm_coordinator.forge import inbox, outbox, pulls, watches

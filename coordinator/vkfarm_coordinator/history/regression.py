@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from vkfarm.model.result import Verdict
-from vkfarm.report.model import FAULTS
 
 LEFT_OVER = 0.1
 """Large changes are known only roughly, so two of them cancel when this share of their size is all that is left."""
@@ -57,7 +56,7 @@ def trace(steps: Sequence[CommitResult], *, default: bool) -> list[Regression]:
 def _faults(steps: Sequence[CommitResult]) -> Iterator[Regression]:
     current: CommitResult | None = None
     for step in steps:
-        if step.verdict in (*FAULTS, Verdict.BROKEN):
+        if step.verdict.is_fault:
             if current is None or (current.head == step.head and _blames_better(step, current)):
                 current = step
         elif current and _mends(step, current):
@@ -69,7 +68,7 @@ def _faults(steps: Sequence[CommitResult]) -> Iterator[Regression]:
 
 
 def _blames_better(step: CommitResult, than: CommitResult) -> bool:
-    return step.verdict in FAULTS and step.base is not None and (than.base is None or step.base > than.base)
+    return step.verdict.is_new_fault and step.base is not None and (than.base is None or step.base > than.base)
 
 
 def _fault(step: CommitResult, fixed: int | None) -> Regression:

@@ -110,5 +110,5 @@ def _queue(connection: Connection, search: Search, request: TuneRequest, study: 
 
 def _tell(connection: Connection, search: Search) -> None:
     entries = studies.entries(connection, search.id)
-    finished = all(each["state"] != "running" for each in entries)
+    finished = all(entry.state != "running" for entry in entries)
     searches.tell(connection, search.id, outcome.summary(entries), outcome.outcome(entries), (), finished=finished)

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from vkfarm.model.result import Result, Verdict
+from vkfarm.report.searches import Finding
 
 MOST_COMPARISONS = 64
 """For one benchmark on one pool. A step among a thousand commits takes about fifteen."""
@@ -22,7 +23,7 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True)
 class RangeComparison:
-    finding: Literal["culprit", "several", "gradual", "undecided"]
+    finding: Finding
     span: Span
     result: Result | None
     """Of the span's two ends, where they were compared."""

@@ -1,15 +1,16 @@
 """What a bisection has found: its headline, its notes, and the keys that its JSON gains."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from vkfarm.bisection.bisection import MOST_TRAILS, Bisection, Target
 from vkfarm.bisection.narrowing import RangeComparison, unexplained
 from vkfarm.git.repository import Commit
 from vkfarm.model.result import Verdict
+from vkfarm.model.run import ExitStatus
 from vkfarm.report import figures
 from vkfarm.report.headline import headline, omissions
-from vkfarm.report.model import Status
+from vkfarm.report.policy import exit_status
+from vkfarm.report.searches import BisectionOutcome, BisectionStep, Finding
 from vkfarm.util.text import count, listed
 
 LISTED = 20
@@ -32,7 +33,7 @@ class Findings:
             commits = count(len(course.commits) - 1, "commit")
             return f"bisecting {commits}: {count(course.comparisons, 'comparison')} so far"
         if not course.trails:
-            what = "no slowdown" if course.whole.status == Status.PASSED else "nothing"
+            what = "no slowdown" if exit_status(course.whole) is ExitStatus.PASSED else "nothing"
             return f"{what} to bisect: {headline(course.whole)}"
         parts = []
         for verdict in (Verdict.WRONG, Verdict.SLOWER):
@@ -49,17 +50,17 @@ class Findings:
             parts.append(f"not measured: {', '.join(gaps)}")
         return "; ".join(parts)
 
-    def outcome(self) -> dict[str, Any]:
-        named = [each for _, step in self._steps if step.finding != "gradual" for each in self._within(step)[:LISTED]]
-        return {
-            "status": int(self._course.whole.status),
-            "culprits": [each.hash for each in self._commits("culprit")],
-            "suspects": [each.hash for each in self._commits("several")],
-            "steps": [self._entry(trail, step) for trail, step in self._steps],
-            "subjects": {each.hash: each.subject for each in named},
-            "commits": len(self._course.commits) - 1,
-            "comparisons": self._course.comparisons,
-        }
+    def outcome(self) -> BisectionOutcome:
+        narrowed = (step for _, step in self._steps if step.finding != "gradual")
+        return BisectionOutcome(
+            status=exit_status(self._course.whole),
+            culprits=[commit.hash for commit in self._commits("culprit")],
+            suspects=[commit.hash for commit in self._commits("several")],
+            steps=[self._entry(trail, step) for trail, step in self._steps],
+            subjects={commit.hash: commit.subject for step in narrowed for commit in self._within(step)[:LISTED]},
+            commits=len(self._course.commits) - 1,
+            comparisons=self._course.comparisons,
+        )
 
     def notes(self) -> list[str]:
         return [*self._course.whole.notes, *self._own_notes()] if self._finished else []
@@ -85,7 +86,7 @@ class Findings:
     def _within(self, step: RangeComparison) -> Sequence[Commit]:
         return self._course.commits[step.span.base + 1 : step.span.head + 1]
 
-    def _commits(self, finding: str, verdict: Verdict | None = None) -> list[Commit]:
+    def _commits(self, finding: Finding, verdict: Verdict | None = None) -> list[Commit]:
         """In the order of the history."""
         steps = (
             step for trail, step in self._steps if step.finding == finding and verdict in (None, trail.whole.verdict)
@@ -93,16 +94,16 @@ class Findings:
         places = {place for step in steps for place in range(step.span.base + 1, step.span.head + 1)}
         return [self._course.commits[place] for place in sorted(places)]
 
-    def _entry(self, trail: Target, step: RangeComparison) -> dict[str, Any]:
+    def _entry(self, trail: Target, step: RangeComparison) -> BisectionStep:
         shown = {"verdict", "change", "interval", "base_us", "head_us"}
-        return {
-            "benchmark": trail.whole.benchmark,
-            "pool": trail.pool.key,
-            "device": trail.pool.model_dump(include={"vendor", "name", "driver", "software"}),
-            "finding": step.finding,
-            "base": self._course.commits[step.span.base].hash,
-            "head": self._course.commits[step.span.head].hash,
-            "commits": [each.hash for each in self._within(step)],
-            "detail": step.detail,
-            **(step.result.model_dump(mode="json", include=shown) if step.result else dict.fromkeys(shown)),
-        }
+        return BisectionStep(
+            benchmark=trail.whole.benchmark,
+            pool=trail.pool.key,
+            device=trail.pool.summary,
+            finding=step.finding,
+            base=self._course.commits[step.span.base].hash,
+            head=self._course.commits[step.span.head].hash,
+            commits=[commit.hash for commit in self._within(step)],
+            detail=step.detail,
+            **(step.result.model_dump(include=shown) if step.result else {}),
+        )

@@ -4,7 +4,6 @@ import math
 import re
 
 from vkfarm.model.result import Result, Verdict
-from vkfarm.report.model import FAULTS
 
 LONGEST_BENCHMARK = 2000
 """In bytes, since Postgres indexes it."""
@@ -27,7 +26,7 @@ def inconsistency(result: Result) -> str:
         return f"has more than {MOST_SET_UPS:,} set-ups"
     if any(not each.head or len(each.base) not in (0, len(each.head)) for each in result.samples):
         return "has samples that do not make pairs"
-    if result.verdict in FAULTS and (result.head_us is not None or result.change is not None):
+    if result.verdict.is_new_fault and (result.head_us is not None or result.change is not None):
         return f"is {result.verdict}, but has a time"
     return _about_the_change(result)
 
@@ -35,7 +34,7 @@ def inconsistency(result: Result) -> str:
 def _about_the_change(result: Result) -> str:
     verdict, change = result.verdict, result.change
     if change is None:
-        needed = result.interval or verdict in (Verdict.SLOWER, Verdict.FASTER, Verdict.SAME)
+        needed = result.interval or verdict.is_decided
         return f"is {verdict}, but has no change" if needed else ""
     low, high = result.interval or (change, change)
     if not -1 <= low <= change <= high:

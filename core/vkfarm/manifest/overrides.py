@@ -1,120 +1,126 @@
-"""Overrides as text to paste at the end of a manifest."""
+"""The one writer of overrides, as text to paste into a manifest. Both advice and tuning use it."""
 
 import json
 import re
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+import tomllib
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from vkfarm.model import limits
 from vkfarm.model.device import Pool
 
-Keys = dict[str, Any]
-"""An override without its `when`: `variant`, `parameters` and `defines`."""
+OverrideKeys = dict[str, Any]
+"""The keys of one override: any of `when`, `variant`, `parameters` and `defines`."""
+
+_KEY_ORDER = ("when", "variant", "parameters", "defines")
 
 
-class _Inexpressible(Exception):
-    """No condition picks out just these devices or cases."""
+def as_table(kernel: str, override: OverrideKeys) -> str:
+    """Return an override as a table for the end of the manifest."""
+    return "\n".join([_header(kernel), *_assignments(override)])
 
 
-def everywhere(kernel: str, variant: str) -> str:
-    return _override(kernel, f"variant = {_toml(variant)}")
+def as_list_entry(override: OverrideKeys) -> str:
+    """Return an override as an entry of `overrides = [...]`."""
+    return f"{{ {', '.join(_assignments(override))} }},"
 
 
-def overrides(kernel: str, wanted: Mapping[str, Mapping[str, Keys]], pools: Sequence[Pool]) -> str:
-    """`wanted` has the keys by pool and case; other pools, and cases without keys, stay as they are.
-
-    The text is empty where no override could do just that.
-    """
-    takers: dict[tuple[str, str], list[Pool]] = defaultdict(list)
+def accepts_table(manifest: str, kernel: str) -> bool:
+    """Return whether a table may be appended. TOML forbids it when the kernel writes `overrides = [...]`."""
     try:
-        for pool in pools:
-            by_case = wanted.get(pool.key, {})
-            cases: dict[str, set[str]] = defaultdict(set)
-            for case, keys in by_case.items():
-                cases[_lines(keys)].add(case)
-            for lines in sorted(filter(None, cases)):
-                takers[lines, _case_condition(cases[lines], set(by_case))].append(pool)
-        conditions = [(lines, _both(_pool_condition(some, pools), cases)) for (lines, cases), some in takers.items()]
-    except _Inexpressible:
-        return ""
-    return "\n\n".join(_override(kernel, f"when = {_toml(when)}\n{lines}") for lines, when in conditions)
+        tomllib.loads(f"{manifest}\n{_header(kernel)}\n")
+    except tomllib.TOMLDecodeError:
+        return False
+    return True
 
 
-def inline(text: str) -> str:
-    """The same overrides as entries of `overrides = [...]`, to which TOML lets no table be added."""
-    entries = (", ".join(override.split("\n")[1:]) for override in text.split("\n\n"))
-    return "\n".join(f"{{ {entry} }}," for entry in entries)
+def kernel_path(kernel: str) -> str:
+    """Return the dotted key of a kernel's table."""
+    return f"kernels.{_key(kernel)}"
 
 
-def _override(kernel: str, lines: str) -> str:
-    return f"[[kernels.{_key(kernel)}.overrides]]\n{lines}"
+def _header(kernel: str) -> str:
+    return f"[[{kernel_path(kernel)}.overrides]]"
 
 
-def _lines(keys: Keys) -> str:
-    return "\n".join(f"{name} = {_toml(keys[name])}" for name in ("variant", "parameters", "defines") if name in keys)
+def _assignments(override: OverrideKeys) -> list[str]:
+    return [f"{name} = {_value(override[name])}" for name in _KEY_ORDER if name in override]
 
 
 def _key(name: str) -> str:
-    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _toml(name)
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _value(name)
 
 
-def _toml(value: Any) -> str:
+def _value(value: object) -> str:
+    """Write TOML on one line, with what cannot be printed escaped, since the text is shown before it is pasted."""
     if isinstance(value, dict):
-        return "{ " + ", ".join(f"{_key(name)} = {_toml(each)}" for name, each in sorted(value.items())) + " }"
+        return "{ " + ", ".join(f"{_key(name)} = {_value(item)}" for name, item in value.items()) + " }"
     text = json.dumps(value, ensure_ascii=False)
-    return "".join(each if each.isprintable() else f"\\U{ord(each):08x}" for each in text)
+    return "".join(char if char.isprintable() else f"\\U{ord(char):08x}" for char in text)
 
 
-def _both(pools: str, cases: str) -> str:
-    condition = " and ".join(f"({part})" if " or " in part else part for part in (pools, cases)) if cases else pools
-    if len(condition) > limits.EXPRESSION_CHARACTERS:
-        raise _Inexpressible
-    return condition
+def device_condition(pool: Pool, pools: Sequence[Pool]) -> str:
+    """Return a `when` for one pool: its device's name, and more only where that tells it from others of `pools`."""
+    terms: list[str] = []
+    for name, value in _traits(pool).items():
+        alike = [other for other in pools if _traits(other)[name] == value]
+        if not terms or len(alike) < len(pools):
+            terms.append(f"{name} == {value!r}")
+        pools = alike
+    return " and ".join(terms)
 
 
-def _pool_condition(chosen: Sequence[Pool], pools: Sequence[Pool]) -> str:
+def pools_condition(chosen: Sequence[Pool], pools: Sequence[Pool]) -> str | None:
+    """Return a `when` for just these of `pools`, or None if there is none.
+
+    A vendor stands for its GPUs where all of them are chosen. Any other pool is named by `device_condition`.
+    """
     others = [pool for pool in pools if pool not in chosen]
     vendors: dict[str, None] = {}
     devices: dict[str, None] = {}
     for pool in chosen:
         if not pool.software and all(other.vendor != pool.vendor for other in others):
             vendors[pool.vendor] = None
+        elif _traits(pool) in map(_traits, others):
+            return None
         else:
-            devices[_device_condition(pool, others)] = None
-    by_vendor = [f"vendor in {tuple(vendors)!r}"] if len(vendors) > 1 else [f"vendor == {each!r}" for each in vendors]
+            devices[device_condition(pool, others)] = None
+    by_vendor = [f"vendor in {tuple(vendors)!r}"] if len(vendors) > 1 else [f"vendor == {name!r}" for name in vendors]
     return " or ".join([*by_vendor, *devices])
 
 
-def _device_condition(pool: Pool, others: Sequence[Pool]) -> str:
-    def traits(each: Pool) -> dict[str, object]:
-        return {"device": each.name, "driver": each.driver, "subgroup_size": each.capabilities.subgroup_size}
-
-    terms: list[str] = []
-    for name, value in traits(pool).items():
-        alike = [other for other in others if traits(other)[name] == value]
-        if not terms or len(alike) < len(others):
-            terms.append(f"{name} == {value!r}")
-        if not (others := alike):
-            return " and ".join(terms)
-    raise _Inexpressible
+def _traits(pool: Pool) -> dict[str, object]:
+    return {"device": pool.name, "driver": pool.driver, "subgroup_size": pool.capabilities.subgroup_size}
 
 
-def _case_condition(chosen: set[str], cases: set[str]) -> str:
-    """It names only keys that all cases have, since it is evaluated for each."""
-    if chosen == cases:
+def cases_condition(chosen: Collection[str], cases: Collection[str]) -> str | None:
+    """Return a `when` for just these of the named cases: empty if all are chosen, and None if there is none.
+
+    It names only keys that every case has, since it is evaluated for each of them.
+    """
+    left_out = set(cases) - set(chosen)
+    if not left_out:
         return ""
     values = {case: dict(part.partition("=")[::2] for part in case.split(",")) for case in sorted(cases)}
     first, *rest = values.values()
-    keys = [key for key in first if all(key in each for each in rest) and any(each[key] != first[key] for each in rest)]
-    terms = {case: " and ".join(f"{key} == {_literal(each[key])}" for key in keys) for case, each in values.items()}
-    if {terms[case] for case in chosen} & {terms[case] for case in cases - chosen}:
-        raise _Inexpressible
-    return " or ".join(sorted({terms[case] for case in chosen}))
+    shared = [key for key in first if all(key in other for other in rest)]
+    varying = [key for key in shared if any(other[key] != first[key] for other in rest)]
+    terms = {case: _equalities(values[case], varying) for case in cases}
+    wanted = {terms[case] for case in chosen}
+    return None if wanted & {terms[case] for case in left_out} else " or ".join(sorted(wanted))
+
+
+def _equalities(values: Mapping[str, str], keys: Sequence[str]) -> str:
+    return " and ".join(f"{key} == {_literal(values[key])}" for key in keys)
 
 
 def _literal(text: str) -> str:
-    """A value of a case's name, as an expression spells it."""
+    """Return a value from a case's name as an expression spells it."""
     if text in ("true", "false"):
         return text.capitalize()
     return text if re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?(e[-+]\d+)?", text) else repr(text)
+
+
+def all_of(*conditions: str) -> str:
+    """Return a `when` that holds where all the conditions do. An empty condition always holds."""
+    parts = [condition for condition in conditions if condition]
+    return " and ".join(f"({part})" if " or " in part and len(parts) > 1 else part for part in parts)

@@ -23,6 +23,23 @@ class Capabilities(Record):
     """Subgroup-scope shapes as MxNxK and the types of A, B, C and the result: `16x16x16:f16,f16,f32,f32`."""
 
 
+class DeviceSummary(Record):
+    """A pool as a JSON report describes it."""
+
+    vendor: str
+    name: str
+    driver: str
+    software: bool = False
+
+    @property
+    def label(self) -> str:
+        return _label(self.name, self.software)
+
+
+def _label(name: str, software: bool) -> str:
+    return f"{name} [software]" if software else name
+
+
 class Pool(Record):
     """What the devices of one model, driver and operating system share."""
 
@@ -41,7 +58,11 @@ class Pool(Record):
     @property
     def label(self) -> str:
         """The device's own name, which never lets a software device pass for a GPU."""
-        return f"{self.name} [software]" if self.software else self.name
+        return _label(self.name, self.software)
+
+    @property
+    def summary(self) -> DeviceSummary:
+        return DeviceSummary(vendor=self.vendor, name=self.name, driver=self.driver, software=self.software)
 
     def matches(self, text: str) -> bool:
         """Whether `--device TEXT` selects this pool."""

@@ -63,6 +63,15 @@ class RangeRequest(Record):
     selection: Selection = Selection()
 
 
+class ExitStatus(IntEnum):
+    """The command line's exit status. `vkfarm.report.policy` decides which one a run has."""
+
+    PASSED = 0
+    REGRESSED = 1
+    BAD_INPUT = 2
+    INCOMPLETE = 3
+
+
 class Priority(IntEnum):
     """Celery's steps on Redis; the lowest goes first."""
 

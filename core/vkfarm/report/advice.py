@@ -1,83 +1,95 @@
-"""What to do about a kernel whose change gains on some devices and loses on others."""
+"""Advice for a kernel whose change gains on some devices and loses on others."""
 
+import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from vkfarm.manifest.overrides import Keys, everywhere, overrides
+from vkfarm.manifest.overrides import OverrideKeys, all_of, as_table, cases_condition, pools_condition
+from vkfarm.model import limits
 from vkfarm.model.benchmark import DEFAULT
+from vkfarm.model.device import Pool
 from vkfarm.model.result import Result, Verdict
-from vkfarm.report.model import FAULTS, Report
+from vkfarm.report.model import Report
 
-_NO_LOSS = (Verdict.FASTER, Verdict.SAME, Verdict.UNCHANGED)
-
-Case = dict[str, Result]
+CaseResults = dict[str, Result]
 """One case's results on one pool, by variant."""
-Cases = dict[int, dict[str, Case]]
-"""A kernel's results, by the pool's place in the report and then by case."""
+KernelResults = dict[int, dict[str, CaseResults]]
+"""A kernel's results, by the pool's index in the report and then by case."""
+Choices = dict[str, OverrideKeys]
+"""What one pool should run, by case. A case with no keys stays as it is."""
 
 
 @dataclass(frozen=True)
 class Advice:
     kernel: str
     gainers: list[str]
-    """Those that gain in some case and lose in none."""
+    """The devices that gain in some case and lose in none."""
     losers: list[str]
     variant: str = ""
-    """The variant to select, of which `gainers` and `losers` then tell. Without one, they tell of `default`."""
-    manifest: str = ""
-    """The overrides to paste, where any can do it."""
+    """The variant to select, to which `gainers` and `losers` then refer. Without one, they refer to `default`."""
+    overrides: tuple[OverrideKeys, ...] = ()
+    """The overrides that follow the advice. There are none where no condition picks out the devices or cases."""
+
+    @property
+    def manifest(self) -> str:
+        """Return the overrides as tables for the end of the manifest."""
+        return "\n\n".join(as_table(self.kernel, override) for override in self.overrides)
 
 
 def advice(report: Report) -> Iterator[Advice]:
-    kernels: dict[str, Cases] = defaultdict(lambda: defaultdict(lambda: defaultdict(dict)))
-    for place, pool in enumerate(report.pools):
+    kernels: dict[str, KernelResults] = defaultdict(lambda: defaultdict(lambda: defaultdict(dict)))
+    for index, pool in enumerate(report.pools):
         for result in pool.results if pool.state == "done" else ():
-            kernels[result.kernel][place][result.case][result.variant] = result
-    for kernel, cases in sorted(kernels.items()):
-        if given := _advise(report, kernel, cases):
+            kernels[result.kernel][index][result.case][result.variant] = result
+    for kernel, results in sorted(kernels.items()):
+        if given := _advise(report, kernel, results):
             yield given
 
 
-def _advise(report: Report, kernel: str, cases: Cases) -> Advice | None:
-    disputed = _disputed(cases)
+def _advise(report: Report, kernel: str, results: KernelResults) -> Advice | None:
+    disputed = _disputed_variant(results)
     if not disputed:
         return None
-    losers = _having(cases, Verdict.SLOWER, disputed)
-    if variant := _safe_variant(cases):
-        gainers = _names(report, _having(cases, Verdict.FASTER, variant), cases)
-        return Advice(kernel, gainers, [], variant, everywhere(kernel, variant))
-    winners = _having(cases, Verdict.FASTER, disputed) - losers
+    if variant := _safe_variant(results):
+        gainers = _names(report, _pools_with(results, Verdict.FASTER, variant), results)
+        return Advice(kernel, gainers, [], variant, ({"variant": variant},))
+    losers = _pools_with(results, Verdict.SLOWER, disputed)
+    winners = _pools_with(results, Verdict.FASTER, disputed) - losers
     if disputed == DEFAULT:
-        wanted = {place: _ways_back(cases[place]) for place in losers}
+        wanted = {index: _reverts(results[index]) for index in losers}
     else:
-        wanted = {place: _ways_on(cases[place], disputed, place in winners) for place in cases}
-    by_pool = {report.pools[place].pool.key: ways for place, ways in wanted.items()}
-    manifest = overrides(kernel, by_pool, [report.pools[place].pool for place in cases]) if all(wanted.values()) else ""
+        wanted = {index: _selections(results[index], disputed, index in winners) for index in results}
+    overrides = _overrides(wanted, {index: report.pools[index].pool for index in results})
     variant = "" if disputed == DEFAULT else disputed
-    return Advice(kernel, _names(report, winners, cases), _names(report, losers, cases), variant, manifest)
+    return Advice(kernel, _names(report, winners, results), _names(report, losers, results), variant, overrides)
 
 
-def _disputed(cases: Cases) -> str:
-    """`default` if pools disagree on it; or, while that has not moved, the most promising variant on which they do."""
-    every = [case for by_case in cases.values() for case in by_case.values()]
-    verdicts = {case[DEFAULT].verdict for case in every if DEFAULT in case}
-    if verdicts.intersection(FAULTS):
+def _all_cases(results: KernelResults) -> list[CaseResults]:
+    return [case for cases in results.values() for case in cases.values()]
+
+
+def _disputed_variant(results: KernelResults) -> str:
+    """Return `default` if pools disagree on it, or else the most promising variant on which they do."""
+    cases = _all_cases(results)
+    verdicts = {case[DEFAULT].verdict for case in cases if DEFAULT in case}
+    if any(verdict.is_new_fault for verdict in verdicts):
         return ""
-    if verdicts & {Verdict.SLOWER, Verdict.FASTER}:
-        return DEFAULT if _disagree(cases, DEFAULT) else ""
-    timed = [each for case in every for each in case.values() if each.verdict == Verdict.FASTER]
-    faulty = {each.variant for case in every for each in case.values() if each.verdict in FAULTS}
-    variants = dict.fromkeys(each.variant for each in sorted(timed, key=lambda each: (each.change or 0, each.variant)))
-    return next((variant for variant in variants if variant not in faulty and _disagree(cases, variant)), "")
+    if any(verdict.is_change for verdict in verdicts):
+        return DEFAULT if _pools_disagree(results, DEFAULT) else ""
+    flat = [result for case in cases for result in case.values()]
+    faulty = {result.variant for result in flat if result.verdict.is_new_fault}
+    gains = sorted((result.change or 0, result.variant) for result in flat if result.verdict is Verdict.FASTER)
+    variants = dict.fromkeys(variant for _, variant in gains if variant not in faulty)
+    return next((variant for variant in variants if _pools_disagree(results, variant)), "")
 
 
-def _against_old_default(case: Case, variant: str) -> Result | None:
-    """The result that sets this variant against what `default` was. Its own is usually against its own past."""
+def _against_old_default(case: CaseResults, variant: str) -> Result | None:
+    """Return the result that compares a variant with base's `default`. Its own usually compares it with its past."""
     default, own = case.get(DEFAULT), case.get(variant)
     if default is None or own is None or variant == DEFAULT:
         return default if variant == DEFAULT else None
-    if default.base_plan is None or own.head_plan is None or own.verdict not in (*_NO_LOSS, Verdict.SLOWER):
+    if default.base_plan is None or own.head_plan is None or not (own.verdict.is_change or own.verdict.is_steady):
         return None
     if own.head_plan == default.base_plan:
         return own.model_copy(update={"verdict": Verdict.UNCHANGED, "change": None})
@@ -86,72 +98,99 @@ def _against_old_default(case: Case, variant: str) -> Result | None:
     return own if own.base_plan == default.base_plan else None
 
 
-def _having(cases: Cases, verdict: Verdict, variant: str) -> set[int]:
+def _pools_with(results: KernelResults, verdict: Verdict, variant: str) -> set[int]:
     return {
-        place
-        for place, by_case in cases.items()
-        for case in by_case.values()
-        if (result := _against_old_default(case, variant)) and result.verdict == verdict
+        index
+        for index, cases in results.items()
+        for case in cases.values()
+        if (result := _against_old_default(case, variant)) and result.verdict is verdict
     }
 
 
-def _disagree(cases: Cases, variant: str) -> bool:
-    """One pool loses, and another only gains, or gains in that very case."""
-    losers = _having(cases, Verdict.SLOWER, variant)
-    if losers and _having(cases, Verdict.FASTER, variant) - losers:
+def _pools_disagree(results: KernelResults, variant: str) -> bool:
+    """Return whether one pool loses while another only gains, or gains in that very case."""
+    losers = _pools_with(results, Verdict.SLOWER, variant)
+    if losers and _pools_with(results, Verdict.FASTER, variant) - losers:
         return True
-    results = [_against_old_default(case, variant) for by_case in cases.values() for case in by_case.values()]
-    faster = {result.case for result in results if result and result.verdict == Verdict.FASTER}
-    return any(result.case in faster for result in results if result and result.verdict == Verdict.SLOWER)
+    compared = [result for case in _all_cases(results) if (result := _against_old_default(case, variant))]
+    faster = {result.case for result in compared if result.verdict is Verdict.FASTER}
+    return any(result.case in faster for result in compared if result.verdict is Verdict.SLOWER)
 
 
-def _safe_variant(cases: Cases) -> str:
-    """Of the variants that are known not to lose in any case on any pool, the one with the largest gain."""
-    every = [case for by_case in cases.values() for case in by_case.values() if DEFAULT in case]
+def _safe_variant(results: KernelResults) -> str:
+    """Return the variant with the largest gain, among those known not to lose in any case on any pool."""
+    cases = [case for case in _all_cases(results) if DEFAULT in case]
     gains = {}
-    for variant in every[0].keys() - {DEFAULT}:
-        results = [result for case in every if (result := _against_old_default(case, variant))]
-        verdicts = {result.verdict for result in results}
-        if len(results) == len(every) and verdicts.issubset(_NO_LOSS) and Verdict.FASTER in verdicts:
-            gains[variant] = min(result.change or 0 for result in results)
+    for variant in cases[0].keys() - {DEFAULT}:
+        compared = [result for case in cases if (result := _against_old_default(case, variant))]
+        safe = len(compared) == len(cases) and all(result.verdict.is_no_slower for result in compared)
+        if safe and any(result.verdict is Verdict.FASTER for result in compared):
+            gains[variant] = min(result.change or 0 for result in compared)
     return min(sorted(gains), key=gains.__getitem__, default="")
 
 
-def _ways_back(by_case: dict[str, Case]) -> dict[str, Keys]:
-    """For each case of a losing pool, the keys that restore base, or none to keep head. Empty if a loss would stay."""
-    cases = {name: case for name, case in by_case.items() if DEFAULT in case}
-    ways = {name: _way_back(case) for name, case in cases.items()}
+def _reverts(results: dict[str, CaseResults]) -> Choices:
+    """Return the choices that restore base's speed on a losing pool, or none at all if a loss would remain."""
+    cases = {name: case for name, case in results.items() if DEFAULT in case}
+    reverts = {name: _revert(case) for name, case in cases.items()}
     verdicts = {name: case[DEFAULT].verdict for name, case in cases.items()}
-    first = next(iter(ways.values()))
-    if first and all(way == first for way in ways.values()) and Verdict.FASTER not in verdicts.values():
-        return ways
-    if any(verdicts[name] == Verdict.SLOWER and not way for name, way in ways.items()):
+    first = next(iter(reverts.values()))
+    if first and all(keys == first for keys in reverts.values()) and Verdict.FASTER not in verdicts.values():
+        return reverts
+    if any(verdicts[name] is Verdict.SLOWER and not keys for name, keys in reverts.items()):
         return {}
-    return {name: way if verdicts[name] == Verdict.SLOWER else {} for name, way in ways.items()}
+    return {name: keys if verdicts[name] is Verdict.SLOWER else {} for name, keys in reverts.items()}
 
 
-def _way_back(case: Case) -> Keys:
-    """The variant that is the old default, else the old parameters, else a variant that is no slower than it."""
+def _revert(case: CaseResults) -> OverrideKeys:
+    """Select the variant that is the old default, or else the old parameters, or else a variant that is no slower."""
     results = {variant: _against_old_default(case, variant) for variant in sorted(case.keys() - {DEFAULT})}
-    sound = {variant: result.verdict for variant, result in results.items() if result and result.verdict in _NO_LOSS}
-    equal = [variant for variant, verdict in sound.items() if verdict == Verdict.UNCHANGED]
-    if not equal and case[DEFAULT].undo:
-        return case[DEFAULT].undo
-    return {"variant": [*equal, *sound][0]} if sound else {}
+    safe = {variant: result.verdict for variant, result in results.items() if result and result.verdict.is_no_slower}
+    equal = [variant for variant, verdict in safe.items() if verdict is Verdict.UNCHANGED]
+    if not equal and (undo := case[DEFAULT].undo):
+        return {name: dict(sorted(value.items())) if isinstance(value, dict) else value for name, value in undo.items()}
+    return {"variant": [*equal, *safe][0]} if safe else {}
 
 
-def _ways_on(by_case: dict[str, Case], variant: str, only_gains: bool) -> dict[str, Keys]:
-    """For each case of a pool, the keys that select a variant where that is worth it."""
-    worthy = _NO_LOSS if only_gains else (Verdict.FASTER,)
-    results = {name: _against_old_default(case, variant) for name, case in by_case.items()}
-    return {name: {"variant": variant} if each and each.verdict in worthy else {} for name, each in results.items()}
+def _selections(cases: dict[str, CaseResults], variant: str, only_gains: bool) -> Choices:
+    """Select a variant where it gains. On a pool where it only gains, select it wherever it is no slower."""
+
+    def is_worthwhile(result: Result | None) -> bool:
+        return result is not None and (result.verdict.is_no_slower if only_gains else result.verdict is Verdict.FASTER)
+
+    return {
+        name: {"variant": variant} if is_worthwhile(_against_old_default(case, variant)) else {}
+        for name, case in cases.items()
+    }
 
 
-def _names(report: Report, places: set[int], cases: Cases) -> list[str]:
-    """A vendor is named only where all its devices are meant."""
+def _overrides(wanted: Mapping[int, Choices], pools: Mapping[int, Pool]) -> tuple[OverrideKeys, ...]:
+    """Return the overrides that make these choices and change nothing else, or none if that cannot be done."""
+    if not all(wanted.values()):
+        return ()
+    takers: dict[tuple[str, str | None], list[Pool]] = defaultdict(list)
+    for index, choices in sorted(wanted.items()):
+        cases: dict[str, list[str]] = defaultdict(list)
+        for case, keys in choices.items():
+            if keys:
+                cases[json.dumps(keys)].append(case)
+        for spelt in sorted(cases):
+            takers[spelt, cases_condition(cases[spelt], choices)].append(pools[index])
+    overrides = []
+    for (spelt, for_cases), chosen in takers.items():
+        for_pools = pools_condition(chosen, list(pools.values()))
+        if for_pools is None or for_cases is None:
+            return ()
+        overrides.append({"when": all_of(for_pools, for_cases), **json.loads(spelt)})
+    too_long = any(len(override["when"]) > limits.EXPRESSION_CHARACTERS for override in overrides)
+    return () if too_long else tuple(overrides)
+
+
+def _names(report: Report, indices: set[int], results: KernelResults) -> list[str]:
+    """Name the pools. A vendor is named only where all its devices are meant."""
     labels, names = report.labels(), []
-    for place in sorted(places):
-        each = report.pools[place]
-        kin = {other for other in cases if report.pools[other].pool.vendor == each.pool.vendor}
-        names.append(each.family if kin <= places and not each.pool.software else labels[place])
+    for index in sorted(indices):
+        part = report.pools[index]
+        same_vendor = {other for other in results if report.pools[other].pool.vendor == part.pool.vendor}
+        names.append(part.family if same_vendor <= indices and not part.pool.software else labels[index])
     return list(dict.fromkeys(names))

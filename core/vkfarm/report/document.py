@@ -5,8 +5,9 @@ from typing import Any
 from vkfarm.model.result import Result
 from vkfarm.report.headline import headline
 from vkfarm.report.model import PoolReport, Report
+from vkfarm.report.policy import exit_status
 
-_FIELDS = {
+_RESULT_KEYS = {
     *("benchmark", "verdict", "change", "interval", "base_us", "head_us", "engine", "detail", "threshold"),
     *("coverage_lost", "flops", "bytes", "base_statistics", "head_statistics", "conditions"),
 }
@@ -14,12 +15,12 @@ _FIELDS = {
 
 def document(report: Report) -> dict[str, Any]:
     return {
-        **report.outcome,
+        **report.outcome.model_dump(mode="json"),
         "run": report.run,
         "kind": report.kind,
         "source": report.source,
         "state": report.state,
-        "status": int(report.status),
+        "status": int(exit_status(report)),
         "headline": headline(report),
         "repo": report.repo,
         "base": report.base and report.base.hash,
@@ -28,16 +29,16 @@ def document(report: Report) -> dict[str, Any]:
         "notes": list(report.notes),
         "uncovered": list(report.uncovered),
         "pools": [
-            {"device": _device(each), **each.model_dump(include={"state", "required", "expected", "finished"})}
-            for each in report.pools
+            {"device": _device(part), **part.model_dump(include={"state", "required", "expected", "finished"})}
+            for part in report.pools
         ],
-        "results": [_result(pool, result) for pool, result in report.results()],
+        "results": [_result(part, result) for part, result in report.results()],
     }
 
 
-def _device(each: PoolReport) -> dict[str, Any]:
-    return {**each.pool.model_dump(include={"vendor", "name", "driver", "software"}), "source": each.source}
+def _device(part: PoolReport) -> dict[str, Any]:
+    return {**dict(part.pool.summary), "source": part.source}
 
 
-def _result(pool: PoolReport, result: Result) -> dict[str, Any]:
-    return {**result.model_dump(mode="json", include=_FIELDS), "device": _device(pool)}
+def _result(part: PoolReport, result: Result) -> dict[str, Any]:
+    return {**result.model_dump(mode="json", include=_RESULT_KEYS), "device": _device(part)}

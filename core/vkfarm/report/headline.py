@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from vkfarm.model.benchmark import DEFAULT
 from vkfarm.model.result import Result, Verdict
-from vkfarm.report.model import FAULTS, Report
+from vkfarm.report.model import Report
 from vkfarm.util.text import count, listed
 
 _OUTCOMES = ("wrong", "failed", "faster", "faster and slower", "slower")
@@ -51,7 +51,7 @@ def omissions(report: Report) -> list[str]:
 
 
 def _findings(report: Report) -> str:
-    main = _by_vendor(report, lambda result: result.variant == DEFAULT or result.verdict in FAULTS)
+    main = _by_vendor(report, lambda result: result.benchmark.is_default or result.verdict.is_new_fault)
     if main:
         return main
     verdicts = Counter(result.verdict for _, result in report.results())

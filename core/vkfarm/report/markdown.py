@@ -4,15 +4,15 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from urllib.parse import quote
 
-from vkfarm.manifest.overrides import inline
+from vkfarm.manifest.overrides import as_list_entry
 from vkfarm.model.result import Result, Verdict
 from vkfarm.report import markdown_tables as tables
 from vkfarm.report.advice import Advice, advice
 from vkfarm.report.headline import headline
 from vkfarm.report.markdown_tables import TableRow
 from vkfarm.report.markup import code, fenced, folded, left_out, log, plain, size, within
-from vkfarm.report.model import FAULTS, Report
-from vkfarm.report.policy import Acceptance, CheckState, check_state, has_known_fault
+from vkfarm.report.model import Report
+from vkfarm.report.policy import Acceptance, RunFacts, colour, has_known_fault
 from vkfarm.util.text import count, listed
 
 ROOM = 60_000
@@ -22,15 +22,6 @@ MARKER = "<!-- vkfarm"
 LARGEST = 8
 OPEN_FAULTS = 3
 
-_ICONS = {
-    CheckState.REFUSED: "❌",
-    CheckState.REGRESSED: "🔴",
-    CheckState.CANCELLED: "⚪",
-    CheckState.PENDING: "⏳",
-    CheckState.INCOMPLETE: "🟡",
-    CheckState.PARTIAL: "🟡",
-    CheckState.PASSED: "🟢",
-}
 _GAPS: dict[str, Callable[[Result], bool]] = {
     "Undecided": lambda result: result.verdict == Verdict.UNDECIDED,
     "Measured on base, but not on head": lambda result: result.coverage_lost,
@@ -46,7 +37,7 @@ def markdown(
     """`only` has the run's filters."""
     rows = tables.rows(report)
     largest = [] if report.kind == "bench" else tables.largest(rows, LARGEST)
-    icon = _ICONS[check_state(report, accepted=acceptance is not None, filtered=bool(only))]
+    icon = colour(RunFacts(report, accepted=acceptance is not None, filtered=bool(only)))
     marker = f"{MARKER} run {report.run} -->" if report.run else f"{MARKER} -->"
     parts = [
         f"{marker}\n### {icon} {plain(title(report, acceptance, only), 500)}",
@@ -96,11 +87,11 @@ def _faults(rows: Sequence[TableRow], room: int) -> list[str]:
     """Each distinct fault once."""
     alike: dict[tuple[Verdict, str], list[TableRow]] = defaultdict(list)
     for row in rows:
-        if row.result.verdict in FAULTS:
+        if row.result.verdict.is_new_fault:
             alike[row.result.verdict, row.result.detail].append(row)
     names = {Verdict.WRONG: "Wrong output", Verdict.FAILED: "Failed"}
     # Wrong outputs and failures take turns, since many of one kind would hide the other.
-    by_kind = [[key for key in alike if key[0] == verdict] for verdict in FAULTS]
+    by_kind = [[key for key in alike if key[0] == verdict] for verdict in names]
     keys = [key for _, _, key in sorted((at, kind, key) for kind in (0, 1) for at, key in enumerate(by_kind[kind]))]
     shown = within(
         (
@@ -126,7 +117,8 @@ def _advice(given: Advice) -> str:
         purpose = "To select it"
     opening = f"💡 **Advice for {code(given.kernel)}:** {text}"
     if given.manifest and size(given.manifest) < 3_000:
-        other = folded("Or to the end of the kernel's inline list of overrides", fenced(inline(given.manifest), "toml"))
+        entries = fenced("\n".join(map(as_list_entry, given.overrides)), "toml")
+        other = folded("Or to the end of the kernel's inline list of overrides", entries)
         return (
             f"{opening} {purpose}, add this to the end of the manifest:\n\n{fenced(given.manifest, 'toml')}\n\n{other}"
         )
@@ -151,7 +143,7 @@ def _details(rows: Sequence[TableRow], room: int) -> str:
     """What results other than faults say of themselves, such as that base was wrong. Each distinct text once."""
     alike: dict[str, list[TableRow]] = defaultdict(list)
     for row in rows:
-        if row.result.detail and row.result.verdict not in FAULTS:
+        if row.result.detail and not row.result.verdict.is_new_fault:
             alike[row.result.detail].append(row)
     items = [f"{_places(found, 2)}: {code(detail, 300)}" for detail, found in alike.items()]
     return folded(count(len(items), "detail"), _bullets(items, room)) if items else ""

@@ -2,35 +2,27 @@
 
 from collections.abc import Iterator
 from datetime import datetime
-from enum import IntEnum
-from typing import Any, Literal
+from typing import Literal
 
+from vkfarm.errors import ErrorCode
 from vkfarm.git.repository import Commit
-from vkfarm.model.benchmark import DEFAULT
 from vkfarm.model.device import Pool
 from vkfarm.model.record import Record
-from vkfarm.model.result import Result, Verdict
+from vkfarm.model.result import Result
 from vkfarm.model.run import Kind, Origin
+from vkfarm.report.searches import AnySearchOutcome, SearchOutcome
 
 State = Literal["planning", "waiting", "running", "done", "refused", "cancelled"]
 UNKNOWN = "unknown"
-FAULTS = (Verdict.WRONG, Verdict.FAILED)
-_DID_NOT_RUN = (Verdict.UNSUPPORTED, Verdict.BROKEN, Verdict.REMOVED)
-
-
-class Status(IntEnum):
-    """The command line's exit status."""
-
-    PASSED = 0
-    REGRESSED = 1
-    BAD_INPUT = 2
-    INCOMPLETE = 3
+"""The vendor or name of a device that imported output does not identify."""
 
 
 class PoolReport(Record):
+    """One pool's part of a run."""
+
     pool: Pool
     state: Literal["running", "done", "missing"] = "done"
-    """`missing`: results are owed, and no device is working on them."""
+    """A pool is `missing` when it owes results and no device is working on them."""
     source: Origin = "fleet"
     required: bool = True
     expected: int
@@ -39,7 +31,7 @@ class PoolReport(Record):
 
     @property
     def mark(self) -> str:
-        """What must follow this pool's name, so that nothing passes for a live measurement."""
+        """Return what must follow this pool's name, so that nothing passes for a live measurement."""
         return f" ({self.source})" if self.source in ("recorded", "imported") else ""
 
     @property
@@ -48,45 +40,51 @@ class PoolReport(Record):
 
     @property
     def family(self) -> str:
-        """The name under which it is grouped with its vendor's other GPUs; its own, where the vendor is not known."""
+        """Return the name that groups this pool with its vendor's other GPUs, or its own if the vendor is unknown."""
         return self.label if self.pool.vendor == UNKNOWN else self.pool.vendor + self.mark
 
 
 class Report(Record):
+    """The facts of a run. Whether they pass is decided in `policy`."""
+
     run: int | None = None
-    """None for a run made without a farm."""
+    """The run's number, which is None for a run made without a farm."""
     kind: Kind = "compare"
     source: Origin = "fleet"
     state: State = "done"
     repo: str | None = None
     revision: str = ""
-    """Head as it was asked for."""
+    """Head as the user named it."""
     head: Commit | None = None
-    """None for the working tree, and until the revision is resolved."""
+    """Head is None for the working tree, and until the revision is resolved."""
     base: Commit | None = None
     created_at: datetime | None = None
     error: str = ""
     """Why the run was refused, or what its planning waits for."""
+    error_code: ErrorCode | None = None
     notes: tuple[str, ...] = ()
     uncovered: tuple[str, ...] = ()
-    """Changed files under `watch` that no benchmark reads."""
+    """The changed files under `watch` that no benchmark reads."""
     pools: tuple[PoolReport, ...] = ()
     summary: str = ""
-    outcome: dict[str, Any] = {}
-    """What a search (tune, bisect) found: in one line, and as the keys that its JSON gains."""
+    """What a search has found, in one line."""
+    outcome: AnySearchOutcome = SearchOutcome()
 
     def results(self) -> Iterator[tuple[PoolReport, Result]]:
         return ((pool, result) for pool in self.pools for result in pool.results)
 
     def labels(self) -> list[str]:
-        """A distinct name for each pool: the driver is added where two share a model, and then the system."""
-        labels = [each.label for each in self.pools]
-        for extra in ([each.pool.driver for each in self.pools], [each.pool.os for each in self.pools]):
+        """Return a distinct name for each pool: the driver is added where two share a model, and then the system."""
+        labels = [part.label for part in self.pools]
+        for extras in ([part.pool.driver for part in self.pools], [part.pool.os for part in self.pools]):
             labels = [
-                f"{label}, {more}" if labels.count(label) > 1 else label
-                for label, more in zip(labels, extra, strict=True)
+                f"{label}, {extra}" if labels.count(label) > 1 else label
+                for label, extra in zip(labels, extras, strict=True)
             ]
         return labels
+
+    def labelled_pools(self) -> list[tuple[str, PoolReport]]:
+        return list(zip(self.labels(), self.pools, strict=True))
 
     @property
     def settled(self) -> bool:
@@ -95,25 +93,5 @@ class Report(Record):
 
     @property
     def nothing_ran(self) -> bool:
-        return all(result.verdict in _DID_NOT_RUN for _, result in self.results())
-
-    @property
-    def status(self) -> Status:
-        if self.state == "refused":
-            return Status.BAD_INPUT
-        if self.kind in ("tune", "bisect") and "status" in self.outcome:
-            return Status(self.outcome["status"]) if self.state == "done" else Status.INCOMPLETE
-        results = [result for _, result in self.results()]
-        if any(is_regression(result) for result in results):
-            return Status.REGRESSED
-        incomplete = (
-            self.state != "done"
-            or self.nothing_ran
-            or any(pool.required and pool.state != "done" for pool in self.pools)
-            or any(result.verdict == Verdict.UNDECIDED or result.coverage_lost for result in results)
-        )
-        return Status.INCOMPLETE if incomplete else Status.PASSED
-
-
-def is_regression(result: Result) -> bool:
-    return result.verdict in FAULTS or (result.verdict == Verdict.SLOWER and result.variant == DEFAULT)
+        """No benchmark was measured, found unchanged or newly at fault."""
+        return all(result.verdict.cannot_run and not result.verdict.is_new_fault for _, result in self.results())

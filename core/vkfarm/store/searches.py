@@ -8,6 +8,7 @@ from psycopg.types.json import Jsonb
 
 from vkfarm.model.record import Record
 from vkfarm.model.run import Priority, RangeRequest, TuneRequest
+from vkfarm.report.searches import SearchOutcome
 from vkfarm.store import locks, repos, runs
 from vkfarm.store.database import Connection, storable
 from vkfarm.store.locks import Lock
@@ -92,14 +93,14 @@ def look_again(connection: Connection, search: int, delay: timedelta, error: str
 
 
 def tell(
-    connection: Connection, search: int, summary: str, outcome: dict[str, Any], notes: Sequence[str], *, finished: bool
+    connection: Connection, search: int, summary: str, outcome: SearchOutcome, notes: Sequence[str], *, finished: bool
 ) -> None:
     connection.execute(
         """UPDATE runs SET summary = %s, outcome = %s, notes = %s, stage = %s, error = ''
            WHERE id = %s AND stage = 'searching'""",
         [
             storable(summary),
-            Jsonb(_storable(outcome)),
+            Jsonb(_storable(outcome.model_dump(mode="json"))),
             [storable(note) for note in notes],
             "planned" if finished else "searching",
             search,

@@ -1,12 +1,12 @@
 """A tuning's studies, and the trials that are kept for later ones."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from psycopg.types.json import Json, Jsonb
 
 from vkfarm.model.record import Record
 from vkfarm.model.run import Priority
+from vkfarm.report.searches import StudySummary
 from vkfarm.store.database import Connection, storable
 from vkfarm.tuning import outcome
 from vkfarm.tuning.study import Screening, Study
@@ -30,7 +30,7 @@ def add(connection: Connection, run: int, studies: Sequence[Study]) -> None:
 
 
 def _columns(study: Study) -> tuple[Json, Json]:
-    return Json(study.model_dump(mode="json")), Json(outcome.entry(study))
+    return Json(study.model_dump(mode="json")), Json(outcome.entry(study).model_dump(mode="json"))
 
 
 def count(connection: Connection, run: int) -> int:
@@ -63,10 +63,9 @@ def write(connection: Connection, run: int, number: int, study: Study, step: int
     )
 
 
-def entries(connection: Connection, run: int) -> list[dict[str, Any]]:
-    return [
-        row["entry"] for row in connection.execute("SELECT entry FROM studies WHERE run = %s ORDER BY number", [run])
-    ]
+def entries(connection: Connection, run: int) -> list[StudySummary]:
+    rows = connection.execute("SELECT entry FROM studies WHERE run = %s ORDER BY number", [run])
+    return [StudySummary.model_validate(row["entry"]) for row in rows]
 
 
 def add_step(connection: Connection, run: int, priority: Priority) -> int:

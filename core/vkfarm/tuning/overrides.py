@@ -1,33 +1,19 @@
 """A configuration as an override in the manifest."""
 
-import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-import tomli_w
-
 from vkfarm.errors import InputError
 from vkfarm.manifest.load import Suite
+from vkfarm.manifest.overrides import accepts_table, as_list_entry, as_table, kernel_path
 from vkfarm.manifest.schema import KernelOverride
 from vkfarm.model import limits
-from vkfarm.model.device import Pool
 from vkfarm.model.faults import Fault
 from vkfarm.model.plan import Scalar
 from vkfarm.sources.suite.planner import SuitePlanner
 from vkfarm.tuning.study import AT_THE_END, Configuration, Study
-
-
-def pool_condition(pool: Pool, pools: Sequence[Pool]) -> str:
-    """By the device's name, and by more only where another of the pools has the same."""
-    namesakes = [each for each in pools if each.name == pool.name]
-    terms = [f"device == {pool.name!r}"]
-    if any(each.driver != pool.driver for each in namesakes):
-        terms.append(f"driver == {pool.driver!r}")
-    if any(each.capabilities.subgroup_size != pool.capabilities.subgroup_size for each in namesakes):
-        terms.append(f"subgroup_size == {pool.capabilities.subgroup_size}")
-    return " and ".join(terms)
 
 
 def override_for(planner: SuitePlanner, study: Study, configuration: Configuration) -> KernelOverride:
@@ -77,25 +63,8 @@ def manifest_text(suite: Suite, outside: Path | None) -> str:
 
 
 def as_toml(manifest: str, kernel: str, override: KernelOverride) -> tuple[str, str]:
-    """Where it goes, and its text: a table, or an entry for the kernel's list, if TOML lets no table be added."""
-    given = override.model_dump(exclude_defaults=True)
-    keys = {name: given[name] for name in ("when", "variant", "parameters", "defines") if name in given}
-    header = f"[[kernels.{_key(kernel)}.overrides]]"
-    try:
-        tomllib.loads(f"{manifest}\n{header}\n")
-    except tomllib.TOMLDecodeError:
-        return (
-            f"the end of the list `overrides = [...]` in [kernels.{_key(kernel)}], after a comma",
-            f"{_inline(keys)},",
-        )
-    return AT_THE_END, "\n".join([header, *(f"{name} = {_inline(value)}" for name, value in keys.items())])
-
-
-def _key(name: str) -> str:
-    return tomli_w.dumps({name: 0}).removesuffix(" = 0\n")
-
-
-def _inline(value: object) -> str:
-    if isinstance(value, dict):
-        return "{ " + ", ".join(f"{name} = {_inline(each)}" for name, each in value.items()) + " }"
-    return tomli_w.dumps({"x": value}).removeprefix("x = ").removesuffix("\n")
+    """Return where the override goes and its text: a table, or an entry for the kernel's inline list."""
+    keys = override.model_dump(exclude_defaults=True)
+    if accepts_table(manifest, kernel):
+        return AT_THE_END, as_table(kernel, keys)
+    return f"the end of the list `overrides = [...]` in [{kernel_path(kernel)}], after a comma", as_list_entry(keys)

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from vkfarm.errors import InputError
 from vkfarm.manifest.load import Suite
+from vkfarm.manifest.overrides import device_condition
 from vkfarm.manifest.recipes import case_name, cases
 from vkfarm.model.benchmark import DEFAULT, benchmark_filter
 from vkfarm.model.device import Pool
-from vkfarm.tuning.overrides import pool_condition
 from vkfarm.tuning.space import Space
 from vkfarm.tuning.study import Configuration, Study
 from vkfarm.util.text import listed
@@ -31,7 +31,7 @@ def studies(suite: Suite, pools: Sequence[Pool], only: Sequence[str]) -> list[St
             globs = {glob for glob in only if any(map(benchmark_filter([glob]), benchmarks))}
             used |= globs
             if globs or not only:
-                found.append(Study(kernel=name, case=case, pool=pool, where=pool_condition(pool, pools)))
+                found.append(Study(kernel=name, case=case, pool=pool, where=device_condition(pool, pools)))
     if unused := [glob for glob in only if glob not in used]:
         raise InputError(
             f"--only '{unused[0]}' matches no case that these devices can tune; "

@@ -9,7 +9,8 @@ import streamlit as st
 
 from vkfarm.model.result import Result, Verdict
 from vkfarm.report import figures
-from vkfarm.report.model import FAULTS, PoolReport, Report, is_regression
+from vkfarm.report.model import PoolReport, Report
+from vkfarm.report.policy import is_regression
 from vkfarm.util.text import count
 from vkfarm_dashboard import page, theme
 from vkfarm_dashboard.markup import Content, breakable, joined, link, tag, url
@@ -76,7 +77,7 @@ def _ordered(lines: dict[str, Line], roster: PoolColumns) -> list[str]:
     """Kernels and variants with a fault come first, and then those that regressed. Software cases go last."""
     urgency: dict[str, int] = defaultdict(int)
     for name, line in lines.items():
-        worst = max((each.verdict in FAULTS) + is_regression(each) for each in line.values())
+        worst = max(each.verdict.is_new_fault + is_regression(each) for each in line.values())
         urgency[_group(name)] = max(urgency[_group(name)], worst)
 
     def place(name: str) -> tuple[object, ...]:
@@ -106,7 +107,7 @@ def _cell(report: Report, line: Line, key: str) -> Content:
     kept = {name: page.parameter(name) or None for name in ("show", "only", "skip")}
     return tag(
         f"a.cell.{'undecided' if result.coverage_lost else result.verdict}",
-        tag("strong" if result.verdict in (Verdict.SLOWER, Verdict.FASTER, *FAULTS) else "span", lead),
+        tag("strong" if result.verdict.is_change or result.verdict.is_new_fault else "span", lead),
         below and tag("small", below),
         href=url("run", run=report.run, pool=key, benchmark=result.benchmark, **kept),
         title=f"{result.verdict} {figures.times(result)}".strip(),

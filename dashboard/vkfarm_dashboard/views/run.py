@@ -3,11 +3,12 @@
 from collections import defaultdict
 
 from vkfarm.model.benchmark import DEFAULT
-from vkfarm.model.device import Pool
 from vkfarm.model.result import Result, Verdict
 from vkfarm.report import figures
 from vkfarm.report.headline import headline
 from vkfarm.report.model import PoolReport, Report
+from vkfarm.report.policy import dashboard_label
+from vkfarm.report.searches import BisectionOutcome, TuningOutcome
 from vkfarm.store import reports
 from vkfarm.store.dashboard import run_details
 from vkfarm.store.database import Connection
@@ -46,9 +47,9 @@ def draw() -> None:
     if report.pools:
         heat_map.draw(report, roster)
         _intervals(report, roster)
-    if overrides := report.outcome.get("overrides"):
+    if isinstance(report.outcome, TuningOutcome) and report.outcome.overrides:
         page.section("Overrides for the manifest")
-        page.code(str(overrides), "toml")
+        page.code(report.outcome.overrides, "toml")
     _findings(report)
     if steps:
         page.section("Runs that this one started", None, runs.as_table(steps))
@@ -101,7 +102,7 @@ def _context(report: Report, origin: Content) -> Content:
 
 
 def _verdict(report: Report) -> Content:
-    return banner(theme.standing(report)[0], headline(report), *report.notes)
+    return banner(dashboard_label(report).tone, headline(report), *report.notes)
 
 
 def _split(report: Report, roster: PoolColumns) -> Content:
@@ -171,14 +172,14 @@ def _intervals(report: Report, roster: PoolColumns) -> None:
 
 
 def _findings(report: Report) -> None:
-    if report.kind == "bisect" and (steps := report.outcome.get("steps")):
+    if isinstance(report.outcome, BisectionOutcome) and (steps := report.outcome.steps):
         rows = (
             [
-                step["benchmark"],
-                theme.dotted(step["device"]["vendor"], Pool(**step["device"], os="").label),
-                step["finding"],
-                joined(link(tag("code", each[:7]), "runs", commit=each[:12]) for each in step["commits"][:10]),
-                step["verdict"] or step["detail"] if step["change"] is None else figures.percent(step["change"]),
+                step.benchmark,
+                theme.dotted(step.device.vendor, step.device.label),
+                step.finding,
+                joined(link(tag("code", each[:7]), "runs", commit=each[:12]) for each in step.commits[:10]),
+                step.verdict or step.detail if step.change is None else figures.percent(step.change),
             ]
             for step in steps[:200]
         )

@@ -7,6 +7,7 @@ from markupsafe import Markup
 
 from vkfarm.report.headline import headline
 from vkfarm.report.model import Report
+from vkfarm.report.policy import exit_status
 from vkfarm.store import reports
 from vkfarm.store.dashboard import run_details
 from vkfarm.store.database import Connection
@@ -84,6 +85,6 @@ def as_row(report: Report) -> Row:
         "head": report.head and report.head.hash,
         "subject": report.head and report.head.subject,
         "base": report.base and report.base.hash,
-        "status": int(report.status),
+        "status": int(exit_status(report)),
         "headline": headline(report),
     }

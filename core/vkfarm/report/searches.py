@@ -1,0 +1,104 @@
+"""What a search (a tuning or a bisection) has found. The fields are the keys that its JSON report gains."""
+
+from collections.abc import Iterable
+from typing import Literal, Self
+
+from pydantic import Field
+
+from vkfarm.model.benchmark import BenchmarkName
+from vkfarm.model.device import DeviceSummary
+from vkfarm.model.plan import Scalar
+from vkfarm.model.record import Record
+from vkfarm.model.result import Verdict
+from vkfarm.model.run import ExitStatus
+
+Finding = Literal["culprit", "several", "gradual", "undecided"]
+
+
+class SearchOutcome(Record):
+    """The part that every search has. A run that is no search, or has found nothing yet, has this alone."""
+
+    waiting_for: tuple[str, ...] | None = Field(default=None, exclude_if=lambda pools: pools is None)
+    """The pools without which the search cannot go on."""
+
+    def waiting(self, pools: Iterable[str]) -> Self:
+        """Return a copy that waits for these pools."""
+        return self.model_copy(update={"waiting_for": tuple(pools)})
+
+
+class DroppedTrials(Record):
+    """The configurations of one study that were dropped with one verdict."""
+
+    verdict: Verdict
+    count: int
+    example: dict[str, Scalar]
+    detail: str
+
+
+class StudySummary(Record):
+    """The progress and result of tuning one kernel for one case and pool."""
+
+    kernel: str
+    case: str
+    pool: str
+    device: DeviceSummary
+    state: Literal["running", "done", "stopped"]
+    variant: str | None
+    configurations: int
+    tried: int
+    cached: int
+    dropped: tuple[DroppedTrials, ...]
+    parameters: dict[str, Scalar] | None
+    verdict: Verdict | None
+    change: float | None
+    interval: tuple[float, float] | None
+    default_us: float | None
+    best_us: float | None
+    engine: str | None
+    recommended: bool
+    override: str | None
+    place: str | None
+    """Where in the manifest the override goes, in words."""
+    detail: str
+
+
+class TuningOutcome(SearchOutcome):
+    status: ExitStatus
+    tunings: tuple[StudySummary, ...]
+    overrides: str
+    """The text to paste into the manifest."""
+
+
+class BisectionStep(Record):
+    """The commits to which one benchmark's regression on one pool was narrowed."""
+
+    benchmark: BenchmarkName
+    pool: str
+    device: DeviceSummary
+    finding: Finding
+    base: str
+    head: str
+    commits: tuple[str, ...]
+    detail: str = ""
+    verdict: Verdict | None = None
+    """This and the figures below compare `base` with `head`, where the two were compared."""
+    change: float | None = None
+    interval: tuple[float, float] | None = None
+    base_us: float | None = None
+    head_us: float | None = None
+
+
+class BisectionOutcome(SearchOutcome):
+    status: ExitStatus
+    """The exit status of the comparison of the range's two ends."""
+    culprits: tuple[str, ...]
+    suspects: tuple[str, ...]
+    """The commits that hold a regression but cannot be told apart."""
+    steps: tuple[BisectionStep, ...]
+    subjects: dict[str, str]
+    """The subject of each commit that the report names, by its hash."""
+    commits: int
+    comparisons: int
+
+
+AnySearchOutcome = TuningOutcome | BisectionOutcome | SearchOutcome
