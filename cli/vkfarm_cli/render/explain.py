@@ -77,9 +77,7 @@ def _print_tables(explained: Sequence[Explained]) -> None:
     alike: dict[object, list[list[Explained]]] = defaultdict(list)
     for (benchmark, _), row in rows.items():
         variant = BenchmarkName(benchmark).without_case
-        alike[variant, *((entry.device.key, entry.statistics) for entry in row)].append(
-            row
-        )
+        alike[variant, *((entry.device.key, entry.statistics) for entry in row)].append(row)
     for row, *others in alike.values():
         more = f" and {count(len(others), 'more case')}" if others else ""
         out.print()
