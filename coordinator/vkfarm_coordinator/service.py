@@ -1,4 +1,4 @@
-"""The coordinator as a process: its routes and its periodic tasks, put together."""
+"""The coordinator's process puts its routes and its periodic tasks together."""
 
 import uvicorn
 
@@ -7,10 +7,12 @@ from vkfarm.net.listener import listen
 from vkfarm.settings import Settings
 from vkfarm.store import schema
 from vkfarm.store.database import Database
-from vkfarm_coordinator import admin, bisection, exchange, forge, harness, history, tuning
+from vkfarm_coordinator import admin, bisection, exchange, harness, history, tuning
 from vkfarm_coordinator.api import routes
 from vkfarm_coordinator.api.app import certificate_options, create_app
 from vkfarm_coordinator.context import CoordinatorContext, Feature
+from vkfarm_coordinator.forge import routes as forge_routes
+from vkfarm_coordinator.forge.github import feature as github
 from vkfarm_coordinator.forge.github.credentials import git_environment
 from vkfarm_coordinator.mirror import Mirrors
 from vkfarm_coordinator.periodic import PeriodicTask
@@ -18,7 +20,7 @@ from vkfarm_coordinator.scheduler.dispatcher import Dispatcher
 from vkfarm_coordinator.scheduler.planner import RunPlanner
 
 SHORTEST_TOKEN = 16
-FEATURES = (admin, forge, history, bisection, tuning, exchange, harness)
+FEATURES = (admin, github, history, bisection, tuning, exchange, harness)
 
 
 def serve(host: str, port: int) -> None:
@@ -34,9 +36,9 @@ def serve(host: str, port: int) -> None:
         dispatching = PeriodicTask("dispatching", Dispatcher(database, redis_url).step, every=0.5)
         planning = PeriodicTask("planning", RunPlanner(database, mirrors, dispatching.wake).step, every=0.5, threads=3)
         context = CoordinatorContext(database, mirrors, token, settings.dashboard_url, planning.wake, dispatching.wake)
-        features = [Feature(guarded=[routes.router], tasks=[dispatching, planning])]
+        features = [Feature(guarded=[routes.router, forge_routes.router], tasks=[dispatching, planning])]
         features += [module.feature(context) for module in FEATURES]
-        tasks = [task for each in features for task in each.tasks]
+        tasks = [task for feature in features for task in feature.tasks]
         app = create_app(context, features)
         for task in tasks:
             task.start()

@@ -21,8 +21,8 @@ def test_a_quiet_pull_request_hears_of_an_import_at_once_though_a_newer_run_has_
         runs.resolve(connection, runs.create(connection, Request(commit=A)), Commit(hash=A), Commit(hash=BASE))
     bot.sql("UPDATE watches SET due = now() + interval '1 hour'")
     assert import_file(bot.context, run_file(base=BASE, head=A), None, "imported", None).run == 1
-    report_changes(bot.hub)
-    while send(bot.hub):
+    report_changes(bot.context, bot.forge)
+    while send(bot.context, bot.forge):
         pass
     assert "Slower on Acme (imported)" in bot.github.said()[-1]
 

@@ -191,7 +191,7 @@ def test_a_worker_whose_clock_is_days_behind_keeps_its_lease(rig):
 def test_a_worker_cut_off_for_many_leases_is_named_as_missing_and_then_catches_up(rig):
     with ExitStack() as cable:
         with rig.in_mid_job(rig.other) as caught:
-            cable.enter_context(hosts.cut_off(rig.hub))
+            cable.enter_context(hosts.cut_off(rig.context, rig.forge))
             start = time.monotonic()
         assert rig.incomplete(caught, rig.other)["status"] == 3
         time.sleep(max(0, start + 4 * LEASE - time.monotonic()))

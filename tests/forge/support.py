@@ -1,4 +1,4 @@
-"""The bot in this process, on a real database, with its duties taken one step at a time."""
+"""The bot in this process, on a real database, with its periodic tasks taken one step at a time."""
 
 import hmac
 import json
@@ -15,12 +15,13 @@ from vkfarm.model.repo import Repo
 from vkfarm.store import jobs, repos, results, runs
 from vkfarm.store.fleet import inventory
 from vkfarm_coordinator.api.app import create_app
-from vkfarm_coordinator.context import CoordinatorContext
-from vkfarm_coordinator.forge import feature
+from vkfarm_coordinator.context import CoordinatorContext, Feature
+from vkfarm_coordinator.forge import routes
 from vkfarm_coordinator.forge.branches import follow_branches
-from vkfarm_coordinator.forge.context import BotContext
 from vkfarm_coordinator.forge.events import handle_event
+from vkfarm_coordinator.forge.github.adapter import GitHubForge
 from vkfarm_coordinator.forge.github.credentials import git_environment
+from vkfarm_coordinator.forge.github.feature import feature
 from vkfarm_coordinator.forge.github.polling import poll
 from vkfarm_coordinator.forge.github.settings import GitHubSettings
 from vkfarm_coordinator.forge.reporter import report_changes
@@ -55,8 +56,8 @@ class Bot:
 
     def restart(self):
         """Reads the variables again."""
-        self.hub = BotContext(self.context, GitHubSettings.read())
-        app = create_app(self.context, [feature(self.context)])
+        self.forge = GitHubForge(self.database, GitHubSettings.read())
+        app = create_app(self.context, [feature(self.context), Feature(guarded=[routes.router])])
         self.http = TestClient(app, headers={"Authorization": "Bearer farm-token"})
 
     def register(self, **more):
@@ -76,11 +77,11 @@ class Bot:
 
     def work(self):
         """All that is due."""
-        while handle_event(self.hub):
+        while handle_event(self.context, self.forge):
             pass
         self.sql("UPDATE watches SET due = now()")
-        report_changes(self.hub)
-        while send(self.hub):
+        report_changes(self.context, self.forge)
+        while send(self.context, self.forge):
             pass
 
     def wait(self):
@@ -92,12 +93,12 @@ class Bot:
 
     def poll(self):
         self.sql("UPDATE cursors SET due = now()")
-        poll(self.hub)
+        poll(self.forge)
         self.work()
 
     def follow(self):
         self.sql("UPDATE cursors SET due = now()")
-        follow_branches(self.hub)
+        follow_branches(self.context, self.forge.poll_interval, self.forge.serves)
         self.work()
 
     def deliver(self, event, payload, **more):

@@ -7,7 +7,7 @@ from tests.fixtures.store import result
 from tests.forge.stand_in import TOKEN, Mishap
 from tests.forge.support import AMD, A, B, Bot, signed
 from vkfarm.report.policy import CheckState
-from vkfarm_coordinator.forge import outbox
+from vkfarm.store.forge import outbox
 from vkfarm_coordinator.forge.github import transport
 from vkfarm_coordinator.forge.github.posting import OUTDATED
 
@@ -74,8 +74,8 @@ def test_a_rate_limit_stops_every_request_for_as_long_as_it_asks(bot, github, st
 def test_a_burst_stays_under_the_secondary_limits_with_pull_requests_first(bot, github):
     with bot.database.transaction() as connection:
         for at in range(85):
-            check = outbox.CheckPost(standing=CheckState.PASSED, title="Fine")
-            outbox.wish(connection, "kernels", "check", f"{at:040x}", check, urgent=at == 84)
+            check = outbox.CheckPost(state=CheckState.PASSED, title="Fine")
+            outbox.put(connection, "kernels", "check", f"{at:040x}", check, urgent=at == 84)
     bot.work()
     assert (len(github.requests), github.statuses[0]["sha"]) == (70, f"{84:040x}")
     github.writes.clear()

@@ -8,8 +8,8 @@ from tests.forge.support import AMD, NVIDIA, A, B, C
 from vkfarm.report.policy import Acceptance
 from vkfarm.store import results, runs
 from vkfarm.store.fleet import inventory
-from vkfarm_coordinator.forge.answer import accept
-from vkfarm_coordinator.forge.command import Accept, Run, command_line, parse
+from vkfarm.store.history import acceptances
+from vkfarm_coordinator.forge.command import AcceptCommand, RunCommand, command_line, parse
 from vkfarm_coordinator.forge.github.posting import OUTDATED
 from vkfarm_coordinator.forge.reporter import report_changes
 from vkfarm_coordinator.scheduler.planner import RunPlanner
@@ -227,8 +227,8 @@ def test_what_only_mentions_a_command_is_none(body):
 def test_commands_as_people_type_them():
     assert parse(
         command_line("```\nlog\n```\n> <!-- vkfarm run 1 -->\n /VKFARM  Run `ABCDEF1` conv2d 'gemm/*' ")
-    ) == Run("abcdef1", ("conv2d", "gemm/*"))
-    assert parse("/vkfarm accept abcdef1 it's fine") == Accept("abcdef1", "it's fine")
+    ) == RunCommand("abcdef1", ("conv2d", "gemm/*"))
+    assert parse("/vkfarm accept abcdef1 it's fine") == AcceptCommand("abcdef1", "it's fine")
 
 
 @pytest.mark.parametrize("separator", ["\v", "\f", "\x1c", "\x85", "\u2028", "\u2029"])
@@ -242,8 +242,8 @@ def test_a_run_that_is_owed_nothing_rests_until_it_is_accepted(bot, github):
     bot.work()
     assert bot.sql("SELECT due > now() + interval '23 hours' AS resting FROM watches") == [{"resting": True}]
     with bot.database.transaction() as connection:
-        accept(connection, "kernels", A, Acceptance(author="maintainer", reason="worth it"))
-    assert report_changes(bot.hub)
+        acceptances.add(connection, "kernels", A, Acceptance(author="maintainer", reason="worth it"))
+    assert report_changes(bot.context, bot.forge)
 
 
 def from_an_old_branch(bot, history, then, change, now, target="main"):

@@ -6,9 +6,9 @@ from typing import Any
 from vkfarm.errors import VkfarmError
 from vkfarm_cli.doctor.finding import Finding
 from vkfarm_cli.remote.client import Client
+from vkfarm_coordinator.forge.errors import RejectedError
 from vkfarm_coordinator.forge.github.credentials import credentials_of
-from vkfarm_coordinator.forge.github.errors import GitHubError
-from vkfarm_coordinator.forge.github.rest import Rest
+from vkfarm_coordinator.forge.github.rest import RestClient
 from vkfarm_coordinator.forge.github.settings import GitHubSettings
 
 
@@ -47,8 +47,8 @@ def _access(settings: GitHubSettings, names: list[str]) -> Iterator[Finding]:
     yield Finding("ok", f"{settings.api_url} takes the {settings.kind}" + (f" of {account}." if account else "."))
     for name in dict.fromkeys(names):
         try:
-            permissions = Rest(credentials, name).call("GET", "").get("permissions", {})
-        except GitHubError as error:
+            permissions = RestClient(credentials, name).call("GET", "").get("permissions", {})
+        except RejectedError as error:
             yield Finding("fault", f"{name}: {error}", f"Give the {settings.kind} access to this repository.")
             continue
         if settings.token and account and permissions.get("push") is False:

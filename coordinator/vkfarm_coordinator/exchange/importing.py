@@ -7,8 +7,8 @@ from vkfarm.git.repository import Commit
 from vkfarm.model.repo import Repo
 from vkfarm.store import imported, repos
 from vkfarm.store.database import Connection
+from vkfarm.store.forge import watches
 from vkfarm_coordinator.context import CoordinatorContext
-from vkfarm_coordinator.forge import watches
 from vkfarm_coordinator.mirror import Mirror
 
 

@@ -9,9 +9,9 @@ from vkfarm.report.markup import one_line
 from vkfarm.report.model import Report
 from vkfarm.report.policy import Acceptance, RunFacts, check_state, is_untouched
 from vkfarm.store import reports
-from vkfarm.store.database import Connection, storable
-from vkfarm_coordinator.forge import watches
-from vkfarm_coordinator.forge.outbox import CheckPost, TextPost
+from vkfarm.store.database import Connection
+from vkfarm.store.forge.outbox import CheckPost, TextPost
+from vkfarm.store.history import acceptances
 
 _NO_MANIFEST = "no such manifest in this revision"
 
@@ -40,7 +40,7 @@ class Answer:
         line = ": ".join(filter(None, [line, self.report.error])) + (f"; {remark}" if remark else "")
         url = run_url(self.dashboard_url, self.report.run) if self.dashboard_url and self.report.run else None
         summary = self.markdown if with_summary else ""
-        return CheckPost(standing=check_state(self.facts), title=one_line(line, 500), summary=summary, url=url)
+        return CheckPost(state=check_state(self.facts), title=one_line(line, 500), summary=summary, url=url)
 
     def comment(self, number: int) -> TextPost:
         """It is first posted when a pool has finished or all is settled, so that its notification says something."""
@@ -65,24 +65,6 @@ def answer(connection: Connection, run: int, dashboard_url: str | None) -> Answe
                   EXISTS (SELECT FROM diffs WHERE run = id AND diff <> '') AS edited FROM runs WHERE id = %s""",
         [run],
     )
-    acceptance = acceptances(connection, [run]).get(run)
+    acceptance = acceptances.of_runs(connection, [run]).get(run)
     only = tuple(row["filters"] or ()) if report.kind == "compare" else ()
     return Answer(report, dashboard_url, acceptance, only, row["edited"])
-
-
-def acceptances(connection: Connection, runs: list[int]) -> dict[int, Acceptance]:
-    rows = connection.execute(
-        """SELECT id, author, reason FROM runs JOIN acceptances ON acceptances.repo = runs.repo AND commit = head
-           WHERE id = ANY(%s) AND kind = 'compare'""",
-        [runs],
-    )
-    return {row["id"]: Acceptance(author=row["author"], reason=row["reason"]) for row in rows}
-
-
-def accept(connection: Connection, repo: str, commit: str, acceptance: Acceptance) -> None:
-    connection.execute(
-        """INSERT INTO acceptances (repo, commit, author, reason) VALUES (%s, %s, %s, %s) ON CONFLICT (repo, commit)
-           DO UPDATE SET author = excluded.author, reason = excluded.reason, created_at = now()""",
-        [repo, commit, storable(acceptance.author), storable(acceptance.reason)],
-    )
-    watches.refresh(connection, repo, commit)

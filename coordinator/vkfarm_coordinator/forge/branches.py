@@ -1,7 +1,8 @@
-"""Runs each new commit of a main branch against its first parent. It asks git, so any remote will do."""
+"""Each new commit of a main branch is run against its first parent. Only git is asked, so any remote will do."""
 
 import logging
-from functools import partial
+from collections.abc import Callable
+from datetime import timedelta
 
 from vkfarm.errors import NotFoundError
 from vkfarm.git.repository import Commit
@@ -9,8 +10,9 @@ from vkfarm.model.repo import Repo
 from vkfarm.model.run import Priority, Request, Selection
 from vkfarm.store import repos, runs
 from vkfarm.store.database import Connection
-from vkfarm_coordinator.forge import cursors, watches
-from vkfarm_coordinator.forge.context import BotContext
+from vkfarm.store.forge import watches
+from vkfarm_coordinator.context import CoordinatorContext
+from vkfarm_coordinator.forge import feeds
 from vkfarm_coordinator.mirror import Mirror
 
 log = logging.getLogger(__name__)
@@ -18,18 +20,22 @@ log = logging.getLogger(__name__)
 LARGEST_PUSH = 50
 
 
-def follow_branches(hub: BotContext) -> bool:
-    with hub.database.transaction() as connection:
-        followed = [repo for repo in repos.listing(connection) if repo.poll or hub.serves(repo)]
-        due = cursors.due(connection, "branch", followed)
-    for repo in due:
-        cursors.advance(hub.database, repo, "branch", hub.poll_interval, partial(_read, hub))
-        hub.context.wake_planner()
+def follow_branches(context: CoordinatorContext, interval: timedelta, is_reported: Callable[[Repo], bool]) -> bool:
+    """Follow the repositories that ask for it, and those whose runs are reported to a forge."""
+
+    def read(connection: Connection, repo: Repo, seen: str) -> str:
+        return _run_new_commits(connection, context.mirrors.open(repo), seen, watched=is_reported(repo))
+
+    with context.database.transaction() as connection:
+        followed = [repo for repo in repos.listing(connection) if repo.poll or is_reported(repo)]
+    if feeds.read_due(context.database, followed, "branch", interval, read):
+        context.wake_planner()
     return False
 
 
-def _read(hub: BotContext, connection: Connection, repo: Repo, seen: str) -> str:
-    mirror, branch = hub.context.mirrors.open(repo), f"refs/heads/{repo.main_branch}"
+def _run_new_commits(connection: Connection, mirror: Mirror, seen: str, *, watched: bool) -> str:
+    """Post a run for each commit after `seen` that has none, and return the tip."""
+    repo, branch = mirror.repo, f"refs/heads/{mirror.repo.main_branch}"
     mirror.fetch(f"+{branch}:{branch}")
     tip = mirror.repository.commit(branch).hash
     if tip == seen:
@@ -42,13 +48,13 @@ def _read(hub: BotContext, connection: Connection, repo: Repo, seen: str) -> str
     for commit in commits:
         request = Request(repo=repo.name, commit=commit.hash)
         run = earlier.get(commit.hash) or runs.create(connection, request, Priority.MAIN_BRANCH)
-        if hub.serves(repo):
+        if watched:
             watches.add(connection, run, repo.name, commit.hash, None, remark if commit.hash == tip else "")
     return tip
 
 
 def _new_commits(mirror: Mirror, seen: str, tip: str) -> tuple[list[Commit], int]:
-    """The oldest first, and how many older ones are left out. Where nothing was seen before, just the tip."""
+    """Return the new commits, oldest first, and how many older ones are left out. At first only the tip is new."""
     try:
         span = f"{mirror.commit(seen).hash}..{tip}" if seen else ""
     except NotFoundError:

@@ -1,4 +1,4 @@
-"""The `/vkfarm` commands in comments."""
+"""Maintainers give the bot `/vkfarm` commands in comments."""
 
 import re
 from dataclasses import dataclass
@@ -11,29 +11,29 @@ USAGE = "The commands are `/vkfarm run [SHA] [FILTER]`, `/vkfarm cancel` and `/v
 _COMMAND = re.compile(r" {0,3}/vkfarm(\s|$)", re.IGNORECASE)
 _FENCE = re.compile(r" {0,3}(`{3,}(?!.*`)|~{3,})")
 _LINE_END = re.compile(r"\r\n?|\n")
-"""Markdown's own. `splitlines` knows more, by which a command could leave the quote that a maintainer replies to."""
+"""These are Markdown's line ends. By the others that `splitlines` knows, a command could escape from a quote."""
 _HASH = re.compile(r"[0-9a-f]{7,40}", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Run:
+class RunCommand:
     commit: str = ""
     only: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
-class Cancel:
+class CancelCommand:
     pass
 
 
 @dataclass(frozen=True)
-class Accept:
+class AcceptCommand:
     commit: str
     reason: str
 
 
 def command_line(body: str) -> str:
-    """A comment's first command, if any. Quoted code is none, nor is the bot's own text, which quotes compiler logs."""
+    """Return a comment's first command, if any. Code blocks are skipped, as is the bot's text, which quotes logs."""
     fence = ""
     for line in [] if body.startswith(MARKER) else _LINE_END.split(body):
         found = _FENCE.match(line[:LONGEST])
@@ -46,15 +46,15 @@ def command_line(body: str) -> str:
     return ""
 
 
-def parse(line: str) -> Run | Cancel | Accept:
+def parse(line: str) -> RunCommand | CancelCommand | AcceptCommand:
     _, verb, *words = line.split() if len(line.split()) > 1 else ("", "")
     bare = [word.strip("`'\"") for word in words]
     commit = bare[0].lower() if bare and _HASH.fullmatch(bare[0]) else ""
     match verb.lower():
         case "run":
-            return Run(commit, tuple(bare[bool(commit) :]))
+            return RunCommand(commit, tuple(bare[bool(commit) :]))
         case "cancel":
-            return Cancel()
+            return CancelCommand()
         case "accept" if commit and words[1:]:
-            return Accept(commit, " ".join(words[1:]))
+            return AcceptCommand(commit, " ".join(words[1:]))
     raise InputError(USAGE)

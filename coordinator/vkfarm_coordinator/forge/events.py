@@ -1,123 +1,119 @@
-"""Works through the inbox. An event only names a pull request: what counts is what GitHub says of it now."""
+"""This works through the inbox. An event only names a pull request: what counts is what the forge says of it now."""
 
-import logging
-
-from vkfarm.errors import InputError, VkfarmError
+from vkfarm.errors import InputError
 from vkfarm.model.record import digest
 from vkfarm.model.repo import Repo
 from vkfarm.report.markdown import MARKER
 from vkfarm.report.policy import Acceptance, is_regression
-from vkfarm.store import reports
+from vkfarm.store import locks, reports
 from vkfarm.store.database import Connection
-from vkfarm_coordinator.forge import inbox, outbox, pulls, watches
-from vkfarm_coordinator.forge.answer import accept
-from vkfarm_coordinator.forge.command import Accept, Cancel, Run, parse
-from vkfarm_coordinator.forge.context import BotContext, backoff
-from vkfarm_coordinator.forge.github import limits
-from vkfarm_coordinator.forge.github.errors import GitHubError, RateLimitError, cause
-from vkfarm_coordinator.forge.github.payloads import Pull
-from vkfarm_coordinator.forge.github.rest import Rest
-from vkfarm_coordinator.forge.inbox import Event
-from vkfarm_coordinator.forge.locks import lock_state, try_lock
+from vkfarm.store.forge import inbox, outbox, pulls, watches
+from vkfarm.store.forge.inbox import InboxEvent
+from vkfarm.store.forge.pulls import StoredPull
+from vkfarm.store.history import acceptances
+from vkfarm.store.locks import Lock
+from vkfarm_coordinator.context import CoordinatorContext
+from vkfarm_coordinator.forge import pull_runs
+from vkfarm_coordinator.forge.command import AcceptCommand, CancelCommand, RunCommand, command_line, parse
+from vkfarm_coordinator.forge.errors import RateLimitError, RejectedError, backoff, cause, warn
+from vkfarm_coordinator.forge.interface import Forge, PullRequest, served_repos
 
-log = logging.getLogger(__name__)
-
-TRIES_FOR_THE_ABSENT = 20
-"""About five hours, since GitHub also calls absent what the bot has lost its access to."""
+RETRIES_WHEN_GONE = 20
+"""This lasts about five hours, since a pull request also seems gone while the bot has lost its access."""
 
 
-def handle_event(hub: BotContext) -> bool:
-    with hub.database.transaction() as connection:
-        if not try_lock(connection, "events") or limits.paused_until(connection):
+def add_comment(connection: Connection, repo: str, number: int, comment_id: int, author: str, body: str) -> bool:
+    """Store a comment's command, if it has a new one. One that is both delivered and polled is obeyed once."""
+    line = command_line(body)
+    return bool(line) and inbox.add(connection, repo, f"comment {comment_id}", number, author, line)
+
+
+def handle_event(context: CoordinatorContext, forge: Forge) -> bool:
+    """Handle the oldest event that is due, and return whether there was one."""
+    with context.database.transaction() as connection:
+        if not locks.try_acquire(connection, Lock.INBOX) or forge.is_rate_limited(connection):
             return False
-        served = hub.served(connection)
+        served = served_repos(connection, forge)
         event = inbox.take(connection, list(served))
         if event is None:
             return False
         try:
             with connection.transaction():
-                _handle(connection, hub.rest(served[event.repo]), served[event.repo], event)
+                _handle(connection, forge, served[event.repo], event)
                 inbox.finish(connection, event)
         except RateLimitError:
             return False
         except Exception as error:
-            surprise = not isinstance(error, VkfarmError)
-            log.warning("%s: pull request %d waits: %s", event.repo, event.number, cause(error), exc_info=surprise)
+            warn(f"{event.repo}: pull request {event.number} waits", error)
             inbox.postpone(connection, event, cause(error), backoff(event.failures, error))
-            if isinstance(error, GitHubError) and error.status in (404, 410) and event.failures >= TRIES_FOR_THE_ABSENT:
+            if isinstance(error, RejectedError) and error.is_gone and event.failures >= RETRIES_WHEN_GONE:
                 inbox.finish(connection, event)
-    hub.context.wake_planner()
+    context.wake_planner()
     return True
 
 
-def _handle(connection: Connection, rest: Rest, repo: Repo, event: Event) -> None:
-    pull = Pull.model_validate(rest.call("GET", f"/pulls/{event.number}"))
-    before = pulls.find(connection, repo.name, pull.number)
-    stale = before is None or not before.agrees_with(pull)
-    trusted = (stale or bool(event.command)) and pull.state == "open" and _trusted(rest, repo, pull)
-    allowed = bool(event.command) and rest.can_write(event.author)
-    lock_state(connection, repo.name)
-    known = pulls.follow(connection, repo.name, pull, trusted)
+def _handle(connection: Connection, forge: Forge, repo: Repo, event: InboxEvent) -> None:
+    pull = forge.pull_request(repo, event.number)
+    stale = not pull.matches(pulls.find(connection, repo.name, pull.number))
+    trusted = (stale or bool(event.command)) and pull.open and _is_trusted(forge, repo, pull)
+    allowed = bool(event.command) and forge.can_write(repo, event.author)
+    locks.acquire(connection, Lock.PULLS, repo.name)
+    stored = pull_runs.follow(connection, repo.name, pull, trusted)
     if allowed:
         try:
-            _obey(connection, known, event, trusted)
+            _obey(connection, stored, event, trusted)
         except InputError as error:
             _reply(connection, event, event.key, str(error))
     elif event.command:
-        # Once for each person, so that nobody can make the bot fill a thread.
+        # Each person is told once, so that nobody can make the bot fill a thread.
         _reply(
             connection, event, f"{event.number} {event.author}", "Commands need write permission on this repository."
         )
 
 
-def _trusted(rest: Rest, repo: Repo, pull: Pull) -> bool:
-    """The author, and the owner of the fork as well: one can open a pull request from somebody else's branch."""
-    if pull.user is None or pull.head.repo is None:
-        return False
-    accounts = {pull.user.login}
-    if pull.head.repo.full_name.lower() != rest.name.lower():
-        accounts.add(pull.head.repo.full_name.partition("/")[0])
+def _is_trusted(forge: Forge, repo: Repo, pull: PullRequest) -> bool:
+    """Ask about the owner of the fork as well, since one can open a pull request from somebody else's branch."""
     listed = {account.lower() for account in repo.trusted}
-    return all(account.lower() in listed or rest.can_write(account) for account in sorted(accounts))
+    return bool(pull.accounts) and all(
+        account.lower() in listed or forge.can_write(repo, account) for account in sorted(pull.accounts)
+    )
 
 
-def _obey(connection: Connection, known: pulls.Known, event: Event, trusted: bool) -> None:
+def _obey(connection: Connection, stored: StoredPull, event: InboxEvent, trusted: bool) -> None:
     match parse(event.command):
-        case Run(commit, only):
-            _check_runnable(known, commit, trusted)
-            pulls.start(connection, known, only)
-        case Cancel():
-            if not pulls.cancel(connection, known):
+        case RunCommand(commit, only):
+            _check_runnable(stored, commit, trusted)
+            pull_runs.start(connection, stored, only)
+        case CancelCommand():
+            if not pull_runs.cancel(connection, stored):
                 raise InputError("Nothing is running for this pull request.")
-        case Accept(commit, reason):
-            _accept(connection, known, commit, Acceptance(author=event.author, reason=reason))
+        case AcceptCommand(commit, reason):
+            _accept(connection, stored, commit, Acceptance(author=event.author, reason=reason))
 
 
-def _check_runnable(known: pulls.Known, commit: str, trusted: bool) -> None:
+def _check_runnable(stored: StoredPull, commit: str, trusted: bool) -> None:
     """A comment does not say which head its author saw, and a short hash can be forged: approval takes the whole."""
-    if not known.open:
+    if not stored.open:
         raise InputError("This pull request is closed.")
-    if not known.head.startswith(commit):
+    if not stored.head.startswith(commit):
         raise InputError(
-            f"`{commit[:7]}` is not the head of this pull request. To run the head, comment `/vkfarm run {known.head}`."
+            f"`{commit[:7]}` is not the head of this pull request. To run the head, comment `/vkfarm run {stored.head}`."
         )
-    if not (trusted or known.run or commit == known.head):
-        raise InputError(f"This commit needs approval by its full hash: comment `/vkfarm run {known.head}`.")
+    if not (trusted or stored.run or commit == stored.head):
+        raise InputError(f"This commit needs approval by its full hash: comment `/vkfarm run {stored.head}`.")
 
 
-def _accept(connection: Connection, known: pulls.Known, prefix: str, acceptance: Acceptance) -> None:
-    found = watches.of_pull(connection, known.repo, known.number, prefix)
+def _accept(connection: Connection, stored: StoredPull, prefix: str, acceptance: Acceptance) -> None:
+    found = watches.of_pull(connection, stored.repo, stored.number, prefix)
     if len(found) != 1:
         fault = "is short for several commits" if found else "is not a commit that was run for this pull request"
         raise InputError(f"`{prefix}` {fault}.")
     ((commit, run),) = found.items()
     if not any(is_regression(result) for _, result in reports.report(connection, run).results()):
         raise InputError(f"`{commit[:7]}` has no regression to accept. Missing results cannot be accepted.")
-    accept(connection, known.repo, commit, acceptance)
+    acceptances.add(connection, stored.repo, commit, acceptance)
 
 
-def _reply(connection: Connection, event: Event, subject: str, text: str) -> None:
+def _reply(connection: Connection, event: InboxEvent, subject: str, text: str) -> None:
     marker = f"{MARKER} reply {digest(f'{event.repo} {subject}'.encode())[:12]} -->"
-    outbox.wish(
-        connection, event.repo, "reply", subject, outbox.TextPost(number=event.number, body=f"{marker}\n{text}")
-    )
+    outbox.put(connection, event.repo, "reply", subject, outbox.TextPost(number=event.number, body=f"{marker}\n{text}"))

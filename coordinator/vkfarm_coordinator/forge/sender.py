@@ -1,37 +1,33 @@
-"""Empties the outbox, one request at a time across all coordinators, as GitHub asks."""
+"""The sender empties the outbox, one request at a time across all coordinators."""
 
-import logging
-
-from vkfarm.errors import VkfarmError
-from vkfarm_coordinator.forge import outbox
-from vkfarm_coordinator.forge.context import BotContext, backoff
-from vkfarm_coordinator.forge.github import limits
-from vkfarm_coordinator.forge.github.errors import GitHubError, RateLimitError, cause
-from vkfarm_coordinator.forge.github.posting import SETTLING, Posting
-from vkfarm_coordinator.forge.locks import try_lock
-
-log = logging.getLogger(__name__)
+from vkfarm.store import locks
+from vkfarm.store.forge import outbox
+from vkfarm.store.locks import Lock
+from vkfarm_coordinator.context import CoordinatorContext
+from vkfarm_coordinator.forge.errors import RateLimitError, RejectedError, backoff, cause, warn
+from vkfarm_coordinator.forge.interface import Forge, served_repos
 
 
-def send(hub: BotContext) -> bool:
-    with hub.database.transaction() as guard:
-        if not try_lock(guard, "sender") or limits.paused_until(guard) or not limits.may_write(guard):
+def send(context: CoordinatorContext, forge: Forge) -> bool:
+    """Try to deliver the most urgent post, and return whether there was one."""
+    with context.database.transaction() as guard:
+        if not locks.try_acquire(guard, Lock.OUTBOX) or forge.is_rate_limited(guard, writing=True):
             return False
-        served = hub.served(guard)
+        served = served_repos(guard, forge)
         post = outbox.take(guard, list(served))
         if post is None:
             return False
         try:
-            Posting(hub.database, hub.rest(served[post.repo]), post).deliver()
+            forge.deliver(served[post.repo], post)
         except RateLimitError:
             return False
         except Exception as error:
-            surprise = not isinstance(error, VkfarmError)
-            log.warning("%s: %s %s waits: %s", post.repo, post.kind, post.subject, cause(error), exc_info=surprise)
+            warn(f"{post.repo}: {post.kind} {post.subject} waits", error)
             delay = backoff(post.failures, error)
-            with hub.database.transaction() as connection:
-                in_doubt = not isinstance(error, GitHubError)
-                outbox.postpone(connection, post, cause(error), max(delay, SETTLING) if in_doubt else delay)
+            if not isinstance(error, RejectedError):  # The request may have taken effect.
+                delay = max(delay, forge.settling_time)
+            with context.database.transaction() as connection:
+                outbox.postpone(connection, post, cause(error), delay)
         else:
             outbox.finish(guard, post)
     return True

@@ -7,8 +7,8 @@ from vkfarm.errors import InputError, NotFoundError
 from vkfarm.model.record import Record
 from vkfarm.report import policy
 from vkfarm.store import repos
+from vkfarm.store.history import acceptances
 from vkfarm_coordinator.context import ContextDependency
-from vkfarm_coordinator.forge import answer
 
 router = APIRouter(prefix="/api")
 
@@ -31,5 +31,5 @@ def accept(asked: AcceptanceRequest, context: ContextDependency) -> AcceptanceRe
             raise NotFoundError(f"commit {asked.commit} has no run in {repo}")
         if len(found) > 1:
             raise InputError(f"{asked.commit!r} is short for several commits: give more of the hash")
-        answer.accept(connection, repo, found[0]["head"], policy.Acceptance(author=asked.author, reason=asked.reason))
+        acceptances.add(connection, repo, found[0]["head"], policy.Acceptance(author=asked.author, reason=asked.reason))
     return asked.model_copy(update={"repo": repo, "commit": found[0]["head"]})

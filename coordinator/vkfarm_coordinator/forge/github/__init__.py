@@ -1,1 +1,1 @@
-"""GitHub's REST API, webhooks and credentials are here."""
+"""This package binds the bot to GitHub: its REST API, payloads, credentials and webhooks."""

@@ -1,4 +1,4 @@
-"""The bot's token, or its App's short-lived ones. They live in this process's memory and nowhere else."""
+"""The bot's token, or its App's short-lived ones, live in this process's memory and nowhere else."""
 
 import base64
 import os
@@ -6,9 +6,13 @@ import time
 from functools import lru_cache
 from typing import Any
 
+import jwt
+from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
+
 from vkfarm.errors import InputError
 from vkfarm.model.repo import Repo
-from vkfarm_coordinator.forge.github.errors import GitHubError
+from vkfarm_coordinator.forge.errors import RejectedError
 from vkfarm_coordinator.forge.github.settings import GitHubSettings
 from vkfarm_coordinator.forge.github.transport import Transport, content
 
@@ -24,7 +28,7 @@ class Credentials:
         self._tokens: dict[str, tuple[str, float]] = {}
 
     def token(self, name: str) -> str:
-        """For the repository OWNER/NAME."""
+        """Return a token for the repository OWNER/NAME."""
         if self.settings.token:
             return self.settings.token.get_secret_value()
         token, expiry = self._tokens.get(name, ("", 0.0))
@@ -39,19 +43,17 @@ class Credentials:
         self._tokens.pop(name, None)
 
     def account(self) -> str:
-        """The name under which the bot writes. Empty for an installation's token, which may not ask."""
+        """Return the name under which the bot writes. It is empty for an installation's token, which may not ask."""
         if not self.settings.token:
             return f"{self._as_app('GET', '/app')['slug']}[bot]"
         try:
             return str(content(self.transport.send("GET", f"{self.settings.api_url}/user", self.token("")))["login"])
-        except GitHubError as error:
+        except RejectedError as error:
             if error.status != 403:
                 raise
             return ""
 
     def _as_app(self, method: str, path: str, body: Any = None) -> Any:
-        import jwt
-
         if self._key is None:
             raise InputError("neither VKFARM_GITHUB_TOKEN nor an App is set")
         now = int(time.time())
@@ -59,10 +61,7 @@ class Credentials:
         return content(self.transport.send(method, self.settings.api_url + path, proof, body))
 
 
-def _private_key(settings: GitHubSettings) -> Any:
-    from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
-    from cryptography.hazmat.primitives.serialization import load_pem_private_key
-
+def _private_key(settings: GitHubSettings) -> RSAPrivateKey:
     variable = "VKFARM_GITHUB_APP_KEY_FILE" if settings.app_key_file else "VKFARM_GITHUB_APP_KEY"
     try:
         # Where a variable must be one line, people write the key's line ends as \n.
@@ -78,18 +77,18 @@ def _private_key(settings: GitHubSettings) -> Any:
 
 
 credentials_of = lru_cache(maxsize=4)(Credentials)
-"""So that the bot and the mirrors share an App's tokens."""
+"""The cache lets the bot and the mirrors share an App's tokens."""
 
 
 def git_environment(url: str) -> dict[str, str]:
-    """Variables that give git the token, for a remote on the configured GitHub and no other."""
+    """Return the variables that give git the token, for a remote on the configured GitHub and no other."""
     settings = GitHubSettings.read()
     name = settings.name_of(Repo(name="", url=url))
     if not settings.kind or not name or not url.lower().startswith(f"{settings.origin}/"):
         return {}
     try:
         token = credentials_of(settings).token(name)
-    except GitHubError as error:
+    except RejectedError as error:
         if error.status != 404:
             raise
         return {}  # The App is not installed there, and a public repository does not need it.

@@ -1,43 +1,36 @@
-"""GitHub's rate limits, kept in Postgres so that they bind every coordinator and outlast a restart."""
+"""All coordinators keep to GitHub's rate limits together."""
 
 import logging
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from vkfarm.store.database import Connection, Database
-from vkfarm_coordinator.forge.github.errors import RateLimitError
+from vkfarm.store.forge import rate_limits
+from vkfarm_coordinator.forge.errors import RateLimitError
 
 log = logging.getLogger(__name__)
 
-WRITES = {timedelta(minutes=1): 70, timedelta(hours=1): 480}
+MOST_WRITES = {timedelta(minutes=1): 70, timedelta(hours=1): 480}
 """GitHub allows 80 and 500."""
 
 
-class Limits:
+class SharedRateLimiter:
     def __init__(self, database: Database) -> None:
         self._database = database
 
     def admit(self, *, writing: bool) -> None:
-        """Count a request that is about to be made, or raise."""
         with self._database.transaction() as connection:
-            if paused_until(connection) or (writing and not may_write(connection)):
+            if is_rate_limited(connection, writing=writing):
                 raise RateLimitError(0)
             if writing:
-                connection.execute("DELETE FROM github_writes WHERE at < now() - %s", [max(WRITES)])
-                connection.execute("INSERT INTO github_writes DEFAULT VALUES")
+                rate_limits.add_write(connection, max(MOST_WRITES))
 
     def pause(self, seconds: float) -> None:
         log.warning("GitHub's rate limit is reached: no request for %.0f s", seconds)
         with self._database.transaction() as connection:
-            connection.execute("DELETE FROM github_pauses WHERE until < now()")
-            connection.execute("INSERT INTO github_pauses VALUES (now() + %s)", [timedelta(seconds=seconds)])
+            rate_limits.pause(connection, timedelta(seconds=seconds))
 
 
-def paused_until(connection: Connection) -> datetime | None:
-    (row,) = connection.execute("SELECT max(until) AS until FROM github_pauses WHERE until > now()")
-    until: datetime | None = row["until"]
-    return until
-
-
-def may_write(connection: Connection) -> bool:
-    query = "SELECT FROM github_writes WHERE at > now() - %s"
-    return all(connection.execute(query, [window]).rowcount < most for window, most in WRITES.items())
+def is_rate_limited(connection: Connection, *, writing: bool) -> bool:
+    if rate_limits.paused_until(connection):
+        return True
+    return writing and any(rate_limits.writes_within(connection, span) >= most for span, most in MOST_WRITES.items())

@@ -1,17 +1,19 @@
-"""The few fields that the bot reads of GitHub's JSON. None of them is a URL to fetch."""
+"""The bot reads only these fields of GitHub's JSON. None of them is a URL to fetch."""
 
 from typing import Annotated
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
-Number = Annotated[int, Field(gt=0, lt=2**31)]
+from vkfarm_coordinator.forge.interface import PullRequest
+
+IssueNumber = Annotated[int, Field(gt=0, lt=2**31)]
 
 
 class Payload(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
-class Account(Payload):
+class AccountPayload(Payload):
     login: str
     type: str = "User"
 
@@ -20,42 +22,50 @@ class RepositoryPayload(Payload):
     full_name: str
 
 
-class Branch(Payload):
+class BranchPayload(Payload):
     ref: str
     sha: Annotated[str, Field(pattern="^[0-9a-f]{40}$")]
     repo: RepositoryPayload | None = None
 
 
-class Pull(Payload):
-    number: Number
+class PullPayload(Payload):
+    number: IssueNumber
     state: str
-    user: Account | None = None
-    head: Branch
-    base: Branch
+    user: AccountPayload | None = None
+    head: BranchPayload
+    base: BranchPayload
     updated_at: AwareDatetime
     merged_at: AwareDatetime | None = None
 
+    def in_repository(self, name: str) -> PullRequest:
+        """Describe this as a pull request of the repository OWNER/NAME."""
+        accounts = set()
+        if self.user and self.head.repo:
+            accounts.add(self.user.login)
+            if self.head.repo.full_name.lower() != name.lower():
+                accounts.add(self.head.repo.full_name.partition("/")[0])
+        is_open, merged = self.state == "open", self.merged_at is not None
+        return PullRequest(self.number, self.head.sha, self.base.ref, is_open, merged, frozenset(accounts))
 
-class Comment(Payload):
+
+class CommentPayload(Payload):
     id: int
     body: str | None = None
-    user: Account | None = None
+    user: AccountPayload | None = None
     created_at: AwareDatetime
     html_url: str = ""
 
 
-class Issue(Payload):
-    number: Number
+class IssuePayload(Payload):
+    number: IssueNumber
     pull_request: dict[str, object] | None = None
 
 
 class WebhookPayload(Payload):
-    """A webhook's body."""
-
     action: str = ""
     repository: RepositoryPayload | None = None
     ref: str | None = None
     deleted: bool = False
-    pull_request: Issue | None = None
-    issue: Issue | None = None
-    comment: Comment | None = None
+    pull_request: IssuePayload | None = None
+    issue: IssuePayload | None = None
+    comment: CommentPayload | None = None

@@ -1,22 +1,27 @@
-"""GitHub's REST API for one repository."""
+"""This client calls GitHub's REST API for one repository."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 from urllib.parse import quote, urlencode
 
 import httpx
 
+from vkfarm_coordinator.forge.errors import RateLimitError, RejectedError
 from vkfarm_coordinator.forge.github.credentials import Credentials
-from vkfarm_coordinator.forge.github.errors import GitHubError, RateLimitError
 from vkfarm_coordinator.forge.github.transport import content, pause_after
 
-if TYPE_CHECKING:
-    from vkfarm_coordinator.forge.github.limits import Limits
+
+class RateLimiter(Protocol):
+    def admit(self, *, writing: bool) -> None:
+        """Count a request that is about to be made, or raise `RateLimitError`."""
+
+    def pause(self, seconds: float) -> None:
+        """Admit no request for this long."""
 
 
-class Rest:
-    def __init__(self, credentials: Credentials, name: str, limits: "Limits | None" = None) -> None:
-        self.credentials, self.name, self._limits = credentials, name, limits
+class RestClient:
+    def __init__(self, credentials: Credentials, name: str, limiter: RateLimiter | None = None) -> None:
+        self.credentials, self.name, self._limiter = credentials, name, limiter
         self._root = f"{credentials.settings.api_url}/repos/{name}"
         self._first_pages: dict[str, httpx.Response] = {}
 
@@ -24,7 +29,7 @@ class Rest:
         return content(self._send(method, self._root + path, body))
 
     def items(self, path: str, *, under: str = "", polled: bool = False, **query: str) -> Iterator[Any]:
-        """A list, page by page. A `polled` one is asked for by its ETag, which is free while nothing changes."""
+        """Yield a list page by page. A `polled` list is asked for by its ETag, which is free while nothing changes."""
         url = f"{self._root}{path}?{urlencode({**query, 'per_page': 100})}"
         known = self._first_pages.get(path)
         same = known and known.url == url and "etag" in known.headers
@@ -42,7 +47,7 @@ class Rest:
     def can_write(self, account: str) -> bool:
         try:
             permission = self.call("GET", f"/collaborators/{quote(account, safe='')}/permission")["permission"]
-        except GitHubError as error:
+        except RejectedError as error:
             if error.status != 404:
                 raise
             return False
@@ -56,14 +61,14 @@ class Rest:
             raise
 
     def _send(self, method: str, url: str, body: Any = None, headers: dict[str, str] | None = None) -> httpx.Response:
-        if self._limits:
-            self._limits.admit(writing=method != "GET")
+        if self._limiter:
+            self._limiter.admit(writing=method != "GET")
         try:
             response = self.credentials.transport.send(method, url, self.credentials.token(self.name), body, headers)
         except RateLimitError as error:
             self._pause(error.seconds)
             raise
-        except GitHubError as error:
+        except RejectedError as error:
             if error.status == 401:
                 self.credentials.forget(self.name)
             raise
@@ -71,5 +76,5 @@ class Rest:
         return response
 
     def _pause(self, seconds: float) -> None:
-        if self._limits and seconds:
-            self._limits.pause(seconds)
+        if self._limiter and seconds:
+            self._limiter.pause(seconds)

@@ -1,4 +1,4 @@
-"""The `VKFARM_GITHUB_*` variables."""
+"""These settings come from the `VKFARM_GITHUB_*` variables."""
 
 import re
 from pathlib import Path
@@ -50,7 +50,7 @@ class GitHubSettings(Variables):
     @classmethod
     def read(cls) -> Self:
         settings = super().read()
-        keys = [each for each in (settings.app_key, settings.app_key_file) if each]
+        keys = [key for key in (settings.app_key, settings.app_key_file) if key]
         if len(keys) != bool(settings.app_id):
             raise InputError(
                 "an App needs VKFARM_GITHUB_APP_ID, with one of VKFARM_GITHUB_APP_KEY_FILE and VKFARM_GITHUB_APP_KEY"
@@ -61,12 +61,12 @@ class GitHubSettings(Variables):
 
     @property
     def kind(self) -> Literal["token", "App", ""]:
-        """With neither, GitHub's API is never called."""
+        """Return the kind of credentials. With none, GitHub's API is never called."""
         return "App" if self.app_id else "token" if self.token else ""
 
     @property
     def origin(self) -> str:
-        """Where this GitHub serves git. Only an API without a path has a host of its own, as api.github.com does."""
+        """Return where this GitHub serves git. Only an API without a path has its own host, as api.github.com does."""
         parts = urlsplit(self.api_url)
         return f"{parts.scheme}://{parts.netloc.lower().removeprefix('' if parts.path else 'api.')}"
 

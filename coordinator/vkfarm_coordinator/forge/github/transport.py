@@ -1,4 +1,4 @@
-"""One request to GitHub, with no retry, and what its answer means."""
+"""The transport sends one request to GitHub, with no retry, and interprets the answer."""
 
 import time
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ import httpx
 from vkfarm.errors import UnavailableError
 from vkfarm.net.listener import LOOPBACK_NAMES
 from vkfarm.report.markup import one_line
-from vkfarm_coordinator.forge.github.errors import GitHubError, RateLimitError
+from vkfarm_coordinator.forge.errors import RateLimitError, RejectedError
 
 TIME_LIMIT = 20.0
 """GitHub itself gives a request up after 10 s."""
@@ -30,7 +30,7 @@ class Transport:
     def send(
         self, method: str, url: str, token: str, body: Any = None, headers: Mapping[str, str] | None = None
     ) -> httpx.Response:
-        """A plain `UnavailableError` leaves open whether the request took effect."""
+        """Send a request. A plain `UnavailableError` leaves open whether the request took effect."""
         if not url.startswith(f"{self.api_url}/"):
             raise UnavailableError(f"GitHub named a page outside {self.api_url}, which gets no credentials")
         headers = {"Authorization": f"Bearer {token}", **(headers or {})}
@@ -68,11 +68,11 @@ def _failure(response: httpx.Response, message: str) -> UnavailableError:
         if status == 429 or "rate limit" in message.lower():
             return RateLimitError(60)
     text = f"GitHub answered {status} to {response.request.method} {response.url.path}: {message}"
-    return UnavailableError(text) if status >= 500 or status == 408 else GitHubError(text, status)
+    return UnavailableError(text) if status >= 500 or status == 408 else RejectedError(text, status)
 
 
 def pause_after(response: httpx.Response) -> float:
-    """The seconds for which GitHub asks to be left alone; by its own clock, where it tells the time."""
+    """Return the seconds for which GitHub asks to be left alone, by its own clock, where it tells the time."""
     headers, seconds = response.headers, 0.0
     try:
         if "retry-after" in headers:

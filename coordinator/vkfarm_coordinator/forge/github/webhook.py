@@ -1,4 +1,4 @@
-"""`POST /webhooks/github`. It checks the signature, stores a note for the periodic tasks, and answers."""
+"""`POST /webhooks/github` checks a delivery's signature, stores it for the bot's tasks, and answers at once."""
 
 import hmac
 from collections.abc import Callable
@@ -12,8 +12,9 @@ from vkfarm.model.record import digest
 from vkfarm.model.repo import Repo
 from vkfarm.store import repos
 from vkfarm.store.database import Connection
-from vkfarm_coordinator.forge import cursors, inbox
-from vkfarm_coordinator.forge.context import BotContext
+from vkfarm.store.forge import cursors, inbox
+from vkfarm_coordinator.forge import events
+from vkfarm_coordinator.forge.github.adapter import GitHubForge
 from vkfarm_coordinator.forge.github.payloads import WebhookPayload
 
 LARGEST_BODY = 25 * 2**20
@@ -22,15 +23,15 @@ _EVENTS = ("pull_request", "issue_comment", "push")
 _PULL_ACTIONS = ("opened", "synchronize", "reopened", "ready_for_review", "edited", "closed")
 
 
-def webhook(hub: BotContext, wake: Callable[[], None]) -> APIRouter:
+def webhook_router(github: GitHubForge, wake: Callable[[], None]) -> APIRouter:
     router = APIRouter()
 
     @router.post("/webhooks/github", status_code=202)
     async def receive(request: Request) -> dict[str, str]:
-        if hub.settings.webhook_secret is None:
+        if github.settings.webhook_secret is None:
             raise HTTPException(403, "the webhook is off: VKFARM_GITHUB_WEBHOOK_SECRET is not set")
-        body = await _signed_body(request, hub.settings.webhook_secret.get_secret_value())
-        outcome = await run_in_threadpool(_take, hub, request, body)
+        body = await _signed_body(request, github.settings.webhook_secret.get_secret_value())
+        outcome = await run_in_threadpool(_receive, github, request, body)
         wake()
         return {"detail": outcome}
 
@@ -51,7 +52,7 @@ async def _signed_body(request: Request, secret: str) -> bytes:
     return bytes(body)
 
 
-def _take(hub: BotContext, request: Request, body: bytes) -> str:
+def _receive(github: GitHubForge, request: Request, body: bytes) -> str:
     event = request.headers.get("x-github-event", "")
     if event not in _EVENTS:
         return "pong" if event == "ping" else "ignored: the bot does not use this event"
@@ -62,9 +63,9 @@ def _take(hub: BotContext, request: Request, body: bytes) -> str:
         raise HTTPException(400, f"the body is not GitHub's JSON for a {event} event") from None
     key = f"delivery {request.headers.get('x-github-delivery', digest(body))[:100]}"
     name = delivery.repository.full_name.lower() if delivery.repository else None
-    with hub.database.transaction() as connection:
-        meant = [repo for repo in repos.listing(connection) if (hub.settings.name_of(repo) or "").lower() == name]
-        stored = [_store(connection, repo, event, key, delivery) for repo in meant if repo.poll or hub.serves(repo)]
+    with github.database.transaction() as connection:
+        meant = [repo for repo in repos.listing(connection) if (github.settings.name_of(repo) or "").lower() == name]
+        stored = [_store(connection, repo, event, key, delivery) for repo in meant if repo.poll or github.serves(repo)]
     if not stored:
         return f"ignored: {'the bot has no token or App' if meant else 'this repository is not registered'}"
     return "queued" if any(stored) else "ignored: there is nothing new to do"
@@ -73,10 +74,12 @@ def _take(hub: BotContext, request: Request, body: bytes) -> str:
 def _store(connection: Connection, repo: Repo, event: str, key: str, delivery: WebhookPayload) -> bool:
     issue, comment = delivery.issue, delivery.comment
     if event == "push" and delivery.ref == f"refs/heads/{repo.main_branch}" and not delivery.deleted:
-        cursors.hurry(connection, repo.name, "branch")
+        cursors.make_due(connection, repo.name, "branch")
         return True
     if event == "pull_request" and delivery.pull_request and delivery.action in _PULL_ACTIONS:
         return inbox.add(connection, repo.name, key, delivery.pull_request.number)
-    if event == "issue_comment" and delivery.action == "created" and comment and issue:
-        return issue.pull_request is not None and inbox.add_comment(connection, repo.name, issue.number, comment)
+    if event == "issue_comment" and delivery.action == "created" and comment and comment.user and issue:
+        return issue.pull_request is not None and events.add_comment(
+            connection, repo.name, issue.number, comment.id, comment.user.login, comment.body or ""
+        )
     return False

@@ -1,4 +1,4 @@
-"""The runs that GitHub is told about."""
+"""A watch marks a run that the forge is told about."""
 
 from vkfarm.model.record import Record
 from vkfarm.store.database import Connection
@@ -29,14 +29,14 @@ def due(connection: Connection, repos: list[str], most: int) -> list[Watch]:
     return [Watch(**row) for row in rows]
 
 
-def saw(connection: Connection, run: int, seen: str) -> None:
+def mark_seen(connection: Connection, run: int, seen: str) -> None:
     connection.execute("UPDATE watches SET seen = %s, changed_at = now() WHERE run = %s", [seen, run])
 
 
-def rest(connection: Connection, runs: list[int], busy: list[int], owed: list[int]) -> None:
-    """The longer nothing has changed, the less often a run is looked at; but it is never given up.
+def reschedule(connection: Connection, runs: list[int], busy: list[int], owed: list[int]) -> None:
+    """Set the next look at these runs. The longer a run is quiet, the rarer the looks, but they never end.
 
-    One that is owed no results changes only by an import or an acceptance, and those `refresh` it.
+    A run that is owed no results changes only by an import or an acceptance, and those `refresh` it.
     """
     connection.execute(
         """UPDATE watches SET due = now() + least((now() - changed_at) / 100, CASE
@@ -49,13 +49,14 @@ def rest(connection: Connection, runs: list[int], busy: list[int], owed: list[in
 
 
 def refresh(connection: Connection, repo: str, commit: str) -> None:
+    """Have the commit's runs looked at now, however long they have been quiet."""
     connection.execute(
         "UPDATE watches SET due = now(), changed_at = now() WHERE repo = %s AND commit = %s", [repo, commit]
     )
 
 
 def of_pull(connection: Connection, repo: str, number: int, prefix: str) -> dict[str, int]:
-    """The pull request's commits that start like this, each with its latest run."""
+    """Return the pull request's commits that start with the prefix, each with its latest run."""
     rows = connection.execute(
         """SELECT commit, max(run) AS run FROM watches
            WHERE repo = %s AND number = %s AND starts_with(commit, %s) GROUP BY commit""",

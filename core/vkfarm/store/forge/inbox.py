@@ -1,14 +1,12 @@
-"""Reasons to look at a pull request, stored by the webhook and by polling."""
+"""The inbox holds reasons to look at a pull request, which the webhook and polling store."""
 
 from datetime import timedelta
 
 from vkfarm.model.record import Record
 from vkfarm.store.database import Connection, storable
-from vkfarm_coordinator.forge.command import command_line
-from vkfarm_coordinator.forge.github.payloads import Comment
 
 
-class Event(Record):
+class InboxEvent(Record):
     id: int
     repo: str
     key: str
@@ -19,7 +17,7 @@ class Event(Record):
 
 
 def add(connection: Connection, repo: str, key: str, number: int, author: str = "", command: str = "") -> bool:
-    """False if this key has been seen before."""
+    """Store an event, or return False if its key has been seen before."""
     added = connection.execute(
         "INSERT INTO inbox (repo, key, number, author, command) VALUES (%s, %s, %s, %s, %s) ON CONFLICT DO NOTHING",
         [repo, key, number, storable(author), storable(command)],
@@ -27,8 +25,8 @@ def add(connection: Connection, repo: str, key: str, number: int, author: str = 
     return bool(added.rowcount)
 
 
-def add_again(connection: Connection, repo: str, number: int) -> None:
-    """For a pull request that polling finds to differ from what the bot knows."""
+def requeue(connection: Connection, repo: str, number: int) -> None:
+    """Queue another look at a pull request that polling finds to differ from the stored one."""
     connection.execute(
         """INSERT INTO inbox (repo, key, number) VALUES (%s, %s, %s)
            ON CONFLICT (repo, key) DO UPDATE SET done = false, failures = 0, due = now() WHERE inbox.done""",
@@ -36,31 +34,23 @@ def add_again(connection: Connection, repo: str, number: int) -> None:
     )
 
 
-def add_comment(connection: Connection, repo: str, number: int, comment: Comment) -> bool:
-    """By the comment's own id, so that a command that is both delivered and polled is obeyed once."""
-    line = command_line(comment.body or "")
-    if not line or comment.user is None:
-        return False
-    return add(connection, repo, f"comment {comment.id}", number, comment.user.login, line)
-
-
-def take(connection: Connection, repos: list[str]) -> Event | None:
-    """The oldest that is due. Those of one pull request keep their order."""
+def take(connection: Connection, repos: list[str]) -> InboxEvent | None:
+    """Return the oldest event that is due. The events of one pull request keep their order."""
     row = connection.execute(
-        f"""SELECT {", ".join(Event.model_fields)} FROM inbox AS event
+        f"""SELECT {", ".join(InboxEvent.model_fields)} FROM inbox AS event
             WHERE NOT done AND due <= now() AND repo = ANY(%s) AND NOT EXISTS (
                 SELECT FROM inbox WHERE NOT done AND repo = event.repo AND number = event.number AND id < event.id)
             ORDER BY id LIMIT 1""",
         [repos],
     ).fetchone()
-    return Event(**row) if row else None
+    return InboxEvent(**row) if row else None
 
 
-def finish(connection: Connection, event: Event) -> None:
+def finish(connection: Connection, event: InboxEvent) -> None:
     connection.execute("UPDATE inbox SET done = true, command = '', error = '' WHERE id = %s", [event.id])
 
 
-def postpone(connection: Connection, event: Event, error: str, delay: timedelta) -> None:
+def postpone(connection: Connection, event: InboxEvent, error: str, delay: timedelta) -> None:
     connection.execute(
         "UPDATE inbox SET failures = failures + 1, error = %s, due = clock_timestamp() + %s WHERE id = %s",
         [storable(error), delay, event.id],
