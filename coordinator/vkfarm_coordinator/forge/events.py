@@ -97,7 +97,8 @@ def _check_runnable(stored: StoredPull, commit: str, trusted: bool) -> None:
         raise InputError("This pull request is closed.")
     if not stored.head.startswith(commit):
         raise InputError(
-            f"`{commit[:7]}` is not the head of this pull request. To run the head, comment `/vkfarm run {stored.head}`."
+            f"`{commit[:7]}` is not the head of this pull request. "
+            f"To run the head, comment `/vkfarm run {stored.head}`."
         )
     if not (trusted or stored.run or commit == stored.head):
         raise InputError(f"This commit needs approval by its full hash: comment `/vkfarm run {stored.head}`.")
