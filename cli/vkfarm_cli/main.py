@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from vkfarm.errors import UnavailableError, VkfarmError
+from vkfarm.model.run import ExitStatus
 from vkfarm_cli.commands import bisect, compare, exchange, explain, harness, init, repo, run, tune
 from vkfarm_cli.commands.admin import data, devices, runs
 from vkfarm_cli.commands.host import demo, doctor, secrets, services, setup, up
@@ -62,4 +63,4 @@ def main() -> None:
         from vkfarm.util.text import printable
 
         print(f"vkfarm: {printable(str(error))}", file=sys.stderr)
-        sys.exit(3 if isinstance(error, UnavailableError | OSError) else 2)
+        sys.exit(ExitStatus.INCOMPLETE if isinstance(error, UnavailableError | OSError) else ExitStatus.BAD_INPUT)

@@ -1,18 +1,13 @@
 """`vkfarm import` and `vkfarm export` move results and work into and out of the farm."""
 
-import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from vkfarm.errors import InputError
 from vkfarm_cli.commands import options, output
-from vkfarm_cli.commands.api import call
-
-if TYPE_CHECKING:
-    from vkfarm.report.model import Report
 
 app = typer.Typer()
 
@@ -68,16 +63,8 @@ def import_(
         raise InputError("give --run, or --head and --base, not both")
     report = importer.compare_files(file, after, device, format, threshold)
     if (head or run) and not dry_run:
-        report = _stored(report, repo, base, head, run)
+        report = importer.store_figures(report, repo, base, head, run)
     output.conclude(report, form)
-
-
-def _stored(report: "Report", repo: str | None, base: str | None, head: str | None, run: int | None) -> "Report":
-    """Store the figures, and return their own report under the number of the run that they joined."""
-    from vkfarm_cli.exchange import importer
-
-    joined = importer.store(importer.of_commits(report, repo, base, head, run), repo, run)
-    return report.model_copy(update={name: getattr(joined, name) for name in ("run", "repo", "head", "base")})
 
 
 @app.command()
@@ -95,9 +82,7 @@ def export(
       vkfarm export 7 run-7.json.gz
       vkfarm export 7 --plans bundle.json.gz
     """
-    from urllib.parse import urlencode
-
-    from vkfarm_cli.exchange import files
+    from vkfarm_cli.exchange import exporter, files
 
     if file and destination:
         raise InputError("give FILE or --output, not both")
@@ -106,26 +91,9 @@ def export(
     path = file or destination or (Path(f"run-{run}{'-plans' * plans}.json.gz") if sys.stdout.isatty() else None)
     if path:
         files.check_destination(path, "vkfarm-bundle" if plans else "vkfarm-run")
-    if plans:
-        data = _bundle(run)
-    else:
-        sealed = call("GET", f"/api/runs/{run}/file?{urlencode({'device': device or []}, doseq=True)}")
-        data = json.dumps(sealed, separators=(",", ":")).encode() + b"\n"
+    data = exporter.bundle(run) if plans else exporter.run_file(run, device or [])
     if path:
         files.write(path, data)
         print(f"Wrote {path}.", file=sys.stderr)
     else:
         sys.stdout.write(data.decode())
-
-
-def _bundle(run: int) -> bytes:
-    from vkfarm.exchange.bundle import Bundle
-    from vkfarm.exchange.envelope import LARGEST
-    from vkfarm.model.device import Pool
-    from vkfarm_cli.local.bundles import with_builds
-
-    answer = call("GET", f"/api/runs/{run}/sources")
-    data = with_builds(Bundle.model_validate(answer["bundle"]), [Pool(**each) for each in answer["pools"]]).seal()
-    if len(data) > LARGEST:
-        raise InputError(f"the bundle would pass the limit of {LARGEST // 2**20} MiB: export a run made with --only")
-    return data

@@ -36,7 +36,7 @@ def show(report: Report, wanted: Form, only: tuple[str, ...] = ()) -> None:
 
 
 def _markdown(report: Report, only: tuple[str, ...]) -> str:
-    """A farm's run is worded by its coordinator, which knows the dashboard's address and who accepted what."""
+    """Return the comment's text. The coordinator words a farm's run, since it knows the links and the acceptances."""
     from vkfarm.report.markdown import markdown
 
     if report.run is None:

@@ -46,7 +46,6 @@ def run(
       vkfarm run v1.0..main                    each commit of the range that has no run yet
       git diff | vkfarm run main --patch - --wait
     """
-
     form = output.form(as_json, as_markdown)
     if bench and base:
         raise InputError("--bench ranks one revision, and takes no --base")
@@ -120,7 +119,6 @@ def show(
     Example:
       vkfarm show 7 --wait --json
     """
-
     form = output.form(as_json, as_markdown)
     client = connect()
     output.conclude(client.wait_until_settled(number) if wait else client.report(number), form)

@@ -102,8 +102,8 @@ def servers() -> Iterator[Finding]:
         variable = f"VKFARM_{setting.upper()}"
         if getattr(settings, setting) is None:
             yield Finding("ok", f"{title}: `vkfarm up` runs its own, since {variable} is not set.")
-        elif fault := _connection_error(title, settings.required(setting)):
-            yield Finding("fault", f"{title}: {fault}", f"Start the server, or correct {variable}.")
+        elif problem := _connection_error(title, settings.required(setting)):
+            yield Finding("fault", f"{title}: {problem}", f"Start the server, or correct {variable}.")
         else:
             yield Finding("ok", f"{title}: the server in {variable} answers.")
 
@@ -124,7 +124,7 @@ def farm() -> Iterator[Finding]:
     try:
         listed = Client(address.url, address.token).call("GET", "/api/devices")
     except VkfarmError as error:
-        yield Finding("fault", f"{address.url}: {error}", "DoctorCheck the coordinator, VKFARM_URL and VKFARM_TOKEN.")
+        yield Finding("fault", f"{address.url}: {error}", "Check the coordinator, VKFARM_URL and VKFARM_TOKEN.")
         return
     online = sum(device["online"] for device in listed)
     text = f"{address.url} answers; {online} of {len(listed)} devices are online."

@@ -99,3 +99,9 @@ def store(file: RunFile, repo: str | None, run: int | None) -> Report:
     message = f"Added {count(added, 'result')} to run {run}." if added else f"Run {run} already has these results."
     print(message, file=sys.stderr)
     return client.report(run)
+
+
+def store_figures(report: Report, repo: str | None, base: str | None, head: str | None, run: int | None) -> Report:
+    """Store pasted figures, and return their own report under the number of the run that they joined."""
+    joined = store(of_commits(report, repo, base, head, run), repo, run)
+    return report.model_copy(update={name: getattr(joined, name) for name in ("run", "repo", "head", "base")})

@@ -1,4 +1,4 @@
-"""`vkfarm doctor --calibrate`: compare a kernel with itself, in the very way that a change would be compared."""
+"""`vkfarm doctor --calibrate` compares a kernel with itself, in the very way that a change would be compared."""
 
 import tempfile
 import tomllib
@@ -20,7 +20,7 @@ SOFTWARE_COMPARISONS = 20
 
 
 def calibrate(device: Device) -> Calibration:
-    """The result is kept under VKFARM_HOME, from where the device's worker stores it in the farm."""
+    """Calibrate a device, and keep the result under VKFARM_HOME for its worker to store in the farm."""
     starter = files("vkfarm_cli").joinpath("starter")
     manifest = tomllib.loads(starter.joinpath("vkfarm.toml").read_text(encoding="utf-8"))
     manifest["kernels"]["gemm"] |= {

@@ -1,4 +1,4 @@
-"""What a search (tune, bisect) found, as a terminal shows it."""
+"""This module prints what a tuning or a bisection found."""
 
 from collections.abc import Iterator, Mapping
 

@@ -1,4 +1,4 @@
-"""A report as a terminal shows it. Everything goes through `Text`, so that no name is read as markup."""
+"""This module prints a report on a terminal. Everything goes through `Text`, so that no name is read as markup."""
 
 import sys
 import textwrap
@@ -32,15 +32,15 @@ STYLES = {
 _HEADLINE_STYLES = {Colour.GREEN: "green", Colour.RED: "red", Colour.ERROR: "red"}
 UNCHANGED_ROWS = 20
 """More unchanged benchmarks than this are counted and not listed."""
-COLUMN = 35
-"""The characters that a verdict with its interval needs."""
+COLUMN_WIDTH = 35
+"""A verdict with its interval needs this many characters."""
 
-Rows = dict[str, dict[str, Result]]
-"""By benchmark, and then by pool."""
+ResultGrid = dict[str, dict[str, Result]]
+"""The grid holds results by benchmark, and then by pool."""
 
 
 def console(*, stderr: bool = False) -> Console:
-    """A file or a pipe has no edge to wrap at."""
+    """Return a console that reads no markup, and wraps lines only on a terminal."""
     stream = sys.stderr if stderr else sys.stdout
     return Console(stderr=stderr, highlight=False, markup=False, emoji=False, width=None if stream.isatty() else 1000)
 
@@ -74,7 +74,7 @@ def print_report(report: Report) -> None:
 
 
 def print_range(reports: Sequence[Report]) -> None:
-    """Print one row for the run of report commit in a range."""
+    """Print one row for the run of each commit in a range."""
     table = plain_table("run", "commit", "verdict")
     for report in reports:
         commit = f"{report.head.hash[:7]} {report.head.subject[:60]}" if report.head else report.revision
@@ -84,51 +84,53 @@ def print_range(reports: Sequence[Report]) -> None:
 
 
 def _comparison(report: Report, width: int) -> list[Table | Text]:
-    rows: Rows = defaultdict(dict)
-    for pool, result in report.results():
-        rows[result.benchmark][pool.pool.key] = result
-    unchanged = {name for name, row in rows.items() if all(each.verdict == Verdict.UNCHANGED for each in row.values())}
+    rows: ResultGrid = defaultdict(dict)
+    for pool_report, result in report.results():
+        rows[result.benchmark][pool_report.pool.key] = result
+    unchanged = {name for name, row in rows.items() if all(cell.verdict == Verdict.UNCHANGED for cell in row.values())}
     hidden = unchanged if len(unchanged) > UNCHANGED_ROWS else set()
     shown = {name: rows[name] for name in sorted(rows.keys() - hidden, key=figures.natural_order)}
     parts: list[Table | Text] = []
-    if shown and max(map(len, shown)) + COLUMN * len(report.pools) <= width:
+    if shown and max(map(len, shown)) + COLUMN_WIDTH * len(report.pools) <= width:
         parts.append(_side_by_side(report, shown))
     elif shown:
-        parts += [_one_pool(each, shown) for each in report.pools]
+        parts += [_one_pool(pool_report, shown) for pool_report in report.pools]
     if hidden:
         parts.append(text(f"{count(len(hidden), 'benchmark')} unchanged, and not timed", "dim"))
     return parts
 
 
-def _heading(each: PoolReport) -> tuple[str, str]:
-    engines = "/".join(sorted({result.engine for result in each.results if result.engine}))
-    return each.label, ", ".join(filter(None, [each.pool.driver, engines]))
+def _heading(pool_report: PoolReport) -> tuple[str, str]:
+    engines = "/".join(sorted({result.engine for result in pool_report.results if result.engine}))
+    return pool_report.label, ", ".join(filter(None, [pool_report.pool.driver, engines]))
 
 
-def _side_by_side(report: Report, rows: Rows) -> Table:
-    table = plain_table("benchmark", *("\n".join(_heading(each)) for each in report.pools))
+def _side_by_side(report: Report, rows: ResultGrid) -> Table:
+    table = plain_table("benchmark", *("\n".join(_heading(pool_report)) for pool_report in report.pools))
     table.columns[0].no_wrap = True
     for name, row in rows.items():
         cells = (
-            _cell(row[each.pool.key]) if each.pool.key in row else text(_absent(each.state), "dim")
-            for each in report.pools
+            _cell(row[pool_report.pool.key])
+            if pool_report.pool.key in row
+            else text(_absence_text(pool_report.state), "dim")
+            for pool_report in report.pools
         )
         table.add_row(text(name), *cells)
     return table
 
 
-def _one_pool(each: PoolReport, rows: Rows) -> Text:
-    """For a terminal too narrow for a column to each pool."""
-    lines = [text(", ".join(_heading(each)), "bold")]
+def _one_pool(pool_report: PoolReport, rows: ResultGrid) -> Text:
+    """List one pool's results, for a terminal that is too narrow to give each pool a column."""
+    lines = [text(", ".join(_heading(pool_report)), "bold")]
     for name, row in rows.items():
-        if result := row.get(each.pool.key):
+        if result := row.get(pool_report.pool.key):
             lines += [text(f"  {name}"), Text.assemble("      ", Text("   ").join(_cell(result).split("\n")))]
-    if absent := _absent(each.state):
-        lines.append(text(f"  {count(each.expected - each.finished, 'result')}: {absent}", "dim"))
+    if absent := _absence_text(pool_report.state):
+        lines.append(text(f"  {count(pool_report.expected - pool_report.finished, 'result')}: {absent}", "dim"))
     return Text("\n").join(lines)
 
 
-def _absent(state: str) -> str:
+def _absence_text(state: str) -> str:
     return {"running": "to come", "missing": "no answer"}.get(state, "")
 
 
@@ -143,28 +145,32 @@ def _cell(result: Result) -> Text:
 
 def _rankings(report: Report) -> list[Table | Text]:
     parts: list[Table | Text] = []
-    for each in report.pools:
+    for pool_report in report.pools:
         cases: dict[str, list[Result]] = defaultdict(list)
-        for result in each.results:
+        for result in pool_report.results:
             cases[f"{result.kernel} {result.case}"].append(result)
         table = plain_table("case", "variant", "time", "throughput", "against default", "engine")
         for case in sorted(cases, key=figures.natural_order):
-            ranked = sorted(cases[case], key=lambda r: (r.head_us is None, r.head_us or 0, r.variant != DEFAULT))
+            ranked = sorted(cases[case], key=_fastest_first)
             for place, result in enumerate(ranked):
                 time = str(result.verdict) if result.head_us is None else figures.duration(result.head_us)
                 cells = (result.variant, time, figures.throughput(result), figures.change(result), result.engine or "")
                 style = STYLES.get(result.verdict, "bold" if result.variant == DEFAULT and len(ranked) > 1 else "")
                 table.add_row(text("" if place else case), *(text(cell, style) for cell in cells))
         if table.row_count:
-            parts += [text(f"{each.label}, {each.pool.driver}", "bold"), table]
+            parts += [text(f"{pool_report.label}, {pool_report.pool.driver}", "bold"), table]
     return parts
 
 
+def _fastest_first(result: Result) -> tuple[bool, float, bool]:
+    return result.head_us is None, result.head_us or 0, result.variant != DEFAULT
+
+
 def _details(report: Report) -> list[Text]:
-    """Each distinct detail once, the gravest first, under the first benchmark that has it."""
+    """Return each distinct detail once, the gravest first, under the first benchmark that has it."""
     found: dict[tuple[Verdict, str], list[tuple[str, str]]] = defaultdict(list)
-    for label, each in zip(report.labels(), report.pools, strict=True):
-        for result in each.results:
+    for label, pool_report in zip(report.labels(), report.pools, strict=True):
+        for result in pool_report.results:
             if result.detail:
                 found[result.verdict, result.detail].append((result.benchmark, label))
     lines = []

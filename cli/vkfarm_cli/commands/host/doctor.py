@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from vkfarm.model.run import ExitStatus
 from vkfarm_cli.commands import options
 
 
@@ -49,4 +50,4 @@ def _check() -> None:
         for finding in findings(check):
             print_finding(finding.level, finding.text, finding.fix)
             healthy &= finding.level != "fault"
-    raise typer.Exit(0 if healthy else 3)
+    raise typer.Exit(ExitStatus.PASSED if healthy else ExitStatus.INCOMPLETE)

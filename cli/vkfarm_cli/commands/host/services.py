@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from vkfarm.model.run import ExitStatus
 from vkfarm.settings import Settings
 from vkfarm_cli.commands import options
 from vkfarm_cli.commands.admin import workers
@@ -57,7 +58,8 @@ def worker(context: typer.Context, device: options.Devices = None) -> None:
     provide("vulkan", "lavapipe", "kp")
     devices = select_devices(device or ())
     if len(devices) > 1:
-        raise typer.Exit(0 if run_workers([found.key for found in devices]) else 3)
+        ended_cleanly = run_workers([found.key for found in devices])
+        raise typer.Exit(ExitStatus.PASSED if ended_cleanly else ExitStatus.INCOMPLETE)
     with Measurer(devices[0]) as measurer:
         serve(devices[0], measurer.measure)
 
