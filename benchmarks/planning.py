@@ -18,6 +18,7 @@ from pathlib import Path
 from vkfarm.git.tree import GitTree
 from vkfarm.model.device import Capabilities, Pool
 from vkfarm.model.run import Selection
+from vkfarm.planning.inputs import RunInputs
 from vkfarm.planning.prepare import prepare
 
 REPEATS = 5
@@ -72,7 +73,7 @@ def make_repository(path: Path, benchmarks: int, other_files: int) -> Path:
 def plan_once(repository: Path) -> None:
     start = time.perf_counter()
     with GitTree(repository, "main~1") as base, GitTree(repository, "main") as head:
-        work = prepare(base, head, [POOL], Selection(), kind="compare").work[POOL.key]
+        work = prepare(RunInputs(base, head), [POOL], Selection(), kind="compare").work[POOL.key]
     seconds = time.perf_counter() - start
     unchanged = sum(result.verdict == "unchanged" for result in work.results)
     # Not getrusage, whose peak starts at that of the parent process.

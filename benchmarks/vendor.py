@@ -22,6 +22,7 @@ from vkfarm.model.device import Device
 from vkfarm.model.job import ShaderJob
 from vkfarm.model.result import Result
 from vkfarm.model.run import Selection
+from vkfarm.planning.inputs import RunInputs
 from vkfarm.planning.prepare import prepare
 from vkfarm_cli.toolchain.provision import provide
 from vkfarm_worker.devices.discovery import select_devices
@@ -105,7 +106,7 @@ def groups() -> dict[str, Group]:
 
 
 def measure(device: Device, measurer: Measurer, benchmark: str) -> Result:
-    prepared = prepare(None, SUITE, [device.pool], Selection(only=(benchmark,)), kind="bench")
+    prepared = prepare(RunInputs(None, SUITE), [device.pool], Selection(only=(benchmark,)), kind="bench")
     work = prepared.work[device.pool.key]
     job = ShaderJob(measurements=tuple(work.measurements), comparisons=1, engine="vulkan")
     [result] = [*work.results, *measurer.measure(job, prepared.modules)]

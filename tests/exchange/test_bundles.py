@@ -85,3 +85,23 @@ def test_a_bundle_gives_the_plans_that_a_checkout_would_or_none(exported, histor
     del bundle.head.files["parts/cost.glsl"]
     with pytest.raises(InputError, match="the bundle lacks parts/cost"):
         bundles.prepare_for(bundle, [odd])
+
+
+def test_a_run_that_borrowed_its_manifest_is_exported_with_that_manifest(client, context, history, cli, tmp_path):
+    history.commit({"spin.comp": SPIN_SHADER})
+    history.git("switch", "--quiet", "--create", "topic")
+    head = history.commit({"README": "words"})
+    history.git("switch", "--quiet", "main")
+    history.commit({"vkfarm.toml": SPIN_MANIFEST})
+    client.call("POST", "/api/repos", {"name": "kernels", "url": str(history.path)})
+    run = client.post_run(Request(commit=head))
+    assert RunPlanner(context.database, context.mirrors, lambda: None).step()
+    history.commit({"vkfarm.toml": SPIN_MANIFEST.replace("kernels.spin", "kernels.renamed")})
+    history.git("merge", "--quiet", "--no-edit", "topic")
+    client.call("GET", "/api/sides?commit=main")  # The mirror learns that the branch has moved.
+
+    assert cli("export", run, "--plans", tmp_path / "bundle.json").status == 0
+
+    bundle = Bundle.unseal(envelope.read(tmp_path / "bundle.json"))
+    assert {side.files["vkfarm.toml"].content.decode() for side in (bundle.base, bundle.head)} == {SPIN_MANIFEST}
+    assert list(bundles.prepare_for(bundle, []).paths) == ["spin"]

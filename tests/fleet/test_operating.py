@@ -72,7 +72,7 @@ def test_a_run_cancelled_before_planning_is_planned_when_retried(http, database)
     command("cancel", run)
     command("retry", run)
     with database.transaction() as connection:
-        assert runs.take_unplanned(connection).id == run
+        assert runs.take_due(connection, ["compare"]).id == run
 
 
 def test_a_job_that_always_fails_has_bounded_tries_and_can_be_retried(http, database):

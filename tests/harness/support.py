@@ -11,9 +11,11 @@ from vkfarm.git.repository import Repository
 from vkfarm.git.snapshot import Snapshot
 from vkfarm.git.tree import GitTree
 from vkfarm.model.run import Selection
+from vkfarm.planning.inputs import RunInputs
 from vkfarm.planning.prepare import prepare
 from vkfarm.sources.harness.schema import Harness
-from vkfarm.sources.harness.source import Harnessed
+from vkfarm.sources.harness.source import HarnessSource
+from vkfarm.sources.harness.task import HarnessJob
 
 SCRIPT = {"build": "cp src/times.json built.json", "run": "cat built.json", "format": "vkfarm", "paths": ["src"]}
 PROJECT = Path(__file__).parent / "project"
@@ -39,15 +41,13 @@ def prepared(history, base, head, pools, *, only=(), everything=False, trusted=(
     repository = Repository(history.path)
     old, new = (Snapshot(repository, commit, commit in trusted) for commit in (base, head))
     with GitTree(history.path, base) as before, GitTree(history.path, head) as after:
-        return prepare(
-            before,
-            after,
-            pools,
-            Selection(only=only, all=everything),
-            kind="compare",
-            changed=repository.changed_files(base, head),
-            harnessed=Harnessed({"own": harness(**keys)}, str(history.path), old, new),
-        )
+        source = HarnessSource({"own": harness(**keys)}, str(history.path), old, new)
+        inputs = RunInputs(before, after, changed=repository.changed_files(base, head), extra_sources=[source])
+        return prepare(inputs, pools, Selection(only=only, all=everything))
+
+
+def tasks(work):
+    return [job.task for job in work.jobs if isinstance(job, HarnessJob)]
 
 
 def verdicts(results):

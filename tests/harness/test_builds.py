@@ -25,7 +25,7 @@ STAMP = "cat /proc/sys/kernel/random/uuid > stamp"
 
 def task_of(history, base, head, **keys):
     preparation = prepared(history, base, head, [CARD.pool], **keys)
-    return preparation.work[CARD.pool.key].tasks[0], preparation.archives
+    return preparation.work[CARD.pool.key].jobs[0].task, preparation.archives
 
 
 def build(task, archives, sides=None, **settings):

@@ -7,12 +7,12 @@ import pytest
 
 from tests.fixtures.history import spin
 from tests.fixtures.store import pool
-from tests.harness.support import file, prepared, times, verdicts
+from tests.harness.support import file, prepared, tasks, times, verdicts
 from vkfarm.errors import InputError
 from vkfarm.git import snapshot
 from vkfarm.git.repository import Repository
 from vkfarm.git.snapshot import Snapshot, working_tree
-from vkfarm.sources.harness.load import read_harnesses
+from vkfarm.sources.harness.schema import read_harnesses
 
 POOL = pool()
 
@@ -49,11 +49,13 @@ def test_only_its_paths_and_its_own_table_trigger_a_harness(history):
     first, prose = history.commit(times(a=1)), history.commit({"README": "words"})
     changed = history.commit(times(a=2))
     quiet = prepared(history, first, prose, [POOL])
-    assert (quiet.work[POOL.key].tasks, quiet.archives, quiet.comparisons) == ([], {}, 0)
-    [untriggered], [task] = quiet.work[POOL.key].untriggered, work(history, prose, changed).tasks
-    assert untriggered.base.plan == untriggered.head.plan == task.base.plan != task.head.plan
-    assert work(history, prose, changed, run="another").tasks[0].base.plan != task.base.plan
-    assert work(history, first, prose, everything=True).tasks
+    assert (quiet.work[POOL.key].jobs, quiet.archives, quiet.comparisons) == ([], {}, 0)
+    [untriggered], [task] = quiet.work[POOL.key].results, tasks(work(history, prose, changed))
+    assert untriggered.verdict == "unchanged"
+    assert untriggered.base_plan == untriggered.head_plan == task.whole("same")[0].base_plan
+    assert task.base.plan != task.head.plan
+    assert tasks(work(history, prose, changed, run="another"))[0].base.plan != task.base.plan
+    assert tasks(work(history, first, prose, everything=True))
 
 
 def test_paths_that_match_nothing_are_not_taken_for_no_change(history):
@@ -75,7 +77,7 @@ def test_only_chooses_among_kernels_and_harnesses(history):
 
     def chosen(*only):
         found = work(history, base, head, only=only)
-        return len(found.measurements), [task.only for task in found.tasks]
+        return len(found.measurements), [task.only for task in tasks(found)]
 
     assert chosen() == (1, [()])
     assert chosen("spin") == (1, [])
@@ -99,7 +101,7 @@ def test_too_large_a_source_fails_the_harness_alone(history, monkeypatch):
     small, large = history.commit(times(a=1)), history.commit({"src/model": "x" * 1001})
     results = work(history, small, large).results
     assert verdicts(results) == {"(all rows)": "failed"} and "limit of 1000 bytes" in results[0].detail
-    [task] = work(history, large, small).tasks
+    [task] = tasks(work(history, large, small))
     assert task.base is None and task.note.startswith("base does not build")
 
 

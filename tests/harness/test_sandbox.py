@@ -12,7 +12,7 @@ import pytest
 
 from tests.fixtures.farm import eventually
 from tests.fixtures.store import device, pool
-from tests.harness.support import needs_sandbox, prepared, times
+from tests.harness.support import needs_sandbox, prepared, tasks, times
 from vkfarm_worker.devices.locks import device_lock
 from vkfarm_worker.runners.harness import execution
 from vkfarm_worker.runners.harness.builds import Builder
@@ -40,7 +40,7 @@ def build(history):
 
     def run(command, within=None, tick=lambda: None, **keys):
         preparation = prepared(history, base, head, [CARD.pool], build=command, **keys)
-        [task] = preparation.work[CARD.pool.key].tasks
+        [task] = tasks(preparation.work[CARD.pool.key])
         with device_lock(CARD):
             builder = Builder(task, within or sandbox(), preparation.archives.get, tick, print)
             return builder.build(CARD, [task.head])[0]

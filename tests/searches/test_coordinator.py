@@ -23,7 +23,7 @@ from vkfarm_coordinator.bisection.trigger import start_bisections
 from vkfarm_coordinator.context import CoordinatorContext
 from vkfarm_coordinator.mirror import Mirrors
 from vkfarm_coordinator.scheduler.planner import RunPlanner
-from vkfarm_coordinator.scheduler.searches import take_turn
+from vkfarm_coordinator.scheduler.turns import take_turn
 from vkfarm_coordinator.tuning import post_tuning
 from vkfarm_coordinator.tuning.runner import TuningRunner
 
@@ -58,8 +58,8 @@ class Stage:
 
     def turn(self):
         self.sql("UPDATE runs SET plan_after = now() RETURNING id")
-        take_turn(self.context, "tune", TuningRunner(self.context).advance)
-        take_turn(self.context, "bisect", BisectionRunner(self.context).advance)
+        take_turn(self.database, ["tune"], TuningRunner(self.context).advance)
+        take_turn(self.database, ["bisect"], BisectionRunner(self.context).advance)
         while RunPlanner(self.database, self.context.mirrors, lambda: None).step():
             pass
 
@@ -76,7 +76,7 @@ class Stage:
                 assert self.do(results.deliver, claim, result)
         self.do(jobs.finish, claim)
 
-    def wait_until_settled(self, run):
+    def settled(self, run):
         for _ in range(60):
             self.turn()
             self.work()

@@ -33,7 +33,7 @@ class Bench:
                 while len(self.batches) < batches:
                     if amnesia or asker is None:
                         study = Study.model_validate_json(study.model_dump_json())
-                        asker = Tuner(suite, files["vkfarm.toml"], compiler, TuneRequest(commit="x", **request), study)
+                        asker = Tuner(suite, compiler, TuneRequest(commit="x", **request), study)
                     study, batch = asker.ask(study, lambda plans: {p: self.cache[p] for p in plans if p in self.cache})
                     if batch is None:
                         break

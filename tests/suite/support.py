@@ -6,6 +6,7 @@ from pathlib import Path
 from vkfarm.git.tree import FolderTree
 from vkfarm.model.device import Capabilities, Pool
 from vkfarm.model.run import Selection
+from vkfarm.planning.inputs import RunInputs
 from vkfarm.planning.prepare import prepare
 
 MANIFEST = """\
@@ -125,8 +126,8 @@ class Bench:
         return FolderTree(write(self.root / f"tree {self._count} é", files))
 
     def prepare(self, base, head, pools=(POOL,), selection=None, kind="compare", **options):
-        before = None if base is None else self.tree(base)
-        return prepare(before, self.tree(head), pools, selection or Selection(), kind=kind, **options)
+        before = None if base is None or kind == "bench" else self.tree(base)
+        return prepare(RunInputs(before, self.tree(head), **options), pools, selection or Selection(), kind)
 
     def work(self, base, head, pool=POOL, **options):
         return self.prepare(base, head, [pool], **options).work[pool.key]

@@ -82,7 +82,7 @@ def test_includes_in_dead_branches_need_not_exist_and_do_not_count_as_read(suite
     files = small(lines, "out_[0] = include;") | {"dead.glsl": "", "a.glsl": guarded}
     preparation = suites.prepare(None, files)
     assert preparation.comparisons == 1
-    assert preparation.sources == {"k": ["a.glsl", "k.comp"]}
+    assert preparation.paths == {"k": ["a.glsl", "k.comp"]}
 
 
 def test_an_include_without_end_stops_at_the_limit(suites):
@@ -138,7 +138,7 @@ def test_a_missing_compiler_is_not_the_suites_fault(suites, monkeypatch):
     monkeypatch.setenv("VKFARM_GLSLC", "/nowhere/glslc")
     with pytest.raises(UnavailableError, match="/nowhere/glslc"):
         suites.plan(GEMM)
-    assert suites.prepare(None, GEMM, pools=[]).sources == {"gemm": ["gemm.comp"]}
+    assert suites.prepare(None, GEMM, pools=[]).paths == {"gemm": ["gemm.comp"]}
 
 
 def test_files_saved_on_windows_give_the_same_plan(suites):

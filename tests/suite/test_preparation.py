@@ -1,12 +1,13 @@
 import pytest
 
-from tests.suite.support import EDITED, GEMM, MANIFEST, ODD, POOL, SHADER, SQUARE, commit, gemm, make_pool, small, write
+from tests.suite.support import EDITED, GEMM, MANIFEST, ODD, POOL, SHADER, SQUARE, commit, gemm, make_pool, small
 from vkfarm.errors import InputError, NotFoundError
 from vkfarm.git.tree import GitTree
-from vkfarm.manifest.load import read_suite
+from vkfarm.manifest.load import ExternalFile, read_suite
 from vkfarm.model.faults import Unsupported
 from vkfarm.model.record import digest
 from vkfarm.model.run import Selection
+from vkfarm.planning.inputs import RunInputs
 from vkfarm.planning.prepare import prepare
 from vkfarm.shaders.compiler import Compiler
 from vkfarm.sources.suite.planner import SuitePlanner
@@ -34,7 +35,7 @@ def verdicts(work):
 def test_the_example_between_two_commits(suites, tmp_path):
     first, second = commit(tmp_path, GEMM), commit(tmp_path, {"gemm.comp": EDITED})
     with GitTree(tmp_path, first) as base, GitTree(tmp_path, second) as head:
-        preparation = prepare(base, head, [POOL, make_pool("Other")], Selection(), kind="compare")
+        preparation = prepare(RunInputs(base, head), [POOL, make_pool("Other")], Selection(), kind="compare")
     square, odd = preparation.work[POOL.key].measurements
     assert (square.benchmarks, odd.benchmarks, preparation.comparisons) == ([SQUARE], [ODD], 4)
     (arm,) = odd.arms
@@ -48,7 +49,7 @@ def test_the_example_between_two_commits(suites, tmp_path):
     assert {plan.passes[0].spirv for plan in odd.plans} == set(preparation.modules)
     assert [digest(code) for code in preparation.modules.values()] == list(preparation.modules)
     with GitTree(tmp_path, "1" * 40) as base, GitTree(tmp_path, second) as head, pytest.raises(NotFoundError):
-        prepare(base, head, [POOL], Selection(), kind="compare")
+        prepare(RunInputs(base, head), [POOL], Selection(), kind="compare")
 
 
 @pytest.mark.parametrize("flags", ["", "flags = []"])
@@ -158,18 +159,18 @@ def test_a_base_without_a_sound_manifest_uses_heads(suites, manifest, note):
     assert suites.result({"gemm.comp": BROKEN} | manifest, gemm(shader=BROKEN)).verdict == "failed"
 
 
-def test_an_outside_manifest_spans_a_change_of_interface(suites, tmp_path):
+def test_an_external_manifest_spans_a_change_of_interface(suites):
     keys = "push_constants = { old = 1, new = 2 }\nspec_constants = { ADDED = 3 }"
-    outside = write(tmp_path, {"suite.toml": small(keys=keys)["vkfarm.toml"]}) / "suite.toml"
+    external = ExternalFile("suite.toml", small(keys=keys)["vkfarm.toml"].encode())
     base = small("layout(push_constant) uniform P { uint old; };", "out_[0] = old;")
     declarations = "layout(push_constant) uniform P { uint new; }; layout(constant_id = 0) const uint ADDED = 0;"
     head = small(declarations, "out_[0] = new + ADDED;")
-    (measurement,) = suites.work(base, head, outside=outside).measurements
+    (measurement,) = suites.work(base, head, external_manifest=external).measurements
     assert [(plan.passes[0].push_constants, plan.passes[0].spec_constants) for plan in measurement.plans] == [
         ("01000000", ()),
         ("02000000", ((0, "03000000"),)),
     ]
-    result = suites.result(base, base, outside=outside)
+    result = suites.result(base, base, external_manifest=external)
     assert (result.verdict, "no constant 'ADDED'" in result.detail) == ("failed", True)
 
 

@@ -46,6 +46,6 @@ def bisect(
     from vkfarm_cli.local.bisection import bisect_here
     from vkfarm_cli.local.workspace import Workspace
 
-    workspace = Workspace.find(suite)
+    workspace = Workspace.find(suite).with_harnesses(harnesses)
     ends = workspace.repository.commit(good), workspace.repository.commit(bad)
-    output.conclude(bisect_here(workspace, *ends, selection, harnesses), form)
+    output.conclude(bisect_here(workspace, *ends, selection), form)

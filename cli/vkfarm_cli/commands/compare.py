@@ -50,10 +50,10 @@ def compare(
     from vkfarm_cli.local.workspace import Workspace
 
     form = output.form(as_json, as_markdown)
-    workspace = Workspace.find(suite)
+    workspace = Workspace.find(suite).with_harnesses(harnesses)
     sides = workspace.repository.commit(base), _head(workspace, head, save)
     selection = options.selection(only, device, everything, engine, cache)
-    report = measure_and_save(save, partial(run_here, workspace, *sides, selection, harnesses=harnesses))
+    report = measure_and_save(save, partial(run_here, workspace, *sides, selection))
     output.conclude(report, form, selection.only)
 
 
@@ -95,13 +95,13 @@ def bench(
     if plans:
         report = measure_and_save(save, partial(_measure_bundle, plans, selection))
         output.conclude(report.model_copy(update={"run": None}), form)  # The number is that of a farm elsewhere.
-    workspace = Workspace.find(suite)
+    workspace = Workspace.find(suite).with_harnesses(harnesses)
     head = _head(workspace, revision, save)
     if once:
         _dispatch_once(workspace, head, selection)
     else:
         output.conclude(
-            measure_and_save(save, partial(run_here, workspace, None, head, selection, "bench", harnesses=harnesses)),
+            measure_and_save(save, partial(run_here, workspace, None, head, selection, "bench")),
             form,
         )
 
@@ -115,7 +115,9 @@ def _head(workspace: "Workspace", revision: str | None, save: Path | None) -> "C
     with suppress(NotFoundError):
         commit = workspace.repository.commit("HEAD")
         edits = {workspace.root / name for name in workspace.repository.changed_files(commit.hash, None)}
-        if edits <= {save.resolve()} and (workspace.outside or workspace.repository.has(f"HEAD:{workspace.suite}")):
+        if edits <= {save.resolve()} and (
+            workspace.external_manifest or workspace.repository.has(f"HEAD:{workspace.suite}")
+        ):
             return commit
     print("The working tree is not a commit, so these results will join no other run.", file=sys.stderr)
     return None

@@ -22,10 +22,11 @@ def set_harnesses(file: Annotated[Path, typer.Argument(metavar="FILE")], repo: o
     Example:
       vkfarm harness set harnesses.toml --repo llama.cpp
     """
-    from vkfarm.sources.harness.load import file_content, read_harnesses
+    from vkfarm.manifest.load import ExternalFile
+    from vkfarm.sources.harness.schema import read_harnesses
     from vkfarm.util.text import listed, printable
 
-    content = file_content(file)
+    content = ExternalFile.read(file, "the harnesses").content
     names = list(read_harnesses(content, str(file)))
     stored = _call("PUT", repo, {"file": content.decode("utf-8-sig")})
     print(f"{stored['repo']} now runs {listed(names)}.")

@@ -6,15 +6,13 @@ from concurrent.futures import Future
 from dataclasses import replace
 
 from vkfarm.errors import InputError, UnavailableError
-from vkfarm.exchange.bundle import NOT_BUILT, Bundle, Collector, Replayer
+from vkfarm.exchange.bundle import Bundle, BundledCompiler, RecordingCompiler
 from vkfarm.exchange.profiles import profiles
 from vkfarm.model.device import Pool
-from vkfarm.model.result import Result, Verdict
 from vkfarm.model.run import Selection
 from vkfarm.planning.prepare import RunPlan
 from vkfarm.report.model import Report
 from vkfarm.shaders.compiler import Compiler, CompilerOutput
-from vkfarm.sources.suite.work import Work
 from vkfarm_cli.toolchain.provision import provide
 
 
@@ -30,7 +28,7 @@ def with_builds(bundle: Bundle, pools: Sequence[Pool]) -> Bundle:
     faults = []
     for pool in [*pools, *profiles(manifests)]:
         try:
-            bundle.prepare([pool], Collector(builds))
+            bundle.prepare([pool], RecordingCompiler(builds))
         except InputError as error:  # A manifest need not serve every kind of device.
             faults.append(error)
     if faults and not builds:
@@ -47,7 +45,7 @@ def measure(bundle: Bundle, wanted: Selection) -> Report:
     chosen = {name: value for name, value in wanted if value}
     bundle = bundle.model_copy(update={"selection": bundle.selection.model_copy(update=chosen)})
     devices = local_devices(bundle.selection)
-    preparation = prepare_for(bundle, [device.pool for device in devices])
+    plan = prepare_for(bundle, [device.pool for device in devices])
     return Report(
         run=bundle.run,
         kind=bundle.kind,
@@ -56,37 +54,24 @@ def measure(bundle: Bundle, wanted: Selection) -> Report:
         revision=bundle.head.commit.hash,
         head=bundle.head.commit,
         base=bundle.base.commit if bundle.base else None,
-        notes=tuple(preparation.notes),
+        notes=tuple(plan.notes),
         uncovered=bundle.uncovered,
-        pools=measure_prepared(preparation, devices, bundle.selection.engine),
+        pools=measure_prepared(plan, devices),
     )
 
 
 def prepare_for(bundle: Bundle, pools: Sequence[Pool]) -> RunPlan:
     """Where the bundle lacks a build, all are made here, so that base and head have the same compiler."""
-    replayer = Replayer(bundle)
-    preparation = bundle.prepare(pools, replayer)
-    if not replayer.lacked_a_build:
-        return preparation
+    compiler = BundledCompiler(bundle)
+    plan = bundle.prepare(pools, compiler)
+    if not compiler.lacked_a_build:
+        return plan
     print("The suite asks for builds on this machine that the bundle lacks; looking for glslc.", file=sys.stderr)
     try:
         provide("glslc")
         rebuilt = bundle.prepare(pools, Compiler())
     except (UnavailableError, InputError) as error:
         print(f"Those benchmarks are left out: {error}", file=sys.stderr)
-        return replace(preparation, work={key: _without_gaps(work) for key, work in preparation.work.items()})
+        return plan
     note = f"The bundle lacked builds for the device, so its sources were compiled there, with {rebuilt.compiler}."
     return replace(rebuilt, notes=[*rebuilt.notes, note])
-
-
-def _without_gaps(work: Work) -> Work:
-    """A missing build is no fault of the commit's, and a side is not timed without the other."""
-    gaps = [each for each in work.measurements if any(NOT_BUILT in arm.note for arm in each.arms)]
-    lacking = [benchmark for each in gaps for benchmark in each.benchmarks]
-    lacking += [each.benchmark for each in work.results if NOT_BUILT in each.detail]
-    detail = f"not measured: {NOT_BUILT}, and there was no glslc to make one"
-    results = [each for each in work.results if NOT_BUILT not in each.detail]
-    results += [Result(benchmark=benchmark, verdict=Verdict.UNDECIDED, detail=detail) for benchmark in lacking]
-    skipped = set(lacking)
-    measurements = [each for each in work.measurements if skipped.isdisjoint(each.benchmarks)]
-    return replace(work, measurements=measurements, results=results)

@@ -10,6 +10,7 @@ import tomli_w
 from vkfarm.git.tree import FolderTree
 from vkfarm.model.device import Device
 from vkfarm.model.run import Selection
+from vkfarm.planning.inputs import RunInputs
 from vkfarm.planning.prepare import prepare
 from vkfarm.settings import Settings
 from vkfarm.stats.calibration import RUN_OF, Calibration, calibration_of
@@ -30,8 +31,8 @@ def calibrate(device: Device) -> Calibration:
     with tempfile.TemporaryDirectory() as name, FolderTree(Path(name)) as tree:
         Path(name, "vkfarm.toml").write_text(tomli_w.dumps(manifest), encoding="utf-8")
         Path(name, "gemm.comp").write_bytes(starter.joinpath("gemm.comp").read_bytes())
-        preparation = prepare(tree, tree, [device.pool], Selection(all=True), kind="compare")
-    (measured,) = measure_prepared(preparation, [device], engine=None)
+        preparation = prepare(RunInputs(tree, tree), [device.pool], Selection(all=True), kind="compare")
+    (measured,) = measure_prepared(preparation, [device])
     calibration = calibration_of(measured.results)
     calibrations.save(Settings.read().home, device, calibration)
     return calibration

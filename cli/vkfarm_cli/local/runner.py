@@ -1,17 +1,16 @@
 """Runs on this machine's own devices: the farm's planning and measuring, with no servers between them."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from vkfarm.git.repository import Commit
 from vkfarm.model.device import Device
-from vkfarm.model.job import EngineName, Measurement, ShaderJob
+from vkfarm.model.job import Job, ShaderJob
 from vkfarm.model.result import Result
 from vkfarm.model.run import Selection
 from vkfarm.planning.prepare import RunPlan
 from vkfarm.report.model import PoolReport, Report
-from vkfarm_cli.local.harness import prepare_with, run_harnesses
+from vkfarm.sources.harness.task import HarnessJob
 from vkfarm_cli.local.workspace import Workspace
 from vkfarm_cli.render.progress import LiveProgress
 from vkfarm_cli.toolchain.provision import provide
@@ -32,16 +31,12 @@ def run_here(
     head: Commit | None,
     selection: Selection,
     kind: Literal["compare", "bench"] = "compare",
-    harnesses: Path | None = None,
 ) -> Report:
     provide("glslc")
     devices = local_devices(selection)
     pools = [device.pool for device in devices]
-    if harnesses:
-        preparation = prepare_with(harnesses, workspace, (base, head), pools, selection, kind)
-    else:
-        preparation = workspace.prepare(base, head, pools, selection, kind)
-    notes = list(preparation.notes)
+    plan = workspace.prepare(base, head, pools, selection, kind)
+    notes = list(plan.notes)
     if base and (fork := workspace.repository.merge_base(base.hash, head.hash if head else "HEAD")) != base.hash:
         advice = f"; to leave them out, compare with their merge base, {fork[:7]}" if fork else ""
         notes.append(f"Base has commits that head lacks{advice}.")
@@ -52,44 +47,45 @@ def run_here(
         head=head,
         base=base,
         notes=tuple(notes),
-        uncovered=tuple(preparation.uncovered),
-        pools=measure_prepared(preparation, devices, selection.engine),
+        uncovered=tuple(plan.uncovered),
+        pools=measure_prepared(plan, devices),
     )
 
 
-def measure_prepared(
-    preparation: RunPlan, devices: Sequence[Device], engine: EngineName | None
-) -> tuple[PoolReport, ...]:
-    pools = []
+def measure_prepared(plan: RunPlan, devices: Sequence[Device]) -> tuple[PoolReport, ...]:
+    """Run each device's jobs, one device after another."""
     with LiveProgress() as progress:
-        for device in devices:
-            work = preparation.work[device.pool.key]
-            results = list(work.results)
-            expected = len(results) + sum(len(each.benchmarks) for each in work.measurements)
-            progress.update(device.pool.label, len(results), expected)
-            if work.measurements and is_taken(device):
-                progress.say(f"Another vkfarm is measuring on {device.pool.label}, so the two take turns.")
-            for result in measure(device, work.measurements, preparation.modules, preparation.comparisons, engine):
-                results.append(result)
-                progress.update(device.pool.label, len(results), expected)
-            rows = list(run_harnesses(preparation, device, progress.say))
-            results, expected = results + rows, expected + len(rows)
-            pools.append(
-                PoolReport(
-                    pool=device.pool, source="local", expected=expected, finished=len(results), results=tuple(results)
-                )
-            )
-    return tuple(pools)
+        return tuple(_measure_pool(plan, device, progress) for device in devices)
 
 
-def measure(
-    device: Device,
-    measurements: Sequence[Measurement],
-    modules: Mapping[str, bytes],
-    comparisons: int,
-    engine: EngineName | None = None,
-) -> Iterator[Result]:
+def _measure_pool(plan: RunPlan, device: Device, progress: LiveProgress) -> PoolReport:
+    work, label = plan.work[device.pool.key], device.pool.label
+    results = list(work.results)
+    progress.update(label, len(results), work.expected_results)
+    if work.jobs and is_taken(device):
+        progress.say(f"Another vkfarm is measuring on {label}, so the two take turns.")
+    expected = len(results)
+    for job in work.jobs:
+        before = len(results)
+        for result in _run(job, plan, device, progress):
+            results.append(result)
+            progress.update(label, len(results), max(len(results), work.expected_results))
+        expected += len(job.benchmarks) or len(results) - before
+    return PoolReport(
+        pool=device.pool, source="local", expected=expected, finished=len(results), results=tuple(results)
+    )
+
+
+def _run(job: Job, plan: RunPlan, device: Device, progress: LiveProgress) -> Iterator[Result]:
+    if isinstance(job, HarnessJob):
+        from vkfarm_worker.runners.harness.running import run_task
+
+        with device_lock(device):
+            found = run_task(device, job.task, job.comparisons, plan.archives.__getitem__, say=progress.say)
+        yield from found
+        return
+    assert isinstance(job, ShaderJob)
     with Measurer(device) as measurer:
-        for job in ShaderJob(measurements=tuple(measurements), comparisons=comparisons, engine=engine).split(1):
+        for part in job.split(1):
             with device_lock(device):
-                yield from measurer.measure(job, modules)
+                yield from measurer.measure(part, plan.modules)

@@ -7,7 +7,6 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from vkfarm.git.repository import Commit
-from vkfarm.manifest.load import read_suite
 from vkfarm.manifest.recipes import case_name
 from vkfarm.model.device import Device
 from vkfarm.model.job import ShaderJob
@@ -16,7 +15,6 @@ from vkfarm.report.model import Report
 from vkfarm.settings import Settings
 from vkfarm.shaders.compiler import Compiler
 from vkfarm.tuning import outcome, subjects
-from vkfarm.tuning.overrides import manifest_text
 from vkfarm.tuning.study import Screening, Study
 from vkfarm.tuning.telling import tell
 from vkfarm.tuning.tuner import Tuner
@@ -51,9 +49,8 @@ class TrialCache:
 
 def tune_here(workspace: Workspace, head: Commit | None, request: TuneRequest) -> Report:
     provide("glslc")
-    with workspace.tree(head) as tree:
-        suite = read_suite(tree, workspace.suite, workspace.outside)
-        manifest = manifest_text(suite, workspace.outside)
+    with workspace.inputs(None, head.hash if head else None) as inputs:
+        suite = inputs.head_suite()
         devices = local_devices(request.selection)
         studies = subjects.studies(suite, [each.pool for each in devices], request.selection.only)
         finished = []
@@ -61,7 +58,7 @@ def tune_here(workspace: Workspace, head: Commit | None, request: TuneRequest) -
             with Measurer(device) as measurer:
                 for study in (each for each in studies if each.pool == device.pool):
                     with Compiler() as compiler:
-                        asker = Tuner(suite, manifest, compiler, request, study)
+                        asker = Tuner(suite, compiler, request, study)
                         finished.append(_finish(study, asker, device, measurer, request, len(studies)))
     entries = [outcome.entry(each) for each in finished]
     return Report(

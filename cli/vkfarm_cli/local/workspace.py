@@ -1,35 +1,31 @@
 """The checkout that a command without servers works in: its trees, and where its manifest is."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
-from vkfarm.errors import InputError
+from vkfarm.errors import InputError, UnavailableError
 from vkfarm.git.repository import Commit, Repository
-from vkfarm.git.tree import FolderTree, GitTree, Tree
+from vkfarm.manifest.load import ExternalFile
 from vkfarm.model.device import Pool
 from vkfarm.model.run import Selection
+from vkfarm.planning.inputs import MANIFEST, Project
 from vkfarm.planning.prepare import RunPlan, prepare
-from vkfarm.sources.harness.source import Harnessed
-
-MANIFEST = "vkfarm.toml"
 
 
-@dataclass(frozen=True)
-class Workspace:
-    root: Path
-    suite: str = MANIFEST
-    outside: Path | None = None
+class Workspace(Project):
+    """A project in a folder on this machine, which need not be a git checkout."""
 
     @classmethod
-    def find(cls, suite: Path | None) -> "Workspace":
+    def find(cls, suite: Path | None) -> Self:
+        """Return the workspace of the manifest that `--suite` names, or of the one nearest the current folder."""
         here = Path.cwd().resolve()
         around = Repository.around(here)
         if suite is None:
             root = around.path if around else here
-            nearest = next((each for each in (here, *here.parents) if (each / MANIFEST).is_file()), root)
+            nearest = next((folder for folder in (here, *here.parents) if (folder / MANIFEST).is_file()), root)
             return cls(
                 root, (nearest / MANIFEST).relative_to(root).as_posix() if nearest.is_relative_to(root) else MANIFEST
             )
@@ -39,7 +35,15 @@ class Workspace:
         root = around.path if around else manifest.parent
         if manifest.is_relative_to(root):
             return cls(root, manifest.relative_to(root).as_posix())
-        return cls(root, outside=manifest)
+        return cls(root, external_manifest=ExternalFile.read(manifest, "the manifest"))
+
+    def with_harnesses(self, file: Path | None) -> Self:
+        """Return the workspace with the harnesses of this file, if one is given."""
+        if file is None:
+            return self
+        if sys.platform != "linux":
+            raise UnavailableError("harnesses run only in a sandbox, which needs Linux")
+        return replace(self, harnesses=ExternalFile.read(file, "the harnesses"))
 
     @property
     def repository(self) -> Repository:
@@ -47,11 +51,9 @@ class Workspace:
             raise InputError(f"{self.root} is not in a git repository; `vkfarm bench` times it without one")
         return Repository(self.root)
 
-    @contextmanager
-    def tree(self, commit: Commit | None) -> Iterator[Tree]:
-        """A commit's tree, or the working tree."""
-        with GitTree(self.root, commit.hash) if commit else FolderTree(self.root) as tree:
-            yield tree
+    def trusts(self, commit: str, *, is_head: bool) -> bool:
+        """Trust a base on which the checkout builds, and never a head."""
+        return not is_head and self.repository.is_ancestor(commit, "HEAD")
 
     def prepare(
         self,
@@ -60,18 +62,7 @@ class Workspace:
         pools: Sequence[Pool],
         selection: Selection,
         kind: Literal["compare", "bench"] = "compare",
-        harnessed: Harnessed | None = None,
     ) -> RunPlan:
-        """A `base` of None is no base; a `head` of None is the working tree."""
-        with ExitStack() as stack:
-            return prepare(
-                stack.enter_context(self.tree(base)) if base else None,
-                stack.enter_context(self.tree(head)),
-                pools,
-                selection,
-                kind=kind,
-                suite=self.suite,
-                outside=self.outside,
-                changed=self.repository.changed_files(base.hash, head.hash if head else None) if base else (),
-                harnessed=harnessed,
-            )
+        """Plan a run. A `base` of None is no base; a `head` of None is the working tree."""
+        with self.inputs(base.hash if base else None, head.hash if head else None) as inputs:
+            return prepare(inputs, pools, selection, kind)

@@ -14,7 +14,7 @@ from vkfarm_coordinator.bisection.runner import BisectionRunner
 from vkfarm_coordinator.bisection.trigger import start_bisections
 from vkfarm_coordinator.context import ContextDependency, CoordinatorContext, Feature
 from vkfarm_coordinator.periodic import PeriodicTask
-from vkfarm_coordinator.scheduler.searches import take_turn
+from vkfarm_coordinator.scheduler.turns import take_turn
 
 router = APIRouter(prefix="/api")
 
@@ -30,7 +30,9 @@ def post_bisection(request: RangeRequest, context: ContextDependency) -> dict[st
 
 def feature(context: CoordinatorContext) -> Feature:
     tasks = [
-        PeriodicTask("bisecting", partial(take_turn, context, "bisect", BisectionRunner(context).advance), every=0.3),
+        PeriodicTask(
+            "bisecting", partial(take_turn, context.database, ["bisect"], BisectionRunner(context).advance), every=0.3
+        ),
         PeriodicTask("examining", partial(start_bisections, context), every=2),
     ]
     return Feature(guarded=[router, ranges.router], tasks=tasks)

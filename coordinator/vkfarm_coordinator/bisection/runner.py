@@ -2,33 +2,33 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
-from functools import lru_cache, partial
+from functools import lru_cache
 
 from vkfarm.bisection.bisection import Bisection, commits_between
-from vkfarm.bisection.identities import Identities
+from vkfarm.bisection.digests import PlanDigests
 from vkfarm.bisection.outcome import Findings
 from vkfarm.errors import InputError
 from vkfarm.git.repository import Commit
 from vkfarm.model.run import RangeRequest, Request
 from vkfarm.report.model import Report
 from vkfarm.report.searches import SearchOutcome
-from vkfarm.sources.harness.load import read_harnesses
-from vkfarm.store import harnesses, reports, repos, runs, searches
+from vkfarm.store import reports, repos, runs, searches
 from vkfarm.store.database import Connection
 from vkfarm.store.fleet import inventory
-from vkfarm.store.searches import Search
+from vkfarm.store.runs import DueRun
 from vkfarm_coordinator.context import CoordinatorContext
 from vkfarm_coordinator.mirror import Mirror
-from vkfarm_coordinator.scheduler.searches import ANY_POOL, AT_ONCE, LATER, SOON, outside_manifest
+from vkfarm_coordinator.scheduler.inputs import MirrorProject
+from vkfarm_coordinator.scheduler.turns import ANY_POOL, AT_ONCE, LATER, SOON
 
 
 class BisectionRunner:
     def __init__(self, context: CoordinatorContext) -> None:
         self._context = context
         # Only a cache: without it, the same commits are planned again.
-        self._identities = lru_cache(maxsize=16)(lambda _search, path, suite: Identities(path, suite))
+        self._digests = lru_cache(maxsize=16)(lambda _search, project: PlanDigests(project))
 
-    def advance(self, connection: Connection, search: Search) -> timedelta:
+    def advance(self, connection: Connection, search: DueRun) -> timedelta:
         if searches.has_busy_step(connection, search.id):
             searches.wait_for(connection, search.id, [])
             return SOON
@@ -51,18 +51,14 @@ class BisectionRunner:
         if whole.state == "waiting" or (first in still_open and all(each.state != "done" for each in whole.pools)):
             searches.wait_for(connection, search.id, whole.labels() or [ANY_POOL])
             return LATER
-        identities = self._identities(search.id, mirror.repository.path, mirror.repo.suite)
-        file = harnesses.file(connection, search.repo)
-        tables = read_harnesses(file.encode(), f"the harnesses of {search.repo}") if file else {}
-        with outside_manifest(mirror.repo) as outside:
-            identify = partial(identities.of, outside=outside, harnesses=tables)
-            course = Bisection(commits, request.selection, _without_retired(connection, whole), identify)
-            posted = {step: _range(each) for step, each in steps.items() if step != first}
-            return _go_on(connection, search, course, posted, still_open - {first})
+        digests = self._digests(search.id, MirrorProject.read(connection, mirror))
+        course = Bisection(commits, request.selection, _without_retired(connection, whole), digests.at)
+        posted = {step: _range(step_request) for step, step_request in steps.items() if step != first}
+        return _go_on(connection, search, course, posted, still_open - {first})
 
 
 def _go_on(
-    connection: Connection, search: Search, course: Bisection, posted: dict[int, RangeRequest], still_open: set[int]
+    connection: Connection, search: DueRun, course: Bisection, posted: dict[int, RangeRequest], still_open: set[int]
 ) -> timedelta:
     """A pool that has a step open is asleep. The others go on without it."""
     found = reports.reports(connection, list(posted))
@@ -91,7 +87,7 @@ def _range(request: dict[str, object]) -> RangeRequest:
     return RangeRequest.model_validate({name: request[name] for name in ("base", "commit", "selection")})
 
 
-def _post(connection: Connection, search: Search, commits: Sequence[Commit], wanted: Sequence[RangeRequest]) -> None:
+def _post(connection: Connection, search: DueRun, commits: Sequence[Commit], wanted: Sequence[RangeRequest]) -> None:
     searches.hold(connection, search.id)
     known = {each.hash: each for each in commits}
     for each in wanted:

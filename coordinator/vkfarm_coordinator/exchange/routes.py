@@ -13,8 +13,8 @@ from vkfarm.report.headline import headline
 from vkfarm.store import imported, repos
 from vkfarm.store.fleet import inventory
 from vkfarm_coordinator.context import ContextDependency
+from vkfarm_coordinator.exchange.bundles import bundle_of
 from vkfarm_coordinator.exchange.importing import import_file
-from vkfarm_coordinator.exchange.sources import sources_of
 
 router = APIRouter(prefix="/api")
 
@@ -53,7 +53,7 @@ def get_file(run: int, context: ContextDependency, device: Annotated[list[str] |
 @router.get("/runs/{run}/sources")
 def get_sources(run: int, context: ContextDependency) -> dict[str, Any]:
     """A bundle without its builds, since compiling is no work for a request; and the pools worth building for."""
-    bundle = sources_of(context, run)
+    bundle = bundle_of(context, run)
     with context.database.transaction() as connection:
         pools = [pool for pool, _ in inventory.active_pools(connection)]
     return {"bundle": bundle.model_dump(mode="json"), "pools": pools}

@@ -1,4 +1,4 @@
-"""The operator's harnesses: the routes that keep them, their place in planning, and the clearing of old sources."""
+"""The operator's harnesses: the routes that keep them, and the pruning of their old source archives."""
 
 from datetime import timedelta
 

@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 
 from vkfarm.model.record import Record
-from vkfarm.sources.harness.load import read_harnesses
+from vkfarm.sources.harness.schema import read_harnesses
 from vkfarm.store import harnesses, repos
 from vkfarm.store.database import Connection
 from vkfarm.store.fleet import inventory

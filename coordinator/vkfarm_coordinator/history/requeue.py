@@ -6,7 +6,7 @@ from collections.abc import Callable
 from psycopg.rows import DictRow
 
 from vkfarm.errors import InputError
-from vkfarm.store import harnesses, repos, runs
+from vkfarm.store import repos, runs
 from vkfarm.store.database import Connection, Database, storable
 from vkfarm.store.fleet import inventory
 from vkfarm_coordinator.mirror import Mirrors
@@ -61,10 +61,10 @@ class Requeuer:
         log.info("run=%d: %s", run["id"], change)
 
     def _plan(self, connection: Connection, row: DictRow, new: DictRow, move: DictRow) -> None:
-        run = runs.Unplanned(**{name: row[name] for name in runs.Unplanned.model_fields})
+        run = runs.DueRun(**{name: row[name] for name in runs.DueRun.model_fields})
         pool = inventory.pool_from(new)
         mirror = self._mirrors.open(repos.find(connection, run.repo))
-        preparation = prepare_commits(mirror, run.base, row["head"], [pool], run, harnesses.file(connection, run.repo))
+        preparation = prepare_commits(connection, mirror, run, run.base, row["head"], [pool])
         queue(connection, run, preparation, [(pool, 1)])
         connection.execute(  # The error rate is shared with the run's other pools.
             """UPDATE jobs SET payload = jsonb_set(payload, '{comparisons}', to_jsonb(

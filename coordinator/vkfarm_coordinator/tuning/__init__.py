@@ -11,7 +11,7 @@ from vkfarm.report.document import document
 from vkfarm.store import reports, searches
 from vkfarm_coordinator.context import ContextDependency, CoordinatorContext, Feature
 from vkfarm_coordinator.periodic import PeriodicTask
-from vkfarm_coordinator.scheduler.searches import take_turn
+from vkfarm_coordinator.scheduler.turns import take_turn
 from vkfarm_coordinator.tuning.runner import TuningRunner
 
 router = APIRouter(prefix="/api")
@@ -25,5 +25,5 @@ def post_tuning(request: TuneRequest, context: ContextDependency) -> dict[str, A
 
 
 def feature(context: CoordinatorContext) -> Feature:
-    turn = partial(take_turn, context, "tune", TuningRunner(context).advance)
+    turn = partial(take_turn, context.database, ["tune"], TuningRunner(context).advance)
     return Feature(guarded=[router], tasks=[PeriodicTask("tuning", turn, every=0.3)])

@@ -6,23 +6,22 @@ from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING
 
-from vkfarm.git.tree import GitTree
-from vkfarm.manifest.load import Suite, read_suite
+from vkfarm.manifest.load import Suite
 from vkfarm.model.job import ShaderJob
 from vkfarm.model.run import TuneRequest
 from vkfarm.shaders.compiler import Compiler
 from vkfarm.store import jobs, reports, repos, runs, searches, studies
 from vkfarm.store.database import Connection
 from vkfarm.store.fleet import inventory
-from vkfarm.store.searches import Search
+from vkfarm.store.runs import DueRun
 from vkfarm.tuning import outcome, subjects
-from vkfarm.tuning.overrides import manifest_text
 from vkfarm.tuning.study import Study
 from vkfarm.tuning.telling import tell
 from vkfarm_coordinator.context import CoordinatorContext
 from vkfarm_coordinator.mirror import Mirror
+from vkfarm_coordinator.scheduler.inputs import MirrorProject
 from vkfarm_coordinator.scheduler.planner import selected_pools
-from vkfarm_coordinator.scheduler.searches import ANY_POOL, AT_ONCE, LATER, SOON, outside_manifest
+from vkfarm_coordinator.scheduler.turns import ANY_POOL, AT_ONCE, LATER, SOON
 
 if TYPE_CHECKING:
     from vkfarm.tuning.tuner import TrialBatch
@@ -32,7 +31,7 @@ class TuningRunner:
     def __init__(self, context: CoordinatorContext) -> None:
         self._context = context
 
-    def advance(self, connection: Connection, search: Search) -> timedelta:
+    def advance(self, connection: Connection, search: DueRun) -> timedelta:
         request = TuneRequest.model_validate(search.request)
         if search.head is None:
             mirror = self._mirror(connection, search)
@@ -50,17 +49,17 @@ class TuningRunner:
         searches.wait_for(connection, search.id, sorted({each.label for each in unfinished if stalled}))
         return LATER if stalled else SOON
 
-    def _begin(self, connection: Connection, search: Search, request: TuneRequest) -> timedelta:
+    def _begin(self, connection: Connection, search: DueRun, request: TuneRequest) -> timedelta:
         pools = [pool for pool, _ in selected_pools(inventory.active_pools(connection), request.selection.devices)]
         if not pools:
             searches.wait_for(connection, search.id, [ANY_POOL])
             return LATER
-        with self._suite(connection, search) as (suite, _):
+        with self._suite(connection, search) as suite:
             studies.add(connection, search.id, subjects.studies(suite, pools, request.selection.only))
         _tell(connection, search)
         return AT_ONCE
 
-    def _move_on(self, connection: Connection, search: Search, request: TuneRequest, due: studies.Unfinished) -> None:
+    def _move_on(self, connection: Connection, search: DueRun, request: TuneRequest, due: studies.Unfinished) -> None:
         from vkfarm.tuning.tuner import Tuner  # brings in NumPy and SciPy, which a coordinator seldom needs
 
         study = studies.read(connection, search.id, due.number)
@@ -71,8 +70,8 @@ class TuningRunner:
             answers = reports.report(connection, due.step).results()
             study, screenings = tell(study, [result for each, result in answers if each.pool.key == pool])
             studies.keep(connection, pool, engine, screenings)
-        with self._suite(connection, search) as (suite, manifest), Compiler() as compiler:
-            asker = Tuner(suite, manifest, compiler, request, study)
+        with self._suite(connection, search) as suite, Compiler() as compiler:
+            asker = Tuner(suite, compiler, request, study)
             study, batch = asker.ask(study, partial(studies.recall, connection, pool, engine))
         searches.hold(connection, search.id)
         if due.retired and due.step:
@@ -80,22 +79,21 @@ class TuningRunner:
         step = _queue(connection, search, request, study, batch) if batch else None
         studies.write(connection, search.id, due.number, study, step)
 
-    def _mirror(self, connection: Connection, search: Search) -> Mirror:
+    def _mirror(self, connection: Connection, search: DueRun) -> Mirror:
         return self._context.mirrors.open(repos.find(connection, search.repo))
 
     @contextmanager
-    def _suite(self, connection: Connection, search: Search) -> Iterator[tuple[Suite, str]]:
+    def _suite(self, connection: Connection, search: DueRun) -> Iterator[Suite]:
         assert search.head
         mirror = self._mirror(connection, search)
         if not mirror.repository.has(search.head):  # Another coordinator began this tuning.
             mirror.fetch()
             mirror.commit(search.head)
-        with GitTree(mirror.repository.path, search.head) as tree, outside_manifest(mirror.repo) as outside:
-            suite = read_suite(tree, mirror.repo.suite, outside)
-            yield suite, manifest_text(suite, outside)
+        with MirrorProject.read(connection, mirror).inputs(None, search.head) as inputs:
+            yield inputs.head_suite()
 
 
-def _queue(connection: Connection, search: Search, request: TuneRequest, study: Study, batch: "TrialBatch") -> int:
+def _queue(connection: Connection, search: DueRun, request: TuneRequest, study: Study, batch: "TrialBatch") -> int:
     step = studies.add_step(connection, search.id, search.priority)
     job = ShaderJob(
         measurements=(batch.measurement,),
@@ -108,7 +106,7 @@ def _queue(connection: Connection, search: Search, request: TuneRequest, study: 
     return step
 
 
-def _tell(connection: Connection, search: Search) -> None:
+def _tell(connection: Connection, search: DueRun) -> None:
     entries = studies.entries(connection, search.id)
     finished = all(entry.state != "running" for entry in entries)
     searches.tell(connection, search.id, outcome.summary(entries), outcome.outcome(entries), (), finished=finished)

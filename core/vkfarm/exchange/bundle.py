@@ -1,10 +1,8 @@
 """A run's sources and their builds, from which a machine outside the farm makes the plans for its own devices."""
 
-import tempfile
 from collections.abc import Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack
-from pathlib import Path
+from dataclasses import replace
 from typing import Literal, Self
 
 from pydantic import ConfigDict
@@ -16,11 +14,11 @@ from vkfarm.git.tree import File, TooLargeError, Tree
 from vkfarm.model.device import Pool
 from vkfarm.model.record import Record, digest
 from vkfarm.model.run import Selection
+from vkfarm.planning.inputs import RunInputs, stored_manifest
 from vkfarm.planning.prepare import RunPlan, prepare
 from vkfarm.shaders.compiler import Compiler, CompilerOutput
 from vkfarm.shaders.includes import Closure
-
-NOT_BUILT = "the bundle has no build for this device"
+from vkfarm.sources.suite.work import MissingBuildError
 
 
 class BundledFile(Record):
@@ -48,7 +46,7 @@ class Revision(Record):
         return File(found.path, found.content, found.links) if found else None
 
 
-class Copier:
+class RecordingTree:
     """A tree that keeps what is read from it."""
 
     def __init__(self, tree: Tree) -> None:
@@ -87,34 +85,28 @@ class Bundle(Record):
     def seal(self) -> bytes:
         return envelope.seal("vkfarm-bundle", self.model_dump(mode="json"))
 
-    def prepare(
-        self, pools: Sequence[Pool], compiler: Compiler, trees: tuple[Tree | None, Tree] | None = None
-    ) -> RunPlan:
-        """The farm's own planning, on the bundle's sources or on the `trees` of base and head."""
-        base, head = trees or (self.base, self.head)
-        with ExitStack() as stack:
-            outside = None
-            if self.manifest is not None:
-                outside = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "vkfarm.toml"
-                outside.write_bytes(self.manifest.encode())
-            return prepare(
-                base,
-                head,
-                pools,
-                self.selection,
-                kind=self.kind,
-                suite=self.suite,
-                outside=outside,
-                changed=[self.suite],  # With any change, base's sources are read too.
-                compiler=compiler,
-            )
+    def prepare(self, pools: Sequence[Pool], compiler: Compiler) -> RunPlan:
+        """Plan the bundle's sources for these pools, just as the farm would."""
+        inputs = RunInputs(self.base, self.head, self.suite, stored_manifest(self.manifest), changed=[self.suite])
+        return prepare(inputs, pools, self.selection, self.kind, compiler=compiler)
+
+    def with_files(self, inputs: RunInputs) -> Self:
+        """Return the bundle with every file that planning the run's suite may read, for any device."""
+        base, head = RecordingTree(inputs.base) if inputs.base else None, RecordingTree(inputs.head)
+        # With no pool, planning builds nothing and reads all that any variant might. With a change, it reads base too.
+        recorded = replace(inputs, base=base, head=head, changed=[self.suite], extra_sources=())
+        prepare(recorded, [], self.selection, self.kind, compiler=BundledCompiler(self))
+        sides = {"head": Revision(commit=self.head.commit, files=head.files)}
+        if self.base and base:
+            sides["base"] = Revision(commit=self.base.commit, files=base.files)
+        return self.model_copy(update=sides)
 
 
 def build_key(closure: Closure, options: tuple[str, ...]) -> str:
     return digest("\0".join((closure.digest, *options)).encode())
 
 
-class Collector(Compiler):
+class RecordingCompiler(Compiler):
     """A compiler that also keeps its outputs."""
 
     def __init__(self, builds: dict[str, Future[CompilerOutput]]) -> None:
@@ -126,7 +118,7 @@ class Collector(Compiler):
         return future
 
 
-class Replayer(Compiler):
+class BundledCompiler(Compiler):
     """Stands in for glslc with a bundle's builds."""
 
     def __init__(self, bundle: Bundle) -> None:
@@ -137,7 +129,11 @@ class Replayer(Compiler):
 
     def start(self, closure: Closure, options: tuple[str, ...]) -> Future[CompilerOutput]:
         key = build_key(closure, options)
-        self.lacked_a_build |= key not in self._builds
         future: Future[CompilerOutput] = Future()
-        future.set_result(self._builds.get(key) or CompilerOutput(log=NOT_BUILT))
+        if key in self._builds:
+            future.set_result(self._builds[key])
+        else:
+            self.lacked_a_build = True
+            missing = "the bundle has no build for this device, and there was no glslc to make one"
+            future.set_exception(MissingBuildError(missing))
         return future

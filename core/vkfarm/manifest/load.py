@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar, get_args
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -17,7 +17,6 @@ from vkfarm.manifest import schema as manifest
 from vkfarm.manifest.schema import Manifest, Table
 from vkfarm.manifest.validate import validate
 from vkfarm.model import limits
-from vkfarm.sources.harness.schema import Harness, Harnesses
 from vkfarm.util.text import shortened, suggestion
 
 _Root = TypeVar("_Root", bound=Table)
@@ -36,37 +35,54 @@ _EXPECTED = {
 
 
 @dataclass(frozen=True)
+class ExternalFile:
+    """A manifest or a file of harnesses that is kept outside the repository, and so serves every revision."""
+
+    name: str
+    """What messages call it."""
+    content: bytes
+
+    @classmethod
+    def read(cls, path: Path, what: str) -> Self:
+        """Read the file; of one that is too large, just enough for `read_tables` to refuse it."""
+        try:
+            with path.open("rb") as file:
+                return cls(str(path), file.read(limits.MANIFEST_BYTES + 1))
+        except OSError as error:
+            raise NotFoundError(f"{path}: cannot read {what}: {error.strerror}") from None
+
+
+@dataclass(frozen=True)
 class Suite:
     manifest: Manifest
     tree: Tree
     name: str
     """The manifest's file, as messages name it."""
+    content: bytes
+    """The manifest as it was written."""
     folder: str = ""
     """Where in the tree the manifest's paths start."""
+
+    @property
+    def text(self) -> str:
+        return self.content.decode("utf-8-sig")
 
     def path(self, written: str) -> str:
         return posixpath.join(self.folder, written)
 
 
-def read_suite(tree: Tree, path: str = "vkfarm.toml", outside: Path | None = None, like: Suite | None = None) -> Suite:
-    """The suite at `path` in the tree, or that of a manifest `outside` it. An equal one to `like` is not read again."""
-    if outside:
-        return Suite(read_manifest(read_limited(outside, "the manifest"), str(outside)), tree, str(outside))
+def read_suite(
+    tree: Tree, path: str = "vkfarm.toml", external: ExternalFile | None = None, like: Suite | None = None
+) -> Suite:
+    """Return the suite at `path`, or that of an external manifest. A manifest equal to `like`'s is not parsed again."""
+    if external:
+        return Suite(read_manifest(external.content, external.name), tree, external.name, external.content)
     path = posixpath.normpath(path.replace("\\", "/"))
     file = tree.read(path, limits.MANIFEST_BYTES)
     if file is None:
         raise NotFoundError(f"{path}: no such manifest in this revision; `vkfarm init` writes one, --suite names one")
-    known = like.manifest if like and like.tree.read(path, limits.MANIFEST_BYTES) == file else None
-    return Suite(known or read_manifest(file.content, path), tree, path, posixpath.dirname(path))
-
-
-def read_limited(path: Path, what: str) -> bytes:
-    """Of a file that is too large, just enough for `read_tables` to refuse it."""
-    try:
-        with path.open("rb") as file:
-            return file.read(limits.MANIFEST_BYTES + 1)
-    except OSError as error:
-        raise NotFoundError(f"{path}: cannot read {what}: {error.strerror}") from None
+    tables = like.manifest if like and like.content == file.content else read_manifest(file.content, path)
+    return Suite(tables, tree, path, file.content, posixpath.dirname(path))
 
 
 def read_manifest(content: bytes, name: str = "vkfarm.toml") -> Manifest:
@@ -170,8 +186,9 @@ def _table_at(place: tuple[str | int, ...], root: type[Table]) -> type[Table]:
     match place:
         case ():
             return root
-        case ("harnesses", _) if root is Harnesses:
-            return Harness
+        case (str(key), _) if root is not Manifest:  # Any other file is one table of named tables.
+            named: type[Table] = get_args(root.model_fields[key].annotation)[1]
+            return named
         case ("kernels", _):
             return manifest.Kernel
         case ("kernels", _, "variants", _):

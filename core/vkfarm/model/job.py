@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, Self
 
+from vkfarm.model.benchmark import BenchmarkName
 from vkfarm.model.plan import Plan
 from vkfarm.model.record import Record
 
@@ -104,7 +105,7 @@ class ShaderJob(Job):
 
     @property
     def kernels(self) -> set[str]:
-        return {benchmark.partition("/")[0] for benchmark in self.benchmarks}
+        return {BenchmarkName(benchmark).kernel for benchmark in self.benchmarks}
 
     @property
     def benchmarks(self) -> list[str]:

@@ -40,6 +40,13 @@ class Request(Record):
     selection: Selection = Selection()
 
 
+class ManifestFallback(Record):
+    """Where a run borrows its manifest from, when its branch began before there was one."""
+
+    branch: str
+    commit: str
+
+
 BUDGET = 300
 LARGEST_BUDGET = 2000
 

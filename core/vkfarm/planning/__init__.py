@@ -1,1 +1,1 @@
-"""Planning turns a run's two revisions into each pool's jobs."""
+"""Planning resolves a run's inputs (`inputs`) and asks each source of benchmarks for its jobs (`prepare`)."""

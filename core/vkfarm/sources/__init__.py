@@ -1,1 +1,1 @@
-"""Each folder here is one source of benchmarks."""
+"""The sources of benchmarks. Each folder is one source, and implements the interface in `base`."""

@@ -7,6 +7,7 @@ any of these but refused -> cancelled
 
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
+from typing import Any
 
 from psycopg.rows import DictRow
 from psycopg.types.json import Jsonb
@@ -14,17 +15,24 @@ from psycopg.types.json import Jsonb
 from vkfarm.errors import InputError, NotFoundError
 from vkfarm.git.repository import Commit
 from vkfarm.model.record import Record
-from vkfarm.model.run import Origin, Priority, Request, Selection
+from vkfarm.model.run import Kind, ManifestFallback, Origin, Priority, Request, Selection
 from vkfarm.store import locks, repos
 from vkfarm.store.database import Connection, storable
 from vkfarm.store.locks import Lock
 
+_OPEN = "(stage IN ('planning', 'waiting') OR stage = 'searching')"
+"""The runs on which the coordinator has work left. Each half of the condition has an index."""
 
-class Unplanned(Record):
+
+class DueRun(Record):
+    """A run that the coordinator has to plan, or a search that it has to advance."""
+
     id: int
     repo: str
-    request: Request
-    priority: int
+    request: dict[str, Any]
+    """The request as it was posted, whose form depends on the run's kind."""
+    priority: Priority
+    parent: int | None
     head: str | None
     base: str | None
     age: timedelta
@@ -63,28 +71,50 @@ def existing(connection: Connection, repo: str, commits: Sequence[Commit], selec
     return {row["commit"]: row["id"] for row in rows}
 
 
-def take_unplanned(connection: Connection) -> Unplanned | None:
-    """The most urgent run that nobody else is planning. It is the caller's until the transaction ends.
+def take_due(connection: Connection, kinds: Sequence[Kind]) -> DueRun | None:
+    """Return the next run of these kinds that nobody else holds. It is the caller's until the transaction ends.
 
-    The lock is an advisory one, so that cancelling a run need not wait for its compiler.
+    Runs are planned in order of urgency, and searches take turns. A run that waits for a first pool is due only after a
+    device has joined. The lock is an advisory one, so that cancelling a run need not wait for its compiler.
     """
-    due = "stage IN ('planning', 'waiting') AND plan_after <= now()"
-    worth_another_look = """stage = 'planning' OR EXISTS (
-        SELECT FROM devices WHERE devices.created_at > runs.plan_after - interval '10 s')"""
+    due = f"{_OPEN} AND plan_after <= now()"
     candidates = connection.execute(
-        f"SELECT id FROM runs WHERE {due} AND ({worth_another_look}) ORDER BY priority, id LIMIT 20"
+        f"""SELECT id FROM runs
+            WHERE {due} AND kind = ANY(%s) AND (stage <> 'waiting' OR EXISTS (
+                SELECT FROM devices WHERE devices.created_at > runs.plan_after - interval '10 s'))
+            ORDER BY CASE WHEN stage = 'searching' THEN plan_after END, priority, id LIMIT 20""",
+        [list(kinds)],
     ).fetchall()
     for candidate in candidates:
         if not locks.try_acquire(connection, Lock.RUN, candidate["id"]):
             continue
         row = connection.execute(
-            f"""SELECT id, repo, request, priority, head, base, now() - created_at AS age
+            f"""SELECT id, repo, request, priority, parent, head, base, now() - created_at AS age
                 FROM runs WHERE id = %(id)s AND {due}""",
             candidate,
         ).fetchone()
         if row:
-            return Unplanned(**row)
+            return DueRun(**row)
     return None
+
+
+def request(connection: Connection, run: int) -> Request:
+    """Return what a `compare` or `bench` run asks for."""
+    (row,) = connection.execute("SELECT request FROM runs WHERE id = %s", [run])
+    return Request.model_validate(row["request"])
+
+
+def manifest_fallback(connection: Connection, run: int) -> ManifestFallback | None:
+    """Return where the run borrowed its manifest from, if it did."""
+    row = connection.execute("SELECT branch, commit FROM manifest_fallbacks WHERE run = %s", [run]).fetchone()
+    return ManifestFallback(**row) if row else None
+
+
+def set_manifest_fallback(connection: Connection, run: int, fallback: ManifestFallback) -> None:
+    connection.execute(
+        "INSERT INTO manifest_fallbacks VALUES (%s, %s, %s) ON CONFLICT DO NOTHING",
+        [run, fallback.branch, fallback.commit],
+    )
 
 
 def resolve(connection: Connection, run: int, head: Commit, base: Commit | None) -> None:
@@ -110,22 +140,26 @@ def describe(connection: Connection, run: int, compiler: str, diffs: Mapping[str
 
 
 def wait_for_a_pool(connection: Connection, run: int) -> None:
-    _leave(connection, run, "waiting", "", timedelta(seconds=1))
+    connection.execute(
+        """UPDATE runs SET stage = 'waiting', error = '', plan_after = now() + interval '1 s'
+           WHERE id = %s AND stage IN ('planning', 'waiting')""",
+        [run],
+    )
 
 
-def postpone(connection: Connection, run: int, error: str, delay: timedelta) -> None:
-    _leave(connection, run, "planning", error, delay)
+def postpone(connection: Connection, run: int, delay: timedelta, error: str = "") -> None:
+    """Make an open run due again after the delay."""
+    connection.execute(
+        f"""UPDATE runs SET stage = CASE stage WHEN 'waiting' THEN 'planning' ELSE stage END,
+                            error = %s, plan_after = clock_timestamp() + %s
+            WHERE id = %s AND {_OPEN}""",
+        [storable(error), delay, run],
+    )
 
 
 def refuse(connection: Connection, run: int, error: str) -> None:
-    _leave(connection, run, "refused", error, timedelta())
-
-
-def _leave(connection: Connection, run: int, stage: str, error: str, delay: timedelta) -> None:
     connection.execute(
-        """UPDATE runs SET stage = %s, error = %s, plan_after = now() + %s
-           WHERE id = %s AND stage IN ('planning', 'waiting')""",
-        [stage, storable(error), delay, run],
+        f"UPDATE runs SET stage = 'refused', error = %s WHERE id = %s AND {_OPEN}", [storable(error), run]
     )
 
 

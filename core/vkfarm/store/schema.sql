@@ -482,6 +482,15 @@ CREATE TABLE job_totals (
     busy     interval
 );
 
+-- The commit whose manifest a run borrowed, because neither of its sides has one.
+CREATE TABLE manifest_fallbacks (
+    run    bigint NOT NULL,
+    branch text NOT NULL,
+    commit text NOT NULL,
+    PRIMARY KEY (run),
+    FOREIGN KEY (run) REFERENCES runs(id)
+);
+
 -- A pool's lineage (`line`) is the pool that carries on its history: itself, until it retires for a successor.
 CREATE VIEW lines AS
  WITH RECURSIVE handed AS (

@@ -1,7 +1,6 @@
 """Searches (tune, bisect): runs that make runs of their own, their steps, until they have an outcome."""
 
 from collections.abc import Sequence
-from datetime import timedelta
 from typing import Any, Literal
 
 from psycopg.types.json import Jsonb
@@ -9,22 +8,10 @@ from psycopg.types.json import Jsonb
 from vkfarm.model.record import Record
 from vkfarm.model.run import Priority, RangeRequest, TuneRequest
 from vkfarm.report.searches import SearchOutcome
-from vkfarm.store import locks, repos, runs
+from vkfarm.store import repos, runs
 from vkfarm.store.database import Connection, storable
-from vkfarm.store.locks import Lock
 
 SearchKind = Literal["tune", "bisect"]
-
-
-class Search(Record):
-    id: int
-    repo: str
-    request: dict[str, Any]
-    priority: Priority
-    parent: int | None
-    head: str | None
-    base: str | None
-    age: timedelta
 
 
 class Suspect(Record):
@@ -62,34 +49,11 @@ def create(
     return int(row["id"])
 
 
-def take_due(connection: Connection, kind: SearchKind) -> Search | None:
-    """The search that has waited longest for a look. It is the caller's until the transaction ends."""
-    due = "stage = 'searching' AND kind = %(kind)s AND plan_after <= now()"
-    candidates = connection.execute(
-        f"SELECT id, kind FROM runs WHERE {due} ORDER BY plan_after LIMIT 20", {"kind": kind}
-    )
-    for candidate in candidates.fetchall():
-        if locks.try_acquire(connection, Lock.RUN, candidate["id"]):
-            columns = "id, repo, request, priority, parent, head, base, now() - created_at AS age"
-            if row := connection.execute(
-                f"SELECT {columns} FROM runs WHERE id = %(id)s AND {due}", candidate
-            ).fetchone():
-                return Search(**row)
-    return None
-
-
 def hold(connection: Connection, search: int) -> None:
     """Call before adding a step. A cancellation then either came first, or waits and finds the step."""
     query = "SELECT FROM runs WHERE id = %s AND stage = 'searching' FOR NO KEY UPDATE"
     if not connection.execute(query, [search]).rowcount:
         raise Cancelled
-
-
-def look_again(connection: Connection, search: int, delay: timedelta, error: str = "") -> None:
-    connection.execute(
-        "UPDATE runs SET plan_after = clock_timestamp() + %s, error = %s WHERE id = %s AND stage = 'searching'",
-        [delay, storable(error), search],
-    )
 
 
 def tell(
@@ -123,13 +87,6 @@ def wait_for(connection: Connection, search: int, labels: Sequence[str]) -> None
         "IS DISTINCT FROM %(key)s -> 'waiting_for'",
         {"key": Jsonb({"waiting_for": list(labels)}), "id": search},
     )
-
-
-def refuse(connection: Connection, search: int, error: str) -> None:
-    connection.execute(
-        "UPDATE runs SET stage = 'refused', error = %s WHERE id = %s AND stage = 'searching'", [storable(error), search]
-    )
-    cancel_steps(connection, search)
 
 
 def cancel_steps(connection: Connection, search: int) -> None:

@@ -3,13 +3,11 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from vkfarm.errors import InputError
 from vkfarm.manifest.load import Suite
 from vkfarm.manifest.overrides import accepts_table, as_list_entry, as_table, kernel_path
 from vkfarm.manifest.schema import KernelOverride
-from vkfarm.model import limits
 from vkfarm.model.faults import Fault
 from vkfarm.model.plan import Scalar
 from vkfarm.sources.suite.planner import SuitePlanner
@@ -53,13 +51,6 @@ def with_override(suite: Suite, kernel: str, override: KernelOverride) -> Suite:
     table = suite.manifest.kernels[kernel]
     kernels = suite.manifest.kernels | {kernel: table.model_copy(update={"overrides": [*table.overrides, override]})}
     return replace(suite, manifest=suite.manifest.model_copy(update={"kernels": kernels}))
-
-
-def manifest_text(suite: Suite, outside: Path | None) -> str:
-    if outside:
-        return outside.read_text(encoding="utf-8-sig")
-    file = suite.tree.read(suite.name, limits.MANIFEST_BYTES)
-    return file.content.decode("utf-8-sig") if file else ""
 
 
 def as_toml(manifest: str, kernel: str, override: KernelOverride) -> tuple[str, str]:

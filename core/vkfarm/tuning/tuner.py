@@ -39,9 +39,9 @@ class TrialBatch:
 class Tuner:
     """For one study. It keeps only what it can work out again, so a new one carries on from any state."""
 
-    def __init__(self, suite: Suite, manifest: str, compiler: Compiler, request: TuneRequest, study: Study) -> None:
+    def __init__(self, suite: Suite, compiler: Compiler, request: TuneRequest, study: Study) -> None:
         self._planner = SuitePlanner(suite, compiler)
-        self._manifest, self._compiler, self._request = manifest, compiler, request
+        self._compiler, self._request = compiler, request
         self._subject = study.kernel, study.case, study.pool
         self._search: optimizer.Optimizer | None = None
 
@@ -154,7 +154,7 @@ class Tuner:
         measurement = Measurement(
             base=self._default.plan, arms=(_arm(study, winner, planned),), threshold=self._threshold
         )
-        place, text = overrides.as_toml(self._manifest, study.kernel, override)
+        place, text = overrides.as_toml(self._planner.suite.text, study.kernel, override)
         return study.but(override=text, place=place), TrialBatch(measurement, _modules(self._default, planned))
 
     @cached_property

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
+from vkfarm.manifest.load import read_tables
 from vkfarm.manifest.schema import Fraction, PathText, Table, Title
 from vkfarm.model.record import digest
 
@@ -26,7 +27,7 @@ def _variables(variables: dict[str, str]) -> dict[str, str]:
 
 
 def _format(name: str) -> str:
-    from vkfarm.formats import FORMATS
+    from vkfarm.formats import FORMATS  # A run without harnesses need not load the readers.
 
     if name not in FORMATS:
         raise ValueError(f"{name[:80]!r} is not a format: choose among {', '.join(FORMATS)}")
@@ -67,3 +68,8 @@ class Harnesses(Table):
     """The whole file."""
 
     harnesses: Annotated[dict[Title, Harness], Field(min_length=1, max_length=50)]
+
+
+def read_harnesses(content: bytes, name: str) -> dict[str, Harness]:
+    """Return the harnesses of a file, which messages call `name`."""
+    return read_tables(Harnesses, content, name).harnesses

@@ -1,100 +1,116 @@
-"""From two revisions and a repository's harnesses to each pool's tasks."""
+"""A repository's harnesses as a source of benchmarks."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 from vkfarm.git.snapshot import Snapshot, SnapshotTooLargeError
+from vkfarm.model.benchmark import BenchmarkName
 from vkfarm.model.device import Pool
 from vkfarm.model.record import digest
-from vkfarm.model.result import Verdict
-from vkfarm.model.run import Selection
+from vkfarm.model.result import Result, Verdict
+from vkfarm.sources.base import BenchmarkSource, PlanRequest, SourcePlan, Work
 from vkfarm.sources.harness import names
 from vkfarm.sources.harness.schema import Harness
-from vkfarm.sources.harness.task import HarnessSide, HarnessTask
-from vkfarm.sources.suite.work import Work
+from vkfarm.sources.harness.task import HarnessJob, HarnessSide, HarnessTask
 from vkfarm.util.globs import path_filter
 from vkfarm.util.text import listed, printable
 
-MOST_SOURCES = 200
-
-
-@dataclass
-class Plans:
-    work: dict[str, Work]
-    """By the pool's key."""
-    archives: dict[str, bytes] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-    covered: set[str] = field(default_factory=set)
-    """The changed files that trigger a harness on some pool."""
-    triggering: set[str] = field(default_factory=set)
-    """The changed files that trigger a harness, whether or not a pool runs it."""
-    sources: dict[str, list[str]] = field(default_factory=dict)
+MOST_PATHS = 200
+"""The run shows the diff of at most this many of the files that trigger a harness."""
+NOBODY = "no worker of this pool runs harnesses: one must set VKFARM_ALLOW_HARNESSES=1, and have a working sandbox"
 
 
 @dataclass(frozen=True)
-class Harnessed:
-    """A repository's harnesses, with the revisions that they are to be built from."""
+class HarnessSource(BenchmarkSource):
+    """The harnesses, with the revisions that they are to be built from."""
+
+    noun = "harness"
 
     harnesses: Mapping[str, Harness]
     origin: str
     base: Snapshot | None
     head: Snapshot
 
+    @property
+    def title(self) -> str:
+        return "the harnesses"
+
+    @property
+    def kernels(self) -> Collection[str]:
+        return self.harnesses.keys()
+
+    def benchmarks(self) -> Iterator[BenchmarkName]:
+        return (BenchmarkName.of(name, case="*") for name in self.harnesses)
+
     def may_select(self, glob: str) -> bool:
         return any(names.may_select(glob, name) for name in self.harnesses)
 
-    def plan(self, pools: Sequence[Pool], selection: Selection, changed: Sequence[str]) -> Plans:
-        plans = Plans({pool.key: Work() for pool in pools})
+    def plan_digest(self, pool: Pool, benchmark: BenchmarkName) -> str:
+        return self._head_digests[benchmark.kernel]
+
+    @cached_property
+    def _head_digests(self) -> dict[str, str]:
+        """Return the digest of the files that trigger each harness, which all its rows share."""
+        return {name: self.head.digest(harness.paths) for name, harness in self.harnesses.items()}
+
+    def plan(self, request: PlanRequest) -> SourcePlan:
+        plan = SourcePlan({pool.key: Work() for pool in request.pools})
         for name, harness in self.harnesses.items():
-            triggers = list(filter(path_filter(harness.paths), changed))
-            served = [pool for pool in pools if not harness.devices or any(map(pool.matches, harness.devices))]
-            plans.triggering.update(triggers)
-            plans.covered.update(triggers if served else ())
-            plans.sources[name] = triggers[:MOST_SOURCES]
-            only = tuple(glob for glob in selection.only if names.may_select(glob, name))
-            if selection.only and not only:
+            triggers = list(filter(path_filter(harness.paths), request.changed))
+            served = [pool for pool in request.pools if not harness.devices or any(map(pool.matches, harness.devices))]
+            (plan.covered if served else plan.uncovered).update(triggers)
+            plan.paths[name] = triggers[:MOST_PATHS]
+            only = tuple(glob for glob in request.selection.only if names.may_select(glob, name))
+            if request.selection.only and not only:
                 continue
             if served:
-                self._plan(self._task(name, only), served, selection.all, plans)
-            elif pools:
-                plans.notes.append(f"The harness {name} did not run: it is only for {listed(harness.devices)}.")
-        return plans
+                self._add_task(self._task(name, only), served, request, plan)
+            elif request.pools:
+                plan.notes.append(f"The harness {name} did not run: it is only for {listed(harness.devices)}.")
+        if not any(work.jobs for work in plan.work.values()):
+            plan.archives.clear()
+        return plan
 
     def _task(self, name: str, only: tuple[str, ...]) -> HarnessTask:
         harness = self.harnesses[name]
 
-        def side(source: Snapshot) -> HarnessSide:
-            return HarnessSide(plan=digest(f"{name} {harness.digest} {source.digest(harness.paths)}".encode()))
+        def side(snapshot: Snapshot) -> HarnessSide:
+            return HarnessSide(plan=digest(f"{name} {harness.digest} {snapshot.digest(harness.paths)}".encode()))
 
         base, head = side(self.base) if self.base else None, side(self.head)
         return HarnessTask(name=name, harness=harness, origin=self.origin, base=base, head=head, threshold=0, only=only)
 
-    def _plan(self, task: HarnessTask, pools: Sequence[Pool], everything: bool, plans: Plans) -> None:
+    def _add_task(self, task: HarnessTask, pools: Sequence[Pool], request: PlanRequest, plan: SourcePlan) -> None:
+        """Give each pool a job for the task, or the results that say why it needs or gets none."""
         harness = task.harness
-        blind = not any(source.matching(harness.paths) for source in (self.base, self.head) if source)
-        unchanged = task.base == task.head and not everything
-        fault = ""
-        if not blind and not unchanged:
+        matches_nothing = not any(snapshot.matching(harness.paths) for snapshot in (self.base, self.head) if snapshot)
+        unchanged = task.base == task.head and not request.selection.all
+        too_large = ""
+        if not matches_nothing and not unchanged:
             try:
-                task = self._packed(task, plans.archives)
+                task = self._with_archives(task, plan.archives)
             except SnapshotTooLargeError as error:
-                fault = str(error)
+                too_large = str(error)
         for pool in pools:
             threshold = harness.software_threshold if pool.software else harness.threshold
-            own, work = task.model_copy(update={"threshold": threshold}), plans.work[pool.key]
-            if blind:
+            own, work = task.model_copy(update={"threshold": threshold}), plan.work[pool.key]
+            job = HarnessJob(task=own)
+            if matches_nothing:
                 work.results.extend(own.refused("its paths match no file, so no change would ever trigger it"))
             elif unchanged:
-                work.untriggered.append(own)
-            elif fault:
-                work.results.extend(own.whole(Verdict.FAILED, fault))
+                work.results.extend(_unchanged(own, request.fleet.known_rows(pool, own.head.plan)))
+            elif too_large:
+                work.results.extend(own.whole(Verdict.FAILED, too_large))
+            elif not request.fleet.takes(pool, job.kind):
+                work.results.extend(own.refused(NOBODY))
             else:
-                work.tasks.append(own)
+                work.jobs.append(job)
 
-    def _packed(self, task: HarnessTask, archives: dict[str, bytes]) -> HarnessTask:
-        def packed(side: HarnessSide, source: Snapshot) -> HarnessSide:
-            archives[name := digest(source.archive)] = source.archive
-            return HarnessSide(plan=side.plan, archive=name, trusted=source.trusted)
+    def _with_archives(self, task: HarnessTask, archives: dict[str, bytes]) -> HarnessTask:
+        def packed(side: HarnessSide, snapshot: Snapshot) -> HarnessSide:
+            archives[name := digest(snapshot.archive)] = snapshot.archive
+            return HarnessSide(plan=side.plan, archive=name, trusted=snapshot.trusted)
 
         head, base, notes = packed(task.head, self.head), None, []
         try:
@@ -104,3 +120,11 @@ class Harnessed:
         if submodules := self.head.submodules:
             notes.append(f"built without the submodules {printable(listed(submodules))}")
         return task.model_copy(update={"base": base, "head": head, "note": "; ".join(notes)})
+
+
+def _unchanged(task: HarnessTask, known_rows: Sequence[str]) -> list[Result]:
+    """Return a result for each known row, so that it keeps its last time and its place in history."""
+    if not (selected := names.selects(task.only, task.name, known_rows)):
+        return task.whole(Verdict.UNCHANGED)
+    rows = dict.fromkeys([*selected, *names.spelt_out(task.only, task.name)])
+    return [task.result(row, Verdict.UNCHANGED) for row in rows]

@@ -7,7 +7,7 @@ from typing import TypeVar
 from vkfarm.errors import InputError
 from vkfarm.manifest.recipes import case_identity, case_name, cases
 from vkfarm.manifest.schema import Case, Manifest
-from vkfarm.model.benchmark import DEFAULT
+from vkfarm.model.benchmark import DEFAULT, BenchmarkName
 from vkfarm.model.device import Pool
 from vkfarm.model.faults import Fault
 from vkfarm.sources.suite.kernel_case import Instance, KernelCase
@@ -21,7 +21,7 @@ _Value = TypeVar("_Value")
 
 @dataclass(frozen=True)
 class Pair:
-    benchmark: str
+    benchmark: BenchmarkName
     head: Side
     base: Side
     threshold: float
@@ -56,7 +56,7 @@ def pairs(
         alike = base is not None and _alike(base.suite.manifest, head.suite.manifest, name)
         for identity in new | old:
             case: Case = new.get(identity) or old.get(identity, {})
-            names = {variant: f"{name}/{variant}/{case_name(case)}" for variant in variants}
+            names = {variant: BenchmarkName.of(name, variant, case_name(case)) for variant in variants}
             if chosen := {variant: benchmark for variant, benchmark in names.items() if wanted(benchmark)}:
                 after = head.problem(name, case, pool) if identity in new else None
                 before = after if alike else base.problem(name, case, pool) if base and name in theirs else None
@@ -83,7 +83,7 @@ def _draft(problem: KernelCase | None, variant: str, *, on_base: bool) -> Side:
 
 
 def _pair(
-    benchmark: str, variant: str, before: KernelCase | None, after: KernelCase | None, old_case: bool
+    benchmark: BenchmarkName, variant: str, before: KernelCase | None, after: KernelCase | None, old_case: bool
 ) -> Pair | None:
     head = _draft(after, variant, on_base=False)
     base = _draft(before, variant, on_base=True) if old_case else None

@@ -61,6 +61,23 @@ class SuitePlanner:
     ) -> KernelCase:
         return KernelCase(self.suite, kernel, self._ways_of(kernel), case, pool, parameters or {})
 
+    def instance(
+        self,
+        kernel: str,
+        variant: str,
+        case: Mapping[str, Scalar],
+        pool: Pool,
+        parameters: Mapping[str, Scalar] | None = None,
+    ) -> Instance:
+        """Return a benchmark's instance, or raise Unsupported if the variant does not serve the case on this pool."""
+        problem = self.problem(kernel, case, pool, parameters)
+        if variant != DEFAULT and variant not in problem.ways:
+            raise NotFoundError(f"{kernel} has no variant '{variant}'{suggestion(variant, problem.ways)}")
+        draft = problem.default() if variant == DEFAULT else problem.draft(variant)
+        if not draft or not draft.serves:
+            raise Unsupported(f"{kernel}/{variant} does not serve {case_name(case)} on {pool.label}")
+        return draft
+
     def plan(
         self,
         kernel: str,
@@ -69,13 +86,8 @@ class SuitePlanner:
         pool: Pool,
         parameters: Mapping[str, Scalar] | None = None,
     ) -> Planned:
-        """One benchmark's plan, or a Fault. `parameters` win over the manifest's and its overrides', not the case's."""
-        problem = self.problem(kernel, case, pool, parameters)
-        if variant != DEFAULT and variant not in problem.ways:
-            raise NotFoundError(f"{kernel} has no variant '{variant}'{suggestion(variant, problem.ways)}")
-        draft = problem.default() if variant == DEFAULT else problem.draft(variant)
-        if not draft or not draft.serves:
-            raise Unsupported(f"{kernel}/{variant} does not serve {case_name(case)} on {pool.label}")
+        """Return a benchmark's plan, or raise a Fault. `parameters` win over the manifest's, but not the case's."""
+        draft = self.instance(kernel, variant, case, pool, parameters)
         self.start(draft)
         planned = self.finish(draft, draft.layout)
         if planned.strays:

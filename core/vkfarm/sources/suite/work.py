@@ -6,14 +6,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from vkfarm.errors import InputError
+from vkfarm.errors import InputError, VkfarmError
 from vkfarm.model import limits
-from vkfarm.model.benchmark import DEFAULT
+from vkfarm.model.benchmark import BenchmarkName
+from vkfarm.model.classify import SideOutcome, classify
 from vkfarm.model.faults import Fault, Unsupported
-from vkfarm.model.job import Arm, Measurement
+from vkfarm.model.job import Arm, Measurement, ShaderJob
 from vkfarm.model.result import Result, Verdict
 from vkfarm.model.run import Selection
-from vkfarm.sources.harness.task import HarnessTask
+from vkfarm.sources.base import Work
 from vkfarm.sources.suite.inheritance import Inherited, inherit, with_tolerance
 from vkfarm.sources.suite.kernel_case import Instance
 from vkfarm.sources.suite.layout import tolerance
@@ -23,14 +24,8 @@ from vkfarm.sources.suite.revert_override import revert_override
 from vkfarm.util.text import shortened
 
 
-@dataclass(frozen=True)
-class Work:
-    measurements: list[Measurement] = field(default_factory=list)
-    results: list[Result] = field(default_factory=list)
-    tasks: list[HarnessTask] = field(default_factory=list)
-    """The harnesses to build and run."""
-    untriggered: list[HarnessTask] = field(default_factory=list)
-    """The harnesses that are `unchanged`."""
+class MissingBuildError(VkfarmError):
+    """A stand-in for the compiler has no output for a build. That is no fault of the commit's."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +38,7 @@ class Sides:
 
 @dataclass(frozen=True)
 class _Entry:
-    benchmark: str
+    benchmark: BenchmarkName
     base: Planned | None
     head: Planned
     threshold: float
@@ -69,7 +64,8 @@ class WorkBuilder:
         """All builds are started before the first is waited for."""
         self._deadline = time.thread_time() + limits.PLANNING_SECONDS
         started = [self._started(pairs) for pairs in problems]
-        work = Work()
+        results: list[Result] = []
+        measurements: list[Measurement] = []
         started.reverse()
         while started:
             self._heads.clear()
@@ -77,14 +73,15 @@ class WorkBuilder:
             arms: dict[tuple[str, str], list[_Entry]] = {}
             for outcome in map(self._settle, started.pop()):
                 if isinstance(outcome, Result):
-                    work.results.append(outcome)
+                    results.append(outcome)
                 else:
                     arms.setdefault((outcome.base.digest if outcome.base else "", outcome.head.digest), []).append(
                         outcome
                     )
             groups = [list(arms.values())] if self._ranking and arms else [[arm] for arm in arms.values()]
-            work.measurements.extend(map(self._measurement, groups))
-        return work
+            measurements.extend(map(self._measurement, groups))
+        job = ShaderJob(measurements=tuple(measurements), engine=self._selection.engine)
+        return Work([job] if measurements else [], results)
 
     def _check_time(self) -> None:
         """Each part of a manifest has its limit, but their product needs one too."""
@@ -133,6 +130,13 @@ class WorkBuilder:
 
     def _settle(self, pair: Pair) -> Result | _Entry:
         self._check_time()
+        try:
+            return self._compare(pair)
+        except MissingBuildError as error:  # One side is never timed without the other.
+            verdict = classify(SideOutcome.UNKNOWN, SideOutcome.UNKNOWN).verdict
+            return Result(benchmark=pair.benchmark, verdict=verdict, detail=f"not measured: {error}")
+
+    def _compare(self, pair: Pair) -> Result | _Entry:
         base = self._base(pair)
         compared = isinstance(base, Planned) and (self._sides.shared or not base.strays)
         head, notes = (
@@ -163,7 +167,7 @@ class WorkBuilder:
     def _undo(self, pair: Pair, base: Planned | None, head: Planned) -> dict[str, Any]:
         """The keys of an override under which head's `default` has base's plan, if there are such."""
         before, after = pair.base, pair.head
-        if base is None or base.digest == head.digest or pair.benchmark.split("/")[1] != DEFAULT:
+        if base is None or base.digest == head.digest or not pair.benchmark.is_default:
             return {}
         if not isinstance(before, Instance) or not isinstance(after, Instance):
             return {}
@@ -172,25 +176,21 @@ class WorkBuilder:
                 return {}
             self._sides.head.start(found[1])
             planned, _ = self._head(found[1], before, compared=True)
-        except (Fault, InputError):
+        except (Fault, InputError, MissingBuildError):
             return {}
         return found[0] if isinstance(planned, Planned) and planned.digest == base.digest else {}
 
     def _unmeasured(self, pair: Pair, base: Planned | Fault | None, head: Fault | None) -> Result:
-        if head is None:
-            verdict = Verdict.REMOVED
-        elif isinstance(head, Unsupported):
-            verdict = Verdict.UNSUPPORTED
-        elif isinstance(base, Fault) and _gist(base) == _gist(head) and not self._sides.shared:
-            verdict = Verdict.BROKEN
-        else:
-            verdict = Verdict.FAILED
+        same_fault = isinstance(base, Fault) and head is not None and _gist(base) == _gist(head)
+        verdict, coverage_lost = classify(
+            _outcome(base), _outcome(head), same_fault=same_fault and not self._sides.shared
+        )
         return Result(
             benchmark=pair.benchmark,
             verdict=verdict,
             detail=str(head or "head does not have this benchmark"),
             threshold=pair.threshold,
-            coverage_lost=isinstance(base, Planned) and verdict in (Verdict.REMOVED, Verdict.UNSUPPORTED),
+            coverage_lost=coverage_lost,
             base_plan=base.digest if isinstance(base, Planned) else None,
         )
 
@@ -203,6 +203,12 @@ class WorkBuilder:
             arms=tuple(map(_arm, arms)),
             threshold=min(entry.threshold for entries in arms for entry in entries),
         )
+
+
+def _outcome(side: Planned | Fault | None) -> SideOutcome:
+    if isinstance(side, Fault):
+        return SideOutcome.UNSUPPORTED if isinstance(side, Unsupported) else SideOutcome.FAILED
+    return SideOutcome.SOUND if side else SideOutcome.ABSENT
 
 
 def _arm(entries: list[_Entry]) -> Arm:

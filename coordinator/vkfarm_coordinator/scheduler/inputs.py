@@ -1,0 +1,75 @@
+"""A farm run's inputs, from the repository's mirror and the database."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import Self
+
+from vkfarm.manifest.load import ExternalFile
+from vkfarm.model.device import Pool
+from vkfarm.model.repo import Repo
+from vkfarm.model.run import Request
+from vkfarm.planning.inputs import Project, RunInputs, stored_manifest
+from vkfarm.sources.base import FleetView
+from vkfarm.store import harnesses, runs
+from vkfarm.store.database import Connection
+from vkfarm_coordinator.mirror import Mirror
+
+
+@dataclass(frozen=True, kw_only=True)
+class MirrorProject(Project):
+    """A project that the farm keeps a mirror of."""
+
+    repo: Repo
+
+    @classmethod
+    def read(cls, connection: Connection, mirror: Mirror) -> Self:
+        repo = mirror.repo
+        text = harnesses.file(connection, repo.name)
+        harness_file = ExternalFile(f"the harnesses of {repo.name}", text.encode()) if text else None
+        return cls(mirror.repository.path, repo.suite, stored_manifest(repo.manifest), harness_file, repo=repo)
+
+    @property
+    def origin(self) -> str:
+        return self.repo.url
+
+    def trusts(self, commit: str, *, is_head: bool) -> bool:
+        """Trust only what is on the main branch."""
+        main = f"refs/heads/{self.repo.main_branch}"
+        return self.repository.has(main) and self.repository.is_ancestor(commit, main)
+
+
+class StoredFleet(FleetView):
+    """Answers a source's questions about the pools from the database."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._pools_taking = cache(lambda job_kind: harnesses.willing_pools(connection))
+
+    def takes(self, pool: Pool, job_kind: str) -> bool:
+        return pool.key in self._pools_taking(job_kind)
+
+    def known_rows(self, pool: Pool, plan: str) -> list[str]:
+        return harnesses.known_rows(self._connection, pool.key, plan)
+
+
+@contextmanager
+def run_inputs(
+    connection: Connection, mirror: Mirror, run: int, request: Request, base: str | None, head: str
+) -> Iterator[RunInputs]:
+    """Open the inputs of a run whose commits are settled.
+
+    A manifest that the run borrows is recorded, so that a bundle or a later plan gets it however the branch has moved.
+    """
+    fallback = runs.manifest_fallback(connection, run)
+    commits = (base, head, fallback.commit if fallback else None)
+    if not all(mirror.repository.has(commit) for commit in commits if commit):  # Another coordinator fetched them.
+        mirror.sides(request)
+    project = MirrorProject.read(connection, mirror)
+    if fallback is None and base and not (request.base or request.patch):
+        branches = [branch for branch in (request.target, mirror.repo.main_branch) if branch]
+        if fallback := project.find_fallback(base, head, branches):
+            runs.set_manifest_fallback(connection, run, fallback)
+    with project.inputs(base, head, fallback) as inputs:
+        yield inputs
