@@ -13,9 +13,9 @@ from vkfarm.model.record import Record, digest
 
 VERSION = 1
 LARGEST = 64 * 2**20
-"""Bytes of JSON, whether or not the file is compressed."""
+"""The most bytes of JSON, whether or not the file is compressed."""
 
-Format = Literal["vkfarm-run", "vkfarm-bundle"]
+FileFormat = Literal["vkfarm-run", "vkfarm-bundle"]
 _Content = TypeVar("_Content", bound=Record)
 _OTHERS = {
     "vkfarm-run": "it is a run file: `vkfarm import` takes it",
@@ -24,12 +24,12 @@ _OTHERS = {
 _NOUNS = {"vkfarm-run": "run file", "vkfarm-bundle": "bundle"}
 
 
-def seal(format: Format, content: dict[str, Any]) -> bytes:
+def seal(format: FileFormat, content: dict[str, Any]) -> bytes:
     sealed = {"format": format, "version": VERSION, "sha256": _checksum(content), "content": content}
     return json.dumps(sealed, separators=(",", ":")).encode() + b"\n"
 
 
-def unseal(data: bytes, format: Format, kind: type[_Content]) -> _Content:
+def unseal(data: bytes, format: FileFormat, kind: type[_Content]) -> _Content:
     noun = _NOUNS[format]
     if len(data) > LARGEST:
         raise InputError(f"it is larger than the limit of {LARGEST // 2**20} MiB")
@@ -50,7 +50,7 @@ def unseal(data: bytes, format: Format, kind: type[_Content]) -> _Content:
 
 
 def read(path: Path) -> bytes:
-    """A file's JSON. Of a larger one than the limit, just enough is read to refuse it."""
+    """Return a file's JSON. Of a file over the limit, just enough is read to refuse it."""
     try:
         with path.open("rb") as file:
             return (gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file).read(LARGEST + 1)
@@ -68,5 +68,5 @@ def _check_version(version: object) -> None:
 
 
 def _checksum(content: object) -> str:
-    """Of the values, so that it outlives other spacing, another order of keys, and 1 for 1.0."""
+    """Hash the values, so that the checksum survives other spacing, another order of keys, and 1 for 1.0."""
     return digest(json.dumps(json.loads(json.dumps(content), parse_int=float), sort_keys=True).encode())

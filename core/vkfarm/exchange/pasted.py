@@ -1,4 +1,4 @@
-"""Two readings of another tool's output, as a report. Their times were not taken in pairs, and that is said."""
+"""The comparison of two outputs of another tool. Their times were not taken in pairs, and the report says so."""
 
 import re
 import statistics
@@ -8,14 +8,22 @@ from collections.abc import Sequence
 from vkfarm.errors import InputError
 from vkfarm.formats import Match, Reading, Row, Section, match_rows
 from vkfarm.formats.vendors import is_software, vendor
-from vkfarm.model.device import Pool
+from vkfarm.model.classify import SideOutcome, classify
+from vkfarm.model.device import UNKNOWN, Pool
 from vkfarm.model.result import Result, Verdict
-from vkfarm.report.model import UNKNOWN, PoolReport, Report
+from vkfarm.report.model import PoolReport, Report
 from vkfarm.util.text import count, listed
 
 THRESHOLD = 0.05
 SOFTWARE_THRESHOLD = 0.2
 _DRIVER_SUFFIX = re.compile(r" \((?:RADV |LLVM )[^()]*\)$")
+_OUTCOMES = {
+    "timed": SideOutcome.SOUND,
+    "unsupported": SideOutcome.UNSUPPORTED,
+    "skipped": SideOutcome.UNSUPPORTED,
+    "failed": SideOutcome.FAILED,
+    "unreadable": SideOutcome.UNKNOWN,
+}
 
 
 def compare(before: Reading, after: Reading, device: str = "", threshold: float | None = None) -> Report:
@@ -25,12 +33,12 @@ def compare(before: Reading, after: Reading, device: str = "", threshold: float 
     pairs = _paired(_chosen(before, device), _chosen(after, device))
     models = Counter(_model(new or old) for old, new in pairs)
     matched = [match_rows(old.rows if old else (), new.rows if new else ()) for old, new in pairs]
-    _refuse_strangers([match for matches in matched for match in matches])
+    _require_a_match([match for matches in matched for match in matches])
     pools, notes = [], []
     for place, ((old, new), matches) in enumerate(zip(pairs, matched, strict=True), 1):
         pool = _pool(old, new, device)
         if models[_model(new or old)] > 1:
-            slot = next((each.slot for each in (new, old) if each and each.slot), f"device {place}")
+            slot = next((side.slot for side in (new, old) if side and side.slot), f"device {place}")
             pool = pool.model_copy(update={"name": f"{pool.name} ({slot})"})
         limit = threshold or (SOFTWARE_THRESHOLD if pool.software else THRESHOLD)
         results = tuple(_result(match, limit, after.format) for match in matches)
@@ -42,22 +50,22 @@ def compare(before: Reading, after: Reading, device: str = "", threshold: float 
     return Report(source="imported", notes=tuple(dict.fromkeys(notes)), pools=tuple(pools))
 
 
-def _refuse_strangers(matches: list[Match]) -> None:
-    if not any(each.before and each.after for each in matches):
-        old = next(each.before.benchmark for each in matches if each.before)
-        new = next(each.after.benchmark for each in matches if each.after)
+def _require_a_match(matches: list[Match]) -> None:
+    if not any(match.before and match.after for match in matches):
+        old = next(match.before.benchmark for match in matches if match.before)
+        new = next(match.after.benchmark for match in matches if match.after)
         raise InputError(f"every row is unmatched: before has such rows as {old}, and after such as {new}")
 
 
 def _model(section: Section | None) -> str:
-    """A device's name without what its driver adds."""
+    """Return a device's name without what its driver adds."""
     return _DRIVER_SUFFIX.sub("", section.device).casefold() if section else ""
 
 
 def _chosen(reading: Reading, text: str) -> list[Section]:
-    def fits(each: Section) -> bool:
-        name, wanted = (_DRIVER_SUFFIX.sub("", name).casefold() for name in (each.device, text))
-        return wanted == each.slot.casefold() or bool(
+    def fits(section: Section) -> bool:
+        name, wanted = (_DRIVER_SUFFIX.sub("", name).casefold() for name in (section.device, text))
+        return wanted == section.slot.casefold() or bool(
             name and (wanted in f"{vendor(name).lower()} {name}" or name in wanted)
         )
 
@@ -66,7 +74,7 @@ def _chosen(reading: Reading, text: str) -> list[Section]:
         return sections
     if fitting := list(filter(fits, sections)):
         return fitting
-    unnamed = [each for each in sections if not each.device]
+    unnamed = [section for section in sections if not section.device]
     if not unnamed:
         raise InputError(f"--device {text!r} is not what the file names: {_names(sections)}")
     if len(unnamed) > 1:
@@ -77,7 +85,7 @@ def _chosen(reading: Reading, text: str) -> list[Section]:
 
 
 def _names(sections: Sequence[Section]) -> str:
-    return listed([each.device or each.slot or "an unnamed device" for each in sections])
+    return listed([section.device or section.slot or "an unnamed device" for section in sections])
 
 
 def _paired(before: list[Section], after: list[Section]) -> list[tuple[Section | None, Section | None]]:
@@ -92,22 +100,24 @@ def _paired(before: list[Section], after: list[Section]) -> list[tuple[Section |
     partners: dict[int, Section] = {}
     for fields in ({"device", "slot"}, {"device"}, set()):  # The closest likeness first.
         for at, new in enumerate(after):
-            alike = (each for each in left if each.model_dump(include=fields) == new.model_dump(include=fields))
-            if at not in partners and (old := next((each for each in alike if _model(each) == _model(new)), None)):
+            wanted = new.model_dump(include=fields)
+            alike = (section for section in left if section.model_dump(include=fields) == wanted)
+            same_model = (section for section in alike if _model(section) == _model(new))
+            if at not in partners and (old := next(same_model, None)):
                 partners[at] = old
                 left.remove(old)
     if not partners:
         sides = f"before is from {_names(before)}, and after from {_names(after)}"
-        if all(each.device for each in before + after):
+        if all(section.device for section in before + after):
             raise InputError(f"these are different devices: {sides}")
         raise InputError(f"{sides}: say with --device which to compare")
     return [*((partners.get(at), new) for at, new in enumerate(after)), *((old, None) for old in left)]
 
 
 def _pool(old: Section | None, new: Section | None, given: str) -> Pool:
-    sides = [each for each in (new, old) if each]
-    name = next((each.device for each in sides if each.device), given.strip() or UNKNOWN)
-    driver = next((each.driver for each in sides if each.driver), "unknown driver")
+    sides = [side for side in (new, old) if side]
+    name = next((side.device for side in sides if side.device), given.strip() or UNKNOWN)
+    driver = next((side.driver for side in sides if side.driver), "unknown driver")
     return Pool(vendor=vendor(name), name=name, driver=driver, os="unknown system", software=is_software(name))
 
 
@@ -123,9 +133,9 @@ def _notes(pool: Pool, old: Section | None, new: Section | None, matches: list[M
     elif bool(old.device) != bool(new.device):
         notes.append(f"Only {'after' if new.device else 'before'} names its device, so both are taken as {pool.name}.")
     elif old.device != new.device or (old.driver and new.driver and old.driver != new.driver):
-        was, now = (", ".join(filter(None, [each.device, each.driver])) for each in (old, new))
+        was, now = (", ".join(filter(None, [side.device, side.driver])) for side in (old, new))
         notes.append(f"The driver differs, which may be the cause of a change: {was} before, and {now} after.")
-    if unmatched := sum(not (each.before and each.after) for each in matches):
+    if unmatched := sum(not (match.before and match.after) for match in matches):
         notes.append(f"{count(unmatched, 'row')} unmatched on {pool.name}.")
     return notes
 
@@ -134,8 +144,10 @@ def _result(match: Match, threshold: float, format: str) -> Result:
     old, new = match.before, match.after
     row = new or old
     assert row
-    verdict, detail = _verdict(old, new, threshold)
-    base_us, head_us = (each.us if each else None for each in (old, new))
+    same_fault = bool(old and new and (old.state, old.reason) == (new.state, new.reason))
+    timed = _timed_verdict(old, new, threshold)
+    verdict, coverage_lost = classify(_outcome(old), _outcome(new), same_fault=same_fault, timed=timed)
+    base_us, head_us = (side.us if side else None for side in (old, new))
     return Result(
         benchmark=row.benchmark,
         verdict=verdict,
@@ -143,40 +155,47 @@ def _result(match: Match, threshold: float, format: str) -> Result:
         base_us=base_us,
         head_us=head_us,
         engine=format,
-        detail="; ".join(filter(None, [detail, match.note])),
+        detail="; ".join(filter(None, [_detail(old, new, verdict), match.note])),
         threshold=threshold,
-        coverage_lost=bool(base_us) and verdict in (Verdict.REMOVED, Verdict.UNSUPPORTED),
+        coverage_lost=coverage_lost,
         flops=row.flops,
         bytes=row.bytes,
         conditions={"pairing": "unpaired"},
     )
 
 
-def _verdict(old: Row | None, new: Row | None, threshold: float) -> tuple[Verdict, str]:
-    if new is None:
-        return Verdict.REMOVED, "unmatched: only in the output before" + (
-            f" ({old.reason})" if old and old.reason else ""
-        )
-    if new.state == "failed":
-        same = old and (old.state, old.reason) == (new.state, new.reason)
-        return (Verdict.BROKEN, f"before has the same fault: {new.reason}") if same else (Verdict.FAILED, new.reason)
-    if new.state == "unreadable":
-        return Verdict.UNDECIDED, f"after: {new.reason}"
-    if new.us is None:
-        return Verdict.UNSUPPORTED, new.reason if new.state == "unsupported" else f"skipped: {new.reason}"
-    if old is None:
-        return Verdict.NEW, "unmatched: only in the output after"
-    if old.us is None:
-        return Verdict.UNDECIDED if old.state == "unreadable" else Verdict.NEW, f"before: {old.reason}"
+def _outcome(row: Row | None) -> SideOutcome:
+    return _OUTCOMES[row.state] if row else SideOutcome.ABSENT
+
+
+def _timed_verdict(old: Row | None, new: Row | None, threshold: float) -> Verdict:
+    if not (old and old.us and new and new.us):
+        return Verdict.UNDECIDED
     change = new.us / old.us - 1
     if round(abs(change), 12) < threshold:
-        return Verdict.SAME, ""
+        return Verdict.SAME
     if _overlap(old.samples or [old.us], new.samples or [new.us]):
-        return Verdict.UNDECIDED, "the repetitions vary so much that the two sides overlap"
-    return Verdict.SLOWER if change > 0 else Verdict.FASTER, ""
+        return Verdict.UNDECIDED
+    return Verdict.SLOWER if change > 0 else Verdict.FASTER
+
+
+def _detail(old: Row | None, new: Row | None, verdict: Verdict) -> str:
+    if new is None:
+        return "unmatched: only in the output before" + (f" ({old.reason})" if old and old.reason else "")
+    if verdict is Verdict.BROKEN:
+        return f"before has the same fault: {new.reason}"
+    if new.us is None:
+        return {"unreadable": "after: ", "skipped": "skipped: "}.get(new.state, "") + new.reason
+    if old is None:
+        return "unmatched: only in the output after"
+    if old.us is None:
+        return f"before: {old.reason}"
+    return "the repetitions vary so much that the two sides overlap" if verdict is Verdict.UNDECIDED else ""
 
 
 def _overlap(one: Sequence[float], other: Sequence[float]) -> bool:
-    """Whether the middle halves do."""
-    first, second = (statistics.quantiles(each, method="inclusive") if len(each) > 1 else each for each in (one, other))
+    """Return whether the middle halves of the two sets of times overlap."""
+    first, second = (
+        statistics.quantiles(times, method="inclusive") if len(times) > 1 else times for times in (one, other)
+    )
     return first[0] <= second[-1] and second[0] <= first[-1]

@@ -26,9 +26,9 @@ class RunFile(Record):
     kind: Literal["compare", "bench"] = "compare"
     repo: str | None = None
     run: Annotated[int, Field(gt=0, lt=2**53)] | None = None
-    """The name and the number in the farm that the file, or its bundle, came from."""
+    """`repo` and `run` identify the run in the farm that the file, or its bundle, came from."""
     head: Commit | None = None
-    """None for a working tree."""
+    """Head is None for a working tree."""
     base: Commit | None = None
     created_at: datetime | None = None
     notes: tuple[str, ...] = ()
@@ -44,42 +44,42 @@ class RunFile(Record):
     @classmethod
     def unseal(cls, data: bytes) -> Self:
         found = envelope.unseal(data, "vkfarm-run", cls)
-        if fault := next(found._faults(), ""):
-            raise InputError(f"the run file is inconsistent: {fault}")
+        if problem := next(found._inconsistencies(), ""):
+            raise InputError(f"the run file is inconsistent: {problem}")
         return found
 
     def seal(self) -> bytes:
         return envelope.seal("vkfarm-run", self.model_dump(mode="json"))
 
     def report(self, source: Outside = "imported") -> Report:
-        """The file on its own, with no farm."""
-        pools = tuple(each.model_copy(update={"source": marked(each, source)}) for each in self.pools)
+        """Return the file as a report of its own, which no farm knows."""
+        pools = tuple(part.model_copy(update={"source": marked(part, source)}) for part in self.pools)
         revision = self.head.hash if self.head else "a working tree"
         return Report(**{**dict(self), "run": None, "pools": pools}, source=source, revision=revision)
 
-    def _faults(self) -> Iterator[str]:
-        if len(self.pools) > MOST_POOLS or sum(len(each.results) for each in self.pools) > MOST_RESULTS:
+    def _inconsistencies(self) -> Iterator[str]:
+        if len(self.pools) > MOST_POOLS or sum(len(part.results) for part in self.pools) > MOST_RESULTS:
             yield f"it has more than {MOST_POOLS} pools or {MOST_RESULTS:,} results"
-        if not any(each.results for each in self.pools):
+        if not any(part.results for part in self.pools):
             yield "it has no results"
         if any(commit and not _HASH.fullmatch(commit.hash) for commit in (self.head, self.base)):
             yield "a commit is not a full hash"
         if self.kind == "bench" and self.base:
             yield "a bench run has no base"
-        if len({each.pool.key for each in self.pools}) < len(self.pools):
+        if len({part.pool.key for part in self.pools}) < len(self.pools):
             yield "a pool appears twice"
         if unstorable(self.model_dump(exclude={"pools": {"__all__": {"results"}}})):
             yield "it holds a NUL character or broken Unicode"
-        for each in self.pools:
-            yield from (f"{each.pool.name[:100]}: {fault}" for fault in _pool_faults(each))
+        for part in self.pools:
+            yield from (f"{part.pool.name[:100]}: {problem}" for problem in _pool_inconsistencies(part))
 
 
 def marked(part: PoolReport, source: Outside) -> Outside:
-    """A recording stays one, wherever it goes."""
+    """Return the origin of an imported pool. A recording stays one, wherever it goes."""
     return "recorded" if part.source == "recorded" else source
 
 
-def _pool_faults(part: PoolReport) -> Iterator[str]:
+def _pool_inconsistencies(part: PoolReport) -> Iterator[str]:
     pool = at_home(part.pool)
     if not pool.name.strip() or max(map(len, (pool.vendor, pool.name, pool.driver, pool.os))) > 500:
         yield "the device's name is empty, or too long"
@@ -91,5 +91,5 @@ def _pool_faults(part: PoolReport) -> Iterator[str]:
         if times > 1:
             yield f"{benchmark[:200]} appears twice"
     for result in part.results:
-        if fault := inconsistency(result):
-            yield f"{result.benchmark[:200]} {fault}"
+        if problem := inconsistency(result):
+            yield f"{result.benchmark[:200]} {problem}"

@@ -1,4 +1,4 @@
-"""What other benchmarking tools print, read into times."""
+"""Parsers for the output of other benchmarking tools. A new format is a module here and a line in `detection`."""
 
 from vkfarm.formats.detection import FORMATS, read
 from vkfarm.formats.matching import Match, match_rows

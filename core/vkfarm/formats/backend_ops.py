@@ -1,4 +1,4 @@
-"""llama.cpp's `test-backend-ops perf`, on the console and as SQL."""
+"""The parser for llama.cpp's `test-backend-ops perf`, on the console and as SQL."""
 
 import re
 from collections.abc import Iterator
@@ -43,7 +43,7 @@ def _console(text: str, listed: dict[str, Place]) -> Iterator[tuple[Place, Row]]
     """A row reaches to the start of the next, since logs and line wrapping come between a name and its time."""
     place = next(iter(listed.values())) if len(listed) == 1 else Place()
     starts = list(_START.finditer(text))
-    ends = [each.start() for each in starts] + [len(text)]
+    ends = [start.start() for start in starts] + [len(text)]
     nameless = [(place, time) for time in _TIME.findall(text, 0, ends[0])]
     for start, end in zip(starts, ends[1:], strict=True):
         body = text[start.end() : end]
@@ -52,7 +52,7 @@ def _console(text: str, listed: dict[str, Place]) -> Iterator[tuple[Place, Row]]
             place = listed.get(start["slot"], Place("CPU" if start["slot"] == "CPU" else "", "", start["slot"]))
         elif start["name"]:
             yield place, _row(start["name"], body)
-            times = times[1:] if _TIME.search(_own(body)) else times
+            times = times[1:] if _TIME.search(_row_text(body)) else times
         else:
             described = start["device"].strip()
             place = place._replace(device=f"CPU ({described})" if place.slot == "CPU" else described)
@@ -61,14 +61,14 @@ def _console(text: str, listed: dict[str, Place]) -> Iterator[tuple[Place, Row]]
         yield place, untimed(f"unnamed/{count}", "unreadable", f"a time of {time} µs has lost the start of its row")
 
 
-def _own(body: str) -> str:
-    """A row that ends on its first line has no claim on the lines after it."""
+def _row_text(body: str) -> str:
+    """Return the part of the text after a row's name that belongs to the row, which may end on its first line."""
     first = body.partition("\n")[0]
     return first if re.match(r"\s*(not supported|skipping|OK\b|FAIL)", first) else body
 
 
 def _row(name: str, body: str) -> Row:
-    body = _own(body)
+    body = _row_text(body)
     if time := _TIME.search(body):
         try:
             row = timed(name, number(time[1]))
@@ -78,11 +78,11 @@ def _row(name: str, body: str) -> Row:
             return row
         amount = {"bytes": float(work[1]) * 1024} if work[2] is None else {"flops": float(work[1]) * _SIZES[work[2]]}
         return row.model_copy(update=amount)
-    said = body.strip().partition("\n")[0]
-    if said.startswith("not supported"):
+    status = body.strip().partition("\n")[0]
+    if status.startswith("not supported"):
         return untimed(name, "unsupported", "not supported")
-    if said.startswith(("skipping", "OK")):
-        return untimed(name, "skipped", _CHECKED_ONLY if said.startswith("OK") else said)
+    if status.startswith(("skipping", "OK")):
+        return untimed(name, "skipped", _CHECKED_ONLY if status.startswith("OK") else status)
     if fault := next((line for line in body.split("\n") if _FAULT.search(line)), ""):
         return untimed(name, "failed", fault)
     return untimed(name, "unreadable", "the row ends before its time")

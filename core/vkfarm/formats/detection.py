@@ -1,4 +1,4 @@
-"""From a text to its reading, by whichever format it is in."""
+"""Detection of the format that a text is in, and the entry point for parsing it."""
 
 import csv
 from collections.abc import Iterator
@@ -13,13 +13,15 @@ LONGEST_TEXT = 16 * 2**20
 LONGEST_NAME = 1000
 
 
-class Format(Protocol):
+class OutputParser(Protocol):
+    """The functions that a format's module provides."""
+
     def recognises(self, text: str) -> bool: ...
     def rows(self, text: str) -> Iterator[tuple[Place, Row]]: ...
     def why_empty(self, text: str) -> str: ...
 
 
-_FORMATS: dict[str, Format] = {
+_FORMATS: dict[str, OutputParser] = {
     "vkfarm": timings,
     "llama-bench": llama_bench,
     "test-backend-ops": backend_ops,
@@ -30,7 +32,7 @@ FORMATS = tuple(_FORMATS)
 
 
 def read(text: str, format: str | None = None) -> Reading:
-    """The reading has at least one row, though perhaps none with a time. Otherwise an InputError says why."""
+    """Return at least one row, though perhaps none with a time, or raise an InputError that says why not."""
     if format is not None and format not in _FORMATS:
         raise InputError(f"unknown format {format!r}: choose among {', '.join(FORMATS)}")
     if len(text) > LONGEST_TEXT:
@@ -38,15 +40,16 @@ def read(text: str, format: str | None = None) -> Reading:
     text = clean(text.encode(errors="replace").decode())
     if not text.strip():
         raise InputError("no timings: the text is empty")
-    candidates = [name for name, each in _FORMATS.items() if format in (None, name) and each.recognises(text)]
+    candidates = [name for name, parser in _FORMATS.items() if format in (None, name) and parser.recognises(text)]
     if not candidates:
         raise InputError(f"no timings: this is not the output of {format or 'any of ' + ', '.join(FORMATS)}")
-    readings = [each for name in candidates if (each := _read(text, name)).rows]
-    readings = [each for each in readings if any(row.us for row in each.rows)] or readings[:1]
+    readings = [reading for name in candidates if (reading := _read(text, name)).rows]
+    readings = [reading for reading in readings if any(row.us for row in reading.rows)] or readings[:1]
     if not readings:
         raise InputError(f"no timings: {_FORMATS[candidates[0]].why_empty(text)}")
     if len(readings) > 1:
-        raise InputError(f"it holds rows of {' and of '.join(each.format for each in readings)}: choose with --format")
+        formats = " and of ".join(reading.format for reading in readings)
+        raise InputError(f"it holds rows of {formats}: choose with --format")
     return readings[0]
 
 

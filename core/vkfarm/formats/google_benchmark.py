@@ -1,4 +1,4 @@
-"""Google Benchmark, as JSON and on the console. The time is the real time, never the CPU's."""
+"""The parser for Google Benchmark, as JSON and on the console. The time is the real time, never the CPU's."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -8,7 +8,7 @@ from vkfarm.errors import InputError
 from vkfarm.formats.model import Place, Row, timed, untimed
 from vkfarm.formats.text import json_objects, number
 from vkfarm.formats.vendors import vendor
-from vkfarm.report.model import UNKNOWN
+from vkfarm.model.device import UNKNOWN
 
 _UNITS = {"ns": 1e-3, "us": 1.0, "µs": 1.0, "ms": 1e3, "s": 1e6}
 _TIMES = re.compile(r"(?<=\s)(\S{1,40}) (ns|us|µs|ms|s)\s+\S{1,40} (?:ns|us|µs|ms|s)(?:\s+\d+|\s*$)")
@@ -25,7 +25,7 @@ _SHADER_TIME = " median ns"
 
 
 def recognises(text: str) -> bool:
-    return any(each.search(text) for each in (_JSON, _CONSOLE, _TIMES, _FAULT))
+    return any(pattern.search(text) for pattern in (_JSON, _CONSOLE, _TIMES, _FAULT))
 
 
 def rows(text: str) -> Iterator[tuple[Place, Row]]:
@@ -35,18 +35,18 @@ def rows(text: str) -> Iterator[tuple[Place, Row]]:
         return
     for document in json_objects(text):
         context, entries = document.get("context") or {}, document.get("benchmarks") or []
-        if not (isinstance(context, dict) and isinstance(entries, list) and all(isinstance(e, dict) for e in entries)):
+        if not (isinstance(entries, list) and all(isinstance(value, dict) for value in (context, *entries))):
             raise InputError("`context` must be an object, and `benchmarks` a list of objects")
         yield from _rows(entries, next((str(context[key]) for key in _DEVICE_KEYS if context.get(key)), ""))
 
 
 def why_empty(text: str) -> str:
-    said = next((line.strip() for line in text.split("\n") if re.search(r"(?i)\berror\b|failed", line)), "")
-    return "Google Benchmark printed no rows" + (f"; it says: {said[:300]}" if said else "")
+    complaint = next((line.strip() for line in text.split("\n") if re.search(r"(?i)\berror\b|failed", line)), "")
+    return "Google Benchmark printed no rows" + (f"; it says: {complaint[:300]}" if complaint else "")
 
 
 def _console(text: str) -> Iterator[dict[str, Any]]:
-    """Each row as the JSON would have it."""
+    """Yield each row of the console's table in the form that the JSON has."""
     for line in text.split("\n"):
         if fault := _FAULT.search(line):
             flag = "skipped" if fault[1] == "SKIPPED" else "error_occurred"
@@ -59,7 +59,7 @@ def _console(text: str) -> Iterator[dict[str, Any]]:
 
 
 def _rows(entries: Iterable[Mapping[str, Any]], device: str) -> Iterator[tuple[Place, Row]]:
-    """Repetitions, or else the median or the mean that stands for them."""
+    """Yield each benchmark's repetitions, or else the median or the mean that stands for them."""
     runs: dict[str, dict[str, list[Mapping[str, Any]]]] = {}
     for entry in entries:
         name, aggregate = _identity(entry)

@@ -1,4 +1,4 @@
-"""llama.cpp's `llama-bench`, as Markdown, CSV, JSON, JSON lines and SQL. A row's time is that of its whole test."""
+"""The parser for llama.cpp's `llama-bench`, as Markdown, CSV, JSON or SQL. A row's time is that of its whole test."""
 
 import csv
 import re
@@ -35,7 +35,7 @@ def rows(text: str) -> Iterator[tuple[Place, Row]]:
     if "INSERT INTO" in text:
         return _records(sql_rows(text, "llama_bench" if "INTO llama_bench" in text else "test"))
     if re.search(r'"avg_ts"\s*:', text):
-        return _records(each for each in json_objects(text) if each.keys() & {"avg_ts", "model_type"})
+        return _records(record for record in json_objects(text) if record.keys() & {"avg_ts", "model_type"})
     return _records(_csv(text)) if "avg_ts" in text.lower() else _markdown(text)
 
 
@@ -50,7 +50,7 @@ def _cells(line: str) -> list[str]:
 
 
 def _headless(line: str) -> list[str]:
-    """The columns of a row whose header was not pasted: only the outer ones have fixed places."""
+    """Return the columns of a row whose header was not pasted: only the outer ones have fixed places."""
     cells = _cells(line)
     if len(cells) < 6 or not cells[-2] or not _TEST.fullmatch(cells[-2]):
         return []
@@ -59,19 +59,21 @@ def _headless(line: str) -> list[str]:
 
 def _markdown(text: str) -> Iterator[tuple[Place, Row]]:
     """Backend and size are part of a name only where nothing else tells two rows apart."""
-    found = [(place, each, _markdown_row(each) if isinstance(each, dict) else each) for place, each in _tables(text)]
+    found = [
+        (place, entry, _markdown_row(entry) if isinstance(entry, dict) else entry) for place, entry in _tables(text)
+    ]
     values: dict[tuple[Place, str, str], set[str]] = defaultdict(set)
     for place, fields, row in found:
         if isinstance(fields, dict):
             for key in _TIE_BREAKERS:
                 values[place, row.name, key].add(fields.get(key, ""))
     for place, fields, row in found:
-        telling = [key for key in _TIE_BREAKERS if len(values[place, row.name, key]) > 1]
-        yield place, _markdown_row(fields, telling) if telling and isinstance(fields, dict) else row
+        tie_breakers = [key for key in _TIE_BREAKERS if len(values[place, row.name, key]) > 1]
+        yield place, _markdown_row(fields, tie_breakers) if tie_breakers and isinstance(fields, dict) else row
 
 
 def _tables(text: str) -> Iterator[tuple[Place, dict[str, str] | Row]]:
-    """Each row's cells by column, or the row that could not be split into them."""
+    """Yield each row's cells by column, or an `unreadable` row where it cannot be split."""
     listed: dict[str, Place] = {}
     header: list[str] = []
     for line_number, line in enumerate(text.split("\n"), 1):
@@ -93,15 +95,15 @@ def _place(fields: Mapping[str, str], listed: Mapping[str, Place]) -> Place:
     if fields.get("backend") == "CPU":
         return Place("CPU")
     used = [listed[slot] for slot in fields.get("dev", "").split("/") if slot in listed] or list(listed.values())
-    return used[0] if len(used) == 1 else Place(", ".join(each.device for each in used))
+    return used[0] if len(used) == 1 else Place(", ".join(place.device for place in used))
 
 
-def _markdown_row(fields: dict[str, str], telling: Iterable[str] = ()) -> Row:
+def _markdown_row(fields: dict[str, str], tie_breakers: Iterable[str] = ()) -> Row:
     settings = {key: value for key, value in fields.items() if key not in _NOT_SETTINGS and key != "size"}
     named = {key: value for key, value in settings.items() if key != "backend"}
-    named |= {key: fields.get(key, "") for key in telling}
+    named |= {key: fields.get(key, "") for key in tie_breakers}
     test = _TEST.fullmatch(fields.get("test", ""))
-    prompt, generated, depth = (int(each or 0) for each in test.groups()) if test else (0, 0, 0)
+    prompt, generated, depth = (int(group or 0) for group in test.groups()) if test else (0, 0, 0)
     name = _name(prompt, generated, depth, named)
     if not prompt + generated:
         return untimed(name, "unreadable", f"{fields.get('test', '')!r} is not a test of llama-bench")
@@ -112,7 +114,7 @@ def _markdown_row(fields: dict[str, str], telling: Iterable[str] = ()) -> Row:
 
 
 def _csv(text: str) -> Iterator[dict[str, str]]:
-    """Line by line, since logs come between the rows and each invocation prints a header."""
+    """Parse line by line, since logs come between the rows and each invocation prints a header."""
     header: list[str] = []
     delimiter = ","
     for line_number, line in enumerate(text.split("\n"), 1):
@@ -139,7 +141,7 @@ def _records(records: Iterable[Mapping[str, Any]]) -> Iterator[tuple[Place, Row]
         for _, settings in found:
             for key, value in settings.items():
                 values[key][settings.get("model", "") if key in ("file", "size") else ""].add(value)
-        varying = {key for key, groups in values.items() if any(len(each) > 1 for each in groups.values())}
+        varying = {key for key, groups in values.items() if any(len(group) > 1 for group in groups.values())}
         for record, settings in found:
             named = {key: value for key, value in settings.items() if key in varying}
             yield Place(device), _record_row(record, {"model": settings.get("model", ""), **named}, settings)
@@ -161,7 +163,7 @@ def _record_row(record: Mapping[str, Any], named: dict[str, str], settings: dict
     try:
         prompt, generated, depth = (int(number(record.get(key) or 0)) for key in ("n_prompt", "n_gen", "n_depth"))
         name = _name(prompt, generated, depth, named)
-        samples = [number(each) / 1e3 for each in record.get("samples_ns") or ()]
+        samples = [number(ns) / 1e3 for ns in record.get("samples_ns") or ()]
         return _timed(name, prompt + generated, record.get("avg_ts", ""), samples, settings)
     except (ValueError, TypeError, OverflowError) as error:
         return untimed(name, "unreadable", str(error))

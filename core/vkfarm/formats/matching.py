@@ -1,4 +1,4 @@
-"""Which row before goes with which row after, when parameters come and go between two builds."""
+"""The pairing of rows before with rows after, when parameters come and go between two builds."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from vkfarm.formats.names import parameters
 
 
 class Match(NamedTuple):
-    """A side that is None is unmatched."""
+    """A row before and its partner after. One of them is None if the other has no partner."""
 
     before: Row | None
     after: Row | None
@@ -17,7 +17,7 @@ class Match(NamedTuple):
 
 
 def match_rows(before: Sequence[Row], after: Sequence[Row]) -> list[Match]:
-    """Every row is in exactly one match: those after in their order, and then what is left of those before."""
+    """Put every row in exactly one match: those after in their order, and then what is left of those before."""
     left = {row.benchmark: row for row in before}
     partners = {row.benchmark: left.pop(row.benchmark) for row in after if row.benchmark in left}
     for old, new in _by_shared_parameters(list(left.values()), [row for row in after if row.benchmark not in partners]):
@@ -34,12 +34,12 @@ def _values(row: Row) -> dict[str, str]:
 
 
 def _by_shared_parameters(before: list[Row], after: list[Row]) -> list[tuple[Row, Row]]:
-    """Rows of one operation that agree on the parameters which both sides know, where no other row does."""
+    """Pair the rows of one operation that agree on the parameters which both sides know, where no other row does."""
     kernels: dict[str, tuple[list[Row], list[Row]]] = defaultdict(lambda: ([], []))
     for side, rows in enumerate((before, after)):
         for row in rows:
             if parameters(row.benchmark):
-                kernels[row.benchmark.partition("/")[0]][side].append(row)
+                kernels[row.benchmark.kernel][side].append(row)
     pairs = []
     for sides in kernels.values():
         named = {key for rows in sides for row in rows for key in parameters(row.benchmark)}

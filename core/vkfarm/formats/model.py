@@ -7,18 +7,21 @@ from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from vkfarm.formats.names import benchmark_name
+from vkfarm.model.benchmark import BenchmarkName
 from vkfarm.model.record import Record
 
-State = Literal["timed", "unsupported", "failed", "skipped", "unreadable"]
+RowStatus = Literal["timed", "unsupported", "failed", "skipped", "unreadable"]
 SHORTEST_US, LONGEST_US = 1e-9, 1e15
 _CONTROL = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 
 
 class Row(Record):
+    """One benchmark in a tool's output."""
+
     name: str
-    state: State = "timed"
+    state: RowStatus = "timed"
     us: float | None = None
-    """Positive and finite when the row is `timed`, and absent otherwise."""
+    """The time in microseconds, which is positive and finite if the row is `timed`, and None otherwise."""
     samples: tuple[float, ...] = ()
     reason: str = ""
     """Why there is no time."""
@@ -28,7 +31,7 @@ class Row(Record):
     """What the tool says of the run besides the name."""
 
     @property
-    def benchmark(self) -> str:
+    def benchmark(self) -> BenchmarkName:
         return benchmark_name(self.name)
 
 
@@ -44,7 +47,7 @@ class Section(Record):
     """One device's rows, no two of which have the same benchmark."""
 
     device: str = ""
-    """Empty where the text names none."""
+    """The device's name is empty where the text gives none."""
     driver: str = ""
     slot: str = ""
     """The tool's own name for the device, such as Vulkan1, which tells two of one model apart."""
@@ -52,6 +55,8 @@ class Section(Record):
 
 
 class Reading(Record):
+    """The parsed output of one tool."""
+
     format: str
     sections: tuple[Section, ...]
 
@@ -61,18 +66,19 @@ class Reading(Record):
 
 
 def timed(name: str, us: float, samples: Sequence[float] = ()) -> Row:
-    """A row with this time, unless it cannot be a time."""
+    """Return a row with this time, or an `unreadable` one if the number cannot be a time."""
     for value in (us, *samples):
         if not SHORTEST_US <= value <= LONGEST_US:
             return untimed(name, "unreadable", f"{value:g} µs is not a usable time")
     return Row(name=name, us=us, samples=tuple(samples))
 
 
-def untimed(name: str, state: State, reason: str) -> Row:
+def untimed(name: str, state: RowStatus, reason: str) -> Row:
     return Row(name=name, state=state, reason=_tidy(reason)[:300])
 
 
 def gather(found: Iterable[tuple[Place, Row]]) -> tuple[Section, ...]:
+    """Group the rows by device, and merge those with the same benchmark."""
     places: dict[Place, dict[str, list[Row]]] = {}
     for place, row in found:
         tidy = row.model_copy(update={"name": _tidy(row.name)})
@@ -83,12 +89,12 @@ def gather(found: Iterable[tuple[Place, Row]]) -> tuple[Section, ...]:
 
 
 def _tidy(text: str) -> str:
-    """One printable line, whatever a JSON string's escapes held."""
+    """Return one printable line, whatever a JSON string's escapes held."""
     return " ".join(_CONTROL.sub(" ", unicodedata.normalize("NFC", text)).split())
 
 
 def _merged(repeats: list[Row]) -> Row:
-    """Repeats become the samples of one row, with their median as its time. One failure fails them all."""
+    """Merge repeats into one row, with their median as its time. One failure fails them all."""
     times = [row for row in repeats if row.us is not None]
     faults = [row for row in repeats if row.state in ("failed", "unreadable")]
     if faults or len(times) < 2:

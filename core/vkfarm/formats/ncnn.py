@@ -1,4 +1,4 @@
-"""ncnn's `benchncnn`. The time is the average."""
+"""The parser for ncnn's `benchncnn`. The time is the average."""
 
 import re
 from collections.abc import Iterator

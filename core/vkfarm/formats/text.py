@@ -1,4 +1,4 @@
-"""Pasted text: what terminals and comments add to it, and the numbers, JSON and SQL inside it."""
+"""Helpers that clean pasted text, and read the numbers, JSON and SQL inside it."""
 
 import csv
 import json
@@ -21,12 +21,12 @@ _GROUPED = re.compile(r"\d{1,3}(?:[, ']\d{3})+\.\d+|\d{1,3}(?:[ ']\d{3})+|\d{1,3
 
 
 def clean(text: str) -> str:
-    """Without colours, quote marks and odd spaces. Lines keep their numbers."""
+    """Remove colour codes, quote marks and odd spaces. Lines keep their numbers."""
     return _QUOTE_MARKS.sub("", _COLOUR.sub("", re.sub(r"\r{0,2}\n|\r", "\n", text)).translate(_SPACES))
 
 
 def number(value: object) -> float:
-    """Raises ValueError for what is no number, and for 1,234, which could be two."""
+    """Parse a number in any common notation. `1,234` could be two different ones, and raises ValueError."""
     text = str(value).strip()
     if _DECIMAL_COMMA.fullmatch(text):
         text = re.sub("[. ']", "", text).replace(",", ".")
@@ -40,7 +40,7 @@ def number(value: object) -> float:
 
 
 def json_objects(text: str) -> list[dict[str, Any]]:
-    """The objects of a JSON document, of a list or of JSON lines, whatever log lines lie between."""
+    """Return the objects of a JSON document, of a list or of JSON lines, whatever log lines lie between."""
     kept = "\n".join(line if _JSON_LINE.match(line) else "" for line in text.split("\n"))
     decoder, at = json.JSONDecoder(), 0
     found: list[Any] = []
@@ -52,11 +52,11 @@ def json_objects(text: str) -> list[dict[str, Any]]:
         raise InputError(f"the JSON is damaged or cut short at line {error.lineno}: {error.msg}") from None
     except (RecursionError, ValueError):
         raise InputError("the JSON is nested too deeply, or holds a number that is too long") from None
-    return [each for each in found if isinstance(each, dict)]
+    return [value for value in found if isinstance(value, dict)]
 
 
 def sql_rows(text: str, table: str) -> Iterator[dict[str, str]]:
-    """The rows that the text would insert. Nothing is executed."""
+    """Yield the rows that the text would insert. Nothing is executed."""
     for line_number, line in enumerate(text.split("\n"), 1):
         if (start := line.find(f"INSERT INTO {table}")) < 0:
             continue

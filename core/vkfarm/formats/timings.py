@@ -1,25 +1,24 @@
-"""vkfarm's own JSON, for a harness that has no format yet."""
+"""The parser for vkfarm's own JSON, which any harness can print."""
 
 import re
 import statistics
 from collections.abc import Iterator
 from typing import Annotated, Self
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, StrictFloat, ValidationError, model_validator
 
 from vkfarm.errors import InputError
 from vkfarm.formats.model import Place, Row, timed, untimed
 from vkfarm.formats.text import json_objects
 from vkfarm.model.record import Record
 
-Number = Annotated[float, Field(strict=True)]
 Amount = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
 class TimingEntry(Record):
     name: str = Field(min_length=1)
-    us: Number | None = None
-    samples_us: tuple[Number, ...] = ()
+    us: StrictFloat | None = None
+    samples_us: tuple[StrictFloat, ...] = ()
     flops: Amount | None = None
     bytes: Amount | None = None
     error: str = ""
@@ -28,8 +27,8 @@ class TimingEntry(Record):
 
     @model_validator(mode="after")
     def _says_one_thing(self) -> Self:
-        said = (self.us is not None or self.samples_us, self.error, self.unsupported, self.skipped)
-        if sum(map(bool, said)) != 1:
+        given = (self.us is not None or self.samples_us, self.error, self.unsupported, self.skipped)
+        if sum(map(bool, given)) != 1:
             raise ValueError("give a time (us or samples_us), or else one of error, unsupported and skipped")
         return self
 
@@ -59,7 +58,7 @@ def rows(text: str) -> Iterator[tuple[Place, Row]]:
         except ValidationError as error:
             first = error.errors()[0]
             raise InputError(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
-        yield from ((Place(found.device or "", found.driver or ""), each.row()) for each in found.timings)
+        yield from ((Place(found.device or "", found.driver or ""), entry.row()) for entry in found.timings)
 
 
 def why_empty(text: str) -> str:

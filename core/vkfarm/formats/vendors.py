@@ -1,8 +1,8 @@
-"""A device's vendor, where its name leaves no doubt."""
+"""Recognition of a device's vendor, where its name leaves no doubt."""
 
 import re
 
-from vkfarm.report.model import UNKNOWN
+from vkfarm.model.device import UNKNOWN
 
 _SOFTWARE = {"Mesa": r"llvmpipe|lavapipe", "Google": r"SwiftShader", "Microsoft": r"Microsoft Basic Render"}
 _HARDWARE = {

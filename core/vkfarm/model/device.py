@@ -2,6 +2,9 @@
 
 from vkfarm.model.record import Record, digest
 
+UNKNOWN = "unknown"
+"""The vendor or name of a device that imported output does not identify."""
+
 
 class Capabilities(Record):
     """What a plan may ask of a device. Features, extensions and limits go by Vulkan's own names."""
@@ -11,16 +14,16 @@ class Capabilities(Record):
     subgroup_sizes: tuple[int, ...] = ()
     """The sizes that a compute pipeline may require."""
     subgroup_operations: tuple[str, ...] = ()
-    """Among basic, vote, arithmetic, ballot, shuffle, shuffle_relative, clustered and quad."""
+    """The names are among basic, vote, arithmetic, ballot, shuffle, shuffle_relative, clustered and quad."""
     cores: int = 0
-    """Multiprocessors or compute units; 0 where the driver does not say."""
+    """The number of multiprocessors or compute units, or 0 where the driver does not say."""
     extensions: tuple[str, ...] = ()
     features: tuple[str, ...] = ()
     """The features that the device has and the `vulkan` engine can enable, such as `shaderFloat16`."""
     limits: dict[str, int] = {}
-    """Such as `maxComputeSharedMemorySize`. Arrays are spread out: `maxComputeWorkGroupCount[0]`."""
+    """The limits, such as `maxComputeSharedMemorySize`. Arrays are spread out: `maxComputeWorkGroupCount[0]`."""
     cooperative_matrices: tuple[str, ...] = ()
-    """Subgroup-scope shapes as MxNxK and the types of A, B, C and the result: `16x16x16:f16,f16,f32,f32`."""
+    """The subgroup-scope shapes, as MxNxK and the types of A, B, C and the result: `16x16x16:f16,f16,f32,f32`."""
 
 
 class DeviceSummary(Record):
@@ -41,7 +44,7 @@ def _label(name: str, software: bool) -> str:
 
 
 class Pool(Record):
-    """What the devices of one model, driver and operating system share."""
+    """The devices of one model, driver and operating system, any of which may take a job."""
 
     vendor: str
     name: str
@@ -57,7 +60,7 @@ class Pool(Record):
 
     @property
     def label(self) -> str:
-        """The device's own name, which never lets a software device pass for a GPU."""
+        """Return the device's name, in a form that never lets a software device pass for a GPU."""
         return _label(self.name, self.software)
 
     @property
@@ -65,7 +68,7 @@ class Pool(Record):
         return DeviceSummary(vendor=self.vendor, name=self.name, driver=self.driver, software=self.software)
 
     def matches(self, text: str) -> bool:
-        """Whether `--device TEXT` selects this pool."""
+        """Return whether `--device TEXT` selects this pool."""
         return text == self.key or text.casefold() in f"{self.vendor} {self.label} {self.driver}".casefold()
 
 
@@ -75,9 +78,9 @@ class Device(Record):
     pool: Pool
     host: str
     slot: str
-    """Names the hardware within its host, whatever the driver: a PCI address, or `software` for the host's cores."""
+    """The hardware's name within its host, whatever the driver: a PCI address, or `software` for the host's cores."""
     index: int
-    """Its place in Vulkan's enumeration, in a process that has `environment`."""
+    """The device's index in Vulkan's enumeration, in a process that has `environment`."""
     environment: dict[str, str] = {}
     """The variables under which a process sees this device."""
     engines: tuple[str, ...] = ("vulkan",)

@@ -10,5 +10,5 @@ class Record(BaseModel):
 
 
 def digest(content: bytes) -> str:
-    """The name under which content is stored."""
+    """Return the name under which content is stored."""
     return hashlib.sha256(content).hexdigest()

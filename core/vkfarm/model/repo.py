@@ -17,17 +17,17 @@ class Repo(Record):
     name: str
     url: str
     main_branch: str = ""
-    """Found from the remote when it is not given."""
+    """The main branch is asked of the remote when it is not given."""
     suite: str = "vkfarm.toml"
     """The manifest's path in the repository."""
     manifest: str | None = None
     """The text of a manifest that is kept outside the repository."""
     github: str = ""
-    """Its OWNER/NAME on GitHub, where the URL does not tell."""
+    """The repository's OWNER/NAME on GitHub, where the URL does not tell."""
     poll: bool = False
-    """Run the main branch's new commits, even if it is not on GitHub."""
+    """Whether to run the main branch's new commits even if the repository is not on GitHub."""
     trusted: tuple[str, ...] = ()
-    """GitHub accounts whose pull requests need no approval."""
+    """The GitHub accounts whose pull requests need no approval."""
 
 
 def check_name(name: str) -> None:
@@ -63,7 +63,7 @@ def check_accounts(repo: Repo) -> None:
 
 
 def github_name(repo: Repo, host: str) -> str | None:
-    """Its OWNER/NAME, if it is on the GitHub that is served from this host."""
+    """Return the repository's OWNER/NAME, if it is on the GitHub that is served from this host."""
     if repo.github:
         return repo.github
     parts = urlsplit(repo.url if "://" in repo.url else f"ssh://{repo.url.replace(':', '/', 1)}")

@@ -1,4 +1,4 @@
-"""The outcome for one benchmark on one pool."""
+"""Verdicts, and the result for one benchmark on one pool."""
 
 from collections.abc import Callable
 from enum import StrEnum
@@ -83,7 +83,7 @@ _RANKS = {verdict: rank for rank, verdict in enumerate(Verdict)}
 
 
 class Samples(Record):
-    """The times of one set-up in microseconds, in the order taken. The nth of each side make a pair."""
+    """The times of one replicate in microseconds, in the order taken. The nth times of the sides make a pair."""
 
     base: tuple[float, ...] = ()
     head: tuple[float, ...]
@@ -93,7 +93,7 @@ class Result(Record):
     benchmark: BenchmarkName
     verdict: Verdict
     change: float | None = None
-    """head / base - 1 in time, so that positive is slower. In a ranking, the base is the first arm."""
+    """The change in time is head / base - 1, so positive is slower. In a ranking, the base is the first arm."""
     interval: tuple[float, float] | None = None
     base_us: float | None = None
     head_us: float | None = None
@@ -111,7 +111,7 @@ class Result(Record):
     head_statistics: dict[str, float] = {}
     """What the driver's compiler made of each side, under the driver's own names."""
     conditions: dict[str, float | str] = {}
-    """The sensors' readings, the cache mode, and how many set-ups were retaken."""
+    """The sensors' readings, the cache mode, and how many replicates were retaken."""
     undo: dict[str, Any] = {}
     """The keys of an override under which head gives base's plan, where there is one."""
 

@@ -16,20 +16,20 @@ class Selection(Record):
     """The options that `run`, `compare` and `bench` share."""
 
     only: tuple[str, ...] = ()
-    """Globs, of which a benchmark must match one: by its whole name, its kernel, or its kernel/variant."""
+    """A benchmark must match one of these globs: by its whole name, its kernel, or its kernel/variant."""
     devices: tuple[str, ...] = ()
     all: bool = False
-    """Measure equal plans too."""
+    """Whether to measure equal plans too."""
     engine: EngineName | None = None
     cache: Literal["warm", "cold"] | None = None
-    """Overrides the manifest's cache mode."""
+    """This takes the place of the manifest's cache mode."""
 
 
 class Request(Record):
     """A run as it was posted to the fleet."""
 
     repo: str | None = None
-    """May be left out when the farm has only one."""
+    """The repository may be left out when the farm has only one."""
     commit: str
     base: str | None = None
     target: str | None = None
@@ -56,9 +56,9 @@ class TuneRequest(Record):
     commit: str
     selection: Selection = Selection()
     budget: int = Field(default=BUDGET, ge=1, le=LARGEST_BUDGET)
-    """Configurations for each case and pool, counting those that are cached or dropped."""
+    """The number of configurations for each case and pool, counting those that are cached or dropped."""
     fresh: bool = False
-    """Measure cached trials again."""
+    """Whether to measure cached trials again."""
 
 
 class RangeRequest(Record):
@@ -80,7 +80,7 @@ class ExitStatus(IntEnum):
 
 
 class Priority(IntEnum):
-    """Celery's steps on Redis; the lowest goes first."""
+    """The priorities of jobs, which are Celery's priority steps on Redis. The lowest goes first."""
 
     INTERACTIVE = 0
     MAIN_BRANCH = 3

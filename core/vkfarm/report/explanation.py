@@ -31,7 +31,7 @@ _PASS = re.compile(r"(?:pass ([0-9]{1,4}): )?(.*)", re.DOTALL)
 class Statistic(Record):
     topic: Topic
     name: str
-    """The driver's own, after `pass N: ` where a plan has several passes."""
+    """The name is the driver's own, after `pass N: ` where a plan has several passes."""
     base: float | None
     head: float | None
 
@@ -41,12 +41,12 @@ class Statistic(Record):
 
     @property
     def change(self) -> float | None:
-        """head / base - 1, where there is such a number."""
+        """Return head / base - 1, where there is such a number."""
         return self.head / self.base - 1 if self.base and self.head is not None else None
 
     @property
     def text(self) -> str:
-        """Such as `10 → 22 (+120 %)`; one number where the sides agree or only one has it."""
+        """Return text such as `10 → 22 (+120 %)`, or one number where the sides agree or only one has it."""
         if not self.changed:
             return number(self.base if self.head is None else self.head)
         share = "" if self.change is None else f" ({self.change * 100:+.{int(abs(self.change) < 0.1)}f} %)"
@@ -58,17 +58,18 @@ def number(value: float | None) -> str:
 
 
 def explain(base: Statistics, head: Statistics) -> list[Statistic]:
-    """Every statistic of either side, by pass and then by topic. Either side may be empty."""
+    """Return every statistic of either side, by pass and then by topic. Either side may be empty."""
     names = sorted({*base, *head}, key=order)
     return [Statistic(topic=topic(name), name=name, base=base.get(name), head=head.get(name)) for name in names]
 
 
 def difference(base: Statistics, head: Statistics, most: int = 4) -> str:
-    """The changes in one line, the largest first; empty if there is none, or a side has no statistics."""
-    changed = [each for each in explain(base, head) if each.changed]
-    telling = [each for each in changed if each.topic != "other"] or changed
-    telling.sort(key=lambda each: -(float("inf") if each.change is None else abs(each.change)))
-    return ", ".join(f"{each.name} {number(each.base)} → {number(each.head)}" for each in telling[:most])
+    """Return the changes in one line, the largest first. It is empty if none changed or a side has no statistics."""
+    changed = [statistic for statistic in explain(base, head) if statistic.changed]
+    shown = [statistic for statistic in changed if statistic.topic != "other"] or changed
+    shown.sort(key=lambda statistic: -(float("inf") if statistic.change is None else abs(statistic.change)))
+    texts = (f"{statistic.name} {number(statistic.base)} → {number(statistic.head)}" for statistic in shown[:most])
+    return ", ".join(texts)
 
 
 def topic(name: str) -> Topic:
@@ -87,12 +88,12 @@ def _parts(name: str) -> tuple[int, str]:
 
 @dataclass(frozen=True)
 class Explained:
-    """This record holds what one device's compiler made of one benchmark."""
+    """What one device's compiler made of one benchmark."""
 
     benchmark: str
     device: Device
     state: str
-    """It is `changed`, `new`, `refused` by the driver's compiler, or the verdict that planning gave."""
+    """The state is `changed`, `new`, `refused` by the driver's compiler, or the verdict that planning gave."""
     statistics: tuple[Statistic, ...] = ()
     detail: str = ""
 

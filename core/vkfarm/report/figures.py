@@ -1,7 +1,8 @@
-"""Numbers and counts as a report writes them."""
+"""The formatting of a report's numbers."""
 
 import re
 
+from vkfarm.model.benchmark import DEFAULT
 from vkfarm.model.result import Result
 
 
@@ -16,7 +17,7 @@ def interval(bounds: tuple[float, float]) -> str:
 
 
 def change(result: Result) -> str:
-    """The change with its interval, as far as the result has them."""
+    """Return the change with its interval, as far as the result has them."""
     if result.change is None:
         return ""
     return percent(result.change) + (f" {interval(result.interval)}" if result.interval else "")
@@ -38,7 +39,7 @@ def times(result: Result) -> str:
 
 
 def throughput(result: Result) -> str:
-    """Head's, in the units that the manifest gives the means for."""
+    """Return head's FLOP/s and GB/s, as far as the manifest states the work."""
     if not result.head_us:
         return ""
     rates = []
@@ -51,6 +52,6 @@ def throughput(result: Result) -> str:
 
 
 def natural_order(name: str) -> list[str | int]:
-    """A sort key under which M=64 comes before M=128, and `default` before its variants."""
-    parts = re.split(r"([0-9]{1,18})", name.replace("/default/", "//"))
+    """Return a sort key under which M=64 comes before M=128, and `default` before its variants."""
+    parts = re.split(r"([0-9]{1,18})", name.replace(f"/{DEFAULT}/", "//"))
     return [int(part) if at % 2 else part for at, part in enumerate(parts)]

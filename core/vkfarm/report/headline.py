@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
-from vkfarm.model.benchmark import DEFAULT
 from vkfarm.model.result import Result, Verdict
 from vkfarm.report.model import Report
 from vkfarm.util.text import count, listed
@@ -12,7 +11,7 @@ _OUTCOMES = ("wrong", "failed", "faster", "faster and slower", "slower")
 
 
 def subject(report: Report) -> str:
-    """What was run, such as `Run 7, kernels: 1a2b3c4 Load only if in range, against 5d6e7f8`."""
+    """Return what was run, such as `Run 7, kernels: 1a2b3c4 Load only if in range, against 5d6e7f8`."""
     run = ", ".join(filter(None, [f"Run {report.run}" if report.run else "", report.repo]))
     head = f"{report.head.hash[:7]} {report.head.subject}".strip() if report.head else report.revision
     return ": ".join(filter(None, [run, head + (f", against {report.base.hash[:7]}" if report.base else "")]))
@@ -26,7 +25,7 @@ def headline(report: Report) -> str:
     parts = [report.summary or _findings(report)]
     if report.state == "cancelled":
         parts.insert(0, "cancelled")
-    if running := [label for label, each in zip(report.labels(), report.pools, strict=True) if each.state == "running"]:
+    if running := [label for label, pool in report.labelled_pools() if pool.state == "running"]:
         parts.append(f"still running on {listed(running)}")
     if gaps := omissions(report):
         parts.append(f"not measured: {', '.join(gaps)}")
@@ -34,16 +33,16 @@ def headline(report: Report) -> str:
 
 
 def omissions(report: Report) -> list[str]:
-    """All that keeps the findings from being the whole story."""
+    """Return a phrase for each kind of thing that the run did not measure."""
     gaps = ["no worker has joined the farm, and the run is kept until one does"] if report.state == "waiting" else []
-    if missing := [label for label, each in zip(report.labels(), report.pools, strict=True) if each.state == "missing"]:
+    if missing := [label for label, pool in report.labelled_pools() if pool.state == "missing"]:
         gaps.append(f"{listed(missing)} did not answer")
     results = [result for _, result in report.results()]
-    if undecided := {each.benchmark for each in results if each.verdict == Verdict.UNDECIDED}:
+    if undecided := {result.benchmark for result in results if result.verdict == Verdict.UNDECIDED}:
         gaps.append(f"{count(len(undecided), 'benchmark')} undecided")
-    if lost := {each.benchmark for each in results if each.coverage_lost}:
+    if lost := {result.benchmark for result in results if result.coverage_lost}:
         gaps.append(f"{count(len(lost), 'benchmark')} that base had")
-    if broken := {each.benchmark for each in results if each.verdict == Verdict.BROKEN}:
+    if broken := {result.benchmark for result in results if result.verdict == Verdict.BROKEN}:
         gaps.append(f"{count(len(broken), 'benchmark')} already broken")
     if report.uncovered:
         gaps.append(f"changes to {listed(list(report.uncovered), 3)}")
@@ -56,7 +55,9 @@ def _findings(report: Report) -> str:
         return main
     verdicts = Counter(result.verdict for _, result in report.results())
     if variants := _by_vendor(report, lambda result: True):
-        unsure = any(each.variant == DEFAULT and each.verdict == Verdict.UNDECIDED for _, each in report.results())
+        unsure = any(
+            result.benchmark.is_default for _, result in report.results() if result.verdict is Verdict.UNDECIDED
+        )
         return f"{'' if unsure else 'no change in what runs by default; '}variants {variants}"
     if not verdicts:
         return ""
@@ -71,19 +72,19 @@ def _findings(report: Report) -> str:
     if new:
         findings.append(count(len(new), "new benchmark"))
     if not findings and not verdicts[Verdict.UNDECIDED] and report.state == "done":
-        complete = all(each.state == "done" for each in report.pools)
+        complete = all(pool.state == "done" for pool in report.pools)
         dropped = verdicts[Verdict.REMOVED] or any(result.coverage_lost for _, result in report.results())
         return ("no other kernel changed" if dropped else "no kernel changed") if complete else ""
     return ", ".join(findings)
 
 
 def _by_vendor(report: Report, counts: Callable[[Result], bool]) -> str:
-    """Such as "faster on NVIDIA, slower on AMD". A vendor is named only where all its devices agree."""
+    """Return text such as "faster on NVIDIA, slower on AMD". A vendor is named only where all its devices agree."""
     families: dict[str, list[tuple[str, set[str]]]] = defaultdict(list)
-    for label, each in zip(report.labels(), report.pools, strict=True):
-        if each.results or each.state != "done":
-            family = "" if each.pool.software else each.family
-            families[family].append((label, _outcomes({r.verdict for r in each.results if counts(r)})))
+    for label, pool in report.labelled_pools():
+        if pool.results or pool.state != "done":
+            family = "" if pool.pool.software else pool.family
+            families[family].append((label, _outcomes({result.verdict for result in pool.results if counts(result)})))
     clauses = []
     for outcome in _OUTCOMES:
         names = []

@@ -16,9 +16,9 @@ from vkfarm.report.policy import Acceptance, RunFacts, colour, has_known_fault
 from vkfarm.util.text import count, listed
 
 ROOM = 60_000
-"""In bytes. GitHub refuses a comment of more than 65,536 characters."""
+"""The most bytes in a comment. GitHub refuses a comment of more than 65,536 characters."""
 MARKER = "<!-- vkfarm"
-"""Opens every comment, so that a program can find it again."""
+"""This opens every comment, so that a program can find it again."""
 LARGEST = 8
 OPEN_FAULTS = 3
 
@@ -34,7 +34,7 @@ _SOURCES = {"recorded": "replayed from a recording", "imported": "imported from 
 def markdown(
     report: Report, dashboard_url: str | None = None, acceptance: Acceptance | None = None, only: Sequence[str] = ()
 ) -> str:
-    """`only` has the run's filters."""
+    """Return the comment. `only` holds the run's filters."""
     rows = tables.rows(report)
     largest = [] if report.kind == "bench" else tables.largest(rows, LARGEST)
     icon = colour(RunFacts(report, accepted=acceptance is not None, filtered=bool(only)))
@@ -57,7 +57,7 @@ def markdown(
 
 
 def title(report: Report, acceptance: Acceptance | None = None, only: Sequence[str] = ()) -> str:
-    """The headline as a sentence of plain text."""
+    """Return the headline as a sentence of plain text."""
     line = {"refused": "could not run", "planning": "planning"}.get(report.state) or headline(report)
     if acceptance:
         line = f"accepted: {line}"
@@ -80,11 +80,11 @@ def _subject(report: Report, dashboard_url: str | None) -> str:
 def _places(rows: Sequence[TableRow], most: int) -> str:
     benchmarks = list(dict.fromkeys(row.result.benchmark for row in rows))
     devices = list(dict.fromkeys(row.device for row in rows))
-    return f"{listed([code(each) for each in benchmarks], most)} on {listed([plain(each) for each in devices])}"
+    return f"{listed([code(name) for name in benchmarks], most)} on {listed([plain(name) for name in devices])}"
 
 
 def _faults(rows: Sequence[TableRow], room: int) -> list[str]:
-    """Each distinct fault once."""
+    """Return a paragraph for each distinct fault. All but the first few are folded."""
     alike: dict[tuple[Verdict, str], list[TableRow]] = defaultdict(list)
     for row in rows:
         if row.result.verdict.is_new_fault:
@@ -126,11 +126,9 @@ def _advice(given: Advice) -> str:
 
 
 def _gaps(report: Report, rows: Sequence[TableRow]) -> Iterator[str]:
-    owing = [
-        (label, each) for label, each in zip(report.labels(), report.pools, strict=True) if each.state == "missing"
-    ]
+    owing = [(label, pool) for label, pool in report.labelled_pools() if pool.state == "missing"]
     if owing:
-        names = [f"{plain(label)} ({count(each.expected - each.finished, 'result')})" for label, each in owing]
+        names = [f"{plain(label)} ({count(pool.expected - pool.finished, 'result')})" for label, pool in owing]
         yield f"No answer from {listed(names, 20)}"
     if report.uncovered:
         yield f"Changed, and read by no benchmark: {listed([code(path) for path in report.uncovered], 12)}"
@@ -140,7 +138,7 @@ def _gaps(report: Report, rows: Sequence[TableRow]) -> Iterator[str]:
 
 
 def _details(rows: Sequence[TableRow], room: int) -> str:
-    """What results other than faults say of themselves, such as that base was wrong. Each distinct text once."""
+    """Return each distinct detail of the results that are not faults, such as that base was wrong."""
     alike: dict[str, list[TableRow]] = defaultdict(list)
     for row in rows:
         if row.result.detail and not row.result.verdict.is_new_fault:
@@ -151,7 +149,7 @@ def _details(rows: Sequence[TableRow], room: int) -> str:
 
 def _sources(report: Report) -> Iterator[str]:
     for source, words in _SOURCES.items():
-        if names := [plain(each.pool.label) for each in report.pools if each.source == source]:
+        if names := [plain(part.pool.label) for part in report.pools if part.source == source]:
             yield f"The results of {listed(names, 8)} were {words}, not measured for this run."
 
 

@@ -4,14 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from vkfarm.model.benchmark import DEFAULT
 from vkfarm.model.result import Result, Verdict
 from vkfarm.report import figures
 from vkfarm.report.markup import cell_code, plain, table
 from vkfarm.report.model import PoolReport, Report
 
-CHANGES = (Verdict.SLOWER, Verdict.FASTER)
-_ORDER = {verdict: place for place, verdict in enumerate(Verdict)}
 _MARKS = {Verdict.SLOWER: "🔴 ", Verdict.FASTER: "🟢 ", Verdict.WRONG: "❌ ", Verdict.FAILED: "❌ "}
 
 
@@ -21,40 +18,40 @@ class TableRow(NamedTuple):
 
 
 def rows(report: Report) -> list[TableRow]:
-    """Every result, the most important first."""
+    """Return every result, the most important first."""
 
     def importance(row: TableRow) -> tuple[object, ...]:
         result = row.result
-        weight = (_ORDER[result.verdict], result.variant != DEFAULT, -abs(result.change or 0))
+        weight = (result.verdict.rank, not result.benchmark.is_default, -abs(result.change or 0))
         return *weight, figures.natural_order(result.benchmark)
 
-    pools = zip(report.labels(), report.pools, strict=True)
+    pools = report.labelled_pools()
     return sorted((TableRow(label, result) for label, pool in pools for result in pool.results), key=importance)
 
 
 def largest(ordered: Sequence[TableRow], most: int) -> list[TableRow]:
-    """Devices take turns, with a loss and a gain each, so that one device's changes cannot crowd out another's."""
+    """Return the largest changes. Devices take turns, with a loss and a gain each, so that none is crowded out."""
     seen: Counter[tuple[str, Verdict]] = Counter()
     turns = []
     for place, (device, result) in enumerate(ordered):
-        if result.verdict in CHANGES:
+        if result.verdict.is_change:
             seen[device, result.verdict] += 1
-            turns.append((result.variant != DEFAULT, seen[device, result.verdict], place))
+            turns.append((not result.benchmark.is_default, seen[device, result.verdict], place))
     return [ordered[place] for place in sorted(turn[-1] for turn in sorted(turns)[:most])]
 
 
 def devices(report: Report, room: int) -> str:
     headings = ["Vendor", "Device", "Results", *(() if report.kind == "bench" else ("Worst", "Best"))]
     lines = (
-        [plain(each.pool.vendor, 40), plain(label), _counts(each), *_extremes(each)][: len(headings)]
-        for label, each in zip(report.labels(), report.pools, strict=True)
+        [plain(part.pool.vendor, 40), plain(label), _counts(part), *_extremes(part)][: len(headings)]
+        for label, part in report.labelled_pools()
     )
     return table(headings, lines, len(report.pools), room)
 
 
 def _counts(pool: PoolReport) -> str:
-    own = _tally(result for result in pool.results if result.variant == DEFAULT)
-    variants = _tally(result for result in pool.results if result.variant != DEFAULT)
+    own = _tally(result for result in pool.results if result.benchmark.is_default)
+    variants = _tally(result for result in pool.results if not result.benchmark.is_default)
     owed = {"running": "still running", "missing": "**no answer**"}.get(pool.state, "")
     return "; ".join(filter(None, [own, variants and f"variants: {variants}", owed]))
 
@@ -66,14 +63,14 @@ def _tally(results: Iterable[Result]) -> str:
 
 
 def _extremes(pool: PoolReport) -> list[str]:
-    """Of what runs by default; of the variants only where none of that was timed."""
-    timed = [each for each in pool.results if each.change is not None and each.verdict in (*CHANGES, Verdict.SAME)]
-    own = [each for each in timed if each.variant == DEFAULT]
-    changes = [each.change or 0 for each in own or timed]
+    """Return the worst and the best change among the defaults, or among the variants if no default was timed."""
+    timed = [result for result in pool.results if result.change is not None and result.verdict.is_decided]
+    own = [result for result in timed if result.benchmark.is_default]
+    changes = [result.change or 0 for result in own or timed]
     return [figures.percent(pick(changes)) + ("" if own else " (variant)") if changes else "" for pick in (max, min)]
 
 
-def results(some: Sequence[TableRow], room: int) -> str:
+def results(shown: Sequence[TableRow], room: int) -> str:
     lines = (
         [
             cell_code(result.benchmark),
@@ -82,18 +79,18 @@ def results(some: Sequence[TableRow], room: int) -> str:
             figures.change(result) + (" (no interval)" if result.change is not None and not result.interval else ""),
             figures.times(result),
         ]
-        for device, result in some
+        for device, result in shown
     )
-    return table(["Benchmark", "Device", "Verdict", "Change in time", "Base → head"], lines, len(some), room)
+    return table(["Benchmark", "Device", "Verdict", "Change in time", "Base → head"], lines, len(shown), room)
 
 
-def ranking(some: Sequence[TableRow], room: int) -> str:
-    """Each case's variants on each device, the fastest first."""
+def ranking(shown: Sequence[TableRow], room: int) -> str:
+    """Return a table of each case's variants on each device, the fastest first."""
 
     def place(row: TableRow) -> tuple[object, ...]:
         result = row.result
         case = figures.natural_order(f"{result.kernel}/{result.case}")
-        return case, row.device, result.head_us is None, result.head_us or 0, result.variant != DEFAULT
+        return case, row.device, result.head_us is None, result.head_us or 0, not result.benchmark.is_default
 
     lines = (
         [
@@ -103,6 +100,6 @@ def ranking(some: Sequence[TableRow], room: int) -> str:
             figures.throughput(result),
             figures.change(result),
         ]
-        for device, result in sorted(some, key=place)
+        for device, result in sorted(shown, key=place)
     )
-    return table(["Benchmark", "Device", "Time", "Throughput", "Against default"], lines, len(some), room)
+    return table(["Benchmark", "Device", "Time", "Throughput", "Against default"], lines, len(shown), room)

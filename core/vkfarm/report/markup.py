@@ -20,7 +20,7 @@ def one_line(text: str, most: int) -> str:
 
 
 def plain(text: str, most: int = 120) -> str:
-    """Text for the middle of a line or a cell."""
+    """Escape text for the middle of a line or a cell."""
     text = _HASH.sub(lambda found: "\u200b".join(re.findall(".{1,6}", found[0])), one_line(text, most))
     return _SYNTAX.sub(r"\\\g<0>", _LINKED.sub("\u200b", text))
 
@@ -33,7 +33,7 @@ def code(text: str, most: int = 200) -> str:
 
 
 def cell_code(text: str, most: int = 200) -> str:
-    """In a table, a bar ends the cell even inside code."""
+    """Return code for a table, where a bar ends the cell even inside code."""
     return code(text, most).replace("|", "\\|")
 
 
@@ -52,12 +52,12 @@ def _longer_ticks(text: str, fewest: int) -> str:
 
 
 def size(text: str) -> int:
-    """In bytes, which are never fewer than the characters by any way of counting them."""
+    """Return the size in bytes, which are never fewer than the characters by any way of counting them."""
     return len(text.encode())
 
 
 def within(parts: Iterable[str], room: int) -> list[str]:
-    """The first parts that fit, with a blank line after each."""
+    """Return the first parts that fit, with a blank line after each."""
     taken = []
     for part in parts:
         room -= size(part) + 2
@@ -68,7 +68,7 @@ def within(parts: Iterable[str], room: int) -> list[str]:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]], total: int, room: int) -> str:
-    """The first of `total` rows that fit, and a count of the others."""
+    """Return a table of the first of `total` rows that fit, and a count of the others."""
     lines = within((f"| {' | '.join(cells)} |" for cells in rows), room)
     head = [f"| {' | '.join(headings)} |", "|" + " --- |" * len(headings)]
     return "\n".join([*head, *lines, *(["", left_out(total - len(lines))] if len(lines) < total else [])])

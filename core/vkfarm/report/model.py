@@ -6,15 +6,13 @@ from typing import Literal
 
 from vkfarm.errors import ErrorCode
 from vkfarm.git.repository import Commit
-from vkfarm.model.device import Pool
+from vkfarm.model.device import UNKNOWN, Pool
 from vkfarm.model.record import Record
 from vkfarm.model.result import Result
 from vkfarm.model.run import Kind, Origin
 from vkfarm.report.searches import AnySearchOutcome, SearchOutcome
 
-State = Literal["planning", "waiting", "running", "done", "refused", "cancelled"]
-UNKNOWN = "unknown"
-"""The vendor or name of a device that imported output does not identify."""
+RunState = Literal["planning", "waiting", "running", "done", "refused", "cancelled"]
 
 
 class PoolReport(Record):
@@ -51,7 +49,7 @@ class Report(Record):
     """The run's number, which is None for a run made without a farm."""
     kind: Kind = "compare"
     source: Origin = "fleet"
-    state: State = "done"
+    state: RunState = "done"
     repo: str | None = None
     revision: str = ""
     """Head as the user named it."""
