@@ -11,7 +11,7 @@ from pathlib import Path
 
 from vkfarm.errors import InputError, UnavailableError
 from vkfarm.exchange import envelope
-from vkfarm.exchange.envelope import Format
+from vkfarm.exchange.envelope import FileFormat
 from vkfarm.exchange.run_file import RunFile
 from vkfarm.report.model import Report
 from vkfarm.util.files import write_atomically
@@ -26,7 +26,7 @@ def errors_about(path: Path) -> Iterator[None]:
         raise InputError(f"{path}: {error}") from None
 
 
-def check_destination(path: Path, format: Format = "vkfarm-run") -> None:
+def check_destination(path: Path, format: FileFormat = "vkfarm-run") -> None:
     """Refuse a path that cannot be written, or that holds anything but an earlier file of the same format."""
     with errors_about(path):
         try:
