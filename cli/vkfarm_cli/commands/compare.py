@@ -1,20 +1,17 @@
 """`vkfarm compare` and `vkfarm bench` measure on this machine, with no farm."""
 
 import sys
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vkfarm.errors import InputError, NotFoundError
-from vkfarm.model.run import Selection
+from vkfarm.errors import InputError
 from vkfarm_cli.commands import options, output
 
 if TYPE_CHECKING:
     from vkfarm.git.repository import Commit
-    from vkfarm.report.model import Report
     from vkfarm_cli.local.workspace import Workspace
 
 Save = Annotated[
@@ -93,65 +90,30 @@ def bench(
     if plans and (revision or suite or harnesses):
         raise InputError("a bundle has its own commits and suite: leave out REV, --suite and --harness")
     if plans:
-        report = measure_and_save(save, partial(_measure_bundle, plans, selection))
+        from vkfarm_cli.exchange.bundles import measure_bundle
+
+        report = measure_and_save(save, partial(measure_bundle, plans, selection))
         output.conclude(report.model_copy(update={"run": None}), form)  # The number is that of a farm elsewhere.
     workspace = Workspace.find(suite).with_harnesses(harnesses)
     head = _head(workspace, revision, save)
     if once:
-        _dispatch_once(workspace, head, selection)
+        from vkfarm_cli.local.single_dispatch import dispatch_benchmark
+
+        benchmark, pool = dispatch_benchmark(workspace, head, selection)
+        print(f"Dispatched {benchmark} on {pool.label}.", file=sys.stderr)
     else:
-        output.conclude(
-            measure_and_save(save, partial(run_here, workspace, None, head, selection, "bench")),
-            form,
-        )
+        output.conclude(measure_and_save(save, partial(run_here, workspace, None, head, selection, "bench")), form)
 
 
 def _head(workspace: "Workspace", revision: str | None, save: Path | None) -> "Commit | None":
-    """A working tree with no edits is saved as its commit, so that its results can join that commit's run."""
+    """Return the commit to measure, or None for the working tree.
+
+    A working tree with no edits is saved as its commit, so that its results can join that commit's run.
+    """
     if revision is not None:
         return workspace.repository.commit(revision)
     if save is None or not (workspace.root / ".git").exists():
         return None
-    with suppress(NotFoundError):
-        commit = workspace.repository.commit("HEAD")
-        edits = {workspace.root / name for name in workspace.repository.changed_files(commit.hash, None)}
-        if edits <= {save.resolve()} and (
-            workspace.external_manifest or workspace.repository.has(f"HEAD:{workspace.suite}")
-        ):
-            return commit
-    print("The working tree is not a commit, so these results will join no other run.", file=sys.stderr)
-    return None
-
-
-def _measure_bundle(path: Path, selection: Selection) -> "Report":
-    from vkfarm.exchange import envelope
-    from vkfarm.exchange.bundle import Bundle
-    from vkfarm_cli.exchange import files
-    from vkfarm_cli.local import bundles
-
-    with files.errors_about(path):
-        bundle = Bundle.unseal(envelope.read(path))
-    return bundles.measure(bundle, selection)
-
-
-def _dispatch_once(workspace: "Workspace", head: "Commit | None", selection: Selection) -> None:
-    from vkfarm.util.text import listed
-    from vkfarm_cli.local.runner import local_devices
-    from vkfarm_cli.toolchain.provision import provide
-    from vkfarm_worker.devices.locks import device_lock
-    from vkfarm_worker.runners.shader.parent.single_dispatch import dispatch_once
-
-    provide("glslc")
-    device = local_devices(selection)[0]
-    preparation = workspace.prepare(None, head, [device.pool], selection, "bench")
-    work = preparation.work[device.pool.key]
-    arms = [arm for each in work.measurements for arm in each.arms]
-    if not arms:
-        raise InputError(f"{work.results[0].benchmark} is {work.results[0].verdict}: {work.results[0].detail}")
-    if len(arms) > 1:
-        raise InputError(
-            f"--once takes one benchmark: choose with --only among {listed([a.benchmarks[0] for a in arms])}"
-        )
-    with device_lock(device):
-        dispatch_once(device, arms[0].plan, preparation.modules, selection.engine)
-    print(f"Dispatched {arms[0].benchmarks[0]} on {device.pool.label}.", file=sys.stderr)
+    if (commit := workspace.clean_head(ignoring=save)) is None:
+        print("The working tree is not a commit, so these results will join no other run.", file=sys.stderr)
+    return commit

@@ -8,6 +8,7 @@ import typer
 
 from vkfarm.errors import InputError
 from vkfarm_cli.commands import options, output
+from vkfarm_cli.commands.api import connect
 
 app = typer.Typer()
 
@@ -82,7 +83,7 @@ def export(
       vkfarm export 7 run-7.json.gz
       vkfarm export 7 --plans bundle.json.gz
     """
-    from vkfarm_cli.exchange import exporter, files
+    from vkfarm_cli.exchange import files
 
     if file and destination:
         raise InputError("give FILE or --output, not both")
@@ -91,7 +92,12 @@ def export(
     path = file or destination or (Path(f"run-{run}{'-plans' * plans}.json.gz") if sys.stdout.isatty() else None)
     if path:
         files.check_destination(path, "vkfarm-bundle" if plans else "vkfarm-run")
-    data = exporter.bundle(run) if plans else exporter.run_file(run, device or [])
+    if plans:
+        from vkfarm_cli.exchange.bundles import fetch_bundle
+
+        data = fetch_bundle(connect(), run)
+    else:
+        data = connect().run_file(run, device or [])
     if path:
         files.write(path, data)
         print(f"Wrote {path}.", file=sys.stderr)

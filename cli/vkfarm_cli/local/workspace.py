@@ -2,11 +2,12 @@
 
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal, Self
 
-from vkfarm.errors import InputError, UnavailableError
+from vkfarm.errors import InputError, NotFoundError, UnavailableError
 from vkfarm.git.repository import Commit, Repository
 from vkfarm.manifest.load import ExternalFile
 from vkfarm.model.device import Pool
@@ -50,6 +51,15 @@ class Workspace(Project):
         if not (self.root / ".git").exists():
             raise InputError(f"{self.root} is not in a git repository; `vkfarm bench` times it without one")
         return Repository(self.root)
+
+    def clean_head(self, ignoring: Path) -> Commit | None:
+        """Return the checked-out commit if it has the manifest, and no file but `ignoring` differs from it."""
+        with suppress(NotFoundError):
+            commit = self.repository.commit("HEAD")
+            edits = {self.root / name for name in self.repository.changed_files(commit.hash, None)}
+            if edits <= {ignoring.resolve()} and (self.external_manifest or self.repository.has(f"HEAD:{self.suite}")):
+                return commit
+        return None
 
     def trusts(self, commit: str, *, is_head: bool) -> bool:
         """Trust a base on which the checkout builds, and never a head."""

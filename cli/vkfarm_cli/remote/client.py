@@ -1,7 +1,9 @@
 """The commands post runs to the coordinator and follow them with this client."""
 
+import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from urllib.parse import urlencode
 
 from vkfarm.errors import UnavailableError
 from vkfarm.model.run import RangeRequest, Request, TuneRequest
@@ -28,6 +30,11 @@ class Client(ApiClient):
 
     def report(self, run: int) -> Report:
         return Report.model_validate(self.call("GET", f"/api/runs/{run}/report"))
+
+    def run_file(self, run: int, devices: Sequence[str]) -> bytes:
+        """Return the content of the run's file, with the results of these devices or else of all."""
+        sealed = self.call("GET", f"/api/runs/{run}/file?{urlencode({'device': devices}, doseq=True)}")
+        return json.dumps(sealed, separators=(",", ":")).encode() + b"\n"
 
     def wait_until_planned(self, run: int) -> Report:
         """Wait until the run is planned, refused, or held up."""
