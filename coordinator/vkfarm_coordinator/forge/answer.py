@@ -1,8 +1,9 @@
-"""What the bot has to say about a run."""
+"""The check and the comment with which the bot answers a run."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
+from vkfarm.errors import ErrorCode
 from vkfarm.model.result import Verdict
 from vkfarm.report.markdown import markdown, run_url, title
 from vkfarm.report.markup import one_line
@@ -12,8 +13,6 @@ from vkfarm.store import reports
 from vkfarm.store.database import Connection
 from vkfarm.store.forge.outbox import CheckPost, TextPost
 from vkfarm.store.history import acceptances
-
-_NO_MANIFEST = "no such manifest in this revision"
 
 
 @dataclass(frozen=True)
@@ -43,12 +42,12 @@ class Answer:
         return CheckPost(state=check_state(self.facts), title=one_line(line, 500), summary=summary, url=url)
 
     def comment(self, number: int) -> TextPost:
-        """It is first posted when a pool has finished or all is settled, so that its notification says something."""
+        """Return the comment. It is not first posted until it has news, so that its notification says something."""
         bad = check_state(self.facts).is_failure
-        finished = [each for each in self.report.pools if each.state == "done"]
-        news = any(result.verdict != Verdict.UNCHANGED for each in finished for result in each.results)
+        finished = [pool for pool in self.report.pools if pool.state == "done"]
+        news = any(result.verdict != Verdict.UNCHANGED for pool in finished for result in pool.results)
         # Until the main branch has a manifest, every pull request lacks it: the check alone says so.
-        if _NO_MANIFEST in self.report.error:
+        if self.report.error_code is ErrorCode.NO_MANIFEST:
             return TextPost(number=number, body=self.markdown, may_post=False)
         return TextPost(
             number=number,
@@ -60,11 +59,6 @@ class Answer:
 
 def answer(connection: Connection, run: int, dashboard_url: str | None) -> Answer:
     report = reports.report(connection, run)
-    (row,) = connection.execute(
-        """SELECT request #> '{selection,only}' AS filters,
-                  EXISTS (SELECT FROM diffs WHERE run = id AND diff <> '') AS edited FROM runs WHERE id = %s""",
-        [run],
-    )
     acceptance = acceptances.of_runs(connection, [run]).get(run)
-    only = tuple(row["filters"] or ()) if report.kind == "compare" else ()
-    return Answer(report, dashboard_url, acceptance, only, row["edited"])
+    only, edited = reports.filters(connection, run), reports.has_edits(connection, run)
+    return Answer(report, dashboard_url, acceptance, only, edited)

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 
-from vkfarm.errors import InputError, UnavailableError
+from vkfarm.errors import ErrorCode, InputError, UnavailableError
 from vkfarm.model.run import Kind
 from vkfarm.store import runs, searches
 from vkfarm.store.database import Connection, Database
@@ -37,7 +37,7 @@ def take_turn(database: Database, kinds: Sequence[Kind], advance: Advance) -> bo
         except searches.Cancelled:
             pass
         except InputError as error:
-            _refuse(connection, run, str(error))
+            _refuse(connection, run, str(error), error.code)
         except (UnavailableError, OSError) as error:
             _try_later(connection, run, str(error))
         except Exception as error:
@@ -46,9 +46,9 @@ def take_turn(database: Database, kinds: Sequence[Kind], advance: Advance) -> bo
     return True
 
 
-def _refuse(connection: Connection, run: DueRun, cause: str) -> None:
+def _refuse(connection: Connection, run: DueRun, cause: str, code: ErrorCode | None = None) -> None:
     log.info("run=%d refused: %s", run.id, cause)
-    runs.refuse(connection, run.id, cause)
+    runs.refuse(connection, run.id, cause, code)
     searches.cancel_steps(connection, run.id)
 
 

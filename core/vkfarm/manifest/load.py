@@ -11,7 +11,7 @@ from typing import Any, Self, TypeVar, get_args
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from vkfarm.errors import InputError, NotFoundError
+from vkfarm.errors import ErrorCode, InputError, NotFoundError
 from vkfarm.git.tree import TooLargeError, Tree
 from vkfarm.manifest import schema as manifest
 from vkfarm.manifest.schema import Manifest, Table
@@ -80,7 +80,8 @@ def read_suite(
     path = posixpath.normpath(path.replace("\\", "/"))
     file = tree.read(path, limits.MANIFEST_BYTES)
     if file is None:
-        raise NotFoundError(f"{path}: no such manifest in this revision; `vkfarm init` writes one, --suite names one")
+        message = f"{path}: no such manifest in this revision; `vkfarm init` writes one, --suite names one"
+        raise NotFoundError(message, code=ErrorCode.NO_MANIFEST)
     tables = like.manifest if like and like.content == file.content else read_manifest(file.content, path)
     return Suite(tables, tree, path, file.content, posixpath.dirname(path))
 

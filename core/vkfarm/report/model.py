@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Literal
 
+from pydantic import Field
+
 from vkfarm.errors import ErrorCode
 from vkfarm.git.repository import Commit
 from vkfarm.model.device import UNKNOWN, Pool
@@ -59,7 +61,7 @@ class Report(Record):
     created_at: datetime | None = None
     error: str = ""
     """Why the run was refused, or what its planning waits for."""
-    error_code: ErrorCode | None = None
+    error_code: ErrorCode | None = Field(default=None, exclude_if=lambda code: code is None)
     notes: tuple[str, ...] = ()
     uncovered: tuple[str, ...] = ()
     """The changed files under `watch` that no benchmark reads."""

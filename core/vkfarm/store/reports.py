@@ -21,6 +21,18 @@ def report(connection: Connection, run: int, *, results: bool = True) -> Report:
     return found[0]
 
 
+def filters(connection: Connection, run: int) -> tuple[str, ...]:
+    """Return the globs of `--only` that limited a comparison. Other kinds of run have none."""
+    query = "SELECT request #> '{selection,only}' AS globs FROM runs WHERE id = %s AND kind = 'compare'"
+    row = connection.execute(query, [run]).fetchone()
+    return tuple(row["globs"] or ()) if row else ()
+
+
+def has_edits(connection: Connection, run: int) -> bool:
+    """Return whether the sources or the manifest changed, of a kernel that is not `unchanged`."""
+    return bool(connection.execute("SELECT FROM diffs WHERE run = %s AND diff <> '' LIMIT 1", [run]).rowcount)
+
+
 def recent(connection: Connection, most: int, before: int | None = None) -> list[int]:
     """The newest runs, leaving out the steps of searches."""
     rows = connection.execute(
@@ -101,6 +113,7 @@ def _report(row: DictRow, pools: list[DictRow], results: dict[tuple[int, str], l
         base=row["base_commit"],
         notes=(*row["notes"], *abandoned),
         pools=parts,
+        error_code=row["error_code"],
         **{
             name: row[name]
             for name in ("kind", "source", "repo", "created_at", "error", "uncovered", "summary", "outcome")

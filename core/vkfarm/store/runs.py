@@ -12,7 +12,7 @@ from typing import Any
 from psycopg.rows import DictRow
 from psycopg.types.json import Jsonb
 
-from vkfarm.errors import InputError, NotFoundError
+from vkfarm.errors import ErrorCode, InputError, NotFoundError
 from vkfarm.git.repository import Commit
 from vkfarm.model.record import Record
 from vkfarm.model.run import Kind, ManifestFallback, Origin, Priority, Request, Selection
@@ -157,9 +157,10 @@ def postpone(connection: Connection, run: int, delay: timedelta, error: str = ""
     )
 
 
-def refuse(connection: Connection, run: int, error: str) -> None:
+def refuse(connection: Connection, run: int, error: str, code: ErrorCode | None = None) -> None:
     connection.execute(
-        f"UPDATE runs SET stage = 'refused', error = %s WHERE id = %s AND {_OPEN}", [storable(error), run]
+        f"UPDATE runs SET stage = 'refused', error = %s, error_code = %s WHERE id = %s AND {_OPEN}",
+        [storable(error), code, run],
     )
 
 

@@ -101,6 +101,7 @@ CREATE TABLE runs (
     plan_after timestamptz NOT NULL DEFAULT now(),
     created_at timestamptz NOT NULL DEFAULT now(),
     examined   boolean NOT NULL DEFAULT false,
+    error_code text,
     PRIMARY KEY (id),
     FOREIGN KEY (repo) REFERENCES repos(name),
     FOREIGN KEY (parent) REFERENCES runs(id),
