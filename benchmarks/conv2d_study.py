@@ -1,6 +1,6 @@
 """`vkfarm compare` of clamp against branch on both engines, and whether the engines agree.
 
-python benchmarks/conv2d_study.py [--device TEXT]
+python -m benchmarks.conv2d_study [--device TEXT]
 """
 
 import json

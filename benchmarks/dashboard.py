@@ -1,6 +1,6 @@
 """The dashboard with 10,000 commits and 5 million made-up results, against a tenth of that.
 
-    python benchmarks/dashboard.py [--keep FOLDER] [--commits N]
+    python -m benchmarks.dashboard [--keep FOLDER] [--commits N]
 
 Loading takes minutes and about 4 GB, so `--keep` names a folder in which the databases stay for the next time.
 A page's queries are timed in this process. Its drawing is timed in Chromium, from the request for its URL until the

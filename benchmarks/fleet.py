@@ -1,6 +1,6 @@
 """What the farm adds to the measuring, and what one coordinator can carry.
 
-    python benchmarks/fleet.py [start] [unchanged] [overhead] [jobs] [pools] [--quick]
+    python -m benchmarks.fleet [start] [unchanged] [overhead] [jobs] [pools] [--quick]
 
 Every row goes through a real farm, as `vkfarm up` starts it, with Postgres syncing to the disk of TMPDIR. `--quick`
 only tries the rows out. The exit status is 1 if a target is missed.
@@ -18,11 +18,9 @@ from pathlib import Path
 from statistics import median
 
 import psutil
-from fleet_devices import BARE_TASK, bare_app, forked, serve_bare, serve_simulated, simulated
-from planning import KERNEL, SHADER
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
-
+from benchmarks.fleet_devices import BARE_TASK, bare_app, forked, serve_bare, serve_simulated, simulated
+from benchmarks.planning import KERNEL, SHADER
 from tests.fixtures.farm import add_repo, api, eventually
 from tests.fixtures.history import History, spin
 from vkfarm.model.job import ShaderJob

@@ -1,7 +1,7 @@
 """Measure the measuring itself on a live device, and print the rows of docs/method.md's table.
 
-    python benchmarks/live.py identical more-work memory small large    on a GPU
-    python benchmarks/live.py busy                                      on lavapipe, beside a busy loop
+    python -m benchmarks.live identical more-work memory small large    on a GPU
+    python -m benchmarks.live busy                                      on lavapipe, beside a busy loop
 
 Exits with 1 if a target is missed.
 """
@@ -22,6 +22,8 @@ from statistics import median
 
 import psutil
 
+from benchmarks import live_kernels as kernels
+from tests.fixtures.devices import software_devices
 from vkfarm.model.device import Device
 from vkfarm.model.job import Arm, Measurement, ShaderJob
 from vkfarm.model.plan import Plan
@@ -31,12 +33,6 @@ from vkfarm_cli.toolchain.provision import provide
 from vkfarm_worker.devices.discovery import select_devices
 from vkfarm_worker.devices.locks import device_lock
 from vkfarm_worker.runners.shader.parent.measurer import Measurer
-
-if not __package__:
-    sys.path.insert(0, str(Path(__file__).parents[1]))
-
-from benchmarks import live_kernels as kernels
-from tests.fixtures.devices import software_devices
 
 RUN = 100
 MB = 1e6

@@ -1,6 +1,6 @@
 """How planning grows with the suite and with the repository.
 
-    python benchmarks/planning.py
+    python -m benchmarks.planning
 
 Each figure is the median of several fresh processes, which plan a commit that changes no kernel for one pool with a
 warm build cache. Memory is the process's peak. The exit status is 1 if a target is missed.

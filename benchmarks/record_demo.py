@@ -1,6 +1,6 @@
 """Record the demo's sample history on this machine's GPU, with no servers.
 
-    python benchmarks/record_demo.py cli/vkfarm_cli/demo/recordings
+    python -m benchmarks.record_demo cli/vkfarm_cli/demo/recordings
 
 It writes one run file for each of the five commits. Record again whenever the conv2d study changes, since the
 commits' hashes follow it.

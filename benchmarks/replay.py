@@ -1,6 +1,6 @@
 """Replay recorded GPU noise through vkfarm's stopping rule and other tools' rules, and print docs/replay.md's table.
 
-    python benchmarks/replay.py DATA_FOLDER
+    python -m benchmarks.replay DATA_FOLDER
 
 Exits with 1 if vkfarm misses a target.
 """
@@ -8,24 +8,20 @@ Exits with 1 if vkfarm misses a target.
 import argparse
 import random
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
+from benchmarks.noise_sources import H200_REPLICATES, W6600_CONVOLUTION, Source, load_sources
+from tests.stats.support import measure
 from vkfarm.model.result import Samples, Verdict
 from vkfarm.stats.estimate import log_ratio
 from vkfarm.stats.ordering import ROUNDS
-from vkfarm.stats.stopping import MAX_REPLICATES, Rule, decide, decide_again, needs_confirming
-
-if not __package__:
-    sys.path.insert(0, str(Path(__file__).parents[1]))
-
-from benchmarks.noise_sources import H200_REPLICATES, W6600_CONVOLUTION, Source, load_sources
+from vkfarm.stats.stopping import MAX_REPLICATES, Rule
 
 if TYPE_CHECKING:
     from benchmarks.peers import Peer
@@ -91,23 +87,6 @@ def make_pool(cases: Sequence[Sequence[Samples]], change: float) -> Pool:
 
 def slowed(samples: Samples, change: float) -> Samples:
     return Samples(base=samples.base, head=tuple(time * (1 + change) for time in samples.head))
-
-
-def measure(ratios: Iterable[float], rule: Rule) -> tuple[Verdict, int]:
-    """Take replicates as a worker does, until the rule stops. Returns the verdict and how many it took in all."""
-    stream, verdict = iter(ratios), Verdict.UNDECIDED
-    first: list[float] = []
-    confirmation: list[float] = []
-    for ratio in islice(stream, MAX_REPLICATES):
-        first.append(ratio)
-        if (verdict := decide(first, rule)[0]) is not Verdict.UNDECIDED:
-            break
-    if needs_confirming(verdict):
-        for ratio in islice(stream, MAX_REPLICATES):
-            confirmation.append(ratio)
-            if (verdict := decide_again(first, confirmation, rule)[0]) is not Verdict.UNDECIDED:
-                break
-    return verdict, len(first) + len(confirmation)
 
 
 def replay(pool: Pool, runs: int, benchmarks: int, seed: Sequence[int]) -> Outcomes:

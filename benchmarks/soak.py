@@ -1,6 +1,6 @@
 """Runs under random faults: none may be lost, doubled or stuck.
 
-    python benchmarks/soak.py [--runs 200] [--seed 1]
+    python -m benchmarks.soak [--runs 200] [--seed 1]
 
 It uses the fault tests' farm: real processes, real measuring on two lavapipe devices, and a second worker that has
 joined over TLS. As root that worker is on a host of its own, and is once cut off for a whole minute. The seed fixes
@@ -20,8 +20,6 @@ from pathlib import Path
 
 import httpx
 import psutil
-
-sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from tests.fixtures.devices import software_devices
 from tests.fleet import hosts

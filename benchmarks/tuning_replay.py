@@ -1,6 +1,6 @@
 """Replay the tuner's search on fully measured search spaces, beside random search, and print docs/replay.md's table.
 
-    python benchmarks/tuning_replay.py DATA_FOLDER
+    python -m benchmarks.tuning_replay DATA_FOLDER
 
 Exits with 1 if the median search ends more than 5 % from the optimum on any card.
 """
@@ -8,14 +8,14 @@ Exits with 1 if the median search ends more than 5 % from the optimum on any car
 import argparse
 import gzip
 import json
-import math
 import random
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 
-from vkfarm.tuning.optimizer import BATCH, Evaluation, Optimizer
+from tests.stats.support import distance, searched
+from vkfarm.tuning.optimizer import Evaluation
 
 TRIALS = 300
 TARGET = 0.05
@@ -28,22 +28,6 @@ def load_spaces(folder: Path) -> dict[str, list[Evaluation]]:
         name: [Evaluation(dict(zip(card["parameters"], row[:-1], strict=True)), row[-1]) for row in card["rows"]]
         for name, card in cards.items()
     }
-
-
-def searched(space: Sequence[Evaluation], seed: int, budget: int) -> list[Evaluation]:
-    """The trials of one search, which is told the time of a configuration only once it has proposed it."""
-    outcomes = {tuple(each.configuration.values()): each for each in space}
-    search = Optimizer([each.configuration for each in space], seed)
-    trials: list[Evaluation] = []
-    while proposals := search.propose(trials, min(BATCH, budget - len(trials))):
-        trials += [outcomes.pop(tuple(each.values())) for each in proposals]
-    return trials
-
-
-def distance(trials: Iterable[Evaluation], space: Iterable[Evaluation]) -> float:
-    """How much longer the best of the trials takes than the best of the space, as a fraction."""
-    found, best = (min(each.time_us or math.inf for each in some) for some in (trials, space))
-    return found / best - 1
 
 
 def _cells(searches: Sequence[Sequence[Evaluation]], space: Sequence[Evaluation], budget: int) -> tuple[str, str]:

@@ -1,6 +1,6 @@
 """The tuned kernels beside cuBLAS and cuDNN on one NVIDIA card: the table of docs/kernels.md.
 
-    python benchmarks/vendor.py [GROUP ...]
+    python -m benchmarks.vendor [GROUP ...]
 
 Ours are planned, checked and timed as `vkfarm bench` does it. Exits with 1 if one is wrong or misses its floor.
 """
@@ -14,6 +14,7 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
+from benchmarks import vendor_peers as peers
 from vkfarm.errors import VkfarmError
 from vkfarm.git.tree import FolderTree
 from vkfarm.manifest.load import read_suite
@@ -28,11 +29,6 @@ from vkfarm_cli.toolchain.provision import provide
 from vkfarm_worker.devices.discovery import select_devices
 from vkfarm_worker.devices.locks import device_lock
 from vkfarm_worker.runners.shader.parent.measurer import Measurer
-
-if not __package__:
-    sys.path.insert(0, str(Path(__file__).parents[1]))
-
-from benchmarks import vendor_peers as peers
 
 SUITE = FolderTree(Path(__file__).parents[1] / "kernels")
 CUBE = {"M": 4096, "N": 4096, "K": 4096}

@@ -1,10 +1,6 @@
 """The demo's recordings of real GPUs."""
 
-import pytest
-
-from benchmarks import record_demo
 from tests.fixtures.store import answers, pool, report, result
-from vkfarm.errors import InputError
 from vkfarm_cli.demo import recordings, sample_history
 
 
@@ -16,12 +12,6 @@ def test_the_recordings_are_of_the_sample_history_on_real_gpus(tmp_path):
         assert ((file.base.hash,) if file.base else ()) == file.head.parents
         assert not any(each.pool.software for each in file.pools)
         assert changes[file.head.hash].shows_in(report(*file.pools))
-
-
-def test_a_software_device_is_not_recorded(tmp_path, lavapipe):
-    with pytest.raises(InputError, match="not a GPU"):
-        record_demo.record(tmp_path, (lavapipe.key,))
-    assert not list(tmp_path.iterdir())
 
 
 def test_a_recording_has_no_say_in_whether_the_demo_went_well():

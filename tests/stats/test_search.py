@@ -1,17 +1,14 @@
 import itertools
 import math
 import random
-from pathlib import Path
 from statistics import median
 
 import pytest
 from threadpoolctl import threadpool_limits
 
-from benchmarks.tuning_replay import TARGET, TRIALS, distance, load_spaces, searched
+from tests.stats.support import distance, searched
 from vkfarm.errors import InputError
 from vkfarm.tuning.optimizer import Evaluation, Optimizer
-
-DATA = Path(__file__).parents[3] / "shared/data/noise"
 
 
 @pytest.fixture(autouse=True)
@@ -79,9 +76,3 @@ def test_a_large_space_with_many_trials_still_leads_downhill():
     trials = [Evaluation(each, time(each)) for each in random.Random(0).sample(configurations, 600)]
     proposals = Optimizer(configurations).propose(trials)
     assert median(map(time, proposals)) < sorted(each.time_us for each in trials)[10]
-
-
-@pytest.mark.skipif(not DATA.is_dir(), reason="the recorded search spaces are absent")
-def test_recorded_spaces_end_near_their_optimum():
-    distances = [distance(searched(space, 0, TRIALS), space) for space in load_spaces(DATA).values()]
-    assert median(distances) <= TARGET

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from benchmarks.replay import measure
+from tests.stats.support import measure
 from vkfarm.errors import InputError, VkfarmError
 from vkfarm.model.result import Samples, Verdict
 from vkfarm.stats.estimate import centre_and_noise, estimate, log_ratio
