@@ -14,6 +14,7 @@ from celery import Celery
 from vkfarm.model.device import Capabilities, Device, Pool
 from vkfarm.model.result import Result, Samples, Verdict
 from vkfarm.net.broker import celery_app
+from vkfarm_worker.runners.base import Runner
 from vkfarm_worker.service import serve
 
 BARE_TASK = "bare"
@@ -56,14 +57,19 @@ def serve_simulated(device: Device, variables: dict[str, str], seconds: float) -
     times = [tuple(random.random() for _ in range(10)) for _ in range(21)]
     samples = tuple(Samples(base=times[at], head=times[at + 1]) for at in range(20 if seconds else 0))
 
-    def measure(job, modules):
-        for measurement in job.measurements:
-            if seconds:
-                time.sleep(seconds)
-            for benchmark in measurement.benchmarks:
-                yield Result(benchmark=benchmark, verdict=Verdict.SAME, base_us=1.0, head_us=1.0, samples=samples)
+    class SimulatedRunner(Runner):
+        def farm_job_kinds(self):
+            return ("shader",)
 
-    serve(device, measure)
+        def run(self, job, context):
+            context.fetch_modules(job.modules)
+            for measurement in job.measurements:
+                if seconds:
+                    time.sleep(seconds)
+                for benchmark in measurement.benchmarks:
+                    yield Result(benchmark=benchmark, verdict=Verdict.SAME, base_us=1.0, head_us=1.0, samples=samples)
+
+    serve(device, SimulatedRunner())
 
 
 def bare_app(redis_url: str, kind: str) -> Celery:

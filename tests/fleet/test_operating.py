@@ -22,6 +22,7 @@ from vkfarm_coordinator.admin import metrics
 from vkfarm_coordinator.api import app
 from vkfarm_coordinator.scheduler.dispatcher import Dispatcher
 from vkfarm_worker.attempt import Attempts
+from vkfarm_worker.runners.shader.runner import ShaderRunner
 
 POOL, OTHER = pool(name='Acme "Test" Card'), pool("Other")
 DEVICE = device(POOL)
@@ -38,13 +39,14 @@ def fleet_of_two(http, database):
             inventory.register(connection, each, LEASE)
 
 
-def take(database, job, answer=SAME, checkup=str):
-    def measure(*_):
-        if isinstance(answer, Exception):
-            raise answer
-        yield answer
+def take(database, job, answer=SAME, health_check=str):
+    class Answering(ShaderRunner):
+        def run(self, *_):
+            if isinstance(answer, Exception):
+                raise answer
+            yield answer
 
-    return Attempts(database, DEVICE, measure, LEASE, checkup).take(job)
+    return Attempts(database, DEVICE, Answering(DEVICE), LEASE, health_check).take(job)
 
 
 def shown(http, run, *keys):
@@ -87,7 +89,7 @@ def test_a_job_that_always_fails_has_bounded_tries_and_can_be_retried(http, data
 
 
 @pytest.mark.parametrize("verdict", ["wrong", "failed", "broken", "undecided"])
-def test_a_kernel_is_blamed_only_by_a_device_that_passes_its_checkup(http, database, verdict):
+def test_a_kernel_is_blamed_only_by_a_device_that_passes_its_health_check(http, database, verdict):
     run, job = queue(database, POOL)
     assert not take(database, job, result(verdict), lambda: "y[0] is 7")
     assert "out of service: y[0] is 7" in command("device", "list")

@@ -100,7 +100,7 @@ def test_a_worker_cannot_act_for_another_s_device_or_change_its_pool(http, datab
             lambda: jobs.claim(connection, job, THEIRS, LEASE),
             lambda: jobs.renew(connection, claim, LEASE),
             lambda: jobs.claimed_modules(connection, claim),
-            lambda: jobs.finish(connection, claim),
+            lambda: results.deliver(connection, claim, last=True),
             lambda: results.deliver(connection, claim, result("same")),
         ):
             with pytest.raises(psycopg.DatabaseError, match=r"does not belong|another worker"):

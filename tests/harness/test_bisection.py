@@ -8,14 +8,14 @@ from vkfarm.model.run import Selection
 from vkfarm_cli.local import runner
 from vkfarm_cli.local.bisection import bisect_here
 from vkfarm_cli.local.workspace import Workspace
-from vkfarm_worker.runners.harness import running
+from vkfarm_worker.runners.harness import runner as harness_runner
 
 
 @pytest.mark.parametrize("keys", [{}, {"check": "! grep -q 150 built.json"}], ids=["slower", "wrong"])
 @needs_sandbox
 def test_the_culprit_is_found_past_a_commit_that_does_not_build(history, tmp_path, monkeypatch, keys):
     monkeypatch.setattr(runner, "local_devices", lambda _: [device(pool())])
-    monkeypatch.setattr(running, "with_device", lambda sandbox, _: sandbox)
+    monkeypatch.setattr(harness_runner, "with_device", lambda sandbox, _: sandbox)
     (tmp_path / "harnesses.toml").write_text(file(**keys))
     fast, slow = times(**{"BM/64": 100}), times(**{"BM/64": 150})
     edits = [fast, {"README": ""}, {"src/times.json": None, "src/a": ""}, fast, slow, {"README": "words"}]

@@ -11,9 +11,10 @@ import pytest
 from tests.fixtures.store import device, pool
 from tests.harness.support import needs_sandbox, prepared, times, verdicts
 from vkfarm.model.record import digest
-from vkfarm.sources.harness.task import HarnessSide
+from vkfarm.sources.harness.task import HarnessJob, HarnessSide
 from vkfarm_worker.devices.locks import device_lock, host_lock
-from vkfarm_worker.runners.harness import running
+from vkfarm_worker.runners.base import LocalContext
+from vkfarm_worker.runners.harness import runner
 from vkfarm_worker.runners.harness.builds import Builder
 from vkfarm_worker.runners.harness.sandbox import Sandbox
 from vkfarm_worker.runners.harness.settings import HarnessSettings
@@ -90,13 +91,13 @@ def test_an_archive_cannot_unpack_outside_its_folder(history, tmp_path):
 @pytest.fixture
 def run(history, monkeypatch):
     """A whole task on a made-up card, which its scripts never open."""
-    monkeypatch.setattr(running, "with_device", lambda sandbox, _: sandbox)
+    monkeypatch.setattr(runner, "with_device", lambda sandbox, _: sandbox)
     base, head = history.commit(times(a=100)), history.commit(times(a=200))
 
     def run(**keys):
         task, archives = task_of(history, base, head, **keys)
         with device_lock(CARD):
-            return running.run_task(CARD, task, 1, archives.get)
+            return list(runner.HarnessRunner(CARD).run(HarnessJob(task=task), LocalContext(archives=archives)))
 
     return run
 

@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 import pytest
+from psycopg.errors import RaiseException
 
 from tests.fixtures.store import device, pool
 from tests.harness.support import file, needs_sandbox, times, verdicts
@@ -12,16 +13,18 @@ from vkfarm.model.run import Request, Selection
 from vkfarm.report.headline import headline
 from vkfarm.report.policy import exit_status
 from vkfarm.sources.harness.task import HarnessJob
-from vkfarm.store import harnesses, jobs, reports, repos, runs
+from vkfarm.store import harnesses, jobs, reports, repos, results, runs
 from vkfarm.store.fleet import inventory
 from vkfarm_coordinator.mirror import Mirrors
 from vkfarm_coordinator.scheduler.planner import RunPlanner
+from vkfarm_worker import attempt
 from vkfarm_worker.attempt import Attempts
-from vkfarm_worker.runners.harness import runner, running
+from vkfarm_worker.runners.harness import runner
+from vkfarm_worker.runners.registry import Runners
 
 LEASE = timedelta(minutes=10)
 PLAIN = device(pool(), "plain")
-WILLING = device(pool(), "willing").model_copy(update={"engines": ("vulkan", "command")})
+WILLING = device(pool(), "willing").model_copy(update={"job_kinds": ("shader", "harness")})
 
 
 class Farm:
@@ -45,7 +48,10 @@ class Farm:
 
     def work(self, run):
         for job in self.jobs(run):
-            Attempts(self.database, WILLING, None, LEASE).take(job["id"])
+            Attempts(self.database, WILLING, Runners(WILLING), LEASE).take(job["id"])
+
+    def finish(self, claim, found):
+        return self.do(lambda connection: results.deliver(connection, claim, *found, last=True))
 
     def report(self, run):
         return self.do(reports.report, run)
@@ -54,7 +60,7 @@ class Farm:
 @pytest.fixture
 def farm(database, history, tmp_path, monkeypatch):
     """Its card is made up, and the scripts never open it."""
-    monkeypatch.setattr(running, "with_device", lambda sandbox, _: sandbox)
+    monkeypatch.setattr(runner, "with_device", lambda sandbox, _: sandbox)
     monkeypatch.setenv("VKFARM_ALLOW_HARNESSES", "1")
     return Farm(database, history, tmp_path / "home")
 
@@ -95,10 +101,10 @@ def test_a_pool_is_done_only_when_every_job_is_and_a_retried_job_answers_once(fa
     stale, _ = farm.do(jobs.claim, first["id"], WILLING, LEASE)
     farm.do(jobs.give_back, stale)
     fresh, _ = farm.do(jobs.claim, first["id"], WILLING, LEASE)
-    assert not farm.do(harnesses.answer, stale, rows("x"))
+    assert not farm.finish(stale, rows("x"))
     assert progress() == ("running", 0, 2)
-    assert farm.do(harnesses.answer, fresh, rows("a", "b", "c"))
-    assert not farm.do(harnesses.answer, fresh, rows("a", "b", "c"))
+    assert farm.finish(fresh, rows("a", "b", "c"))
+    assert not farm.finish(fresh, rows("a", "b", "c"))
     assert progress() == ("running", 3, 4)
     farm.work(run)
     assert progress() == ("done", 5, 5)
@@ -133,7 +139,7 @@ def test_cancelling_a_run_ends_its_build(farm, monkeypatch):
     farm.do(inventory.register, WILLING, LEASE)
     farm.do(harnesses.keep, "own", file(build="sleep 3000"))
     run, renew = farm.post(farm.head), jobs.renew
-    monkeypatch.setattr(runner, "ASK_EVERY", 0)
+    monkeypatch.setattr(attempt, "CANCELLATION_POLL", 0)
     monkeypatch.setattr(jobs, "renew", lambda *arguments: (farm.do(runs.cancel, run), renew(*arguments))[1])
     farm.work(run)
     assert (farm.report(run).state, list(farm.report(run).results())) == ("cancelled", [])
@@ -145,9 +151,31 @@ def test_a_source_is_kept_for_as_long_as_a_job_needs_it_and_shown_only_to_its_ho
     assert farm.do(harnesses.prune_archives, timedelta()) == 0
     claim, payload = farm.do(jobs.claim, job["id"], WILLING, LEASE)
     name = payload["harness"]["head"]["archive"]
-    assert farm.do(harnesses.archive, claim, name).startswith(b"\x1f\x8b")
-    farm.do(harnesses.answer, claim, HarnessJob(**payload).task.whole("failed"))
+    assert farm.do(jobs.claimed_archive, claim, name).startswith(b"\x1f\x8b")
+    farm.finish(claim, HarnessJob(**payload).task.whole("failed"))
     with pytest.raises(VkfarmError):
-        farm.do(harnesses.archive, claim, name)
+        farm.do(jobs.claimed_archive, claim, name)
     assert farm.do(harnesses.prune_archives, timedelta(hours=1)) == 0
     assert farm.do(harnesses.prune_archives, timedelta()) == 2
+
+
+def test_a_job_delivers_only_its_own_rows_and_all_at_once(farm):
+    farm.do(inventory.register, WILLING, LEASE)
+    [job] = farm.jobs(run := farm.post(farm.head))
+    claim, payload = farm.do(jobs.claim, job["id"], WILLING, LEASE)
+    own = HarnessJob(**payload).task.result("a", "same")
+    with pytest.raises(RaiseException, match="does not ask for other/default/a"):
+        farm.finish(claim, [own, own.model_copy(update={"benchmark": "other/default/a"})])
+    with pytest.raises(RaiseException, match="all at once"):
+        farm.finish(claim, [])
+    with pytest.raises(RaiseException, match="all at once"):
+        farm.do(results.deliver, claim, own)
+    assert (list(farm.report(run).results()), farm.jobs(run)[0]["state"]) == ([], "running")
+
+
+def test_a_worker_refuses_a_kind_of_job_that_only_the_database_says_it_takes(farm):
+    farm.do(inventory.register, WILLING, LEASE)
+    [job] = farm.jobs(run := farm.post(farm.head))
+    unwilling = WILLING.model_copy(update={"job_kinds": ("shader",)})
+    assert not Attempts(farm.database, unwilling, Runners(unwilling), LEASE).take(job["id"])
+    assert "does not take harness jobs" in farm.jobs(run)[0]["error"]

@@ -18,9 +18,9 @@ from vkfarm_worker.runners.harness import execution
 from vkfarm_worker.runners.harness.builds import Builder
 from vkfarm_worker.runners.harness.execution import CommandOutcome, execute
 from vkfarm_worker.runners.harness.gpu import device_files, with_device
-from vkfarm_worker.runners.harness.runner import offered
 from vkfarm_worker.runners.harness.sandbox import Mount, Sandbox, SandboxError
 from vkfarm_worker.runners.harness.settings import HarnessSettings
+from vkfarm_worker.runners.registry import Runners
 
 CARD = device(pool())
 
@@ -202,15 +202,15 @@ def test_a_sandbox_that_cannot_be_made_runs_nothing(tmp_path):
 
 @needs_sandbox
 def test_a_worker_offers_harnesses_only_if_it_opts_in_and_has_a_sandbox(lavapipe, monkeypatch, tmp_path, caplog):
-    assert offered(lavapipe) == lavapipe
+    assert Runners(lavapipe).farm_job_kinds() == ("shader",)
     monkeypatch.setenv("VKFARM_ALLOW_HARNESSES", "1")
-    assert offered(lavapipe).engines == (*lavapipe.engines, "command")
+    assert Runners(lavapipe).farm_job_kinds() == ("shader", "harness")
 
     (tmp_path / "bwrap").write_text("#!/bin/sh\necho 'bwrap: No permissions to create a namespace' >&2; exit 1\n")
     (tmp_path / "bwrap").chmod(0o755)
     for folder, cause in ((tmp_path, "No permissions"), (tmp_path / "empty", "install bubblewrap")):
         monkeypatch.setenv("PATH", os.fspath(folder))
-        assert offered(lavapipe) == lavapipe
+        assert Runners(lavapipe).farm_job_kinds() == ("shader",)
         assert cause in caplog.text
 
 

@@ -74,7 +74,7 @@ class Stage:
             self.measured.append((name, measurement))
             for result in answer(measurement, lambda plan: self.cost(plan, name)):
                 assert self.do(results.deliver, claim, result)
-        self.do(jobs.finish, claim)
+        self.do(lambda connection: results.deliver(connection, claim, last=True))
 
     def settled(self, run):
         for _ in range(60):

@@ -54,7 +54,7 @@ def test_an_attempt_whose_lease_passed_cannot_go_on_and_its_results_count_once(c
     jobs.expire_leases(connection)
     second, _ = jobs.claim(connection, job, OTHER, LEASE)
     assert not jobs.renew(connection, first, LEASE)
-    jobs.finish(connection, first)
+    results.deliver(connection, first, last=True)
     assert jobs.renew(connection, second, LEASE)
     assert results.deliver(connection, second, result("slower", head_us=2))
     assert [each.verdict for _, each in reports.report(connection, run).results()] == ["same"]
@@ -90,8 +90,8 @@ def test_a_worker_does_not_choose_whose_result_it_is(connection):
     (other, other_job), (run, job) = queued(connection), queued(connection)
     jobs.claim(connection, job, ONE, LEASE)
     theirs = {"id": 99, "run": other, "pool": "other", "job": other_job, "attempt": 7, "device": OTHER.key}
-    sent = Jsonb(json.loads(results.as_json(result("same"))) | theirs)
-    connection.execute("SELECT worker_append(%s, 1, %s, %s, true)", [job, ONE.key, sent])
+    sent = Jsonb([json.loads(results.as_json(result("same"))) | theirs])
+    connection.execute("SELECT worker_deliver(%s, 1, %s, %s, true)", [job, ONE.key, sent])
     (row,) = connection.execute("SELECT id, run, pool, job, attempt, device FROM results")
     assert list(row.values()) == [1, run, POOL.key, job, 1, ONE.key]
 
@@ -135,7 +135,8 @@ def test_a_farm_at_migration_6_comes_through_whole_and_its_running_job_ends(data
         repos.add(connection, Repo(name="r", url="/r", main_branch="main"))
         inventory.register(connection, ONE, LEASE)
         done, running = (jobs.claim(connection, queued(connection)[1], ONE, LEASE)[0] for _ in range(2))
-        assert results.deliver(connection, done, answer, last=True)
+        appended = [done.id, done.attempt, done.device, results.as_json(answer)]
+        assert connection.execute("SELECT WHERE worker_append(%s, %s, %s, %s, true)", appended).rowcount
         connection.execute("UPDATE jobs SET started_at = started_at - interval '5 s'")
         runs.cancel(connection, queued(connection)[0])
         queued(connection)

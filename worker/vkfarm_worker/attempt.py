@@ -1,9 +1,10 @@
-"""One attempt at one job: claim it, measure what is still unanswered, and store each result as it comes."""
+"""An attempt claims a job, runs what is still unanswered, and delivers the results to the database."""
 
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -11,48 +12,98 @@ from pydantic import ValidationError
 
 from vkfarm.errors import UnavailableError, VkfarmError
 from vkfarm.model.device import Device
+from vkfarm.model.job import Job
 from vkfarm.model.result import Result
-from vkfarm.sources.harness.task import HarnessJob
-from vkfarm.sources.jobs import AnyJob, read_job
+from vkfarm.sources.jobs import read_job
 from vkfarm.store import jobs, results
 from vkfarm.store.database import AccessDeniedError, Connection, Database
 from vkfarm.store.fleet import inventory
-from vkfarm_worker.devices.health_check import Measure, is_suspect
 from vkfarm_worker.devices.locks import device_lock
-from vkfarm_worker.runners.harness import runner
+from vkfarm_worker.runners.base import Runner
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 P = ParamSpec("P")
 
-SUSPECTS = 5
-"""So many results that may be the device's fault are held back before it gets a check-up."""
-RESTING_POLL = 1.0
+MAX_SUSPECTS = 5
+"""The device gets a health check once this many results that may be its fault have been held back."""
+AVAILABILITY_POLL = 1.0
+CANCELLATION_POLL = 2.0
 
 
 class _DeviceFaultError(VkfarmError):
-    pass
+    """The device failed its health check."""
+
+
+class _JobLostError(VkfarmError):
+    """The job was cancelled, or has passed to another attempt."""
+
+
+@dataclass(frozen=True)
+class _RetryingStore:
+    """This calls the store's functions, and waits for an unreachable database for as long as a lease lasts."""
+
+    database: Database
+    lease: timedelta
+
+    def __call__(self, action: Callable[Concatenate[Connection, P], T], *arguments: P.args, **named: P.kwargs) -> T:
+        deadline = time.monotonic() + self.lease.total_seconds()
+        while True:
+            try:
+                with self.database.statements() as connection:
+                    return action(connection, *arguments, **named)
+            except UnavailableError:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.5)
+
+
+class _FarmContext:
+    """This is the `JobContext` of a claimed job. `modules` holds those of an earlier job, which often suffice."""
+
+    def __init__(self, store: _RetryingStore, claim: jobs.Claim, modules: dict[str, bytes]) -> None:
+        self._store, self._claim, self._modules = store, claim, modules
+        self._polled = time.monotonic()
+
+    def fetch_modules(self, digests: Collection[str]) -> Mapping[str, bytes]:
+        if not self._modules.keys() >= set(digests):
+            self._modules.clear()
+            self._modules.update(self._store(jobs.claimed_modules, self._claim))
+        return self._modules
+
+    def fetch_archive(self, digest: str) -> bytes:
+        return self._store(jobs.claimed_archive, self._claim, digest)
+
+    def report(self, text: str) -> None:
+        log.info("%s", text)
+
+    def raise_if_cancelled(self) -> None:
+        if time.monotonic() - self._polled > CANCELLATION_POLL:
+            self._polled = time.monotonic()
+            if not self._store(jobs.renew, self._claim, self._store.lease):
+                raise _JobLostError
 
 
 class Attempts:
-    """Takes one device's jobs, one at a time. `health_check` says what is wrong with the device, if anything."""
+    """This takes one device's jobs, one at a time. `health_check` returns what is wrong with the device, if any."""
 
     def __init__(
         self,
         database: Database,
         device: Device,
-        measure: Measure,
+        runner: Runner[Job],
         lease: timedelta,
         health_check: Callable[[], str] = str,
     ) -> None:
-        self._database, self._device, self._measure, self._lease = database, device, measure, lease
+        self._database, self._device, self._runner, self._lease = database, device, runner, lease
         self._health_check = health_check
+        self._store = _RetryingStore(database, lease)
         self._modules: dict[str, bytes] = {}
         self.claim: jobs.Claim | None = None
-        """The job in hand, whose lease the heartbeat renews."""
+        """This is the job in progress, whose lease the heartbeat renews."""
 
     def take(self, job: int) -> bool:
-        """False if the job was not to be had, or failed."""
+        """Make one attempt at a job. Return False if it could not be claimed, or failed."""
         with device_lock(self._device):
             claimed = self._store(jobs.claim, job, self._device, self._lease)
             if claimed is None:
@@ -60,7 +111,9 @@ class Attempts:
             claim, payload = claimed
             self.claim = claim
             try:
-                self._work(claim, payload)
+                self._run(claim, payload)
+            except _JobLostError:
+                log.info("run=%d job=%d was cancelled or passed on", claim.run, claim.id)
             except AccessDeniedError:
                 raise
             except Exception as error:
@@ -74,53 +127,44 @@ class Attempts:
                 self.claim = None
         return True
 
-    def rest(self) -> None:
-        """Wait while the device is drained or out of service. It returns to service by passing a check-up."""
-        next_health_check = time.monotonic() + self._lease.total_seconds()
+    def wait_until_available(self) -> None:
+        """Wait while the device is drained or out of service. It returns to service by passing a health check."""
+        next_check = time.monotonic() + self._lease.total_seconds()
         while True:
             with suppress(UnavailableError):
-                standing = self._store(inventory.availability, self._device)
-                if not (standing.drained or standing.fault):
+                availability = self._store(inventory.availability, self._device)
+                if not (availability.drained or availability.fault):
                     return
-                if not standing.drained and time.monotonic() > next_health_check:
+                if not availability.drained and time.monotonic() > next_check:
                     with device_lock(self._device):
                         fault = self._health_check()
                     self._store(inventory.set_fault, self._device, fault)
-                    log.info("check-up: %s", fault or "the device is back in service")
-                    next_health_check = time.monotonic() + 2 * self._lease.total_seconds()
-            time.sleep(RESTING_POLL)
+                    log.info("health check: %s", fault or "the device is back in service")
+                    next_check = time.monotonic() + 2 * self._lease.total_seconds()
+            time.sleep(AVAILABILITY_POLL)
 
-    def _work(self, claim: jobs.Claim, payload: dict[str, Any]) -> None:
+    def _run(self, claim: jobs.Claim, payload: dict[str, Any]) -> None:
         log.info("run=%d job=%d attempt %d starts", claim.run, claim.id, claim.attempt)
         job = _read(payload)
-        if isinstance(job, HarnessJob):
-            runner.answer(self._device, job, claim, self._store, self._lease)
-            return
+        if job.kind not in self._device.job_kinds:  # The database checks this too, but consent is the worker's to give.
+            raise VkfarmError(f"{self._device.host} does not take {job.kind} jobs")
         if claim.attempt > 1:
             job = job.without(self._store(jobs.answered, claim))
-        if not job.modules <= self._modules.keys():
-            self._modules = self._store(jobs.claimed_modules, claim)
-        owed, last = set(job.benchmarks), False
-        with closing(self._measure(job, self._modules)) as measured:
-            for result in self._vouched(measured):
-                last = owed == {result.benchmark}
-                if not self._store(results.deliver, claim, result, last=last):
-                    log.info("run=%d job=%d was cancelled or passed on", claim.run, claim.id)
-                    return
-                owed.discard(result.benchmark)
-        if not last:
-            self._store(jobs.finish, claim)
+        with closing(self._runner.run(job, _FarmContext(self._store, claim, self._modules))) as measured:
+            for batch, last in _batches(job, self._trusted(job, measured)):
+                if not self._store(results.deliver, claim, *batch, last=last):
+                    raise _JobLostError
         log.info("run=%d job=%d done", claim.run, claim.id)
 
-    def _vouched(self, measured: Iterator[Result]) -> Iterator[Result]:
-        """A kernel is blamed only once the device has shown that it can still run a sound one."""
+    def _trusted(self, job: Job, measured: Iterator[Result]) -> Iterator[Result]:
+        """Yield the results, but blame a kernel only once the device has shown that it can run a correct one."""
         suspects: list[Result] = []
         for result in measured:
-            if not is_suspect(result):
+            if not self._runner.is_suspect(job, result):
                 yield result
                 continue
             suspects.append(result)
-            if len(suspects) == SUSPECTS:
+            if len(suspects) == MAX_SUSPECTS:
                 yield from self._after_health_check(suspects)
                 suspects = []
         yield from self._after_health_check(suspects)
@@ -136,24 +180,29 @@ class Attempts:
         log.error("run=%d job=%d failed: %s", claim.run, claim.id, cause, exc_info=not expected)
         fault = cause if isinstance(error, _DeviceFaultError) else "" if expected else self._health_check()
         if fault:
-            log.error("the device is out of service until it passes a check-up")
+            log.error("the device is out of service until it passes a health check")
             self._store(inventory.set_fault, self._device, fault)
         self._store(jobs.fail, claim, cause)
 
-    def _store(self, action: Callable[Concatenate[Connection, P], T], *arguments: P.args, **named: P.kwargs) -> T:
-        """Wait out a database that is away, for as long as a lease lasts."""
-        deadline = time.monotonic() + self._lease.total_seconds()
-        while True:
-            try:
-                with self._database.statements() as connection:
-                    return action(connection, *arguments, **named)
-            except UnavailableError:
-                if time.monotonic() > deadline:
-                    raise
-                time.sleep(0.5)
+
+def _batches(job: Job, measured: Iterator[Result]) -> Iterator[tuple[list[Result], bool]]:
+    """Yield the results to deliver together, and whether they finish the job.
+
+    A job that names its benchmarks delivers each at once, so that another attempt can resume it. One that does not
+    cannot be resumed, and delivers all or nothing.
+    """
+    owed = set(job.benchmarks)
+    if not owed:
+        yield list(measured), True
+        return
+    for result in measured:
+        owed.discard(result.benchmark)
+        yield [result], not owed
+    if owed:
+        yield [], True
 
 
-def _read(payload: dict[str, Any]) -> AnyJob:
+def _read(payload: dict[str, Any]) -> Job:
     try:
         return read_job(payload)
     except ValidationError:

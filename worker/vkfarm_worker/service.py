@@ -13,15 +13,16 @@ from pydantic import Field
 
 from vkfarm.errors import UnavailableError
 from vkfarm.model.device import Device
+from vkfarm.model.job import Job
 from vkfarm.net.broker import MEASURE_TASK, celery_app, queue_name
 from vkfarm.settings import Settings, Variables
 from vkfarm.store import schema
 from vkfarm.store.database import AccessDeniedError, Connection, Database
 from vkfarm.store.fleet import inventory
 from vkfarm_worker.attempt import Attempts
-from vkfarm_worker.devices.health_check import Measure, fault_of
+from vkfarm_worker.health_check import device_fault
 from vkfarm_worker.heartbeat import Heartbeat
-from vkfarm_worker.runners.harness import runner
+from vkfarm_worker.runners.base import Runner
 
 log = logging.getLogger(__name__)
 
@@ -31,20 +32,20 @@ class WorkerSettings(Variables):
     """Seconds of silence after which a worker counts as gone, and its job goes to another."""
 
 
-def serve(device: Device, measure: Measure) -> None:
-    device, settings = runner.offered(device), Settings.read()
+def serve(device: Device, runner: Runner[Job]) -> None:
+    device, settings = device.model_copy(update={"job_kinds": runner.farm_job_kinds()}), Settings.read()
     lease = timedelta(seconds=WorkerSettings.read().lease)
     celery = celery_app(settings.required("redis_url"))
     with Database(settings.required("database_url"), connections=2) as database:
-        _patiently(database, schema.require_current)
-        attempts = Attempts(database, device, measure, lease, partial(fault_of, measure))
+        _retry_until_reachable(database, schema.require_current)
+        attempts = Attempts(database, device, runner, lease, partial(device_fault, runner))
         heartbeat = Heartbeat(database, device, attempts, lease)
 
         @celery.task(name=MEASURE_TASK)  # type: ignore[untyped-decorator]
         def measure_job(job: int) -> None:
             try:
                 if not attempts.take(job):
-                    attempts.rest()
+                    attempts.wait_until_available()
             except UnavailableError as error:
                 log.warning("job=%d is left for another attempt: %s", job, error)
             except AccessDeniedError as error:
@@ -54,10 +55,10 @@ def serve(device: Device, measure: Measure) -> None:
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, _stop_at_once)
             try:
-                _patiently(database, partial(inventory.register, device=device, lease=lease))
+                _retry_until_reachable(database, partial(inventory.register, device=device, lease=lease))
                 heartbeat.start()
                 log.info("serving %s, %s", device.pool.label, device.pool.driver)
-                attempts.rest()
+                attempts.wait_until_available()
             except AccessDeniedError as error:
                 heartbeat.refuse(error)
 
@@ -89,7 +90,7 @@ def _stop_at_once(*_: object) -> None:
     raise WorkerTerminate(0)
 
 
-def _patiently(database: Database, action: Callable[[Connection], None]) -> None:
+def _retry_until_reachable(database: Database, action: Callable[[Connection], None]) -> None:
     said = False
     while True:
         try:

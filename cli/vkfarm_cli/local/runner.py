@@ -5,18 +5,18 @@ from typing import Literal
 
 from vkfarm.git.repository import Commit
 from vkfarm.model.device import Device
-from vkfarm.model.job import Job, ShaderJob
+from vkfarm.model.job import Job
 from vkfarm.model.result import Result
 from vkfarm.model.run import Selection
 from vkfarm.planning.prepare import RunPlan
 from vkfarm.report.model import PoolReport, Report
-from vkfarm.sources.harness.task import HarnessJob
 from vkfarm_cli.local.workspace import Workspace
 from vkfarm_cli.render.progress import LiveProgress
 from vkfarm_cli.toolchain.provision import provide
 from vkfarm_worker.devices.discovery import select_devices
 from vkfarm_worker.devices.locks import device_lock, is_taken
-from vkfarm_worker.runners.shader.parent.measurer import Measurer
+from vkfarm_worker.runners.base import LocalContext
+from vkfarm_worker.runners.registry import Runners
 
 
 def local_devices(selection: Selection) -> list[Device]:
@@ -77,15 +77,8 @@ def _measure_pool(plan: RunPlan, device: Device, progress: LiveProgress) -> Pool
 
 
 def _run(job: Job, plan: RunPlan, device: Device, progress: LiveProgress) -> Iterator[Result]:
-    if isinstance(job, HarnessJob):
-        from vkfarm_worker.runners.harness.running import run_task
-
-        with device_lock(device):
-            found = run_task(device, job.task, job.comparisons, plan.archives.__getitem__, say=progress.say)
-        yield from found
-        return
-    assert isinstance(job, ShaderJob)
-    with Measurer(device) as measurer:
+    context = LocalContext(plan.modules, plan.archives, progress.say)
+    with Runners(device) as runners:
         for part in job.split(1):
             with device_lock(device):
-                yield from measurer.measure(part, plan.modules)
+                yield from runners.run(part, context)

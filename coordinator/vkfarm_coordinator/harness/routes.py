@@ -48,6 +48,6 @@ def remove(context: ContextDependency, repo: str | None = None) -> Kept:
 
 
 def _kept(connection: Connection, repo: str) -> Kept:
-    willing = harnesses.willing_pools(connection)
+    willing = inventory.pools_taking(connection, "harness")
     unwilling = [pool.label for pool, _ in inventory.active_pools(connection) if pool.key not in willing]
     return Kept(repo=repo, file=harnesses.file(connection, repo), unwilling=unwilling)

@@ -14,6 +14,7 @@ from vkfarm.planning.inputs import Project, RunInputs, stored_manifest
 from vkfarm.sources.base import FleetView
 from vkfarm.store import harnesses, runs
 from vkfarm.store.database import Connection
+from vkfarm.store.fleet import inventory
 from vkfarm_coordinator.mirror import Mirror
 
 
@@ -45,7 +46,7 @@ class StoredFleet(FleetView):
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._pools_taking = cache(lambda job_kind: harnesses.willing_pools(connection))
+        self._pools_taking = cache(lambda job_kind: inventory.pools_taking(connection, job_kind))
 
     def takes(self, pool: Pool, job_kind: str) -> bool:
         return pool.key in self._pools_taking(job_kind)

@@ -84,6 +84,8 @@ class Device(Record):
     environment: dict[str, str] = {}
     """The variables under which a process sees this device."""
     engines: tuple[str, ...] = ("vulkan",)
+    job_kinds: tuple[str, ...] = ("shader",)
+    """Its worker takes these kinds of job from a farm."""
 
     @property
     def key(self) -> str:

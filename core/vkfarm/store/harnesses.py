@@ -1,13 +1,10 @@
 """A repository's harnesses, the sources that their jobs need, and their results."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from datetime import timedelta
 
-from vkfarm.errors import VkfarmError
-from vkfarm.model.result import Result
 from vkfarm.sources.harness.names import SHARED_DIGITS, WHOLE
 from vkfarm.sources.harness.schema import ENGINE
-from vkfarm.store import jobs, results
 from vkfarm.store.database import Connection
 
 
@@ -27,11 +24,6 @@ def file(connection: Connection, repo: str) -> str:
 
 def remove(connection: Connection, repo: str) -> None:
     connection.execute("DELETE FROM harnesses WHERE repo = %s", [repo])
-
-
-def willing_pools(connection: Connection) -> set[str]:
-    """Those with a worker that has opted in, whether or not it is online."""
-    return {row["pool"] for row in connection.execute("SELECT pool FROM devices WHERE %s = ANY(engines)", [ENGINE])}
 
 
 def known_rows(connection: Connection, pool: str, plan: str) -> list[str]:
@@ -55,15 +47,6 @@ def add_archives(connection: Connection, archives: Mapping[str, bytes]) -> None:
             )
 
 
-def archive(connection: Connection, claim: jobs.Claim, name: str) -> bytes:
-    (row,) = connection.execute(
-        "SELECT worker_archive(%s, %s, %s) AS content", [claim.id, claim.device, name], binary=True
-    )
-    if row["content"] is None:
-        raise VkfarmError("the farm no longer keeps this job's source: post the run again")
-    return bytes(row["content"])
-
-
 def prune_archives(connection: Connection, unused: timedelta) -> int:
     return connection.execute(
         """DELETE FROM archives WHERE digest IN (
@@ -73,12 +56,3 @@ def prune_archives(connection: Connection, unused: timedelta) -> int:
              FOR UPDATE SKIP LOCKED)""",
         [unused],
     ).rowcount
-
-
-def answer(connection: Connection, claim: jobs.Claim, found: Sequence[Result]) -> bool:
-    """Store all of a job's results and their number, and finish it. False if the job is no longer this attempt's."""
-    (row,) = connection.execute(
-        "SELECT worker_answer(%s, %s, %s, %s::jsonb) AS held",
-        [claim.id, claim.attempt, claim.device, f"[{','.join(map(results.as_json, found))}]"],
-    )
-    return bool(row["held"])

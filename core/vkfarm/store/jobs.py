@@ -16,6 +16,7 @@ from typing import Any
 
 from psycopg.types.json import Jsonb
 
+from vkfarm.errors import VkfarmError
 from vkfarm.model.device import Device
 from vkfarm.model.job import Job
 from vkfarm.model.record import Record
@@ -71,6 +72,15 @@ def claimed_modules(connection: Connection, claim: Claim) -> dict[str, bytes]:
     return {row["digest"]: row["spirv"] for row in rows}
 
 
+def claimed_archive(connection: Connection, claim: Claim, name: str) -> bytes:
+    (row,) = connection.execute(
+        "SELECT worker_archive(%s, %s, %s) AS content", [claim.id, claim.device, name], binary=True
+    )
+    if row["content"] is None:
+        raise VkfarmError("the farm no longer keeps this job's source: post the run again")
+    return bytes(row["content"])
+
+
 def answered(connection: Connection, claim: Claim) -> set[str]:
     """The job's benchmarks that earlier attempts have answered."""
     rows = connection.execute("SELECT worker_answered(%s, %s) AS name", [claim.id, claim.device])
@@ -83,10 +93,6 @@ def renew(connection: Connection, claim: Claim, lease: timedelta) -> bool:
         "SELECT worker_renew(%s, %s, %s, %s) AS held", [claim.id, claim.attempt, claim.device, lease]
     )
     return bool(row["held"])
-
-
-def finish(connection: Connection, claim: Claim) -> None:
-    _release(connection, claim, "done", "")
 
 
 def give_back(connection: Connection, claim: Claim) -> None:

@@ -77,9 +77,10 @@ _POOLS = """
            (SELECT count(*) FROM results WHERE results.run = run_pools.run AND results.pool = key) AS finished,
            EXISTS (SELECT FROM devices WHERE devices.pool = pools.key AND online_until > now()) AS online
     FROM run_pools JOIN pools ON pools.key = run_pools.pool, LATERAL (
-        SELECT count(*) FILTER (WHERE state = 'running' OR state = 'queued' AND (NOT payload ? 'harness' OR EXISTS (
-                   SELECT FROM devices
-                   WHERE devices.pool = jobs.pool AND online_until > now() AND 'command' = ANY(engines)))) AS open,
+        SELECT count(*) FILTER (WHERE state = 'running' OR state = 'queued' AND (
+                   job_kind(payload) = 'shader' OR EXISTS (SELECT FROM devices
+                   WHERE devices.pool = jobs.pool AND online_until > now()
+                     AND job_kind(payload) = ANY(job_kinds)))) AS open,
                max(error) FILTER (WHERE state = 'abandoned') AS abandoned
         FROM jobs WHERE jobs.run = run_pools.run AND jobs.pool = run_pools.pool) AS work
     WHERE run = ANY(%s) ORDER BY software, vendor, name, driver"""

@@ -33,11 +33,11 @@ def append(connection: Connection, run: int, pool: str, result: Result) -> None:
     connection.execute("SELECT add_result(%s::jsonb || %s)", [as_json(result), Jsonb({"run": run, "pool": pool})])
 
 
-def deliver(connection: Connection, claim: Claim, result: Result, *, last: bool = False) -> bool:
-    """A worker's way to append. False if the job is no longer this attempt's. The last result also ends the job."""
+def deliver(connection: Connection, claim: Claim, *results: Result, last: bool = False) -> bool:
+    """Store a worker's results, and with `last` finish the job. Return False if it is no longer this attempt's."""
     (row,) = connection.execute(
-        "SELECT worker_append(%s, %s, %s, %s, %s) AS held",
-        [claim.id, claim.attempt, claim.device, as_json(result), last],
+        "SELECT worker_deliver(%s, %s, %s, %s, %s) AS held",
+        [claim.id, claim.attempt, claim.device, f"[{','.join(map(as_json, results))}]", last],
     )
     return bool(row["held"])
 

@@ -73,6 +73,7 @@ CREATE TABLE devices (
     connected_until timestamptz NOT NULL DEFAULT now(),
     drained         boolean NOT NULL DEFAULT false,
     fault           text NOT NULL DEFAULT '',
+    job_kinds       text[] NOT NULL DEFAULT '{shader}',
     PRIMARY KEY (key),
     FOREIGN KEY (pool) REFERENCES pools(key),
     FOREIGN KEY (worker) REFERENCES workers(role)
@@ -613,10 +614,11 @@ BEGIN
             WHERE pool = p.key AND (revoked_at IS NULL OR (expires_at IS NOT NULL) = guest))
             THEN pools.required ELSE NOT guest END;
 
-    INSERT INTO devices (key, pool, host, slot, engines, worker, online_until, connected_until)
-    VALUES (d.key, p.key, d.host, d.slot, d.engines, caller, now() + _lease, now() + _lease)
+    INSERT INTO devices (key, pool, host, slot, engines, job_kinds, worker, online_until, connected_until)
+    VALUES (d.key, p.key, d.host, d.slot, d.engines, d.job_kinds, caller, now() + _lease, now() + _lease)
     ON CONFLICT (key) DO UPDATE
-    SET engines = d.engines, worker = caller, last_seen = now(), connected_until = now() + _lease,
+    SET engines = d.engines, job_kinds = d.job_kinds, worker = caller, last_seen = now(),
+        connected_until = now() + _lease,
         online_until = CASE WHEN devices.drained OR devices.fault <> '' THEN now() ELSE now() + _lease END
     WHERE caller IS NULL OR devices.worker = caller
        OR (devices.worker IS NULL AND devices.connected_until <= now())
@@ -696,7 +698,7 @@ BEGIN
     UPDATE jobs SET state = 'running', attempt = attempt + 1, device = _device, lease_until = now() + _lease,
                     started_at = now()
     WHERE id = _job AND (pool, state) IS NOT DISTINCT FROM (own.pool, 'queued')
-      AND ('command' = ANY(own.engines) OR NOT payload ? 'harness')  -- Only a worker that opted in runs commands.
+      AND job_kind(payload) = ANY(own.job_kinds)
     RETURNING id, attempt, run, pool, device, payload INTO id, attempt, run, pool, device, payload;
     IF NOT FOUND THEN
         RETURN;
@@ -744,37 +746,6 @@ AS $function$
     JOIN results ON (results.run, results.pool, results.job) = (jobs.run, jobs.pool, jobs.id)
 $function$;
 
--- This returns false if the job is no longer this attempt's. `_last` ends the job in the same commit.
-CREATE FUNCTION worker_append(_job bigint, _attempt integer, _device text, _result jsonb, _last boolean)
- RETURNS boolean
- LANGUAGE plpgsql
- SECURITY DEFINER
- SET search_path TO 'public', 'pg_temp'
-AS $function$
-DECLARE
-    held record;
-BEGIN
-    PERFORM worker_device(_device);
-    IF _last THEN
-        UPDATE jobs SET state = 'done', lease_until = NULL, finished_at = now(), error = ''
-        WHERE id = _job AND (attempt, device, state) IS NOT DISTINCT FROM (_attempt, _device, 'running')
-        RETURNING run, pool, benchmarks INTO held;
-    ELSE
-        SELECT run, pool, benchmarks INTO held FROM jobs
-        WHERE id = _job AND (attempt, device, state) IS NOT DISTINCT FROM (_attempt, _device, 'running')
-        FOR NO KEY UPDATE;
-    END IF;
-    IF NOT FOUND THEN
-        RETURN false;
-    ELSIF _result ->> 'benchmark' <> ALL(held.benchmarks) THEN
-        RAISE 'job % does not ask for %', _job, _result ->> 'benchmark';
-    END IF;
-    PERFORM add_result(_result || jsonb_build_object(
-        'run', held.run, 'pool', held.pool, 'job', _job, 'attempt', _attempt, 'device', _device,
-        'detail', left(_result ->> 'detail', 20000)));
-    RETURN true;
-END $function$;
-
 -- `_ending` is done, failed, or returned (which counts as no failure).
 CREATE FUNCTION worker_release(_job bigint, _attempt integer, _device text, _ending text, _error text)
  RETURNS void
@@ -810,35 +781,6 @@ BEGIN
               AND digest IN (payload #>> '{harness,base,archive}', payload #>> '{harness,head,archive}'));
 END $function$;
 
--- Planning expects one result of a harness's job, since only running it tells how many it has. They all arrive in one
--- transaction with their true number, so the pool is not done before, and no earlier attempt has left any behind.
-CREATE FUNCTION worker_answer(_job bigint, _attempt integer, _device text, _results jsonb)
- RETURNS boolean
- LANGUAGE plpgsql
- SECURITY DEFINER
- SET search_path TO 'public', 'pg_temp'
-AS $function$
-DECLARE
-    held record;
-BEGIN
-    PERFORM worker_device(_device);
-    SELECT run, pool, payload #>> '{harness,name}' AS harness INTO held FROM jobs
-    WHERE id = _job AND attempt = _attempt AND device = _device AND state = 'running' AND payload ? 'harness'
-    FOR NO KEY UPDATE;
-    IF NOT FOUND THEN
-        RETURN false;
-    ELSIF (SELECT bool_and(starts_with(value ->> 'benchmark', held.harness || '/'))
-           FROM jsonb_array_elements(_results)) IS NOT TRUE THEN
-        RAISE 'job % asks for one or more rows of %', _job, held.harness;
-    END IF;
-    PERFORM worker_append(_job, _attempt, _device, value, false) FROM jsonb_array_elements(_results);
-    UPDATE run_pools
-    SET expected = expected - 1 + (SELECT count(*) FROM results WHERE (run, pool, job) = (held.run, held.pool, _job))
-    WHERE (run, pool) = (held.run, held.pool);
-    PERFORM worker_release(_job, _attempt, _device, 'done', '');
-    RETURN true;
-END $function$;
-
 -- A job that is retried leaves the totals again.
 CREATE FUNCTION total_job()
  RETURNS trigger
@@ -871,6 +813,61 @@ BEGIN
         FROM ROWS FROM (jsonb_to_recordset(_result -> 'samples') AS (base float8[], head float8[]))
              WITH ORDINALITY AS taken (base, head, number);
     END IF;
+END $function$;
+
+-- Jobs that were queued before jobs had tags have no `kind`.
+CREATE FUNCTION job_kind(payload jsonb)
+ RETURNS text
+ LANGUAGE sql
+ IMMUTABLE
+RETURN COALESCE((payload ->> 'kind'::text), CASE WHEN (payload ? 'harness'::text) THEN 'harness'::text ELSE 'shader'::text END);
+
+-- Stores results, and returns false if the job is no longer this attempt's. `_last` ends the job in the same commit.
+-- A job that names no benchmarks has counted as one expected result, and must deliver all of its own at once.
+CREATE FUNCTION worker_deliver(_job bigint, _attempt integer, _device text, _results jsonb, _last boolean)
+ RETURNS boolean
+ LANGUAGE plpgsql
+ SECURITY DEFINER
+ SET search_path TO 'public', 'pg_temp'
+AS $function$
+DECLARE
+    held record;
+    prefix text;  -- It is set only for a job whose own output names its benchmarks.
+    result jsonb;
+BEGIN
+    PERFORM worker_device(_device);
+    IF _last THEN
+        UPDATE jobs SET state = 'done', lease_until = NULL, finished_at = now(), error = ''
+        WHERE id = _job AND (attempt, device, state) IS NOT DISTINCT FROM (_attempt, _device, 'running')
+        RETURNING run, pool, benchmarks INTO held;
+    ELSE
+        SELECT run, pool, benchmarks INTO held FROM jobs
+        WHERE id = _job AND (attempt, device, state) IS NOT DISTINCT FROM (_attempt, _device, 'running')
+        FOR NO KEY UPDATE;
+    END IF;
+    IF NOT FOUND THEN
+        RETURN false;
+    ELSIF held.benchmarks IS NULL THEN
+        SELECT coalesce(payload #>> '{harness,name}' || '/', '') INTO prefix FROM jobs
+        WHERE id = _job AND job_kind(payload) <> 'shader';
+    END IF;
+    IF prefix IS NOT NULL AND (_last AND jsonb_array_length(_results) > 0) IS NOT TRUE THEN
+        RAISE 'job % asks for one or more results, all at once', _job;
+    END IF;
+    FOR result IN SELECT value FROM jsonb_array_elements(_results) LOOP
+        IF result ->> 'benchmark' <> ALL(held.benchmarks) OR NOT starts_with(result ->> 'benchmark', prefix) THEN
+            RAISE 'job % does not ask for %', _job, result ->> 'benchmark';
+        END IF;
+        PERFORM add_result(result || jsonb_build_object(
+            'run', held.run, 'pool', held.pool, 'job', _job, 'attempt', _attempt, 'device', _device,
+            'detail', left(result ->> 'detail', 20000)));
+    END LOOP;
+    IF prefix IS NOT NULL THEN
+        UPDATE run_pools SET expected = expected - 1 + (
+            SELECT count(*) FROM results WHERE (run, pool, job) = (held.run, held.pool, _job))
+        WHERE (run, pool) = (held.run, held.pool);
+    END IF;
+    RETURN true;
 END $function$;
 
 CREATE TRIGGER note_results AFTER INSERT ON results REFERENCING NEW TABLE AS added FOR EACH STATEMENT EXECUTE FUNCTION

@@ -52,7 +52,8 @@ def _fleet() -> None:
 
 def _name(device: DeviceStatus) -> Content:
     pool = device.pool
-    details = [pool.driver, pool.os, ", ".join(device.engines), None if device.required else "optional"]
+    jobs = f"{' and '.join(device.job_kinds)} jobs"
+    details = [pool.driver, pool.os, ", ".join(device.engines), jobs, None if device.required else "optional"]
     return theme.dotted(pool.vendor, pool.label), tag("small", joined(details))
 
 

@@ -49,7 +49,7 @@ def worker(context: typer.Context, device: options.Devices = None) -> None:
     from vkfarm_cli.stack.workers import run_workers
     from vkfarm_cli.toolchain.provision import provide
     from vkfarm_worker.devices.discovery import select_devices
-    from vkfarm_worker.runners.shader.parent.measurer import Measurer
+    from vkfarm_worker.runners.registry import Runners
     from vkfarm_worker.service import serve
 
     if token := os.environ.pop("VKFARM_JOIN", ""):
@@ -60,8 +60,8 @@ def worker(context: typer.Context, device: options.Devices = None) -> None:
     if len(devices) > 1:
         ended_cleanly = run_workers([found.key for found in devices])
         raise typer.Exit(ExitStatus.PASSED if ended_cleanly else ExitStatus.INCOMPLETE)
-    with Measurer(devices[0]) as measurer:
-        serve(devices[0], measurer.measure)
+    with Runners(devices[0]) as runners:
+        serve(devices[0], runners)
 
 
 @app.command()

@@ -9,7 +9,7 @@ from vkfarm.manifest.schema import Fraction, PathText, Table, Title
 from vkfarm.model.record import digest
 
 ENGINE = "command"
-"""The engine of a harness's results, and among a device's engines the sign that its worker runs harnesses."""
+"""A harness's results give this as their engine."""
 DAY = 86_400
 
 

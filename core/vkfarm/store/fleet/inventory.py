@@ -28,6 +28,7 @@ class DeviceStatus(Record):
     host: str
     slot: str
     engines: tuple[str, ...]
+    job_kinds: tuple[str, ...] = ()
     online: bool
     last_seen: datetime
     calibration: dict[str, Any] | None
@@ -56,7 +57,7 @@ def add_pool(connection: Connection, pool: Pool) -> None:
 
 def register(connection: Connection, device: Device, lease: timedelta) -> None:
     pool = {**device.pool.model_dump(mode="json"), "key": device.pool.key}
-    own = {**device.model_dump(mode="json", include={"host", "slot", "engines"}), "key": device.key}
+    own = {**device.model_dump(mode="json", include={"host", "slot", "engines", "job_kinds"}), "key": device.key}
     connection.execute("SELECT worker_register(%s, %s, %s)", [Jsonb(pool), Jsonb(own), lease])
 
 
@@ -89,9 +90,14 @@ def active_pools(connection: Connection) -> list[tuple[Pool, int]]:
     return [(pool_from(row), row["online"]) for row in rows]
 
 
+def pools_taking(connection: Connection, job_kind: str) -> set[str]:
+    """Return the pools that have a worker which takes this kind of job, whether or not it is online."""
+    return {row["pool"] for row in connection.execute("SELECT pool FROM devices WHERE %s = ANY(job_kinds)", [job_kind])}
+
+
 def devices(connection: Connection) -> list[DeviceStatus]:
     rows = connection.execute(
-        """SELECT pools.*, devices.key AS device, host, slot, engines, last_seen, calibration, fault,
+        """SELECT pools.*, devices.key AS device, host, slot, engines, job_kinds, last_seen, calibration, fault,
                   workers.name AS worker, online_until > now() AS online, connected_until > now() AS connected,
                   CASE WHEN retired_at IS NOT NULL OR revoked_at IS NOT NULL THEN 'retired'
                        WHEN fault <> '' THEN 'out of service'

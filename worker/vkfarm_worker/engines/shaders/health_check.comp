@@ -1,5 +1,5 @@
 #version 450
-// The kernel of a device's check-up. A device that gets this wrong is taken out of service.
+// The kernel of a device's health check. A device that gets this wrong is taken out of service.
 // After an edit: glslc -O --target-env=vulkan1.1 health_check.comp -o health_check.spv
 
 layout(local_size_x = 64) in;

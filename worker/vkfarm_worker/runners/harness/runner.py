@@ -1,64 +1,64 @@
-"""Harnesses in the farm: whether this worker takes them, and one attempt at such a job."""
+"""This is the runner for harness jobs: it builds both sides in a sandbox, and compares what they print."""
 
 import logging
-import time
-from collections.abc import Callable
-from datetime import timedelta
-from functools import partial
-from typing import Any
+from collections.abc import Generator
+from pathlib import Path
 
-from vkfarm.errors import VkfarmError
 from vkfarm.model.device import Device
-from vkfarm.sources.harness.schema import ENGINE
+from vkfarm.model.result import Result
 from vkfarm.sources.harness.task import HarnessJob
-from vkfarm.store import harnesses, jobs
+from vkfarm_worker.runners.base import JobContext, Runner
+from vkfarm_worker.runners.harness.builds import FOLDER, Builder
+from vkfarm_worker.runners.harness.execution import CommandOutcome
 from vkfarm_worker.runners.harness.gpu import with_device
-from vkfarm_worker.runners.harness.sandbox import Sandbox, SandboxError
+from vkfarm_worker.runners.harness.program import BuiltProgram, ProgramError, complaints
+from vkfarm_worker.runners.harness.sandbox import Mount, Sandbox, SandboxError
 from vkfarm_worker.runners.harness.settings import HarnessSettings
 
 log = logging.getLogger(__name__)
 
-ASK_EVERY = 2.0
-Store = Callable[..., Any]
-"""Calls a function of the store, given the arguments that follow its connection."""
 
+class HarnessRunner(Runner[HarnessJob]):
+    def __init__(self, device: Device) -> None:
+        self._device = device
 
-class _LostError(VkfarmError):
-    """The job is no longer this attempt's."""
+    def farm_job_kinds(self) -> tuple[str, ...]:
+        """A worker takes harness jobs only if its operator has opted in and the sandbox works."""
+        settings = HarnessSettings.read()
+        if not settings.allow_harnesses:
+            return ()
+        try:
+            with_device(Sandbox(settings), self._device)
+        except SandboxError as error:
+            log.error("this worker refuses harnesses: %s", error)
+            return ()
+        return ("harness",)
 
+    def run(self, job: HarnessJob, context: JobContext) -> Generator[Result, None, None]:
+        # It loads SciPy, which a process that runs only shader jobs leaves to its child.
+        from vkfarm_worker.runners.harness.compare import compare_programs
 
-def offered(device: Device) -> Device:
-    """The device as the farm is to know it: with the engine of harnesses, if they are allowed and can be confined."""
-    settings = HarnessSettings.read()
-    if not settings.allow_harnesses:
-        return device
-    try:
-        with_device(Sandbox(settings), device)
-    except SandboxError as error:
-        log.error("this worker refuses harnesses: %s", error)
-        return device
-    return device.model_copy(update={"engines": (*device.engines, ENGINE)})
+        device, task, harness, settings = self._device, job.task, job.task.harness, HarnessSettings.read()
+        offered = {name: folder for name, folder in settings.data.items() if folder.is_dir()}
+        if lacking := next((name for name in harness.data if name not in offered), None):
+            advice = f"set VKFARM_HARNESS_DATA={lacking}=FOLDER"
+            yield from task.refused(f"{device.host} has no data folder {lacking}: {advice}")
+            return
+        data = tuple(Mount(offered[name], f"/data/{name}") for name in harness.data)
+        for_builds = Sandbox(settings, data, harness.environment)
+        for_programs = with_device(for_builds, device)
 
+        def program(built: Path | CommandOutcome) -> BuiltProgram | ProgramError:
+            if isinstance(built, CommandOutcome):
+                return ProgramError(f"the build {built.fault}", built.log, complaints=complaints(built))
+            sandbox = for_programs.adding([Mount(built, FOLDER)], {}, FOLDER)
+            return BuiltProgram(harness, sandbox, device, context.raise_if_cancelled)
 
-def answer(device: Device, job: HarnessJob, claim: jobs.Claim, store: Store, lease: timedelta) -> None:
-    """Run the job's harness and finish the job, or stop as soon as the job is cancelled or passed on."""
-    from vkfarm_worker.runners.harness.running import run_task  # It loads SciPy, which other workers do without.
+        builder = Builder(task, for_builds, context.fetch_archive, context.raise_if_cancelled, context.report)
+        *base, head = map(program, builder.build(device, [task.base, task.head] if task.base else [task.head]))
+        context.report(f"{task.name}: running on {device.pool.label}")
+        yield from compare_programs(task, base[0] if base else None, head, job.comparisons)
 
-    if not HarnessSettings.read().allow_harnesses:
-        raise VkfarmError(f"{device.host} does not run harnesses")
-    asked = time.monotonic()
-
-    def tick() -> None:
-        nonlocal asked
-        if time.monotonic() - asked > ASK_EVERY:
-            asked = time.monotonic()
-            if not store(jobs.renew, claim, lease):
-                raise _LostError
-
-    try:
-        found = run_task(device, job.task, job.comparisons, partial(store, harnesses.archive, claim), tick)
-        if not store(harnesses.answer, claim, found):
-            raise _LostError
-        log.info("run=%d job=%d done", claim.run, claim.id)
-    except _LostError:
-        log.info("run=%d job=%d was cancelled or passed on", claim.run, claim.id)
+    def is_suspect(self, job: HarnessJob, result: Result) -> bool:
+        """A harness's faults are not held back, since most are those of its build or its own host code."""
+        return False

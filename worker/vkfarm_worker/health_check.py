@@ -1,39 +1,29 @@
 """Whether a device can run a kernel that is known to be right. It tells a broken device from a broken commit."""
 
 import time
-from collections.abc import Callable, Generator, Mapping
 
-from vkfarm.model.job import Arm, Measurement, ShaderJob
+from vkfarm.model.job import Arm, Job, Measurement, ShaderJob
 from vkfarm.model.plan import Binding, Buffer, Check, Pass, Plan
 from vkfarm.model.record import digest
-from vkfarm.model.result import Result, Verdict
 from vkfarm_worker.engines.shaders import spirv
-
-Measure = Callable[[ShaderJob, Mapping[str, bytes]], Generator[Result, None, None]]
+from vkfarm_worker.runners.base import LocalContext, Runner
 
 TRIES = 2
 PAUSE = 2.0
 """Seconds between tries, in which a driver may recover from a hang."""
 
 
-def is_suspect(result: Result) -> bool:
-    """Whether a broken device would give this result for a sound kernel."""
-    if result.verdict == Verdict.UNDECIDED:
-        return result.head_us is None
-    return result.verdict in (Verdict.WRONG, Verdict.FAILED, Verdict.BROKEN)
-
-
-def fault_of(measure: Measure) -> str:
+def device_fault(runner: Runner[Job]) -> str:
     """Why the device cannot be trusted; empty if it can. Hold its lock meanwhile."""
     fault = ""
     for earlier in range(TRIES):
         time.sleep(PAUSE if earlier else 0)
-        if not (fault := _try(measure)):
+        if not (fault := _try(runner)):
             break
     return fault
 
 
-def _try(measure: Measure) -> str:
+def _try(runner: Runner[Job]) -> str:
     module = spirv("health_check")
     plan = Plan(
         buffers=(Buffer(name="x", dtype="f32", shape=(64,)), Buffer(name="y", dtype="f32", shape=(64,), role="output")),
@@ -47,8 +37,9 @@ def _try(measure: Measure) -> str:
         check=Check(references={"y": "2 * x"}),
     )
     measurement = Measurement(arms=(Arm(benchmarks=("health_check/default/",), plan=plan),), threshold=1.0)
+    job = ShaderJob(measurements=(measurement,), comparisons=1)
     try:
-        (result,) = measure(ShaderJob(measurements=(measurement,), comparisons=1), {digest(module): module})
+        (result,) = runner.run(job, LocalContext({digest(module): module}))
     except OSError as error:
         return str(error)
-    return (result.detail or result.verdict) if is_suspect(result) else ""
+    return (result.detail or result.verdict) if runner.is_suspect(job, result) else ""
