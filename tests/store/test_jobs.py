@@ -140,8 +140,11 @@ def test_a_farm_at_migration_6_comes_through_whole_and_its_running_job_ends(data
         connection.execute("UPDATE jobs SET started_at = started_at - interval '5 s'")
         runs.cancel(connection, queued(connection)[0])
         queued(connection)
-        tables = connection.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")
-        reads = [f"TABLE {row['tablename']}" for row in tables if row["tablename"] != "migrations"]
+        tables = connection.execute(
+            """SELECT table_name, string_agg(quote_ident(column_name), ', ') AS columns FROM information_schema.columns
+               WHERE table_schema = 'public' AND table_name IN (SELECT tablename FROM pg_tables) GROUP BY table_name"""
+        )
+        reads = [f"SELECT {t['columns']} FROM {t['table_name']}" for t in tables if t["table_name"] != "migrations"]
         before = [connection.execute(read).fetchall() for read in reads]
 
         schema.migrate(connection)
@@ -153,6 +156,21 @@ def test_a_farm_at_migration_6_comes_through_whole_and_its_running_job_ends(data
         totals = connection.execute("SELECT state, jobs, attempts, busy FROM job_totals ORDER BY state")
         one_done = ("done", 1, 1, timedelta(seconds=5))
         assert [tuple(row.values()) for row in totals] == [("cancelled", 1, 0, None), one_done, one_done]
+
+
+def test_a_workers_consent_to_harnesses_survives_the_upgrade(database_url, monkeypatch):
+    released = {number: script for number, script in schema.migrations().items() if number <= 8}
+    with Database(database_url) as database, database.transaction() as connection:
+        with monkeypatch.context() as patch:
+            patch.setattr(schema, "migrations", lambda: released)
+            schema.migrate(connection)
+        inventory.register(connection, ONE.model_copy(update={"engines": ("vulkan", "command")}), LEASE)
+        inventory.register(connection, OTHER, LEASE)
+        schema.migrate(connection)
+        assert {found.key: (found.engines, found.job_kinds) for found in inventory.devices(connection)} == {
+            ONE.key: (("vulkan",), ("shader", "harness")),
+            OTHER.key: (("vulkan",), ("shader",)),
+        }
 
 
 def test_a_plan_keeps_its_digest_through_the_store(connection):
