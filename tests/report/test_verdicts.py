@@ -36,7 +36,9 @@ def test_every_verdict_is_a_time_a_lack_of_one_or_one_of_three_others():
     assert ungrouped == ["undecided", "new", "unchanged"]
 
 
-@pytest.mark.parametrize("parts", [("gemm", "default", "M=1,N=2"), ("own", "default", "sum/64"), ("ADD", "tiled", None)])
+@pytest.mark.parametrize(
+    "parts", [("gemm", "default", "M=1,N=2"), ("own", "default", "sum/64"), ("ADD", "tiled", None)]
+)
 def test_a_name_keeps_its_parts_through_json(parts):
     name = Result.model_validate_json(result("same", BenchmarkName.of(*parts)).model_dump_json()).benchmark
     assert (name.kernel, name.variant, name.case or None) == parts

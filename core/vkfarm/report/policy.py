@@ -93,7 +93,8 @@ def has_known_fault(result: Result) -> bool:
 def is_untouched(run: RunFacts) -> bool:
     """Return whether the commit touched no kernel and no watched path, so that all the run says was true of base."""
     report = run.report
-    if report.state != "done" or report.uncovered or run.filtered or any(pool.state != "done" for pool in report.pools):
+    finished = report.state == "done" and all(pool.state == "done" for pool in report.pools)
+    if not finished or report.uncovered or run.filtered or run.search_status is not None:
         return False
     return all(result.verdict is Verdict.UNCHANGED or _was_unusable_before(result, run) for result in run.results)
 
