@@ -12,7 +12,7 @@ from vkfarm.store.dashboard import branch
 from vkfarm_coordinator import history
 from vkfarm_coordinator.api.app import create_app
 from vkfarm_coordinator.context import CoordinatorContext
-from vkfarm_coordinator.history.drivers import Drivers
+from vkfarm_coordinator.history.drivers import DriverWatcher
 from vkfarm_coordinator.mirror import Mirrors
 
 
@@ -75,7 +75,7 @@ def test_history_is_in_git_order_and_marks_what_else_changed(show, made_up, acme
     old = made_up.devices[acme.key]
     made_up.leave(old)
     new = made_up.join(pool(driver="2.0"), old.host).pool
-    Drivers(made_up.database, lambda: None).step()
+    DriverWatcher(made_up.database, lambda: None).step()
     (first,) = made_up.sql("SELECT run FROM first_measurements")
     times = [result("new", head_us=132.0, engine="vulkan", threshold=0.01), result("wrong", "add/default/N=1")]
     made_up.run(commits[3], [(new, times)], kind="bench", **first)
@@ -119,7 +119,7 @@ def test_drift_between_days_is_no_step_but_a_new_driver_is(show, made_up, acme, 
     made_up.run(made_up.commit(), [(acme, [result("new", head_us=300.0, head_plan="a")])], kind="bench")
     made_up.leave(old := made_up.devices[acme.key])
     new = made_up.join(pool(driver="2.0"), old.host).pool
-    Drivers(made_up.database, lambda: None).step()
+    DriverWatcher(made_up.database, lambda: None).step()
     made_up.run(made_up.main[-1], [(new, [result("new", head_us=150.0, head_plan="a")])], kind="bench")
     for scale, expected in (("Changes", [0, 0.1, 0.1, 0.1, -0.45]), ("Times", [100, 110, 200, 300, 150])):
         show("history", scale=scale)

@@ -12,9 +12,9 @@ from tests.fixtures.history import spin
 from tests.fixtures.store import device
 from vkfarm.exchange.run_file import RunFile
 from vkfarm.model.run import Request, Selection
-from vkfarm.store import imported
 from vkfarm.store.fleet import inventory
 from vkfarm_cli.exchange import importer
+from vkfarm_coordinator import merging
 from vkfarm_coordinator.scheduler.planner import RunPlanner
 
 
@@ -119,7 +119,7 @@ def test_results_go_back_to_the_run_that_their_bundle_came_from(post, send, comm
 def test_imports_at_the_same_time_count_once(commits, database):
     def join(_):
         with database.transaction() as connection:
-            return imported.join(connection, run_file(**commits), "kernels", "imported")
+            return merging.merge(connection, run_file(**commits), "kernels", "imported")
 
     with ThreadPoolExecutor(4) as threads:
         joined = list(threads.map(join, range(4)))

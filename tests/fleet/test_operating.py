@@ -175,7 +175,9 @@ def test_metrics_follow_jobs_to_their_end_and_back_without_reading_them(http, da
         with database.transaction() as connection:
             read = "SELECT seq_tup_read + idx_tup_fetch AS n FROM pg_stat_xact_user_tables WHERE relname = 'jobs'"
             before = connection.execute(read).fetchone()["n"]
-            found = [each for family in metrics._Fleet(connection).collect() for each in family.samples if each.value]
+            found = [
+                each for family in metrics.FleetCollector(connection).collect() for each in family.samples if each.value
+            ]
             assert connection.execute(read).fetchone()["n"] - before < 20
         names = ("vkfarm_jobs", "vkfarm_job_attempts_total")
         return {each.labels.get("state", "attempts"): each.value for each in found if each.name in names}

@@ -8,7 +8,7 @@ from tests.fixtures.tables import GEMM, MadeUp, timed
 from vkfarm.model.device import Capabilities
 from vkfarm.model.run import Request
 from vkfarm.store import reports, runs
-from vkfarm_coordinator.history.drivers import Drivers
+from vkfarm_coordinator.history.drivers import DriverWatcher
 from vkfarm_coordinator.history.requeue import Requeuer
 from vkfarm_coordinator.mirror import Mirrors
 from vkfarm_coordinator.scheduler.planner import RunPlanner
@@ -18,7 +18,7 @@ OLD, NEW = pool(name="Acme One (driver A)", driver="1.0"), pool(name="Acme One (
 
 def notice(farm):
     """Each first measurement's pool, and the pool that it follows."""
-    Drivers(farm.database, lambda: None).step()
+    DriverWatcher(farm.database, lambda: None).step()
     return [(row["pool"], row["previous"]) for row in farm.sql("SELECT * FROM first_measurements ORDER BY run")]
 
 

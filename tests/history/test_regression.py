@@ -5,7 +5,9 @@ from itertools import count
 
 import pytest
 
-from vkfarm_coordinator.history.regression import CommitResult, trace
+from vkfarm.model.result import Verdict
+from vkfarm.store.history.regressions import CommitResult
+from vkfarm_coordinator.history.regression import find_regressions
 
 _results = count()
 
@@ -15,15 +17,15 @@ def step(head, what, base="parent", **more):
     base = head - 1 if base == "parent" else base
     fields = {"pool": "p", "threshold": 0.01, "base_plan": f"plan {base}", "head_plan": f"plan {head}"}
     if isinstance(what, str):
-        fields |= {"verdict": what, "timed": what in ("new", "undecided")}
+        fields |= {"verdict": Verdict(what), "timed": what in ("new", "undecided")}
     else:
         verdict = "same" if abs(what) < 0.007 else "slower" if what > 0 else "faster"
-        fields |= {"verdict": verdict, "change": what, "low": what - 0.002}
-    return CommitResult(result=next(_results), head=head, base=base, **fields | more)
+        fields |= {"verdict": Verdict(verdict), "change": what, "low": what - 0.002}
+    return CommitResult(id=next(_results), head=head, base=base, **fields | more)
 
 
 def spans(*steps, default=True):
-    return [(each.base, each.step.head, each.fixed) for each in trace(steps, default=default)]
+    return [(each.base, each.cause.head, each.fixed) for each in find_regressions(steps, default=default)]
 
 
 @pytest.mark.parametrize(
@@ -58,8 +60,8 @@ def test_creep_is_flagged_once_while_its_anchor_moves_and_is_not_fixed_by_that()
     small = [step(head, 0.004) for head in range(1, 11)]
     checks = [step(10 + day, 1.004 ** (10 - day) - 1, base=day) for day in range(11)]
     assert spans(*small) == []
-    (creep,) = trace([*small, *checks], default=True)
-    assert (creep.base, creep.step.head, creep.fixed) == (0, 10, None)
+    (creep,) = find_regressions([*small, *checks], default=True)
+    assert (creep.base, creep.cause.head, creep.fixed) == (0, 10, None)
     assert creep.change == pytest.approx(1.004**10 - 1)
     assert spans(*small, *checks, step(25, -0.04)) == [(0, 10, 25)]
 

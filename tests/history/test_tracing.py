@@ -13,8 +13,8 @@ from vkfarm.store.history import main_branch
 from vkfarm_coordinator import history as history_feature
 from vkfarm_coordinator.api.app import create_app
 from vkfarm_coordinator.context import CoordinatorContext
-from vkfarm_coordinator.history.creep import Creep
-from vkfarm_coordinator.history.order import Order
+from vkfarm_coordinator.history.creep import CreepChecker
+from vkfarm_coordinator.history.order import BranchRecorder
 from vkfarm_coordinator.mirror import Mirrors
 
 DAY = timedelta(days=1)
@@ -27,7 +27,7 @@ def states(made_up):
 def test_the_order_is_gits_and_survives_a_force_push(database, history, tmp_path, monkeypatch):
     farm = MadeUp(database, url=str(history.path))
     mirror = Mirrors(tmp_path).open(Repo(name=farm.repo, url=str(history.path), main_branch="main"))
-    order = Order(database, Mirrors(tmp_path))
+    order = BranchRecorder(database, Mirrors(tmp_path))
 
     def followed(by=order):
         by.step()
@@ -51,7 +51,7 @@ def test_the_order_is_gits_and_survives_a_force_push(database, history, tmp_path
     assert farm.trace() == []
     assert followed() == [root, backdated, merge, slow]
     assert states(farm) == [(3, "open")]
-    assert followed(Order(database, Mirrors(tmp_path / "other"))) == [root, backdated, merge, slow]
+    assert followed(BranchRecorder(database, Mirrors(tmp_path / "other"))) == [root, backdated, merge, slow]
 
     history.git("reset", "--hard", backdated)
     rewritten = history.commit({"a": "4"})
@@ -119,7 +119,7 @@ def test_accepting_over_http(made_up, acme, tmp_path):
 def test_creep_is_checked_daily_against_the_right_anchor(made_up, acme):
     commits = [made_up.commit(age=days * DAY) for days in (50, 31, 29, 20, 10, 1)]
     made_up.run(commits[-1], [(acme, [timed(0.004)])])
-    creep = Creep(made_up.database, DAY, lambda: None)
+    creep = CreepChecker(made_up.database, DAY, lambda: None)
 
     def checks(after=DAY):
         made_up.sql("UPDATE repos SET created_at = created_at - %s", after)
@@ -146,7 +146,7 @@ def test_a_creep_check_that_gave_no_answer_is_tried_again_the_next_day(made_up, 
     def checks(after):
         for table in ("repos", "runs"):
             made_up.sql(f"UPDATE {table} SET created_at = created_at - %s", after)
-        Creep(made_up.database, DAY, lambda: None).step()
+        CreepChecker(made_up.database, DAY, lambda: None).step()
         return [row["run"] for row in made_up.sql("SELECT run FROM creep_checks ORDER BY run")]
 
     (first,) = checks(after=DAY)

@@ -8,29 +8,31 @@ from vkfarm.model.repo import Repo
 from vkfarm.store import imported, repos
 from vkfarm.store.database import Connection
 from vkfarm.store.forge import watches
+from vkfarm_coordinator import merging
 from vkfarm_coordinator.context import CoordinatorContext
 from vkfarm_coordinator.mirror import Mirror
 
 
 def import_file(
     context: CoordinatorContext, file: RunFile, name: str | None, source: Outside, run: int | None
-) -> imported.JoinedImport:
+) -> merging.MergedImport:
     with context.database.transaction() as connection:
         repo = _repo(connection, file, name, run)
-        known = bool(imported.runs_for(connection, file, repo.name))
+        known = bool(imported.matching_runs(connection, file, repo.name))
     if not known and run is None:
         file = _with_real_commits(context.mirrors.open(repo), file)
     with context.database.transaction() as connection:
-        joined = imported.join(connection, file, repo.name, source, run)
-        if joined.added and file.head:  # The bot seldom looks at a run that has long been quiet.
+        merged = merging.merge(connection, file, repo.name, source, run)
+        if merged.added and file.head:  # The bot seldom looks at a run that has long been quiet.
             watches.refresh(connection, repo.name, file.head.hash)
-        return joined
+        return merged
 
 
 def _repo(connection: Connection, file: RunFile, name: str | None, run: int | None) -> Repo:
     """The one that is named, or that has run these commits, or that the file names, or the only one."""
     if name is None:
-        found = dict(imported.runs_for(connection, file, None)) if file.head or run else {}
+        matching = imported.matching_runs(connection, file, None) if file.head or run else []
+        found = {match.id: match.repo for match in matching}
         likely = {found[run]} if run in found else set(found.values())
         likely = likely or {each.name for each in repos.listing(connection)}
         name = file.repo if file.repo in likely else likely.pop() if len(likely) == 1 else None

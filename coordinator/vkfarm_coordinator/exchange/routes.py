@@ -10,8 +10,9 @@ from vkfarm.exchange.pools import Outside
 from vkfarm.exchange.run_file import RunFile
 from vkfarm.model.run import Request as RunRequest
 from vkfarm.report.headline import headline
-from vkfarm.store import imported, repos
+from vkfarm.store import reports, repos
 from vkfarm.store.fleet import inventory
+from vkfarm_coordinator import merging
 from vkfarm_coordinator.context import ContextDependency
 from vkfarm_coordinator.exchange.bundles import bundle_of
 from vkfarm_coordinator.exchange.importing import import_file
@@ -30,14 +31,14 @@ def post_import(
     repo: str | None = None,
     run: int | None = None,
     source: Outside = "imported",
-) -> imported.JoinedImport:
+) -> merging.MergedImport:
     return import_file(context, RunFile.unseal(body), repo, source, run)
 
 
 @router.get("/runs/{run}/file")
 def get_file(run: int, context: ContextDependency, device: Annotated[list[str] | None, Query()] = None) -> Response:
     with context.database.transaction() as connection:
-        report = imported.with_samples(connection, run)
+        report = reports.with_samples(connection, run)
     file = RunFile.of(report)
     pools = tuple(each for each in file.pools if not device or any(map(each.pool.matches, device)))
     if file.pools and not pools:

@@ -1,9 +1,8 @@
-"""The route by which a regression that is already on the main branch is accepted."""
+"""This route accepts a regression that is already on the main branch."""
 
 from fastapi import APIRouter
 from pydantic import Field
 
-from vkfarm.errors import InputError, NotFoundError
 from vkfarm.model.record import Record
 from vkfarm.report import policy
 from vkfarm.store import repos
@@ -24,12 +23,6 @@ class AcceptanceRequest(Record):
 def accept(asked: AcceptanceRequest, context: ContextDependency) -> AcceptanceRequest:
     with context.database.transaction() as connection:
         repo = repos.find(connection, asked.repo).name
-        found = connection.execute(
-            "SELECT DISTINCT head FROM runs WHERE repo = %s AND starts_with(head, %s)", [repo, asked.commit]
-        ).fetchall()
-        if not found:
-            raise NotFoundError(f"commit {asked.commit} has no run in {repo}")
-        if len(found) > 1:
-            raise InputError(f"{asked.commit!r} is short for several commits: give more of the hash")
-        acceptances.add(connection, repo, found[0]["head"], policy.Acceptance(author=asked.author, reason=asked.reason))
-    return asked.model_copy(update={"repo": repo, "commit": found[0]["head"]})
+        commit = repos.find_commit(connection, repo, asked.commit).hash
+        acceptances.add(connection, repo, commit, policy.Acceptance(author=asked.author, reason=asked.reason))
+    return asked.model_copy(update={"repo": repo, "commit": commit})

@@ -1,51 +1,19 @@
-"""Runs the commits that were skipped after an open regression, since one of them may have fixed it."""
+"""Commits that were skipped after an open regression are run, since one of them may have fixed it."""
 
 from collections.abc import Callable
 
-from vkfarm.model.run import Priority, Request, Selection
-from vkfarm.store import runs
+from vkfarm.model.run import Priority
+from vkfarm.store import locks, runs
 from vkfarm.store.database import Database
-from vkfarm.store.history.main_branch import HISTORIC
-from vkfarm_coordinator.history.lock import take_turn
-
-_WHOLE = """'{"only": [], "devices": []}'::jsonb"""
-_FILTERS = "(runs.request -> 'selection') - '{all,engine,cache}'::text[]"
-
-# A run that is being planned has no commits yet, and may be the one that closes a gap.
-# A check for creep closes none: it cannot tell a gain after a regression from one before it.
-_OLDEST_GAPS = f"""
-    WITH open AS (
-        SELECT runs.repo, min(regressions.head) AS since,
-               CASE kind WHEN 'compare' THEN {_FILTERS} ELSE {_WHOLE} END AS filters
-        FROM regressions JOIN runs ON id = run
-        WHERE state = 'open' AND line IN (SELECT pool FROM devices JOIN pools ON pools.key = pool
-                                          WHERE retired_at IS NULL)
-          AND NOT EXISTS (SELECT FROM runs WHERE repo = regressions.repo AND stage IN ('planning', 'waiting'))
-        GROUP BY 1, 3)
-    SELECT DISTINCT ON (open.repo) open.repo, filters, base.commit AS base, head.commit AS head
-    FROM open CROSS JOIN LATERAL (
-        SELECT int4multirange(int4range(since, coalesce(max(h.position), since)))
-               - range_agg(int4range(b.position, h.position)) AS gaps
-        FROM runs JOIN main_commits h ON (h.repo, h.commit) = (runs.repo, runs.head)
-                  JOIN main_commits b ON (b.repo, b.commit) = (runs.repo, runs.base)
-        WHERE runs.repo = open.repo AND {HISTORIC} AND stage = 'planned' AND source = 'fleet'
-          AND since <= b.position AND b.position < h.position AND {_FILTERS} IN (filters, {_WHOLE})
-          AND id NOT IN (SELECT run FROM creep_checks)) AS compared
-    CROSS JOIN unnest(gaps) AS gap
-    JOIN main_commits base ON (base.repo, base.position) = (open.repo, lower(gap))
-    JOIN main_commits head ON (head.repo, head.position) = (open.repo, upper(gap))
-    WHERE head.commit NOT IN (SELECT coalesce(runs.head, request ->> 'commit', '') FROM runs
-                              WHERE stage IN ('refused', 'cancelled') AND created_at > now() - interval '1 day')
-    ORDER BY open.repo, gap, filters = {_WHOLE} DESC"""
+from vkfarm.store.history import gaps
+from vkfarm.store.locks import Lock
 
 
 def close_gaps(database: Database, posted: Callable[[], None]) -> bool:
-    """One comparison spans a gap, however many commits it has."""
+    """Post one comparison that spans the gap, however many commits it has."""
     with database.transaction() as connection:
-        take_turn(connection)
-        for gap in connection.execute(_OLDEST_GAPS, prepare=False).fetchall():
-            selection = Selection(**gap["filters"])
-            request = Request(repo=gap["repo"], commit=gap["head"], base=gap["base"], selection=selection)
+        locks.acquire(connection, Lock.HISTORY)
+        for request in gaps.oldest(connection):
             runs.create(connection, request, Priority.BACKGROUND)
     posted()
     return False

@@ -1,19 +1,19 @@
-"""Copies the main branch's first-parent order from the mirror, whenever a fetch has moved it."""
+"""The main branch's first-parent order is copied from the mirror whenever a fetch has moved it."""
 
 import logging
 
 from vkfarm.errors import NotFoundError, VkfarmError
 from vkfarm.model.repo import Repo
-from vkfarm.store import repos
+from vkfarm.store import locks, repos
 from vkfarm.store.database import Database
 from vkfarm.store.history import main_branch
-from vkfarm_coordinator.history.lock import take_turn
+from vkfarm.store.locks import Lock
 from vkfarm_coordinator.mirror import Mirror, Mirrors
 
 log = logging.getLogger(__name__)
 
 
-class Order:
+class BranchRecorder:
     def __init__(self, database: Database, mirrors: Mirrors) -> None:
         self._database, self._mirrors = database, mirrors
         self._opened: dict[str, Mirror] = {}
@@ -30,7 +30,7 @@ class Order:
             try:
                 self._follow(mirror)
             except NotFoundError:
-                pass  # Not fetched yet.
+                pass  # The branch has not been fetched yet.
             except VkfarmError as error:
                 log.debug("the order of %s waits: %s", repo.name, error)
                 continue
@@ -53,7 +53,7 @@ class Order:
             mirror.fetch()  # It is a force-push, unless another coordinator's mirror is newer than this one.
             order = _first_parents(mirror)
         with self._database.transaction() as connection:
-            take_turn(connection)
+            locks.acquire(connection, Lock.HISTORY)
             pairs = zip(order, main_branch.hashes(connection, name), strict=False)
             kept = sum(ours == theirs for ours, theirs in pairs)
             added = mirror.repository.commits("--first-parent", f"--max-count={len(order) - kept}", order[-1])
@@ -66,7 +66,7 @@ def _first_parents(mirror: Mirror) -> list[str]:
 
 
 def _stamp(mirror: Mirror) -> object:
-    """Changes whenever the branch may have moved, and costs no process. git replaces these files whole."""
+    """Return a value that changes whenever the branch may have moved. It reads files that git replaces whole."""
     branch = mirror.repo.main_branch
     stamps: list[object] = [branch]
     for name in (f"refs/heads/{branch}", "packed-refs", "reftable/tables.list"):

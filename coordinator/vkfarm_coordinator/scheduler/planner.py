@@ -10,10 +10,11 @@ from vkfarm.model.device import Pool
 from vkfarm.model.result import Verdict
 from vkfarm.model.run import Request
 from vkfarm.planning.prepare import RunPlan, prepare
-from vkfarm.store import harnesses, imported, jobs, repos, results, runs
+from vkfarm.store import harnesses, jobs, repos, results, runs
 from vkfarm.store.database import Connection, Database
 from vkfarm.store.fleet import inventory
 from vkfarm.store.runs import DueRun
+from vkfarm_coordinator import merging
 from vkfarm_coordinator.mirror import Mirror, Mirrors
 from vkfarm_coordinator.scheduler.inputs import StoredFleet, run_inputs
 from vkfarm_coordinator.scheduler.turns import take_turn
@@ -43,7 +44,7 @@ class RunPlanner:
             runs.wait_for_a_pool(connection, run.id)
         elif runs.mark_planned(connection, run.id, plan.notes, plan.uncovered):
             queue(connection, run, plan, pools)
-            imported.adopt(connection, run.id)
+            merging.copy_earlier_imports(connection, run.id)
             runs.describe(connection, run.id, plan.compiler, _diffs(mirror, base, head, plan) if base else {})
             log.info("run=%d planned: %d measurements on %d pools", run.id, plan.comparisons, len(pools))
 

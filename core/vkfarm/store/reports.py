@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from psycopg.rows import DictRow
 
 from vkfarm.errors import NotFoundError
-from vkfarm.model.result import Result
+from vkfarm.model.result import Result, Samples
 from vkfarm.report.model import PoolReport, Report
 from vkfarm.store.database import Connection
 from vkfarm.store.fleet.inventory import pool_from
@@ -31,6 +31,27 @@ def filters(connection: Connection, run: int) -> tuple[str, ...]:
 def has_edits(connection: Connection, run: int) -> bool:
     """Return whether the sources or the manifest changed, of a kernel that is not `unchanged`."""
     return bool(connection.execute("SELECT FROM diffs WHERE run = %s AND diff <> '' LIMIT 1", [run]).rowcount)
+
+
+def with_samples(connection: Connection, run: int) -> Report:
+    """Return a run's report with the raw samples of every result."""
+    bare = report(connection, run)
+    found: dict[tuple[str, str], list[Samples]] = defaultdict(list)
+    for row in connection.execute(
+        """SELECT pool, benchmark, base, head FROM results JOIN samples ON result = id
+           WHERE run = %s ORDER BY result, set_up""",
+        [run],
+    ):
+        found[row["pool"], row["benchmark"]].append(Samples(base=row["base"], head=row["head"]))
+
+    def filled(part: PoolReport) -> PoolReport:
+        key = part.pool.key
+        whole = tuple(
+            result.model_copy(update={"samples": tuple(found[key, result.benchmark])}) for result in part.results
+        )
+        return part.model_copy(update={"results": whole, "finished": len(whole)})
+
+    return bare.model_copy(update={"pools": tuple(map(filled, bare.pools))})
 
 
 def recent(connection: Connection, most: int, before: int | None = None) -> list[int]:

@@ -1,6 +1,7 @@
-"""Repositories and their commits."""
+"""These queries keep repositories and their commits."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 
 from psycopg.rows import DictRow
 
@@ -11,7 +12,7 @@ from vkfarm.store.database import Connection, storable
 
 
 def add(connection: Connection, repo: Repo) -> None:
-    """Adding the same name and URL again updates the rest."""
+    """Add a repository. Adding the same name and URL again updates the rest."""
     check_accounts(repo)
     added = connection.execute(
         """INSERT INTO repos (name, url, main_branch, suite, manifest, github, poll, trusted)
@@ -32,7 +33,7 @@ def listing(connection: Connection) -> list[Repo]:
 
 
 def find(connection: Connection, name: str | None) -> Repo:
-    """The named repository, or the only one."""
+    """Return the named repository, or the only one."""
     known = {repo.name: repo for repo in listing(connection)}
     if name in known:
         return known[name]
@@ -53,7 +54,30 @@ def add_commits(connection: Connection, commits: Iterable[Commit]) -> None:
         """INSERT INTO commits (hash, subject, author, committed_at, parents) VALUES (%s, %s, %s, %s, %s)
            ON CONFLICT DO NOTHING""",
         [
-            (each.hash, storable(each.subject), storable(each.author), each.committed_at, list(each.parents))
-            for each in sorted(commits, key=lambda each: each.hash)
+            (commit.hash, storable(commit.subject), storable(commit.author), commit.committed_at, list(commit.parents))
+            for commit in sorted(commits, key=lambda commit: commit.hash)
         ],
     )
+
+
+def find_commit(connection: Connection, repo: str, prefix: str) -> Commit:
+    """Return the one commit that has a run in the repository, and whose hash starts with the prefix."""
+    if not re.fullmatch(r"[0-9a-f]{4,64}", prefix):
+        raise InputError(f"{prefix[:80]!r} is not a commit's hash: give at least four of its digits")
+    rows = connection.execute(
+        """SELECT * FROM commits WHERE hash >= %(prefix)s AND hash < %(prefix)s || 'g' AND starts_with(hash, %(prefix)s)
+             AND EXISTS (SELECT FROM runs WHERE head = hash AND repo = %(repo)s) LIMIT 2""",
+        {"prefix": prefix, "repo": repo},
+    ).fetchall()
+    if not rows:
+        raise NotFoundError(f"commit {prefix} has no run in {repo}")
+    if len(rows) > 1:
+        raise InputError(f"{prefix!r} is short for several commits: give more of the hash")
+    return commit_from(rows[0])
+
+
+def commits(connection: Connection, hashes: Sequence[str]) -> list[Commit]:
+    """Return these commits in order. One that is not stored has only its hash."""
+    rows = connection.execute("SELECT * FROM commits WHERE hash = ANY(%s)", [list(hashes)])
+    stored = {row["hash"]: commit_from(row) for row in rows}
+    return [stored.get(commit, Commit(hash=commit)) for commit in hashes]

@@ -171,6 +171,10 @@ def expect(connection: Connection, run: int, pool: str, results: int, source: Or
     )
 
 
+def add_note(connection: Connection, run: int, note: str) -> None:
+    connection.execute("UPDATE runs SET notes = notes || %s::text WHERE id = %s", [storable(note), run])
+
+
 def cancel(connection: Connection, run: int) -> bool:
     """Stop what is left of a run, and keep the results that it has. False if nothing was left."""
     row = connection.execute("SELECT stage FROM runs WHERE id = %s FOR NO KEY UPDATE", [run]).fetchone()

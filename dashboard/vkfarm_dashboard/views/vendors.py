@@ -10,6 +10,7 @@ import streamlit as st
 from vkfarm.git.repository import Commit
 from vkfarm.model.benchmark import DEFAULT
 from vkfarm.report.figures import natural_order, percent
+from vkfarm.store import repos
 from vkfarm.store.dashboard import branch, timings
 from vkfarm.store.dashboard.timings import UNITS, Peak, Timing
 from vkfarm.util.text import listed
@@ -53,7 +54,7 @@ def draw() -> None:
         page.pin("commit", prefix[:12])
         page.text("Commit", "commit", "A hash; by default the newest on the main branch")
     with reading() as connection:
-        commit = timings.commit(connection, repo.name, prefix) if prefix else None
+        commit = repos.find_commit(connection, repo.name, prefix) if prefix else None
         kernels = timings.kernels(connection, repo.name, commit.hash) if commit else []
     if commit is None or not kernels:
         with heading:

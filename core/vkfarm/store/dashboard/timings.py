@@ -1,14 +1,10 @@
 """One commit's times on every pool, and the most that each pool has ever been seen to do."""
 
-import re
 from dataclasses import dataclass
 
 from psycopg.rows import class_row
 
-from vkfarm.errors import InputError, NotFoundError
-from vkfarm.git.repository import Commit
 from vkfarm.model.run import Origin
-from vkfarm.store import repos
 from vkfarm.store.database import Connection
 from vkfarm.store.history.main_branch import HISTORIC
 
@@ -48,21 +44,6 @@ class Peak:
     rate: float
     benchmark: str
     run: int
-
-
-def commit(connection: Connection, repo: str, prefix: str) -> Commit:
-    if not re.fullmatch(r"[0-9a-f]{4,64}", prefix):
-        raise InputError(f"{prefix[:80]!r} is not a commit's hash: give at least four of its digits")
-    rows = connection.execute(
-        """SELECT * FROM commits WHERE hash >= %(prefix)s AND hash < %(prefix)s || 'g' AND starts_with(hash, %(prefix)s)
-             AND EXISTS (SELECT FROM runs WHERE head = hash AND repo = %(repo)s) LIMIT 2""",
-        {"prefix": prefix, "repo": repo},
-    ).fetchall()
-    if not rows:
-        raise NotFoundError(f"commit {prefix} has no run in {repo}")
-    if len(rows) > 1:
-        raise InputError(f"{prefix!r} is short for several commits: give more of the hash")
-    return repos.commit_from(rows[0])
 
 
 _OF_COMMIT = f"""

@@ -1,4 +1,4 @@
-"""The main branch's first parents, in git's order."""
+"""These queries keep the main branch's first parents, in git's order."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ from vkfarm.store import repos
 from vkfarm.store.database import Connection
 
 HISTORIC = "runs.kind IN ('compare', 'bench') AND runs.parent IS NULL AND runs.request #>> '{selection,cache}' IS NULL"
-"""The runs that say something about a commit as it is: not the steps of a search, nor a trial of a cache mode."""
+"""This selects the runs that describe a commit as it is: not the steps of a search, nor trials of a cache mode."""
 
 
 def hashes(connection: Connection, repo: str) -> list[str]:
@@ -16,7 +16,7 @@ def hashes(connection: Connection, repo: str) -> list[str]:
 
 
 def tip(connection: Connection, repo: str) -> int:
-    """The newest position, or -1 before the first fetch."""
+    """Return the newest position, or -1 before the first fetch."""
     (row,) = connection.execute("SELECT coalesce(max(position), -1) AS tip FROM main_commits WHERE repo = %s", [repo])
     return int(row["tip"])
 
@@ -32,7 +32,7 @@ def commits(connection: Connection, repo: str, positions: Sequence[int]) -> dict
 
 def rewrite(connection: Connection, repo: str, kept: int, added: Sequence[Commit]) -> None:
     """Keep the first `kept` commits, and let `added` follow them, oldest first."""
-    names = {"repo": repo, "kept": kept, "added": [each.hash for each in added]}
+    names = {"repo": repo, "kept": kept, "added": [commit.hash for commit in added]}
     if connection.execute("DELETE FROM main_commits WHERE repo = %(repo)s AND position >= %(kept)s", names).rowcount:
         connection.execute(
             """WITH lost AS (DELETE FROM regressions WHERE repo = %(repo)s AND head >= %(kept)s RETURNING run, pool)

@@ -1,0 +1,17 @@
+"""Queries share these parameters and expressions, so that none spells out a verdict or takes a name apart."""
+
+from vkfarm.model.benchmark import DEFAULT
+from vkfarm.model.result import Verdict
+
+VERDICTS = {
+    **{verdict.value: verdict.value for verdict in Verdict},
+    "faults": Verdict.where(lambda verdict: verdict.is_fault),
+    "problems": Verdict.where(lambda verdict: verdict.is_problem),
+    "decided": Verdict.where(lambda verdict: verdict.is_decided),
+    "absent": Verdict.where(lambda verdict: verdict.is_absent),
+}
+"""With these among its parameters, a query can say `verdict = %(slower)s` or `verdict = ANY(%(faults)s)`."""
+
+KERNEL = "split_part(benchmark, '/', 1)"
+IS_DEFAULT = f"(split_part(benchmark, '/', 2) = '{DEFAULT}')"
+"""These two are `BenchmarkName.kernel` and `BenchmarkName.is_default` for the column `benchmark`."""
