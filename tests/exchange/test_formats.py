@@ -40,7 +40,7 @@ def test_a_row_that_was_cut_at_either_end_is_kept_as_unreadable():
 
 def test_each_backend_has_its_section():
     text = "".join(ops_section(index, "Twin") + ops_row("ADD(n=1)", us) for index, us in enumerate([5, 7]))
-    assert [(each.slot, each.rows[0].us) for each in read(text).sections] == [("Vulkan0", 5), ("Vulkan1", 7)]
+    assert [(section.slot, section.rows[0].us) for section in read(text).sections] == [("Vulkan0", 5), ("Vulkan1", 7)]
 
 
 def test_backend_ops_as_sql():
@@ -147,7 +147,7 @@ def test_a_paste_reads_like_the_clean_text(name):
     ]
     for _ in range(30):
         text = SAMPLES[name]
-        for habit in (each for each in habits if rng.random() < 0.5):
+        for habit in (candidate for candidate in habits if rng.random() < 0.5):
             text = habit(text)
         assert read(text) == clean, text
 
@@ -169,13 +169,13 @@ def test_damage_gives_usable_rows_or_a_message(name):
 
 
 def test_numbers_are_read_only_where_they_have_one_meaning():
-    assert [number(each) for each in ("1234,5", "1,234.5", "1.234,5", "1 234.5")] == [1234.5] * 4
+    assert [number(text) for text in ("1234,5", "1,234.5", "1.234,5", "1 234.5")] == [1234.5] * 4
     with pytest.raises(ValueError, match="decimal point"):
         number("1,234")
 
 
 def test_names_and_vendors():
-    assert [benchmark_name(each) for each in ("OP(a=[1,2])", "OP()", "fit/8/16", "f<int(int)>/8")] == [
+    assert [benchmark_name(name) for name in ("OP(a=[1,2])", "OP()", "fit/8/16", "f<int(int)>/8")] == [
         *("OP/default/a=[1,2]", "OP/default", "fit/default/8/16", "f<int(int)>/default/8")
     ]
     names = ("RX 470", "gtx1060", "Intel(R) Arc(tm) A770", "llvmpipe (AMD host)", "CPU (AMD Ryzen)", "Radeon, GeForce")
@@ -199,8 +199,8 @@ def test_matching_keeps_every_row_once_and_never_joins_rows_that_disagree():
     for _ in range(200):
         old, new = side(), side()
         matches = match_rows(*([Row(name=name) for name in names] for names in (old, new)))
-        assert sorted(each.before.name for each in matches if each.before) == sorted(old)
-        assert [each.after.name for each in matches if each.after] == list(new)
+        assert sorted(match.before.name for match in matches if match.before) == sorted(old)
+        assert [match.after.name for match in matches if match.after] == list(new)
         for one, other in ((old[m.before.name], new[m.after.name]) for m in matches if m.before and m.after):
             assert all(other.get(key, value) == value for key, value in one.items())
 

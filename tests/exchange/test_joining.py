@@ -54,7 +54,7 @@ def everything(database):
 
 
 def sources(report):
-    return sorted((each.source, len(each.results)) for each in report.pools)
+    return sorted((part.source, len(part.results)) for part in report.pools)
 
 
 def test_a_file_joins_the_fleets_run_beside_its_own_model_and_only_once(
@@ -67,7 +67,7 @@ def test_a_file_joins_the_fleets_run_beside_its_own_model_and_only_once(
     report, stored = client.report(run), everything(database)
     assert before in report.pools
     assert sources(report) == [("fleet", 1), ("imported", 1)]
-    assert len({each.pool.key for each in report.pools}) == 2
+    assert len({part.pool.key for part in report.pools}) == 2
     assert report.notes == ("From outside the farm: It was a hot day.",)
     assert "already has" in send(file).err
     assert everything(database) == stored
@@ -80,7 +80,7 @@ def test_an_export_has_the_samples_and_is_no_news_to_its_own_farm(post, send, co
     send(run_file(**commits))
     stored = everything(database)
     exported = RunFile.unseal(cli("export", run).out.encode())
-    assert [each.results for each in exported.pools if each.source == "imported"] == [(slower(),)]
+    assert [part.results for part in exported.pools if part.source == "imported"] == [(slower(),)]
     assert "already has" in send(exported).err
     assert everything(database) == stored
     assert len(RunFile.unseal(cli("export", run, "--device", "acme").out.encode()).pools) == 1
@@ -95,7 +95,7 @@ def test_a_recording_is_shown_even_where_the_fleet_found_just_the_same(post, com
 
 
 def test_more_benchmarks_fill_a_pool_and_another_measurement_gets_its_own(send, commits, client):
-    files = [run_file(each, **commits) for each in (slower(), slower("spin/default/N=1"), slower(change=0.5))]
+    files = [run_file(found, **commits) for found in (slower(), slower("spin/default/N=1"), slower(change=0.5))]
     [run] = {send(file).json["run"] for file in files * 2}
     report = client.report(run)
     assert sources(report) == [("imported", 1), ("imported", 2)]
@@ -123,7 +123,7 @@ def test_imports_at_the_same_time_count_once(commits, database):
 
     with ThreadPoolExecutor(4) as threads:
         joined = list(threads.map(join, range(4)))
-    assert (len({each.run for each in joined}), sum(each.added for each in joined)) == (1, 1)
+    assert (len({imported.run for imported in joined}), sum(imported.added for imported in joined)) == (1, 1)
 
 
 def test_each_working_tree_is_a_run_of_its_own(send, commits):

@@ -25,7 +25,7 @@ def paste(cli, tmp_path):
 
 
 def column(outcome, name):
-    return [each[name] for each in outcome.json["results"]]
+    return [entry[name] for entry in outcome.json["results"]]
 
 
 def test_unpaired_figures_get_no_interval_and_a_stated_threshold(paste):
@@ -106,7 +106,7 @@ def test_any_two_tables_give_a_result_for_each_row_and_make_a_valid_run_file():
     for _ in range(50):
         before, after = ([rng.randrange(90, 110) for _ in range(rng.randint(1, 6))] for _ in range(2))
         report = compare(read(ops(before)), read(ops(after)))
-        [results] = [each.results for each in RunFile.unseal(RunFile.of(report).seal()).pools]
+        [results] = [part.results for part in RunFile.unseal(RunFile.of(report).seal()).pools]
         assert len(results) == max(len(before), len(after))
         for old, new, result in zip(before, after, results, strict=False):
             assert (result.verdict == "slower") == (100 * new >= 105 * old)
@@ -116,7 +116,7 @@ def test_any_two_tables_give_a_result_for_each_row_and_make_a_valid_run_file():
 def test_the_rx_470_pair(cli):
     files = (PASTES / "test-backend-ops" / f"pr15056_rx470_{side}.txt" for side in ("before", "after"))
     outcome = cli("import", *files, "--device", "Radeon RX 470", "--json")
-    assert [round(100 * each, 1) for each in column(outcome, "change")[:5]] == [24.3, 8.6, 14.4, 13.5, 14.8]
+    assert [round(100 * change, 1) for change in column(outcome, "change")[:5]] == [24.3, 8.6, 14.4, 13.5, 14.8]
     assert (outcome.status, outcome.json["headline"].partition(";")[0]) == (1, "slower on AMD (imported)")
     assert "ne_input=[224,224,1,1]" in column(outcome, "benchmark")[5]
     assert "unmatched" in column(outcome, "detail")[5]

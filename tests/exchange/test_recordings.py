@@ -7,10 +7,10 @@ from vkfarm_cli.demo import recordings, sample_history
 def test_the_recordings_are_of_the_sample_history_on_real_gpus(tmp_path):
     files = recordings.load()
     changes = {commit: change for change, commit in sample_history.build(tmp_path / "history")}
-    assert {each.head.hash for each in files} == set(changes), "the conv2d study changed: run benchmarks/record_demo.py"
+    assert {file.head.hash for file in files} == set(changes), "the conv2d study changed: run benchmarks/record_demo.py"
     for file in files:
         assert ((file.base.hash,) if file.base else ()) == file.head.parents
-        assert not any(each.pool.software for each in file.pools)
+        assert not any(part.pool.software for part in file.pools)
         assert changes[file.head.hash].shows_in(report(*file.pools))
 
 

@@ -106,7 +106,7 @@ def test_a_path_that_will_not_do_is_refused_before_measuring(tmp_path):
     for name, cause in (("absent/run.json", "cannot be written"), (".", "not a file"), ("spin.comp", "something else")):
         with pytest.raises(InputError, match=cause):
             files.measure_and_save(tmp_path / name, pytest.fail)
-    assert [(each.name, each.read_text()) for each in tmp_path.iterdir()] == [("spin.comp", "mine")]
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("spin.comp", "mine")]
 
 
 def test_a_measurement_outlives_the_loss_of_its_folder(tmp_path, monkeypatch, capsys):

@@ -25,7 +25,7 @@ def variants(default, **tiles):
 
 
 class Change:
-    """Plans a change for real, and makes up its verdicts."""
+    """This plans a change for real, and makes up its verdicts."""
 
     def __init__(self, folder, base, head, pools=POOLS, shader=SHADER):
         self.bench, self.pools = Bench(folder), pools
@@ -39,11 +39,11 @@ class Change:
         )
 
     def still_changed(self, judge):
-        """The advice, and the defaults that keep head's plan once it is pasted. All others must have base's again."""
+        """Return the advice, and the defaults that keep head's plan once it is pasted. The others regain base's."""
         before = self.report(judge)
         (given,) = advice(before)
         assert f"```toml\n{given.manifest}\n```" in markdown(before)
-        old, new = (_defaults(each) for each in (before, self.report(judge, given.manifest)))
+        old, new = (_defaults(found) for found in (before, self.report(judge, given.manifest)))
         kept = {place for place in new if new[place].verdict != "unchanged"}
         assert all(new[place].head_plan == old[place].head_plan for place in kept)
         return given, kept
@@ -60,7 +60,7 @@ def _judged(work, pool, judge):
 
 
 def _defaults(found):
-    return {(pool.pool.name, each.case): each for pool, each in found.results() if each.variant == "default"}
+    return {(pool.pool.name, result.case): result for pool, result in found.results() if result.variant == "default"}
 
 
 def nvidia_gains(pool, _):
@@ -104,7 +104,7 @@ def test_a_kernel_with_an_inline_list_gets_entries_for_it(tmp_path):
     text = markdown(Change(tmp_path / "before", MANIFEST + own % "", WIDE + own % "").report(nvidia_gains))
     entries = text.split("```toml\n")[2].partition("\n```")[0]
     after = _defaults(Change(tmp_path / "after", MANIFEST + own % "", WIDE + own % entries).report(nvidia_gains))
-    assert [place for place, each in after.items() if each.verdict != "unchanged"] == [("NVIDIA card", SQUARE)]
+    assert [place for place, result in after.items() if result.verdict != "unchanged"] == [("NVIDIA card", SQUARE)]
 
 
 @pytest.mark.parametrize("base", [MANIFEST, variants("narrow", narrow=8, wide=16)], ids=["new", "old"])
@@ -131,16 +131,20 @@ def test_a_variant_that_loses_nowhere_comes_first(tmp_path):
     before = change.report(with_third("same"))
     (given,) = advice(before)
     assert (given.variant, given.gainers) == ("third", ["NVIDIA", "Intel"])
-    third = {(pool.pool.name, each.case): each.head_plan for pool, each in before.results() if each.variant == "third"}
+    third = {
+        (pool.pool.name, result.case): result.head_plan
+        for pool, result in before.results()
+        if result.variant == "third"
+    }
     after = _defaults(change.report(with_third("same"), given.manifest))
-    assert {place: each.head_plan for place, each in after.items()} == third
+    assert {place: result.head_plan for place, result in after.items()} == third
     for verdict in ("undecided", "slower", "wrong"):
-        assert [each.variant for each in advice(change.report(with_third(verdict)))] == [""]
+        assert [given.variant for given in advice(change.report(with_third(verdict)))] == [""]
 
 
 def test_a_variant_that_only_beats_its_own_past_is_not_advised(tmp_path):
     change = Change(tmp_path, variants("narrow", narrow=8, third=2), variants("wide", narrow=8, wide=16, third=4))
-    assert [each.variant for each in advice(change.report(with_third("faster")))] == [""]
+    assert [given.variant for given in advice(change.report(with_third("faster")))] == [""]
 
 
 def test_a_new_variant_is_selected_for_the_vendor_that_it_suits(tmp_path):
@@ -148,7 +152,7 @@ def test_a_new_variant_is_selected_for_the_vendor_that_it_suits(tmp_path):
     (given,) = advice(change.report(nvidia_gains))
     assert given.manifest == '[[kernels.gemm.overrides]]\nwhen = "vendor == \'NVIDIA\'"\nvariant = "wide"'
     after = _defaults(change.report(nvidia_gains, given.manifest))
-    assert [name for (name, _), each in after.items() if each.verdict != "unchanged"] == ["NVIDIA card"] * 2
+    assert [name for (name, _), result in after.items() if result.verdict != "unchanged"] == ["NVIDIA card"] * 2
 
 
 def test_a_change_with_a_wrong_output_is_not_advised_for_anybody(tmp_path):

@@ -44,7 +44,7 @@ class Page(HTMLParser):
 
 
 def everywhere(text):
-    """A comment with this text in every place that a user can fill."""
+    """Return a comment with this text in every place that a user can fill."""
     name = text.replace("/", "")
     one, other = pool(f"{text}1", f"{text}1"), pool(f"{text}2", f"{text}2")
     undo = {"defines": {"D": text}}
@@ -100,7 +100,7 @@ def test_users_text_is_inert(pieces):
 
 def test_the_comment_says_why_a_result_has_no_base():
     found = report(
-        *(answers(pool(each), result("new", detail="base is wrong: y differs")) for each in ("AMD", "Intel"))
+        *(answers(pool(vendor), result("new", detail="base is wrong: y differs")) for vendor in ("AMD", "Intel"))
     )
     assert "`gemm/default/M=64` on AMD Test Card and Intel Test Card: `base is wrong: y differs`" in markdown(found)
 
