@@ -43,9 +43,9 @@ def test_a_split_between_devices_reaches_the_report_the_api_and_the_database(far
 
 
 def test_swiftshader_answers_as_a_second_vendor(split, swiftshader):
-    devices = [each["device"] for each in split[1].json["results"]]
-    assert {each["vendor"] for each in devices} == {"Mesa", swiftshader.pool.vendor}
-    assert all(each["software"] for each in devices)
+    devices = [result["device"] for result in split[1].json["results"]]
+    assert {device["vendor"] for device in devices} == {"Mesa", swiftshader.pool.vendor}
+    assert all(device["software"] for device in devices)
 
 
 def test_a_documentation_change_is_not_timed_and_shows_the_last_times(farm, split):
@@ -53,8 +53,8 @@ def test_a_documentation_change_is_not_timed_and_shows_the_last_times(farm, spli
     history.commit({"README.md": "words"})
     outcome = vkfarm("run", "main", "--repo", "split", "--wait", "--json", farm=farm)
     assert (outcome.status, set(outcome.verdicts().values())) == (0, {"unchanged"})
-    assert [each["head_us"] for each in outcome.json["results"]] == [
-        each["head_us"] for each in measured.json["results"]
+    assert [result["head_us"] for result in outcome.json["results"]] == [
+        result["head_us"] for result in measured.json["results"]
     ]
     with psycopg.connect(farm.database_url) as connection:
         assert not connection.execute("SELECT FROM jobs WHERE run = %s", [outcome.json["run"]]).rowcount
@@ -66,7 +66,9 @@ def test_a_root_commit_posted_over_http_is_new(farm, history):
     assert posted.status_code == 202
     found = settled(farm, posted.json()["run"])
     assert (found["status"], found["base"], found["head"]) == (0, None, root)
-    assert [(each["verdict"], each["head_us"] > 0) for each in found["results"]] == [("new", True)] * len(farm.devices)
+    assert [(result["verdict"], result["head_us"] > 0) for result in found["results"]] == [("new", True)] * len(
+        farm.devices
+    )
 
 
 def test_a_patch_is_tried_across_the_fleet(farm, history):
@@ -178,6 +180,8 @@ def test_a_calibration_reaches_the_farm_through_the_device_s_worker(farm, farm_h
     assert "false alarms: 0 in 2 comparisons" in outcome.stdout
 
     def stored():
-        return next(each["calibration"] for each in api(farm).get("/api/devices").json() if each["key"] == lavapipe.key)
+        return next(
+            device["calibration"] for device in api(farm).get("/api/devices").json() if device["key"] == lavapipe.key
+        )
 
     assert eventually(stored)["resolution"] > 0.05

@@ -59,7 +59,7 @@ def checking(device):
 def plans(planner, kernel, case, pool):
     """Each variant that serves the case, with its plan or with what the pool lacks."""
     for variant in KERNELS[kernel].variants or ["default"]:
-        if variant == "default" or planner.problem(kernel, case, pool).draft(variant).serves:
+        if variant == "default" or planner.kernel_case(kernel, case, pool).instance(variant).serves:
             try:
                 yield variant, planner.plan(kernel, variant, case, pool)
             except Unsupported as lack:

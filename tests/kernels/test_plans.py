@@ -55,7 +55,7 @@ def test_a_device_that_lacks_a_feature_is_told_which(kernel, variant, taken, nam
     ],
 )
 def test_matmul_s_default_follows_the_shape(case, variant, planner, lavapipe):
-    assert planner.problem("matmul", case, lavapipe.pool).default().variant == variant
+    assert planner.kernel_case("matmul", case, lavapipe.pool).default().variant == variant
 
 
 @pytest.mark.parametrize("kernel", KERNELS)

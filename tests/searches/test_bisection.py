@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.fixtures.store import answers, pool, report, result
 from tests.searches.answers import compared
-from vkfarm.bisection.bisection import MOST_TRAILS, Bisection, commits_between
+from vkfarm.bisection.bisection import MOST_TARGETS, Bisection, commits_between
 from vkfarm.bisection.narrowing import MOST_COMPARISONS
 from vkfarm.bisection.outcome import Findings
 from vkfarm.errors import InputError
@@ -47,18 +47,20 @@ class Bisected:
     def __init__(self, history, noisy=lambda base, head: False):
         self.history, self.noisy, self.timed = history, noisy, []
         commits = [Commit(hash=f"{at:040}", subject=f"Change {at}") for at in range(len(history))]
-        course = Bisection(commits, Selection(), self._compare(0, len(history) - 1), self._identify)
-        while wanted := course.wanted():
-            for each in wanted:
-                course.add(each, self._compare(int(each.base), int(each.commit)))
-        findings = Findings(course)
+        bisection = Bisection(commits, Selection(), self._compare(0, len(history) - 1), self._digests_at)
+        while wanted := bisection.wanted():
+            for request in wanted:
+                bisection.add(request, self._compare(int(request.base), int(request.commit)))
+        findings = Findings(bisection)
         self.summary, self.outcome, self.notes = findings.summary(), findings.outcome().model_dump(), findings.notes()
-        self.culprits, self.suspects = ([int(each) for each in self.outcome[key]] for key in ("culprits", "suspects"))
-        self.findings = [each["finding"] for each in self.outcome["steps"]]
+        self.culprits, self.suspects = (
+            [int(commit) for commit in self.outcome[key]] for key in ("culprits", "suspects")
+        )
+        self.findings = [step["finding"] for step in self.outcome["steps"]]
 
-    def _identify(self, commit, trails):
+    def _digests_at(self, commit, targets):
         state = self.history[int(commit)]
-        return {each.key: "" if state.fault == "unbuilt" else f"plan {state.plan}" for each in trails}
+        return {target.key: "" if state.fault == "unbuilt" else f"plan {state.plan}" for target in targets}
 
     def _compare(self, base, head):
         old, new = self.history[base], self.history[head]
@@ -78,9 +80,9 @@ rough = st.lists(st.sampled_from(["docs", 1.0, 1.0, "unbuilt", "crash"]), max_si
 @quick
 @given(st.lists(st.tuples(harmless, st.floats(1.02, 3)), min_size=1, max_size=3), harmless)
 def test_every_step_is_found_and_no_pair_of_plans_is_timed_twice(stretches, tail):
-    changes = [each for before, step in stretches for each in (*before, step)] + tail
+    changes = [change for before, step in stretches for change in (*before, step)] + tail
     found = Bisected(states(changes))
-    assert found.culprits == [at for at, each in enumerate(changes, 1) if each not in ("docs", 1.0)]
+    assert found.culprits == [at for at, change in enumerate(changes, 1) if change not in ("docs", 1.0)]
     assert (set(found.findings), found.notes, found.outcome["status"]) == ({"culprit"}, [], 1)
     assert len(set(found.timed)) == len(found.timed) == found.outcome["comparisons"]
     assert all(old.plan != new.plan for old, new in found.timed)
@@ -165,11 +167,17 @@ def test_the_cost_is_bounded():
 def test_only_affected_pools_are_asked_and_each_kernel_is_followed():
     slow = [compared(f"gemm/default/M={size}", 100, 200) for size in range(30)]
     slow += [compared("conv/default/N=1", 100, 110), compared("conv/other/N=1", 100, 900)]
-    whole = report(answers(POOL, *slow), answers(pool("Other"), compared(NAME, 100, 90)))
+    overall = report(answers(POOL, *slow), answers(pool("Other"), compared(NAME, 100, 90)))
     commits = [Commit(hash=str(at)) for at in range(3)]
-    course = Bisection(commits, Selection(), whole, lambda commit, trails: {each.key: commit for each in trails})
-    [wanted] = course.wanted()
-    assert (wanted.selection.devices, len(wanted.selection.only), course.unfollowed) == ((POOL.key,), MOST_TRAILS, 11)
+    bisection = Bisection(
+        commits, Selection(), overall, lambda commit, targets: {target.key: commit for target in targets}
+    )
+    [wanted] = bisection.wanted()
+    assert (wanted.selection.devices, len(wanted.selection.only), bisection.unfollowed) == (
+        (POOL.key,),
+        MOST_TARGETS,
+        11,
+    )
     assert {name for name in wanted.selection.only if "conv" in name} == {"conv/default/N=1"}
 
 
@@ -184,7 +192,7 @@ def test_a_good_commit_on_a_merged_branch_is_refused_with_one_to_start_from(hist
     bad = repository.commit("main")
     with pytest.raises(InputError, match=f"start from {fork[:7]}"):
         commits_between(repository, repository.commit(side), bad)
-    assert [each.hash for each in commits_between(repository, repository.commit(fork), bad)] == [
+    assert [commit.hash for commit in commits_between(repository, repository.commit(fork), bad)] == [
         fork,
         innocent,
         bad.hash,

@@ -38,8 +38,8 @@ class Stage:
         self.awake, self.measured = list(self.devices), []
         self.cost = lambda plan, _: bowl(plan)
         self.do(repos.add, Repo(name="kernels", url=str(history.path), main_branch="main"))
-        for each in self.devices:
-            self.do(inventory.register, each, HOUR)
+        for worker in self.devices:
+            self.do(inventory.register, worker, HOUR)
 
     def do(self, action, *arguments):
         with self.database.transaction() as connection:
@@ -65,9 +65,9 @@ class Stage:
 
     def work(self):
         for row in self.sql("SELECT id FROM jobs WHERE state = 'queued'"):
-            for each in self.awake:
-                if claimed := self.do(jobs.claim, row["id"], each, HOUR):
-                    self._answer(claimed[0], ShaderJob.model_validate(claimed[1]), each.pool.name)
+            for worker in self.awake:
+                if claimed := self.do(jobs.claim, row["id"], worker, HOUR):
+                    self._answer(claimed[0], ShaderJob.model_validate(claimed[1]), worker.pool.name)
 
     def _answer(self, claim, job, name):
         for measurement in job.measurements:
@@ -105,7 +105,7 @@ def commits(history, stage):
         costing(21),
         costing(40),
     ]
-    return [history.commit(each, f"Change {at}") for at, each in enumerate([*changes, {"README": "b"}])]
+    return [history.commit(change, f"Change {at}") for at, change in enumerate([*changes, {"README": "b"}])]
 
 
 def test_each_pool_gets_its_own_winner_and_a_second_tuning_screens_nothing(stage, history):
@@ -123,7 +123,7 @@ def test_each_pool_gets_its_own_winner_and_a_second_tuning_screens_nothing(stage
     stage.measured.clear()
     again = stage.settled(post_tuning(TuneRequest(commit="main"), stage.context)["run"])
     assert again.outcome.overrides == report.outcome.overrides
-    assert stage.measured and not any(each.set_ups for _, each in stage.measured)
+    assert stage.measured and not any(measurement.replicates for _, measurement in stage.measured)
 
 
 def test_a_cancelled_search_leaves_no_job_and_a_bad_one_is_refused(stage, history):
@@ -166,7 +166,7 @@ def test_a_regression_over_several_commits_of_the_main_branch_starts_one_bisecti
     [search] = stage.sql("SELECT id, parent, priority FROM runs WHERE kind = 'bisect'")
     assert (search["parent"], search["priority"]) == (creep, Priority.BACKGROUND)
     assert stage.settled(search["id"]).outcome.culprits == (commits[3], commits[6])
-    assert sides[0] not in [(each["base"], each["commit"]) for each in stage.do(searches.steps, search["id"]).values()]
+    assert sides[0] not in [(step["base"], step["commit"]) for step in stage.do(searches.steps, search["id"]).values()]
     start_bisections(stage.context)
     assert len(stage.sql("SELECT FROM runs WHERE kind = 'bisect'")) == 1
 
@@ -182,7 +182,7 @@ def test_a_range_posts_only_the_commits_without_a_run(stage, commits, monkeypatc
     assert post_range(request, stage.context) == {"runs": first["runs"], "posted": []}
     stage.turn()
     found = [stage.do(reports.report, run) for run in first["runs"]]
-    assert [(each.base.hash, each.head.hash) for each in found] == list(pairwise(commits[:4]))
+    assert [(report.base.hash, report.head.hash) for report in found] == list(pairwise(commits[:4]))
     monkeypatch.setattr("vkfarm_coordinator.bisection.ranges.MOST_COMMITS", 2)
     with pytest.raises(InputError, match="limit of 2 commits"):
         post_range(request, stage.context)
@@ -193,4 +193,6 @@ def test_a_fleet_result_keeps_both_sides_statistics(stage, commits):
     stage.turn()
     stage.work()
     found = document(stage.do(reports.report, run))["results"]
-    assert [(each["base_statistics"], each["head_statistics"]) for each in found] == [({"VGPRs": 8}, {"VGPRs": 9})] * 2
+    assert [(result["base_statistics"], result["head_statistics"]) for result in found] == [
+        ({"VGPRs": 8}, {"VGPRs": 9})
+    ] * 2

@@ -42,7 +42,7 @@ def test_each_driver_s_names_are_sorted_by_pass_and_topic():
     ]
     found = explain({f"pass {step}: {name}": 1 for step in (10, 2) for name in names}, {})
     topics = ["registers", "instructions", "branches", "spills", "shared memory", "code size", "other"]
-    assert [each.topic for each in found] == topics * 2
+    assert [statistic.topic for statistic in found] == topics * 2
     assert found[0].name == "pass 2: VGPRs"
 
 
@@ -50,7 +50,12 @@ def test_the_difference_names_the_largest_changes_first():
     base = {"VGPRs": 40, "Branches": 10, "Spilled VGPRs": 0, "Code size": 5144, "Latency": 1}
     head = {"VGPRs": 32, "Branches": 22, "Spilled VGPRs": 3, "Code size": 5144, "Latency": 9}
     assert difference(base, head) == "Spilled VGPRs 0 → 3, Branches 10 → 22, VGPRs 40 → 32"
-    assert [each.text for each in explain(base, head)][:4] == ["40 → 32 (-20 %)", "10 → 22 (+120 %)", "0 → 3", "5,144"]
+    assert [statistic.text for statistic in explain(base, head)][:4] == [
+        "40 → 32 (-20 %)",
+        "10 → 22 (+120 %)",
+        "0 → 3",
+        "5,144",
+    ]
     assert difference(base, base) == difference({}, head) == ""
 
 
@@ -60,10 +65,10 @@ def test_a_conditional_load_costs_amd_s_compilers_branches(explained):
     assert outcome.exit_code == 0 and "[software] gives no statistics" in document["notes"][0]
     assert document["results"][0]["device"]["name"] == "RADV compiler for polaris10"
     for found in document["results"]:
-        by_name = {each["name"]: each for each in found["statistics"]}
+        by_name = {statistic["name"]: statistic for statistic in found["statistics"]}
         assert found["estimate"] and by_name["Branches"]["head"] > by_name["Branches"]["base"] > 0
         assert by_name["LDS size"]["change"] == 0
-        assert len({each["topic"] for each in found["statistics"]}) == 7
+        assert len({statistic["topic"] for statistic in found["statistics"]}) == 7
 
 
 def test_the_table_says_that_it_is_an_estimate_and_what_does_not_build(explained, tmp_path):

@@ -65,7 +65,7 @@ def test_tune_drops_a_configuration_that_hangs_and_still_finds_the_best(history,
 
 def test_bisect_finds_two_steps_past_a_commit_that_does_not_build(history, here):
     changes = [costing("1"), {"README": "a"}, costing("6"), costing("?"), costing("6"), costing("36"), {"README": "b"}]
-    commits = [history.commit(each, f"Change {at}") for at, each in enumerate(changes)]
+    commits = [history.commit(change, f"Change {at}") for at, change in enumerate(changes)]
     outcome = here("bisect", commits[0], "main", "--json")
     assert (outcome.status, outcome.json["culprits"]) == (1, [commits[2], commits[5]]), outcome
     assert outcome.json["comparisons"] == 3
@@ -77,12 +77,12 @@ def test_the_fleet_tunes(farm, history, one):
     outcome = vkfarm("tune", "main", "--fleet", "--repo", add_repo(farm, history), *one, "--wait", "--json", farm=farm)
     [tuning] = outcome.json["tunings"]
     assert (outcome.status, tuning["parameters"], tuning["verdict"]) == (0, {"WORK": 1, "FLAW": 0}, "faster"), outcome
-    assert [each["verdict"] for each in tuning["dropped"]] == ["unsupported", "wrong"]
+    assert [dropped["verdict"] for dropped in tuning["dropped"]] == ["unsupported", "wrong"]
 
 
 def test_the_fleet_bisects_and_fills_in_a_range(farm, history, one):
     changes = [costing("2"), costing("3 - 1u"), costing("16"), {"README": "a"}]
-    commits = [history.commit(each, f"Change {at}") for at, each in enumerate(changes)]
+    commits = [history.commit(change, f"Change {at}") for at, change in enumerate(changes)]
     where = "--repo", add_repo(farm, history), *one
     posted = vkfarm("bisect", commits[0], "main", "--fleet", *where, "--json", farm=farm)
     shown = vkfarm("show", posted.json["run"], "--wait", farm=farm)

@@ -12,10 +12,9 @@ from vkfarm.model.result import Verdict
 from vkfarm.model.run import TuneRequest
 from vkfarm.shaders.compiler import Compiler
 from vkfarm.sources.suite.planner import SuitePlanner
-from vkfarm.tuning import outcome, subjects
+from vkfarm.tuning import outcome, space
 from vkfarm.tuning.study import Study
-from vkfarm.tuning.telling import tell
-from vkfarm.tuning.tuner import Tuner
+from vkfarm.tuning.tuner import Tuner, new_studies
 
 
 class Bench:
@@ -28,24 +27,26 @@ class Bench:
         self.batches = []
         with FolderTree(self.history.path) as tree, Compiler() as compiler:
             suite, finished = read_suite(tree), []
-            for study in subjects.studies(suite, [self.pool], only):
-                asker = None
+            for study in new_studies(suite, [self.pool], only):
+                tuner = None
                 while len(self.batches) < batches:
-                    if amnesia or asker is None:
+                    if amnesia or tuner is None:
                         study = Study.model_validate_json(study.model_dump_json())
-                        asker = Tuner(suite, compiler, TuneRequest(commit="x", **request), study)
-                    study, batch = asker.ask(study, lambda plans: {p: self.cache[p] for p in plans if p in self.cache})
+                        tuner = Tuner(suite, compiler, TuneRequest(commit="x", **request), study)
+                    study, batch = tuner.ask(study, lambda plans: {p: self.cache[p] for p in plans if p in self.cache})
                     if batch is None:
                         break
                     self.batches.append(batch.measurement)
                     planted = confirm and batch.measurement.base
-                    study, screenings = tell(study, [confirm] if planted else list(answer(batch.measurement, cost)))
+                    study, screenings = Tuner.tell(
+                        study, [confirm] if planted else list(answer(batch.measurement, cost))
+                    )
                     self.cache |= screenings
                 finished.append(outcome.entry(study))
         return outcome.outcome(finished).model_dump(mode="json")
 
     def screened(self):
-        return [constants(arm.plan) for each in self.batches if each.set_ups for arm in each.arms[1:]]
+        return [constants(arm.plan) for batch in self.batches if batch.replicates for arm in batch.arms[1:]]
 
     def default(self, manifest, case, pool=None):
         self.history.write({"vkfarm.toml": manifest})
@@ -101,7 +102,11 @@ def test_faulty_configurations_are_dropped_and_counted(bench):
     kernel = GRID_KERNEL.replace('["N // 64"]', '["N // 64 if A < 8 else 2 ** 31"]')
     [tuning] = bench.tune(grid(kernel), cost)["tunings"]
     assert tuning["parameters"] == {"A": 5, "B": 3}
-    assert {each["verdict"]: each["count"] for each in tuning["dropped"]} == {"wrong": 8, "failed": 8, "unsupported": 8}
+    assert {dropped["verdict"]: dropped["count"] for dropped in tuning["dropped"]} == {
+        "wrong": 8,
+        "failed": 8,
+        "unsupported": 8,
+    }
 
 
 @pytest.mark.parametrize(("verdict", "status"), [("same", 0), ("slower", 0), ("undecided", 3), ("wrong", 3)])
@@ -139,7 +144,7 @@ def test_an_override_for_a_list_in_brackets_keeps_what_its_parameters_set_off(be
 
 
 def test_a_vast_space_is_sampled(bench, monkeypatch):
-    monkeypatch.setattr(subjects, "MOST_EXAMINED", 200)
+    monkeypatch.setattr(space, "MOST_EXAMINED", 200)
     values = list(range(1, 1001))
     tune = f'tune = {{ parameters = {{ A = {values}, B = {values}, C = {values} }}, constraints = ["A < 500"] }}\n'
     [tuning] = bench.tune(grid(tune=tune), budget=5)["tunings"]
@@ -163,7 +168,7 @@ def test_entries_for_a_list_are_kept_apart_from_tables_for_the_end(bench):
     assert tables.startswith(" the end of the manifest:") and "[kernels.listing]" in entries
     pasted = files["vkfarm.toml"].replace('0" }]', f'0" }},\n#{entries}]') + f"#{tables}"
     kernels = read_manifest(pasted.encode()).kernels
-    assert [each.overrides[-1].parameters.keys() for each in kernels.values()] == [{"A", "B"}] * 2
+    assert [kernel.overrides[-1].parameters.keys() for kernel in kernels.values()] == [{"A", "B"}] * 2
 
 
 def test_a_constraint_that_has_no_value_on_one_device_stops_only_that_study(bench):

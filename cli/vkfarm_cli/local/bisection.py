@@ -1,4 +1,4 @@
-"""Bisection on this machine's own devices. The checkout is never touched."""
+"""`bisect --local` bisects on this machine's devices. The checkout is never touched."""
 
 import sys
 
@@ -17,18 +17,18 @@ from vkfarm_cli.local.workspace import Workspace
 
 def bisect_here(workspace: Workspace, good: Commit, bad: Commit, selection: Selection) -> Report:
     commits = commits_between(workspace.repository, good, bad)
-    known = {each.hash: each for each in commits}
-    whole = _told(run_here(workspace, good, bad, selection))
-    course = Bisection(commits, selection, whole, PlanDigests(workspace).at)
-    while wanted := course.wanted():
+    known = {commit.hash: commit for commit in commits}
+    overall = _announced(run_here(workspace, good, bad, selection))
+    bisection = Bisection(commits, selection, overall, PlanDigests(workspace).at)
+    while wanted := bisection.wanted():
         for request in wanted:
             base, head = known[request.base], known[request.commit]
             try:
                 report = run_here(workspace, base, head, request.selection)
             except InputError as error:
                 report = Report(state="refused", error=str(error), base=base, head=head)
-            course.add(request, _told(report))
-    findings = Findings(course)
+            bisection.add(request, _announced(report))
+    findings = Findings(bisection)
     return Report(
         kind="bisect",
         source="local",
@@ -41,7 +41,7 @@ def bisect_here(workspace: Workspace, good: Commit, bad: Commit, selection: Sele
     )
 
 
-def _told(report: Report) -> Report:
+def _announced(report: Report) -> Report:
     if report.base and report.head:
         print(printable(f"{report.base.hash[:7]}..{report.head.hash[:7]}: {headline(report)}"), file=sys.stderr)
     return report

@@ -1,4 +1,4 @@
-"""Compiling a bundle, and measuring one."""
+"""The exporting machine compiles a bundle, and a volunteer's machine measures it."""
 
 import sys
 from collections.abc import Sequence
@@ -17,12 +17,12 @@ from vkfarm_cli.toolchain.provision import provide
 
 
 def with_builds(bundle: Bundle, pools: Sequence[Pool]) -> Bundle:
-    """The bundle with what the suite builds for these pools, and for the usual kinds of device."""
+    """Return the bundle with what the suite builds for these pools, and for the usual kinds of device."""
     provide("glslc")
-    sources = [each for side in (bundle.base, bundle.head) if side for each in side.files.values() if each]
+    sources = [file for side in (bundle.base, bundle.head) if side for file in side.files.values() if file]
     manifests = [
         bundle.manifest or "",
-        *(e.content.decode(errors="replace") for e in sources if e.path == bundle.suite),
+        *(file.content.decode(errors="replace") for file in sources if file.path == bundle.suite),
     ]
     builds: dict[str, Future[CompilerOutput]] = {}
     faults = []
@@ -61,7 +61,7 @@ def measure(bundle: Bundle, wanted: Selection) -> Report:
 
 
 def prepare_for(bundle: Bundle, pools: Sequence[Pool]) -> RunPlan:
-    """Where the bundle lacks a build, all are made here, so that base and head have the same compiler."""
+    """Plan the bundle. If it lacks a build, all are made here, so that base and head have the same compiler."""
     compiler = BundledCompiler(bundle)
     plan = bundle.prepare(pools, compiler)
     if not compiler.lacked_a_build:

@@ -1,4 +1,4 @@
-"""Runs on this machine's own devices: the farm's planning and measuring, with no servers between them."""
+"""A local run uses the farm's planning and measuring on this machine's devices, with no servers between them."""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal
@@ -20,7 +20,7 @@ from vkfarm_worker.runners.registry import Runners
 
 
 def local_devices(selection: Selection) -> list[Device]:
-    """One device for each pool, with the programs that measuring on it needs."""
+    """Return one device for each pool, after providing the programs that measuring needs."""
     provide("vulkan", "lavapipe", *(() if selection.engine == "vulkan" else ("kp",)))
     return list({device.pool.key: device for device in reversed(select_devices(selection.devices))}.values())[::-1]
 

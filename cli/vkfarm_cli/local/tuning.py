@@ -1,4 +1,4 @@
-"""Tuning on this machine's own devices. An interrupted tuning resumes by finding its trials in the cache."""
+"""`tune --local` tunes on this machine's devices. An interrupted tuning resumes from its cached trials."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -14,10 +14,9 @@ from vkfarm.model.run import TuneRequest
 from vkfarm.report.model import Report
 from vkfarm.settings import Settings
 from vkfarm.shaders.compiler import Compiler
-from vkfarm.tuning import outcome, subjects
+from vkfarm.tuning import outcome
 from vkfarm.tuning.study import Screening, Study
-from vkfarm.tuning.telling import tell
-from vkfarm.tuning.tuner import Tuner
+from vkfarm.tuning.tuner import Tuner, new_studies
 from vkfarm.util.files import write_atomically
 from vkfarm_cli.local.runner import local_devices
 from vkfarm_cli.local.workspace import Workspace
@@ -28,7 +27,7 @@ from vkfarm_worker.runners.shader.parent.measurer import Measurer
 
 
 class TrialCache:
-    """A file for each plan that was screened on a pool."""
+    """The cache keeps a file for each plan that was screened on a pool."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -52,15 +51,15 @@ def tune_here(workspace: Workspace, head: Commit | None, request: TuneRequest) -
     with workspace.inputs(None, head.hash if head else None) as inputs:
         suite = inputs.head_suite()
         devices = local_devices(request.selection)
-        studies = subjects.studies(suite, [each.pool for each in devices], request.selection.only)
+        studies = new_studies(suite, [device.pool for device in devices], request.selection.only)
         finished = []
         for device in devices:
             with Measurer(device) as measurer:
-                for study in (each for each in studies if each.pool == device.pool):
+                for study in (study for study in studies if study.pool == device.pool):
                     with Compiler() as compiler:
-                        asker = Tuner(suite, compiler, request, study)
-                        finished.append(_finish(study, asker, device, measurer, request, len(studies)))
-    entries = [outcome.entry(each) for each in finished]
+                        tuner = Tuner(suite, compiler, request, study)
+                        finished.append(_finish(study, tuner, device, measurer, request, len(studies)))
+    entries = [outcome.entry(study) for study in finished]
     return Report(
         kind="tune",
         source="local",
@@ -72,22 +71,22 @@ def tune_here(workspace: Workspace, head: Commit | None, request: TuneRequest) -
 
 
 def _finish(
-    study: Study, asker: Tuner, device: Device, measurer: Measurer, request: TuneRequest, studies: int
+    study: Study, tuner: Tuner, device: Device, measurer: Measurer, request: TuneRequest, studies: int
 ) -> Study:
     engine = request.selection.engine
     cache = TrialCache(Settings.read().cache / "trials" / f"{device.pool.key}-{engine or 'any'}")
     label = f"{study.kernel} {case_name(study.case)} on {device.pool.label}"
     with LiveProgress() as progress:
         while True:
-            study, batch = asker.ask(study, cache.recall)
+            study, batch = tuner.ask(study, cache.recall)
             if batch is None:
                 return study
-            screened = sum(each.screening is not None for each in study.trials)
+            screened = sum(trial.screening is not None for trial in study.trials)
             progress.update(label, screened, min(request.budget, len(study.allowed)))
             if study.stage == "confirming":
                 measurer.close()  # The process that chose the winner has no say in confirming it.
             job = ShaderJob(measurements=(batch.measurement,), comparisons=studies, engine=engine)
             with device_lock(device):
                 results = list(measurer.measure(job, batch.modules))
-            study, screenings = tell(study, results)
+            study, screenings = tuner.tell(study, results)
             cache.keep(screenings)

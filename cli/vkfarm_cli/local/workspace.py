@@ -1,4 +1,4 @@
-"""The checkout that a command without servers works in: its trees, and where its manifest is."""
+"""A workspace is the checkout in which a command without servers works."""
 
 import sys
 from collections.abc import Sequence

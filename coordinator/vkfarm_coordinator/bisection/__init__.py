@@ -1,4 +1,4 @@
-"""Bisection on the affected pools, asked for or started by a regression; and filling in a range."""
+"""The coordinator bisects on the affected pools, on request or after a regression, and fills in ranges."""
 
 from functools import partial
 from typing import Any

@@ -1,4 +1,4 @@
-"""A run for each commit of a range that has none."""
+"""This route posts a run for each commit of a range that has none."""
 
 from fastapi import APIRouter
 
@@ -14,8 +14,8 @@ router = APIRouter(prefix="/api")
 
 @router.post("/ranges", status_code=202)
 def post_range(request: RangeRequest, context: ContextDependency) -> dict[str, list[int]]:
-    """`runs` has one for each commit, the oldest first, and `posted` those of them that are new."""
-    ends = [check_revision(each) for each in (request.base, request.commit)]
+    """Answer with `runs`, one for each commit and the oldest first, and `posted`, those of them that are new."""
+    ends = [check_revision(revision) for revision in (request.base, request.commit)]
     with context.database.transaction() as connection:
         repo = repos.find(connection, request.repo)
     mirror = context.mirrors.open(repo)
@@ -35,4 +35,4 @@ def post_range(request: RangeRequest, context: ContextDependency) -> dict[str, l
                 runs.resolve(connection, run, commit, parent)
                 posted.append(run)
     context.wake_planner()
-    return {"runs": [found[each.hash] for each in commits], "posted": posted}
+    return {"runs": [found[commit.hash] for commit in commits], "posted": posted}

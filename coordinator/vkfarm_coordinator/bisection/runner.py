@@ -1,4 +1,4 @@
-"""One turn of a bisection: read its steps, which are ordinary comparisons, and post the next ones."""
+"""In one turn of a bisection, it reads its steps, which are ordinary comparisons, and posts the next ones."""
 
 from collections.abc import Sequence
 from datetime import timedelta
@@ -45,32 +45,32 @@ class BisectionRunner:
         steps = searches.steps(connection, search.id)
         first = search.parent or min(steps)
         still_open = searches.open_steps(connection, search.id)
-        whole = reports.report(connection, first)
-        if whole.state == "refused":
-            raise InputError(whole.error)
-        if whole.state == "waiting" or (first in still_open and all(each.state != "done" for each in whole.pools)):
-            searches.wait_for(connection, search.id, whole.labels() or [ANY_POOL])
+        overall = reports.report(connection, first)
+        if overall.state == "refused":
+            raise InputError(overall.error)
+        if overall.state == "waiting" or (first in still_open and all(pool.state != "done" for pool in overall.pools)):
+            searches.wait_for(connection, search.id, overall.labels() or [ANY_POOL])
             return LATER
         digests = self._digests(search.id, MirrorProject.read(connection, mirror))
-        course = Bisection(commits, request.selection, _without_retired(connection, whole), digests.at)
+        bisection = Bisection(commits, request.selection, _without_retired(connection, overall), digests.at)
         posted = {step: _range(step_request) for step, step_request in steps.items() if step != first}
-        return _go_on(connection, search, course, posted, still_open - {first})
+        return _post_next(connection, search, bisection, posted, still_open - {first})
 
 
-def _go_on(
-    connection: Connection, search: DueRun, course: Bisection, posted: dict[int, RangeRequest], still_open: set[int]
+def _post_next(
+    connection: Connection, search: DueRun, bisection: Bisection, posted: dict[int, RangeRequest], still_open: set[int]
 ) -> timedelta:
-    """A pool that has a step open is asleep. The others go on without it."""
+    """Post the next comparisons. A pool that still has a step open is offline, and the others go on without it."""
     found = reports.reports(connection, list(posted))
-    asleep = {each.pool.key: each.label for report in found if report.run in still_open for each in report.pools}
+    offline = {pool.pool.key: pool.label for report in found if report.run in still_open for pool in report.pools}
     for report in reversed(found):
         if report.run and report.run not in still_open:
-            course.add(posted[report.run], report)
-    wanted = course.wanted()
-    possible = [each for each in wanted if each.selection.devices[0] not in asleep]
-    findings = Findings(course)
-    outcome = findings.outcome().waiting(sorted(asleep.values()) if wanted and not possible else ())
-    _post(connection, search, course.commits, possible)
+            bisection.add(posted[report.run], report)
+    wanted = bisection.wanted()
+    possible = [comparison for comparison in wanted if comparison.selection.devices[0] not in offline]
+    findings = Findings(bisection)
+    outcome = findings.outcome().waiting(sorted(offline.values()) if wanted and not possible else ())
+    _post(connection, search, bisection.commits, possible)
     searches.tell(connection, search.id, findings.summary(), outcome, findings.notes(), finished=not wanted)
     if not wanted:
         searches.cancel_steps(connection, search.id)
@@ -89,16 +89,18 @@ def _range(request: dict[str, object]) -> RangeRequest:
 
 def _post(connection: Connection, search: DueRun, commits: Sequence[Commit], wanted: Sequence[RangeRequest]) -> None:
     searches.hold(connection, search.id)
-    known = {each.hash: each for each in commits}
-    for each in wanted:
-        request = Request(repo=search.repo, commit=each.commit, base=each.base, selection=each.selection)
+    known = {commit.hash: commit for commit in commits}
+    for comparison in wanted:
+        request = Request(
+            repo=search.repo, commit=comparison.commit, base=comparison.base, selection=comparison.selection
+        )
         step = runs.create(connection, request, search.priority, parent=search.id)
-        runs.resolve(connection, step, known[each.commit], known[each.base])
+        runs.resolve(connection, step, known[comparison.commit], known[comparison.base])
 
 
-def _without_retired(connection: Connection, whole: Report) -> Report:
-    """A retired pool takes no more jobs, so it is reported as missing and its benchmarks are not followed."""
+def _without_retired(connection: Connection, overall: Report) -> Report:
+    """Return the report with retired pools as missing, since they take no more jobs and cannot be followed."""
     active = {pool.key for pool, _ in inventory.active_pools(connection)}
     gone = {"state": "missing", "results": ()}
-    pools = tuple(each if each.pool.key in active else each.model_copy(update=gone) for each in whole.pools)
-    return whole.model_copy(update={"pools": pools})
+    pools = tuple(pool if pool.pool.key in active else pool.model_copy(update=gone) for pool in overall.pools)
+    return overall.model_copy(update={"pools": pools})

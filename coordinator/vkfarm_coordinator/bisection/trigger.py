@@ -1,4 +1,4 @@
-"""Starts a bisection when a regression on the main branch spans several commits."""
+"""A regression on the main branch that spans several commits starts a bisection."""
 
 import logging
 
@@ -24,7 +24,7 @@ def start_bisections(context: CoordinatorContext) -> bool:
 
 
 def _on_the_main_branch(mirror: Mirror, run: searches.Suspect) -> bool:
-    """Whether head is in the main branch, and several of its commits lead there from base."""
+    """Return whether head is in the main branch, and several of its commits lead there from base."""
     repository = mirror.repository
     try:
         if not repository.has(run.head):  # Another coordinator planned the run.

@@ -1,4 +1,4 @@
-"""Run files in and out of the farm, and the sources for bundles."""
+"""The coordinator imports and exports run files, and gives out the sources for bundles."""
 
 from vkfarm_coordinator.context import CoordinatorContext, Feature
 from vkfarm_coordinator.exchange.routes import router

@@ -1,4 +1,4 @@
-"""The routes for run files and bundles."""
+"""These routes import and export run files and bundles."""
 
 from typing import Annotated, Any
 
@@ -40,10 +40,10 @@ def get_file(run: int, context: ContextDependency, device: Annotated[list[str] |
     with context.database.transaction() as connection:
         report = reports.with_samples(connection, run)
     file = RunFile.of(report)
-    pools = tuple(each for each in file.pools if not device or any(map(each.pool.matches, device)))
+    pools = tuple(pool for pool in file.pools if not device or any(map(pool.pool.matches, device)))
     if file.pools and not pools:
         raise InputError(f"no device matches: run {run} has {'; '.join(report.labels())}")
-    if not any(each.results for each in pools):
+    if not any(pool.results for pool in pools):
         raise InputError(f"run {run} has no results to export ({headline(report)})")
     sealed = file.model_copy(update={"pools": pools}).seal()
     if len(sealed) > envelope.LARGEST:
@@ -53,7 +53,7 @@ def get_file(run: int, context: ContextDependency, device: Annotated[list[str] |
 
 @router.get("/runs/{run}/sources")
 def get_sources(run: int, context: ContextDependency) -> dict[str, Any]:
-    """A bundle without its builds, since compiling is no work for a request; and the pools worth building for."""
+    """Answer with a bundle that has no builds yet, and the pools worth building for. A request never compiles."""
     bundle = bundle_of(context, run)
     with context.database.transaction() as connection:
         pools = [pool for pool, _ in inventory.active_pools(connection)]
@@ -64,7 +64,7 @@ def get_sources(run: int, context: ContextDependency) -> dict[str, Any]:
 def get_sides(
     context: ContextDependency, commit: str, base: str | None = None, repo: str | None = None
 ) -> dict[str, Any]:
-    """The commits that a run of this request would compare."""
+    """Answer with the commits that a run of this request would compare."""
     with context.database.transaction() as connection:
         found = repos.find(connection, repo)
     old, new = context.mirrors.open(found).sides(RunRequest(commit=commit, base=base))

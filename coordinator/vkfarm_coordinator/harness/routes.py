@@ -1,4 +1,4 @@
-"""The routes that set, show and remove a repository's harnesses."""
+"""These routes set, show and remove a repository's harnesses."""
 
 from fastapi import APIRouter
 
@@ -12,11 +12,11 @@ from vkfarm_coordinator.context import ContextDependency
 router = APIRouter(prefix="/api/harnesses")
 
 
-class Upload(Record):
+class HarnessUpload(Record):
     file: str
 
 
-class Kept(Record):
+class StoredHarnesses(Record):
     repo: str
     file: str
     unwilling: list[str]
@@ -24,30 +24,30 @@ class Kept(Record):
 
 
 @router.put("")
-def keep(upload: Upload, context: ContextDependency, repo: str | None = None) -> Kept:
+def keep(upload: HarnessUpload, context: ContextDependency, repo: str | None = None) -> StoredHarnesses:
     read_harnesses(upload.file.encode(errors="surrogatepass"), "the harnesses")
     with context.database.transaction() as connection:
         name = repos.find(connection, repo).name
         harnesses.keep(connection, name, upload.file)
-        return _kept(connection, name)
+        return _stored(connection, name)
 
 
 @router.get("")
-def show(context: ContextDependency, repo: str | None = None) -> Kept:
+def show(context: ContextDependency, repo: str | None = None) -> StoredHarnesses:
     with context.database.transaction() as connection:
-        return _kept(connection, repos.find(connection, repo).name)
+        return _stored(connection, repos.find(connection, repo).name)
 
 
 @router.delete("")
-def remove(context: ContextDependency, repo: str | None = None) -> Kept:
-    """Answers with what was kept until now."""
+def remove(context: ContextDependency, repo: str | None = None) -> StoredHarnesses:
+    """Remove the harnesses, and answer with what was stored until now."""
     with context.database.transaction() as connection:
-        kept = _kept(connection, repos.find(connection, repo).name)
-        harnesses.remove(connection, kept.repo)
-        return kept
+        stored = _stored(connection, repos.find(connection, repo).name)
+        harnesses.remove(connection, stored.repo)
+        return stored
 
 
-def _kept(connection: Connection, repo: str) -> Kept:
+def _stored(connection: Connection, repo: str) -> StoredHarnesses:
     willing = inventory.pools_taking(connection, "harness")
     unwilling = [pool.label for pool, _ in inventory.active_pools(connection) if pool.key not in willing]
-    return Kept(repo=repo, file=harnesses.file(connection, repo), unwilling=unwilling)
+    return StoredHarnesses(repo=repo, file=harnesses.file(connection, repo), unwilling=unwilling)

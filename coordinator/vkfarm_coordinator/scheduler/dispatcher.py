@@ -1,4 +1,4 @@
-"""Sends job ids to the pools' queues, and sends again what was lost on the way."""
+"""The dispatcher sends job ids to the pools' queues, and sends again what was lost on the way."""
 
 import logging
 import time
@@ -38,10 +38,10 @@ class Dispatcher:
             deliveries = jobs.take_unsent(connection, BATCH)
         if deliveries:
             with self._producer() as producer:
-                for each in deliveries:
-                    queue = queue_name(each.pool)
+                for delivery in deliveries:
+                    queue = queue_name(delivery.pool)
                     self._celery.send_task(
-                        MEASURE_TASK, [each.id], queue=queue, priority=each.priority, producer=producer
+                        MEASURE_TASK, [delivery.id], queue=queue, priority=delivery.priority, producer=producer
                     )
         return len(deliveries) == BATCH
 

@@ -1,4 +1,4 @@
-"""Tuning on each pool of the fleet."""
+"""The coordinator tunes kernels on each pool of the fleet."""
 
 from functools import partial
 from typing import Any

@@ -1,4 +1,4 @@
-"""One turn of a tuning: one study is told its results, and its next batch is queued."""
+"""In one turn of a tuning, one study is told its results, and its next batch is queued."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,9 +14,8 @@ from vkfarm.store import jobs, reports, repos, runs, searches, studies
 from vkfarm.store.database import Connection
 from vkfarm.store.fleet import inventory
 from vkfarm.store.runs import DueRun
-from vkfarm.tuning import outcome, subjects
+from vkfarm.tuning import outcome
 from vkfarm.tuning.study import Study
-from vkfarm.tuning.telling import tell
 from vkfarm_coordinator.context import CoordinatorContext
 from vkfarm_coordinator.mirror import Mirror
 from vkfarm_coordinator.scheduler.inputs import MirrorProject
@@ -41,12 +40,12 @@ class TuningRunner:
         if not studies.count(connection, search.id):
             return self._begin(connection, search, request)
         unfinished = studies.unfinished(connection, search.id)
-        if ready := [each for each in unfinished if each.retired or not each.waiting]:
-            self._move_on(connection, search, request, ready[0])
-            _tell(connection, search)
+        if ready := [study for study in unfinished if study.retired or not study.waiting]:
+            self._advance_study(connection, search, request, ready[0])
+            _store_outcome(connection, search)
             return AT_ONCE
-        stalled = not any(each.online for each in unfinished)
-        searches.wait_for(connection, search.id, sorted({each.label for each in unfinished if stalled}))
+        stalled = not any(study.online for study in unfinished)
+        searches.wait_for(connection, search.id, sorted({study.label for study in unfinished if stalled}))
         return LATER if stalled else SOON
 
     def _begin(self, connection: Connection, search: DueRun, request: TuneRequest) -> timedelta:
@@ -54,13 +53,17 @@ class TuningRunner:
         if not pools:
             searches.wait_for(connection, search.id, [ANY_POOL])
             return LATER
+        from vkfarm.tuning.tuner import new_studies  # It loads NumPy and SciPy, which a coordinator seldom needs.
+
         with self._suite(connection, search) as suite:
-            studies.add(connection, search.id, subjects.studies(suite, pools, request.selection.only))
-        _tell(connection, search)
+            studies.add(connection, search.id, new_studies(suite, pools, request.selection.only))
+        _store_outcome(connection, search)
         return AT_ONCE
 
-    def _move_on(self, connection: Connection, search: DueRun, request: TuneRequest, due: studies.Unfinished) -> None:
-        from vkfarm.tuning.tuner import Tuner  # brings in NumPy and SciPy, which a coordinator seldom needs
+    def _advance_study(
+        self, connection: Connection, search: DueRun, request: TuneRequest, due: studies.Unfinished
+    ) -> None:
+        from vkfarm.tuning.tuner import Tuner  # It loads NumPy and SciPy, which a coordinator seldom needs.
 
         study = studies.read(connection, search.id, due.number)
         pool, engine = study.pool.key, request.selection.engine or ""
@@ -68,11 +71,13 @@ class TuningRunner:
             study = study.ended("stopped", "the pool was retired")
         elif due.step:
             answers = reports.report(connection, due.step).results()
-            study, screenings = tell(study, [result for each, result in answers if each.pool.key == pool])
+            study, screenings = Tuner.tell(
+                study, [result for measured_on, result in answers if measured_on.pool.key == pool]
+            )
             studies.keep(connection, pool, engine, screenings)
         with self._suite(connection, search) as suite, Compiler() as compiler:
-            asker = Tuner(suite, compiler, request, study)
-            study, batch = asker.ask(study, partial(studies.recall, connection, pool, engine))
+            tuner = Tuner(suite, compiler, request, study)
+            study, batch = tuner.ask(study, partial(studies.recall, connection, pool, engine))
         searches.hold(connection, search.id)
         if due.retired and due.step:
             runs.cancel(connection, due.step)
@@ -106,7 +111,7 @@ def _queue(connection: Connection, search: DueRun, request: TuneRequest, study: 
     return step
 
 
-def _tell(connection: Connection, search: DueRun) -> None:
+def _store_outcome(connection: Connection, search: DueRun) -> None:
     entries = studies.entries(connection, search.id)
     finished = all(entry.state != "running" for entry in entries)
     searches.tell(connection, search.id, outcome.summary(entries), outcome.outcome(entries), (), finished=finished)

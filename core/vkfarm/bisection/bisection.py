@@ -1,4 +1,4 @@
-"""A bisection's course: which benchmarks it follows, and which comparisons it wants next."""
+"""A bisection chooses which benchmarks to follow, and which comparisons to make next."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -8,15 +8,14 @@ from functools import cache, cached_property
 from vkfarm.bisection.narrowing import Found, Narrowing, Span
 from vkfarm.errors import InputError
 from vkfarm.git.repository import Commit, Repository
-from vkfarm.model.benchmark import DEFAULT
 from vkfarm.model.device import Pool
 from vkfarm.model.result import Result, Verdict
 from vkfarm.model.run import RangeRequest, Selection
 from vkfarm.report.model import Report
 
 MOST_COMMITS = 20_000
-MOST_TRAILS = 20
-"""On one pool."""
+MOST_TARGETS = 20
+"""A bisection follows at most this many benchmarks on one pool."""
 
 
 @dataclass(frozen=True)
@@ -24,19 +23,20 @@ class Target:
     """A benchmark that is slower, or wrong, at the bad commit on one pool."""
 
     pool: Pool
-    whole: Result
+    result: Result
+    """Its result over the whole range."""
 
     @cached_property
     def key(self) -> str:
-        return f"{self.pool.key} {self.whole.benchmark}"
+        return f"{self.pool.key} {self.result.benchmark}"
 
 
-Identify = Callable[[str, Sequence[Target]], Mapping[str, str]]
-"""The digests of the trails' plans at a commit, by their keys; empty where there is no plan."""
+DigestsAt = Callable[[str, Sequence[Target]], Mapping[str, str]]
+"""Returns the digests of the targets' plans at a commit, by their keys. A digest is empty where there is no plan."""
 
 
 def commits_between(repository: Repository, good: Commit, bad: Commit) -> list[Commit]:
-    """From good to bad, both included."""
+    """Return the commits from good to bad, both included."""
     between = repository.between(good, bad, MOST_COMMITS)
     if (fork := repository.merge_base(good.hash, bad.hash)) != good.hash:
         advice = f": start from their merge base, {fork[:7]}" if fork else ""
@@ -48,45 +48,45 @@ def commits_between(repository: Repository, good: Commit, bad: Commit) -> list[C
 
 
 class Bisection:
-    """`whole` compares the range's two ends. Every other comparison is given to `add`, in any order."""
+    """The state of a bisection. `overall` compares the range's ends, and `add` takes the others in any order."""
 
-    def __init__(self, commits: Sequence[Commit], selection: Selection, whole: Report, identify: Identify) -> None:
-        self.commits, self.whole = commits, whole
-        self.trails, self.unfollowed = _trails(whole)
+    def __init__(self, commits: Sequence[Commit], selection: Selection, overall: Report, digests_at: DigestsAt) -> None:
+        self.commits, self.overall = commits, overall
+        self.targets, self.unfollowed = _targets(overall)
         self.comparisons = 1
-        """Those in which something was timed or checked."""
+        """The number of comparisons in which something was timed or checked."""
         self._selection = selection
-        self._places = {each.hash: place for place, each in enumerate(commits)}
-        self._digests = cache(lambda place: identify(commits[place].hash, self.trails))
-        self._answers = {each.key: {Span(0, len(commits) - 1): each.whole} for each in self.trails}
+        self._places = {commit.hash: place for place, commit in enumerate(commits)}
+        self._digests = cache(lambda place: digests_at(commits[place].hash, self.targets))
+        self._answers = {target.key: {Span(0, len(commits) - 1): target.result} for target in self.targets}
 
     def add(self, request: RangeRequest, report: Report) -> None:
-        """A benchmark that was asked for and has no result, as in a refused run, cannot run at that commit."""
+        """Take in a comparison. A benchmark without a result, as in a refused run, cannot run at that commit."""
         span = Span(self._places[request.base], self._places[request.commit])
         results = {(pool.pool.key, result.benchmark): result for pool, result in report.results()}
-        self.comparisons += any(each.verdict != Verdict.UNCHANGED for each in results.values())
-        for trail in self.trails:
-            name = trail.whole.benchmark
-            if trail.pool.key in request.selection.devices and name in request.selection.only:
+        self.comparisons += any(result.verdict != Verdict.UNCHANGED for result in results.values())
+        for target in self.targets:
+            name = target.result.benchmark
+            if target.pool.key in request.selection.devices and name in request.selection.only:
                 absent = Result(benchmark=name, verdict=Verdict.FAILED, detail=report.error)
-                self._answers[trail.key][span] = results.get((trail.pool.key, name), absent)
+                self._answers[target.key][span] = results.get((target.pool.key, name), absent)
 
-    def found(self, trail: Target) -> Found:
+    def found(self, target: Target) -> Found:
         last = len(self.commits) - 1
 
-        def identity(place: int) -> str:
-            """Both ends were measured, even if one has no plan of its own, such as a good commit with no manifest."""
-            return self._digests(place)[trail.key] or (self.commits[place].hash if place in (0, last) else "")
+        def digest_at(place: int) -> str:
+            """Return the plan's digest. Both ends were measured, so each counts even if it has no plan of its own."""
+            return self._digests(place)[target.key] or (self.commits[place].hash if place in (0, last) else "")
 
-        return Narrowing(last, trail.whole.verdict, identity, self._answers[trail.key]).found()
+        return Narrowing(last, target.result.verdict, digest_at, self._answers[target.key]).found()
 
     def wanted(self) -> list[RangeRequest]:
-        """The next comparisons, which do not depend on each other. There are none at the end."""
+        """Return the next comparisons, which do not depend on each other. There are none at the end."""
         names: dict[tuple[Span, str], list[str]] = defaultdict(list)
-        for trail in self.trails:
-            for span in self.found(trail):
+        for target in self.targets:
+            for span in self.found(target):
                 if isinstance(span, Span):
-                    names[span, trail.pool.key].append(trail.whole.benchmark)
+                    names[span, target.pool.key].append(target.result.benchmark)
         return [
             RangeRequest(
                 base=self.commits[span.base].hash,
@@ -97,26 +97,28 @@ class Bisection:
         ]
 
 
-def _trails(whole: Report) -> tuple[list[Target], int]:
-    """Those to follow, and how many are left out. A variant is followed only where no default has regressed."""
+def _targets(overall: Report) -> tuple[list[Target], int]:
+    """Return the targets, and how many are left out. A variant is followed only where no default has regressed."""
     regressed = [
         Target(pool.pool, result)
-        for pool, result in whole.results()
+        for pool, result in overall.results()
         if result.verdict in (Verdict.SLOWER, Verdict.WRONG) and pool.source in ("fleet", "local")
     ]
-    trails = [each for each in regressed if each.whole.variant == DEFAULT] or regressed
+    targets = [target for target in regressed if target.result.benchmark.is_default] or regressed
     pools: dict[str, list[Target]] = defaultdict(list)
-    for trail in trails:
-        pools[trail.pool.key].append(trail)
-    followed = [each for own in pools.values() for each in _worst_of_each_kernel_first(own)[:MOST_TRAILS]]
-    return followed, len(trails) - len(followed)
+    for target in targets:
+        pools[target.pool.key].append(target)
+    followed = [target for own in pools.values() for target in _worst_of_each_kernel_first(own)[:MOST_TARGETS]]
+    return followed, len(targets) - len(followed)
 
 
-def _worst_of_each_kernel_first(trails: Iterable[Target]) -> list[Target]:
+def _worst_of_each_kernel_first(targets: Iterable[Target]) -> list[Target]:
     seen: Counter[str] = Counter()
     ranks = {}
-    worst_first = sorted(trails, key=lambda each: (each.whole.verdict != Verdict.WRONG, -(each.whole.change or 0)))
-    for trail in worst_first:
-        ranks[trail.key] = seen[trail.whole.kernel]
-        seen[trail.whole.kernel] += 1
-    return sorted(worst_first, key=lambda each: ranks[each.key])
+    worst_first = sorted(
+        targets, key=lambda target: (target.result.verdict != Verdict.WRONG, -(target.result.change or 0))
+    )
+    for target in worst_first:
+        ranks[target.key] = seen[target.result.kernel]
+        seen[target.result.kernel] += 1
+    return sorted(worst_first, key=lambda target: ranks[target.key])

@@ -26,9 +26,9 @@ class PlanDigests:
     def _plan(self, commit: str, targets: Sequence[Target]) -> dict[str, str]:
         with self._project.inputs(None, commit) as inputs, Compiler() as compiler, suppress(InputError):
             return {
-                target.key: source.plan_digest(target.pool, target.whole.benchmark)
+                target.key: source.plan_digest(target.pool, target.result.benchmark)
                 for source in inputs.sources(compiler)
                 for target in targets
-                if target.whole.kernel in source.kernels
+                if target.result.kernel in source.kernels
             }
         return {}  # The commit's manifest is missing or cannot be read.

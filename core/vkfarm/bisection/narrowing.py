@@ -1,4 +1,4 @@
-"""Following one benchmark on one pool through a range of commits."""
+"""Narrowing follows one benchmark on one pool through a range of commits."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,10 +8,7 @@ from vkfarm.model.result import Result, Verdict
 from vkfarm.report.searches import Finding
 
 MOST_COMPARISONS = 64
-"""For one benchmark on one pool. A step among a thousand commits takes about fifteen."""
-
-_CANNOT_RUN = {Verdict.FAILED, Verdict.BROKEN, Verdict.UNSUPPORTED, Verdict.REMOVED, Verdict.WRONG}
-_CLEAR = {Verdict.SAME, Verdict.FASTER, Verdict.UNCHANGED}
+"""The limit is for one benchmark on one pool. A step among a thousand commits takes about fifteen."""
 
 
 class Span(NamedTuple):
@@ -26,7 +23,7 @@ class RangeComparison:
     finding: Finding
     span: Span
     result: Result | None
-    """Of the span's two ends, where they were compared."""
+    """The result for the span's two ends, if they were compared."""
     detail: str = ""
 
 
@@ -35,29 +32,33 @@ Found = list[RangeComparison | Span]
 
 
 class Narrowing:
-    """Goes over the answers from the start, so that they are all the state there is.
+    """Replays the answers from the start, so that they are its only state.
 
-    `identity` is equal for commits with equal plans, and empty for a commit that has no plan.
+    `digest_at` is equal for commits with equal plans, and empty for a commit that has no plan.
     """
 
     def __init__(
-        self, last: int, sought: Verdict, identity: Callable[[int], str], answers: Mapping[Span, Result]
+        self, last: int, sought: Verdict, digest_at: Callable[[int], str], answers: Mapping[Span, Result]
     ) -> None:
-        self._last, self._sought, self._identity = last, sought, identity
-        self._answers = {(identity(span.base), identity(span.head)): result for span, result in answers.items()}
-        faulty = (head for (_, head), result in self._answers.items() if result.verdict in _CANNOT_RUN - {sought})
+        self._last, self._sought, self._digest_at = last, sought, digest_at
+        self._answers = {(digest_at(span.base), digest_at(span.head)): result for span, result in answers.items()}
+        faulty = (
+            head
+            for (_, head), result in self._answers.items()
+            if result.verdict.cannot_run and result.verdict != sought
+        )
         self._unusable = {"", *faulty}
-        self._spent = len(answers) >= MOST_COMPARISONS
-        self._doubts = 0
+        self._at_limit = len(answers) >= MOST_COMPARISONS
+        self._undecided = 0
 
     def found(self) -> Found:
         return self._measured(Span(0, self._last))
 
     def _answer(self, span: Span) -> Result | None:
-        return self._answers.get((self._identity(span.base), self._identity(span.head)))
+        return self._answers.get((self._digest_at(span.base), self._digest_at(span.head)))
 
     def _ask(self, span: Span, within: Span) -> Found:
-        if self._spent:
+        if self._at_limit:
             return [
                 RangeComparison(
                     "undecided", within, self._answer(within), f"{MOST_COMPARISONS} comparisons are the limit"
@@ -66,38 +67,38 @@ class Narrowing:
         return [span]
 
     def _suspect(self, result: Result) -> bool:
-        """An undecided comparison is followed if it leans the wrong way."""
-        if self._sought == Verdict.WRONG or result.verdict in (self._sought, *_CLEAR):
+        """Return whether a comparison is worth following. An undecided one is, if it leans towards slower."""
+        if self._sought == Verdict.WRONG or result.verdict == self._sought or result.verdict.is_no_slower:
             return result.verdict == self._sought
-        self._doubts += 1
+        self._undecided += 1
         return (result.change or 0) > (result.threshold or 0) / 2
 
     def _measured(self, span: Span) -> Found:
-        """The steps in a span, after a look at its two ends."""
+        """Return the steps in a span, after a look at its two ends."""
         if (result := self._answer(span)) is None:
             return self._ask(span, span)
         if not self._suspect(result):
             return []
-        doubts = self._doubts
+        undecided = self._undecided
         found = self._inside(span)
         if result.verdict != self._sought or not all(
-            isinstance(each, RangeComparison) and each.finding == "gradual" for each in found
+            isinstance(step, RangeComparison) and step.finding == "gradual" for step in found
         ):
             return found
         if self._sought == Verdict.WRONG:
             return [
                 RangeComparison("undecided", span, result, "the wrong output did not show again between two neighbours")
             ]
-        if self._doubts > doubts:
+        if self._undecided > undecided:
             return [RangeComparison("undecided", span, result, "comparisons within them were too noisy")]
         return [RangeComparison("gradual", span, result)]
 
     def _inside(self, span: Span) -> Found:
         base, head = span
         while (middle := self._middle(Span(base, head))) is not None:
-            if self._identity(middle) == self._identity(base):
+            if self._digest_at(middle) == self._digest_at(base):
                 base = middle
-            elif self._identity(middle) == self._identity(head):
+            elif self._digest_at(middle) == self._digest_at(head):
                 head = middle
             elif (first_half := self._answer(Span(base, middle))) is None:
                 return self._ask(Span(base, middle), Span(base, head))
@@ -110,12 +111,12 @@ class Narrowing:
         return self._neighbours(Span(base, head))
 
     def _middle(self, span: Span) -> int | None:
-        """The nearest to the middle of the commits that can run."""
+        """Return the commit nearest to the middle that can run."""
         inner = sorted(range(span.base + 1, span.head), key=lambda place: abs(2 * place - span.base - span.head))
-        return next((place for place in inner if self._identity(place) not in self._unusable), None)
+        return next((place for place in inner if self._digest_at(place) not in self._unusable), None)
 
     def _neighbours(self, span: Span) -> Found:
-        """Nothing between them can run. Only their own comparison puts the blame on a commit."""
+        """Judge two commits between which nothing can run. Only their own comparison puts the blame on a commit."""
         if (result := self._answer(span)) is None:
             return self._ask(span, span)
         if not self._suspect(result):
@@ -128,12 +129,12 @@ class Narrowing:
         return [step]
 
 
-def unexplained(whole: Result, steps: Sequence[RangeComparison]) -> bool:
-    """Whether the range is slower by more than its steps can account for, at the far end of every interval."""
-    if not whole.interval or not all(each.result and each.result.interval for each in steps):
+def unexplained(overall: Result, steps: Sequence[RangeComparison]) -> bool:
+    """Return whether the range is slower by more than its steps explain, at the far end of every interval."""
+    if not overall.interval or not all(step.result and step.result.interval for step in steps):
         return False
-    rest = 1 + whole.interval[0]
-    for each in steps:
-        assert each.result and each.result.interval
-        rest /= 1 + each.result.interval[1]
-    return rest - 1 > (whole.threshold or 0)
+    rest = 1 + overall.interval[0]
+    for step in steps:
+        assert step.result and step.result.interval
+        rest /= 1 + step.result.interval[1]
+    return rest - 1 > (overall.threshold or 0)

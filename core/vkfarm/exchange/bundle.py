@@ -1,4 +1,4 @@
-"""A run's sources and their builds, from which a machine outside the farm makes the plans for its own devices."""
+"""A bundle holds a run's sources and their builds, from which a machine outside the farm makes its own plans."""
 
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -35,7 +35,7 @@ class Revision(Record):
 
     commit: Commit
     files: dict[str, BundledFile | None] = {}
-    """By the path that was asked for. None where the commit has no such file."""
+    """The files by the path that was asked for, with None where the commit has no such file."""
 
     def read(self, path: str, limit: int) -> File | None:
         if path not in self.files:
@@ -71,12 +71,12 @@ class Bundle(Record):
     base: Revision | None
     suite: str
     manifest: str | None = None
-    """The text of one that is kept outside the repository."""
+    """The text of a manifest that is kept outside the repository."""
     selection: Selection
     uncovered: tuple[str, ...] = ()
     compiler: str = ""
     builds: dict[str, CompilerOutput] = {}
-    """By `build_key`."""
+    """The compiler's outputs, by `build_key`."""
 
     @classmethod
     def unseal(cls, data: bytes) -> Self:
@@ -119,7 +119,7 @@ class RecordingCompiler(Compiler):
 
 
 class BundledCompiler(Compiler):
-    """Stands in for glslc with a bundle's builds."""
+    """A compiler that answers with a bundle's builds, in place of glslc."""
 
     def __init__(self, bundle: Bundle) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Kinds of device for which a bundle is compiled in advance. They only choose builds, and are never shown or timed."""
+"""A bundle is compiled in advance for these kinds of device. They only choose builds, and are never timed."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -19,7 +19,7 @@ _ASKED = re.compile(r"""has\(\s*\\?['"]([^'"\\]{1,200})""")
 
 
 def profiles(manifests: Iterable[str]) -> Iterator[Pool]:
-    """Each kind with none, and with all, of what the manifests ask about with `has`."""
+    """Yield each kind of device with none, and with all, of what the manifests ask about with `has`."""
     asked = tuple(sorted({name for manifest in manifests for name in _ASKED.findall(manifest)}))
     for vendor, driver, subgroup_size, cores in _KINDS:
         for names in dict.fromkeys(((), asked)):

@@ -1,9 +1,11 @@
-"""Measurements, and the jobs that carry them to a device."""
+"""A job carries work to a device. A shader job's work is measurements of plans."""
 
 import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, Self
+
+from pydantic import AliasChoices, Field
 
 from vkfarm.model.benchmark import BenchmarkName
 from vkfarm.model.plan import Plan
@@ -22,9 +24,9 @@ class Arm(Record):
     flops: float | None = None
     bytes: float | None = None
     note: str = ""
-    """What planning has to say; it opens the result's detail."""
+    """Planning's remark, which opens the result's detail."""
     undo: dict[str, Any] = {}
-    """As in `Result`."""
+    """The keys of an override that reverts the change, which the result passes on."""
 
 
 class Measurement(Record):
@@ -37,8 +39,10 @@ class Measurement(Record):
     base: Plan | None = None
     arms: tuple[Arm, ...]
     threshold: float
-    set_ups: int | None = None
-    """A ranking that only screens takes exactly this many, whatever the stopping rule would say."""
+    replicates: int | None = Field(
+        default=None, validation_alias=AliasChoices("set_ups", "replicates"), serialization_alias="set_ups"
+    )
+    """A ranking that only screens takes exactly this many replicates, whatever the stopping rule would say."""
 
     @property
     def plans(self) -> list[Plan]:

@@ -1,4 +1,4 @@
-"""A plan: all that is needed to run one benchmark on one pool, as plain data."""
+"""A plan is all that is needed to run one benchmark on one pool, as plain data."""
 
 import json
 import math
@@ -14,18 +14,18 @@ Descriptor = Literal["storage_buffer", "uniform_buffer", "storage_image", "sampl
 Scalar = bool | int | float | str
 
 TOLERANCES = {"f16": 4e-3, "f32": 5e-5, "f64": 1e-12}
-"""For f32, some thirty times the rounding of a sum of 4096 terms, and a three-hundredth of one such term."""
+"""The f32 tolerance is some thirty times the rounding of a sum of 4096 terms, and a 300th of one such term."""
 
 
-def _spelt_out(value: Scalar) -> Scalar | list[str]:
-    """JSON has no infinity, and Postgres's jsonb would give 1e30 back as an integer and -0.0 as 0.0."""
+def _stored_form(value: Scalar) -> Scalar | list[str]:
+    """Wrap a float that storing would change: JSON has no infinity, and jsonb makes 1e30 an integer and -0.0 zero."""
     awkward = isinstance(value, float) and (not abs(value) < 1e15 or repr(value) == "-0.0")
     return [repr(value)] if awkward else value
 
 
 StoredScalar = Annotated[
     Scalar,
-    PlainSerializer(_spelt_out, when_used="json"),
+    PlainSerializer(_stored_form, when_used="json"),
     BeforeValidator(lambda value: float(str(*value)) if isinstance(value, list) and len(value) == 1 else value),
 ]
 
@@ -35,7 +35,7 @@ def item_size(dtype: DType) -> int:
 
 
 def numpy_type(dtype: DType) -> str:
-    """The type as NumPy spells it."""
+    """Return the type as NumPy spells it."""
     return f"<{dtype[0]}{item_size(dtype)}"
 
 
@@ -43,14 +43,14 @@ class Buffer(Record):
     name: str
     dtype: DType
     shape: tuple[int, ...]
-    """Row-major. An image's is (height, width, channels) or (depth, height, width, channels)."""
+    """The shape is row-major. An image's is (height, width, channels) or (depth, height, width, channels)."""
     kind: Literal["storage", "uniform", "image", "host"] = "storage"
     """A `host` buffer never reaches the device: it feeds references and other buffers' `value`."""
     role: Literal["input", "output", "scratch"] = "input"
     zeroed: bool = False
-    """Cleared before every repeat, and that is timed. Other outputs start poisoned, unless they have contents."""
+    """Whether it is cleared, in timed work, before every repeat. Other outputs without contents start poisoned."""
     range: tuple[float, float] | None = None
-    """Of random contents. An output that has one is updated in place."""
+    """The range of its random contents. An output that has one is updated in place."""
     value: str | None = None
     """An array expression over earlier buffers, in place of random contents."""
     content: str | None = None
@@ -62,13 +62,13 @@ class Buffer(Record):
 
     @property
     def has_contents(self) -> bool:
-        """Given by the manifest."""
+        """Return whether the manifest gives its contents."""
         return (self.range, self.value, self.content) != (None, None, None)
 
 
 def default_tolerance(buffers: Iterable[Buffer]) -> float:
-    """That of the least precise type among the inputs and outputs."""
-    return max((TOLERANCES.get(each.dtype, 0.0) for each in buffers if each.role != "scratch"), default=0.0)
+    """Return the tolerance of the least precise type among the inputs and outputs."""
+    return max((TOLERANCES.get(buffer.dtype, 0.0) for buffer in buffers if buffer.role != "scratch"), default=0.0)
 
 
 class Binding(Record):
@@ -108,35 +108,40 @@ class Plan(Record):
     values: dict[str, StoredScalar] = {}
     """The scalars that the references and the buffers' values name, and no others."""
     api_version: tuple[int, int] = (1, 1)
-    """The lowest that accepts the modules, or the one that the manifest declares."""
+    """The lowest Vulkan version that accepts the modules, or the one that the manifest declares."""
     features: tuple[str, ...] = ()
-    """Those to enable, sorted: what the modules need, what the manifest asks for, `robustBufferAccess`."""
+    """The features to enable, sorted: what the modules need, what the manifest asks for, `robustBufferAccess`."""
     extensions: tuple[str, ...] = ()
     cache: Literal["warm", "cold"] = "warm"
 
     @property
     def is_stateful(self) -> bool:
-        """Whether the timed passes, repeated by themselves, would meet other data than they were checked on.
+        """Return whether the timed passes, repeated by themselves, would meet other data than they were checked on.
 
         That is so where an output is updated in place, or an untimed pass may fill a buffer that each repeat clears.
         """
-        last_timed = max((place for place, step in enumerate(self.passes) if step.timed), default=0)
-        prepared = {each.buffer for step in self.passes[:last_timed] if not step.timed for each in step.bindings}
+        last_timed = max((place for place, dispatch in enumerate(self.passes) if dispatch.timed), default=0)
+        prepared = {
+            binding.buffer
+            for dispatch in self.passes[:last_timed]
+            if not dispatch.timed
+            for binding in dispatch.bindings
+        }
         return any(
-            each.name in prepared if each.zeroed else each.role == "output" and each.has_contents
-            for each in self.buffers
+            buffer.name in prepared if buffer.zeroed else buffer.role == "output" and buffer.has_contents
+            for buffer in self.buffers
         )
 
     @property
     def repeats_singly(self) -> bool:
-        """Whether untimed work comes before every repeat, so that each needs timestamps of its own."""
+        """Return whether untimed work comes before every repeat, so that each needs timestamps of its own."""
         return self.cache == "cold" or self.is_stateful
 
     @property
     def timed_passes(self) -> int:
-        return sum(step.timed for step in self.passes)
+        return sum(dispatch.timed for dispatch in self.passes)
 
     @property
     def digest(self) -> str:
-        """The same for equal plans, in whatever order their tables' keys came, and after a stay in Postgres."""
+        """Return a digest that equal plans share, whatever the order of their keys, and after a stay in Postgres."""
         return digest(json.dumps(self.model_dump(exclude_defaults=True), sort_keys=True).encode())

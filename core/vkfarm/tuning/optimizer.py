@@ -1,7 +1,7 @@
-"""Which configurations a tuner should try next. Proposals depend only on the space, the seed and the trials so far."""
+"""The optimizer proposes configurations to try. Proposals depend only on the space, the seed and the trials."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,18 +9,18 @@ from numpy.typing import NDArray
 from scipy.special import ndtr
 
 from vkfarm.errors import InputError
+from vkfarm.model.plan import Scalar
+from vkfarm.tuning.study import Configuration
 
-Value = int | float | str
-Configuration = Mapping[str, Value]
 Indices = NDArray[np.intp]
 Floats = NDArray[np.float64]
 
 BATCH = 10
 """How many proposals to try before asking again."""
 RANDOM_TRIALS = 20
-"""The model starts after this many."""
+"""The model starts after this many random trials."""
 MODELLED_TRIALS = 500
-"""At most: the quickest half and a sample of the rest. A fit costs the cube of their number."""
+"""The model takes at most this many trials: the quickest half and a sample of the rest. A fit's cost is cubic."""
 CANDIDATES = 5000
 """At most this many are rated for one proposal: half near the best trials, half at random."""
 MOST_LEVELS = 64
@@ -33,7 +33,7 @@ NOISE = 0.01
 class Evaluation:
     configuration: Configuration
     time_us: float | None
-    """Absent if the configuration was wrong, hung or could not run."""
+    """The time is absent if the configuration was wrong, hung or could not run."""
 
 
 class Optimizer:
@@ -41,16 +41,18 @@ class Optimizer:
 
     def __init__(self, configurations: Sequence[Configuration], seed: int = 0) -> None:
         self._names = sorted(configurations[0]) if configurations else []
-        if any(each.keys() != configurations[0].keys() for each in configurations):
+        if any(configuration.keys() != configurations[0].keys() for configuration in configurations):
             raise InputError("The configurations of one search must all have the same parameters.")
-        distinct = {self._key(each): each for each in configurations}
+        distinct = {self._key(configuration): configuration for configuration in configurations}
         self._configurations = list(distinct.values())
         self._index = {key: index for index, key in enumerate(distinct)}
-        self._parameters = [_encode([each[name] for each in self._configurations]) for name in self._names]
+        self._parameters = [
+            _encode([configuration[name] for configuration in self._configurations]) for name in self._names
+        ]
         self._seed = seed
 
     def propose(self, trials: Sequence[Evaluation], count: int = BATCH) -> list[Configuration]:
-        """Up to `count` untried configurations, the most promising first; none once all are tried.
+        """Return up to `count` untried configurations, the most promising first; none once all are tried.
 
         The trials may come in any order, and those outside the space, such as a default that it lacks, are ignored.
         """
@@ -61,11 +63,11 @@ class Optimizer:
             untried = self._by_promise(untried, tried, times, count)
         return [self._configurations[index] for index in untried[: max(count, 0)]]
 
-    def _key(self, configuration: Configuration) -> tuple[Value | None, ...]:
+    def _key(self, configuration: Configuration) -> tuple[Scalar | None, ...]:
         return tuple(map(configuration.get, self._names))
 
     def _known(self, trials: Sequence[Evaluation]) -> tuple[Indices, Floats]:
-        """The tried configurations and their times, quickest first. A failure takes for ever."""
+        """Return the tried configurations and their times, quickest first. A failure's time is infinite."""
         times: dict[int, float] = {}
         for trial in trials:
             if (index := self._index.get(self._key(trial.configuration))) is not None:
@@ -81,7 +83,7 @@ class Optimizer:
         return untried[np.argsort(-promise, kind="stable")]
 
     def _differences(self, these: Indices, others: Indices) -> Floats:
-        """In how many parameters each of these differs from the nearest of the others."""
+        """Return in how many parameters each of these differs from the nearest of the others."""
         differs = [choices[these, None] != choices[others] for choices, _ in self._parameters]
         return np.asarray(np.sum(differs, axis=0, dtype=np.uint16).min(axis=1), dtype=float)
 
@@ -90,15 +92,15 @@ class Optimizer:
 
 
 def _limited(items: Indices, limit: int, rng: np.random.Generator, costs: Floats) -> Indices:
-    """All the items if they are few; otherwise half of the limit of the cheapest, and a sample of the rest."""
+    """Return all the items if they are few; otherwise fill half the limit with the cheapest and sample the rest."""
     if len(items) <= limit:
         return items
     ranked = items[np.argsort(costs, kind="stable")]
     return np.concatenate([ranked[: limit // 2], rng.choice(ranked[limit // 2 :], limit - limit // 2, replace=False)])
 
 
-def _encode(values: Sequence[Value]) -> tuple[Indices, Floats]:
-    """One parameter: which of its values each configuration has, and a row of features for each value.
+def _encode(values: Sequence[Scalar]) -> tuple[Indices, Floats]:
+    """Return which of one parameter's values each configuration has, and a row of features for each value.
 
     All values are somewhat apart. Numbers also lie in their order, and powers of two, which GPUs favour, lie together.
     """
@@ -114,7 +116,7 @@ def _encode(values: Sequence[Value]) -> tuple[Indices, Floats]:
 
 
 def _expected_gain(tried: Floats, speeds: Floats, candidates: Floats) -> Floats:
-    """By how much each candidate is expected to beat the best speed, which is 1, under a Gaussian process.
+    """Return by how much each candidate is expected to beat the best speed, which is 1, under a Gaussian process.
 
     Modelling speed instead of time keeps the many slow configurations from drowning the differences among the quick.
     """

@@ -17,10 +17,12 @@ from vkfarm.tuning.study import AT_THE_END, Configuration, Study
 def override_for(planner: SuitePlanner, study: Study, configuration: Configuration) -> KernelOverride:
     """It comes last, where earlier overrides cannot see it. So it repeats those that its parameters set off."""
     plain, tuned = (
-        planner.problem(study.kernel, study.case, study.pool, given).draft(study.variant)
+        planner.kernel_case(study.kernel, study.case, study.pool, given).instance(study.variant)
         for given in ({}, configuration)
     )
-    matched = [each for each in tuned.way.overrides if id(each) in tuned.matched and tuned.matched != plain.matched]
+    matched = [
+        each for each in tuned.resolved.overrides if id(each) in tuned.matched and tuned.matched != plain.matched
+    ]
     return KernelOverride(
         when=" and ".join([study.where, *_case_terms(planner, study)]),
         variant=study.variant or None,
@@ -42,9 +44,9 @@ def _case_terms(planner: SuitePlanner, study: Study) -> Iterator[str]:
 def _value(planner: SuitePlanner, study: Study, case: Mapping[str, Scalar], name: str) -> Scalar:
     if name in case:
         return case[name]
-    draft = planner.problem(study.kernel, case, study.pool).draft(study.variant)
-    with draft.located():
-        return draft.scope.value(name, "cases")
+    instance = planner.kernel_case(study.kernel, case, study.pool).instance(study.variant)
+    with instance.located():
+        return instance.scope.value(name, "cases")
 
 
 def with_override(suite: Suite, kernel: str, override: KernelOverride) -> Suite:

@@ -1,7 +1,8 @@
-"""A kernel's `tune` table: the configurations that a search may try."""
+"""A kernel's `tune` table spans the space of configurations that a tuning may try."""
 
 import itertools
 import math
+import random
 from collections.abc import Iterator, Mapping
 
 from vkfarm.errors import InputError
@@ -9,9 +10,12 @@ from vkfarm.manifest.recipes import case_name
 from vkfarm.model.device import Pool
 from vkfarm.model.faults import Unsupported
 from vkfarm.model.plan import Scalar
-from vkfarm.sources.suite.planner import Planned, SuitePlanner
+from vkfarm.sources.suite.planner import CompiledPlan, SuitePlanner
+from vkfarm.tuning.study import Configuration
 
-Configuration = Mapping[str, Scalar]
+MOST_EXAMINED = 100_000
+MOST_ALLOWED = 20_000
+"""A space with more combinations than the first, or more configurations than the second, is sampled."""
 
 
 class Space:
@@ -21,14 +25,14 @@ class Space:
         table = planner.kernel(kernel).tune
         if table is None:
             raise InputError(f"{planner.suite.name}: kernels.{kernel} has no `tune` table")
-        problem = planner.problem(kernel, case, pool)
-        draft = problem.draft(table.variant) if table.variant else problem.default()
-        if not draft or not draft.serves:
+        kernel_case = planner.kernel_case(kernel, case, pool)
+        instance = kernel_case.instance(table.variant) if table.variant else kernel_case.default()
+        if not instance or not instance.serves:
             raise Unsupported(f"the variant to tune does not serve {case_name(case)} on {pool.label}")
-        self.variant = draft.variant
-        """Empty for a kernel that names no variants."""
+        self.variant = instance.variant
+        """The variant to tune, which is empty for a kernel that names no variants."""
         self.parameters = {
-            name: list(dict.fromkeys(each)) for name, each in table.parameters.items() if name not in case
+            name: list(dict.fromkeys(values)) for name, values in table.parameters.items() if name not in case
         }
         """The values to try for each parameter that the case leaves open."""
         self._constraints = table.constraints
@@ -36,20 +40,41 @@ class Space:
 
     @property
     def size(self) -> int:
-        """The number of configurations before the constraints."""
+        """Return the number of configurations before the constraints."""
         return math.prod(map(len, self.parameters.values()))
 
     def allows(self, configuration: Configuration) -> bool:
-        """Whether it meets the constraints and the variant's `when`."""
-        draft = self._planner.problem(self._kernel, self._case, self._pool, configuration).draft(self.variant)
-        with draft.located():
-            return draft.serves and all(draft.scope.value(each, "tune.constraints") for each in self._constraints)
+        """Return whether the configuration meets the constraints and the variant's `when`."""
+        instance = self._planner.kernel_case(self._kernel, self._case, self._pool, configuration).instance(self.variant)
+        with instance.located():
+            return instance.serves and all(
+                instance.scope.value(constraint, "tune.constraints") for constraint in self._constraints
+            )
+
+    def configuration_at(self, place: int) -> Configuration:
+        """Return the configuration at this place among all combinations."""
+        configuration = {}
+        for name, values in self.parameters.items():
+            place, index = divmod(place, len(values))
+            configuration[name] = values[index]
+        return configuration
+
+    def candidates(self) -> tuple[tuple[int, ...], bool]:
+        """Return the places of the configurations to choose from, and whether they are only a (fixed) sample."""
+        rng = random.Random(0)
+        if self.size <= MOST_EXAMINED:
+            places = rng.sample(range(self.size), self.size)
+        else:
+            places = list(dict.fromkeys(rng.randrange(self.size) for _ in range(MOST_EXAMINED)))
+        passing = (place for place in places if self.allows(self.configuration_at(place)))
+        found = tuple(sorted(itertools.islice(passing, MOST_ALLOWED)))
+        return found, self.size > MOST_EXAMINED or len(found) == MOST_ALLOWED < self.size
 
     def __iter__(self) -> Iterator[Configuration]:
-        """The configurations that it allows, made as they are asked for."""
+        """Yield the configurations that it allows."""
         combinations = itertools.product(*self.parameters.values())
         return filter(self.allows, (dict(zip(self.parameters, values, strict=True)) for values in combinations))
 
-    def plan(self, configuration: Configuration) -> Planned:
-        """Raises a Fault for one that does not build or that exceeds the device's limits."""
+    def plan(self, configuration: Configuration) -> CompiledPlan:
+        """Return the configuration's plan, or raise a Fault if it does not build or exceeds the device's limits."""
         return self._planner.plan(self._kernel, self.variant, self._case, self._pool, configuration)

@@ -1,4 +1,4 @@
-"""A study: the tuning of one kernel for one case and pool. All its state is plain data."""
+"""A study is the tuning of one kernel for one case and pool. All its state is plain data."""
 
 from collections import defaultdict
 from statistics import median
@@ -17,7 +17,7 @@ class Screening(Record):
     """What a first, short measurement showed of one plan. This is what is cached."""
 
     verdict: Verdict
-    """`new` for a plan that is right and was timed."""
+    """The verdict is `new` for a plan that is right and was timed."""
     detail: str = ""
     change: float | None = None
     anchor: str = ""
@@ -28,9 +28,9 @@ class Screening(Record):
 class Trial(Record):
     configuration: Configuration
     plan: str = ""
-    """Its digest; empty for a configuration that has no plan."""
+    """The plan's digest, which is empty for a configuration that has no plan."""
     screening: Screening | None = None
-    """Absent while it is being measured."""
+    """The screening is absent while the trial is being measured."""
     cached: bool = False
 
 
@@ -41,7 +41,7 @@ class Study(Record):
     where: str
     """The condition that picks this pool out of those being tuned."""
     stage: Literal["new", "screening", "final", "confirming", "done", "stopped"] = "new"
-    """`stopped` is an end without an answer."""
+    """A study that is `stopped` has ended without an answer."""
     variant: str = ""
     allowed: tuple[int, ...] = ()
     """The configurations that may be tried, by their place among all combinations."""
@@ -50,7 +50,7 @@ class Study(Record):
     default_us: float | None = None
     trials: tuple[Trial, ...] = ()
     finalists: tuple[Trial, ...] = ()
-    """The best first."""
+    """The trials that reached the final, the best first."""
     override: str = ""
     place: str = AT_THE_END
     """The best finalist as manifest text, and where that goes."""
@@ -65,20 +65,21 @@ class Study(Record):
     def recommended(self) -> bool:
         return self.confirmation is not None and self.confirmation.verdict == Verdict.FASTER
 
-    def but(self, **changes: object) -> "Study":
+    def updated(self, **changes: object) -> "Study":
         return self.model_copy(update=changes)
 
     def ended(self, stage: Literal["done", "stopped"], remark: str) -> "Study":
-        return self.but(stage=stage, remarks=(remark, *self.remarks))
+        return self.updated(stage=stage, remarks=(remark, *self.remarks))
 
     def times(self) -> list[float | None]:
-        """Each trial's time, if it has one. It is taken from the change, so that a drift between batches cancels."""
+        """Return each trial's time, if it has one. It comes from the change, so that drift between batches cancels."""
         anchors: dict[str, list[float]] = defaultdict(list)
-        screenings = [each.screening for each in self.trials]
-        for each in screenings:
-            if each and each.anchor_us:
-                anchors[each.anchor].append(each.anchor_us)
+        screenings = [trial.screening for trial in self.trials]
+        for screening in screenings:
+            if screening and screening.anchor_us:
+                anchors[screening.anchor].append(screening.anchor_us)
         usual = {anchor: median(times) for anchor, times in anchors.items()}
         return [
-            usual[each.anchor] * (1 + each.change) if each and each.change is not None else None for each in screenings
+            usual[screening.anchor] * (1 + screening.change) if screening and screening.change is not None else None
+            for screening in screenings
         ]

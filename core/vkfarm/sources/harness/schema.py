@@ -1,4 +1,4 @@
-"""A harness as its operator describes it."""
+"""An operator describes harnesses in a TOML file with these tables."""
 
 from typing import Annotated
 
@@ -50,22 +50,22 @@ class Harness(Table):
     compiler_cache: bool = True
     environment: Annotated[dict[str, str], AfterValidator(_variables)] = {}
     devices: list[str] = []
-    """Texts like those of --device. By default it runs on every pool."""
+    """The pools on which it runs, as texts like those of `--device`. By default it runs on every pool."""
     threshold: Fraction = 0.01
     software_threshold: Fraction = 0.1
     budget: Seconds = 300
-    """For finding changes, and as much again for confirming them."""
+    """The time allowed for finding changes. As much again is allowed for confirming them."""
     build_time_limit: Seconds = 3600
     run_time_limit: Seconds = 600
 
     @property
     def digest(self) -> str:
-        """Of all that bears on what is measured."""
+        """Return the digest of all that bears on what is measured."""
         return digest(self.model_dump_json(exclude={"devices", "budget"}).encode())
 
 
 class Harnesses(Table):
-    """The whole file."""
+    """The whole file is one table of harnesses."""
 
     harnesses: Annotated[dict[Title, Harness], Field(min_length=1, max_length=50)]
 

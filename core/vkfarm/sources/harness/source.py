@@ -124,7 +124,7 @@ class HarnessSource(BenchmarkSource):
 
 def _unchanged(task: HarnessTask, known_rows: Sequence[str]) -> list[Result]:
     """Return a result for each known row, so that it keeps its last time and its place in history."""
-    if not (selected := names.selects(task.only, task.name, known_rows)):
+    if not (selected := names.selected_rows(task.only, task.name, known_rows)):
         return task.whole(Verdict.UNCHANGED)
     rows = dict.fromkeys([*selected, *names.spelt_out(task.only, task.name)])
     return [task.result(row, Verdict.UNCHANGED) for row in rows]

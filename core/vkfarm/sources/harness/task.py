@@ -1,9 +1,10 @@
-"""One harness's share of a run on one pool, as it travels to a worker."""
+"""A task is one harness's share of a run on one pool, and a harness job carries it to a worker."""
 
 from typing import Any, Literal
 
 from pydantic import ConfigDict, Field
 
+from vkfarm.model.benchmark import BenchmarkName
 from vkfarm.model.job import Job
 from vkfarm.model.record import Record
 from vkfarm.model.result import Result, Verdict
@@ -17,7 +18,7 @@ class HarnessSide(Record):
     archive: str = ""
     """The digest of the source. Empty when there is nothing to run."""
     trusted: bool = False
-    """Its build may write to the compiler cache, which later builds read."""
+    """Whether its build may write to the compiler cache, which later builds read."""
 
 
 class HarnessTask(Record):
@@ -33,7 +34,7 @@ class HarnessTask(Record):
 
     def result(self, row: str, verdict: Verdict, *details: str, **fields: Any) -> Result:
         return Result(
-            benchmark=names.benchmark(self.name, row),
+            benchmark=BenchmarkName.of(self.name, case=row),
             verdict=verdict,
             detail="; ".join(filter(None, [self.note, *details])),
             engine=ENGINE,
@@ -44,11 +45,11 @@ class HarnessTask(Record):
         )
 
     def whole(self, verdict: Verdict, *details: str, **fields: Any) -> list[Result]:
-        """One verdict for all rows."""
-        return [self.result(row, verdict, *details, **fields) for row in names.stand_ins(self.only, self.name)]
+        """Return the results that give one verdict for all rows."""
+        return [self.result(row, verdict, *details, **fields) for row in names.rows_for_whole(self.only, self.name)]
 
     def refused(self, cause: str) -> list[Result]:
-        """The pool could have measured it and did not, which leaves the run incomplete."""
+        """Return the results for a pool that could have run the harness and did not: the run is incomplete."""
         return self.whole(Verdict.UNSUPPORTED, cause, coverage_lost=True)
 
 

@@ -1,4 +1,4 @@
-"""Matching the manifest's buffers with the descriptors that a shader declares."""
+"""The manifest's buffers are matched with the descriptors that a shader declares."""
 
 from collections.abc import Mapping, Sequence
 from typing import get_args
@@ -16,7 +16,7 @@ _UNDECLARED: dict[str, Descriptor] = {"uniform": "uniform_buffer", "image": "sto
 def bind(
     module: Module, numbers: Sequence[tuple[int, str]], buffers: Mapping[str, Buffer]
 ) -> tuple[tuple[Binding, ...], dict[str, Resource]]:
-    """The pass's bindings, and the shader's declaration for each buffer that has one."""
+    """Return the pass's bindings, and the shader's declaration for each buffer that has one."""
     names = dict(numbers)
     declared: dict[int, Resource] = {}
     for resource in module.interface.resources:

@@ -1,4 +1,4 @@
-"""From the manifest's constants to the bytes that a shader expects."""
+"""The manifest's constants are encoded as the bytes that a shader expects."""
 
 import struct
 from collections.abc import Iterator
@@ -29,14 +29,14 @@ def _entries(constant: Constant, by_position: bool, marked: str | None = None) -
             [*constant.value] if isinstance(constant.value, list) else constant.value, by_position, constant.type
         )
     elif isinstance(constant, list):
-        for each in constant:
-            yield from _entries(each, by_position, marked)
+        for item in constant:
+            yield from _entries(item, by_position, marked)
     else:
         yield _ConstantEntry(constant, marked, by_position)
 
 
 def _encoded(entry: _ConstantEntry, name: str, scalar: str, scope: Scope, key: str) -> bytes:
-    """The entry's value as the member `name` of type `scalar`."""
+    """Return the entry's value as the bytes of the member `name`, whose type is `scalar`."""
     untyped = entry.by_position and not entry.marked
     given = "i32" if untyped else entry.marked or scalar
     if given != scalar and not (given in _WORDS and scalar in _WORDS and (untyped or "bool" in (given, scalar))):
@@ -67,7 +67,7 @@ def _by_position(block: Block, constants: list[Constant], key: str) -> list[tupl
 
 
 def _by_name(block: Block, constants: dict[str, Constant], key: str) -> list[tuple[Member, _ConstantEntry]]:
-    """Names that the block lacks are left over, so that one table can serve several shaders."""
+    """Match members with constants by name. Extra names are ignored, so that one table can serve several shaders."""
     given: dict[str, tuple[Member, _ConstantEntry]] = {}
     for name, constant in constants.items():
         if members := block.by_name.get(name):
@@ -87,7 +87,7 @@ def _listed(names: list[str]) -> str:
 
 
 def block_bytes(block: Block, constants: Constants, scope: Scope, key: str) -> bytes:
-    """A whole block of push constants or of a uniform buffer. Every member needs a value."""
+    """Return a whole block of push constants or of a uniform buffer. Every member needs a value."""
     pairs = _by_position(block, constants, key) if isinstance(constants, list) else _by_name(block, constants, key)
     content = bytearray(block.size)
     for member, entry in pairs:
@@ -99,9 +99,9 @@ def block_bytes(block: Block, constants: Constants, scope: Scope, key: str) -> b
 def spec_values(
     declared: dict[int, SpecConstant], constants: Constants, scope: Scope, key: str
 ) -> tuple[tuple[tuple[int, str], ...], dict[str, str]]:
-    """Every declared constant's bytes, and for each name or id given, why it is unknown (empty if it is known)."""
+    """Return every declared constant's bytes, and for each name or id given, why it is unknown (empty if known)."""
     values = {spec_id: constant.default for spec_id, constant in declared.items()}
-    ids = {name: spec_id for spec_id, each in declared.items() for name in (str(spec_id), *each.names)}
+    ids = {name: spec_id for spec_id, constant in declared.items() for name in (str(spec_id), *constant.names)}
     by_position = isinstance(constants, list)
     unknown: dict[str, str] = {}
     for label, constant in enumerate(constants) if isinstance(constants, list) else constants.items():

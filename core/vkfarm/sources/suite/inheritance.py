@@ -1,18 +1,19 @@
-"""Head's buffers under base's check, so that a change cannot loosen the check of itself."""
+"""Head's buffers inherit base's check, so that a change cannot loosen its own check."""
 
-from collections.abc import Iterable, Iterator
+import ast
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from math import prod
 
+from vkfarm.arrays import syntax
 from vkfarm.manifest.validate import array_names
 from vkfarm.model.faults import Fault
 from vkfarm.model.plan import Buffer, Check, default_tolerance
 from vkfarm.sources.suite.layout import Layout, holds, scalars_named
-from vkfarm.sources.suite.renaming import renamed
 
 
 @dataclass(frozen=True)
-class Inherited:
+class InheritedLayout:
     layout: Layout
     notes: tuple[str, ...] = ()
 
@@ -21,19 +22,19 @@ def with_tolerance(head: Layout, tolerance: float | None) -> Layout:
     return Layout(head.buffers, Check(references=head.check.references, tolerance=tolerance), head.values)
 
 
-def inherit(base: Layout, head: Layout, compared: bool) -> Inherited:
-    """`compared` says that base will run too, so that its output can serve where it has no reference."""
+def inherit(base: Layout, head: Layout, compared: bool) -> InheritedLayout:
+    """Return head's layout under base's check. If `compared`, base runs too, and its output can be the reference."""
     if base is head or base == head:
-        return Inherited(head)
+        return InheritedLayout(head)
     head = _under_base_names(base, head)
-    judged = _judged(base)
-    if _applies(base, head, judged):
-        result = _under_base_check(base, head, judged, compared)
+    checked = _checked_buffers(base)
+    if _applies(base, head, checked):
+        result = _under_base_check(base, head, checked, compared)
         notes = list(_reference_notes(base, head, result))
     elif base.check.references and not head.check.references:
         raise Fault("reference: base has one that does not fit head's buffers, so head needs one of its own")
     else:
-        result = _layout(_buffers(base, head, judged=set()), head.check.references, head, base)
+        result = _layout(_buffers(base, head, checked=set()), head.check.references, head, base)
         whose = "head's reference was used with base's tolerance" if head.check.references else "base's tolerance holds"
         notes = [f"head's buffers differ from base's, so {whose}"]
     if head.check.tolerance != base.check.tolerance:
@@ -42,7 +43,7 @@ def inherit(base: Layout, head: Layout, compared: bool) -> Inherited:
         notes.append(f"head changes the contents or role of {', '.join(changed)}; base's were used")
     if base.check.tolerance is None and default_tolerance(_outputs(result)) > default_tolerance(base.buffers) > 0:
         notes.append("head's output has a coarser type than base's, and the tolerance follows it")
-    return Inherited(result, tuple(notes))
+    return InheritedLayout(result, tuple(notes))
 
 
 def _reference_notes(base: Layout, head: Layout, result: Layout) -> Iterator[str]:
@@ -63,7 +64,7 @@ def _outputs(layout: Layout) -> list[Buffer]:
 
 
 def _under_base_names(base: Layout, head: Layout) -> Layout:
-    """A buffer that keeps its place and shape under a new name is the same buffer.
+    """Return head's layout under base's names. A buffer that keeps its place and shape is the same buffer.
 
     Any other name of head's that means something else in base's expressions is moved out of the way.
     """
@@ -75,11 +76,11 @@ def _under_base_names(base: Layout, head: Layout) -> Layout:
         if ours.name not in old and theirs.name not in new and (ours.shape, ours.kind) == (theirs.shape, theirs.kind)
     }
     clashes = (new & base.values.keys()) | (old & head.values.keys())
-    return renamed(head, _aside(clashes, base, head) | names)
+    return _renamed(head, _unused_names(clashes, base, head) | names)
 
 
-def _aside(names: Iterable[str], base: Layout, head: Layout) -> dict[str, str]:
-    """Names that neither side uses."""
+def _unused_names(names: Iterable[str], base: Layout, head: Layout) -> dict[str, str]:
+    """Return a replacement for each name that neither side uses."""
     taken = {*base.values, *head.values, *(buffer.name for buffer in (*base.buffers, *head.buffers))}
     prefix = "head_"
     while any(name.startswith(prefix) for name in taken):
@@ -87,8 +88,8 @@ def _aside(names: Iterable[str], base: Layout, head: Layout) -> dict[str, str]:
     return {name: prefix + name for name in names}
 
 
-def _judged(base: Layout) -> set[str]:
-    """Base's outputs, and the buffers on which their first contents and their references depend."""
+def _checked_buffers(base: Layout) -> set[str]:
+    """Return base's outputs, and the buffers on which their first contents and their references depend."""
     names = {buffer.name for buffer in _outputs(base)}.union(*map(array_names, base.check.references.values()))
     for buffer in reversed(base.buffers):
         if buffer.name in names and buffer.value:
@@ -97,17 +98,17 @@ def _judged(base: Layout) -> set[str]:
 
 
 def _fits(theirs: Buffer, ours: Buffer) -> bool:
-    """Whether head's buffer can take the place of base's in a check. An output may be reshaped."""
+    """Return whether head's buffer can take the place of base's in a check. An output may be reshaped."""
     if theirs.role == "output":
         return ours.kind in ("storage", "image") and prod(ours.shape) == prod(theirs.shape)
     return ours.shape == theirs.shape
 
 
-def _applies(base: Layout, head: Layout, judged: set[str]) -> bool:
+def _applies(base: Layout, head: Layout, checked: set[str]) -> bool:
     ours = {buffer.name: buffer for buffer in head.buffers}
     order = {name: index for index, name in enumerate(ours)}
     for theirs in base.buffers:
-        if theirs.name in judged:
+        if theirs.name in checked:
             if theirs.name not in ours or not _fits(theirs, ours[theirs.name]):
                 return False
             needed = array_names(theirs.value) - base.values.keys() if theirs.value else ()
@@ -116,14 +117,14 @@ def _applies(base: Layout, head: Layout, judged: set[str]) -> bool:
     return True
 
 
-def _under_base_check(base: Layout, head: Layout, judged: set[str], compared: bool) -> Layout:
+def _under_base_check(base: Layout, head: Layout, checked: set[str], compared: bool) -> Layout:
     """Head's own expressions keep head's scalars, under other names where base's differ."""
     clashes = [name for name, value in head.values.items() if base.values.get(name, value) != value]
-    head = renamed(head, _aside(clashes, base, head))
+    head = _renamed(head, _unused_names(clashes, base, head))
     settled = {buffer.name for buffer in _outputs(base)} if compared else set()
     own = {name: text for name, text in head.check.references.items() if name not in settled}
     both = Layout((), Check(), head.values | base.values)
-    return _layout(_buffers(base, head, judged), own | base.check.references, both, base)
+    return _layout(_buffers(base, head, checked), own | base.check.references, both, base)
 
 
 def _layout(buffers: tuple[Buffer, ...], references: dict[str, str], scalars: Layout, base: Layout) -> Layout:
@@ -136,21 +137,52 @@ def _layout(buffers: tuple[Buffer, ...], references: dict[str, str], scalars: La
     return Layout(buffers, check, {name: scalars.values[name] for name in scalars_named(buffers, check)})
 
 
-def _buffers(base: Layout, head: Layout, judged: set[str]) -> tuple[Buffer, ...]:
+def _buffers(base: Layout, head: Layout, checked: set[str]) -> tuple[Buffer, ...]:
     theirs = {buffer.name: buffer for buffer in base.buffers}
     return tuple(
-        _buffer(theirs[ours.name], ours, ours.name in judged) if ours.name in theirs else ours for ours in head.buffers
+        _buffer(theirs[ours.name], ours, ours.name in checked) if ours.name in theirs else ours for ours in head.buffers
     )
 
 
-def _buffer(theirs: Buffer, ours: Buffer, judged: bool) -> Buffer:
+def _buffer(theirs: Buffer, ours: Buffer, checked: bool) -> Buffer:
     """Head may derive the contents of a buffer that base's check does not read, such as a packed copy."""
     span = theirs.range if theirs.range is None or holds(ours.dtype, *theirs.range) else ours.range
     keys: dict[str, object] = {}
-    if judged:
+    if checked:
         free = theirs.role == "output" and not (theirs.range or theirs.value)
         keys = {"range": span, "value": theirs.value, "role": theirs.role}
         keys["zeroed"] = ours.zeroed if free else theirs.zeroed
     elif ours.role == theirs.role == "input" and not (ours.value or theirs.value or ours.content is not None):
         keys = {"range": span, "zeroed": theirs.zeroed}
     return ours.model_copy(update=keys)
+
+
+def _renamed(layout: Layout, names: Mapping[str, str]) -> Layout:
+    """Return the layout with other names for some of its buffers and scalars."""
+    if not names:
+        return layout
+    buffers = tuple(
+        buffer.model_copy(
+            update={
+                "name": names.get(buffer.name, buffer.name),
+                "value": buffer.value and _renamed_expression(buffer.value, names),
+            }
+        )
+        for buffer in layout.buffers
+    )
+    expected = {
+        names.get(name, name): _renamed_expression(text, names) for name, text in layout.check.references.items()
+    }
+    values = {names.get(name, name): value for name, value in layout.values.items()}
+    return Layout(buffers, Check(references=expected, tolerance=layout.check.tolerance), values)
+
+
+def _renamed_expression(expression: str, names: Mapping[str, str]) -> str:
+    if not names.keys() & array_names(expression):
+        return expression
+    tree = syntax.parse(expression)
+    functions = {node.func for node in ast.walk(tree) if isinstance(node, ast.Call)}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name) and node not in functions:
+            node.id = names.get(node.id, node.id)
+    return ast.unparse(tree)

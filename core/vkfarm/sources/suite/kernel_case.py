@@ -1,4 +1,4 @@
-"""One kernel on one case and pool: which variants serve it, which is the default, and what their names stand for."""
+"""A kernel on one case and pool decides which variants serve it, which is the default, and what names stand for."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -23,15 +23,15 @@ class ResolvedVariant:
     def __init__(self, recipe: Recipe, overrides: list[Override]) -> None:
         self.recipe = recipe
         self.overrides = overrides
-        """Those that can reach it, in order."""
+        """The overrides that can reach it, in order."""
         self.passes = whole_passes(recipe)
         everything = binding_numbers(recipe.buffers)
         self.bindings = [
-            everything if step.bindings is None else list(enumerate(step.bindings)) for step in self.passes
+            everything if table.bindings is None else list(enumerate(table.bindings)) for table in self.passes
         ]
 
 
-def ways(kernel: Kernel) -> dict[str, ResolvedVariant]:
+def resolve_variants(kernel: Kernel) -> dict[str, ResolvedVariant]:
     return {
         name: ResolvedVariant(
             recipe,
@@ -55,18 +55,18 @@ class ResolvedPass:
 class Instance:
     """A variant for one case and pool, after its overrides: all that a plan needs but the modules."""
 
-    def __init__(self, problem: "KernelCase", variant: str) -> None:
-        self.problem = problem
+    def __init__(self, kernel_case: "KernelCase", variant: str) -> None:
+        self.kernel_case = kernel_case
         self.variant = variant
-        self.way = problem.ways[variant]
-        self.recipe = self.way.recipe
+        self.resolved = kernel_case.variants[variant]
+        self.recipe = self.resolved.recipe
         self.matched: set[int] = set()
         """The identities of the overrides that apply."""
         self.parameters = self.recipe.parameters
         self.defines = self.recipe.defines
         self.scope = self._scope(self.defines)
         with self.located():
-            for override in self.way.overrides:
+            for override in self.resolved.overrides:
                 if self.scope.value(override.when, "overrides.when"):
                     self.matched.add(id(override))
                     self.parameters = self.parameters | override.parameters
@@ -76,14 +76,14 @@ class Instance:
 
     @contextmanager
     def located(self) -> Iterator[None]:
-        """Adds the file, the kernel and the case to an expression's error."""
+        """Add the file, the kernel and the case to an expression's error."""
         try:
             yield
         except ExpressionError as error:
-            problem = self.problem
+            kernel_case = self.kernel_case
             which = f"variant {self.variant}, " if self.variant else ""
-            place = f"{problem.suite.name}: kernels.{problem.name}"
-            raise InputError(f"{place}.{error} ({which}case {case_name(problem.case)})") from None
+            place = f"{kernel_case.suite.name}: kernels.{kernel_case.name}"
+            raise InputError(f"{place}.{error} ({which}case {case_name(kernel_case.case)})") from None
 
     @cached_property
     def layout(self) -> Layout:
@@ -91,14 +91,16 @@ class Instance:
             return layout(self.recipe, self.scope)
 
     @cached_property
-    def steps(self) -> list[ResolvedPass]:
-        steps = []
+    def passes(self) -> list[ResolvedPass]:
+        passes = []
         with self.located():
-            for own, table, bindings in zip(self.recipe.passes, self.way.passes, self.way.bindings, strict=True):
+            for own, table, bindings in zip(
+                self.recipe.passes, self.resolved.passes, self.resolved.bindings, strict=True
+            ):
                 defines = self.defines | own.defines
                 scope = self._scope(defines) if own.defines else self.scope
-                steps.append(ResolvedPass(table, scope, self._build(table, defines, scope), bindings))
-        return steps
+                passes.append(ResolvedPass(table, scope, self._build(table, defines, scope), bindings))
+        return passes
 
     def _scope(self, defines: Mapping[str, Define]) -> Scope:
         formulas = {name: define.value for name, define in defines.items() if isinstance(define, Computed)}
@@ -106,10 +108,10 @@ class Instance:
         numbers: dict[str, Scalar] = {
             name: define for name, define in defines.items() if isinstance(define, int | float) and name not in formulas
         }
-        return Scope(numbers | self.parameters | self.problem.given, formulas, self.problem.pool)
+        return Scope(numbers | self.parameters | self.kernel_case.given, formulas, self.kernel_case.pool)
 
     def _build(self, table: PassTable, defines: Mapping[str, Define], scope: Scope) -> Build:
-        suite, recipe = self.problem.suite, self.recipe
+        suite, recipe = self.kernel_case.suite, self.recipe
         if table.spirv:
             return Build(suite.path(table.spirv), ready_made=True)
         macros = sorted(f"-D{name}={_define_text(name, define, scope)}" for name, define in defines.items())
@@ -133,7 +135,7 @@ class KernelCase:
         self,
         suite: Suite,
         name: str,
-        ways: dict[str, ResolvedVariant],
+        variants: dict[str, ResolvedVariant],
         case: Mapping[str, Scalar],
         pool: Pool,
         parameters: Mapping[str, Scalar],
@@ -141,29 +143,33 @@ class KernelCase:
         self.suite = suite
         self.name = name
         self.kernel = suite.manifest.kernels[name]
-        self.ways = ways
+        self.variants = variants
         self.case = case
         self.pool = pool
         self.given = {**parameters, **case}
-        self._drafts: dict[str, Instance] = {}
+        self._instances: dict[str, Instance] = {}
 
-    def draft(self, variant: str) -> Instance:
-        if variant not in self._drafts:
-            self._drafts[variant] = Instance(self, variant)
-        return self._drafts[variant]
+    def instance(self, variant: str) -> Instance:
+        if variant not in self._instances:
+            self._instances[variant] = Instance(self, variant)
+        return self._instances[variant]
 
     def default(self) -> Instance | None:
-        """The first that serves the case: of the overrides' choices from last to first, `default`, and the variants."""
+        """Return the first instance that serves the case: an override's choice (the last first), `default`, or any."""
         for override in reversed(self.kernel.overrides):
-            if override.variant and id(override) in (draft := self.draft(override.variant)).matched and draft.serves:
-                return draft
-        for variant in (self.kernel.default or next(iter(self.ways), ONLY_VARIANT), *self.ways):
-            if (draft := self.draft(variant)).serves:
-                return draft
+            if (
+                override.variant
+                and id(override) in (instance := self.instance(override.variant)).matched
+                and instance.serves
+            ):
+                return instance
+        for variant in (self.kernel.default or next(iter(self.variants), ONLY_VARIANT), *self.variants):
+            if (instance := self.instance(variant)).serves:
+                return instance
         return None
 
     def threshold(self, variant: str) -> float:
-        recipe = self.ways[variant].recipe if variant in self.ways else self.kernel
+        recipe = self.variants[variant].recipe if variant in self.variants else self.kernel
         if self.pool.software:
             return recipe.software_threshold or self.suite.manifest.software_threshold
         return recipe.threshold or self.suite.manifest.threshold

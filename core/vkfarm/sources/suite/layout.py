@@ -1,4 +1,4 @@
-"""A benchmark's buffers and the check of its outputs, worked out for one case."""
+"""A layout is a benchmark's buffers and the check of its outputs, worked out for one case."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -15,19 +15,19 @@ from vkfarm.util.units import in_units
 @dataclass(frozen=True)
 class Layout:
     buffers: tuple[Buffer, ...]
-    """One that has `members` is empty as yet: its size and contents depend on the shader."""
+    """A buffer that has `members` is still empty here, since its size and contents depend on the shader."""
     check: Check
     values: dict[str, Scalar]
 
 
 def scalars_named(buffers: Iterable[Buffer], check: Check) -> list[str]:
-    """The names in the array expressions that are not buffers."""
+    """Return the names in the array expressions that are not buffers."""
     names: set[str] = set()
     own: set[str] = set()
     for buffer in buffers:
         names |= array_names(buffer.value) - own if buffer.value else set()
         own.add(buffer.name)
-    return sorted(names.union(*(array_names(each) - own for each in check.references.values())))
+    return sorted(names.union(*(array_names(reference) - own for reference in check.references.values())))
 
 
 def layout(recipe: Recipe, scope: Scope) -> Layout:
@@ -47,7 +47,7 @@ def tolerance(recipe: Recipe, scope: Scope) -> float | None:
 
 
 def amount(expression: Scalar | None, scope: Scope, key: str) -> float | None:
-    """The value of an optional key that cannot be negative."""
+    """Return the value of an optional key that cannot be negative."""
     if expression is None:
         return None
     if (value := scope.number(expression, key)) < 0:
@@ -60,7 +60,7 @@ def _buffer(table: BufferTable, scope: Scope) -> Buffer:
         return Buffer(name=table.name, dtype="u8", shape=(0,), kind="uniform", content="")
     key = f"buffers.{table.name}"
     dtype = _dtype(table.dtype, scope, f"{key}.dtype")
-    shape = tuple(scope.integer(each, f"{key}.shape", 1) for each in table.shape)
+    shape = tuple(scope.integer(length, f"{key}.shape", 1) for length in table.shape)
     if table.kind == "image" and shape[-1] not in (1, 2, 4):
         raise scope.error(table.shape[-1], f"{key}.shape", f"an image has 1, 2 or 4 channels, not {shape[-1]}")
     return Buffer(

@@ -1,4 +1,4 @@
-"""Which of base's benchmarks each of head's is judged against."""
+"""Pairing decides which of base's benchmarks each of head's is judged against."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -13,8 +13,8 @@ from vkfarm.model.faults import Fault
 from vkfarm.sources.suite.kernel_case import Instance, KernelCase
 from vkfarm.sources.suite.planner import SuitePlanner
 
-Side = Instance | Fault | None
-"""A benchmark in one revision: drafted, at fault, or not there."""
+SideInstance = Instance | Fault | None
+"""A benchmark in one revision is an instance, has a fault, or is not there."""
 
 _Value = TypeVar("_Value")
 
@@ -22,17 +22,17 @@ _Value = TypeVar("_Value")
 @dataclass(frozen=True)
 class Pair:
     benchmark: BenchmarkName
-    head: Side
-    base: Side
+    head: SideInstance
+    base: SideInstance
     threshold: float
-    rules: Side = None
-    """The draft whose check head must pass: base's, wherever base has the kernel."""
+    check_from: SideInstance = None
+    """The instance whose check head must pass. It is base's wherever base has the kernel."""
     new_variant: str = ""
-    """Its name, where `base` is base's default for want of the same variant."""
+    """The name of a variant that base lacks, in which case `base` is base's default."""
 
 
 def attempt(action: Callable[[], _Value], *, on_base: bool) -> _Value | Fault:
-    """An error in base's manifest is not this change's doing, so it is only a fault of that benchmark."""
+    """Return the action's result or its fault. An error in base's manifest is only a fault of that benchmark."""
     try:
         return action()
     except Fault as fault:
@@ -46,7 +46,7 @@ def attempt(action: Callable[[], _Value], *, on_base: bool) -> _Value | Fault:
 def pairs(
     base: SuitePlanner | None, head: SuitePlanner, pool: Pool, wanted: Callable[[str], bool]
 ) -> Iterator[list[Pair]]:
-    """The pairs of each kernel and case, `default` first."""
+    """Yield the pairs of each kernel and case, `default` first."""
     ours = head.suite.manifest.kernels
     theirs = base.suite.manifest.kernels if base else {}
     for name in ours | theirs:
@@ -58,50 +58,54 @@ def pairs(
             case: Case = new.get(identity) or old.get(identity, {})
             names = {variant: BenchmarkName.of(name, variant, case_name(case)) for variant in variants}
             if chosen := {variant: benchmark for variant, benchmark in names.items() if wanted(benchmark)}:
-                after = head.problem(name, case, pool) if identity in new else None
-                before = after if alike else base.problem(name, case, pool) if base and name in theirs else None
-                found = (_pair(each, variant, before, after, identity in old) for variant, each in chosen.items())
+                after = head.kernel_case(name, case, pool) if identity in new else None
+                before = after if alike else base.kernel_case(name, case, pool) if base and name in theirs else None
+                found = (
+                    _pair(benchmark, variant, before, after, identity in old) for variant, benchmark in chosen.items()
+                )
                 yield [pair for pair in found if pair]
 
 
 def _alike(base: Manifest, head: Manifest, kernel: str) -> bool:
-    """Whether one draft serves both sides. As text, because `==` overlooks the variants' order and 1 against 1.0."""
+    """Return whether one instance serves both sides. It compares text, since `==` overlooks order and 1 against 1.0."""
     if kernel not in base.kernels or kernel not in head.kernels:
         return False
     before, after = (
-        (each.threshold, each.software_threshold, each.kernels[kernel].model_dump_json(exclude_unset=True))
-        for each in (base, head)
+        (manifest.threshold, manifest.software_threshold, manifest.kernels[kernel].model_dump_json(exclude_unset=True))
+        for manifest in (base, head)
     )
     return before == after
 
 
-def _draft(problem: KernelCase | None, variant: str, *, on_base: bool) -> Side:
-    if problem is None or (variant != DEFAULT and variant not in problem.ways):
+def _instance(kernel_case: KernelCase | None, variant: str, *, on_base: bool) -> SideInstance:
+    if kernel_case is None or (variant != DEFAULT and variant not in kernel_case.variants):
         return None
-    draft = attempt(problem.default if variant == DEFAULT else lambda: problem.draft(variant), on_base=on_base)
-    return None if isinstance(draft, Instance) and not draft.serves else draft
+    instance = attempt(
+        kernel_case.default if variant == DEFAULT else lambda: kernel_case.instance(variant), on_base=on_base
+    )
+    return None if isinstance(instance, Instance) and not instance.serves else instance
 
 
 def _pair(
     benchmark: BenchmarkName, variant: str, before: KernelCase | None, after: KernelCase | None, old_case: bool
 ) -> Pair | None:
-    head = _draft(after, variant, on_base=False)
-    base = _draft(before, variant, on_base=True) if old_case else None
+    head = _instance(after, variant, on_base=False)
+    base = _instance(before, variant, on_base=True) if old_case else None
     judge = before or after
     if judge is None or (head is None and base is None):
         return None
     new_variant = ""
     if base is None and old_case and variant != DEFAULT:
-        base = _draft(before, DEFAULT, on_base=True)
+        base = _instance(before, DEFAULT, on_base=True)
         new_variant = variant if base else ""
-    rules = _rules(before, head.variant) if before and isinstance(head, Instance) else None
-    owner = next((side.variant for side in (base, rules, head) if isinstance(side, Instance)), variant)
-    return Pair(benchmark, head, base, judge.threshold(owner), rules, new_variant)
+    check_from = _check_from(before, head.variant) if before and isinstance(head, Instance) else None
+    owner = next((side.variant for side in (base, check_from, head) if isinstance(side, Instance)), variant)
+    return Pair(benchmark, head, base, judge.threshold(owner), check_from, new_variant)
 
 
-def _rules(before: KernelCase, variant: str) -> Side:
-    """Base's draft of the variant that head runs, or else of its default, even for a case that base did not serve."""
-    if variant in before.ways:
-        return attempt(lambda: before.draft(variant), on_base=True)
-    fallback = before.kernel.default or next(iter(before.ways))
-    return attempt(lambda: before.default() or before.draft(fallback), on_base=True)
+def _check_from(before: KernelCase, variant: str) -> SideInstance:
+    """Return base's instance of the variant that head runs, or else of its default, whether or not it serves."""
+    if variant in before.variants:
+        return attempt(lambda: before.instance(variant), on_base=True)
+    fallback = before.kernel.default or next(iter(before.variants))
+    return attempt(lambda: before.default() or before.instance(fallback), on_base=True)

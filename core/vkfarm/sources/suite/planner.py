@@ -1,4 +1,4 @@
-"""From a draft and its modules to a plan."""
+"""The suite's planner compiles an instance's shaders and assembles its plan."""
 
 import math
 from collections.abc import Mapping
@@ -19,19 +19,19 @@ from vkfarm.shaders.compiler import Compiler
 from vkfarm.shaders.modules import Build, Module, Modules
 from vkfarm.sources.suite.bindings import bind
 from vkfarm.sources.suite.constants import block_bytes, spec_values
-from vkfarm.sources.suite.kernel_case import Instance, KernelCase, ResolvedPass, ResolvedVariant, ways
+from vkfarm.sources.suite.kernel_case import Instance, KernelCase, ResolvedPass, ResolvedVariant, resolve_variants
 from vkfarm.sources.suite.layout import Layout, amount
 from vkfarm.spirv.specialisation import Footprint
 from vkfarm.util.text import suggestion
 
 
 @dataclass(frozen=True)
-class Planned:
+class CompiledPlan:
     plan: Plan
     modules: dict[str, bytes]
     flops: float | None
     bytes: float | None
-    strays: dict[str, str]
+    undeclared: dict[str, str]
     """The buffers and specialisation constants that no shader of the plan declares, each with a message."""
 
     @cached_property
@@ -45,10 +45,10 @@ class SuitePlanner:
     def __init__(self, suite: Suite, compiler: Compiler) -> None:
         self.suite = suite
         self._modules = Modules(suite.tree, compiler)
-        self._ways: dict[str, dict[str, ResolvedVariant]] = {}
+        self._variants: dict[str, dict[str, ResolvedVariant]] = {}
         self._builds: dict[str, set[Build]] = {}
         self._supported: dict[Build, bool] = {}
-        """Whether any device could run it."""
+        """Whether any device could run each build."""
 
     def kernel(self, name: str) -> Kernel:
         kernels = self.suite.manifest.kernels
@@ -56,10 +56,10 @@ class SuitePlanner:
             raise NotFoundError(f"{self.suite.name} has no kernel '{name}'{suggestion(name, kernels)}")
         return kernels[name]
 
-    def problem(
+    def kernel_case(
         self, kernel: str, case: Mapping[str, Scalar], pool: Pool, parameters: Mapping[str, Scalar] | None = None
     ) -> KernelCase:
-        return KernelCase(self.suite, kernel, self._ways_of(kernel), case, pool, parameters or {})
+        return KernelCase(self.suite, kernel, self._variants_of(kernel), case, pool, parameters or {})
 
     def instance(
         self,
@@ -70,13 +70,13 @@ class SuitePlanner:
         parameters: Mapping[str, Scalar] | None = None,
     ) -> Instance:
         """Return a benchmark's instance, or raise Unsupported if the variant does not serve the case on this pool."""
-        problem = self.problem(kernel, case, pool, parameters)
-        if variant != DEFAULT and variant not in problem.ways:
-            raise NotFoundError(f"{kernel} has no variant '{variant}'{suggestion(variant, problem.ways)}")
-        draft = problem.default() if variant == DEFAULT else problem.draft(variant)
-        if not draft or not draft.serves:
+        kernel_case = self.kernel_case(kernel, case, pool, parameters)
+        if variant != DEFAULT and variant not in kernel_case.variants:
+            raise NotFoundError(f"{kernel} has no variant '{variant}'{suggestion(variant, kernel_case.variants)}")
+        instance = kernel_case.default() if variant == DEFAULT else kernel_case.instance(variant)
+        if not instance or not instance.serves:
             raise Unsupported(f"{kernel}/{variant} does not serve {case_name(case)} on {pool.label}")
-        return draft
+        return instance
 
     def plan(
         self,
@@ -85,28 +85,28 @@ class SuitePlanner:
         case: Mapping[str, Scalar],
         pool: Pool,
         parameters: Mapping[str, Scalar] | None = None,
-    ) -> Planned:
+    ) -> CompiledPlan:
         """Return a benchmark's plan, or raise a Fault. `parameters` win over the manifest's, but not the case's."""
-        draft = self.instance(kernel, variant, case, pool, parameters)
-        self.start(draft)
-        planned = self.finish(draft, draft.layout)
-        if planned.strays:
-            raise Fault("\n".join(planned.strays.values()))
+        instance = self.instance(kernel, variant, case, pool, parameters)
+        self.start(instance)
+        planned = self.finish(instance, instance.layout)
+        if planned.undeclared:
+            raise Fault("\n".join(planned.undeclared.values()))
         return planned
 
-    def start(self, draft: Instance) -> None:
-        """Begin the draft's builds, so that many can run side by side before the first is needed."""
-        for step in draft.steps:
-            self._builds.setdefault(draft.problem.name, set()).add(step.build)
-            self._modules.start(step.build)
+    def start(self, instance: Instance) -> None:
+        """Begin the instance's builds, so that many can run side by side before the first is needed."""
+        for resolved_pass in instance.passes:
+            self._builds.setdefault(instance.kernel_case.name, set()).add(resolved_pass.build)
+            self._modules.start(resolved_pass.build)
 
-    def finish(self, draft: Instance, layout: Layout, cache: str | None = None) -> Planned:
-        """`layout` is the draft's own, or that with base's check."""
-        modules = self.modules(draft)
-        builds = [step.build for step in draft.steps]
+    def finish(self, instance: Instance, layout: Layout, cache: str | None = None) -> CompiledPlan:
+        """Return the instance's plan, or raise a Fault. `layout` is its own, or that with base's check."""
+        modules = self.modules(instance)
+        builds = [resolved_pass.build for resolved_pass in instance.passes]
         try:
-            with draft.located():
-                planned = _Assembly(draft, layout).planned(modules, cache or draft.recipe.cache)
+            with instance.located():
+                planned = _Assembly(instance, layout).planned(modules, cache or instance.recipe.cache)
         except Unsupported:
             for build in builds:
                 self._supported.setdefault(build, False)
@@ -114,44 +114,49 @@ class SuitePlanner:
         self._supported.update(dict.fromkeys(builds, True))
         return planned
 
-    def modules(self, draft: Instance) -> list[Module]:
-        return [self._modules.get(step.build) for step in draft.steps]
+    def modules(self, instance: Instance) -> list[Module]:
+        return [self._modules.get(resolved_pass.build) for resolved_pass in instance.passes]
 
-    def sources(self, kernel: str, built_only: bool) -> set[str]:
-        """The paths read by the kernel's builds that a device supports; or also those that any variant might read."""
+    def paths_read(self, kernel: str, built_only: bool) -> set[str]:
+        """Return the paths that the kernel's supported builds read; unless `built_only`, also all that it might."""
         builds = [build for build in self._builds.get(kernel, ()) if self._supported.get(build, True)]
         paths = {path for build in builds for path in self._modules.sources.get(build, ())}
         if not built_only:
-            for way in self._ways_of(kernel).values():
-                folders = tuple(map(self.suite.path, way.recipe.include))
-                for step in way.passes:
-                    build = Build(self.suite.path(step.spirv or step.shader or ""), bool(step.spirv), folders)
+            for resolved in self._variants_of(kernel).values():
+                folders = tuple(map(self.suite.path, resolved.recipe.include))
+                for table in resolved.passes:
+                    build = Build(self.suite.path(table.spirv or table.shader or ""), bool(table.spirv), folders)
                     paths |= self._modules.reachable(build)
         return paths
 
-    def _ways_of(self, kernel: str) -> dict[str, ResolvedVariant]:
-        if kernel not in self._ways:
-            self._ways[kernel] = ways(self.kernel(kernel))
-        return self._ways[kernel]
+    def _variants_of(self, kernel: str) -> dict[str, ResolvedVariant]:
+        if kernel not in self._variants:
+            self._variants[kernel] = resolve_variants(self.kernel(kernel))
+        return self._variants[kernel]
 
 
 class _Assembly:
     """Gathers one plan, pass by pass. What the manifest has wrong is found before what the device lacks."""
 
-    def __init__(self, draft: Instance, layout: Layout) -> None:
-        self._draft = draft
+    def __init__(self, instance: Instance, layout: Layout) -> None:
+        self._instance = instance
         self._layout = layout
-        self._device = draft.problem.pool.capabilities
-        self._buffers = {table.name: each for table, each in zip(draft.recipe.buffers, layout.buffers, strict=True)}
-        """By the manifest's names, which base's check may have changed."""
-        self._required = {*draft.recipe.requires, *(["robustBufferAccess"] if draft.recipe.robust else [])}
-        self._strays: dict[str, str] = {}
+        self._device = instance.kernel_case.pool.capabilities
+        self._buffers = {
+            table.name: buffer for table, buffer in zip(instance.recipe.buffers, layout.buffers, strict=True)
+        }
+        """The buffers by the manifest's names, which base's check may have changed."""
+        self._required = {*instance.recipe.requires, *(["robustBufferAccess"] if instance.recipe.robust else [])}
+        self._undeclared: dict[str, str] = {}
 
-    def planned(self, modules: list[Module], cache: str) -> Planned:
-        recipe, scope = self._draft.recipe, self._draft.scope
+    def planned(self, modules: list[Module], cache: str) -> CompiledPlan:
+        recipe, scope = self._instance.recipe, self._instance.scope
         if not any(buffer.role == "output" for buffer in self._layout.buffers):
             raise Fault("buffers: none has output = true, so nothing could be checked")
-        passes = [self._pass(step, module) for step, module in zip(self._draft.steps, modules, strict=True)]
+        passes = [
+            self._pass(resolved_pass, module)
+            for resolved_pass, module in zip(self._instance.passes, modules, strict=True)
+        ]
         buffers = tuple(self._buffers.values())
         if empty := [buffer.name for buffer in buffers if not buffer.size]:
             raise Fault(f"buffers.{empty[0]}: it has `members`, but no shader declares a uniform block for it")
@@ -159,7 +164,7 @@ class _Assembly:
         device_support.check_limits(buffers, passes, self._device)
         plan = Plan(
             buffers=buffers,
-            passes=tuple(step for step, _ in passes),
+            passes=tuple(dispatch for dispatch, _ in passes),
             check=self._layout.check,
             values=self._layout.values,
             api_version=enabled.api_version,
@@ -167,38 +172,40 @@ class _Assembly:
             extensions=enabled.extensions,
             cache="cold" if cache == "cold" else "warm",
         )
-        return Planned(
+        return CompiledPlan(
             plan,
             {module.digest: module.code for module in modules},
             amount(recipe.flops, scope, "flops"),
             amount(recipe.bytes, scope, "bytes"),
-            {name: message for name, message in self._strays.items() if message},
+            {name: message for name, message in self._undeclared.items() if message},
         )
 
-    def _note(self, name: str, message: str, module: Module) -> None:
-        """A name is a stray only if no pass knows it. A ready-made module may have lost what it does not use."""
-        if not message or not module.complete or name not in self._strays:
-            self._strays[name] = f"{module.label}: {message}" if message and module.complete else ""
+    def _note_undeclared(self, name: str, message: str, module: Module) -> None:
+        """Record a name as undeclared if no pass knows it. A ready-made module may have lost what it does not use."""
+        if not message or not module.complete or name not in self._undeclared:
+            self._undeclared[name] = f"{module.label}: {message}" if message and module.complete else ""
 
-    def _pass(self, step: ResolvedPass, module: Module) -> tuple[Pass, Footprint]:
-        table, scope = step.table, step.scope
-        bindings, declared = bind(module, step.bindings, self._buffers)
-        for number, name in step.bindings:
-            self._note(f"buffer {name}", "" if name in declared else f"no binding {number} for buffer '{name}'", module)
+    def _pass(self, resolved_pass: ResolvedPass, module: Module) -> tuple[Pass, Footprint]:
+        table, scope = resolved_pass.table, resolved_pass.scope
+        bindings, declared = bind(module, resolved_pass.bindings, self._buffers)
+        for number, name in resolved_pass.bindings:
+            self._note_undeclared(
+                f"buffer {name}", "" if name in declared else f"no binding {number} for buffer '{name}'", module
+            )
         try:
-            for buffer in self._draft.recipe.buffers:
+            for buffer in self._instance.recipe.buffers:
                 if buffer.members is not None and buffer.name in declared:
                     key = f"buffers.{buffer.name}.members"
                     self._fill(buffer.name, block_bytes(declared[buffer.name].block, buffer.members, scope, key))
-            push_constants = self._push_constants(step, module)
-            spec_constants = self._spec_constants(step, module)
+            push_constants = self._push_constants(resolved_pass, module)
+            spec_constants = self._spec_constants(resolved_pass, module)
         except Fault as fault:
             raise Fault(f"{module.label}: {fault}") from None
         footprint = module.footprint(spec_constants)
         if not 0 < math.prod(footprint.local_size) <= limits.INVOCATIONS:
             size = " x ".join(map(str, footprint.local_size))
             raise Fault(f"{module.label}: the local size is {size}; it must hold 1 to {limits.INVOCATIONS} invocations")
-        x, y, z, *_ = (*(scope.integer(each, "groups", 1) for each in table.groups or ()), 1, 1)
+        x, y, z, *_ = (*(scope.integer(count, "groups", 1) for count in table.groups or ()), 1, 1)
         subgroup_size = device_support.subgroup_size(
             scope.integer(table.subgroup_size, "subgroup_size", 0), self._device
         )
@@ -215,19 +222,21 @@ class _Assembly:
             timed=table.timed,
         ), footprint
 
-    def _push_constants(self, step: ResolvedPass, module: Module) -> bytes:
-        given = step.table.push_constants
+    def _push_constants(self, resolved_pass: ResolvedPass, module: Module) -> bytes:
+        given = resolved_pass.table.push_constants
         if not module.uses_push_constants and not (given and module.complete):
             return b""
-        return block_bytes(module.interface.push_constants, given, step.scope, "push_constants")
+        return block_bytes(module.interface.push_constants, given, resolved_pass.scope, "push_constants")
 
-    def _spec_constants(self, step: ResolvedPass, module: Module) -> tuple[tuple[int, str], ...]:
+    def _spec_constants(self, resolved_pass: ResolvedPass, module: Module) -> tuple[tuple[int, str], ...]:
         declared = module.interface.spec_constants
-        values, unknown = spec_values(declared, step.table.spec_constants, step.scope, "spec_constants")
+        values, unknown = spec_values(
+            declared, resolved_pass.table.spec_constants, resolved_pass.scope, "spec_constants"
+        )
         for name, message in unknown.items():
             if message and not module.complete and not name.isdigit():
                 raise Fault(f"{message}; a module without names takes them by id")
-            self._note(f"constant {name}", message, module)
+            self._note_undeclared(f"constant {name}", message, module)
         return values
 
     def _fill(self, name: str, content: bytes) -> None:

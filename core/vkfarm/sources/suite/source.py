@@ -76,7 +76,7 @@ class SuiteSource(BenchmarkSource):
         builder = WorkBuilder(sides, request.selection, request.ranking)
         work = {pool.key: builder.work(pairs(sides.base, sides.head, pool, wanted)) for pool in request.pools}
         built_only = bool(request.pools) and not request.selection.only
-        paths = {name: sorted(sides.head.sources(name, built_only)) for name in sides.head.suite.manifest.kernels}
+        paths = {name: sorted(sides.head.paths_read(name, built_only)) for name in sides.head.suite.manifest.kernels}
         return SourcePlan(
             work,
             modules=builder.modules,
@@ -90,9 +90,9 @@ class SuiteSource(BenchmarkSource):
         """Return the changed files that no kernel reads, among those that a manifest watches or names."""
         base, head = self._sides.base, self._sides.head
         read = {self.title}.union(*paths.values())
-        named = {path for name in paths for path in head.sources(name, built_only=False)}
+        named = {path for name in paths for path in head.paths_read(name, built_only=False)}
         if base:
-            read.update(*(base.sources(name, built_only) - named for name in base.suite.manifest.kernels))
+            read.update(*(base.paths_read(name, built_only) - named for name in base.suite.manifest.kernels))
         watched = path_filter(glob for suite in self._suites for glob in suite.manifest.watch)
         return {path for path in changed if path not in read and (watched(path) or path in named)}
 

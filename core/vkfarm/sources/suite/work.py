@@ -1,4 +1,4 @@
-"""A pool's work: the measurements to take, and the results that need no device."""
+"""Pairs of instances become a pool's work: the measurements to take, and the results that need no device."""
 
 import re
 import time
@@ -15,11 +15,11 @@ from vkfarm.model.job import Arm, Measurement, ShaderJob
 from vkfarm.model.result import Result, Verdict
 from vkfarm.model.run import Selection
 from vkfarm.sources.base import Work
-from vkfarm.sources.suite.inheritance import Inherited, inherit, with_tolerance
+from vkfarm.sources.suite.inheritance import InheritedLayout, inherit, with_tolerance
 from vkfarm.sources.suite.kernel_case import Instance
 from vkfarm.sources.suite.layout import tolerance
-from vkfarm.sources.suite.pairing import Pair, Side, attempt
-from vkfarm.sources.suite.planner import Planned, SuitePlanner
+from vkfarm.sources.suite.pairing import Pair, SideInstance, attempt
+from vkfarm.sources.suite.planner import CompiledPlan, SuitePlanner
 from vkfarm.sources.suite.revert_override import revert_override
 from vkfarm.util.text import shortened
 
@@ -37,10 +37,10 @@ class Sides:
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _PendingBenchmark:
     benchmark: BenchmarkName
-    base: Planned | None
-    head: Planned
+    base: CompiledPlan | None
+    head: CompiledPlan
     threshold: float
     notes: tuple[str, ...]
     undo: dict[str, Any] = field(default_factory=dict)
@@ -51,26 +51,26 @@ class WorkBuilder:
 
     def __init__(self, sides: Sides, selection: Selection, ranking: bool) -> None:
         self.modules: dict[str, bytes] = {}
-        """Those that the measurements need."""
+        """The modules that the measurements need."""
         self._sides = sides
         self._selection = selection
         self._ranking = ranking
         self._deadline = 0.0
         # The plans of the case in hand, which `default` shares with the variant that it selects.
-        self._heads: dict[tuple[Instance, Side, bool], tuple[Planned | Fault, tuple[str, ...]]] = {}
-        self._bases: dict[tuple[Instance, str | None], Planned | Fault] = {}
+        self._heads: dict[tuple[Instance, SideInstance, bool], tuple[CompiledPlan | Fault, tuple[str, ...]]] = {}
+        self._bases: dict[tuple[Instance, str | None], CompiledPlan | Fault] = {}
 
-    def work(self, problems: Iterable[list[Pair]]) -> Work:
-        """All builds are started before the first is waited for."""
+    def work(self, cases: Iterable[list[Pair]]) -> Work:
+        """Return the work for the pairs of each case. All builds are started before the first is waited for."""
         self._deadline = time.thread_time() + limits.PLANNING_SECONDS
-        started = [self._started(pairs) for pairs in problems]
+        started = [self._started(pairs) for pairs in cases]
         results: list[Result] = []
         measurements: list[Measurement] = []
         started.reverse()
         while started:
             self._heads.clear()
             self._bases.clear()
-            arms: dict[tuple[str, str], list[_Entry]] = {}
+            arms: dict[tuple[str, str], list[_PendingBenchmark]] = {}
             for outcome in map(self._settle, started.pop()):
                 if isinstance(outcome, Result):
                     results.append(outcome)
@@ -84,7 +84,7 @@ class WorkBuilder:
         return Work([job] if measurements else [], results)
 
     def _check_time(self) -> None:
-        """Each part of a manifest has its limit, but their product needs one too."""
+        """Refuse a suite that is slow to plan. A limit on each part of a manifest does not bound their product."""
         if time.thread_time() > self._deadline:
             limit = f"the limit of {limits.PLANNING_SECONDS:g} s of processor time"
             raise InputError(f"{self._sides.head.suite.name}: planning for one pool takes more than {limit}")
@@ -97,38 +97,44 @@ class WorkBuilder:
         return pairs
 
     @staticmethod
-    def _start(planner: SuitePlanner | None, side: Side, *, on_base: bool) -> None:
+    def _start(planner: SuitePlanner | None, side: SideInstance, *, on_base: bool) -> None:
         if planner and isinstance(side, Instance):
             attempt(lambda: planner.start(side), on_base=on_base)  # A fault comes again when the plan is finished.
 
-    def _head(self, draft: Instance, rules: Side, compared: bool) -> tuple[Planned | Fault, tuple[str, ...]]:
-        key = (draft, rules, compared)
+    def _head(
+        self, instance: Instance, check_from: SideInstance, compared: bool
+    ) -> tuple[CompiledPlan | Fault, tuple[str, ...]]:
+        key = (instance, check_from, compared)
         if key not in self._heads:
-            inherited = attempt(lambda: _inherited(draft, rules, compared), on_base=False)
+            inherited = attempt(lambda: _inherited(instance, check_from, compared), on_base=False)
             if isinstance(inherited, Fault):
                 return inherited, ()
             cache = self._selection.cache
-            planned = attempt(lambda: self._sides.head.finish(draft, inherited.layout, cache), on_base=False)
+            planned = attempt(lambda: self._sides.head.finish(instance, inherited.layout, cache), on_base=False)
             self._heads[key] = planned, inherited.notes
         return self._heads[key]
 
-    def _base(self, pair: Pair) -> Planned | Fault | None:
-        """Base is timed in head's cache mode, since times in different modes cannot be compared."""
-        planner, draft = self._sides.base, pair.base
-        if not planner or not isinstance(draft, Instance):
-            return draft if isinstance(draft, Fault) else None
-        if draft is pair.head and attempt(lambda: self._same_modules(planner, draft), on_base=True) is True:
-            return self._head(draft, pair.rules, compared=True)[0]
+    def _base(self, pair: Pair) -> CompiledPlan | Fault | None:
+        """Return base's plan in head's cache mode, since times in different modes cannot be compared."""
+        planner, instance = self._sides.base, pair.base
+        if not planner or not isinstance(instance, Instance):
+            return instance if isinstance(instance, Fault) else None
+        if instance is pair.head and attempt(lambda: self._same_modules(planner, instance), on_base=True) is True:
+            return self._head(instance, pair.check_from, compared=True)[0]
         cache = self._selection.cache or (pair.head.recipe.cache if isinstance(pair.head, Instance) else None)
-        if (draft, cache) not in self._bases:
-            self._bases[draft, cache] = attempt(lambda: planner.finish(draft, draft.layout, cache), on_base=True)
-        return self._bases[draft, cache]
+        if (instance, cache) not in self._bases:
+            self._bases[instance, cache] = attempt(
+                lambda: planner.finish(instance, instance.layout, cache), on_base=True
+            )
+        return self._bases[instance, cache]
 
-    def _same_modules(self, base: SuitePlanner, draft: Instance) -> bool:
-        before, after = ([module.identity for module in each.modules(draft)] for each in (base, self._sides.head))
+    def _same_modules(self, base: SuitePlanner, instance: Instance) -> bool:
+        before, after = (
+            [module.identity for module in planner.modules(instance)] for planner in (base, self._sides.head)
+        )
         return before == after
 
-    def _settle(self, pair: Pair) -> Result | _Entry:
+    def _settle(self, pair: Pair) -> Result | _PendingBenchmark:
         self._check_time()
         try:
             return self._compare(pair)
@@ -136,23 +142,25 @@ class WorkBuilder:
             verdict = classify(SideOutcome.UNKNOWN, SideOutcome.UNKNOWN).verdict
             return Result(benchmark=pair.benchmark, verdict=verdict, detail=f"not measured: {error}")
 
-    def _compare(self, pair: Pair) -> Result | _Entry:
+    def _compare(self, pair: Pair) -> Result | _PendingBenchmark:
         base = self._base(pair)
-        compared = isinstance(base, Planned) and (self._sides.shared or not base.strays)
+        compared = isinstance(base, CompiledPlan) and (self._sides.shared or not base.undeclared)
         head, notes = (
-            self._head(pair.head, pair.rules, compared) if isinstance(pair.head, Instance) else (pair.head, ())
+            self._head(pair.head, pair.check_from, compared) if isinstance(pair.head, Instance) else (pair.head, ())
         )
-        base, head = _without_strays(base, head, self._sides.shared)
-        if not isinstance(head, Planned):
+        base, head = _fault_undeclared(base, head, self._sides.shared)
+        if not isinstance(head, CompiledPlan):
             return self._unmeasured(pair, None if pair.new_variant else base, head)
         if isinstance(base, Fault):
             cause = "is unsupported here" if isinstance(base, Unsupported) else "does not build"
             notes = (f"base {cause}: {shortened(str(base).splitlines()[0], 300)}", *notes)
-            return _Entry(pair.benchmark, None, head, pair.threshold, notes)
+            return _PendingBenchmark(pair.benchmark, None, head, pair.threshold, notes)
         if pair.new_variant:
             notes = (f"the variant {pair.new_variant} is new, and is compared with base's default", *notes)
         if base is None or base.digest != head.digest or self._selection.all:
-            return _Entry(pair.benchmark, base, head, pair.threshold, notes, self._undo(pair, base, head))
+            return _PendingBenchmark(
+                pair.benchmark, base, head, pair.threshold, notes, self._reverting_override(pair, base, head)
+            )
         return Result(
             benchmark=pair.benchmark,
             verdict=Verdict.UNCHANGED,
@@ -164,8 +172,8 @@ class WorkBuilder:
             bytes=head.bytes,
         )
 
-    def _undo(self, pair: Pair, base: Planned | None, head: Planned) -> dict[str, Any]:
-        """The keys of an override under which head's `default` has base's plan, if there are such."""
+    def _reverting_override(self, pair: Pair, base: CompiledPlan | None, head: CompiledPlan) -> dict[str, Any]:
+        """Return the keys of an override under which head's `default` has base's plan, if there is one."""
         before, after = pair.base, pair.head
         if base is None or base.digest == head.digest or not pair.benchmark.is_default:
             return {}
@@ -178,10 +186,12 @@ class WorkBuilder:
             planned, _ = self._head(found[1], before, compared=True)
         except (Fault, InputError, MissingBuildError):
             return {}
-        return found[0] if isinstance(planned, Planned) and planned.digest == base.digest else {}
+        return found[0] if isinstance(planned, CompiledPlan) and planned.digest == base.digest else {}
 
-    def _unmeasured(self, pair: Pair, base: Planned | Fault | None, head: Fault | None) -> Result:
-        same_fault = isinstance(base, Fault) and head is not None and _gist(base) == _gist(head)
+    def _unmeasured(self, pair: Pair, base: CompiledPlan | Fault | None, head: Fault | None) -> Result:
+        same_fault = (
+            isinstance(base, Fault) and head is not None and _without_locations(base) == _without_locations(head)
+        )
         verdict, coverage_lost = classify(
             _outcome(base), _outcome(head), same_fault=same_fault and not self._sides.shared
         )
@@ -191,10 +201,10 @@ class WorkBuilder:
             detail=str(head or "head does not have this benchmark"),
             threshold=pair.threshold,
             coverage_lost=coverage_lost,
-            base_plan=base.digest if isinstance(base, Planned) else None,
+            base_plan=base.digest if isinstance(base, CompiledPlan) else None,
         )
 
-    def _measurement(self, arms: list[list[_Entry]]) -> Measurement:
+    def _measurement(self, arms: list[list[_PendingBenchmark]]) -> Measurement:
         base = arms[0][0].base
         for planned in (*([base] if base else []), *(entries[0].head for entries in arms)):
             self.modules |= planned.modules
@@ -205,13 +215,13 @@ class WorkBuilder:
         )
 
 
-def _outcome(side: Planned | Fault | None) -> SideOutcome:
+def _outcome(side: CompiledPlan | Fault | None) -> SideOutcome:
     if isinstance(side, Fault):
         return SideOutcome.UNSUPPORTED if isinstance(side, Unsupported) else SideOutcome.FAILED
     return SideOutcome.SOUND if side else SideOutcome.ABSENT
 
 
-def _arm(entries: list[_Entry]) -> Arm:
+def _arm(entries: list[_PendingBenchmark]) -> Arm:
     head = entries[0].head
     return Arm(
         benchmarks=tuple(entry.benchmark for entry in entries),
@@ -223,35 +233,44 @@ def _arm(entries: list[_Entry]) -> Arm:
     )
 
 
-def _inherited(draft: Instance, rules: Side, compared: bool) -> Inherited:
-    own = draft.layout
-    if rules is None:
-        return Inherited(own)
+def _inherited(instance: Instance, check_from: SideInstance, compared: bool) -> InheritedLayout:
+    own = instance.layout
+    if check_from is None:
+        return InheritedLayout(own)
     allowed: float | Fault | None = None
-    if isinstance(rules, Instance):
-        theirs = attempt(lambda: rules.layout, on_base=True)
+    if isinstance(check_from, Instance):
+        theirs = attempt(lambda: check_from.layout, on_base=True)
         if not isinstance(theirs, Fault):
             return inherit(theirs, own, compared)
-        allowed = attempt(lambda: tolerance(rules.recipe, rules.scope), on_base=True)
+        allowed = attempt(lambda: tolerance(check_from.recipe, check_from.scope), on_base=True)
     note = "base's manifest cannot describe this case, so head's reference was used with base's tolerance"
-    return Inherited(with_tolerance(own, None if isinstance(allowed, Fault) else allowed), (note,))
+    return InheritedLayout(with_tolerance(own, None if isinstance(allowed, Fault) else allowed), (note,))
 
 
-def _without_strays(
-    base: Planned | Fault | None, head: Planned | Fault | None, shared: bool
-) -> tuple[Planned | Fault | None, Planned | Fault | None]:
-    """Makes a fault of each name that no shader declares. Under one manifest, one side that declares it is enough."""
-    if shared and isinstance(base, Planned) and isinstance(head, Planned) and (base.strays or head.strays):
-        both = base.strays.keys() & head.strays.keys()
-        base, head = (replace(side, strays={name: side.strays[name] for name in sorted(both)}) for side in (base, head))
+def _fault_undeclared(
+    base: CompiledPlan | Fault | None, head: CompiledPlan | Fault | None, shared: bool
+) -> tuple[CompiledPlan | Fault | None, CompiledPlan | Fault | None]:
+    """Make a fault of each name that no shader declares. Under one manifest, it is enough that one side does."""
+    if (
+        shared
+        and isinstance(base, CompiledPlan)
+        and isinstance(head, CompiledPlan)
+        and (base.undeclared or head.undeclared)
+    ):
+        both = base.undeclared.keys() & head.undeclared.keys()
+        base, head = (
+            replace(side, undeclared={name: side.undeclared[name] for name in sorted(both)}) for side in (base, head)
+        )
     base, head = (
-        Fault("\n".join(list(side.strays.values())[:20])) if isinstance(side, Planned) and side.strays else side
+        Fault("\n".join(list(side.undeclared.values())[:20]))
+        if isinstance(side, CompiledPlan) and side.undeclared
+        else side
         for side in (base, head)
     )
     return base, head
 
 
-def _gist(fault: Fault) -> list[str]:
-    """A fault without its files, lines and warnings, which an unrelated edit may move."""
+def _without_locations(fault: Fault) -> list[str]:
+    """Return a fault's text without its files, lines and warnings, which an unrelated edit may move."""
     lines = (line for line in str(fault).splitlines() if ": warning: " not in line and not line.endswith("generated."))
     return [re.sub(r"^.*?:\d+: (?=error: )", "", line) for line in lines]

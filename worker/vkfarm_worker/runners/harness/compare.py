@@ -148,7 +148,7 @@ def compare_programs(
 
 def _entries(task: HarnessTask, old: _Side, new: _Side) -> list[_RowState]:
     matches: dict[str, Match] = {}
-    wanted = set(names.selects(task.only, task.name, [*old.output.rows, *new.output.rows]))
+    wanted = set(names.selected_rows(task.only, task.name, [*old.output.rows, *new.output.rows]))
     for match in match_rows(list(old.output.rows.values()), list(new.output.rows.values())):
         known = [row.name for row in (match.after, match.before) if row]
         # A row whose parameters have changed is still found under the name that it had.

@@ -142,7 +142,7 @@ class MeasurementTask:
             seconds=seconds,
             series=self.sampled.series if self.sampled else ReplicateSeries(),
             to_confirm=self.found,
-            replicates=self.measurement.set_ups,
+            replicates=self.measurement.replicates,
         )
 
     def _work(self, places: Sequence[int]) -> dict[str, Any]:
