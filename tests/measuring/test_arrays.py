@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from vkfarm.arrays import functions, lazy, syntax
+from vkfarm.arrays import lazy, syntax
 from vkfarm.arrays.expression import Expression
 from vkfarm.errors import InputError
 
@@ -160,4 +160,3 @@ def test_an_expression_lets_go_of_its_buffers_at_once():
 
 def test_names_are_the_free_ones():
     assert syntax.names("sum(einsum('mk,kn->mn', a, b[:K]),\n axis=0) * sum") == {"a", "b", "K", "sum"}
-    assert set(functions.FUNCTIONS) == syntax.FUNCTIONS

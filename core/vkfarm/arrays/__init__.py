@@ -1,1 +1,1 @@
-"""Array expressions, evaluated a block at a time."""
+"""Array expressions are evaluated here, a block at a time. Only `syntax` can be imported without NumPy."""

@@ -1,4 +1,4 @@
-"""Products and reductions of lazy arrays."""
+"""Products and reductions of lazy arrays are computed here."""
 
 import math
 import string
@@ -15,7 +15,7 @@ Positions = dict[str, range | NDArray[np.intp]]
 
 
 class Contraction(Lazy):
-    """An einsum; or, given `extreme` and one operand, its maximum or minimum in place of its sum."""
+    """A contraction is an einsum. Given `extreme` and one operand, it takes a maximum or minimum, not a sum."""
 
     def __init__(
         self, inputs: Sequence[str], output: str, operands: Sequence[Lazy], extreme: np.ufunc | None = None
@@ -28,11 +28,12 @@ class Contraction(Lazy):
             for label, length in zip(labels, operand.shape, strict=True):
                 known = self._lengths.get(label, 1)
                 if 1 not in (known, length) and known != length:
-                    raise ValueError(f"the shapes {' and '.join(str(list(each.shape)) for each in operands)} disagree")
+                    shapes = " and ".join(str(list(term.shape)) for term in operands)
+                    raise ValueError(f"the shapes {shapes} disagree")
                 self._lengths[label] = max(known, length)
         if len(set(output)) < len(output) or not set(output) <= set(self._lengths):
             raise ValueError(f"the output's axes '{output}' must be among the inputs', once each")
-        super().__init__([self._lengths[label] for label in output], all(each.integer for each in operands))
+        super().__init__([self._lengths[label] for label in output], all(operand.integer for operand in operands))
         self._output, self._extreme = output, extreme
         self._whole: Array | None = None
 
@@ -40,7 +41,7 @@ class Contraction(Lazy):
         everything: Positions = {label: range(length) for label, length in self._lengths.items()}
         if lazy.lengths_of(index) != self.shape:
             return self._over(everything | dict(zip(self._output, index, strict=True)))
-        if self._whole is None:  # as in x / sum(x), where every block of x asks for it
+        if self._whole is None:  # In x / sum(x), every block of x asks for the whole sum.
             self._whole = self._over(everything)
         return self._whole
 
@@ -50,11 +51,11 @@ class Contraction(Lazy):
         return reading + ELEMENT * math.prod(lengths) + math.prod(asked.values())
 
     def _over(self, positions: Positions) -> Array:
-        """Halve the largest operand until all fit in a block."""
-        counts = {label: len(each) for label, each in positions.items()}
-        size, labels = max((math.prod(_asked(labels, each, counts)), labels) for labels, each in self._terms)
+        """Return the result at these positions, halving the largest operand until all fit in a block."""
+        counts = {label: len(indices) for label, indices in positions.items()}
+        size, labels = max((math.prod(_asked(labels, operand, counts)), labels) for labels, operand in self._terms)
         if size <= lazy.BLOCK:
-            return self._contract([_read(labels, each, positions) for labels, each in self._terms])
+            return self._contract([_read(labels, operand, positions) for labels, operand in self._terms])
         label = max(labels, key=counts.__getitem__)
         middle = counts[label] // 2
         halves = [
@@ -71,13 +72,13 @@ class Contraction(Lazy):
             return np.asarray(self._extreme.reduce(blocks[0], axes))
         product: Callable[..., Array] = np.einsum
         subscripts = f"{','.join(inputs)}->{self._output}"
-        if self.integer and self._exact_in_floats(blocks):  # NumPy has no fast integer product
-            return np.asarray(product(subscripts, *(each.astype(float) for each in blocks), optimize=True), np.int64)
+        if self.integer and self._exact_in_floats(blocks):  # NumPy has no fast integer product.
+            return np.asarray(product(subscripts, *(block.astype(float) for block in blocks), optimize=True), np.int64)
         return np.asarray(product(subscripts, *blocks, optimize=True))
 
     def _exact_in_floats(self, blocks: list[Array]) -> bool:
         terms = math.prod(length for label, length in self._lengths.items() if label not in self._output)
-        return terms * math.prod(max(int(each.max()), -int(each.min())) for each in blocks) < 2**53
+        return terms * math.prod(max(int(block.max()), -int(block.min())) for block in blocks) < 2**53
 
 
 def _asked(labels: str, operand: Lazy, counts: dict[str, int]) -> Shape:
@@ -86,7 +87,7 @@ def _asked(labels: str, operand: Lazy, counts: dict[str, int]) -> Shape:
 
 def _read(labels: str, operand: Lazy, positions: Positions) -> Array:
     spans = [range(1) if length == 1 else positions[label] for label, length in zip(labels, operand.shape, strict=True)]
-    return operand.block(tuple(np.arange(each.start, each.stop) if isinstance(each, range) else each for each in spans))
+    return operand.block(tuple(np.arange(span.start, span.stop) if isinstance(span, range) else span for span in spans))
 
 
 def einsum(subscripts: str, operands: Sequence[Lazy]) -> Lazy:
@@ -94,7 +95,9 @@ def einsum(subscripts: str, operands: Sequence[Lazy]) -> Lazy:
     inputs = left.split(",")
     if len(inputs) != len(operands) or not set((left + output).replace("...", "")) <= set(string.ascii_letters + ","):
         raise ValueError(f"'{subscripts}' does not describe {len(operands)} arrays")
-    unnamed = [len(each.shape) - len(labels.replace("...", "")) for labels, each in zip(inputs, operands, strict=True)]
+    unnamed = [
+        len(operand.shape) - len(labels.replace("...", "")) for labels, operand in zip(inputs, operands, strict=True)
+    ]
     spare = "".join(letter for letter in string.ascii_letters if letter not in subscripts)[: max(0, *unnamed)]
     if not arrow:
         counts = Counter(filter(str.isalpha, left))

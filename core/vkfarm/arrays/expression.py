@@ -1,4 +1,4 @@
-"""An array expression bound to its buffers, to be computed whole or sampled."""
+"""An array expression is bound to its buffers here, and computed whole or on a sample."""
 
 import ast
 from collections.abc import Iterator, Mapping
@@ -15,13 +15,13 @@ from vkfarm.errors import InputError
 from vkfarm.model.plan import Scalar
 
 QUICK_WORK = 4e9
-"""Some tenths of a second. A reference may cost this, and a few passes over its buffers, before it is sampled."""
+"""A reference may cost this (some tenths of a second), and a few passes over its buffers, before it is sampled."""
 MAX_WORK = 1e12
 FEWEST_ON_AN_AXIS = 6
 
 
 class Expression:
-    """It must give `size` elements, in any shape, or one number for them all."""
+    """An expression must give `size` elements, in any shape, or one number for them all."""
 
     def __init__(self, text: str, values: Mapping[str, Scalar], buffers: Mapping[str, Array], size: int) -> None:
         self.text = text
@@ -36,7 +36,7 @@ class Expression:
         evaluator.nodes[ast.Subscript] = lambda node: functions.subscript(
             *map(evaluator._eval, (node.value, node.slice))
         )
-        with self._explained():
+        with self._as_input_error():
             result = functions.array(evaluator.eval(text, tree))
             evaluator.names = {}  # It refers to itself, and would keep the buffers until the next collection.
             if not result.shape:
@@ -44,11 +44,11 @@ class Expression:
             if result.size != size:
                 raise ValueError(f"it gives the shape {list(result.shape)}, and the buffer has {size} elements")
         self._array: Lazy = result.operand if isinstance(result, Reshaped) and result.operand.shape else result
-        self._allowance = QUICK_WORK + 6 * ELEMENT * (size + sum(each.size for each in buffers.values()))
+        self._allowance = QUICK_WORK + 6 * ELEMENT * (size + sum(buffer.size for buffer in buffers.values()))
         self.shape, self.integer = self._array.shape, self._array.integer
 
     def sample(self) -> Index | None:
-        """A seeded grid that is cheap enough, with both ends of every axis; None if the whole is cheap enough."""
+        """Return a seeded grid that is cheap enough and has both ends of every axis, or None if the whole is."""
         lengths = list(self.shape)
         while self._array.work(tuple(lengths)) > self._allowance and max(lengths) > FEWEST_ON_AN_AXIS:
             lengths[lengths.index(max(lengths))] = max(FEWEST_ON_AN_AXIS, max(lengths) * 3 // 4)
@@ -58,25 +58,25 @@ class Expression:
         return tuple(_spread(length, count, rng) for length, count in zip(self.shape, lengths, strict=True))
 
     def compute(self, index: Index | None = None, dtype: DTypeLike | None = None) -> Array:
-        """Its values on a grid, or everywhere. Integers wrap round, as in a shader, when `dtype` is narrow."""
+        """Return the values on a grid, or everywhere. Integers wrap round, as in a shader, when `dtype` is narrow."""
         lengths = self.shape if index is None else lengths_of(index)
-        with self._explained():
+        with self._as_input_error():
             if (work := self._array.work(lengths)) > MAX_WORK:
                 raise ValueError(f"it needs about {work:.0e} operations, and the limit is {MAX_WORK:.0e}")
             result = np.empty(lengths, dtype or (np.int64 if self.integer else np.float64))
             for piece in pieces(lengths):
-                places = [np.arange(each.start, each.stop) for each in piece]
+                places = [np.arange(span.start, span.stop) for span in piece]
                 if index is not None:
-                    places = [each[place] for each, place in zip(index, places, strict=True)]
+                    places = [indices[place] for indices, place in zip(index, places, strict=True)]
                 result[piece] = self._array.block(tuple(places))
         return result
 
     def at(self, offset: int) -> Array:
-        """One element, by its row-major offset."""
-        return self.compute(tuple(np.array([each]) for each in np.unravel_index(offset, self.shape))).ravel()
+        """Return the element at a row-major offset."""
+        return self.compute(tuple(np.array([position]) for position in np.unravel_index(offset, self.shape))).ravel()
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _as_input_error(self) -> Iterator[None]:
         try:
             with np.errstate(all="ignore"):
                 yield
@@ -94,7 +94,7 @@ class Expression:
 
 
 def _spread(length: int, count: int, rng: np.random.Generator) -> Array:
-    """The two first and two last indices, and one at random from each equal stretch between them."""
+    """Return the first two and last two indices, and one at random from each equal stretch between them."""
     if count == length:
         return np.arange(length)
     edges = 2 + np.arange(count - 3) * (length - 4) // (count - 4)

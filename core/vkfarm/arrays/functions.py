@@ -1,4 +1,4 @@
-"""The functions and operators of array expressions. Numbers stay Python's; arrays are lazy."""
+"""The functions and operators of array expressions are implemented here. Numbers stay Python's; arrays are lazy."""
 
 import ast
 import math
@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from vkfarm.arrays import contractions
+from vkfarm.arrays import contractions, syntax
 from vkfarm.arrays.contractions import Contraction
-from vkfarm.arrays.lazy import Counting, Elementwise, Lazy, Shape, Stored
-from vkfarm.arrays.views import Joined, Reshaped, Sliced, Windows
+from vkfarm.arrays.lazy import Arange, Elementwise, Lazy, Shape, Stored
+from vkfarm.arrays.views import Concatenated, Reshaped, Sliced, Windows
 
 Function = Callable[..., Any]
 Axes = int | Sequence[int] | None
@@ -29,17 +29,17 @@ def subscript(value: Any, key: Any) -> Any:
     if isinstance(value, list | tuple):
         return value[key]
     operand, keys = array(value), list(key) if isinstance(key, tuple) else [key]
-    unnamed = len(operand.shape) - sum(each is not None and each is not ... for each in keys)
+    unnamed = len(operand.shape) - sum(entry is not None and entry is not ... for entry in keys)
     if unnamed < 0:
         raise ValueError(f"too many indices for an array of shape {list(operand.shape)}")
     rest = keys.index(...) if ... in keys else len(keys)
     keys[rest : rest + 1] = [slice(None)] * unnamed
     ranges: list[range] = []
     shape = []
-    for each in keys:
-        if each is None:
+    for entry in keys:
+        if entry is None:
             shape.append(1)
-        elif isinstance(taken := range(operand.shape[len(ranges)])[each], range):
+        elif isinstance(taken := range(operand.shape[len(ranges)])[entry], range):
             ranges.append(taken)
             shape.append(len(taken))
         else:
@@ -48,17 +48,17 @@ def subscript(value: Any, key: Any) -> Any:
 
 
 def _integers(value: Any) -> Shape:
-    """One or several whole numbers. `N / 2` is a float in Python, and is welcome where it is whole."""
+    """Return one or several whole numbers as a tuple. A whole float, such as `N / 2`, is accepted."""
     values = value if isinstance(value, list | tuple) else [value]
-    if not all(isinstance(each, int | float) and each == int(each) for each in values):
+    if not all(isinstance(number, int | float) and number == int(number) for number in values):
         raise ValueError("expected whole numbers")
-    return tuple(int(each) for each in values)
+    return tuple(int(number) for number in values)
 
 
 def _reshape(a: Any, shape: Any) -> Lazy:
     operand, lengths = array(a), _integers(shape)
     if lengths.count(-1) == 1:
-        lengths = tuple(operand.size // -math.prod(lengths) if each == -1 else each for each in lengths)
+        lengths = tuple(operand.size // -math.prod(lengths) if length == -1 else length for length in lengths)
     while isinstance(operand, Reshaped):
         operand = operand.operand
     return operand if lengths == operand.shape else Reshaped(operand, lengths)
@@ -78,14 +78,14 @@ def _filled(shape: Any, value: float) -> Lazy:
 
 
 def _concatenate(arrays: Sequence[Any], axis: int = 0) -> Lazy:
-    parts = [array(each) for each in list(arrays)]
-    return Joined(parts, normalize_axis_index(axis, len(parts[0].shape)))
+    parts = [array(part) for part in list(arrays)]
+    return Concatenated(parts, normalize_axis_index(axis, len(parts[0].shape)))
 
 
 def _stack(arrays: Sequence[Any], axis: int = 0) -> Lazy:
-    parts = [array(each) for each in list(arrays)]
+    parts = [array(part) for part in list(arrays)]
     axis = normalize_axis_index(axis, len(parts[0].shape) + 1)
-    return Joined([_reshape(each, (*each.shape[:axis], 1, *each.shape[axis:])) for each in parts], axis)
+    return Concatenated([_reshape(part, (*part.shape[:axis], 1, *part.shape[axis:])) for part in parts], axis)
 
 
 def _pad(a: Any, pad_width: Any, constant_values: float = 0) -> Lazy:
@@ -96,12 +96,12 @@ def _pad(a: Any, pad_width: Any, constant_values: float = 0) -> Lazy:
             for width in widths
         )
         if before or after:
-            operand = Joined([*before, operand, *after], axis)
+            operand = Concatenated([*before, operand, *after], axis)
     return operand
 
 
 def _arange(start: float, stop: float | None = None, step: float = 1) -> Lazy:
-    return Counting(0, start, step) if stop is None else Counting(start, stop, step)
+    return Arange(0, start, step) if stop is None else Arange(start, stop, step)
 
 
 def _conv2d(x: Any, w: Any, stride: Any = 1, padding: Any = 0, dilation: Any = 1) -> Lazy:
@@ -127,7 +127,7 @@ def _reduction(extreme: np.ufunc | None) -> Function:
 
 
 def _mean(a: Any, axis: Axes = None, keepdims: bool = False) -> Lazy:
-    total = _reduction(None)(a, axis, keepdims)
+    total = _sum(a, axis, keepdims)
     return Elementwise(np.divide, [total, array(array(a).size // total.size)])
 
 
@@ -135,12 +135,12 @@ def _elementwise(on_arrays: Function, on_numbers: Function | None = None) -> Fun
     def apply(*operands: Any) -> Any:
         if len(operands) != getattr(on_arrays, "nin", len(operands)):
             raise ValueError(f"{on_arrays.__name__} cannot take {len(operands)} arguments")
-        if all(isinstance(each, int | float) for each in operands):
+        if all(isinstance(operand, int | float) for operand in operands):
             number = on_numbers(*operands) if on_numbers else np.asarray(on_arrays(*operands)).item()
             if isinstance(number, complex) or (isinstance(number, int) and number.bit_length() > 64):
                 raise ValueError("a number is out of range")
             return number
-        return Elementwise(on_arrays, [array(each) for each in operands])
+        return Elementwise(on_arrays, [array(operand) for operand in operands])
 
     return apply
 
@@ -154,31 +154,30 @@ def _power(base: float, exponent: float) -> Any:
     return base**exponent if abs(exponent) <= 64 else math.pow(base, exponent)
 
 
+def _einsum(subscripts: Any, *operands: Any) -> Lazy:
+    return contractions.einsum(str(subscripts), [array(operand) for operand in operands])
+
+
+def _zeros(shape: Any) -> Lazy:
+    return _filled(shape, 0)
+
+
+_sum = _reduction(None)
+_amax = _reduction(np.maximum)
+_amin = _reduction(np.minimum)
+_where = _elementwise(lambda condition, x, y: np.where(condition, x, y))
+_clip = _elementwise(lambda a, low, high: np.clip(a, low, high))
+_ceil = _elementwise(np.ceil, math.ceil)
+_floor = _elementwise(np.floor, math.floor)
+_int = _elementwise(lambda a: a.astype(np.int64), int)
+_float = _elementwise(lambda a: a.astype(np.float64), float)
+_min = _elementwise(lambda a, b: np.minimum(a, b), min)
+_max = _elementwise(lambda a, b: np.maximum(a, b), max)
+
 FUNCTIONS: dict[str, Function] = {
-    "einsum": lambda subscripts, *operands: contractions.einsum(str(subscripts), [array(each) for each in operands]),
-    "conv2d": _conv2d,
-    "reshape": _reshape,
-    "transpose": _transpose,
-    "pad": _pad,
-    "stack": _stack,
-    "concatenate": _concatenate,
-    "zeros": lambda shape: _filled(shape, 0),
-    "arange": _arange,
-    "sum": _reduction(None),
-    "mean": _mean,
-    "amax": _reduction(np.maximum),
-    "amin": _reduction(np.minimum),
-    "where": _elementwise(lambda condition, x, y: np.where(condition, x, y)),
-    "clip": _elementwise(lambda a, low, high: np.clip(a, low, high)),
-    "ceil": _elementwise(np.ceil, math.ceil),
-    "floor": _elementwise(np.floor, math.floor),
-    "int": _elementwise(lambda a: a.astype(np.int64), int),
-    "float": _elementwise(lambda a: a.astype(np.float64), float),
-    "min": _elementwise(lambda a, b: np.minimum(a, b), min),
-    "max": _elementwise(lambda a, b: np.maximum(a, b), max),
-    **{name: _elementwise(getattr(np, name)) for name in ("maximum", "minimum", "abs")},
-    **{name: _elementwise(getattr(np, name)) for name in ("exp", "log", "log2", "sqrt", "tanh")},
+    name: globals().get(f"_{name}") or _elementwise(getattr(np, name)) for name in syntax.FUNCTION_NAMES
 }
+"""The function NAME is this module's `_NAME`, or else NumPy's ufunc of that name."""
 
 OPERATORS: dict[type[ast.AST], Function] = {
     ast.MatMult: lambda left, right: contractions.matmul(array(left), array(right)),

@@ -1,7 +1,7 @@
-"""Arrays that are computed on demand, in f64 or i64, a block at a time.
+"""A lazy array is computed on demand, in f64 or i64, a block at a time.
 
 A block is the grid that a list of indices on each axis spans. That one operation gives both a whole array in bounded
-memory (many adjoining blocks) and a sample of one that is too dear to compute (a few rows by a few columns).
+memory (many adjoining blocks) and a sample of one that is too costly to compute (a few rows by a few columns).
 """
 
 import math
@@ -17,9 +17,9 @@ Index = tuple[NDArray[np.intp], ...]
 Shape = tuple[int, ...]
 
 BLOCK = 1 << 19
-"""The most elements that are asked of any array at once."""
+"""At most this many elements are asked of any array at once."""
 ELEMENT = 20
-"""The work of touching one element, where a multiply-add in a matrix product is 1."""
+"""Touching one element costs this much work, where a multiply-add in a matrix product costs 1."""
 MAX_AXIS = 1 << 31
 
 
@@ -36,18 +36,18 @@ class Lazy(ABC):
 
     @abstractmethod
     def block(self, index: Index) -> Array:
-        """The values on the grid that `index` spans. Each axis's indices rise strictly."""
+        """Return the values on the grid that `index` spans. Each axis's indices must rise strictly."""
 
     @abstractmethod
     def work(self, lengths: Shape) -> float:
-        """An estimate of what a block with these lengths costs."""
+        """Estimate what a block with these lengths costs."""
 
     def __bool__(self) -> bool:
         raise ValueError("an array is neither true nor false; use where()")
 
 
 class Stored(Lazy):
-    """A buffer or a number. Only the block that is asked for is widened."""
+    """A stored array wraps a buffer or a number. Only the block that is asked for is widened."""
 
     def __init__(self, array: Array) -> None:
         if array.dtype.kind not in "biuf":
@@ -62,8 +62,8 @@ class Stored(Lazy):
         return ELEMENT * math.prod(lengths)
 
 
-class Counting(Lazy):
-    """`arange`."""
+class Arange(Lazy):
+    """This array holds evenly spaced values, as NumPy's `arange` does."""
 
     def __init__(self, start: float, stop: float, step: float) -> None:
         super().__init__([math.ceil((stop - start) / step)], all(isinstance(n, int) for n in (start, stop, step)))
@@ -78,33 +78,35 @@ class Counting(Lazy):
 
 class Elementwise(Lazy):
     def __init__(self, function: Callable[..., Array], operands: Sequence[Lazy]) -> None:
-        trial = function(*(np.ones(1, np.int64 if each.integer else np.float64) for each in operands))
-        super().__init__(np.broadcast_shapes(*(each.shape for each in operands)), trial.dtype.kind != "f")
+        trial = function(*(np.ones(1, np.int64 if operand.integer else np.float64) for operand in operands))
+        super().__init__(np.broadcast_shapes(*(operand.shape for operand in operands)), trial.dtype.kind != "f")
         self._function, self._operands = function, operands
 
     def block(self, index: Index) -> Array:
-        values = [each.block(_broadcast(each, index, np.zeros(1, np.intp))) for each in self._operands]
+        values = [operand.block(_broadcast(operand, index, np.zeros(1, np.intp))) for operand in self._operands]
         return np.asarray(self._function(*values), np.int64 if self.integer else np.float64)
 
     def work(self, lengths: Shape) -> float:
-        return ELEMENT * math.prod(lengths) + sum(each.work(_broadcast(each, lengths, 1)) for each in self._operands)
+        return ELEMENT * math.prod(lengths) + sum(
+            operand.work(_broadcast(operand, lengths, 1)) for operand in self._operands
+        )
 
 
 def _broadcast(operand: Lazy, by_axis: tuple[Any, ...], single: Any) -> tuple[Any, ...]:
     own = by_axis[len(by_axis) - len(operand.shape) :]
-    return tuple(single if length == 1 else each for length, each in zip(operand.shape, own, strict=True))
+    return tuple(single if length == 1 else entry for length, entry in zip(operand.shape, own, strict=True))
 
 
 def lengths_of(index: Index) -> Shape:
-    return tuple(len(each) for each in index)
+    return tuple(len(indices) for indices in index)
 
 
 def pick(array: Array, index: Index) -> Array:
-    """A block of a real array, copied no more than it must be."""
-    array = np.asarray(array[tuple(slice(each[0], each[-1] + 1) for each in index)])
-    for axis, each in enumerate(index):
-        if len(each) < array.shape[axis]:
-            array = array[(*[slice(None)] * axis, each - each[0])]
+    """Return a block of a NumPy array, with as little copying as possible."""
+    array = np.asarray(array[tuple(slice(indices[0], indices[-1] + 1) for indices in index)])
+    for axis, indices in enumerate(index):
+        if len(indices) < array.shape[axis]:
+            array = array[(*[slice(None)] * axis, indices - indices[0])]
     return array
 
 
@@ -112,7 +114,7 @@ def pieces(lengths: Shape) -> Iterator[tuple[slice, ...]]:
     """Cut a grid into blocks, always across its longest axis, so that a product's operands are read few times."""
 
     def cut(piece: tuple[slice, ...]) -> Iterator[tuple[slice, ...]]:
-        spans = [each.stop - each.start for each in piece]
+        spans = [span.stop - span.start for span in piece]
         if math.prod(spans) <= BLOCK:
             yield piece
             return

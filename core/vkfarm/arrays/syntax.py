@@ -1,15 +1,18 @@
-"""The syntax of array expressions: references, and buffers' values. `vkfarm.arrays` evaluates them."""
+"""The grammar of array expressions, which give references and buffers' values, is defined here.
+
+Planning reads it, so this module must not import NumPy.
+"""
 
 import ast
 
 from vkfarm.errors import InputError
 
-ARRAY_FUNCTIONS = frozenset(
-    {"einsum", "conv2d", "reshape", "transpose", "pad", "stack", "concatenate", "zeros", "arange", "where"}
-    | {"sum", "mean", "amax", "amin", "maximum", "minimum", "clip", "abs", "exp", "log", "sqrt", "tanh"}
+FUNCTION_NAMES = (
+    *("einsum", "conv2d", "reshape", "transpose", "pad", "stack", "concatenate", "zeros", "arange"),
+    *("sum", "mean", "amax", "amin", "where", "clip", "maximum", "minimum", "min", "max"),
+    *("abs", "exp", "log", "log2", "sqrt", "tanh", "ceil", "floor", "int", "float"),
 )
-SCALAR_FUNCTIONS = frozenset({"ceil", "floor", "min", "max", "log2", "int", "float"})
-FUNCTIONS = ARRAY_FUNCTIONS | SCALAR_FUNCTIONS
+"""An expression may call these functions. `functions.py` finds the implementation of each by its name."""
 MAX_LENGTH = 2000
 
 _SYNTAX = (
@@ -20,7 +23,7 @@ _SYNTAX = (
 
 
 def parse(expression: str) -> ast.expr:
-    """The expression's tree, which holds only listed syntax and listed functions. It may span several lines."""
+    """Return the expression's tree, which holds only listed syntax and functions. The text may span several lines."""
     if len(expression) > MAX_LENGTH:
         raise InputError(f"an expression may have {MAX_LENGTH} characters, and this has {len(expression)}")
     try:
@@ -34,13 +37,14 @@ def parse(expression: str) -> ast.expr:
     for node in nodes:
         if not isinstance(node, _SYNTAX):
             raise InputError(f"{type(node).__name__} is not allowed, in `{expression}`")
-        if isinstance(node, ast.Call) and (called := ast.unparse(node.func)) not in FUNCTIONS:
-            raise InputError(f"unknown function {called} in `{expression}`; there are {', '.join(sorted(FUNCTIONS))}")
+        if isinstance(node, ast.Call) and (called := ast.unparse(node.func)) not in FUNCTION_NAMES:
+            known = ", ".join(sorted(FUNCTION_NAMES))
+            raise InputError(f"unknown function {called} in `{expression}`; there are {known}")
     return tree
 
 
 def names(expression: str) -> set[str]:
-    """The buffers and scalars that the expression reads."""
+    """Return the names of the buffers and scalars that the expression reads."""
     nodes = list(ast.walk(parse(expression)))
     called = {node.func for node in nodes if isinstance(node, ast.Call)}
     return {node.id for node in nodes if isinstance(node, ast.Name) and node not in called}

@@ -1,4 +1,4 @@
-"""Lazy arrays that rearrange others."""
+"""The lazy arrays in this module rearrange other arrays."""
 
 import itertools
 import math
@@ -12,11 +12,11 @@ from vkfarm.arrays.lazy import ELEMENT, Array, Index, Lazy, Shape, lengths_of
 
 class Sliced(Lazy):
     def __init__(self, operand: Lazy, ranges: Sequence[range]) -> None:
-        super().__init__([len(each) for each in ranges], operand.integer)
+        super().__init__([len(span) for span in ranges], operand.integer)
         self._operand, self._ranges = operand, ranges
 
     def block(self, index: Index) -> Array:
-        source = [np.sort(span.start + each * span.step) for span, each in zip(self._ranges, index, strict=True)]
+        source = [np.sort(span.start + indices * span.step) for span, indices in zip(self._ranges, index, strict=True)]
         backwards = tuple(axis for axis, span in enumerate(self._ranges) if span.step < 0)
         return np.flip(self._operand.block(tuple(source)), backwards)
 
@@ -24,14 +24,14 @@ class Sliced(Lazy):
         return self._operand.work(lengths)
 
 
-class Joined(Lazy):
-    """`concatenate`."""
+class Concatenated(Lazy):
+    """This array joins its parts along an axis."""
 
     def __init__(self, parts: Sequence[Lazy], axis: int) -> None:
-        if len({(len(each.shape), *_with(each.shape, axis, 0)) for each in parts}) != 1:
-            raise ValueError(f"cannot join the shapes {' and '.join(str(list(each.shape)) for each in parts)}")
-        self._starts = [0, *itertools.accumulate(each.shape[axis] for each in parts)]
-        super().__init__(_with(parts[0].shape, axis, self._starts[-1]), all(each.integer for each in parts))
+        if len({(len(part.shape), *_with_length(part.shape, axis, 0)) for part in parts}) != 1:
+            raise ValueError(f"cannot join the shapes {' and '.join(str(list(part.shape)) for part in parts)}")
+        self._starts = [0, *itertools.accumulate(part.shape[axis] for part in parts)]
+        super().__init__(_with_length(parts[0].shape, axis, self._starts[-1]), all(part.integer for part in parts))
         self._parts, self._axis = parts, axis
 
     def block(self, index: Index) -> Array:
@@ -46,15 +46,15 @@ class Joined(Lazy):
 
     def work(self, lengths: Shape) -> float:
         axis = self._axis
-        return sum(each.work(_with(lengths, axis, min(lengths[axis], each.shape[axis]))) for each in self._parts)
+        return sum(part.work(_with_length(lengths, axis, min(lengths[axis], part.shape[axis]))) for part in self._parts)
 
 
-def _with(shape: Shape, axis: int, length: int) -> Shape:
+def _with_length(shape: Shape, axis: int, length: int) -> Shape:
     return (*shape[:axis], length, *shape[axis + 1 :])
 
 
 class Reshaped(Lazy):
-    """A block of it is picked out of the smallest block of its operand that covers it."""
+    """A block of a reshaped array is picked out of the smallest block of its operand that covers it."""
 
     def __init__(self, operand: Lazy, shape: Shape) -> None:
         super().__init__(shape, operand.integer)
@@ -69,14 +69,15 @@ class Reshaped(Lazy):
         for own, theirs in self._groups:
             flat = np.ravel_multi_index(np.ix_(*index[own]), self.shape[own]).ravel()
             found = [
-                np.unique(each, return_inverse=True) for each in np.unravel_index(flat, self.operand.shape[theirs])
+                np.unique(indices, return_inverse=True)
+                for indices in np.unravel_index(flat, self.operand.shape[theirs])
             ]
             cover[theirs] = [distinct for distinct, _ in found]
             lengths = lengths_of(tuple(cover[theirs]))
             offsets.append(np.ravel_multi_index([place for _, place in found], lengths))
             sizes.append(math.prod(lengths))
         if math.prod(sizes) > lazy.BLOCK:
-            axis = next(axis for axis, each in enumerate(index) if len(each) > 1)
+            axis = next(axis for axis, indices in enumerate(index) if len(indices) > 1)
             halves = [(*index[:axis], half, *index[axis + 1 :]) for half in np.array_split(index[axis], 2)]
             return np.concatenate([self.block(half) for half in halves], axis)
         return lazy.pick(self.operand.block(tuple(cover)).reshape(sizes), tuple(offsets)).reshape(lengths_of(index))
@@ -89,14 +90,17 @@ class Reshaped(Lazy):
 
 
 def _groups(own: Shape, theirs: Shape) -> Iterator[tuple[slice, slice]]:
-    """The runs of axes that hold the same elements in both shapes."""
+    """Yield the runs of axes that hold the same elements in both shapes."""
     ends = [{math.prod(shape[:end]): end for end in range(len(shape) + 1)} for shape in (own, theirs)]
     for low, high in itertools.pairwise(sorted(ends[0].keys() & ends[1].keys())):
         yield slice(ends[0][low], ends[0][high]), slice(ends[1][low], ends[1][high])
 
 
 class Windows(Lazy):
-    """What a convolution reads of an NCHW array, by [image, channel, tap row, tap column, output row, column]."""
+    """This array holds what a convolution reads of an NCHW array.
+
+    Its axes are image, channel, tap row, tap column, output row and output column.
+    """
 
     def __init__(self, operand: Lazy, taps: Shape, stride: Shape, dilation: Shape) -> None:
         places = [(operand.shape[2 + i] - dilation[i] * (taps[i] - 1) - 1) // stride[i] + 1 for i in (0, 1)]
@@ -105,7 +109,7 @@ class Windows(Lazy):
 
     def block(self, index: Index) -> Array:
         read = [index[2 + i][:, None] * self._dilation[i] + index[4 + i] * self._stride[i] for i in (0, 1)]
-        cover = [np.unique(each) for each in read]
+        cover = [np.unique(indices) for indices in read]
         rows, columns = (np.searchsorted(cover[i], read[i]) for i in (0, 1))
         return self._operand.block((*index[:2], *cover))[:, :, rows[:, None, :, None], columns[None, :, None, :]]
 

@@ -1,4 +1,4 @@
-"""Scalar expressions: a small part of Python's arithmetic, at a bounded cost."""
+"""Scalar expressions are a small part of Python's arithmetic, evaluated at a bounded cost."""
 
 import ast
 import math
@@ -64,7 +64,7 @@ def _shift(value: int, bits: int) -> int:
 
 
 def _divide(dividend: float, divisor: float) -> float:
-    """Whole where it can be, because a float holds only 53 bits."""
+    """Divide, and keep a whole quotient as an integer, because a float holds only 53 bits."""
     whole = isinstance(dividend, int) and isinstance(divisor, int) and divisor and not dividend % divisor
     return dividend // divisor if whole else dividend / divisor
 
@@ -100,7 +100,7 @@ _BRANCHES = (ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.IfExp, ast.And
 class Parsed:
     node: ast.expr
     names: frozenset[str]
-    """The names that it reads, with `has` if it calls that."""
+    """The expression reads these names. They include `has` if it calls that."""
     steps: int
 
 
@@ -146,36 +146,36 @@ def _inspect(node: ast.AST, names: set[str], depth: int) -> int:
 
 
 class _Evaluators(threading.local):
-    """One for each thread, since making one costs more than most expressions."""
+    """Each thread keeps one evaluator, since making one costs more than most expressions do."""
 
     def __init__(self) -> None:
         evaluator = simpleeval.SimpleEval(operators=_OPERATORS, functions=dict(_FUNCTIONS), allowed_attrs={})
         for sequence in (ast.Tuple, ast.List):
             evaluator.nodes[sequence] = lambda node: [evaluator.eval("", item) for item in node.elts]
-        self.own = evaluator
+        self.evaluator = evaluator
 
 
 _EVALUATORS = _Evaluators()
 
 
 class Scope:
-    """The names that one benchmark's expressions see on one pool. Formulas are worked out when first asked for."""
+    """A scope holds the names that one benchmark's expressions see on one pool. It evaluates formulas on demand."""
 
     def __init__(self, given: Mapping[str, Scalar], formulas: Mapping[str, Scalar], pool: Pool) -> None:
         self.pool = pool
         self._given = given
         self._formulas = formulas
         self._known = dict(given)
-        self._open: list[str] = []
+        self._resolving: list[str] = []
         self._steps = 0
 
     def __getitem__(self, name: str) -> Scalar:
         if name not in self._known:
-            self._known[name] = self._work_out(name)
+            self._known[name] = self._resolve(name)
         return self._known[name]
 
     def value(self, expression: Scalar, key: str) -> Scalar:
-        """`key` says where the expression stands in the manifest."""
+        """Evaluate an expression. `key` says where it stands in the manifest."""
         if not isinstance(expression, str):
             return expression
         if expression in self._known:
@@ -201,7 +201,7 @@ class Scope:
         return int(value)
 
     def error(self, expression: Scalar, key: str, cause: str) -> ExpressionError | Fault:
-        """What goes wrong only for this device fails its benchmark; anything else is the manifest's error."""
+        """Return the error to raise: a Fault if the expression depends on the device, or else the manifest's error."""
         pending = set(parse(expression).names) if isinstance(expression, str) else set()
         seen = set(self._given)
         while pending := pending - seen:
@@ -212,16 +212,16 @@ class Scope:
                 return Fault(f"{key}: {cause}")
         return ExpressionError(f"{key}: {cause}")
 
-    def _work_out(self, name: str) -> Scalar:
-        if name in self._open:
-            raise ExpressionError(f"'{name}' depends on itself: {' -> '.join([*self._open, name])}")
+    def _resolve(self, name: str) -> Scalar:
+        if name in self._resolving:
+            raise ExpressionError(f"'{name}' depends on itself: {' -> '.join([*self._resolving, name])}")
         if name in self._formulas:
             formula = self._formulas[name]
-            self._open.append(name)
+            self._resolving.append(name)
             try:
                 return self._evaluate(formula) if isinstance(formula, str) else formula
             finally:
-                self._open.pop()
+                self._resolving.pop()
         if name in DEVICE_NAMES:
             return DEVICE_NAMES[name](self.pool)
         raise ExpressionError(f"'{name}' has no value here")
@@ -231,7 +231,7 @@ class Scope:
         self._steps += parsed.steps
         if self._steps > limits.EXPRESSION_STEPS:
             raise ExpressionError(f"the expressions take more than the limit of {limits.EXPRESSION_STEPS} steps")
-        evaluator = _EVALUATORS.own
+        evaluator = _EVALUATORS.evaluator
         evaluator.names = self
         evaluator.functions["has"] = self._has
         try:

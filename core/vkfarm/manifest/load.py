@@ -1,4 +1,4 @@
-"""Reading a manifest: from bytes to checked tables, or to one message that names the file, the key and the cause."""
+"""A manifest's bytes become validated tables here, or one message that names the file, the key and the cause."""
 
 import posixpath
 import re
@@ -6,14 +6,13 @@ import tomllib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self, TypeVar, get_args
+from typing import Any, Self, TypeVar
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from vkfarm.errors import ErrorCode, InputError, NotFoundError
 from vkfarm.git.tree import TooLargeError, Tree
-from vkfarm.manifest import schema as manifest
 from vkfarm.manifest.schema import Manifest, Table
 from vkfarm.manifest.validate import validate
 from vkfarm.model import limits
@@ -36,10 +35,10 @@ _EXPECTED = {
 
 @dataclass(frozen=True)
 class ExternalFile:
-    """A manifest or a file of harnesses that is kept outside the repository, and so serves every revision."""
+    """This manifest or file of harnesses is kept outside the repository, and so serves every revision."""
 
     name: str
-    """What messages call it."""
+    """Messages call the file by this name."""
     content: bytes
 
     @classmethod
@@ -54,14 +53,15 @@ class ExternalFile:
 
 @dataclass(frozen=True)
 class Suite:
+    """A suite is a manifest with the tree that holds its shaders."""
     manifest: Manifest
     tree: Tree
     name: str
-    """The manifest's file, as messages name it."""
+    """Messages call the manifest's file by this name."""
     content: bytes
-    """The manifest as it was written."""
+    """This is the manifest as it was written."""
     folder: str = ""
-    """Where in the tree the manifest's paths start."""
+    """The manifest's paths start at this folder of the tree."""
 
     @property
     def text(self) -> str:
@@ -98,7 +98,7 @@ def read_tables(root: type[_Root], content: bytes, name: str, check: Callable[[_
         if check:
             check(tables)
     except InputError as error:
-        message = "".join(each if each.isprintable() else repr(each)[1:-1] for each in shortened(str(error), 1000))
+        message = "".join(char if char.isprintable() else repr(char)[1:-1] for char in shortened(str(error), 1000))
         raise InputError(f"{name}: {message}") from None
     return tables
 
@@ -120,7 +120,7 @@ def _toml(content: bytes) -> dict[str, Any]:
 
 
 def _quoted_line(text: str, error: ValueError) -> str:
-    """Shows what an editor hides, such as a no-break space that came with pasted text."""
+    """Quote the faulty line, to show what an editor hides, such as a no-break space in pasted text."""
     place = re.search(r"at line (\d+), column (\d+)\)$", str(error))
     if not place:
         return ""
@@ -137,16 +137,16 @@ def _tables(root: type[_Root], data: dict[str, Any]) -> _Root:
 
 
 def _message(errors: list[ErrorDetails], data: dict[str, Any], root: type[Table]) -> str:
-    """A value that fits no form has an error for each form. The one that got furthest says what was meant."""
+    """Describe one error. A value that fits no form of a union has an error for each, and the deepest is chosen."""
     placed = [(_place(error, data), error) for error in errors]
-    misspelt = [each for each in placed if each[1]["type"] == "extra_forbidden"]
+    misspelt = [(path, error) for path, error in placed if error["type"] == "extra_forbidden"]
     first = (misspelt or placed)[0][0]
-    related = [each for each in placed if each[0][: len(first)] == first]
-    place, error = max(related, key=lambda each: (len(each[0]), each[1]["type"] not in _EXPECTED))
+    related = [(path, error) for path, error in placed if path[: len(first)] == first]
+    place, error = max(related, key=lambda pair: (len(pair[0]), pair[1]["type"] not in _EXPECTED))
     key = shortened("".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place)[1:], 300)
     match error["type"]:
         case "extra_forbidden":
-            keys = list(_table_at(place[:-1], root).model_fields)
+            keys = _keys_at(place[:-1], root)
             return f"{key}: unknown key{suggestion(str(place[-1]), keys) or '; the keys here are ' + ', '.join(keys)}"
         case "missing":
             return f"{key}: this key is missing"
@@ -159,7 +159,7 @@ def _message(errors: list[ErrorDetails], data: dict[str, Any], root: type[Table]
         case "recursion_loop":
             return f"{key}: nested too deeply"
         case kind if kind in _EXPECTED:
-            forms = dict.fromkeys(_EXPECTED[each["type"]] for at, each in related if at == place)
+            forms = dict.fromkeys(_EXPECTED[other["type"]] for at, other in related if at == place)
             return f"{key}: expected {' or '.join(forms)}, not {_shown(error['input'])}"
     return f"{key}: {error['msg'].replace('Input should', 'it should')} (it is {_shown(error['input'])})"
 
@@ -173,7 +173,7 @@ def _shown(value: object) -> str:
 
 
 def _place(error: ErrorDetails, data: Any) -> tuple[str | int, ...]:
-    """The error's keys and indices, without pydantic's labels for the forms that it tried."""
+    """Return the error's keys and indices, without pydantic's labels for the forms that it tried."""
     place: list[str | int] = []
     for part in error["loc"]:
         children = dict(enumerate(data)) if isinstance(data, list) and isinstance(part, int) else data
@@ -183,27 +183,23 @@ def _place(error: ErrorDetails, data: Any) -> tuple[str | int, ...]:
     return (*place, error["loc"][-1]) if error["type"] == "missing" else tuple(place)
 
 
-def _table_at(place: tuple[str | int, ...], root: type[Table]) -> type[Table]:
-    match place:
-        case ():
-            return root
-        case (str(key), _) if root is not Manifest:  # Any other file is one table of named tables.
-            named: type[Table] = get_args(root.model_fields[key].annotation)[1]
-            return named
-        case ("kernels", _):
-            return manifest.Kernel
-        case ("kernels", _, "variants", _):
-            return manifest.Variant
-        case ("kernels", _, "tune"):
-            return manifest.Tune
-        case ("kernels", _, "overrides", int()):
-            return manifest.KernelOverride
-        case (*_, "overrides", int()):
-            return manifest.Override
-        case (*_, "buffers", int()):
-            return manifest.BufferTable
-        case (*_, "passes", int()):
-            return manifest.PassTable
-        case (*_, "defines", _):
-            return manifest.Computed
-    return manifest.Typed
+def _keys_at(place: tuple[str | int, ...], root: type[Table]) -> list[str]:
+    """Return the keys that the table at `place` may have, by following `place` through the root's JSON schema."""
+    schema = root.model_json_schema()
+
+    def forms(node: Any) -> list[dict[str, Any]]:
+        if not isinstance(node, dict):
+            return []
+        if "$ref" in node:
+            return forms(schema["$defs"][node["$ref"].rpartition("/")[2]])
+        return [form for choice in node["anyOf"] for form in forms(choice)] if "anyOf" in node else [node]
+
+    def child(node: dict[str, Any], part: str | int) -> Any:
+        if isinstance(part, int):
+            return node.get("items")
+        return node.get("properties", {}).get(part, node.get("additionalProperties"))
+
+    nodes = forms(schema)
+    for part in place:
+        nodes = [form for node in nodes for form in forms(child(node, part))]
+    return list(dict.fromkeys(key for node in nodes for key in node.get("properties", ())))

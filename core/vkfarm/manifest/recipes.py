@@ -1,4 +1,4 @@
-"""How a variant's keys combine with its kernel's, and a pass's with its variant's."""
+"""A variant's keys are merged with its kernel's here, and a pass's with its variant's."""
 
 from collections.abc import Mapping
 from typing import TypeVar, cast
@@ -7,33 +7,34 @@ from vkfarm.manifest.schema import Case, DispatchTable, Kernel, PassTable, Recip
 from vkfarm.model.plan import Scalar
 
 ONLY_VARIANT = ""
-"""Stands for the one way of a kernel that names no variants."""
+"""This name stands for the single variant of a kernel that names none."""
 
-_MERGED = ("defines", "parameters", "values", "push_constants", "spec_constants")
-_Result = TypeVar("_Result", bound=DispatchTable)
+_MERGED_BY_KEY = ("defines", "parameters", "values", "push_constants", "spec_constants")
+_Merged = TypeVar("_Merged", bound=DispatchTable)
 
 
-def _combined(result: type[_Result], under: DispatchTable, over: DispatchTable) -> _Result:
+def _combined(result: type[_Merged], under: DispatchTable, over: DispatchTable) -> _Merged:
     keys = {key: value for key, value in vars(under).items() if key in result.model_fields}
     if over.shader or over.spirv:
         keys |= {"shader": None, "spirv": None}
     for key in over.model_fields_set & result.model_fields.keys():
         value = getattr(over, key)
-        by_key = key in _MERGED and isinstance(value, dict) and isinstance(keys[key], dict)
+        by_key = key in _MERGED_BY_KEY and isinstance(value, dict) and isinstance(keys[key], dict)
         keys[key] = keys[key] | value if by_key else value
-    return cast(_Result, result.model_construct(**keys))
+    return cast(_Merged, result.model_construct(**keys))
 
 
 def recipes(kernel: Kernel) -> dict[str, Recipe]:
-    """Each variant with all its keys, and at least one pass."""
-    wholes = {name: _combined(Recipe, kernel, variant) for name, variant in kernel.variants.items()}
+    """Return each variant with all its keys, and at least one pass."""
+    merged = {name: _combined(Recipe, kernel, variant) for name, variant in kernel.variants.items()}
     return {
-        name: whole.model_copy(update={"passes": whole.passes or [PassTable()]})
-        for name, whole in (wholes or {ONLY_VARIANT: kernel}).items()
+        name: recipe.model_copy(update={"passes": recipe.passes or [PassTable()]})
+        for name, recipe in (merged or {ONLY_VARIANT: kernel}).items()
     }
 
 
 def whole_passes(recipe: Recipe) -> list[PassTable]:
+    """Return each pass with the keys that it inherits from the recipe."""
     return [_combined(PassTable, recipe, own) for own in recipe.passes]
 
 
@@ -42,7 +43,7 @@ def cases(kernel: Kernel, software: bool) -> list[Case]:
 
 
 def as_text(value: Scalar) -> str:
-    """A value as TOML and GLSL spell it."""
+    """Return a value as TOML and GLSL spell it."""
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
@@ -51,5 +52,5 @@ def case_name(case: Mapping[str, Scalar]) -> str:
 
 
 def case_identity(case: Mapping[str, Scalar]) -> str:
-    """The same for any order of the keys."""
+    """Return a name of the case that is the same for any order of its keys."""
     return case_name(dict(sorted(case.items())))

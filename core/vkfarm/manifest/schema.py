@@ -1,4 +1,7 @@
-"""The manifest's tables and keys. docs/manifest.md explains them."""
+"""These models define the manifest's tables and keys, which docs/manifest.md explains.
+
+Their docstrings are the descriptions in the JSON schema.
+"""
 
 import re
 from collections.abc import Callable
@@ -19,7 +22,7 @@ DEFINE_TEXT = re.compile(r"(?!.*/[*/])[^\x00-\x1f\x7f#\\]{0,2000}")
 DEFINE_RULE = "a define is one line of at most 2000 characters, without #, \\ or a comment"
 
 
-def _like(pattern: str | re.Pattern[str], rule: str) -> Callable[[Any], Any]:
+def _matching(pattern: str | re.Pattern[str], rule: str) -> Callable[[Any], Any]:
     compiled = re.compile(pattern)
 
     def check(value: Any) -> Any:
@@ -31,25 +34,29 @@ def _like(pattern: str | re.Pattern[str], rule: str) -> Callable[[Any], Any]:
 
 
 Identifier = Annotated[
-    str, AfterValidator(_like(r"[A-Za-z_][A-Za-z0-9_]{0,99}", "a name has letters, digits and _, and no digit first"))
+    str,
+    AfterValidator(_matching(r"[A-Za-z_][A-Za-z0-9_]{0,99}", "a name has letters, digits and _, and no digit first")),
 ]
-Title = Annotated[str, AfterValidator(_like(r"\w[\w.+-]{0,99}", "a name has up to 100 letters, digits and _ . + -"))]
+Title = Annotated[
+    str, AfterValidator(_matching(r"\w[\w.+-]{0,99}", "a name has up to 100 letters, digits and _ . + -"))
+]
 PathText = Annotated[
     str,
-    AfterValidator(_like(r"[^\x00-\x1f]{1,1000}", "write a path with / or, if it has \\, in single quotes")),
+    AfterValidator(_matching(r"[^\x00-\x1f]{1,1000}", "write a path with / or, if it has \\, in single quotes")),
     AfterValidator(lambda path: path.replace("\\", "/")),
 ]
 Flag = Annotated[
-    str, AfterValidator(_like(_FLAG, "see the manual for the flags; use `defines` for -D and `include` for -I"))
+    str, AfterValidator(_matching(_FLAG, "see the manual for the flags; use `defines` for -D and `include` for -I"))
 ]
 Requirement = Annotated[
-    str, AfterValidator(_like(r"[\w:,]{1,100}", "name a feature, an extension or a cooperative-matrix shape"))
+    str, AfterValidator(_matching(r"[\w:,]{1,100}", "name a feature, an extension or a cooperative-matrix shape"))
 ]
 Integer = Annotated[int, Field(ge=-limits.INTEGER, le=limits.INTEGER)]
-Expression = str | bool | Integer | float
-Setting = Annotated[Expression, AfterValidator(_like(r"[^\x00-\x1f]{0,2000}", "text is one line"))]
+ScalarExpression = str | bool | Integer | float
+Setting = Annotated[ScalarExpression, AfterValidator(_matching(r"[^\x00-\x1f]{0,2000}", "text is one line"))]
 CaseValue = Annotated[
-    Expression, AfterValidator(_like(r"[^\x00-\x1f/,=]{0,100}", "text in a case is short and has no / , or ="))
+    ScalarExpression,
+    AfterValidator(_matching(r"[^\x00-\x1f/,=]{0,100}", "text in a case is short and has no / , or =")),
 ]
 Case = Annotated[dict[Identifier, CaseValue], Field(max_length=limits.NAMES)]
 Fraction = Annotated[float, Field(gt=0, lt=1)]
@@ -62,192 +69,193 @@ class Table(BaseModel):
 
 
 class Computed(Table):
-    """A define that is worked out for each case and device."""
+    """This define is evaluated for each case and device."""
 
-    value: Expression
-    """The expression."""
+    value: ScalarExpression
+    """This expression gives the define."""
 
 
 class Typed(Table):
-    """A constant with its type."""
+    """This constant states its type."""
 
-    value: Expression | list[Expression]
-    """An expression, or one for each component."""
+    value: ScalarExpression | list[ScalarExpression]
+    """The value is an expression, or one for each component."""
     type: DType | Literal["bool"] | None = None
-    """It must agree with the shader's."""
+    """The type must agree with the shader's."""
 
 
-Define = Annotated[Expression, AfterValidator(_like(DEFINE_TEXT, DEFINE_RULE))] | Computed
-Constant = TypeAliasType("Constant", "Expression | Typed | list[Constant]")
+Define = Annotated[ScalarExpression, AfterValidator(_matching(DEFINE_TEXT, DEFINE_RULE))] | Computed
+Constant = TypeAliasType("Constant", "ScalarExpression | Typed | list[Constant]")
 Constants = list[Constant] | Annotated[dict[str, Constant], Field(max_length=limits.NAMES)]
 Defines = Annotated[dict[Identifier, Define], Field(max_length=limits.NAMES)]
 Parameters = Annotated[dict[Identifier, Setting], Field(max_length=limits.NAMES)]
 
 
 class BufferTable(Table):
-    """A buffer or an image."""
+    """This table describes a buffer or an image."""
 
     name: Identifier
-    """What bindings and array expressions call it."""
+    """Bindings and array expressions use this name."""
     dtype: str | None = None
-    """f16, f32, f64, i8, u8, i16, u16, i32, u32, i64 or u64, or an expression that gives one."""
-    shape: Annotated[list[Expression], Field(min_length=1, max_length=16)] | None = None
-    """Row-major. An image's is [height, width, channels] or [depth, height, width, channels]."""
+    """The type is f16, f32, f64, i8, u8, i16, u16, i32, u32, i64 or u64, or an expression that gives one."""
+    shape: Annotated[list[ScalarExpression], Field(min_length=1, max_length=16)] | None = None
+    """The shape is row-major. An image's is [height, width, channels] or [depth, height, width, channels]."""
     kind: Literal["storage", "uniform", "image", "host"] = "storage"
     """A host buffer is not bound, and only feeds array expressions."""
     output: bool = False
-    """Checked after the run."""
+    """An output is checked after the run."""
     scratch: bool = False
-    """Written and read by passes, and not checked."""
+    """A scratch buffer is written and read by passes, and is not checked."""
     zeroed: bool = False
-    """Cleared before every repeat."""
-    range: Annotated[list[Expression], Field(min_length=2, max_length=2)] | None = None
-    """The lowest and highest of the random contents."""
+    """A zeroed buffer is cleared before every repeat."""
+    range: Annotated[list[ScalarExpression], Field(min_length=2, max_length=2)] | None = None
+    """The random contents lie between these two values."""
     value: str | None = None
-    """An array expression over earlier buffers, in place of random contents."""
+    """This array expression over earlier buffers gives the contents, in place of random ones."""
     members: Constants | None = None
-    """A uniform buffer's constants, in place of dtype and shape."""
+    """A uniform buffer may list its constants here, in place of dtype and shape."""
     binding: Annotated[int, Field(ge=0, lt=1 << 16)] | None = None
-    """Its binding number; by default, one more than the buffer's before it."""
+    """By default, the binding number is one more than the previous buffer's."""
 
 
 class DispatchTable(Table):
-    """The keys that a kernel, a variant and a pass share."""
+    """A kernel, a variant and a pass share these keys."""
 
     shader: PathText | None = None
-    """The GLSL source."""
+    """This is the path of the GLSL source."""
     spirv: PathText | None = None
-    """A ready-made module, in place of shader."""
+    """This is the path of a ready-made module, in place of shader."""
     defines: Defines = {}
-    """A number, text taken as it is, "" for an empty define, or { value = "EXPRESSION" }."""
+    """A define is a number, text taken as it is, "" for an empty define, or { value = "EXPRESSION" }."""
     push_constants: Constants = []
-    """A list by position, or a table by the shader's own names."""
+    """Give a list by position, or a table by the shader's own names."""
     spec_constants: Constants = []
-    """A list by constant_id, or a table by the shader's own names or ids."""
-    groups: Annotated[list[Expression], Field(min_length=1, max_length=3)] | None = None
-    """How many workgroups to dispatch in x, y and z."""
-    subgroup_size: Expression = 0
-    """A fixed subgroup size; 0 leaves it to the driver."""
+    """Give a list by constant_id, or a table by the shader's own names or ids."""
+    groups: Annotated[list[ScalarExpression], Field(min_length=1, max_length=3)] | None = None
+    """This many workgroups are dispatched in x, y and z."""
+    subgroup_size: ScalarExpression = 0
+    """This fixes the subgroup size; 0 leaves it to the driver."""
     full_subgroups: bool = False
     """Require that every subgroup is full."""
 
 
 class PassTable(DispatchTable):
-    """One of several dispatches."""
+    """A pass is one of several dispatches."""
 
     bindings: Annotated[list[Identifier], Field(max_length=limits.BUFFERS)] | None = None
-    """Buffer names in binding order; by default, all the kernel's."""
+    """The pass binds these buffers, in order; by default, all the kernel's."""
     timed: bool = True
-    """Whether the pass counts towards the time."""
+    """Only a timed pass counts towards the time."""
 
 
 class Override(Table):
-    """Parameters and defines for some cases or devices."""
+    """An override sets parameters and defines for some cases or devices."""
 
-    when: Expression = True
-    """Where it applies."""
+    when: ScalarExpression = True
+    """The override applies where this is true."""
     parameters: Parameters = {}
-    """Parameters to set."""
+    """The override sets these parameters."""
     defines: Defines = {}
-    """Defines to set."""
+    """The override sets these defines."""
 
 
 class KernelOverride(Override):
-    """A choice of variant, parameters and defines for some cases or devices."""
+    """A kernel's override chooses the variant, parameters and defines for some cases or devices."""
 
     variant: Title | None = None
-    """The variant that is the default here, and the only one that this override reaches."""
+    """This variant becomes the default, and the override reaches no other."""
 
 
 class Recipe(DispatchTable):
-    """The keys that a kernel and a variant share."""
+    """A kernel and a variant share these keys."""
 
     include: Annotated[list[PathText], Field(max_length=limits.INCLUDE_FOLDERS)] = []
-    """Include folders."""
+    """These folders are searched for includes."""
     flags: Annotated[list[Flag], Field(max_length=16)] = ["-O"]
-    """Flags for glslc."""
+    """These flags are passed to glslc."""
     target: Literal["vulkan1.0", "vulkan1.1", "vulkan1.2", "vulkan1.3", "vulkan1.4"] = "vulkan1.1"
-    """The target environment."""
+    """The shader is compiled for this environment."""
     api: Literal["vulkan1.1", "vulkan1.2", "vulkan1.3", "vulkan1.4"] = "vulkan1.1"
-    """The version that the kernel's real program declares to the driver, whose compiler may go by it."""
+    """The kernel's real program declares this version to the driver, whose compiler may go by it."""
     parameters: Parameters = {}
-    """Named numbers or text for expressions. A case's own value wins."""
-    values: Annotated[dict[Identifier, Expression], Field(max_length=limits.NAMES)] = {}
-    """Named expressions, which may use each other."""
+    """Parameters are named numbers or text for expressions. A case's own value wins."""
+    values: Annotated[dict[Identifier, ScalarExpression], Field(max_length=limits.NAMES)] = {}
+    """Values are named expressions, which may use each other."""
     buffers: Annotated[list[BufferTable], Field(max_length=limits.BUFFERS)] = []
-    """The buffers and images of set 0, in binding order."""
+    """These are the buffers and images of set 0, in binding order."""
     passes: Annotated[list[PassTable], Field(max_length=limits.PASSES)] = []
-    """Several dispatches, in order."""
+    """These dispatches run in order."""
     requires: Annotated[list[Requirement], Field(max_length=64)] = []
-    """Features, extensions and cooperative-matrix shapes beyond those that the module declares."""
+    """The device needs these features, extensions and cooperative-matrix shapes, besides the module's own."""
     robust: bool = False
     """Enable robust buffer access."""
     reference: str | dict[Identifier, str] = {}
-    """The expected output as an array expression, or a table of them by output."""
-    tolerance: Expression | None = None
-    """The error allowed, as a share of |expected| + rms(expected). By default it follows the data types."""
-    flops: Expression | None = None
-    """Floating-point operations in one run, for throughput."""
-    bytes: Expression | None = None
-    """Bytes moved in one run, for throughput."""
+    """This array expression gives the expected output. With several outputs, give a table of them."""
+    tolerance: ScalarExpression | None = None
+    """This error is allowed, as a share of |expected| + rms(expected). By default it follows the data types."""
+    flops: ScalarExpression | None = None
+    """One run does this many floating-point operations, which gives its throughput."""
+    bytes: ScalarExpression | None = None
+    """One run moves this many bytes, which gives its throughput."""
     cache: Literal["warm", "cold"] = "warm"
-    """Whether the device's caches are emptied before each timing."""
+    """With "cold", the device's caches are emptied before each timing."""
     threshold: Fraction | None = None
-    """The smallest change that matters on a GPU."""
+    """This is the smallest change that matters on a GPU."""
     software_threshold: Fraction | None = None
-    """The smallest change that matters on a software device."""
-    when: Expression = True
-    """The cases and devices that it serves."""
+    """This is the smallest change that matters on a software device."""
+    when: ScalarExpression = True
+    """It serves the cases and devices for which this is true."""
 
 
 class Variant(Recipe):
-    """One way to compute a kernel."""
+    """A variant is one way to compute a kernel."""
 
     overrides: Annotated[list[Override], Field(max_length=limits.OVERRIDES)] = []
-    """Applied in order, before the kernel's."""
+    """These overrides are applied in order, before the kernel's."""
 
 
 class Tune(Table):
-    """What the tuner may vary."""
+    """This table says what the tuner may vary."""
 
     variant: Title | None = None
-    """The variant to tune; by default, the one selected for the case and device."""
+    """This variant is tuned; by default, the one selected for the case and device."""
     parameters: Annotated[dict[Identifier, Annotated[list[Setting], Field(min_length=1)]], Field(min_length=1)]
-    """The values to try for each parameter."""
+    """The tuner tries these values for each parameter."""
     constraints: list[str] = []
-    """Conditions that a configuration must meet."""
+    """A configuration must meet these conditions."""
 
 
 class Kernel(Recipe):
-    """An operation, with the ways to compute it and the problems to try."""
+    """A kernel is an operation, with the variants that compute it and the cases to try."""
 
     cases: Annotated[list[Case], Field(min_length=1)] = [{}]
-    """The problems: dimensions and data types."""
+    """Each case gives the dimensions and data types of one problem."""
     software_cases: list[Case] | None = None
-    """The problems for software devices, in place of cases."""
+    """Software devices run these cases instead."""
     variants: Annotated[dict[Title, Variant], Field(max_length=limits.VARIANTS)] = {}
-    """The ways to compute it, by name."""
+    """These are the ways to compute the kernel, by name."""
     default: Title | None = None
-    """The variant that is followed across commits; else the first."""
+    """This variant is followed across commits; by default, the first."""
     overrides: Annotated[list[KernelOverride], Field(max_length=limits.OVERRIDES)] = []
-    """Applied in order; the last wins."""
+    """These overrides are applied in order, and the last wins."""
     tune: Tune | None = None
-    """What the tuner may vary."""
+    """This table says what the tuner may vary."""
 
 
 class Manifest(Table):
-    """A suite of Vulkan compute kernels for vkfarm."""
+    """A manifest describes a suite of Vulkan compute kernels for vkfarm."""
 
     threshold: Fraction = 0.01
-    """The smallest change that matters on a GPU."""
+    """This is the smallest change that matters on a GPU."""
     software_threshold: Fraction = 0.1
-    """The smallest change that matters on a software device."""
+    """This is the smallest change that matters on a software device."""
     watch: Annotated[list[PathText], Field(max_length=1000)] = []
-    """Globs from the repository's root. A changed file that matches and that no benchmark reads is reported."""
+    """A changed file that matches one of these globs, from the repository's root, is reported if no benchmark reads it.
+    """
     kernels: dict[Title, Kernel] = {}
-    """The kernels, by name."""
+    """These are the kernels, by name."""
 
 
 def json_schema() -> dict[str, Any]:
-    """For editors that complete and check TOML."""
+    """Return the schema for editors that complete and check TOML."""
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **Manifest.model_json_schema()}

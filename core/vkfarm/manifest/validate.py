@@ -1,4 +1,4 @@
-"""What can be found wrong in a manifest without a device or a compiler."""
+"""These checks find what is wrong in a manifest without a device or a compiler."""
 
 import keyword
 from collections.abc import Collection, Iterable, Iterator
@@ -20,7 +20,7 @@ DTYPES: tuple[DType, ...] = get_args(DType)
 
 _SCALAR_KEYS = {"push_constants", "spec_constants", "members", "groups", "subgroup_size", "shape", "range", "values"}
 _SCALAR_KEYS |= {"tolerance", "flops", "bytes", "when", "constraints", "dtype"}
-_NOWHERE = Pool(vendor="", name="", driver="", os="")
+_NO_POOL = Pool(vendor="", name="", driver="", os="")
 
 
 @lru_cache(maxsize=4096)
@@ -50,7 +50,7 @@ def validate(manifest: Manifest) -> None:
 
 
 def _owner(key: str, name: str, variant: Variant | None, field: str) -> str:
-    """The key that gave a variant this field."""
+    """Return the key that gave a variant this field."""
     return f"{key}.variants.{name}.{field}" if variant and field in variant.model_fields_set else f"{key}.{field}"
 
 
@@ -59,14 +59,16 @@ def _scalar_names(kernel: Kernel) -> set[str]:
     names.update(*kernel.cases, *(kernel.software_cases or ()))
     tables: list[Kernel | Variant] = [kernel, *kernel.variants.values()]
     for recipe in tables:
-        names.update(recipe.parameters, recipe.values, recipe.defines, *(step.defines for step in recipe.passes))
+        names.update(
+            recipe.parameters, recipe.values, recipe.defines, *(dispatch.defines for dispatch in recipe.passes)
+        )
         for override in recipe.overrides:
             names.update(override.parameters, override.defines)
     return names
 
 
 def _expressions(item: object, key: str, scalar: bool) -> Iterator[tuple[str, str]]:
-    """Every scalar expression under a table, with its key."""
+    """Yield every scalar expression under a table, with its key."""
     if isinstance(item, Computed | Typed):
         yield from _expressions(item.value, key, scalar=True)
     elif isinstance(item, Table):
@@ -91,7 +93,7 @@ def _check_expression(expression: str, key: str, names: set[str]) -> None:
         raise InputError(f"{key}: '{expression}' is no parameter, and none of the types {', '.join(DTYPES)}")
     _check_known(used, names, key, "name")
     if not used:
-        Scope({}, {}, _NOWHERE).value(expression, key)
+        Scope({}, {}, _NO_POOL).value(expression, key)
 
 
 def _check_known(used: Iterable[str], known: Collection[str], key: str, noun: str) -> None:
@@ -113,21 +115,21 @@ def _check_variant_names(kernel: Kernel, key: str) -> None:
     if DEFAULT in kernel.variants:
         raise InputError(f"{key}.variants.{DEFAULT}: this name is kept for the variant that the suite selects")
     named = {"default": kernel.default, "tune.variant": kernel.tune.variant if kernel.tune else None}
-    named |= {f"overrides[{index}].variant": each.variant for index, each in enumerate(kernel.overrides)}
+    named |= {f"overrides[{index}].variant": override.variant for index, override in enumerate(kernel.overrides)}
     for field, name in named.items():
         _check_known([name] if name else [], kernel.variants, f"{key}.{field}", "variant")
 
 
 def _check_passes(recipe: Recipe, key: str) -> None:
     bound = [buffer.name for buffer in recipe.buffers if buffer.kind != "host"]
-    for index, step in enumerate(whole_passes(recipe)):
-        place = f"{key}.passes[{index}]" if len(recipe.passes) > 1 or step.bindings else key
-        if bool(step.shader) == bool(step.spirv):
+    for index, dispatch in enumerate(whole_passes(recipe)):
+        place = f"{key}.passes[{index}]" if len(recipe.passes) > 1 or dispatch.bindings else key
+        if bool(dispatch.shader) == bool(dispatch.spirv):
             raise InputError(f"{place}: give either `shader` or `spirv`")
-        if not step.groups:
+        if not dispatch.groups:
             raise InputError(f"{place}.groups: this key is missing")
-        _check_known(step.bindings or (), bound, f"{place}.bindings", "buffer")
-    if not any(step.timed for step in recipe.passes):
+        _check_known(dispatch.bindings or (), bound, f"{place}.bindings", "buffer")
+    if not any(dispatch.timed for dispatch in recipe.passes):
         raise InputError(f"{key}.passes: at least one must be timed")
     for name, define in recipe.defines.items():
         if isinstance(define, int | float) and (name in recipe.parameters or name in recipe.values):
@@ -151,7 +153,7 @@ def _check_buffers(recipe: Recipe, key: str, names: set[str]) -> None:
         raise InputError(f"{key}: this key is missing")
     earlier: set[str] = set()
     for index, buffer in enumerate(recipe.buffers):
-        if cause := _buffer_fault(buffer, earlier):
+        if cause := _buffer_error(buffer, earlier):
             raise InputError(f"{key}[{index}] ({buffer.name}): {cause}")
         if buffer.value is not None:
             _check_array(buffer.value, f"{key}[{index}].value", names | earlier)
@@ -162,7 +164,7 @@ def _check_buffers(recipe: Recipe, key: str, names: set[str]) -> None:
             raise InputError(f"{key}: '{owners[number]}' and '{name}' both have binding {number}")
 
 
-def _buffer_fault(buffer: BufferTable, earlier: set[str]) -> str:
+def _buffer_error(buffer: BufferTable, earlier: set[str]) -> str:
     contents = [key for key in ("range", "value", "members") if getattr(buffer, key) is not None]
     contents += ["zeroed"] * buffer.zeroed
     sized = [buffer.dtype is not None, buffer.shape is not None]

@@ -1,4 +1,4 @@
-"""Running glslc: in parallel, within limits, and once for the same sources, options and compiler."""
+"""The compiler runs glslc in parallel and within limits, and caches each build by its sources, options and glslc."""
 
 import errno
 import os
@@ -27,28 +27,28 @@ _OPTIMISING = ("-O", "-Os")
 
 
 class CompilerOutput(Record):
-    """What glslc made of a closure, in the names of its numbered copies."""
+    """This is what glslc made of an include closure. Its texts name the closure's numbered copies."""
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
     code: bytes = b""
-    """Empty if the build failed."""
+    """The code is empty if the build failed."""
     named: bytes = b""
-    """The build without optimisation, which keeps names and unused declarations."""
+    """This is the build without optimisation, which keeps names and unused declarations."""
     dependencies: str = ""
     log: str = ""
 
 
 class _Interrupted(Exception):
-    """glslc did not get to the end. That may be the machine's doing, so it is not cached."""
+    """glslc did not finish. The machine may be the cause, so the failure is not cached."""
 
 
 class _Overrun(_Interrupted):
-    """glslc passed its limit of time or memory."""
+    """glslc exceeded its limit of time or memory."""
 
 
 class Compiler:
-    """A context manager, for one thread to use. By default, glslc and the cache are those of the settings."""
+    """A compiler is a context manager for one thread. By default it uses the glslc and the cache of the settings."""
 
     def __init__(self, glslc: Path | None = None, cache: Path | None = None) -> None:
         settings = Settings.read()
@@ -57,8 +57,9 @@ class Compiler:
         self._threads = ThreadPoolExecutor(min(os.cpu_count() or 1, 8), "glslc")
         self._started: dict[str, Future[CompilerOutput]] = {}
         self._overruns: dict[str, list[str]] = {}
-        self._sound: set[str] = set()
-        """By the closure's digest: the limits that its builds have passed, and whether any came to an end."""
+        """This lists the limits that a closure's builds have exceeded, by the closure's digest."""
+        self._finished: set[str] = set()
+        """These are the digests of the closures of which some build has finished."""
 
     def __enter__(self) -> Self:
         return self
@@ -92,14 +93,14 @@ class Compiler:
         path = self._cache / key[:2] / f"{key}.json"
         with suppress(OSError, ValidationError):
             output = CompilerOutput.model_validate_json(path.read_bytes())
-            self._sound.add(closure.digest)
+            self._finished.add(closure.digest)
             return output
         overruns = self._overruns.setdefault(closure.digest, [])
-        if len(overruns) >= limits.OVERRUNS and closure.digest not in self._sound:
+        if len(overruns) >= limits.OVERRUNS and closure.digest not in self._finished:
             return CompilerOutput(log=f"{copy_name(0)}: not built, since in its other builds {overruns[0]}")
         try:
             output = self._build(closure, options)
-            self._sound.add(closure.digest)
+            self._finished.add(closure.digest)
         except _Interrupted as error:
             if isinstance(error, _Overrun):
                 overruns.append(str(error))
@@ -117,8 +118,8 @@ class Compiler:
                 if copy.text is not None:
                     (folder / copy_name(number)).write_bytes(copy.text.encode())
             plain = tuple(option for option in options if option not in _OPTIMISING)
-            with ThreadPoolExecutor(1) as beside:
-                other = beside.submit(self._run, folder, "final", options) if plain != options else None
+            with ThreadPoolExecutor(1) as executor:
+                other = executor.submit(self._run, folder, "final", options) if plain != options else None
                 named = self._run(folder, "named", plain)
                 final = other.result() if other and named.code else named
             return final.model_copy(update={"named": named.code})
@@ -132,9 +133,9 @@ class Compiler:
             text = log.read(4 * limits.LOG_CHARACTERS).decode(errors="replace")
         if status == 0:
             return CompilerOutput(code=(folder / code).read_bytes(), dependencies=(folder / read).read_text())
-        if not shutil.disk_usage(folder).free:  # Not the shader's fault, so it must not become its verdict.
+        if not shutil.disk_usage(folder).free:  # A full disk must not become the shader's verdict.
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
-        if (status == 1 and not text) or (status < 0 and "bad_alloc" in text):  # Its parser fails without a word.
+        if (status == 1 and not text) or (status < 0 and "bad_alloc" in text):  # Its parser fails silently.
             raise _Overrun(f"glslc needs more than the limit of {in_units(limits.COMPILE_MEMORY)} of memory")
         if status != 1 or not re.search(r"\d+ errors? generated|: error: ", text):
             raise _Interrupted(f"glslc ended with status {status}\n{text}")
@@ -150,9 +151,9 @@ def _wait(command: list[str], folder: Path, log: int) -> int:
                 resource.prlimit(process.pid, resource.RLIMIT_CORE, (0, 0))
                 resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (4 * limits.SOURCE_BYTES,) * 2)
                 resource.prlimit(process.pid, resource.RLIMIT_AS, (limits.COMPILE_MEMORY,) * 2)
-                # This one holds even when nobody is left to wait for it.
+                # The CPU limit holds even if this process dies first.
                 resource.prlimit(process.pid, resource.RLIMIT_CPU, (int(limits.COMPILE_SECONDS) + 5,) * 2)
-                Path(f"/proc/{process.pid}/oom_score_adj").write_text("1000")  # Before the database, if one must go.
+                Path(f"/proc/{process.pid}/oom_score_adj").write_text("1000")  # It is killed before the database.
         try:
             return process.wait(limits.COMPILE_SECONDS)
         except subprocess.TimeoutExpired:
@@ -167,6 +168,6 @@ def _version(glslc: Path, size: int, _modified: int) -> str:
 
 
 def _store(path: Path, output: CompilerOutput) -> None:
-    """Other processes see the whole entry or none."""
+    """Write a cache entry, so that other processes see all of it or none."""
     path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, output.model_dump_json())

@@ -1,4 +1,4 @@
-"""Whether a pool can run a benchmark, and what must be enabled for it."""
+"""These checks decide whether a pool can run a benchmark, and what must be enabled for it."""
 
 import math
 import re
@@ -23,14 +23,15 @@ class Enabled:
     extensions: tuple[str, ...]
 
 
-def _refuse(lacking: Iterable[str]) -> None:
-    if names := list(dict.fromkeys(lacking)):
+def _refuse(missing: Iterable[str]) -> None:
+    if names := list(dict.fromkeys(missing)):
         raise Unsupported(f"needs {'; '.join(names)}")
 
 
 def enable(required: Iterable[str], modules: Iterable[Needs], device: Capabilities, api: str) -> Enabled:
-    """`required` has features, extensions and cooperative-matrix shapes beyond the modules' own.
+    """Return what must be enabled on the device, or raise Unsupported.
 
+    `required` has features, extensions and cooperative-matrix shapes beyond the modules' own.
     A program may declare an `api` that is newer than the device's, and then gets the device's.
     """
     names, operations = set(required), set[str]()
@@ -42,24 +43,24 @@ def enable(required: Iterable[str], modules: Iterable[Needs], device: Capabiliti
     shapes = set(filter(_MATRIX_SHAPE.fullmatch, names))
     extensions = {name for name in names if name.startswith("VK_")}
     features = names - shapes - extensions | ({"cooperativeMatrix"} if shapes else set())
-    lacking = sorted(features.difference(device.features))
+    missing = sorted(features.difference(device.features))
     extensions |= {EXTENSION_OF[name] for name in features.intersection(device.features) if name in EXTENSION_OF}
     for extension in sorted(extensions.difference(device.extensions)):
         if extension in CORE_SINCE and CORE_SINCE[extension] <= device.api_version:
             version = max(version, CORE_SINCE[extension])
         else:
-            lacking.append(extension)
-    lacking += [f"cooperative matrices of {shape}" for shape in sorted(shapes.difference(device.cooperative_matrices))]
-    lacking += [f"subgroup {name} operations" for name in sorted(operations.difference(device.subgroup_operations))]
+            missing.append(extension)
+    missing += [f"cooperative matrices of {shape}" for shape in sorted(shapes.difference(device.cooperative_matrices))]
+    missing += [f"subgroup {name} operations" for name in sorted(operations.difference(device.subgroup_operations))]
     if version > device.api_version:
-        lacking.append("Vulkan {}.{} (the device has {}.{})".format(*version, *device.api_version))
-    _refuse(lacking)
+        missing.append("Vulkan {}.{} (the device has {}.{})".format(*version, *device.api_version))
+    _refuse(missing)
     separate = (name for name in extensions if name not in CORE_SINCE or CORE_SINCE[name] > version)
     return Enabled(version, tuple(sorted(features)), tuple(sorted(separate)))
 
 
 def subgroup_size(wanted: int, device: Capabilities) -> int | None:
-    """The size to require of the pipeline. A device with no choice of size needs no asking."""
+    """Return the subgroup size to require of the pipeline, or None if none is wanted or the device has no choice."""
     if wanted and wanted in device.subgroup_sizes:
         return wanted
     if wanted and (device.subgroup_sizes or wanted != device.subgroup_size):
@@ -70,19 +71,19 @@ def subgroup_size(wanted: int, device: Capabilities) -> int | None:
 
 def check_limits(buffers: Iterable[Buffer], passes: Iterable[tuple[Pass, Footprint]], device: Capabilities) -> None:
     demands = [demand for buffer in buffers for demand in _buffer_demands(buffer)]
-    lacking = []
-    for step, footprint in passes:
-        demands += _pass_demands(step, footprint)
-        lacking += [f"cooperative matrices of {s}" for s in footprint.matrices if s not in device.cooperative_matrices]
-        size = step.subgroup_size or device.subgroup_size
-        if step.full_subgroups and size and footprint.local_size and footprint.local_size[0] % size:
-            lacking.append(f"full subgroups, but local_size_x = {footprint.local_size[0]} is no multiple of {size}")
-    lacking += [
+    missing = []
+    for dispatch, footprint in passes:
+        demands += _pass_demands(dispatch, footprint)
+        missing += [f"cooperative matrices of {s}" for s in footprint.matrices if s not in device.cooperative_matrices]
+        size = dispatch.subgroup_size or device.subgroup_size
+        if dispatch.full_subgroups and size and footprint.local_size and footprint.local_size[0] % size:
+            missing.append(f"full subgroups, but local_size_x = {footprint.local_size[0]} is no multiple of {size}")
+    missing += [
         f"{amount} {what} ({limit} is {device.limits[limit]})"
         for limit, amount, what in demands
         if amount > device.limits.get(limit, amount)
     ]
-    _refuse(lacking)
+    _refuse(missing)
 
 
 def _buffer_demands(buffer: Buffer) -> Iterator[tuple[str, int, str]]:
@@ -93,16 +94,20 @@ def _buffer_demands(buffer: Buffer) -> Iterator[tuple[str, int, str]]:
         yield _RANGES[buffer.kind], buffer.size, f"bytes in '{buffer.name}'"
 
 
-def _pass_demands(step: Pass, footprint: Footprint) -> Iterator[tuple[str, int, str]]:
+def _pass_demands(dispatch: Pass, footprint: Footprint) -> Iterator[tuple[str, int, str]]:
     invocations = math.prod(footprint.local_size)
     yield "maxComputeWorkGroupInvocations", invocations, "invocations in a workgroup"
     yield "maxComputeSharedMemorySize", footprint.shared_bytes, "bytes of shared memory"
-    yield "maxPushConstantsSize", len(step.push_constants) // 2, "bytes of push constants"
-    buffers = sum(binding.descriptor == "storage_buffer" for binding in step.bindings)
+    yield "maxPushConstantsSize", len(dispatch.push_constants) // 2, "bytes of push constants"
+    buffers = sum(binding.descriptor == "storage_buffer" for binding in dispatch.bindings)
     yield "maxPerStageDescriptorStorageBuffers", buffers, "storage buffers"
-    if step.subgroup_size:
-        yield "maxComputeWorkgroupSubgroups", math.ceil(invocations / step.subgroup_size), "subgroups in a workgroup"
+    if dispatch.subgroup_size:
+        yield (
+            "maxComputeWorkgroupSubgroups",
+            math.ceil(invocations / dispatch.subgroup_size),
+            "subgroups in a workgroup",
+        )
     for index, (axis, size) in enumerate(zip("xyz", footprint.local_size, strict=False)):
         yield f"maxComputeWorkGroupSize[{index}]", size, f"invocations along {axis}"
-    for index, (axis, count) in enumerate(zip("xyz", step.groups, strict=True)):
+    for index, (axis, count) in enumerate(zip("xyz", dispatch.groups, strict=True)):
         yield f"maxComputeWorkGroupCount[{index}]", count, f"workgroups along {axis}"

@@ -1,4 +1,4 @@
-"""A shader's include closure, rewritten so that glslc can reach nothing else.
+"""A shader's include closure is gathered here, and rewritten so that glslc can reach nothing else.
 
 glslc opens any path that a directive names, and quotes what it read. So it never sees a path of the user's: each
 directive that is understood here names a numbered copy, and every other use of the word `include`, however it is
@@ -23,7 +23,7 @@ _SPLICES = r"(?:\\\n)*+"
 _GAP = r"(?:[ \t]|\\\n|/\*[^\n]{0,200}?\*/){0,200}+"
 _WORD = _SPLICES.join("include") + r"(?![A-Za-z0-9_])"
 _INCLUDE = re.compile(
-    rf'#{_GAP}{_WORD}{_GAP}(?:"(?P<near>[^"\n]{{1,1000}})"|<(?P<far>[^>\n]{{1,1000}})>)|(?<![A-Za-z0-9_]){_WORD}'
+    rf'#{_GAP}{_WORD}{_GAP}(?:"(?P<quoted>[^"\n]{{1,1000}})"|<(?P<angled>[^>\n]{{1,1000}})>)|(?<![A-Za-z0-9_]){_WORD}'
 )
 _COPY = re.compile(r"vkfarm-(\d{1,9})\.glsl")
 
@@ -34,12 +34,14 @@ def copy_name(number: int) -> str:
 
 @dataclass(frozen=True)
 class Copy:
+    """A copy is one source file as glslc will see it."""
+
     label: str
-    """What logs call it."""
+    """Logs call the file by this name."""
     text: str | None = None
-    """None for an include that leads nowhere, which is an error only if the preprocessor comes to it."""
+    """The text is None for an unresolved include, which is an error only if the preprocessor reaches it."""
     paths: tuple[str, ...] = ()
-    """The file's path in the tree, and those of the links on the way."""
+    """These are the file's path in the tree, and those of the symbolic links that lead to it."""
 
 
 @dataclass(frozen=True)
@@ -56,11 +58,11 @@ class Closure:
         return frozenset(path for copy in self.copies for path in copy.paths)
 
     def paths_in(self, text: str) -> frozenset[str]:
-        """The tree's paths for the copies that a dependency list names."""
+        """Return the tree's paths for the copies that a dependency list names."""
         return frozenset(path for number in _COPY.findall(text) for path in self.copies[int(number)].paths)
 
     def restored(self, log: str) -> str:
-        """glslc's log in the tree's own names."""
+        """Return glslc's log with the tree's own file names."""
         labels = {str(number): copy.label for number, copy in enumerate(self.copies)}
         log = log.replace(f"invalid directive: {RESPELT}", 'write an include as #include "FILE" or #include <FILE>')
         return _COPY.sub(lambda match: labels.get(match[1], match[0]), log).replace(RESPELT, "include")
@@ -77,15 +79,15 @@ def required_file(tree: Tree, path: str) -> File:
 
 
 def gather(tree: Tree, path: str, folders: Sequence[str]) -> Closure:
-    gathering = _Gathering(tree, folders)
+    builder = _ClosureBuilder(tree, folders)
     try:
-        gathering.add(path, required_file(tree, path), 0)
+        builder.add(path, required_file(tree, path), 0)
     except TooLargeError as error:
         raise Fault(str(error)) from None
-    return Closure(tuple(gathering.copies))
+    return Closure(tuple(builder.copies))
 
 
-class _Gathering:
+class _ClosureBuilder:
     """A file has a copy for each depth at which it is included, so that a cycle without guards ends at the limit."""
 
     def __init__(self, tree: Tree, folders: Sequence[str]) -> None:
@@ -115,11 +117,11 @@ class _Gathering:
         return len(self.copies) - 1
 
     def _rewritten(self, match: re.Match[str], folder: str, depth: int) -> str:
-        splices = "\\\n" * match[0].count("\n")  # Keeps the lines' numbers.
-        name = match["near"] or match["far"]
+        splices = "\\\n" * match[0].count("\n")  # The line numbers must stay the same.
+        name = match["quoted"] or match["angled"]
         if not name:
             return RESPELT + splices
-        folders = [folder, *self._folders] if match["near"] else self._folders
+        folders = [folder, *self._folders] if match["quoted"] else self._folders
         return f'#{splices}include "{copy_name(self._number(name, folders, depth))}"'
 
     def _number(self, name: str, folders: Sequence[str], depth: int) -> int:

@@ -1,4 +1,4 @@
-"""The modules of one tree: built or ready-made, with all that planning asks of them."""
+"""The SPIR-V modules of one tree are compiled or loaded here, with all that planning asks of them."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -18,12 +18,12 @@ from vkfarm.spirv.reflect import reflect, slot
 from vkfarm.spirv.specialisation import Footprint, footprint
 from vkfarm.util.units import KIB
 
-_SMALL = 256 * KIB
+_LARGEST_CACHED = 256 * KIB
 
 
 @dataclass(frozen=True)
 class Build:
-    """How to get one module. Paths are from the tree's root."""
+    """A build says how to get one module. Its paths start at the tree's root."""
 
     path: str
     ready_made: bool = False
@@ -42,7 +42,7 @@ def _readable(label: str) -> Iterator[None]:
 
 class Module:
     def __init__(self, label: str, code: bytes, named: bytes | None = None) -> None:
-        """`named` is a build without optimisation. Where there is none, unused declarations may be gone."""
+        """Read a module. `named` is its build without optimisation; without one, unused declarations may be gone."""
         self.label = label
         self.code = code
         self.digest = digest(code)
@@ -58,8 +58,10 @@ class Module:
             self.interface = reflect(source)
             self.needs = needs(final, source)
         used = final.used & final.variables.keys()
-        self.used_slots = {slot(final, each) for each in used if Decoration.BINDING in final.decorations[each]}
-        self.uses_push_constants = any(final.variables[each][0] == Storage.PUSH_CONSTANT for each in used)
+        self.used_slots = {
+            slot(final, variable) for variable in used if Decoration.BINDING in final.decorations[variable]
+        }
+        self.uses_push_constants = any(final.variables[variable][0] == Storage.PUSH_CONSTANT for variable in used)
 
     def footprint(self, spec_constants: tuple[tuple[int, str], ...]) -> Footprint:
         if spec_constants not in self._footprints:
@@ -72,7 +74,7 @@ class Module:
 class Modules:
     def __init__(self, tree: Tree, compiler: Compiler) -> None:
         self.sources: dict[Build, frozenset[str]] = {}
-        """The paths that each finished build read."""
+        """Each finished build read these paths."""
         self._tree = tree
         self._compiler = compiler
         self._outcomes: dict[Build, Module | str] = {}
@@ -98,7 +100,7 @@ class Modules:
         return outcome
 
     def reachable(self, build: Build) -> frozenset[str]:
-        """The paths that a build might read, whatever its defines."""
+        """Return the paths that a build might read, whatever its defines."""
         if build.ready_made:
             with suppress(Fault):
                 file = required_file(self._tree, build.path)
@@ -125,20 +127,20 @@ class Modules:
         if not output.code:
             raise Fault(_log(closure, output))
         self.sources[build] = closure.paths_in(output.dependencies)
-        read = _recent if len(output.code) + len(output.named) <= _SMALL else _built
+        read = _read_module_cached if len(output.code) + len(output.named) <= _LARGEST_CACHED else _read_module
         return read(closure.copies[0].label, output.code, output.named, "-g" in build.options)
 
 
-def _built(label: str, code: bytes, named: bytes, debug: bool) -> Module:
+def _read_module(label: str, code: bytes, named: bytes, debug: bool) -> Module:
     return Module(label, code if debug else without_names(code), named)
 
 
-_recent = lru_cache(maxsize=256)(_built)
+_read_module_cached = lru_cache(maxsize=256)(_read_module)
 """Base, head and successive runs have most of their modules in common."""
 
 
 def _log(closure: Closure, output: CompilerOutput) -> str:
-    """The log as printable text of bounded length. Errors come before warnings, so that the cut spares them."""
+    """Return the log as printable text of bounded length. Errors come before warnings, so that they are not cut."""
     lines = re.sub(r"[\x00-\x08\x0b-\x1f\x7f]", "", closure.restored(output.log)).strip().splitlines()
     log = "\n".join(sorted(lines, key=lambda line: ": warning: " in line))
     return log if len(log) <= limits.LOG_CHARACTERS else log[: limits.LOG_CHARACTERS - 12] + "\n[cut short]"

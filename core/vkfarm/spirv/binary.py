@@ -1,4 +1,4 @@
-"""A SPIR-V module's declarations, as tables by id."""
+"""A SPIR-V binary is parsed here into tables of its declarations, by id."""
 
 import struct
 from collections import defaultdict
@@ -11,6 +11,8 @@ _MAGIC = b"\x03\x02\x23\x07"
 
 
 class Op(IntEnum):
+    """These are the opcodes that vkfarm reads, under the specification's names."""
+
     SOURCE_CONTINUED = 2
     SOURCE = 3
     SOURCE_EXTENSION = 4
@@ -20,34 +22,88 @@ class Op(IntEnum):
     ENTRY_POINT = 15
     EXECUTION_MODE = 16
     CAPABILITY = 17
-    BOOL = 20
-    INT = 21
-    FLOAT = 22
-    VECTOR = 23
-    MATRIX = 24
-    IMAGE = 25
-    SAMPLED_IMAGE = 27
-    ARRAY = 28
-    RUNTIME_ARRAY = 29
-    STRUCT = 30
-    POINTER = 32
-    TRUE = 41
-    FALSE = 42
+    TYPE_BOOL = 20
+    TYPE_INT = 21
+    TYPE_FLOAT = 22
+    TYPE_VECTOR = 23
+    TYPE_MATRIX = 24
+    TYPE_IMAGE = 25
+    TYPE_SAMPLED_IMAGE = 27
+    TYPE_ARRAY = 28
+    TYPE_RUNTIME_ARRAY = 29
+    TYPE_STRUCT = 30
+    TYPE_POINTER = 32
+    CONSTANT_TRUE = 41
+    CONSTANT_FALSE = 42
     CONSTANT = 43
-    COMPOSITE = 44
-    SPEC_TRUE = 48
-    SPEC_FALSE = 49
+    CONSTANT_COMPOSITE = 44
+    SPEC_CONSTANT_TRUE = 48
+    SPEC_CONSTANT_FALSE = 49
     SPEC_CONSTANT = 50
-    SPEC_COMPOSITE = 51
-    SPEC_OPERATION = 52
+    SPEC_CONSTANT_COMPOSITE = 51
+    SPEC_CONSTANT_OP = 52
     FUNCTION = 54
+    FUNCTION_CALL = 57
     VARIABLE = 59
+    IMAGE_TEXEL_POINTER = 60
+    LOAD = 61
+    STORE = 62
+    COPY_MEMORY = 63
+    ACCESS_CHAIN = 65
+    IN_BOUNDS_ACCESS_CHAIN = 66
+    PTR_ACCESS_CHAIN = 67
+    ARRAY_LENGTH = 68
     DECORATE = 71
     MEMBER_DECORATE = 72
+    COMPOSITE_EXTRACT = 81
+    COPY_OBJECT = 83
+    U_CONVERT = 113
+    S_CONVERT = 114
+    S_NEGATE = 126
+    I_ADD = 128
+    I_SUB = 130
+    I_MUL = 132
+    U_DIV = 134
+    S_DIV = 135
+    U_MOD = 137
+    S_REM = 138
+    S_MOD = 139
+    LOGICAL_EQUAL = 164
+    LOGICAL_NOT_EQUAL = 165
+    LOGICAL_OR = 166
+    LOGICAL_AND = 167
+    LOGICAL_NOT = 168
+    SELECT = 169
+    I_EQUAL = 170
+    I_NOT_EQUAL = 171
+    U_GREATER_THAN = 172
+    S_GREATER_THAN = 173
+    U_GREATER_THAN_EQUAL = 174
+    S_GREATER_THAN_EQUAL = 175
+    U_LESS_THAN = 176
+    S_LESS_THAN = 177
+    U_LESS_THAN_EQUAL = 178
+    S_LESS_THAN_EQUAL = 179
+    SHIFT_RIGHT_LOGICAL = 194
+    SHIFT_RIGHT_ARITHMETIC = 195
+    SHIFT_LEFT_LOGICAL = 196
+    BITWISE_OR = 197
+    BITWISE_XOR = 198
+    BITWISE_AND = 199
+    NOT = 200
+    ATOMIC_LOAD = 227
+    ATOMIC_STORE = 228
+    ATOMIC_EXCHANGE = 229
+    ATOMIC_XOR = 242
     MODULE_PROCESSED = 330
     EXECUTION_MODE_ID = 331
-    COOPERATIVE_MATRIX = 4456
-    COOPERATIVE_MULTIPLY = 4459
+    GROUP_NON_UNIFORM_ALL = 334
+    GROUP_NON_UNIFORM_QUAD_SWAP = 366
+    TYPE_COOPERATIVE_MATRIX_KHR = 4456
+    COOPERATIVE_MATRIX_MUL_ADD_KHR = 4459
+    ATOMIC_F_MIN_EXT = 5614
+    ATOMIC_F_MAX_EXT = 5615
+    ATOMIC_F_ADD_EXT = 6035
 
 
 class Decoration(IntEnum):
@@ -71,13 +127,31 @@ class Storage(IntEnum):
     STORAGE_BUFFER = 12
 
 
-_COMPUTE = 5
-_SUBGROUP_OPERATIONS = range(334, 367)
-_ONLY_FOR_READERS = {Op.SOURCE_CONTINUED, Op.SOURCE, Op.SOURCE_EXTENSION, Op.NAME, Op.MEMBER_NAME, Op.MODULE_PROCESSED}
-# The operands that may name a variable: in calls, loads, stores, copies, access chains, array lengths and atomics.
-_POINTER_OPERANDS = {57: slice(3, None), 62: slice(0, 1), 63: slice(0, 2), 228: slice(0, 1)} | dict.fromkeys(
-    (60, 61, 65, 66, 67, 68, 83, 227, *range(229, 243), 5614, 5615, 6035), slice(2, 3)
+_COMPUTE_MODEL = 5
+_SUBGROUP_OPERATIONS = range(Op.GROUP_NON_UNIFORM_ALL, Op.GROUP_NON_UNIFORM_QUAD_SWAP + 1)
+_DEBUG_INSTRUCTIONS = {
+    Op.SOURCE_CONTINUED,
+    Op.SOURCE,
+    Op.SOURCE_EXTENSION,
+    Op.NAME,
+    Op.MEMBER_NAME,
+    Op.MODULE_PROCESSED,
+}
+_ATOMIC_UPDATES = (
+    *range(Op.ATOMIC_EXCHANGE, Op.ATOMIC_XOR + 1),
+    Op.ATOMIC_F_MIN_EXT,
+    Op.ATOMIC_F_MAX_EXT,
+    Op.ATOMIC_F_ADD_EXT,
 )
+# For each instruction that may name a variable, this gives the operands that do.
+_POINTER_OPERANDS: dict[int, slice] = {
+    Op.FUNCTION_CALL: slice(3, None),
+    Op.COPY_MEMORY: slice(0, 2),
+    **dict.fromkeys((Op.STORE, Op.ATOMIC_STORE), slice(0, 1)),
+    **dict.fromkeys((Op.LOAD, Op.ATOMIC_LOAD, *_ATOMIC_UPDATES), slice(2, 3)),
+    **dict.fromkeys((Op.ACCESS_CHAIN, Op.IN_BOUNDS_ACCESS_CHAIN, Op.PTR_ACCESS_CHAIN), slice(2, 3)),
+    **dict.fromkeys((Op.IMAGE_TEXEL_POINTER, Op.ARRAY_LENGTH, Op.COPY_OBJECT), slice(2, 3)),
+}
 
 
 def instructions(code: bytes) -> Iterator[tuple[int, Words]]:
@@ -94,10 +168,10 @@ def instructions(code: bytes) -> Iterator[tuple[int, Words]]:
 
 
 def without_names(code: bytes) -> bytes:
-    """So that a rename changes no plan, even where no optimiser has removed the names."""
+    """Strip the names and source text, so that a rename changes no plan even where no optimiser has run."""
     words: list[int] = []
     for op, operands in instructions(code):
-        if op not in _ONLY_FOR_READERS:
+        if op not in _DEBUG_INSTRUCTIONS:
             words += ((len(operands) + 1) << 16 | op, *operands)
     return code[:20] + struct.pack(f"<{len(words)}I", *words)
 
@@ -107,26 +181,29 @@ def _text(words: Words) -> str:
 
 
 class Declarations:
-    """A malformed module gives a ValueError or a LookupError, here or when its tables are followed."""
+    """These tables hold what a module declares.
+
+    A malformed module raises a ValueError or a LookupError, here or when its tables are followed.
+    """
 
     def __init__(self, code: bytes) -> None:
         self.capabilities: set[int] = set()
         self.extensions: set[str] = set()
-        """SPIR-V's, and GLSL's where the module still lists them."""
+        """These are SPIR-V's extensions, and GLSL's where the module still lists them."""
         self.main: int | None = None
         self.modes: dict[int, Words] = {}
         self.names: dict[int | tuple[int, int], str] = {}
         self.decorations: defaultdict[int | tuple[int, int], dict[int, int]] = defaultdict(dict)
-        """By id, or by a struct's id and a member's index, as the names are."""
+        """Names and decorations are keyed by id, or by a struct's id and a member's index."""
         self.types: dict[int, tuple[int, Words]] = {}
         self.constants: dict[int, tuple[int, int, Words]] = {}
-        """The instruction, the type and the operands, each after those that it uses."""
+        """A constant has its opcode, type and operands, and comes after those that it uses."""
         self.variables: dict[int, tuple[int, int]] = {}
-        """The storage class and the type pointed to."""
+        """A variable has its storage class and the type that it points to."""
         self.used: set[int] = set()
         self.subgroup_types: set[int] = set()
         self.products: set[Words] = set()
-        """The types of A, B, C and the result in each cooperative-matrix product."""
+        """A cooperative-matrix product has the types of A, B, C and the result."""
         self._matrices: dict[int, int] = {}
         in_functions = False
         for op, operands in instructions(code):
@@ -139,7 +216,7 @@ class Declarations:
             self.capabilities.add(operands[0])
         elif op in (Op.EXTENSION, Op.SOURCE_EXTENSION):
             self.extensions.add(_text(operands))
-        elif op == Op.ENTRY_POINT and operands[0] == _COMPUTE and _text(operands[2:]) == "main":
+        elif op == Op.ENTRY_POINT and operands[0] == _COMPUTE_MODEL and _text(operands[2:]) == "main":
             self.main = operands[1]
         elif op in (Op.EXECUTION_MODE, Op.EXECUTION_MODE_ID) and operands[0] == self.main:
             self.modes[operands[1]] = operands[2:]
@@ -151,9 +228,9 @@ class Declarations:
             self.decorations[operands[0]][operands[1]] = operands[2] if operands[2:] else 0
         elif op == Op.MEMBER_DECORATE:
             self.decorations[operands[0], operands[1]][operands[2]] = operands[3] if operands[3:] else 0
-        elif Op.BOOL <= op <= Op.POINTER or op == Op.COOPERATIVE_MATRIX:
+        elif Op.TYPE_BOOL <= op <= Op.TYPE_POINTER or op == Op.TYPE_COOPERATIVE_MATRIX_KHR:
             self.types[operands[0]] = (op, operands[1:])
-        elif Op.TRUE <= op <= Op.SPEC_OPERATION:
+        elif Op.CONSTANT_TRUE <= op <= Op.SPEC_CONSTANT_OP:
             self.constants[operands[1]] = (op, operands[0], operands[2:])
             self._note_use(op, operands)
         elif op == Op.VARIABLE and operands[0] in self.types:
@@ -164,19 +241,19 @@ class Declarations:
             self.used.update(operands[_POINTER_OPERANDS[op]])
         elif op in _SUBGROUP_OPERATIONS:
             self.subgroup_types.add(operands[0])
-        if operands[1:] and self.types.get(operands[0], (0,))[0] == Op.COOPERATIVE_MATRIX:
+        if operands[1:] and self.types.get(operands[0], (0,))[0] == Op.TYPE_COOPERATIVE_MATRIX_KHR:
             self._matrices[operands[1]] = operands[0]
-        if op == Op.COOPERATIVE_MULTIPLY and all(each in self._matrices for each in operands[2:5]):
-            self.products.add((*(self._matrices[each] for each in operands[2:5]), operands[0]))
+        if op == Op.COOPERATIVE_MATRIX_MUL_ADD_KHR and all(operand in self._matrices for operand in operands[2:5]):
+            self.products.add((*(self._matrices[operand] for operand in operands[2:5]), operands[0]))
 
     def scalar(self, type_id: int) -> str:
-        """A type as the manifest spells it, such as `u32`; empty if it is no scalar."""
+        """Return a type as the manifest spells it, such as `u32`, or "" if it is no scalar."""
         op, operands = self.types.get(type_id, (0, ()))
-        if op == Op.INT:
+        if op == Op.TYPE_INT:
             return f"{'i' if operands[1] else 'u'}{operands[0]}"
-        if op == Op.FLOAT:
+        if op == Op.TYPE_FLOAT:
             return f"{'bf' if operands[1:] else 'f'}{operands[0]}"
-        return "bool" if op == Op.BOOL else ""
+        return "bool" if op == Op.TYPE_BOOL else ""
 
 
 def scalar_size(scalar: str) -> int:

@@ -81,5 +81,5 @@ def needs(module: Declarations, unoptimised: Declarations) -> Needs:
 
 def _is_extended(module: Declarations, type_id: int) -> bool:
     op, operands = module.types[type_id]
-    scalar = module.scalar(operands[0] if op == Op.VECTOR else type_id)
+    scalar = module.scalar(operands[0] if op == Op.TYPE_VECTOR else type_id)
     return scalar not in ("", "f64") and scalar_size(scalar) != 4

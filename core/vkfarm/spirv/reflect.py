@@ -1,4 +1,4 @@
-"""What a shader expects of its caller: descriptors, push constants and specialisation constants."""
+"""Reflection finds what a shader expects of its caller: descriptors, push constants and specialisation constants."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from vkfarm.spirv.specialisation import constant_values, local_size_ids
 
 _DIMENSIONS = {1: 2, 2: 3}
 _STORAGE_IMAGE = 2
-# SPIR-V's image formats that a manifest can describe, as a type and a number of channels.
+# A manifest can describe these of SPIR-V's image formats, each as a type and a number of channels.
 _FORMATS = {1: "f32x4", 2: "f16x4", 3: "f32x1", 6: "f32x2", 7: "f16x2", 9: "f16x1"}
 _FORMATS |= {21: "i32x4", 22: "i16x4", 23: "i8x4", 24: "i32x1", 25: "i32x2", 26: "i16x2", 27: "i8x2", 28: "i16x1"}
 _FORMATS |= {29: "i8x1", 30: "u32x4", 31: "u16x4", 32: "u8x4", 33: "u32x1", 35: "u32x2", 36: "u16x2", 37: "u8x2"}
@@ -20,7 +20,7 @@ _FORMATS |= {38: "u16x1", 39: "u8x1", 40: "u64x1", 41: "i64x1"}
 
 @dataclass(frozen=True)
 class Member:
-    """One scalar of a block, named like `size[0]` or `conv.stride`."""
+    """A member is one scalar of a block, named like `size[0]` or `conv.stride`."""
 
     name: str
     scalar: str
@@ -38,7 +38,7 @@ class Block:
 
     @cached_property
     def by_name(self) -> dict[str, list[Member]]:
-        """The scalars under each name: a vector, an array or a struct has several."""
+        """Return the scalars under each name. A vector, an array or a struct has several."""
         groups: dict[str, list[Member]] = {}
         for member in self.members:
             for end, character in enumerate(member.name + "."):
@@ -48,16 +48,16 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Resource:
+class ShaderResource:
     name: str
     set: int
     binding: int
     descriptor: str
-    """One of a plan's descriptors, or words for what a plan cannot bind."""
+    """This is one of a plan's descriptor types, or a description of what a plan cannot bind."""
     block: Block = Block()
     dimensions: int = 0
     texel: str = ""
-    """An image's kind of number: f, i or u."""
+    """An image holds this kind of number: f, i or u."""
     format: str = ""
 
 
@@ -70,7 +70,7 @@ class SpecConstant:
 
 @dataclass(frozen=True)
 class Interface:
-    resources: tuple[Resource, ...]
+    resources: tuple[ShaderResource, ...]
     push_constants: Block
     spec_constants: dict[int, SpecConstant]
 
@@ -79,58 +79,63 @@ def reflect(module: Declarations) -> Interface:
     values = constant_values(module, {})
     resources = []
     push_constants = Block()
-    for identity, (storage, type_id) in module.variables.items():
-        if storage == Storage.PUSH_CONSTANT and (identity in module.used or not push_constants.members):
+    for result_id, (storage, type_id) in module.variables.items():
+        if storage == Storage.PUSH_CONSTANT and (result_id in module.used or not push_constants.members):
             push_constants = _block(module, values, type_id)
         elif storage in (Storage.UNIFORM_CONSTANT, Storage.UNIFORM, Storage.STORAGE_BUFFER):
-            resources.append(_resource(module, values, identity))
+            resources.append(_resource(module, values, result_id))
     return Interface(tuple(resources), push_constants, _spec_constants(module, values))
 
 
 def slot(module: Declarations, variable: int) -> tuple[int, int]:
-    """The set and the binding."""
+    """Return a variable's descriptor set and binding."""
     decorations = module.decorations[variable]
     return decorations.get(Decoration.DESCRIPTOR_SET, 0), decorations.get(Decoration.BINDING, 0)
 
 
-def _resource(module: Declarations, values: Mapping[int, int], variable: int) -> Resource:
+def _resource(module: Declarations, values: Mapping[int, int], variable: int) -> ShaderResource:
     storage, type_id = module.variables[variable]
     op, operands = module.types.get(type_id, (0, ()))
     place = (module.names.get(variable) or module.names.get(type_id) or "unnamed", *slot(module, variable))
-    if op == Op.STRUCT:
+    if op == Op.TYPE_STRUCT:
         if storage == Storage.STORAGE_BUFFER or Decoration.BUFFER_BLOCK in module.decorations[type_id]:
-            return Resource(*place, "storage_buffer")
-        return Resource(*place, "uniform_buffer", _block(module, values, type_id))
-    if op not in (Op.IMAGE, Op.SAMPLED_IMAGE):
-        return Resource(*place, "an array of descriptors" if op in (Op.ARRAY, Op.RUNTIME_ARRAY) else "a lone sampler")
+            return ShaderResource(*place, "storage_buffer")
+        return ShaderResource(*place, "uniform_buffer", _block(module, values, type_id))
+    if op not in (Op.TYPE_IMAGE, Op.TYPE_SAMPLED_IMAGE):
+        return ShaderResource(
+            *place, "an array of descriptors" if op in (Op.TYPE_ARRAY, Op.TYPE_RUNTIME_ARRAY) else "a lone sampler"
+        )
     texel, dimension, _, arrayed, multisampled, usage, form, *_ = (
-        operands if op == Op.IMAGE else module.types[operands[0]][1]
+        operands if op == Op.TYPE_IMAGE else module.types[operands[0]][1]
     )
     if dimension not in _DIMENSIONS or arrayed or multisampled:
-        return Resource(*place, "an image that is not plain 2D or 3D")
+        return ShaderResource(*place, "an image that is not plain 2D or 3D")
     if form and form not in _FORMATS:
-        return Resource(*place, "an image of a normalised or packed format")
+        return ShaderResource(*place, "an image of a normalised or packed format")
     alone = "storage_image" if usage == _STORAGE_IMAGE else "sampled_image"
-    descriptor = alone if op == Op.IMAGE else "combined_image_sampler"
-    return Resource(
+    descriptor = alone if op == Op.TYPE_IMAGE else "combined_image_sampler"
+    return ShaderResource(
         *place, descriptor, Block(), _DIMENSIONS[dimension], module.scalar(texel)[0], _FORMATS.get(form, "")
     )
 
 
 def _block(module: Declarations, values: Mapping[int, int], type_id: int) -> Block:
     def parts(type_id: int, name: str, offset: int, layout: Mapping[int, int], step: int) -> Iterator[Member]:
-        """`layout` has the decorations of the enclosing member; `step` parts the components of a matrix's column."""
+        """Yield the scalars of a type.
+
+        `layout` has the enclosing member's decorations. `step` is the stride within a matrix's column.
+        """
         op, operands = module.types[type_id]
-        if op == Op.STRUCT and operands:
+        if op == Op.TYPE_STRUCT and operands:
             for index, inner in enumerate(operands):
                 own = module.decorations[type_id, index]
                 label = module.names.get((type_id, index)) or f"member{index}"
                 yield from parts(inner, f"{name}.{label}".lstrip("."), offset + own[Decoration.OFFSET], own, 0)
-        elif op in (Op.VECTOR, Op.MATRIX, Op.ARRAY):
+        elif op in (Op.TYPE_VECTOR, Op.TYPE_MATRIX, Op.TYPE_ARRAY):
             count, inner_step = operands[1], 0
-            if op == Op.ARRAY:
+            if op == Op.TYPE_ARRAY:
                 count, step = values[count], module.decorations[type_id][Decoration.ARRAY_STRIDE]
-            elif op == Op.VECTOR:
+            elif op == Op.TYPE_VECTOR:
                 step = step or scalar_size(module.scalar(operands[0]))
             elif Decoration.ROW_MAJOR in layout:
                 step = scalar_size(module.scalar(module.types[operands[0]][1][0]))
@@ -140,7 +145,7 @@ def _block(module: Declarations, values: Mapping[int, int], type_id: int) -> Blo
             for index in range(max(count, 1)):
                 yield from parts(operands[0], f"{name}[{index}]", offset + index * step, layout, inner_step)
         else:
-            yield Member(name, "u64" if op == Op.POINTER else module.scalar(type_id), offset)
+            yield Member(name, "u64" if op == Op.TYPE_POINTER else module.scalar(type_id), offset)
 
     block = Block(tuple(islice(parts(type_id, "", 0, {}, 0), limits.BLOCK_MEMBERS + 1)))
     if len(block.members) > limits.BLOCK_MEMBERS or block.size > 16 * limits.BLOCK_MEMBERS:
@@ -149,16 +154,19 @@ def _block(module: Declarations, values: Mapping[int, int], type_id: int) -> Blo
 
 
 def _spec_constants(module: Declarations, values: Mapping[int, int]) -> dict[int, SpecConstant]:
-    """`local_size_x_id` makes a constant without a name, which may share its id with one that has a name."""
+    """Return the specialisation constants by their `constant_id`.
+
+    `local_size_x_id` makes a constant without a name, which may share its id with one that has a name.
+    """
     axes = list(zip(local_size_ids(module), ("local_size_x", "local_size_y", "local_size_z"), strict=False))
-    sizes = [(module.decorations[identity].get(Decoration.SPEC_ID), axis) for identity, axis in axes]
+    sizes = [(module.decorations[result_id].get(Decoration.SPEC_ID), axis) for result_id, axis in axes]
     constants: dict[int, SpecConstant] = {}
-    for identity, (_, type_id, _) in module.constants.items():
-        spec_id = module.decorations[identity].get(Decoration.SPEC_ID)
-        name = module.names.get(identity)
+    for result_id, (_, type_id, _) in module.constants.items():
+        spec_id = module.decorations[result_id].get(Decoration.SPEC_ID)
+        name = module.names.get(result_id)
         if spec_id is not None and (name or spec_id not in constants):
             scalar = module.scalar(type_id)
             others = constants[spec_id].names if spec_id in constants else [axis for at, axis in sizes if at == spec_id]
-            default = values[identity].to_bytes(min(scalar_size(scalar), 8), "little")
+            default = values[result_id].to_bytes(min(scalar_size(scalar), 8), "little")
             constants[spec_id] = SpecConstant((name, *others) if name else tuple(others), scalar, default)
     return dict(sorted(constants.items()))

@@ -1,4 +1,4 @@
-"""What a module becomes once its specialisation constants have values."""
+"""Specialisation works out what a module becomes once its specialisation constants have values."""
 
 import operator
 from collections.abc import Callable, Mapping
@@ -12,100 +12,101 @@ from vkfarm.spirv.binary import Declarations, Decoration, Op, Storage, Words, sc
 LOCAL_SIZE_ID = 38
 _LOCAL_SIZE = 17
 _WORKGROUP_SIZE = 25
-_COMPOSITE_EXTRACT = 81
 _SUBGROUP_SCOPE = 3
 
-# OpSpecConstantOp's integer and logical operations, by opcode, on unsigned and on signed operands.
+# These tables hold OpSpecConstantOp's integer and logical operations, on unsigned and on signed operands.
 _UNSIGNED: dict[int, Callable[..., Any]] = {
-    113: int,
-    126: operator.neg,
-    128: operator.add,
-    130: operator.sub,
-    132: operator.mul,
-    134: operator.floordiv,
-    137: operator.mod,
-    164: operator.eq,
-    165: operator.ne,
-    166: operator.or_,
-    167: operator.and_,
-    168: operator.not_,
-    169: lambda condition, yes, no: yes if condition else no,
-    170: operator.eq,
-    171: operator.ne,
-    172: operator.gt,
-    174: operator.ge,
-    176: operator.lt,
-    178: operator.le,
-    194: operator.rshift,
-    196: lambda value, bits: value << min(bits, 64),
-    197: operator.or_,
-    198: operator.xor,
-    199: operator.and_,
-    200: operator.invert,
+    Op.U_CONVERT: int,
+    Op.S_NEGATE: operator.neg,
+    Op.I_ADD: operator.add,
+    Op.I_SUB: operator.sub,
+    Op.I_MUL: operator.mul,
+    Op.U_DIV: operator.floordiv,
+    Op.U_MOD: operator.mod,
+    Op.LOGICAL_EQUAL: operator.eq,
+    Op.LOGICAL_NOT_EQUAL: operator.ne,
+    Op.LOGICAL_OR: operator.or_,
+    Op.LOGICAL_AND: operator.and_,
+    Op.LOGICAL_NOT: operator.not_,
+    Op.SELECT: lambda condition, yes, no: yes if condition else no,
+    Op.I_EQUAL: operator.eq,
+    Op.I_NOT_EQUAL: operator.ne,
+    Op.U_GREATER_THAN: operator.gt,
+    Op.U_GREATER_THAN_EQUAL: operator.ge,
+    Op.U_LESS_THAN: operator.lt,
+    Op.U_LESS_THAN_EQUAL: operator.le,
+    Op.SHIFT_RIGHT_LOGICAL: operator.rshift,
+    Op.SHIFT_LEFT_LOGICAL: lambda value, bits: value << min(bits, 64),
+    Op.BITWISE_OR: operator.or_,
+    Op.BITWISE_XOR: operator.xor,
+    Op.BITWISE_AND: operator.and_,
+    Op.NOT: operator.invert,
 }
 _SIGNED: dict[int, Callable[..., Any]] = {
-    114: int,
-    135: lambda a, b: abs(a) // abs(b) * (-1 if (a < 0) != (b < 0) else 1),
-    138: lambda a, b: abs(a) % abs(b) * (-1 if a < 0 else 1),
-    139: operator.mod,
-    173: operator.gt,
-    175: operator.ge,
-    177: operator.lt,
-    179: operator.le,
-    195: operator.rshift,
+    Op.S_CONVERT: int,
+    Op.S_DIV: lambda a, b: abs(a) // abs(b) * (-1 if (a < 0) != (b < 0) else 1),
+    Op.S_REM: lambda a, b: abs(a) % abs(b) * (-1 if a < 0 else 1),
+    Op.S_MOD: operator.mod,
+    Op.S_GREATER_THAN: operator.gt,
+    Op.S_GREATER_THAN_EQUAL: operator.ge,
+    Op.S_LESS_THAN: operator.lt,
+    Op.S_LESS_THAN_EQUAL: operator.le,
+    Op.SHIFT_RIGHT_ARITHMETIC: operator.rshift,
 }
 
 
 @dataclass(frozen=True)
 class Footprint:
+    """A footprint is what a specialised module demands of a device."""
+
     local_size: tuple[int, ...]
-    """Empty where it cannot be worked out."""
+    """The workgroup's size is empty where it cannot be worked out."""
     shared_bytes: int
-    """Without padding, and without arrays whose length cannot be worked out: the least that a driver needs."""
+    """A driver needs at least this much. Padding and arrays of unknown length are not counted."""
     matrices: tuple[str, ...]
-    """The cooperative-matrix shapes that it multiplies."""
+    """The module multiplies cooperative matrices of these shapes."""
 
 
 def constant_values(module: Declarations, given: Mapping[int, bytes]) -> dict[int, int]:
-    """The bits of each scalar constant that can be worked out, by id."""
+    """Return the bits of each scalar constant that can be worked out, by id."""
     values: dict[int, int] = {}
-    for identity, (op, type_id, operands) in module.constants.items():
+    for result_id, (op, type_id, operands) in module.constants.items():
         if not (scalar := module.scalar(type_id)):
             continue
-        spec_id = module.decorations[identity].get(Decoration.SPEC_ID)
+        spec_id = module.decorations[result_id].get(Decoration.SPEC_ID)
         with suppress(LookupError, ArithmeticError, TypeError, ValueError):
             if spec_id is not None and spec_id in given:
                 value = int.from_bytes(given[spec_id], "little")
-            elif op == Op.SPEC_OPERATION:
+            elif op == Op.SPEC_CONSTANT_OP:
                 value = _operation(module, values, operands[0], operands[1:])
             elif op in (Op.CONSTANT, Op.SPEC_CONSTANT):
                 value = sum(word << 32 * index for index, word in enumerate(operands[:2]))
             else:
-                value = op in (Op.TRUE, Op.SPEC_TRUE)
-            values[identity] = value % (1 << 8 * min(scalar_size(scalar), 8))
+                value = op in (Op.CONSTANT_TRUE, Op.SPEC_CONSTANT_TRUE)
+            values[result_id] = value % (1 << 8 * min(scalar_size(scalar), 8))
     return values
 
 
 def _operation(module: Declarations, values: Mapping[int, int], op: int, operands: Words) -> int:
-    def signed(identity: int) -> int:
-        size = min(scalar_size(module.scalar(module.constants[identity][1])), 8)
-        return int.from_bytes(values[identity].to_bytes(size, "little"), "little", signed=True)
+    def signed(result_id: int) -> int:
+        size = min(scalar_size(module.scalar(module.constants[result_id][1])), 8)
+        return int.from_bytes(values[result_id].to_bytes(size, "little"), "little", signed=True)
 
-    if op == _COMPOSITE_EXTRACT:
+    if op == Op.COMPOSITE_EXTRACT:
         composite, index = operands
         kind, _, parts = module.constants[composite]
-        if kind not in (Op.COMPOSITE, Op.SPEC_COMPOSITE):
+        if kind not in (Op.CONSTANT_COMPOSITE, Op.SPEC_CONSTANT_COMPOSITE):
             raise LookupError
         return values[parts[index]]
     if op in _SIGNED:
         return int(_SIGNED[op](*map(signed, operands)))
-    return int(_UNSIGNED[op](*(values[each] for each in operands)))
+    return int(_UNSIGNED[op](*(values[operand] for operand in operands)))
 
 
 def local_size_ids(module: Declarations) -> Words:
-    """The constants that give the workgroup's size, unless literals do."""
-    for identity, (_, _, parts) in module.constants.items():
-        if module.decorations[identity].get(Decoration.BUILT_IN) == _WORKGROUP_SIZE:
+    """Return the ids of the constants that give the workgroup's size, or none if literals give it."""
+    for result_id, (_, _, parts) in module.constants.items():
+        if module.decorations[result_id].get(Decoration.BUILT_IN) == _WORKGROUP_SIZE:
             return parts
     return module.modes.get(LOCAL_SIZE_ID, ())
 
@@ -122,18 +123,18 @@ def _shared_bytes(module: Declarations, values: Mapping[int, int]) -> int:
     @cache
     def size(type_id: int) -> int:
         op, operands = module.types.get(type_id, (0, ()))
-        if op in (Op.VECTOR, Op.MATRIX):
+        if op in (Op.TYPE_VECTOR, Op.TYPE_MATRIX):
             return size(operands[0]) * operands[1]
-        if op == Op.ARRAY:
+        if op == Op.TYPE_ARRAY:
             return size(operands[0]) * values.get(operands[1], 0)
-        if op == Op.STRUCT:
+        if op == Op.TYPE_STRUCT:
             return sum(map(size, operands))
         return scalar_size(scalar) if (scalar := module.scalar(type_id)) else 0
 
     types = [
         type_id
-        for identity, (storage, type_id) in module.variables.items()
-        if storage == Storage.WORKGROUP and identity in module.used
+        for result_id, (storage, type_id) in module.variables.items()
+        if storage == Storage.WORKGROUP and result_id in module.used
     ]
     aliased = any(Decoration.BLOCK in module.decorations[type_id] for type_id in types)
     return max(map(size, types)) if aliased else sum(map(size, types))
@@ -145,6 +146,6 @@ def _matrices(module: Declarations, values: Mapping[int, int]) -> tuple[str, ...
         a, b, *_ = types = [module.types[type_id][1] for type_id in product]
         with suppress(KeyError):
             if values[a[1]] == _SUBGROUP_SCOPE:
-                scalars = ",".join(module.scalar(each[0]) for each in types)
+                scalars = ",".join(module.scalar(matrix[0]) for matrix in types)
                 shapes.add(f"{values[a[2]]}x{values[b[3]]}x{values[a[3]]}:{scalars}")
     return tuple(sorted(shapes))

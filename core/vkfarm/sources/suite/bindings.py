@@ -6,7 +6,7 @@ from typing import get_args
 from vkfarm.model.faults import Fault
 from vkfarm.model.plan import Binding, Buffer, Descriptor
 from vkfarm.shaders.modules import Module
-from vkfarm.spirv.reflect import Resource
+from vkfarm.spirv.reflect import ShaderResource
 
 _DESCRIPTORS: dict[str, Descriptor] = {name: name for name in get_args(Descriptor)}
 _KINDS = {"storage_buffer": "storage", "uniform_buffer": "uniform"}
@@ -15,10 +15,10 @@ _UNDECLARED: dict[str, Descriptor] = {"uniform": "uniform_buffer", "image": "sto
 
 def bind(
     module: Module, numbers: Sequence[tuple[int, str]], buffers: Mapping[str, Buffer]
-) -> tuple[tuple[Binding, ...], dict[str, Resource]]:
+) -> tuple[tuple[Binding, ...], dict[str, ShaderResource]]:
     """Return the pass's bindings, and the shader's declaration for each buffer that has one."""
     names = dict(numbers)
-    declared: dict[int, Resource] = {}
+    declared: dict[int, ShaderResource] = {}
     for resource in module.interface.resources:
         if resource.set == 0 and resource.binding in names:
             if cause := _disagreement(resource, buffers[names[resource.binding]]):
@@ -36,11 +36,11 @@ def bind(
     return bindings, {names[number]: resource for number, resource in declared.items()}
 
 
-def _descriptor(resource: Resource | None, buffer: Buffer) -> Descriptor:
+def _descriptor(resource: ShaderResource | None, buffer: Buffer) -> Descriptor:
     return _DESCRIPTORS[resource.descriptor] if resource else _UNDECLARED.get(buffer.kind, "storage_buffer")
 
 
-def _disagreement(resource: Resource, buffer: Buffer) -> str:
+def _disagreement(resource: ShaderResource, buffer: Buffer) -> str:
     if resource.descriptor not in _DESCRIPTORS:
         return f"is {resource.descriptor}, which a manifest cannot describe"
     kind = _KINDS.get(resource.descriptor, "image")
