@@ -34,7 +34,7 @@ from vkfarm_cli.stack.ports import free_port
 from vkfarm_cli.stack.service import Service
 from vkfarm_coordinator.history.regression_indexer import RegressionIndexer
 from vkfarm_dashboard import database as source
-from vkfarm_dashboard.markup import url as page_url
+from vkfarm_dashboard.ui.markup import url as page_url
 
 REPEATS = 3
 QUERIES_MS, DRAWN_S, MEMORY_MB, GROWTH = 300, 2.0, 500, 2.0

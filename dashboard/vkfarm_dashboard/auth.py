@@ -1,4 +1,4 @@
-"""Stands before Streamlit, and checks the host, the origin and the password of every request."""
+"""This middleware checks the host, the origin and the password of every request before Streamlit sees it."""
 
 import base64
 import hashlib
@@ -18,7 +18,7 @@ from starlette.websockets import WebSocketClose
 HEALTH = "/_stcore/health"
 COOKIE = "vkfarm_dashboard"
 GUESSES = 20
-"""The wrong passwords that one address may send in a minute."""
+"""One address may send this many wrong passwords in a minute."""
 _CHALLENGE = {"WWW-Authenticate": 'Basic realm="vkfarm", charset="UTF-8"'}
 
 
@@ -29,7 +29,7 @@ class Site(NamedTuple):
 
 
 def site(url: str) -> Site:
-    """What a browser tells origins apart by. A malformed URL has no name."""
+    """Return the scheme, host and port by which a browser tells origins apart. A malformed URL has no name."""
     try:
         parts = urlsplit(url)
         return Site(parts.scheme, parts.hostname or "", parts.port or {"http": 80, "https": 443}.get(parts.scheme))
@@ -38,13 +38,16 @@ def site(url: str) -> Site:
 
 
 class AuthMiddleware:
-    """HTTP Basic, with any user name. A cookie follows it, since not every browser repeats Basic for a WebSocket."""
+    """The password is checked by HTTP Basic, with any user name.
+
+    A session cookie then follows, since not every browser repeats Basic for a WebSocket.
+    """
 
     def __init__(self, app: ASGIApp, password: str | None, hosts: set[str] | None, url: str | None) -> None:
         self._app, self._hosts = app, hosts
         self._public = site(url or "")
         self._digest = None if password is None else hashlib.sha256(password.encode()).digest()
-        self._ticket = secrets.token_urlsafe(32)
+        self._session_token = secrets.token_urlsafe(32)
         self._minute = 0.0
         self._guesses: Counter[str] = Counter()
 
@@ -78,7 +81,7 @@ class AuthMiddleware:
         return bool(origin.name) and origin in (self._public, asked)
 
     def _unauthorised(self, request: HTTPConnection) -> PlainTextResponse | None:
-        if self._digest is None or self._has_ticket(request):
+        if self._digest is None or self._has_session(request):
             return None
         if (minute := time.monotonic() // 60) != self._minute:
             self._minute, self._guesses = minute, Counter()
@@ -91,15 +94,15 @@ class AuthMiddleware:
             self._guesses[address] += 1
         return PlainTextResponse("The dashboard needs its password; any user name will do.", 401, _CHALLENGE)
 
-    def _has_ticket(self, request: HTTPConnection) -> bool:
-        return hmac.compare_digest(request.cookies.get(COOKIE, "").encode(), self._ticket.encode())
+    def _has_session(self, request: HTTPConnection) -> bool:
+        return hmac.compare_digest(request.cookies.get(COOKIE, "").encode(), self._session_token.encode())
 
     def _add_headers(self, request: HTTPConnection, headers: MutableHeaders) -> None:
-        headers["Content-Security-Policy"] = "frame-ancestors 'self'; img-src 'self' data: blob:"
+        headers["HtmlContent-Security-Policy"] = "frame-ancestors 'self'; img-src 'self' data: blob:"
         del headers["Access-Control-Allow-Origin"]
-        if self._digest is not None and not self._has_ticket(request):
+        if self._digest is not None and not self._has_session(request):
             secure = "; Secure" if request.scope["scheme"] == "https" else ""
-            headers.append("Set-Cookie", f"{COOKIE}={self._ticket}; Path=/; HttpOnly; SameSite=Strict{secure}")
+            headers.append("Set-Cookie", f"{COOKIE}={self._session_token}; Path=/; HttpOnly; SameSite=Strict{secure}")
             headers["Cache-Control"] = "private, no-cache"
 
 

@@ -1,4 +1,4 @@
-"""Where the pages read from: Postgres, in transactions that cannot write."""
+"""The pages read from Postgres through this module, in transactions that cannot write."""
 
 import logging
 import time

@@ -1,4 +1,4 @@
-"""Serves the dashboard with settings that are safe for a farm."""
+"""The dashboard is served here, with settings that are safe for a farm."""
 
 import ipaddress
 import logging
@@ -23,7 +23,7 @@ OPTIONS = {
     "server.headless": True,
     "server.fileWatcherType": "none",
     "server.enableAgentApi": False,
-    "server.enableCORS": False,  # The gate checks origins. Streamlit's check would ask a web site for our address.
+    "server.enableCORS": False,  # auth.py checks origins. Streamlit's check would ask a web site for our address.
     "server.enableXsrfProtection": False,  # It guards only uploads, of which there are none.
     "server.maxUploadSize": 1,
     "runner.magicEnabled": False,
@@ -48,7 +48,7 @@ def serve(host: str, port: int) -> None:
     settings = ServerSettings.read()
     password = _password(settings, host)
     url = Settings.read().dashboard_url
-    hosts = _hosts(host, url, guarded=password is not None)
+    hosts = _hosts(host, url, has_password=password is not None)
     if (settings.tls_cert is None) != (settings.tls_key is None):
         raise InputError("set both VKFARM_TLS_CERT and VKFARM_TLS_KEY, or neither")
     if settings.tls_cert:
@@ -59,7 +59,7 @@ def serve(host: str, port: int) -> None:
         _run(listener, settings, partial(AuthMiddleware, password=password, hosts=hosts, url=url))
 
 
-def _run(listener: socket.socket, settings: ServerSettings, guarded: Callable[[ASGIApp], ASGIApp]) -> None:
+def _run(listener: socket.socket, settings: ServerSettings, middleware: Callable[[ASGIApp], ASGIApp]) -> None:
     import streamlit
     import uvicorn
     from streamlit.web.bootstrap import load_config_options
@@ -67,7 +67,7 @@ def _run(listener: socket.socket, settings: ServerSettings, guarded: Callable[[A
     pages = streamlit.App(Path(__file__).with_name("app.py"))
     load_config_options(OPTIONS)
     config = uvicorn.Config(
-        guarded(pages),
+        middleware(pages),
         ssl_certfile=settings.tls_cert,
         ssl_keyfile=settings.tls_key,
         log_config=None,
@@ -89,10 +89,13 @@ def _password(settings: ServerSettings, host: str) -> str | None:
     return password
 
 
-def _hosts(host: str, url: str | None, *, guarded: bool) -> set[str] | None:
-    """The names that requests may use. With a password and no URL, any: a browser keeps a password to its name."""
+def _hosts(host: str, url: str | None, *, has_password: bool) -> set[str] | None:
+    """Return the host names that requests may use, or None for any.
+
+    Any name will do with a password and no URL, since a browser sends a password only to the host that it is for.
+    """
     if url is None:
-        return None if guarded else {host, *LOOPBACK_NAMES}
+        return None if has_password else {host, *LOOPBACK_NAMES}
     if not (name := site(url).name):
         raise InputError("VKFARM_DASHBOARD_URL must be a whole URL, such as https://farm.example.org:8501")
     return {name, host, *LOOPBACK_NAMES}

@@ -1,4 +1,4 @@
-"""The dashboard's pages as text, through Streamlit's AppTest."""
+"""These fixtures give the dashboard's pages as text, through Streamlit's AppTest."""
 
 import csv
 import html
@@ -11,18 +11,18 @@ import streamlit
 from streamlit.testing.v1 import AppTest
 
 from tests.fixtures.store import pool
-from vkfarm_dashboard import database as source
-from vkfarm_dashboard import page
-from vkfarm_dashboard.spreadsheet import as_csv
+from vkfarm_dashboard.database import _database
+from vkfarm_dashboard.ui import page
+from vkfarm_dashboard.ui.spreadsheet import as_csv
 
-SCRIPT = "from vkfarm_dashboard import page\nfrom vkfarm_dashboard.views import {0}\npage.show({0}.draw)"
+SCRIPT = "from vkfarm_dashboard.ui import page\nfrom vkfarm_dashboard.views import {0}\npage.show({0}.draw)"
 
 
-class Shown:
+class RenderedPage:
     def __init__(self, app, downloads):
         self.app, self._downloads = app, downloads
         assert not app.exception
-        self.html = "\n".join(each.proto.body for each in app.get("html"))
+        self.html = "\n".join(element.proto.body for element in app.get("html"))
         spaced = re.sub(r"</(td|th|div|p|h1|h2)>|<(small|div)[^>]*>", " ", self.html)
         self.text = " ".join(html.unescape(re.sub(r"<[^>]*>", "", spaced)).split())
 
@@ -40,12 +40,12 @@ def show(database, database_url, monkeypatch):
         monkeypatch.setattr(page, "download", lambda *given: (offered.append(given[1]), download(*given)))
         app = AppTest.from_string(SCRIPT.format(view), default_timeout=120)
         app.query_params.update({name: str(value) for name, value in parameters.items()})
-        found = Shown(app.run(), offered)
+        found = RenderedPage(app.run(), offered)
         assert ("This page failed" in found.text) == failing
         return found
 
     yield shown
-    source._database.clear()
+    _database.clear()
 
 
 @pytest.fixture
@@ -55,7 +55,7 @@ def globex(made_up):
 
 @pytest.fixture
 def drawn(monkeypatch):
-    """The charts as they are given to Streamlit, with their data."""
+    """Collect the charts as they are given to Streamlit, with their data."""
     specs, draw = [], streamlit.vega_lite_chart
     monkeypatch.setattr(
         streamlit,

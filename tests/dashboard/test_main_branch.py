@@ -1,11 +1,11 @@
-"""What Overview and History say about the main branch."""
+"""These tests check what Overview and History say about the main branch."""
 
 import altair
 import pytest
 from fastapi.testclient import TestClient
 from psycopg.types.json import Jsonb
 
-from tests.dashboard.conftest import Shown, rows_of
+from tests.dashboard.conftest import RenderedPage, rows_of
 from tests.fixtures.store import pool, result
 from tests.fixtures.tables import GEMM, timed
 from vkfarm.store.dashboard import branch
@@ -107,7 +107,7 @@ def test_a_check_for_creep_does_not_blame_the_tip_for_a_known_regression(show, m
     made_up.run(slow, [(acme, [timed(0.1)])])
     made_up.run(tip, [(acme, [result("unchanged", head_us=110.0)])])
     made_up.sql("INSERT INTO creep_checks VALUES (%s)", made_up.run(tip, [(acme, [timed(0.1)])], base=anchor))
-    assert [each["head"] for each in made_up.trace()] == [1]
+    assert [regression["head"] for regression in made_up.trace()] == [1]
     assert [row["verdict"] for row in show("history").csv()] == ["base", "slower", "timed"]
     assert [row["position"] for row in rows_of(drawn[0], "caption")] == [1]
 
@@ -139,15 +139,15 @@ def test_the_acceptance_form_goes_through_the_api(show, made_up, acme, tmp_path,
     for token, answer, state in (("wrong", "token is missing or wrong", "open"), ("right", "✓ Accepted", "accepted")):
         for field, value in (("reason", "Worth it"), ("author", "Me"), ("token", token)):
             app.text_input(f"accept-{field}").set_value(value)
-        assert answer in Shown(app.button[0].click().run(), []).text
-        assert [each["state"] for each in made_up.trace()] == [state]
+        assert answer in RenderedPage(app.button[0].click().run(), []).text
+        assert [regression["state"] for regression in made_up.trace()] == [state]
 
 
 def test_a_choice_goes_into_the_url(show, made_up, acme):
     made_up.run(made_up.commit(), [(acme, [timed(0.0), timed(0.0, "sum/default/N=1")])])
     app = show("history").app.selectbox("benchmark").select("sum/default/N=1").run()
     assert app.query_params["benchmark"] in ("sum/default/N=1", ["sum/default/N=1"])
-    assert Shown(app, []).text.startswith("sum/default/N=1")
+    assert RenderedPage(app, []).text.startswith("sum/default/N=1")
 
 
 @pytest.mark.parametrize("gap", ["asleep", "unsupported", "a part of the suite"])
@@ -183,7 +183,7 @@ def test_an_undecided_tip_is_not_green_until_a_run_decides_it(show, made_up, acm
     assert "Acme ✓ none open" in show("overview").text
 
 
-def test_an_undecided_commit_stays_in_doubt_behind_the_tip(show, made_up, acme, globex):
+def test_an_undecided_commit_is_still_named_behind_the_tip(show, made_up, acme, globex):
     made_up.commit()
     unsure = made_up.commit()
     made_up.run(unsure, [(acme, [result("undecided")]), (globex, [timed(0.0)])])

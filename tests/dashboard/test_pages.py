@@ -1,4 +1,4 @@
-"""What each page says, through Streamlit's AppTest and real Postgres."""
+"""These tests check what each page says, through Streamlit's AppTest and real Postgres."""
 
 import csv
 import io
@@ -17,7 +17,7 @@ from vkfarm.report.headline import headline
 from vkfarm.report.policy import exit_status
 from vkfarm.store import reports
 from vkfarm_dashboard import database
-from vkfarm_dashboard.spreadsheet import as_csv
+from vkfarm_dashboard.ui.spreadsheet import as_csv
 
 VIEWS = ("overview", "runs", "run", "vendors", "history", "fleet")
 
@@ -34,15 +34,15 @@ def test_an_empty_farm_says_what_to_do_next(show, request):
 def test_a_run_flags_a_split_and_one_result_shows_everything(show, made_up, acme, globex, drawn):
     base, head = made_up.commit(), made_up.commit()
     statistics = {"base_statistics": {"VGPRs": 10}, "head_statistics": {"VGPRs": 22}}
-    loss = timed(0.24, samples=samples(100, 124), detail="1 set-up retaken", **statistics)
+    loss = timed(0.24, samples=samples(100, 124), detail="1 replicate retaken", **statistics)
     run = made_up.run(head, [(acme, [timed(-0.05)]), (globex, [loss])])
     made_up.sql("INSERT INTO diffs VALUES (%s, 'gemm', '+if (inside)')", run)
     shown = show("run", run=run, pool=globex.key, benchmark=GEMM)
     assert "faster on Acme, slower on Globex ⇅ Split between vendors in 1 benchmark" in shown.text
     assert "M=64 ▼ -5.0 % [-5.2, -4.8] ▲ +24.0 % [+23.8, +24.2]" in shown.text
     assert "VGPRs 10 → 22" in shown.text
-    log, diff, commands = (each.value for each in shown.app.code)
-    assert (log, diff) == ("1 set-up retaken", "+if (inside)")
+    log, diff, commands = (block.value for block in shown.app.code)
+    assert (log, diff) == ("1 replicate retaken", "+if (inside)")
     assert f"vkfarm compare {base.hash[:12]} {head.hash[:12]} --only {GEMM} --engine kp" in commands
     assert [(row["vendor"], row["change"]) for row in shown.csv()] == [("Acme", "-0.05"), ("Globex", "0.24")]
     assert len(shown.csv(1)) == len(rows_of(drawn[1], "side")) == 120
@@ -55,7 +55,7 @@ def test_gains_and_losses_in_different_benchmarks_are_no_split(show, made_up, ac
 
 
 def test_a_large_run_is_shown_a_page_at_a_time_with_its_faults_first(show, made_up, acme, monkeypatch):
-    monkeypatch.setattr("vkfarm_dashboard.views.heat_map.CELLS", 20)
+    monkeypatch.setattr("vkfarm_dashboard.sections.heat_map.CELLS", 20)
     quiet = [result("unchanged", f"add/default/N={size}") for size in range(45)]
     made_up.run(made_up.commit(), [(acme, [*quiet, result("wrong", "zoom/default/N=1")])])
     shown = show("run")
@@ -120,12 +120,14 @@ def test_runs_are_listed_a_page_at_a_time_with_the_full_reports_headlines(show, 
     for _ in range(25):
         verdicts = chance.sample(list(Verdict), 2)
         answers = [
-            (each, [result(chance.choice(verdicts), name, coverage_lost=chance.random() < 0.05) for name in names])
-            for each in (acme, globex)
+            (device, [result(chance.choice(verdicts), name, coverage_lost=chance.random() < 0.05) for name in names])
+            for device in (acme, globex)
         ]
         made_up.run(made_up.commit(), answers)
     with made_up.database.transaction() as connection:
-        full = [(headline(each), str(int(exit_status(each)))) for each in reports.reports(connection, range(1, 26))]
+        full = [
+            (headline(report), str(int(exit_status(report)))) for report in reports.reports(connection, range(1, 26))
+        ]
     rows = show("runs").csv() + show("runs", before=6).csv()
     assert [(row["headline"], row["status"]) for row in rows] == full
     assert [row["run"] for row in show("runs", commit=made_up.main[2].hash[:6]).csv()] == ["3"]

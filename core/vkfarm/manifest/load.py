@@ -54,6 +54,7 @@ class ExternalFile:
 @dataclass(frozen=True)
 class Suite:
     """A suite is a manifest with the tree that holds its shaders."""
+
     manifest: Manifest
     tree: Tree
     name: str

@@ -1,1 +1,1 @@
-"""The pages. Each has a `draw`, and takes all its choices from the URL."""
+"""Each module here is one page. It has a `draw`, and takes all its choices from the URL."""

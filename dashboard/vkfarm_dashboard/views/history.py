@@ -1,4 +1,4 @@
-"""History: one benchmark along the main branch, and the regressions that are open, accepted or fixed."""
+"""The History page shows one benchmark along the main branch, and the open, accepted and fixed regressions."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import streamlit as st
 
 from vkfarm.errors import NotFoundError
 from vkfarm.git.repository import Commit
-from vkfarm.model.benchmark import DEFAULT
+from vkfarm.model.benchmark import BenchmarkName
 from vkfarm.model.repo import Repo
 from vkfarm.model.result import Verdict
 from vkfarm.report.figures import duration, natural_order, percent
@@ -18,26 +18,27 @@ from vkfarm.store.dashboard.series import Point
 from vkfarm.store.database import Connection
 from vkfarm.store.history import main_branch
 from vkfarm.util.text import count
-from vkfarm_dashboard import charts, forms, page, theme
 from vkfarm_dashboard.database import reading
-from vkfarm_dashboard.markup import Content, breakable, joined, link, tag
-from vkfarm_dashboard.pool_columns import PoolColumns
-from vkfarm_dashboard.spreadsheet import Row
-from vkfarm_dashboard.views import driver_steps, incidents, trends
-from vkfarm_dashboard.views.trends import Marker
+from vkfarm_dashboard.sections import driver_changes, incidents, trends
+from vkfarm_dashboard.sections.trends import Marker
+from vkfarm_dashboard.ui import charts, forms, page, theme
+from vkfarm_dashboard.ui.markup import HtmlContent, breakable, joined, link, tag
+from vkfarm_dashboard.ui.pool_columns import PoolColumns
+from vkfarm_dashboard.ui.spreadsheet import CsvRow
 
 LENGTHS = ("30", "100", "500")
 INCIDENTS = 15
-_FLAGS = {"slower": "slower", "faster": "faster"} | dict.fromkeys(("wrong", "failed", "broken"), "wrong or failed")
+_FLAGS = {verdict.value: verdict.value for verdict in Verdict if verdict.is_change}
+_FLAGS |= {verdict.value: "wrong or failed" for verdict in Verdict if verdict.is_fault}
 
 
 @dataclass(frozen=True)
-class History:
+class BenchmarkHistory:
     window: range
     commits: dict[int, Commit]
     points: list[Point]
     drivers: list[drivers.DriverChange]
-    roster: PoolColumns
+    columns: PoolColumns
 
 
 def draw() -> None:
@@ -53,7 +54,7 @@ def draw() -> None:
     with st.container(horizontal=True, vertical_alignment="bottom"):
         page.repository_choice(repo, names)
         if known:
-            worst = [each.regressions[0].benchmark for each in newest[:1]]
+            worst = [incident.regressions[0].benchmark for incident in newest[:1]]
             options = sorted({*known, *worst, page.parameter("benchmark")} - {""}, key=natural_order)
             benchmark = page.choice("Benchmark", "benchmark", options, next(iter(worst), ""))
             with st.container(width="content"):
@@ -75,12 +76,12 @@ def draw() -> None:
         page.title(breakable(benchmark), _context(history, repo, benchmark, tip))
     _lines(history, relative)
     page.download("history", lambda: _rows(history, benchmark))
-    driver_steps.draw(history.drivers, repo.name)
+    driver_changes.draw(history.drivers, repo.name)
     _regressions(repo.name, benchmark)
 
 
 def _window(connection: Connection, repo: str, tip: int, length: int) -> range:
-    """The newest commits, or those around the one that `at` names."""
+    """Return the positions of the newest commits, or of those around the one that `at` names."""
     last = tip
     if at := page.parameter("at").lower():
         found = main_branch.position_of(connection, repo, at)
@@ -90,23 +91,23 @@ def _window(connection: Connection, repo: str, tip: int, length: int) -> range:
     return range(max(last + 1 - length, 0), last + 1)
 
 
-def _read(connection: Connection, repo: str, benchmark: str, window: range) -> History:
+def _read(connection: Connection, repo: str, benchmark: str, window: range) -> BenchmarkHistory:
     points = series.points(connection, repo, benchmark, window)
     half = len(window) // 2
-    around = range(window.start - 1 - half, window.stop + half)  # As far as "Older" and "Newer" lead.
-    return History(
+    around = range(window.start - 1 - half, window.stop + half)  # "Older" and "Newer" lead this far.
+    return BenchmarkHistory(
         window=window,
         commits=main_branch.commits(connection, repo, around),
         points=points,
         drivers=drivers.changes(connection, repo, window, benchmark),
-        roster=PoolColumns.read(connection, {each.pool: each.source for each in points}),
+        columns=PoolColumns.read(connection, {point.pool: point.source for point in points}),
     )
 
 
-def _context(history: History, repo: Repo, benchmark: str, tip: int) -> Content:
+def _context(history: BenchmarkHistory, repo: Repo, benchmark: str, tip: int) -> HtmlContent:
     window = history.window
 
-    def towards(text: str, position: int) -> Content:
+    def towards(text: str, position: int) -> HtmlContent:
         kept = {name: page.parameter(name) or None for name in ("commits", "scale")}
         at = history.commits[min(max(position, 0), tip)].hash[:12]
         return link(text, "history", repo=repo.name, benchmark=benchmark, at=at, **kept)
@@ -120,7 +121,7 @@ def _context(history: History, repo: Repo, benchmark: str, tip: int) -> Content:
     )
 
 
-def _lines(history: History, relative: bool) -> None:
+def _lines(history: BenchmarkHistory, relative: bool) -> None:
     if not history.points:
         page.empty("No device has a time for this benchmark at these commits.")
         return
@@ -134,40 +135,45 @@ def _lines(history: History, relative: bool) -> None:
         "┊ the driver, engine or compiler changed",
         "Lines add up paired changes." if relative else "Times drift from day to day; only flags are paired.",
     ]
-    page.write(joined([*key, *(tag("span.quiet", each) for each in notes)]))
-    roster = history.roster
-    window = range(min(each.position for each in history.points), history.window.stop)
+    page.write(joined([*key, *(tag("span.quiet", note) for note in notes)]))
+    columns = history.columns
+    window = range(min(point.position for point in history.points), history.window.stop)
     ticks = {position: history.commits[position].hash[:7] for position in window[:: -max(len(window) // 9, 1)]}
-    frame = {"window": window, "ticks": ticks, "relative": relative, "height": 260 if len(roster.vendors) == 1 else 150}
+    frame = {
+        "window": window,
+        "ticks": ticks,
+        "relative": relative,
+        "height": 260 if len(columns.vendors) == 1 else 150,
+    }
     rows = list(_plotted(history, relative))
-    for vendor, keys in roster.vendors.items():
+    for vendor, keys in columns.vendors.items():
         ours = [row for row in rows if row["pool"] in keys]
-        charts.history(ours, _markers(history, keys), _captions(history, ours, window), roster, vendor, frame)
+        charts.history(ours, _markers(history, keys), _captions(history, ours, window), columns, vendor, frame)
 
 
-def _plotted(history: History, relative: bool) -> Iterator[dict[str, Any]]:
-    """Points within a run of unchanged commits are left out."""
+def _plotted(history: BenchmarkHistory, relative: bool) -> Iterator[dict[str, Any]]:
+    """Yield the chart's rows. Points within a stretch of unchanged commits are left out."""
     levels = trends.levels(history.points)
     last: dict[str, float] = {}
-    for at, each in enumerate(history.points):
+    for at, point in enumerate(history.points):
         after = history.points[at + 1 : at + 2]
-        steady = each.verdict == "unchanged" and last.get(each.pool) == each.time
-        if steady and after and after[0].pool == each.pool and after[0].time:
+        steady = point.verdict == "unchanged" and last.get(point.pool) == point.time
+        if steady and after and after[0].pool == point.pool and after[0].time:
             continue
-        time = last[each.pool] = each.time or last.get(each.pool) or each.base_time or 0.0
-        commit = history.commits[each.position]
+        time = last[point.pool] = point.time or last.get(point.pool) or point.base_time or 0.0
+        commit = history.commits[point.position]
         yield {
-            "pool": each.pool,
-            "device": history.roster.labels[each.pool],
-            "position": each.position,
-            "value": levels[each.pool, each.position] - 1 if relative else time,
-            "timed": each.time is not None,
-            "measured": each.verdict != "unchanged",
-            "own": each.base == each.position - 1,
-            "flag": _FLAGS.get(each.verdict, ""),
+            "pool": point.pool,
+            "device": history.columns.labels[point.pool],
+            "position": point.position,
+            "value": levels[point.pool, point.position] - 1 if relative else time,
+            "timed": point.time is not None,
+            "measured": point.verdict != "unchanged",
+            "own": point.base == point.position - 1,
+            "flag": _FLAGS.get(point.verdict, ""),
             "commit": f"{commit.hash[:7]} {commit.subject}",
-            "verdict": each.verdict,
-            "figures": _figures(each),
+            "verdict": point.verdict,
+            "figures": _figures(point),
         }
 
 
@@ -181,8 +187,8 @@ def _figures(point: Point) -> str:
     return f"{duration(point.time) if point.time else ''} {change}{over}".strip()
 
 
-def _captions(history: History, rows: list[dict[str, Any]], window: range) -> list[dict[str, Any]]:
-    """Names the flagged commits, from the newest back, as far as there is room."""
+def _captions(history: BenchmarkHistory, rows: list[dict[str, Any]], window: range) -> list[dict[str, Any]]:
+    """Return captions for the flagged commits, from the newest back, as far as there is room."""
     captions: list[dict[str, Any]] = []
     blamed = {row["position"] for row in rows if row["flag"] and row["own"]}
     for position in sorted(
@@ -190,25 +196,25 @@ def _captions(history: History, rows: list[dict[str, Any]], window: range) -> li
     ):
         if not captions or captions[-1]["position"] - position > len(window) / 16:
             captions.append({"position": position, "caption": history.commits[position].hash[:7]})
-    for each, before in zip(captions, [*captions[1:], {"position": window.start - 1}], strict=False):
-        room = int(130 * (each["position"] - before["position"]) / len(window)) - 12
-        if each["position"] not in blamed:
-            each["caption"] = f"by {each['caption']}"
+    for caption, before in zip(captions, [*captions[1:], {"position": window.start - 1}], strict=False):
+        room = int(130 * (caption["position"] - before["position"]) / len(window)) - 12
+        if caption["position"] not in blamed:
+            caption["caption"] = f"by {caption['caption']}"
         elif room > 8:
-            each["caption"] += f" {shorten(history.commits[each['position']].subject, room, placeholder='…')}"
+            caption["caption"] += f" {shorten(history.commits[caption['position']].subject, room, placeholder='…')}"
     return captions
 
 
-def _markers(history: History, keys: list[str]) -> list[dict[str, Any]]:
+def _markers(history: BenchmarkHistory, keys: list[str]) -> list[dict[str, Any]]:
     found = [
-        Marker(each.position, "driver", f"{each.old.driver} → {each.new.driver}", each.new.key)
-        for each in history.drivers
+        Marker(change.position, "driver", f"{change.old.driver} → {change.new.driver}", change.new.key)
+        for change in history.drivers
     ]
     merged: dict[tuple[int, str], list[str]] = {}
-    for each in found + trends.markers(history.points):
-        if each.pool is None or each.pool in keys:
-            device = f"{history.roster.pools[each.pool].label}: " if each.pool else ""
-            merged.setdefault((each.position, each.kind), []).append(device + each.text)
+    for marker in found + trends.markers(history.points):
+        if marker.pool is None or marker.pool in keys:
+            device = f"{history.columns.pools[marker.pool].label}: " if marker.pool else ""
+            merged.setdefault((marker.position, marker.kind), []).append(device + marker.text)
     return [
         {"position": position, "changed": kind, "detail": "; ".join(texts), "level": at % 3}
         for at, ((position, kind), texts) in enumerate(sorted(merged.items()))
@@ -224,37 +230,37 @@ def _regressions(repo: str, benchmark: str) -> None:
             own = page.switch("Of", "of", ["This benchmark", "All benchmarks"]) == "This benchmark"
     with reading() as connection:
         found = [
-            each
+            incident
             for state in regressions.STATES
-            for each in regressions.incidents(connection, repo, state, INCIDENTS, benchmark if own else None)
+            for incident in regressions.incidents(connection, repo, state, INCIDENTS, benchmark if own else None)
         ]
-        roster = PoolColumns.read(connection, regressions.sources(found))
+        columns = PoolColumns.read(connection, regressions.sources(found))
         seen = regressions.tally(connection, repo)
     if not found:
-        variant = own and benchmark.split("/")[1:2] != [DEFAULT]
+        variant = own and not BenchmarkName(benchmark).is_default
         page.empty(
             "None. A variant that gets slower is no regression until it runs by default." if variant else "None."
         )
         return
-    page.write(incidents.as_table(found, roster, repo))
-    if acceptable := {each.head.hash: each.head.subject for each in found if each.state == "open"}:
+    page.write(incidents.as_table(found, columns, repo))
+    if acceptable := {incident.head.hash: incident.head.subject for incident in found if incident.state == "open"}:
         forms.acceptance_form(repo, acceptable)
     page.watch(lambda connection: regressions.tally(connection, repo), seen, seconds=5)
 
 
-def _rows(history: History, benchmark: str) -> Iterator[Row]:
-    for each in sorted(history.points, key=lambda each: each.position):
-        commit = history.commits[each.position]
+def _rows(history: BenchmarkHistory, benchmark: str) -> Iterator[CsvRow]:
+    for point in sorted(history.points, key=lambda point: point.position):
+        commit = history.commits[point.position]
         yield {
             "benchmark": benchmark,
-            "position": each.position,
+            "position": point.position,
             "commit": commit.hash,
             "subject": commit.subject,
-            **history.roster.columns(each.pool),
-            "verdict": each.verdict,
-            "us": each.time,
-            "change": each.change,
-            "engine": each.engine,
-            "compiler": each.compiler,
-            "run": each.run,
+            **history.columns.csv_fields(point.pool),
+            "verdict": point.verdict,
+            "us": point.time,
+            "change": point.change,
+            "engine": point.engine,
+            "compiler": point.compiler,
+            "run": point.run,
         }

@@ -1,4 +1,4 @@
-"""Overview: what is slower or wrong on the main branch now, on which vendor, and since which commit?"""
+"""The Overview page shows what is slower or wrong on the main branch, on which vendor, and since which commit."""
 
 from dataclasses import dataclass
 
@@ -15,20 +15,21 @@ from vkfarm.store.dashboard import branch, drivers, regressions
 from vkfarm.store.database import Connection
 from vkfarm.store.history import main_branch
 from vkfarm.util.text import count, listed
-from vkfarm_dashboard import forms, page, theme
 from vkfarm_dashboard.database import reading
-from vkfarm_dashboard.markup import Content, joined, link, tag
-from vkfarm_dashboard.pool_columns import PoolColumns
-from vkfarm_dashboard.spreadsheet import Row
-from vkfarm_dashboard.views import driver_steps, incidents, runs
+from vkfarm_dashboard.sections import driver_changes, incidents
+from vkfarm_dashboard.ui import forms, page, theme
+from vkfarm_dashboard.ui.markup import HtmlContent, joined, link, tag
+from vkfarm_dashboard.ui.pool_columns import PoolColumns
+from vkfarm_dashboard.ui.spreadsheet import CsvRow
+from vkfarm_dashboard.views import runs
 
 COMMITS = 12
 RUNS = 5
 
 
 @dataclass(frozen=True)
-class Pulse:
-    """The part of the page that is cheap to read, and that changes whenever the rest does."""
+class PolledState:
+    """This part of the page is cheap to poll, and changes whenever the rest does."""
 
     tip: int
     tally: list[DictRow]
@@ -38,43 +39,43 @@ class Pulse:
 
 @dataclass(frozen=True)
 class Overview:
-    pulse: Pulse
+    polled: PolledState
     tip: Commit | None
     measured: set[int]
     reached: dict[str, int | None]
     undecided: list[DictRow]
-    roster: PoolColumns
+    columns: PoolColumns
     open: list[regressions.Incident]
     drivers: list[drivers.DriverChange]
     running: list[Report]
     recent: list[Report]
 
 
-def _pulse(connection: Connection, repo: str) -> Pulse:
+def _poll(connection: Connection, repo: str) -> PolledState:
     unfinished = reports.reports(connection, branch.unfinished(connection, 2 * RUNS), results=False)
     recent = reports.recent(connection, RUNS)
-    return Pulse(main_branch.tip(connection, repo), regressions.tally(connection, repo), unfinished, recent)
+    return PolledState(main_branch.tip(connection, repo), regressions.tally(connection, repo), unfinished, recent)
 
 
 def _read(connection: Connection, repo: str) -> Overview:
-    pulse = _pulse(connection, repo)
+    polled = _poll(connection, repo)
     newest = branch.newest_runs(connection, repo)
     reached = branch.reached(connection, newest)
     found = regressions.incidents(connection, repo, "open", COMMITS)
-    unfinished = [each.run for each in pulse.unfinished if each.run]
+    unfinished = [report.run for report in polled.unfinished if report.run]
     return Overview(
-        pulse=pulse,
-        tip=main_branch.commits(connection, repo, [pulse.tip]).get(pulse.tip),
+        polled=polled,
+        tip=main_branch.commits(connection, repo, [polled.tip]).get(polled.tip),
         measured={run["position"] for run in newest},
         reached={key: position for key, (position, _) in reached.items()},
         undecided=branch.undecided(connection, newest),
-        roster=PoolColumns.read(
-            connection, regressions.unfixed_on(connection, repo) | {key: each[1] for key, each in reached.items()}
+        columns=PoolColumns.read(
+            connection, regressions.unfixed_on(connection, repo) | {key: source for key, (_, source) in reached.items()}
         ),
         open=found,
         drivers=drivers.changes(connection, repo),
         running=reports.reports(connection, unfinished, brief=True),
-        recent=reports.reports(connection, [run for run in pulse.recent if run not in unfinished], brief=True),
+        recent=reports.reports(connection, [run for run in polled.recent if run not in unfinished], brief=True),
     )
 
 
@@ -86,67 +87,67 @@ def draw() -> None:
     with reading() as connection:
         overview = _read(connection, repo.name)
     with st.container(horizontal=True, vertical_alignment="center"):
-        page.title(_answer(overview, repo), _context(overview, repo))
+        page.title(_headline(overview, repo), _context(overview, repo))
         with st.container(width=240):
             page.repository_choice(repo, names)
     if overview.measured:
-        page.write(tag("div.cards", (_card(overview, vendor) for vendor in overview.roster.vendors)))
+        page.write(tag("div.cards", (_card(overview, vendor) for vendor in overview.columns.vendors)))
     else:
         page.empty(
             "Post the newest commit, below or from a shell:", f"vkfarm run {repo.main_branch} --repo {repo.name}"
         )
     _regressions(overview, repo.name)
-    driver_steps.draw(overview.drivers, repo.name)
+    driver_changes.draw(overview.drivers, repo.name)
     page.section("Running now", None if overview.running else "Nothing is running or waiting.")
     if overview.running:
         page.write(runs.as_table(overview.running))
     forms.commit_form(repo.name)
     if overview.recent:
         page.section("Latest runs", link("All runs →", "runs"), runs.as_table(overview.recent))
-    page.watch(lambda connection: _pulse(connection, repo.name), overview.pulse, seconds=4)
+    page.watch(lambda connection: _poll(connection, repo.name), overview.polled, seconds=4)
 
 
-def _answer(overview: Overview, repo: Repo) -> str:
+def _headline(overview: Overview, repo: Repo) -> str:
     if not overview.measured:
         return f"Nothing on {repo.main_branch} has been measured yet"
     clauses = []
     for word, verdicts in (("wrong", {"wrong"}), ("failing", {"failed", "broken"}), ("slower", {"slower"})):
-        rows = [row for row in overview.pulse.tally if row["state"] == "open" and row["verdict"] in verdicts]
-        if vendors := list(dict.fromkeys(_vendor_name(overview.roster, row["vendor"]) for row in rows)):
+        rows = [row for row in overview.polled.tally if row["state"] == "open" and row["verdict"] in verdicts]
+        if vendors := list(dict.fromkeys(_vendor_name(overview.columns, row["vendor"]) for row in rows)):
             clauses.append(f"{word} on {listed(vendors, 5)}")
     if clauses:
         return f"{repo.main_branch} is {', '.join(clauses)}"
-    doubts = _doubts(overview, overview.roster.keys, "its tip")
-    gaps = [f"{doubt} on {overview.roster.named(set(keys))}" for doubt, keys in doubts.items()]
+    blind_spots = _blind_spots(overview, overview.columns.keys, "its tip")
+    gaps = [f"{reason} on {overview.columns.named(set(keys))}" for reason, keys in blind_spots.items()]
     caveat = f", but {', and '.join(gaps)}" if gaps else ""
     return f"No open regression on {repo.main_branch}{caveat}"
 
 
-def _doubts(overview: Overview, keys: list[str], tip: str) -> dict[str, list[str]]:
-    """Those of the pools on which a regression may be hidden, by the reason. `tip` is what to call the tip."""
+def _blind_spots(overview: Overview, keys: list[str], tip: str) -> dict[str, list[str]]:
+    """Return the pools on which a regression may be hidden, by the reason. `tip` is what to call the tip."""
     rows = [row for row in overview.undecided if row["line"] in keys]
-    commits = list({tip if row["position"] == overview.pulse.tip else row["commit"][:7]: None for row in rows})
+    commits = list({tip if row["position"] == overview.polled.tip else row["commit"][:7]: None for row in rows})
     unsure = {row["line"] for row in rows}
-    doubts = {
-        f"{tip} is not measured": [key for key in keys if overview.reached.get(key) != overview.pulse.tip],
+    blind_spots = {
+        f"{tip} is not measured": [key for key in keys if overview.reached.get(key) != overview.polled.tip],
         f"{listed(commits, 3)} {'are' if commits[1:] else 'is'} undecided": [key for key in keys if key in unsure],
     }
-    return {doubt: found for doubt, found in doubts.items() if found}
+    return {reason: found for reason, found in blind_spots.items() if found}
 
 
-def _vendor_name(roster: PoolColumns, vendor: str) -> str:
-    keys = roster.vendors.get(vendor, [])
-    sources = {roster.sources[key] for key in keys}
-    if keys and all(roster.pools[key].software for key in keys):
+def _vendor_name(columns: PoolColumns, vendor: str) -> str:
+    keys = columns.vendors.get(vendor, [])
+    sources = {columns.sources[key] for key in keys}
+    if keys and all(columns.pools[key].software for key in keys):
         return f"{vendor} [software]"
     return f"{vendor} ({'/'.join(sorted(sources))})" if keys and "fleet" not in sources else vendor
 
 
-def _context(overview: Overview, repo: Repo) -> Content:
+def _context(overview: Overview, repo: Repo) -> HtmlContent:
     if overview.tip is None:
         return repo.name
     recent = range(
-        max(overview.pulse.tip + 1 - branch.RECENT, min(overview.measured, default=0)), overview.pulse.tip + 1
+        max(overview.polled.tip + 1 - branch.RECENT, min(overview.measured, default=0)), overview.polled.tip + 1
     )
     gaps = sum(position not in overview.measured for position in recent) if overview.measured else 0
     return joined(
@@ -158,9 +159,9 @@ def _context(overview: Overview, repo: Repo) -> Content:
     )
 
 
-def _card(overview: Overview, vendor: str) -> Content:
-    roster = overview.roster
-    rows = [row for row in overview.pulse.tally if row["vendor"] == vendor]
+def _card(overview: Overview, vendor: str) -> HtmlContent:
+    columns = overview.columns
+    rows = [row for row in overview.polled.tally if row["vendor"] == vendor]
     figures = [
         theme.flag(Verdict(row["verdict"]), f"{row['benchmarks']} {row['verdict']}")
         for row in rows
@@ -168,38 +169,40 @@ def _card(overview: Overview, vendor: str) -> Content:
     ]
     worst = max((row["worst"] for row in rows if row["state"] == "open" and row["worst"]), default=None)
     accepted = sum(row["benchmarks"] for row in rows if row["state"] == "accepted")
-    keys = roster.vendors[vendor]
-    doubts = _doubts(overview, keys, "The tip")
+    keys = columns.vendors[vendor]
+    blind_spots = _blind_spots(overview, keys, "The tip")
     if not figures:
         known = any(overview.reached.get(key) is not None for key in keys)
         unsure = "? none so far" if known else "? not measured"
-        figures = [tag("span.toned.unsure", unsure) if doubts else tag("span.toned.good", "✓ none open")]
+        figures = [tag("span.toned.unsure", unsure) if blind_spots else tag("span.toned.good", "✓ none open")]
     return theme.card(
         vendor,
         figures,
         joined([f"up to {percent(worst)}" if worst else None, f"{accepted} accepted" if accepted else None]),
-        listed([roster.short(key) for key in keys], 4),
+        listed([columns.short(key) for key in keys], 4),
         *(
-            tag("span.toned.unsure", f"? {doubt} on {listed([roster.short(key) for key in found], 3)}")
-            for doubt, found in doubts.items()
+            tag("span.toned.unsure", f"? {reason} on {listed([columns.short(key) for key in found], 3)}")
+            for reason, found in blind_spots.items()
         ),
     )
 
 
 def _regressions(overview: Overview, repo: str) -> None:
-    def rows() -> list[Row]:
+    def rows() -> list[CsvRow]:
         with reading() as connection:
             found = [
-                each for state in regressions.STATES for each in regressions.incidents(connection, repo, state, None)
+                incident
+                for state in regressions.STATES
+                for incident in regressions.incidents(connection, repo, state, None)
             ]
             return list(incidents.as_rows(found, PoolColumns.read(connection, regressions.sources(found))))
 
     if overview.open:
-        cut = len({each.position for each in overview.open}) == COMMITS
+        cut = len({incident.position for incident in overview.open}) == COMMITS
         below = [
             "From the newest commits that have any. " if cut else None,
             link("Accepted and fixed →", "history", repo=repo, of="All benchmarks"),
         ]
-        page.section("Open regressions", below, incidents.as_table(overview.open, overview.roster, repo))
+        page.section("Open regressions", below, incidents.as_table(overview.open, overview.columns, repo))
     if overview.measured:
         page.download("regressions", rows, "Download all regressions as CSV")

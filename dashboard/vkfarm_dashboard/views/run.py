@@ -1,8 +1,7 @@
-"""Run: which devices got faster, which got slower, and is the output still right?"""
+"""The Run page shows which devices got faster, which got slower, and whether the output is still right."""
 
 from collections import defaultdict
 
-from vkfarm.model.benchmark import DEFAULT
 from vkfarm.model.result import Result, Verdict
 from vkfarm.report import figures
 from vkfarm.report.headline import headline
@@ -13,15 +12,16 @@ from vkfarm.store import reports
 from vkfarm.store.dashboard import run_details
 from vkfarm.store.database import Connection
 from vkfarm.util.text import count, listed
-from vkfarm_dashboard import charts, page, theme
 from vkfarm_dashboard.database import reading
-from vkfarm_dashboard.markup import Content, banner, joined, link, table, tag
-from vkfarm_dashboard.pool_columns import PoolColumns
-from vkfarm_dashboard.spreadsheet import Row
-from vkfarm_dashboard.views import detail, heat_map, runs
+from vkfarm_dashboard.sections import heat_map, result_dialog
+from vkfarm_dashboard.ui import charts, page, theme
+from vkfarm_dashboard.ui.markup import HtmlContent, banner, joined, link, table, tag
+from vkfarm_dashboard.ui.pool_columns import PoolColumns
+from vkfarm_dashboard.ui.spreadsheet import CsvRow
+from vkfarm_dashboard.views import runs
 
 PLOTTED = 100
-"""The largest changes of each device that the chart shows."""
+"""The chart shows this many of each device's largest changes."""
 STEPS = 30
 
 
@@ -39,14 +39,14 @@ def draw() -> None:
         steps = reports.reports(connection, seen[1], brief=True)
         origin = _origin(connection, number)
     page.pin("run", str(number))
-    roster = PoolColumns.of(report)
+    columns = PoolColumns.of(report)
     page.title(_subject(report), _context(report, origin))
-    page.write(_verdict(report), _split(report, roster))
-    if report.kind == "compare" and any(each.results for each in report.pools):
-        page.write(tag("div.cards", (_card(report, roster, vendor) for vendor in roster.vendors)))
+    page.write(_verdict(report), _split(report, columns))
+    if report.kind == "compare" and any(part.results for part in report.pools):
+        page.write(tag("div.cards", (_card(report, columns, vendor) for vendor in columns.vendors)))
     if report.pools:
-        heat_map.draw(report, roster)
-        _intervals(report, roster)
+        heat_map.draw(report, columns)
+        _intervals(report, columns)
     if isinstance(report.outcome, TuningOutcome) and report.outcome.overrides:
         page.section("Overrides for the manifest")
         page.code(report.outcome.overrides, "toml")
@@ -55,9 +55,11 @@ def draw() -> None:
         page.section("Runs that this one started", None, runs.as_table(steps))
     page.download(
         f"run-{number}",
-        lambda: [_row(roster, *each) for each in report.results()] or map(runs.as_row, [report, *steps]),
+        lambda: (
+            [_row(columns, pool, result) for pool, result in report.results()] or map(runs.as_row, [report, *steps])
+        ),
     )
-    detail.draw(report, roster)
+    result_dialog.draw(report, columns)
     page.watch(lambda connection: _progress(connection, number), seen, seconds=10 if report.settled else 1.5)
 
 
@@ -66,7 +68,7 @@ def _progress(connection: Connection, run: int) -> tuple[Report, list[int]]:
     return report, run_details.newest_children(connection, run, STEPS)
 
 
-def _origin(connection: Connection, run: int) -> Content:
+def _origin(connection: Connection, run: int) -> HtmlContent:
     trigger = run_details.trigger(connection, run)
     if trigger.parent:
         return ["started by ", link(f"run {trigger.parent}", "run", run=trigger.parent)]
@@ -77,12 +79,12 @@ def _origin(connection: Connection, run: int) -> Content:
     return "a new device's or driver's first times" if trigger.first_measurement else None
 
 
-def _subject(report: Report) -> Content:
+def _subject(report: Report) -> HtmlContent:
     head = theme.commit(report.head) if report.head else report.revision or "A working tree"
     return tag("span.quiet", f"Run {report.run} "), head
 
 
-def _context(report: Report, origin: Content) -> Content:
+def _context(report: Report, origin: HtmlContent) -> HtmlContent:
     across = report.repo and report.head and report.pools
     return joined(
         [
@@ -101,22 +103,22 @@ def _context(report: Report, origin: Content) -> Content:
     )
 
 
-def _verdict(report: Report) -> Content:
+def _verdict(report: Report) -> HtmlContent:
     return banner(dashboard_label(report).tone, headline(report), *report.notes)
 
 
-def _split(report: Report, roster: PoolColumns) -> Content:
-    """Shown when one and the same benchmark gains on one device and loses on another."""
+def _split(report: Report, columns: PoolColumns) -> HtmlContent:
+    """Return a banner if one and the same benchmark gains on one device and loses on another."""
     moved: dict[str, dict[Verdict, set[str]]] = defaultdict(lambda: defaultdict(set))
     for pool, result in report.results():
-        if result.variant == DEFAULT and result.verdict in (Verdict.FASTER, Verdict.SLOWER):
+        if result.benchmark.is_default and result.verdict.is_change:
             moved[result.benchmark][result.verdict].add(pool.pool.key)
-    split = [each for each in moved.values() if len(each) == 2]
+    split = [pools for pools in moved.values() if len(pools) == 2]
     if not split:
         return None
-    gains, losses = ({key for each in split for key in each[verdict]} for verdict in (Verdict.FASTER, Verdict.SLOWER))
-    between = "vendors" if len({roster.pools[key].vendor for key in gains | losses}) > 1 else "devices"
-    faster, slower = roster.named(gains), roster.named(losses)
+    gains, losses = ({key for pools in split for key in pools[verdict]} for verdict in (Verdict.FASTER, Verdict.SLOWER))
+    between = "vendors" if len({columns.pools[key].vendor for key in gains | losses}) > 1 else "devices"
+    faster, slower = columns.named(gains), columns.named(losses)
     return banner(
         "unsure",
         f"⇅ Split between {between} in {count(len(split), 'benchmark')}",
@@ -129,46 +131,54 @@ def _split(report: Report, roster: PoolColumns) -> Content:
     )
 
 
-def _card(report: Report, roster: PoolColumns, vendor: str) -> Content:
-    parts = [each for each in report.pools if each.pool.vendor == vendor]
-    results = [result for each in parts for result in each.results]
+def _card(report: Report, columns: PoolColumns, vendor: str) -> HtmlContent:
+    parts = [part for part in report.pools if part.pool.vendor == vendor]
+    results = [result for part in parts for result in part.results]
     shown, extremes = [], []
     for verdict in (Verdict.WRONG, Verdict.FAILED, Verdict.SLOWER, Verdict.FASTER, Verdict.UNDECIDED):
-        speed = verdict in (Verdict.SLOWER, Verdict.FASTER)
-        if hit := [each for each in results if each.verdict == verdict and (each.variant == DEFAULT or not speed)]:
-            shown.append(theme.flag(verdict, f"{len({each.benchmark for each in hit})} {verdict}"))
-            extremes += [max((each.change or 0.0 for each in hit), key=abs)] if speed else []
-    if lost := {each.benchmark for each in results if each.coverage_lost}:
+        speed = verdict.is_change
+        if hit := [
+            result for result in results if result.verdict == verdict and (result.benchmark.is_default or not speed)
+        ]:
+            shown.append(theme.flag(verdict, f"{len({result.benchmark for result in hit})} {verdict}"))
+            extremes += [max((result.change or 0.0 for result in hit), key=abs)] if speed else []
+    if lost := {result.benchmark for result in results if result.coverage_lost}:
         shown.append(theme.flag(Verdict.UNDECIDED, f"{len(lost)} no longer measured"))
-    owed = [roster.short(each.pool.key) for each in parts if each.state != "done"]
-    timed = any(each.verdict in (Verdict.SAME, Verdict.UNCHANGED) for each in results)
+    unfinished = [columns.short(part.pool.key) for part in parts if part.state != "done"]
+    timed = any(result.verdict.is_steady for result in results)
     return theme.card(
         vendor,
-        shown or tag("span.quiet", "… waiting" if owed else "≈ no change" if timed else "nothing compared"),
+        shown or tag("span.quiet", "… waiting" if unfinished else "≈ no change" if timed else "nothing compared"),
         "up to " + " and ".join(map(figures.percent, extremes)) if extremes else None,
-        listed([roster.short(each.pool.key) for each in parts], 4),
-        tag("span.toned.unsure", f"? Not finished on {listed(owed, 3)}") if owed else None,
+        listed([columns.short(part.pool.key) for part in parts], 4),
+        tag("span.toned.unsure", f"? Not finished on {listed(unfinished, 3)}") if unfinished else None,
     )
 
 
-def _intervals(report: Report, roster: PoolColumns) -> None:
+def _intervals(report: Report, columns: PoolColumns) -> None:
     rows = []
     for pool in report.pools if report.kind == "compare" else ():
         compared = [
-            each for each in pool.results if each.variant == DEFAULT and each.interval and each.verdict != Verdict.NEW
+            result
+            for result in pool.results
+            if result.benchmark.is_default and result.interval and result.verdict != Verdict.NEW
         ]
-        largest = sorted(compared, key=lambda each: -abs(each.change or 0))[:PLOTTED]
-        for at, each in enumerate(sorted(largest, key=lambda each: figures.natural_order(each.benchmark))):
-            low, high = each.interval or (0, 0)
-            names = {"device": roster.labels[pool.pool.key], "benchmark": each.benchmark, "verdict": each.verdict.value}
-            values = {"change": each.change or 0, "low": low, "high": high, "figures": figures.change(each)}
+        largest = sorted(compared, key=lambda result: -abs(result.change or 0))[:PLOTTED]
+        for at, result in enumerate(sorted(largest, key=lambda result: figures.natural_order(result.benchmark))):
+            low, high = result.interval or (0, 0)
+            names = {
+                "device": columns.labels[pool.pool.key],
+                "benchmark": result.benchmark,
+                "verdict": result.verdict.value,
+            }
+            values = {"change": result.change or 0, "low": low, "high": high, "figures": figures.change(result)}
             rows.append(names | values | {"lane": (at + 0.5) / len(largest)})
     if rows:
         page.section(
             "Changes, with their intervals",
             f"A mark for each default benchmark; at most a device's {PLOTTED} largest changes.",
         )
-        charts.changes(rows, roster)
+        charts.changes(rows, columns)
 
 
 def _findings(report: Report) -> None:
@@ -178,7 +188,7 @@ def _findings(report: Report) -> None:
                 step.benchmark,
                 theme.dotted(step.device.vendor, step.device.label),
                 step.finding,
-                joined(link(tag("code", each[:7]), "runs", commit=each[:12]) for each in step.commits[:10]),
+                joined(link(tag("code", sha[:7]), "runs", commit=sha[:12]) for sha in step.commits[:10]),
                 step.verdict or step.detail if step.change is None else figures.percent(step.change),
             ]
             for step in steps[:200]
@@ -188,11 +198,11 @@ def _findings(report: Report) -> None:
         )
 
 
-def _row(roster: PoolColumns, pool: PoolReport, result: Result) -> Row:
+def _row(columns: PoolColumns, pool: PoolReport, result: Result) -> CsvRow:
     low, high = result.interval or (None, None)
     return {
         "benchmark": result.benchmark,
-        **roster.columns(pool.pool.key),
+        **columns.csv_fields(pool.pool.key),
         "verdict": result.verdict.value,
         "change": result.change,
         "low": low,

@@ -1,4 +1,4 @@
-"""Runs: what was asked of the farm, newest first."""
+"""The Runs page lists what was asked of the farm, newest first."""
 
 from collections.abc import Sequence
 
@@ -11,10 +11,10 @@ from vkfarm.report.policy import exit_status
 from vkfarm.store import reports
 from vkfarm.store.dashboard import run_details
 from vkfarm.store.database import Connection
-from vkfarm_dashboard import page, theme
 from vkfarm_dashboard.database import reading
-from vkfarm_dashboard.markup import Content, joined, link, table, tag
-from vkfarm_dashboard.spreadsheet import Row
+from vkfarm_dashboard.ui import page, theme
+from vkfarm_dashboard.ui.markup import HtmlContent, joined, link, table, tag
+from vkfarm_dashboard.ui.spreadsheet import CsvRow
 
 PAGE = 20
 
@@ -31,7 +31,7 @@ def draw() -> None:
 
     with reading() as connection:
         seen = progress(connection)
-        found = reports.reports(connection, [each.run for each in seen[:PAGE] if each.run], brief=True)
+        found = reports.reports(connection, [report.run for report in seen[:PAGE] if report.run], brief=True)
     page.watch(progress, seen, seconds=5)
     if not found:
         page.empty("No run matches." if commit or before else "No runs yet. Post a commit:", "vkfarm run REV --wait")
@@ -52,26 +52,26 @@ def _numbers(connection: Connection, commit: str, before: int | None) -> list[in
 def as_table(found: Sequence[Report]) -> Markup:
     rows = (
         [
-            tag("span.tight", link(str(each.run), "run", run=each.run)),
-            _what(each),
-            [theme.state(each), _meter(each)],
-            headline(each),
-            theme.ago(each.created_at),
+            tag("span.tight", link(str(report.run), "run", run=report.run)),
+            _what(report),
+            [theme.state(report), _meter(report)],
+            headline(report),
+            theme.ago(report.created_at),
         ]
-        for each in found
+        for report in found
     )
     return table(["Run", "Commit", "State", "Outcome", "Posted"], rows)
 
 
-def _what(report: Report) -> Content:
+def _what(report: Report) -> HtmlContent:
     head = theme.commit(report.head) if report.head else report.revision or "A working tree"
     against = report.base and ["against ", tag("code", report.base.hash[:7])]
     details = [report.repo, report.kind, against, None if report.source == "fleet" else report.source]
     return tag("div.wide", link(head, "run", run=report.run)), tag("small", joined(details))
 
 
-def _meter(report: Report) -> Content:
-    finished, expected = (sum(getattr(each, name) for each in report.pools) for name in ("finished", "expected"))
+def _meter(report: Report) -> HtmlContent:
+    finished, expected = (sum(getattr(part, name) for part in report.pools) for name in ("finished", "expected"))
     if finished >= expected or report.state == "cancelled":
         return None
     return tag("span.meter", style=f"--share: {finished / expected:.0%}"), tag(
@@ -79,7 +79,7 @@ def _meter(report: Report) -> Content:
     )
 
 
-def as_row(report: Report) -> Row:
+def as_row(report: Report) -> CsvRow:
     return {
         **report.model_dump(mode="json", include={"run", "kind", "source", "state", "repo", "created_at"}),
         "head": report.head and report.head.hash,

@@ -1,4 +1,4 @@
-"""The two forms. They go through the coordinator's API with the visitor's token; the dashboard has none."""
+"""The two forms post to the coordinator's API with the visitor's token; the dashboard has none of its own."""
 
 from typing import Any
 
@@ -7,8 +7,8 @@ import streamlit as st
 from vkfarm.errors import InputError, VkfarmError
 from vkfarm.net.api_client import ApiClient
 from vkfarm.settings import Settings
-from vkfarm_dashboard import page
-from vkfarm_dashboard.markup import banner, link
+from vkfarm_dashboard.ui import page
+from vkfarm_dashboard.ui.markup import banner, link
 
 _TOKEN_HELP = "The coordinator's `VKFARM_TOKEN`. Under `vkfarm up` it is in the file `token` in `VKFARM_HOME`."
 
@@ -40,10 +40,10 @@ def commit_form(repo: str) -> None:
 
 
 def acceptance_form(repo: str, commits: dict[str, str]) -> None:
-    """`commits` has the subject of each hash."""
+    """Draw the form that accepts a commit's regressions. `commits` has the subject of each hash."""
     with st.expander("Accept a commit's regressions"):
         with st.form("accept", border=False):
-            commit = st.selectbox("Commit", commits, format_func=lambda each: f"{each[:7]} {commits[each]}")
+            commit = st.selectbox("Commit", commits, format_func=lambda sha: f"{sha[:7]} {commits[sha]}")
             reason = st.text_input("Reason", key="accept-reason")
             with st.container(horizontal=True, vertical_alignment="bottom"):
                 author = st.text_input("Your name", key="accept-author")

@@ -1,4 +1,4 @@
-"""How vendors, verdicts, commits and times look. Each colour comes with a word or a sign."""
+"""The theme says how vendors, verdicts, commits and times look. Each colour comes with a word or a sign."""
 
 import zlib
 from datetime import UTC, datetime
@@ -10,7 +10,7 @@ from vkfarm.model.result import Verdict
 from vkfarm.report.model import Report
 from vkfarm.report.policy import dashboard_label
 from vkfarm.util.text import count
-from vkfarm_dashboard.markup import Content, html, pill, tag
+from vkfarm_dashboard.ui.markup import HtmlContent, html, pill, tag
 
 _VENDORS = {"NVIDIA": "#69a500", "AMD": "#e5352b", "Intel": "#1e88e5", "Mesa": "#9b6bdf", "Google": "#d99a1b"}
 _OTHERS = ("#00a3bf", "#8f9a3c", "#3fae84", "#6b8fa3", "#d668b5", "#b0764f", "#7583d9")
@@ -26,7 +26,7 @@ SIGNS = {
 
 
 def colour(vendor: str) -> str:
-    """It follows from the name alone, and so is the same on every page."""
+    """Return a vendor's colour. It follows from the name alone, and so is the same on every page."""
     return _VENDORS.get(vendor) or _OTHERS[zlib.crc32(vendor.encode()) % len(_OTHERS)]
 
 
@@ -38,8 +38,8 @@ def dotted(vendor: str, text: str | None = None) -> Markup:
     return html([tag("span.dot", style=vendor_style(vendor)), text or vendor])
 
 
-def card(vendor: str, figures: Content, *notes: Content) -> Markup:
-    parts = tag("strong", dotted(vendor)), tag("div.figure", figures), (tag("small", each) for each in notes if each)
+def card(vendor: str, figures: HtmlContent, *notes: HtmlContent) -> Markup:
+    parts = tag("strong", dotted(vendor)), tag("div.figure", figures), (tag("small", note) for note in notes if note)
     return tag("div.card", parts, style=vendor_style(vendor))
 
 

@@ -1,4 +1,4 @@
-"""The pages as a visitor gets them."""
+"""These tests visit the pages in Chromium."""
 
 import csv
 import os
@@ -24,29 +24,29 @@ from vkfarm_cli.stack.service import Service
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 FLAGS += ["--ignore-certificate-errors"]  # The test's own certificate; downloads ignore Playwright's option.
-PATIENCE = 120_000
+TIMEOUT_MS = 120_000
 PASSWORD = "open sesame"
 HOSTILE = '=1+1"><img src=/planted> ![x](/planted) [y](/planted) **z** :red[$a$] &amp;'
 
 
 @pytest.fixture(scope="module")
 def browser():
-    expect.set_options(timeout=PATIENCE)
+    expect.set_options(timeout=TIMEOUT_MS)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
 
 
 @contextmanager
 def visit(browser, address, **options):
-    """A tab, which must end without having asked anything of another site, or of a planted link."""
+    """Yield a tab, which must end without having requested anything of another site, or a planted link."""
     with browser.new_context(base_url=address, viewport={"width": 1400, "height": 1600}, **options) as context:
-        context.set_default_timeout(PATIENCE)
+        context.set_default_timeout(TIMEOUT_MS)
         tab, asked, errors = context.new_page(), [], []
         tab.on("request", lambda request: asked.append(urlsplit(request.url)))
         tab.on("pageerror", lambda error: errors.append(error))
         yield tab
-        assert {each.netloc for each in asked if each.scheme.startswith("http")} == {urlsplit(address).netloc}
-        assert not [each for each in asked if each.path == "/planted"]
+        assert {url.netloc for url in asked if url.scheme.startswith("http")} == {urlsplit(address).netloc}
+        assert not [url for url in asked if url.path == "/planted"]
         assert not errors
 
 
@@ -77,11 +77,11 @@ def test_a_commit_that_is_faster_on_one_device_and_slower_on_another(browser, fa
         result = tab.get_by_role("dialog")
         expect(result).to_contain_text("vkfarm compare")
         expect(result).to_contain_text("gl_SubgroupSize == 4 ? 1 : 6")
-        expect(result.locator("svg.marks")).to_contain_text("Set-up")
+        expect(result.locator("svg.marks")).to_contain_text("Replicate")
         assert f"pool={lavapipe.pool.key}" in tab.url
 
         result.get_by_role("link", name="Its history").click()
-        drawn(tab, "spin/default/N=2048", charts=len({each.pool.vendor for each in farm.devices}))
+        drawn(tab, "spin/default/N=2048", charts=len({device.pool.vendor for device in farm.devices}))
         expect(tab.locator("tr", has_text="Favour narrow subgroups")).to_contain_text("open")
         assert tab.evaluate("window.loadedOnce")
 
@@ -102,7 +102,7 @@ def test_the_form_posts_a_commit_with_the_right_token_only(browser, farm, histor
 
 @pytest.fixture
 def guarded(made_up, database_url, tmp_path):
-    """A dashboard with a password and TLS, on made-up tables. Its Streamlit is as after `pip install --target`."""
+    """Serve made-up tables with a password and TLS. Streamlit is installed as after `pip install --target`."""
     (tmp_path / "streamlit").symlink_to(streamlit.__path__[0])
     authority, port = trustme.CA(), free_port(0, "--port")
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "tls.pem")

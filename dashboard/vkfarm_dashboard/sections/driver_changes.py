@@ -1,4 +1,4 @@
-"""The table of driver changes, and what each did to the times."""
+"""This table lists the driver changes, and what each did to the times."""
 
 from collections.abc import Sequence
 
@@ -6,8 +6,8 @@ from vkfarm.model.result import Verdict
 from vkfarm.report.figures import percent
 from vkfarm.store.dashboard.drivers import WIDER, DriverChange
 from vkfarm.util.text import count
-from vkfarm_dashboard import page, theme
-from vkfarm_dashboard.markup import Content, link, pill, table, tag
+from vkfarm_dashboard.ui import page, theme
+from vkfarm_dashboard.ui.markup import HtmlContent, link, pill, table, tag
 
 
 def draw(changes: Sequence[DriverChange], repo: str) -> None:
@@ -15,13 +15,13 @@ def draw(changes: Sequence[DriverChange], repo: str) -> None:
         return
     rows = (
         [
-            theme.dotted(each.new.vendor, each.new.label),
-            link(f"{each.old.driver} → {each.new.driver}", "run", run=each.run),
-            _effect(each, repo),
+            theme.dotted(change.new.vendor, change.new.label),
+            link(f"{change.old.driver} → {change.new.driver}", "run", run=change.run),
+            _effect(change, repo),
             pill("unsure", "unpaired"),
-            theme.ago(each.at),
+            theme.ago(change.at),
         ]
-        for each in changes
+        for change in changes
     )
     page.section(
         "Driver changes",
@@ -31,12 +31,12 @@ def draw(changes: Sequence[DriverChange], repo: str) -> None:
     )
 
 
-def _effect(change: DriverChange, repo: str) -> Content:
+def _effect(change: DriverChange, repo: str) -> HtmlContent:
     if not change.steps:
         return tag("span.quiet", "No times to compare")
     lines = []
     for verdict in (Verdict.SLOWER, Verdict.FASTER):
-        if steps := [each for each in change.steps if each.verdict == verdict]:
+        if steps := [step for step in change.steps if step.verdict == verdict]:
             worst = steps[0]
             extent = f"{count(len(steps), 'benchmark')} {verdict}, up to" if len(change.steps) > 1 else verdict.value
             flag = link(
@@ -46,4 +46,4 @@ def _effect(change: DriverChange, repo: str) -> Content:
                 benchmark=worst.benchmark,
             )
             lines.append(tag("div", flag, tag("span.quiet", f" (threshold {worst.threshold * 100:g} %)")))
-    return lines or f"≈ within the threshold of {max(each.threshold for each in change.steps) * 100:g} %"
+    return lines or f"≈ within the threshold of {max(step.threshold for step in change.steps) * 100:g} %"

@@ -1,4 +1,4 @@
-"""The charts. Their data are plain rows, and users' names appear only as values."""
+"""The charts are drawn here. Their data are plain rows, and users' names appear only as values."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -8,10 +8,10 @@ import altair as alt
 import streamlit as st
 
 from vkfarm.model.result import Samples
-from vkfarm_dashboard import theme
-from vkfarm_dashboard.pool_columns import PoolColumns
+from vkfarm_dashboard.ui import theme
+from vkfarm_dashboard.ui.pool_columns import PoolColumns
 
-Rows = Sequence[Mapping[str, Any]]
+ChartData = Sequence[Mapping[str, Any]]
 GREY = "#888888"
 _FLAGS = {"slower": ("#f2600c", "triangle-up"), "faster": ("#0d9d93", "triangle-down")}
 _CROSS = "M-1,-.6L-.6,-1L0,-.4L.6,-1L1,-.6L.4,0L1,.6L.6,1L0,.4L-.6,1L-1,.6L-.4,0Z"
@@ -27,7 +27,11 @@ _SHAPES = (
         "triangle-left",
         _CROSS,
     ),
-    *("M-.35,-1.2H.35V1.2H-.35Z", "M-1.2,-.35H1.2V.35H-1.2Z", "M-1,-1H1L-1,1H1Z"),  # Two bars and an hourglass.
+    *(
+        "M-.35,-1.2H.35V1.2H-.35Z",
+        "M-1.2,-.35H1.2V.35H-1.2Z",
+        "M-1,-1H1L-1,1H1Z",
+    ),  # These are two bars and an hourglass.
 )
 _DASHES = ([1, 0], [7, 3], [2, 2], [9, 3, 2, 3], [13, 5], [4, 6])
 _LEGEND: dict[str, Any] = {"orient": "top", "title": None, "labelLimit": 420, "columns": 4, "symbolOpacity": 1}
@@ -36,33 +40,36 @@ alt.utils.schemapi.disable_debug_mode()
 
 
 def _chart(dataset: str = "rows") -> alt.Chart:
-    """Data go by name until `_draw`, since Altair would copy them at every call."""
+    """Return a chart that only names its data, which `_draw` supplies, since Altair would copy them at every call."""
     return alt.Chart(alt.NamedData(dataset))
 
 
-def _draw(layers: Sequence[alt.Chart], height: int, label: str, **datasets: Rows) -> None:
+def _draw(layers: Sequence[alt.Chart], height: int, label: str, **datasets: ChartData) -> None:
     chart = alt.layer(*layers) if len(layers) > 1 else layers[0]
     view = {"height": height, "autosize": {"type": "fit-x", "contains": "padding"}, "description": label}
     # Validating against Vega-Lite's schema would take longer than all the rest of a page.
     st.vega_lite_chart(spec=chart.to_dict(validate=False) | view | {"datasets": datasets}, width="stretch")
 
 
-def _tips(*names: str) -> list[alt.Tooltip]:
+def _tooltips(*names: str) -> list[alt.Tooltip]:
     return [alt.Tooltip(f"{name}:N") for name in names]
 
 
-def _by_vendor(roster: PoolColumns, keys: Sequence[str]) -> alt.Scale:
-    colours = [theme.colour(roster.pools[key].vendor) for key in keys]
-    return alt.Scale(domain=[roster.labels[key] for key in keys], range=colours)
+def _by_vendor(columns: PoolColumns, keys: Sequence[str]) -> alt.Scale:
+    colours = [theme.colour(columns.pools[key].vendor) for key in keys]
+    return alt.Scale(domain=[columns.labels[key] for key in keys], range=colours)
 
 
-def _in_turn(roster: PoolColumns, keys: Sequence[str], styles: Sequence[Any]) -> alt.Scale:
-    return alt.Scale(domain=[roster.labels[key] for key in keys], range=list(styles))
+def _by_device(columns: PoolColumns, keys: Sequence[str], styles: Sequence[Any]) -> alt.Scale:
+    return alt.Scale(domain=[columns.labels[key] for key in keys], range=list(styles))
 
 
-def changes(rows: Rows, roster: PoolColumns) -> None:
-    """Each row has a device, a benchmark, a verdict, a `lane` in 0..1, and `change`, `low` and `high`."""
-    keys = [key for key in roster.keys if any(row["device"] == roster.labels[key] for row in rows)]
+def changes(rows: ChartData, columns: PoolColumns) -> None:
+    """Draw each change with its interval.
+
+    Each row has a device, a benchmark, a verdict, a `lane` in 0..1, and `change`, `low` and `high`.
+    """
+    keys = [key for key in columns.keys if any(row["device"] == columns.labels[key] for row in rows)]
     reach = max(0.3, *(2 * abs(row["change"]) for row in rows))  # One vague interval must not squeeze the rest.
     bounds = [
         max(-1, -reach, min(-0.01, *(row["low"] for row in rows))),
@@ -70,10 +77,10 @@ def changes(rows: Rows, roster: PoolColumns) -> None:
     ]
     axis = alt.Axis(format="+~%", title="← faster · change in time · slower →", tickCount=8, grid=True)
     base = _chart().encode(
-        y=alt.Y("device:N", sort=[roster.labels[key] for key in keys], title=None, axis=alt.Axis(labelLimit=380)),
+        y=alt.Y("device:N", sort=[columns.labels[key] for key in keys], title=None, axis=alt.Axis(labelLimit=380)),
         yOffset=alt.YOffset("lane:Q", scale=alt.Scale(domain=[-0.4, 1.4])),
-        color=alt.Color("device:N", scale=_by_vendor(roster, keys), legend=None),
-        tooltip=_tips("device", "benchmark", "verdict", "figures"),
+        color=alt.Color("device:N", scale=_by_vendor(columns, keys), legend=None),
+        tooltip=_tooltips("device", "benchmark", "verdict", "figures"),
     )
     scale = alt.Scale(domain=bounds, clamp=True, nice=True)
     shapes = alt.Scale(
@@ -92,12 +99,12 @@ def changes(rows: Rows, roster: PoolColumns) -> None:
     )
 
 
-def samples(set_ups: Sequence[Samples], vendor: str) -> None:
+def samples(replicates: Sequence[Samples], vendor: str) -> None:
     rows = [
-        {"at": number + 0.7 * ((at + 0.5) / len(times) - 0.5), "set_up": number, "side": side, "us": time}
-        for number, each in enumerate(set_ups, start=1)
-        for side, times in (("base", each.base), ("head", each.head))
-        for at, time in list(enumerate(times))[:: math.ceil(len(times) * len(set_ups) / 2000) or 1]
+        {"at": number + 0.7 * ((at + 0.5) / len(times) - 0.5), "replicate": number, "side": side, "us": time}
+        for number, replicate in enumerate(replicates, start=1)
+        for side, times in (("base", replicate.base), ("head", replicate.head))
+        for at, time in list(enumerate(times))[:: math.ceil(len(times) * len(replicates) / 2000) or 1]
     ]
     sides, legend = ["base", "head"], alt.Legend(**_LEGEND)
     dots = (
@@ -106,22 +113,22 @@ def samples(set_ups: Sequence[Samples], vendor: str) -> None:
         .encode(
             x=alt.X(
                 "at:Q",
-                title="Set-up",
-                scale=alt.Scale(domain=[0.5, len(set_ups) + 0.5], nice=False),
+                title="Replicate",
+                scale=alt.Scale(domain=[0.5, len(replicates) + 0.5], nice=False),
                 axis=alt.Axis(tickMinStep=1, format="d"),
             ),
             y=alt.Y("us:Q", title="Time (µs)", scale=alt.Scale(zero=False)),
             color=alt.Color("side:N", scale=alt.Scale(domain=sides, range=[GREY, theme.colour(vendor)]), legend=legend),
             shape=alt.Shape("side:N", scale=alt.Scale(domain=sides, range=["circle", "diamond"]), legend=legend),
-            tooltip=_tips("side", "set_up", "us"),
+            tooltip=_tooltips("side", "replicate", "us"),
         )
     )
     _draw([dots], 190, "Every sample of both sides", rows=rows)
 
 
-def throughput(rows: Rows, roster: PoolColumns, cases: Sequence[str], title: str) -> None:
-    """Each row has a device, a case, a value and its text."""
-    keys, legend = roster.keys, alt.Legend(**_LEGEND)
+def throughput(rows: ChartData, columns: PoolColumns, cases: Sequence[str], title: str) -> None:
+    """Draw a dot for each row, which has a device, a case, a value and its text."""
+    keys, legend = columns.keys, alt.Legend(**_LEGEND)
     values = [row["value"] for row in rows]
     scale = alt.Scale(type="log", nice=False, padding=20) if max(values) > 20 * min(values) else alt.Scale(zero=True)
     dots = (
@@ -130,19 +137,24 @@ def throughput(rows: Rows, roster: PoolColumns, cases: Sequence[str], title: str
         .encode(
             x=alt.X("value:Q", title=title, scale=scale, axis=alt.Axis(grid=True, tickCount=6)),
             y=alt.Y("case:N", sort=list(cases), title=None, axis=alt.Axis(labelLimit=420, grid=True)),
-            color=alt.Color("device:N", scale=_by_vendor(roster, keys), legend=legend),
-            shape=alt.Shape("device:N", scale=_in_turn(roster, keys, _SHAPES), legend=legend),
-            tooltip=_tips("device", "case", "figures"),
+            color=alt.Color("device:N", scale=_by_vendor(columns, keys), legend=legend),
+            shape=alt.Shape("device:N", scale=_by_device(columns, keys, _SHAPES), legend=legend),
+            tooltip=_tooltips("device", "case", "figures"),
         )
     )
     _draw([dots], 28 * len(cases), "Throughput by case", rows=rows)
 
 
 def history(
-    rows: Rows, markers: Rows, captions: Rows, roster: PoolColumns, vendor: str, frame: Mapping[str, Any]
+    rows: ChartData,
+    markers: ChartData,
+    captions: ChartData,
+    columns: PoolColumns,
+    vendor: str,
+    frame: Mapping[str, Any],
 ) -> None:
-    """One vendor's lines. `frame` has the `window`, the hashes at its `ticks`, and whether values are `relative`."""
-    keys, window, ticks = roster.vendors[vendor], frame["window"], frame["ticks"]
+    """Draw one vendor's lines. `frame` has the `window`, the hashes at its `ticks`, and whether it is `relative`."""
+    keys, window, ticks = columns.vendors[vendor], frame["window"], frame["ticks"]
     names = "{" + ", ".join(f"'{position}': '{name}'" for position, name in ticks.items()) + "}['' + datum.value]"
     x = alt.X(
         "position:Q",
@@ -166,11 +178,13 @@ def history(
         "titlePadding": 18,
     }
     legend = alt.Legend(symbolType="stroke", symbolSize=700, symbolStrokeColor=theme.colour(vendor), **heading)
-    tips = _tips("device", "commit", "verdict", "figures")
+    tips = _tooltips("device", "commit", "verdict", "figures")
     timed = _chart("timed").encode(x=x, y=y)
     flags = _FLAGS | {"wrong or failed": ("#d61f69", _CROSS)}
-    colours, shapes = (alt.Scale(domain=list(flags), range=list(each)) for each in zip(*flags.values(), strict=True))
-    rules = _chart("markers").encode(x=x, tooltip=_tips("changed", "detail"))
+    colours, shapes = (
+        alt.Scale(domain=list(flags), range=list(styles)) for styles in zip(*flags.values(), strict=True)
+    )
+    rules = _chart("markers").encode(x=x, tooltip=_tooltips("changed", "detail"))
     layers = [
         _chart("captions")
         .mark_text(align="right", dx=10, dy=-9, color=GREY, fontSize=13)
@@ -180,7 +194,7 @@ def history(
             text="changed:N", y=alt.value(alt.expr("12 * datum.level"))
         ),
         timed.mark_line(interpolate="step-after", color=theme.colour(vendor), strokeWidth=1.8).encode(
-            strokeDash=alt.StrokeDash("device:N", scale=_in_turn(roster, keys, _DASHES), legend=legend)
+            strokeDash=alt.StrokeDash("device:N", scale=_by_device(columns, keys, _DASHES), legend=legend)
         ),
         timed.transform_filter("datum.measured")
         .mark_circle(size=24, color=theme.colour(vendor), opacity=0.9)

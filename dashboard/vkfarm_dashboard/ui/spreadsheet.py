@@ -1,15 +1,15 @@
-"""CSV files in which no name becomes a formula."""
+"""CSV files are written here so that no name becomes a formula."""
 
 import csv
 import io
 from collections.abc import Iterable, Mapping
 
-Row = Mapping[str, object]
+CsvRow = Mapping[str, object]
 
 
-def as_csv(rows: Iterable[Row]) -> bytes:
-    """With a byte-order mark, without which Excel misreads UTF-8."""
-    cells = [{name: _inert(value) for name, value in row.items()} for row in rows]
+def as_csv(rows: Iterable[CsvRow]) -> bytes:
+    """Return the rows as CSV with a byte-order mark, without which Excel misreads UTF-8."""
+    cells = [{name: _escape_formula(value) for name, value in row.items()} for row in rows]
     text = io.StringIO()
     writer = csv.DictWriter(text, list({name: None for row in cells for name in row}), quoting=csv.QUOTE_NONNUMERIC)
     writer.writeheader()
@@ -17,6 +17,6 @@ def as_csv(rows: Iterable[Row]) -> bytes:
     return text.getvalue().encode("utf-8-sig")
 
 
-def _inert(value: object) -> object:
+def _escape_formula(value: object) -> object:
     formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{value}" if formula else value

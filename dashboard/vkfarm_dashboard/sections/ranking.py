@@ -1,4 +1,4 @@
-"""What it costs each device to run one variant for all of a kernel's cases."""
+"""The ranking says what it costs each device to run one variant for all of a kernel's cases."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -8,15 +8,18 @@ from vkfarm.model.benchmark import DEFAULT
 from vkfarm.store.dashboard.timings import Timing
 
 Costs = dict[str, dict[str, float]]
-"""By pool and variant: the time against that pool's best variant, less one. The mean is over cases, never pools."""
+"""A cost, by pool and variant, is the time over that pool's best variant's, less one.
+
+The mean is taken over cases, never over pools.
+"""
 
 
 def costs(timings: Iterable[Timing]) -> Costs:
-    """A variant is ranked on a pool if it has a time for every case that any variant has there."""
+    """Rank each variant on the pools where it has a time for every case that any variant has there."""
     times: dict[str, dict[str, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
-    for each in timings:
-        if each.time:
-            times[each.pool][each.variant][each.case] = each.time
+    for timing in timings:
+        if timing.time:
+            times[timing.pool][timing.variant][timing.case] = timing.time
     return {pool: found for pool, variants in times.items() if (found := _on_one_pool(variants))}
 
 
@@ -32,7 +35,7 @@ def _on_one_pool(variants: Mapping[str, Mapping[str, float]]) -> dict[str, float
 
 
 def best_for_all(found: Costs) -> tuple[str, str] | None:
-    """The variant whose worst cost is least, and the pool that bears that cost; None if none runs everywhere."""
+    """Return the variant whose worst cost is least and the pool that bears it, or None if none runs everywhere."""
     if not found:
         return None
     everywhere = set.intersection(*(set(variants) for variants in found.values())) - {DEFAULT}

@@ -1,4 +1,4 @@
-"""A run's benchmarks by device. Each cell links to its result."""
+"""The heat map shows a run's benchmarks by device. Each cell links to its result."""
 
 import math
 from collections import defaultdict
@@ -7,28 +7,28 @@ from itertools import groupby
 
 import streamlit as st
 
+from vkfarm.model.benchmark import BenchmarkName
 from vkfarm.model.result import Result, Verdict
 from vkfarm.report import figures
 from vkfarm.report.model import PoolReport, Report
 from vkfarm.report.policy import is_regression
 from vkfarm.util.text import count
-from vkfarm_dashboard import page, theme
-from vkfarm_dashboard.markup import Content, breakable, joined, link, tag, url
-from vkfarm_dashboard.pool_columns import PoolColumns
+from vkfarm_dashboard.ui import page, theme
+from vkfarm_dashboard.ui.markup import HtmlContent, breakable, joined, link, tag, url
+from vkfarm_dashboard.ui.pool_columns import PoolColumns
 
 CELLS = 900
-"""On one page."""
+"""One page shows at most this many cells."""
 FEW = 40
 """Up to this many benchmarks are all shown, unless the reader asks otherwise."""
-_QUIET = (Verdict.SAME, Verdict.UNCHANGED)
-Line = dict[str, Result]
+ResultsByPool = dict[str, Result]
 
 
-def draw(report: Report, roster: PoolColumns) -> None:
-    lines: dict[str, Line] = defaultdict(dict)
+def draw(report: Report, columns: PoolColumns) -> None:
+    lines: dict[str, ResultsByPool] = defaultdict(dict)
     for pool, result in report.results():
         lines[result.benchmark][pool.pool.key] = result
-    changed = {name for name, line in lines.items() if any(each.verdict not in _QUIET for each in line.values())}
+    changed = {name for name, line in lines.items() if not all(cell.verdict.is_steady for cell in line.values())}
     with st.container(horizontal=True, vertical_alignment="bottom"):
         explained = "Change in time, with its interval: ▲ slower, ▼ faster, ≈ same, ? undecided."
         if report.kind != "compare":
@@ -45,17 +45,17 @@ def draw(report: Report, roster: PoolColumns) -> None:
                 resets=["skip"],
             )
     chosen = {name: line for name, line in lines.items() if wanted in name and (shown == "All" or name in changed)}
-    names = _ordered(chosen, roster)
-    size, skip = max(CELLS // len(roster.pools), 1), page.number("skip") or 0
+    names = _ordered(chosen, columns)
+    size, skip = max(CELLS // len(columns.pools), 1), page.number("skip") or 0
     rows = []
     for group, members in groupby(names[skip : skip + size], key=_group):
-        rows.append(roster.heading(group))
+        rows.append(columns.heading(group))
         rows += [
-            roster.row(breakable(name.removeprefix(f"{group}/")), partial(_cell, report, lines[name]))
+            columns.row(breakable(name.removeprefix(f"{group}/")), partial(_cell, report, lines[name]))
             for name in members
         ]
-    notes = {each.pool.key: _note(each) for each in report.pools}
-    page.write(roster.grid(rows, notes, max((len(name) - len(_group(name)) for name in names), default=0)))
+    notes = {part.pool.key: _note(part) for part in report.pools}
+    page.write(columns.grid(rows, notes, max((len(name) - len(_group(name)) for name in names), default=0)))
     if len(names[skip : skip + size]) < len(lines):
         kept = {"run": report.run, "show": shown, "only": wanted or None}
         page.write(
@@ -70,18 +70,18 @@ def draw(report: Report, roster: PoolColumns) -> None:
 
 
 def _group(benchmark: str) -> str:
-    return "/".join(benchmark.split("/")[:2])
+    return BenchmarkName(benchmark).without_case
 
 
-def _ordered(lines: dict[str, Line], roster: PoolColumns) -> list[str]:
-    """Kernels and variants with a fault come first, and then those that regressed. Software cases go last."""
+def _ordered(lines: dict[str, ResultsByPool], columns: PoolColumns) -> list[str]:
+    """Sort the benchmarks: variants with a fault come first, then those that regressed. Software cases go last."""
     urgency: dict[str, int] = defaultdict(int)
     for name, line in lines.items():
-        worst = max(each.verdict.is_new_fault + is_regression(each) for each in line.values())
+        worst = max(result.verdict.is_new_fault + is_regression(result) for result in line.values())
         urgency[_group(name)] = max(urgency[_group(name)], worst)
 
     def place(name: str) -> tuple[object, ...]:
-        software = all(roster.pools[key].software for key in lines[name])
+        software = all(columns.pools[key].software for key in lines[name])
         return (
             -urgency[_group(name)],
             figures.natural_order(f"{_group(name)}/"),
@@ -93,14 +93,14 @@ def _ordered(lines: dict[str, Line], roster: PoolColumns) -> list[str]:
     return sorted(lines, key=place)
 
 
-def _note(pool: PoolReport) -> Content:
+def _note(pool: PoolReport) -> HtmlContent:
     if pool.state == "done":
         return pool.pool.driver
     state = "running" if pool.state == "running" else "did not answer"
     return tag("span.toned.unsure", f"{state}: {pool.finished} of {pool.expected}")
 
 
-def _cell(report: Report, line: Line, key: str) -> Content:
+def _cell(report: Report, line: ResultsByPool, key: str) -> HtmlContent:
     if (result := line.get(key)) is None:
         return tag("div.cell.quiet", "·", title="No result", style="--heat: 0%")
     lead, below = _words(result)
@@ -130,7 +130,7 @@ def _words(result: Result) -> tuple[str, str]:
 
 
 def _heat(result: Result) -> int:
-    if result.verdict in (Verdict.SLOWER, Verdict.FASTER):
+    if result.verdict.is_change:
         size = abs(math.log1p(max(result.change or 0, -0.99)))
         return round(18 + 44 * min(math.sqrt(size / 0.35), 1))
     return 20 if result.verdict in (Verdict.UNDECIDED, Verdict.BROKEN) or result.coverage_lost else 8

@@ -1,4 +1,4 @@
-"""One result: both sides' samples, the compiler's statistics, the diff, the log, and how to reproduce it."""
+"""This dialog shows one result: its samples, the compiler's statistics, the diff, the log, and how to reproduce it."""
 
 import shlex
 from collections.abc import Iterator, Sequence
@@ -11,14 +11,14 @@ from vkfarm.report.explanation import explain
 from vkfarm.report.model import Report
 from vkfarm.store import results
 from vkfarm.store.dashboard import run_details
-from vkfarm_dashboard import charts, page, theme
 from vkfarm_dashboard.database import reading
-from vkfarm_dashboard.markup import banner, breakable, joined, link, table, tag
-from vkfarm_dashboard.pool_columns import PoolColumns
-from vkfarm_dashboard.spreadsheet import Row
+from vkfarm_dashboard.ui import charts, page, theme
+from vkfarm_dashboard.ui.markup import banner, breakable, joined, link, table, tag
+from vkfarm_dashboard.ui.pool_columns import PoolColumns
+from vkfarm_dashboard.ui.spreadsheet import CsvRow
 
 
-def draw(report: Report, roster: PoolColumns) -> None:
+def draw(report: Report, columns: PoolColumns) -> None:
     key, benchmark = page.parameter("pool"), page.parameter("benchmark")
     if not benchmark:
         return
@@ -30,7 +30,7 @@ def draw(report: Report, roster: PoolColumns) -> None:
         if result is None:
             page.empty(f"Run {report.run} has no result for {benchmark} on this device.")
         else:
-            page.show(lambda: _result(report, roster, key, result))
+            page.show(lambda: _result(report, columns, key, result))
 
     dialog()
 
@@ -40,11 +40,11 @@ def _close() -> None:
         st.query_params.pop(name, None)
 
 
-def _result(report: Report, roster: PoolColumns, key: str, result: Result) -> None:
+def _result(report: Report, columns: PoolColumns, key: str, result: Result) -> None:
     with reading() as connection:
-        set_ups = results.samples(connection, report.run or 0, key, result.benchmark)
+        replicates = results.samples(connection, report.run or 0, key, result.benchmark)
         run = run_details.kernel_details(connection, report.run or 0, result.kernel)
-    pool = roster.pools[key]
+    pool = columns.pools[key]
     history = report.repo and link("Its history →", "history", repo=report.repo, benchmark=result.benchmark)
     engine = result.engine and f"engine {result.engine}"
     threshold = f"threshold {result.threshold * 100:g} %" if result.threshold else None
@@ -59,13 +59,13 @@ def _result(report: Report, roster: PoolColumns, key: str, result: Result) -> No
                 ]
             ),
             breakable(result.benchmark),
-            joined([theme.dotted(pool.vendor, roster.labels[key]), pool.driver, engine, threshold, history]),
+            joined([theme.dotted(pool.vendor, columns.labels[key]), pool.driver, engine, threshold, history]),
         )
     )
     if result.detail:
         page.section("Log")
         page.code(result.detail)
-    _samples(report, key, result, set_ups, pool.vendor)
+    _samples(report, key, result, replicates, pool.vendor)
     statistics, diff = st.columns([2, 3], gap="medium")
     with statistics:
         _statistics(result, run.compiler)
@@ -73,20 +73,20 @@ def _result(report: Report, roster: PoolColumns, key: str, result: Result) -> No
         page.section("What changed", None if run.diff else "This run holds no diff for the kernel.")
         if run.diff:
             page.code(run.diff, "diff")
-    if commands := "\n".join(_commands(report, roster, key, result, run)):
+    if commands := "\n".join(_commands(report, columns, key, result, run)):
         page.section("Reproduce it")
         page.code(commands, "bash")
 
 
-def _samples(report: Report, key: str, result: Result, set_ups: Sequence[Samples], vendor: str) -> None:
-    if set_ups:
+def _samples(report: Report, key: str, result: Result, replicates: Sequence[Samples], vendor: str) -> None:
+    if replicates:
         conditions = (
             f"{name.replace('_', ' ')} {value:g}" if isinstance(value, float) else f"{name} {value}"
             for name, value in result.conditions.items()
         )
         page.section("Samples", joined(conditions))
-        charts.samples(set_ups, vendor)
-        page.download(f"samples-{report.run}", lambda: _sample_rows(set_ups), "Download the samples as CSV")
+        charts.samples(replicates, vendor)
+        page.download(f"samples-{report.run}", lambda: _sample_rows(replicates), "Download the samples as CSV")
     elif result.verdict == Verdict.UNCHANGED and isinstance(last := result.conditions.get("last_run"), float):
         earlier = link(f"run {last:.0f}", "run", run=int(last), pool=key, benchmark=result.benchmark)
         page.section("Samples", ["Both sides have the same plan, so nothing was timed. It last ran in ", earlier, "."])
@@ -94,9 +94,9 @@ def _samples(report: Report, key: str, result: Result, set_ups: Sequence[Samples
         page.section("Samples", "This result has none.")
 
 
-def _sample_rows(set_ups: Sequence[Samples]) -> Iterator[Row]:
-    for number, each in enumerate(set_ups, start=1):
-        for side, times in (("base", each.base), ("head", each.head)):
+def _sample_rows(replicates: Sequence[Samples]) -> Iterator[CsvRow]:
+    for number, replicate in enumerate(replicates, start=1):
+        for side, times in (("base", replicate.base), ("head", replicate.head)):
             yield from ({"set_up": number, "pair": at, "side": side, "us": time} for at, time in enumerate(times, 1))
 
 
@@ -107,7 +107,10 @@ def _statistics(result: Result, compiler: str) -> None:
         page.write(
             table(
                 ["", "base → head"],
-                ([each.name, tag("strong" if each.changed else "span.quiet", each.text)] for each in statistics),
+                (
+                    [statistic.name, tag("strong" if statistic.changed else "span.quiet", statistic.text)]
+                    for statistic in statistics
+                ),
             )
         )
     if compiler:
@@ -115,7 +118,7 @@ def _statistics(result: Result, compiler: str) -> None:
 
 
 def _commands(
-    report: Report, roster: PoolColumns, key: str, result: Result, run: run_details.KernelDetails
+    report: Report, columns: PoolColumns, key: str, result: Result, run: run_details.KernelDetails
 ) -> Iterator[str]:
     if report.head is None or report.kind == "tune":
         return
@@ -129,10 +132,10 @@ def _commands(
         command = ["compare", base] if base else ["bench"]
         command += [] if patched else [head]
         suite = "MANIFEST" if run.external_manifest else run.suite or "vkfarm.toml"
-        local = ["--device", roster.pools[key].name, *(["--suite", suite] if suite != "vkfarm.toml" else [])]
+        local = ["--device", columns.pools[key].name, *(["--suite", suite] if suite != "vkfarm.toml" else [])]
         yield f"# In a checkout{' with the patch applied' if patched else ''}, on a machine with this device"
         yield shlex.join(["vkfarm", *command, *options, *local])
-    if report.repo and roster.sources[key] == "fleet":
+    if report.repo and columns.sources[key] == "fleet":
         against = ["--base", base] if base else ["--bench"]
         yield "# On the fleet"
         yield shlex.join(["vkfarm", "run", head, "--repo", report.repo, *against, *options, "--device", key, "--wait"])

@@ -1,4 +1,4 @@
-"""HTML in which everything is text unless `tag` made it."""
+"""These helpers build HTML, and escape everything that `tag` did not make."""
 
 from collections.abc import Iterable, Sequence
 from urllib.parse import urlencode
@@ -7,10 +7,10 @@ from markupsafe import Markup, escape
 
 from vkfarm.util.text import printable
 
-Content = str | Iterable["Content"] | None
+HtmlContent = str | Iterable["HtmlContent"] | None
 
 
-def html(content: Content) -> Markup:
+def html(content: HtmlContent) -> Markup:
     if isinstance(content, Markup):
         return content
     if isinstance(content, str):
@@ -18,8 +18,8 @@ def html(content: Content) -> Markup:
     return Markup().join(map(html, content or ()))
 
 
-def tag(name: str, *content: Content, **attributes: object) -> Markup:
-    """`name` may carry classes, as in `div.card.slower`."""
+def tag(name: str, *content: HtmlContent, **attributes: object) -> Markup:
+    """Return an element. `name` may carry classes, as in `div.card.slower`."""
     element, *classes = name.split(".")
     attributes["class"] = " ".join(filter(None, classes))
     written = "".join(f' {key}="{html(str(value))}"' for key, value in attributes.items() if value)
@@ -31,22 +31,22 @@ def url(view: str, **parameters: object) -> str:
     return f"./{view}?{query}" if query else f"./{view}"
 
 
-def link(content: Content, view: str, **parameters: object) -> Markup:
+def link(content: HtmlContent, view: str, **parameters: object) -> Markup:
     return tag("a", content, href=url(view, **parameters))
 
 
-def joined(parts: Iterable[Content], separator: str = " · ") -> Markup:
+def joined(parts: Iterable[HtmlContent], separator: str = " · ") -> Markup:
     return html(separator).join(filter(None, map(html, parts)))
 
 
 def breakable(name: str) -> Markup:
-    """A benchmark's name, which may wrap after a comma."""
+    """Return a benchmark's name, which may wrap after a comma."""
     return Markup(",<wbr>").join(map(html, name.split(",")))
 
 
-def table(headings: Sequence[Content], rows: Iterable[Sequence[Content]]) -> Markup:
-    head = tag("thead", tag("tr", (tag("th", each, scope="col") for each in headings)))
-    body = tag("tbody", (tag("tr", (tag("td", each) for each in row)) for row in rows))
+def table(headings: Sequence[HtmlContent], rows: Iterable[Sequence[HtmlContent]]) -> Markup:
+    head = tag("thead", tag("tr", (tag("th", heading, scope="col") for heading in headings)))
+    body = tag("tbody", (tag("tr", (tag("td", cell) for cell in row)) for row in rows))
     return tag("div.scroll", tag("table.list", head, body))
 
 
@@ -54,5 +54,5 @@ def pill(tone: str, text: str) -> Markup:
     return tag(f"span.pill.toned.{tone}", text)
 
 
-def banner(tone: str, lead: Content, *more: Content) -> Markup:
-    return tag(f"div.banner.{tone}", tag("strong", lead), (tag("p", each) for each in more if each))
+def banner(tone: str, lead: HtmlContent, *more: HtmlContent) -> Markup:
+    return tag(f"div.banner.{tone}", tag("strong", lead), (tag("p", paragraph) for paragraph in more if paragraph))

@@ -1,4 +1,4 @@
-"""The table of regressions: a row for each commit to blame, and a column for each vendor."""
+"""The table of regressions has a row for each commit to blame, and a column for each vendor."""
 
 from collections.abc import Iterator, Sequence
 
@@ -8,27 +8,27 @@ from vkfarm.model.result import Verdict
 from vkfarm.report.figures import percent
 from vkfarm.store.dashboard.regressions import Incident, RegressionRow
 from vkfarm.util.text import count, listed
-from vkfarm_dashboard import theme
-from vkfarm_dashboard.markup import Content, breakable, html, joined, link, pill, table, tag
-from vkfarm_dashboard.pool_columns import PoolColumns
-from vkfarm_dashboard.spreadsheet import Row
+from vkfarm_dashboard.ui import theme
+from vkfarm_dashboard.ui.markup import HtmlContent, breakable, html, joined, link, pill, table, tag
+from vkfarm_dashboard.ui.pool_columns import PoolColumns
+from vkfarm_dashboard.ui.spreadsheet import CsvRow
 
 
-def as_table(found: Sequence[Incident], roster: PoolColumns, repo: str) -> Markup:
-    headings = ["Since", *map(theme.dotted, roster.vendors), "Benchmarks", "State"]
+def as_table(found: Sequence[Incident], columns: PoolColumns, repo: str) -> Markup:
+    headings = ["Since", *map(theme.dotted, columns.vendors), "Benchmarks", "State"]
     rows = (
         [
-            _since(each),
-            *(_damage(each, keys, roster) for keys in roster.vendors.values()),
-            _names(each, repo),
-            _state(each),
+            _since(incident),
+            *(_vendor_cell(incident, keys, columns) for keys in columns.vendors.values()),
+            _names(incident, repo),
+            _state(incident),
         ]
-        for each in found
+        for incident in found
     )
     return table(headings, rows)
 
 
-def _since(incident: Incident) -> Content:
+def _since(incident: Incident) -> HtmlContent:
     head, run = incident.head, incident.regressions[0].run
     if incident.cause == "commit":
         return link(theme.commit(head), "run", run=run), tag(
@@ -45,22 +45,24 @@ def _since(incident: Incident) -> Content:
         run=run,
     )
     if incident.culprits:
-        culprits = (tag("div", link(theme.commit(each), "run", run=incident.bisection)) for each in incident.culprits)
+        culprits = (
+            tag("div", link(theme.commit(culprit), "run", run=incident.bisection)) for culprit in incident.culprits
+        )
         return culprits, tag("small", "Found by bisecting. ", span)
     bisection = link("See the bisection", "run", run=incident.bisection) if incident.bisection else None
     return span, tag("small", bisection)
 
 
-def _damage(incident: Incident, keys: list[str], roster: PoolColumns) -> Content:
-    ours = [each for each in incident.regressions if each.line in keys]
+def _vendor_cell(incident: Incident, keys: list[str], columns: PoolColumns) -> HtmlContent:
+    ours = [regression for regression in incident.regressions if regression.line in keys]
     if not ours:
         return tag("span.quiet", "·", title="None found on this vendor")
     flags = []
     for verdict in (Verdict.WRONG, Verdict.FAILED, Verdict.BROKEN, Verdict.SLOWER):
-        if hit := [each for each in ours if each.verdict == verdict]:
-            worst = max(hit, key=lambda each: each.change or 0)
+        if hit := [regression for regression in ours if regression.verdict == verdict]:
+            worst = max(hit, key=lambda regression: regression.change or 0)
             flags.append(tag("div.tight", _to_result(theme.flag(verdict, _extent(worst, len(hit))), worst)))
-    devices = [roster.short(key) for key in keys if any(each.line == key for each in ours)]
+    devices = [columns.short(key) for key in keys if any(regression.line == key for regression in ours)]
     return flags, tag("small", listed(devices, 3), title=", ".join(devices))
 
 
@@ -70,17 +72,17 @@ def _extent(worst: RegressionRow, number: int) -> str:
     return f"{'up to ' if number > 1 else ''}{percent(worst.change)}"
 
 
-def _to_result(content: Content, of: RegressionRow) -> Markup:
+def _to_result(content: HtmlContent, of: RegressionRow) -> Markup:
     return link(content, "run", run=of.run, pool=of.pool, benchmark=of.benchmark)
 
 
-def _names(incident: Incident, repo: str) -> Content:
-    worst, *others = dict.fromkeys(each.benchmark for each in incident.regressions)
+def _names(incident: Incident, repo: str) -> HtmlContent:
+    worst, *others = dict.fromkeys(regression.benchmark for regression in incident.regressions)
     more = tag("small", f"and {count(len(others), 'other')}", title="\n".join(others[:20])) if others else None
     return link(breakable(worst), "history", repo=repo, benchmark=worst, at=incident.head.hash[:12]), more
 
 
-def _state(incident: Incident) -> Content:
+def _state(incident: Incident) -> HtmlContent:
     if incident.fixed_in:
         return pill("good", "✓ fixed"), tag("small", "in ", theme.commit(incident.fixed_in))
     if incident.state == "accepted":
@@ -88,14 +90,14 @@ def _state(incident: Incident) -> Content:
     return pill("slower", "open")
 
 
-def as_rows(found: Sequence[Incident], roster: PoolColumns) -> Iterator[Row]:
+def as_rows(found: Sequence[Incident], columns: PoolColumns) -> Iterator[CsvRow]:
     for incident in found:
-        for each in incident.regressions:
+        for regression in incident.regressions:
             yield {
-                "benchmark": each.benchmark,
-                **roster.columns(each.line),
-                "verdict": each.verdict.value,
-                "change": each.change,
+                "benchmark": regression.benchmark,
+                **columns.csv_fields(regression.line),
+                "verdict": regression.verdict.value,
+                "change": regression.change,
                 "state": incident.state,
                 "cause": incident.cause,
                 "base": incident.base and incident.base.hash,
@@ -105,5 +107,5 @@ def as_rows(found: Sequence[Incident], roster: PoolColumns) -> Iterator[Row]:
                 "culprits": " ".join(culprit.hash for culprit in incident.culprits),
                 "fixed_in": incident.fixed_in and incident.fixed_in.hash,
                 "acceptance": incident.acceptance,
-                "run": each.run,
+                "run": regression.run,
             }

@@ -1,6 +1,7 @@
-"""The pools that a view shows: grouped by vendor, each with a distinct name that says where its results came from."""
+"""A view shows its pools as columns, grouped by vendor, each with a distinct name that says where it came from."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from operator import attrgetter
 
 from markupsafe import Markup
 
@@ -10,27 +11,27 @@ from vkfarm.report.model import PoolReport, Report
 from vkfarm.store.database import Connection
 from vkfarm.store.fleet import inventory
 from vkfarm.util.text import listed
-from vkfarm_dashboard import theme
-from vkfarm_dashboard.markup import Content, tag
+from vkfarm_dashboard.ui import theme
+from vkfarm_dashboard.ui.markup import HtmlContent, tag
 
 
 class PoolColumns:
     def __init__(self, members: Iterable[tuple[Pool, Origin]]) -> None:
         ordered = sorted(
             {pool.key: (pool, source) for pool, source in members}.values(),
-            key=lambda each: (each[0].software, each[0].vendor, each[0].name, each[0].driver, each[0].os),
+            key=lambda member: attrgetter("software", "vendor", "name", "driver", "os")(member[0]),
         )
         parts = tuple(PoolReport(pool=pool, source=source, expected=0, finished=0) for pool, source in ordered)
-        self.pools = {each.pool.key: each.pool for each in parts}
+        self.pools = {part.pool.key: part.pool for part in parts}
         self.labels = dict(zip(self.pools, Report(pools=parts).labels(), strict=True))
-        self.sources = {each.pool.key: each.source for each in parts}
+        self.sources = {part.pool.key: part.source for part in parts}
         self.vendors: dict[str, list[str]] = {}
         for key, pool in self.pools.items():
             self.vendors.setdefault(pool.vendor, []).append(key)
 
     @classmethod
     def of(cls, report: Report) -> "PoolColumns":
-        return cls((each.pool, each.source) for each in report.pools)
+        return cls((part.pool, part.source) for part in report.pools)
 
     @classmethod
     def read(cls, connection: Connection, sources: Mapping[str, Origin]) -> "PoolColumns":
@@ -42,11 +43,11 @@ class PoolColumns:
         return [key for keys in self.vendors.values() for key in keys]
 
     def short(self, key: str) -> str:
-        """For use under the vendor's name."""
+        """Return a pool's label without its vendor, for use under the vendor's name."""
         return self.labels[key].removeprefix(f"{self.pools[key].vendor} ")
 
     def named(self, keys: set[str]) -> str:
-        """A vendor's name stands for its devices where they are all meant, and are all live GPUs."""
+        """List the pools. A vendor's name stands for its devices if all are meant, and all are live GPUs."""
         names = []
         for vendor, members in self.vendors.items():
             whole = all(
@@ -56,19 +57,19 @@ class PoolColumns:
             names += [f"all {len(members)} {vendor} devices"] if whole and len(members) > 1 else some
         return listed(names, 6)
 
-    def columns(self, key: str) -> dict[str, object]:
-        """What names a pool in a CSV file."""
+    def csv_fields(self, key: str) -> dict[str, object]:
+        """Return the fields that name a pool in a CSV file."""
         pool = self.pools[key]
         return {"vendor": pool.vendor, "device": pool.label, "driver": pool.driver, "source": self.sources[key]}
 
-    def row(self, name: Content, cell: Callable[[str], Content]) -> Markup:
+    def row(self, name: HtmlContent, cell: Callable[[str], HtmlContent]) -> Markup:
         return tag("tr", tag("th.name", name, scope="row"), (tag("td", cell(key)) for key in self.keys))
 
-    def heading(self, name: Content) -> Markup:
+    def heading(self, name: HtmlContent) -> Markup:
         return tag("tr", tag("th.group", name, colspan=len(self.pools) + 1, scope="rowgroup"))
 
-    def grid(self, rows: Sequence[Markup], notes: Mapping[str, Content] | None = None, longest: int = 0) -> Markup:
-        """A table with a column for each pool, after one for the rows' names, of which `longest` gives the length."""
+    def grid(self, rows: Sequence[Markup], notes: Mapping[str, HtmlContent] | None = None, longest: int = 0) -> Markup:
+        """Return a table with a column for each pool. `longest` is the length of the longest row name."""
         names = round(max(13, min(0.5 * longest, 42, max(21, 90 - 9 * len(self.pools)))))  # in rem
         vendors = [
             tag("th.vendor", vendor, colspan=len(keys), style=theme.vendor_style(vendor), scope="colgroup")

@@ -1,4 +1,4 @@
-"""What all views share. Users' text reaches a page only through `markup`, never as a Streamlit label."""
+"""All views draw with these helpers. Users' text reaches a page only through `markup`, never as a Streamlit label."""
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
@@ -13,8 +13,8 @@ from vkfarm.store.dashboard import run_details
 from vkfarm.store.database import Connection, storable
 from vkfarm.util.text import printable
 from vkfarm_dashboard.database import reading
-from vkfarm_dashboard.markup import Content, banner, tag
-from vkfarm_dashboard.spreadsheet import Row, as_csv
+from vkfarm_dashboard.ui.markup import HtmlContent, banner, tag
+from vkfarm_dashboard.ui.spreadsheet import CsvRow, as_csv
 
 log = logging.getLogger(__name__)
 
@@ -33,15 +33,15 @@ def show(view: Callable[[], None]) -> None:
         write(banner("failed", "This page failed", "The cause is in the dashboard's log."))
 
 
-def write(*content: Content) -> None:
+def write(*content: HtmlContent) -> None:
     st.html(str(tag("div.vk", content)))
 
 
-def title(text: Content, below: Content = None) -> None:
+def title(text: HtmlContent, below: HtmlContent = None) -> None:
     write(tag("h1", text), below and tag("p.quiet", below))
 
 
-def section(text: Content, below: Content = None, *content: Content) -> None:
+def section(text: HtmlContent, below: HtmlContent = None, *content: HtmlContent) -> None:
     write(tag("h2", text), below and tag("p.quiet", below))
     if content:
         write(content)
@@ -51,8 +51,8 @@ def empty(text: str, command: str = "") -> None:
     write(tag("div.empty", tag("p", text), command and tag("code", command)))
 
 
-def download(name: str, rows: Callable[[], Iterable[Row]], label: str = "Download CSV") -> None:
-    """The file is made only when it is asked for."""
+def download(name: str, rows: Callable[[], Iterable[CsvRow]], label: str = "Download CSV") -> None:
+    """Draw a button for a CSV file, which is made only when it is asked for."""
     st.download_button(label, lambda: as_csv(rows()), f"{name}.csv", "text/csv", on_click="ignore", key=f"csv-{name}")
 
 
@@ -93,8 +93,8 @@ def _bind(name: str, value: str, resets: Sequence[str]) -> Callable[[], None]:
     st.session_state[name] = value
 
     def changed() -> None:
-        for each in (name, *resets):
-            st.query_params.pop(each, None)
+        for stale in (name, *resets):
+            st.query_params.pop(stale, None)
         if st.session_state[name]:
             st.query_params[name] = st.session_state[name]
 
@@ -119,9 +119,9 @@ def text(label: str, name: str, hint: str, resets: Sequence[str] = ()) -> str:
 
 
 def repository() -> tuple[Repo | None, list[str]]:
-    """The one that the URL names, or else the one with the newest run; and all their names."""
+    """Return the repository that the URL names, or else the one with the newest run, and the names of all."""
     with reading() as connection:
-        names = [each.name for each in repos.listing(connection)]
+        names = [listed.name for listed in repos.listing(connection)]
         if not names:
             return None, []
         last = st.session_state.get("last_repo")

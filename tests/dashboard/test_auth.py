@@ -1,4 +1,4 @@
-"""Who may see the dashboard."""
+"""Only those who have the password, and come by the right name, may see the dashboard."""
 
 import socket
 
@@ -53,11 +53,11 @@ def test_nothing_but_the_health_check_answers_without_the_password():
 def test_guessing_is_cut_off_but_not_those_who_are_already_in(monkeypatch):
     monkeypatch.setattr("vkfarm_dashboard.auth.time", type("Clock", (), {"monotonic": lambda: 90.0}))
     visitor = client()
-    ticket = dict(visitor.get("/", auth=("", PASSWORD)).cookies)
+    session = dict(visitor.get("/", auth=("", PASSWORD)).cookies)
     visitor.cookies.clear()
     assert {visitor.get("/", auth=("", str(guess))).status_code for guess in range(GUESSES)} == {401}
     assert visitor.get("/", auth=("", PASSWORD)).status_code == 429
-    visitor.cookies.update(ticket)
+    visitor.cookies.update(session)
     assert visitor.get("/").status_code == 200
 
 
