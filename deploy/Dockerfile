@@ -1,4 +1,4 @@
-# Two images, built from the repository's root:
+# Build the two images from the repository's root:
 #   docker build -f deploy/Dockerfile --target central -t vkfarm .
 #   docker build -f deploy/Dockerfile --target worker -t vkfarm-worker .
 

@@ -1,4 +1,4 @@
-# A GPU machine. Start the service of its vendor, with the value that `vkfarm worker add NAME` printed:
+# This file is for a GPU machine. Start the service of its vendor, with the value that `vkfarm worker add NAME` printed:
 #   VKFARM_JOIN=... docker compose -f deploy/compose.worker.yaml up -d nvidia
 name: vkfarm-worker
 
@@ -13,13 +13,13 @@ x-worker: &worker
     VKFARM_JOIN: ${VKFARM_JOIN:?run vkfarm worker add on the coordinator}
   volumes:
     - home:/var/lib/vkfarm
-    # Shared with every other user of this machine's GPUs. See systemd/vkfarm-locks.conf.
+    # The device locks are shared with every other user of this machine's GPUs. See systemd/vkfarm-locks.conf.
     - { type: bind, source: /tmp/vkfarm-locks, target: /tmp/vkfarm-locks, bind: { create_host_path: false } }
 
 x-mesa: &mesa
   <<: *worker
   devices: ["/dev/dri:/dev/dri"]
-  group_add: ["${RENDER_GROUP:-video}"]  # The number from: stat -c %g /dev/dri/renderD128
+  group_add: ["${RENDER_GROUP:-video}"]  # Set it to the output of: stat -c %g /dev/dri/renderD128
 
 services:
   nvidia:

@@ -1,4 +1,4 @@
-# The central services, all on TLS. First: vkfarm secrets deploy --host NAME
+# These are the central services, all on TLS. Before starting them, run: vkfarm secrets deploy --host NAME
 name: vkfarm
 
 x-vkfarm: &vkfarm

@@ -1,5 +1,6 @@
-// For filters of a few taps, where the time goes on launching and storing. A thread makes RUN pixels, a workgroup
-// apart so that loads and stores coalesce, for DEPTH output channels. There is no shared memory and no barrier.
+// This path is for filters of a few taps, where launching and storing take the time. A thread makes RUN pixels, a
+// workgroup apart so that loads and stores coalesce, for DEPTH output channels.
+// There is no shared memory and no barrier.
 
 const uint AREA = OH * OW;
 

@@ -82,7 +82,7 @@ void stash(uint stage) {
     }
 }
 
-// One row of one input channel's filters, against one span.
+// Multiplies one row of one input channel's filters by one span.
 void slide(uint span_at, uint weights_at) {
     float span[4 * SPAN_QUADS];
     [[unroll]] for (uint quad = 0; quad < SPAN_QUADS; quad++) {

@@ -1,5 +1,6 @@
 #version 450
-// From one element to a texel, to a 2x2 block to a texel. Beyond an odd edge a block holds zeros.
+// Packs an image with one element per texel into one with a 2x2 block per texel.
+// Beyond an odd edge a block holds zeros.
 
 layout(local_size_x_id = 0, local_size_y_id = 1) in;
 

@@ -1,5 +1,5 @@
 #version 450
-// From a 2x2 block to a texel, back to one element to a texel.
+// Unpacks an image with a 2x2 block per texel into one with one element per texel.
 
 layout(local_size_x_id = 0, local_size_y_id = 1) in;
 

@@ -39,7 +39,7 @@ const bool WHOLE_M = false, WHOLE_N = false, WHOLE_K = false;
 shared Word a_tile[TILE][TILE / WIDTH];
 shared Word b_tile[TILE][TILE / WIDTH];
 
-// The i-th of the `count` rows or columns that a thread owns.
+// Returns the i-th of the `count` rows or columns that a thread owns.
 uint owned(uint thread, uint i, uint count) {
     return SEQUENTIAL == 1 ? thread + i * SIDE : thread * count + i;
 }

@@ -45,11 +45,11 @@ const uint TILE_K = 2 * MMA_K, STEPS = (K + TILE_K - 1) / TILE_K;
 const bool WHOLE_M = M % TILE_M == 0, WHOLE_N = N % TILE_N == 0, WHOLE_K = K % TILE_K == 0;
 
 // Shared memory holds two steps of a, then one of b. Odd pitches avoid bank conflicts.
-const uint A_WORDS = TILE_K / 8, B_WORDS = TILE_N / 8;  // in a row
+const uint A_WORDS = TILE_K / 8, B_WORDS = TILE_N / 8;  // words in a row
 const uint A_PITCH = A_WORDS + 1, B_PITCH = B_WORDS + 1;
 const uint A_SIZE = TILE_M * A_PITCH, B_AT = 2 * A_SIZE, STAGED = B_AT + TILE_K * B_PITCH;
 const uint A_LOADS = TILE_M * A_WORDS / THREADS, B_LOADS = MMA_K * B_WORDS / THREADS;  // both must be whole
-const uint RESULT_ROWS = SUBGROUPS_M * MMA_M;  // that pass through shared memory at a time
+const uint RESULT_ROWS = SUBGROUPS_M * MMA_M;  // rows that pass through shared memory at a time
 
 shared uvec4 pool[STAGED > RESULT_ROWS * B_PITCH ? STAGED : RESULT_ROWS * B_PITCH];
 
@@ -161,7 +161,7 @@ void store_word(uint m, uint word, uvec4 value) {
 #endif
 }
 
-// Through shared memory, so that stores are whole words and can stop at an edge.
+// The results pass through shared memory, so that stores are whole words and can stop at an edge.
 void store_sums(uvec2 corner) {
     const uint word = gl_LocalInvocationID.x % B_WORDS;
     [[unroll]] for (uint i = 0; i < DOWN; i++) {

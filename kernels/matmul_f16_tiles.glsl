@@ -8,8 +8,8 @@ layout(constant_id = 4) const uint TILE_M = 64;
 layout(constant_id = 5) const uint TILE_N = 64;
 layout(constant_id = 6) const uint BAND = 8;  // rows of tiles that are walked together
 
-// The first row and column of this workgroup's tile. Going down a band before going across keeps what the
-// running workgroups read small enough for the cache.
+// Returns the first row and column of this workgroup's tile. Going down a band before going across keeps what
+// the running workgroups read small enough for the cache.
 uvec2 tile_corner() {
     const uint down = (M + TILE_M - 1) / TILE_M, across = (N + TILE_N - 1) / TILE_N;
     const uint place = gl_WorkGroupID.y * across + gl_WorkGroupID.x;

@@ -22,7 +22,7 @@
 layout(local_size_x_id = 0) in;
 layout(constant_id = 1) const uint N = 16;
 layout(constant_id = 2) const uint K = 16;
-layout(constant_id = 3) const uint ROWS = 1;   // a workgroup's
+layout(constant_id = 3) const uint ROWS = 1;   // rows in a workgroup
 layout(constant_id = 4) const uint AHEAD = 1;  // words that a lane loads before it uses the first
 
 layout(binding = 0) readonly buffer Vector { ivec4 vector[]; };
@@ -32,7 +32,7 @@ layout(binding = 2) writeonly buffer Result { int result[]; };
 const uint THREADS = gl_WorkGroupSize.x;
 const uint WORDS = (K + 15) / 16;
 
-// A word of the vector, with the padding after its last element cleared.
+// Returns a word of the vector, with the padding after its last element cleared.
 ivec4 load_vector(uint word) {
     ivec4 value = vector[word];
     if (K % 16 != 0 && word == WORDS - 1) {
@@ -63,7 +63,7 @@ int add_products(int sum, ivec4 left, ivec4 right) {
     return sum;
 }
 
-// One lane's share of a row that `lanes` lanes read together.
+// Returns one lane's share of a row that `lanes` lanes read together.
 int share_of_row(uint row, uint lane, uint lanes) {
     int sum = 0;
     uint word = lane;

@@ -1,6 +1,6 @@
-"""Checks the shipped kernels' outputs as a measurement would, and times nothing.
+"""These helpers check the shipped kernels' outputs as a measurement would, and time nothing.
 
-As a program it checks every variant on every case, the software ones too, on real GPUs:
+As a program, this module checks every variant on every case, the software ones too, on real GPUs:
 
     python -m tests.kernels.checking [--device TEXT] [KERNEL ...]
 """
@@ -34,12 +34,12 @@ def planning(suite=SUITE):
 
 @contextmanager
 def checking(device):
-    """Gives a function that says what is wrong with a plan's outputs, or nothing."""
+    """Yield a function that says what is wrong with a plan's outputs, or nothing."""
     children = ChildSupervisor(device)
 
-    def fault_of(planned, witness=None):
-        """Where the reference is sampled, the other elements are held against the witness's."""
-        sides = [planned, witness] if witness else [planned]
+    def fault_of(planned, baseline=None):
+        """Where the reference is sampled, the other elements are compared with the baseline's."""
+        sides = [planned, baseline] if baseline else [planned]
         modules = {name: code for side in sides for name, code in side.modules.items()}
         request = CheckRequest(
             plans=tuple(side.plan for side in sides), modules=modules, engine="vulkan", witness_name="it"
@@ -57,7 +57,7 @@ def checking(device):
 
 
 def plans(planner, kernel, case, pool):
-    """Each variant that serves the case, with its plan or with what the pool lacks."""
+    """Yield each variant that serves the case, with its plan or with what the pool lacks."""
     for variant in KERNELS[kernel].variants or ["default"]:
         if variant == "default" or planner.kernel_case(kernel, case, pool).instance(variant).serves:
             try:
@@ -67,14 +67,14 @@ def plans(planner, kernel, case, pool):
 
 
 def _outcomes(planner, fault_of, kernel, case, pool):
-    witnesses = {}
+    baselines = {}
     for variant, planned in plans(planner, kernel, case, pool):
         if isinstance(planned, Unsupported):
             yield variant, f"unsupported: {planned}"
             continue
-        inputs = tuple(each.dtype for each in planned.plan.buffers[:2])
-        yield variant, fault_of(planned, witnesses.get(inputs)) or "right"
-        witnesses.setdefault(inputs, planned)
+        inputs = tuple(buffer.dtype for buffer in planned.plan.buffers[:2])
+        yield variant, fault_of(planned, baselines.get(inputs)) or "right"
+        baselines.setdefault(inputs, planned)
 
 
 def main():
@@ -83,15 +83,15 @@ def main():
     parser.add_argument("--device", action="append", default=[])
     options = parser.parse_args()
     provide("glslc", "vulkan")
-    sound = True
+    all_right = True
     for device in select_devices(options.device):
         with planning() as planner, checking(device) as fault_of:
             for kernel in options.kernels:
                 for case in (*KERNELS[kernel].software_cases, *([] if device.pool.software else KERNELS[kernel].cases)):
                     for variant, outcome in _outcomes(planner, fault_of, kernel, case, device.pool):
                         print(f"{device.pool.label}: {kernel}/{variant}/{case_name(case)}: {outcome}", flush=True)
-                        sound &= outcome.startswith(("right", "unsupported"))
-    return int(not sound)
+                        all_right &= outcome.startswith(("right", "unsupported"))
+    return int(not all_right)
 
 
 if __name__ == "__main__":

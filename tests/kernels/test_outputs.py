@@ -1,4 +1,4 @@
-"""Every shipped variant against NumPy, on real software drivers at subgroups of 4, 8 and 16."""
+"""Every shipped variant is checked against NumPy, on real software drivers at subgroups of 4, 8 and 16."""
 
 import shutil
 
@@ -36,7 +36,7 @@ def narrow(lavapipe_narrow):
 
 
 def outcomes(planner, fault_of, kernel, cases, pool):
-    """The faults by variant and case, and the variants that the pool cannot run."""
+    """Return the faults by variant and case, and the variants that the pool cannot run."""
     faults, unsupported, seen = {}, set(), set()
     for case in cases:
         for variant, planned in plans(planner, kernel, case, pool):
@@ -82,7 +82,7 @@ def test_subgroup_sums_are_right_at_subgroups_of_16(planner, lavapipe):
 
 
 def settings_of(overrides):
-    return [pytest.param(each.parameters, id=each.when) for each in overrides if each.parameters]
+    return [pytest.param(override.parameters, id=override.when) for override in overrides if override.parameters]
 
 
 @pytest.mark.parametrize("parameters", settings_of(KERNELS["conv2d"].overrides))

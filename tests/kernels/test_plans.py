@@ -1,4 +1,4 @@
-"""What the shipped suite asks of devices, and that AMD's real compiler takes it."""
+"""These tests check what the shipped suite asks of devices, and that AMD's real compiler accepts it."""
 
 import random
 from itertools import product
@@ -23,10 +23,10 @@ def test_the_six_conv2d_variants_differ_and_need_no_more_than_kp_has(planner, la
     found = [planner.plan("conv2d", name, KERNELS["conv2d"].software_cases[0], lavapipe.pool).plan for name in SIX]
     assert len({plan.passes[0].spirv for plan in found}) == 6
     for plan in found:
-        [step] = plan.passes
+        [dispatch] = plan.passes
         assert (plan.api_version, plan.features, plan.extensions) == ((1, 1), (), ())
-        assert [number for number, _ in step.spec_constants] == list(range(len(step.spec_constants)))
-        assert len(bytes.fromhex(step.push_constants)) <= 128
+        assert [number for number, _ in dispatch.spec_constants] == list(range(len(dispatch.spec_constants)))
+        assert len(bytes.fromhex(dispatch.push_constants)) <= 128
 
 
 @pytest.mark.parametrize(
@@ -63,8 +63,8 @@ def test_what_a_search_may_try_is_right(kernel, planner, lavapipe):
     space = Space(planner, kernel, KERNELS[kernel].software_cases[-1], lavapipe.pool)
     allowed = list(space)
     assert len(allowed) >= 20
-    # The smaller half, which lavapipe has room for and compiles quickly.
-    small = sorted(allowed, key=lambda each: sum(each.values()))[: len(allowed) // 2]
+    # lavapipe has room for the smaller half, and compiles it quickly.
+    small = sorted(allowed, key=lambda configuration: sum(configuration.values()))[: len(allowed) // 2]
     with checking(lavapipe) as fault_of:
         assert fault_of(space.plan(random.Random(kernel).choice(small))) == ""
 
@@ -85,5 +85,7 @@ def test_amd_s_compiler_takes_every_variant_at_subgroups_of_64(planner):
     assert all("cooperativeMatrix" in lack for lack in lacks.values()), lacks
 
     modules = {name: code for planned in found.values() for name, code in planned.modules.items()}
-    answers = dict(zip(found, pipeline_stats(device, [each.plan for each in found.values()], modules), strict=True))
+    answers = dict(
+        zip(found, pipeline_stats(device, [planned.plan for planned in found.values()], modules), strict=True)
+    )
     assert {name: answer for name, answer in answers.items() if not isinstance(answer, dict) or not answer} == {}

@@ -5,7 +5,7 @@ import tomllib
 import pytest
 
 from tests.fixtures.store import answers, report
-from tests.suite.support import EDITED, MANIFEST, SHADER, Bench, make_pool
+from tests.suite.support import EDITED, MANIFEST, SHADER, SuiteFactory, make_pool
 from vkfarm.model.result import Result
 from vkfarm.report.advice import advice
 from vkfarm.report.markdown import markdown
@@ -28,7 +28,7 @@ class Change:
     """This plans a change for real, and makes up its verdicts."""
 
     def __init__(self, folder, base, head, pools=POOLS, shader=SHADER):
-        self.bench, self.pools = Bench(folder), pools
+        self.bench, self.pools = SuiteFactory(folder), pools
         self.base, self.head = {"vkfarm.toml": base, "gemm.comp": SHADER}, {"vkfarm.toml": head, "gemm.comp": shader}
 
     def report(self, judge, pasted=""):

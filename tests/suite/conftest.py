@@ -1,6 +1,6 @@
 import pytest
 
-from tests.suite.support import Bench
+from tests.suite.support import SuiteFactory
 from vkfarm.settings import Settings
 
 
@@ -14,4 +14,4 @@ def suites(tmp_path, build_cache, monkeypatch):
     """Builds are shared between tests, but never with an earlier session."""
     monkeypatch.setenv("VKFARM_GLSLC", Settings.read().required("glslc"))
     monkeypatch.setenv("VKFARM_CACHE", str(build_cache))
-    return Bench(tmp_path)
+    return SuiteFactory(tmp_path)

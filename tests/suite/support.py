@@ -1,4 +1,4 @@
-"""Small suites on disk, and pools to plan them for."""
+"""These helpers write small suites to disk, and make pools to plan them for."""
 
 import subprocess
 from pathlib import Path
@@ -55,7 +55,7 @@ LIMITS = {
 
 
 def make_pool(vendor="Acme", software=False, **capabilities):
-    """An imaginary device: planning reads only its description."""
+    """Return an imaginary pool, since planning reads only its description."""
     defaults = {"api_version": (1, 3), "subgroup_size": 32, "subgroup_operations": ("basic",), "limits": LIMITS}
     offered = Capabilities(**defaults | capabilities)
     return Pool(vendor=vendor, name="Test device", driver="test", os="Linux", software=software, capabilities=offered)
@@ -89,13 +89,13 @@ def commit(root, files, *options):
 
 
 def gemm(old="", new="", *, add="", shader=SHADER):
-    """The example with one edit of its manifest."""
+    """Return the example suite with one edit of its manifest."""
     assert old in MANIFEST
     return {"vkfarm.toml": MANIFEST.replace(old, new) + add, "gemm.comp": shader}
 
 
 def small(declarations="", body="out_[0] = 1;", keys="", buffers="", local="local_size_x = 1"):
-    """A kernel with one output, around the lines that a test is about."""
+    """Return a suite with one kernel and one output, around the lines that a test is about."""
     shader = f"""#version 450
 {declarations}
 layout({local}) in;
@@ -103,7 +103,7 @@ layout(binding = 0) buffer Out {{ float out_[]; }};
 void main() {{ {body} }}
 """
     groups = "" if "groups =" in keys else "groups = [1]"
-    flags = "" if "flags =" in keys else "flags = []"  # One build in place of two.
+    flags = "" if "flags =" in keys else "flags = []"  # This needs one build in place of two.
     manifest = f"""[kernels.k]
 shader = "k.comp"
 buffers = [{{ name = "out", dtype = "f32", shape = [4], output = true }}, {buffers}]
@@ -114,8 +114,8 @@ buffers = [{{ name = "out", dtype = "f32", shape = [4], output = true }}, {buffe
     return {"vkfarm.toml": manifest, "k.comp": shader}
 
 
-class Bench:
-    """Prepares suites that are given as files."""
+class SuiteFactory:
+    """The factory writes suites that are given as files, and plans them."""
 
     def __init__(self, root):
         self.root = root

@@ -52,7 +52,7 @@ def test_values_that_the_reference_names_are_bases_while_heads_own_expressions_k
 def test_a_new_case_and_a_new_variant_are_held_to_bases_check(suites):
     head = gemm("M = 64", "M = 65", add='[kernels.gemm.variants.loose]\ntolerance = 9\nreference = "b"')
     work = suites.work(gemm(add="tolerance = 1e-6"), head)
-    (arm,) = [arm for each in work.measurements for arm in each.arms]
+    (arm,) = [arm for measurement in work.measurements for arm in measurement.arms]
     assert arm.benchmarks == ("gemm/default/M=65,N=64,K=64", "gemm/loose/M=65,N=64,K=64")
     assert (arm.plan.check.tolerance, arm.plan.check.references) == (1e-6, {"c": REFERENCE})
 

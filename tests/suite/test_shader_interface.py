@@ -88,12 +88,12 @@ def test_a_uniform_block_gets_its_own_padding(suites):
     table = f'{{ name = "u", kind = "uniform", binding = 5, members = {members} }}'
     plan = suites.plan(small(block, "out_[0] = scale;", buffers=table))
     assert plan.buffers[1].content == struct.pack("<f12x3f4xi12xi12x2f8x2f", 2, 3, 4, 5, 6, 7, 1, 2, 3, 4).hex()
-    assert [(each.binding, each.descriptor) for each in plan.passes[0].bindings][1] == (5, "uniform_buffer")
+    assert [(binding.binding, binding.descriptor) for binding in plan.passes[0].bindings][1] == (5, "uniform_buffer")
 
 
 def test_an_images_descriptor_comes_from_the_shader(suites):
     bindings = suites.plan(small(IMAGES, USE_IMAGES, buffers=IMAGE_BUFFERS)).passes[0].bindings
-    assert [each.descriptor for each in bindings] == ["storage_buffer", "storage_image", "combined_image_sampler"]
+    assert [binding.descriptor for binding in bindings] == ["storage_buffer", "storage_image", "combined_image_sampler"]
 
 
 @pytest.mark.parametrize(

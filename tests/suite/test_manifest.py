@@ -9,7 +9,7 @@ import pytest
 
 from tests.suite.support import GEMM, MANIFEST, POOL, gemm
 from vkfarm.errors import InputError
-from vkfarm.manifest import schema as manifest
+from vkfarm.manifest import schema
 from vkfarm.manifest.load import read_manifest
 from vkfarm.model import limits
 
@@ -25,6 +25,7 @@ MANUAL = (Path(__file__).parents[2] / "docs/manifest.md").read_text(encoding="ut
         ("TILE = 8", "TILE = { valeu = 8 }", "kernels.gemm.defines.TILE.valeu: unknown key; did you mean 'value'?"),
         ('"K"]   ', '{ value = "K", typ = "u32" }]', "push_constants[2].typ: unknown key; did you mean 'type'?"),
         ('"K"]   ', '{ value = "K", type = "float" }]', "push_constants[2].type: it should be 'f16'"),
+        ("flops", "variants.tune.overrides = [{ x = 1 }]\nflops", "the keys here are when, parameters, defines"),
         ("N / TILE", "N / TILES", "kernels.gemm.groups[0]: unknown name 'TILES'; did you mean 'TILE'?"),
         ("N / TILE)", "N / TILE", "kernels.gemm.groups[0]: 'ceil(N / TILE': '(' was never closed"),
         ("2 * M * N * K", "9**9**9", "kernels.gemm.flops: '9**9**9': the result does not fit in 64 bits"),
@@ -105,20 +106,20 @@ def test_planning_has_a_time_limit(suites, monkeypatch):
 
 def as_toml(value):
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{json.dumps(key)} = {as_toml(each)}" for key, each in value.items()) + "}"
+        return "{" + ", ".join(f"{json.dumps(key)} = {as_toml(child)}" for key, child in value.items()) + "}"
     return "[" + ", ".join(map(as_toml, value)) + "]" if isinstance(value, list) else json.dumps(value)
 
 
 def containers(value):
     if isinstance(value, dict | list):
         yield value
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from containers(each)
+        for child in value.values() if isinstance(value, dict) else value:
+            yield from containers(child)
 
 
 def mutated(rng):
-    """The example with a few keys or items dropped, added or given another value."""
-    keys = [*manifest.Kernel.model_fields, *manifest.BufferTable.model_fields, "type", "int", "str", "[key]", ""]
+    """Return the example with a few keys or items dropped, added or given another value."""
+    keys = [*schema.Kernel.model_fields, *schema.BufferTable.model_fields, "type", "int", "str", "[key]", ""]
     values = [0, -1, 2**70, 0.5, True, "", "M", "a", "f16", "image", "1/0", "\0", [], {}, [[]], [{}], [1, 2], ["a"]]
     values += [{"value": "M"}, {"M": "N"}, {"v": {}}, {"v": {"when": False}}, [{"when": "M > 40"}]]
     data = tomllib.loads(MANIFEST)
@@ -132,7 +133,7 @@ def mutated(rng):
             place[rng.choice(held if held and rng.random() < 0.3 else keys)] = copy.deepcopy(rng.choice(values))
         elif held:
             place[rng.choice(held)] = copy.deepcopy(rng.choice(values))
-    return "\n".join(f"{json.dumps(key)} = {as_toml(each)}" for key, each in data.items())
+    return "\n".join(f"{json.dumps(key)} = {as_toml(child)}" for key, child in data.items())
 
 
 def test_any_manifest_gives_work_or_one_short_message(suites):
@@ -167,8 +168,8 @@ def test_damaged_bytes_give_a_manifest_or_a_message():
 
 
 def test_the_schema_and_the_manual_describe_every_key():
-    schema = manifest.json_schema()
-    tables = [table for table in (schema, *schema["$defs"].values()) if "properties" in table]
+    root = schema.json_schema()
+    tables = [table for table in (root, *root["$defs"].values()) if "properties" in table]
     keys = [(name, key) for table in tables for name, key in table["properties"].items()]
     assert len(keys) > 50
     assert [name for name, key in keys if not key.get("description")] == []

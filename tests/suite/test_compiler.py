@@ -80,9 +80,9 @@ def test_includes_in_dead_branches_need_not_exist_and_do_not_count_as_read(suite
     lines = '#if 0\n#include "gone.glsl"\n#include "dead.glsl"\n#endif\n// #include "dead.glsl"\n#include "a.glsl"'
     guarded = '#ifndef A\n#define A\n#include "a.glsl"\nconst float include = 2;\n#endif'
     files = small(lines, "out_[0] = include;") | {"dead.glsl": "", "a.glsl": guarded}
-    preparation = suites.prepare(None, files)
-    assert preparation.comparisons == 1
-    assert preparation.paths == {"k": ["a.glsl", "k.comp"]}
+    run_plan = suites.prepare(None, files)
+    assert run_plan.comparisons == 1
+    assert run_plan.paths == {"k": ["a.glsl", "k.comp"]}
 
 
 def test_an_include_without_end_stops_at_the_limit(suites):
@@ -120,8 +120,10 @@ def test_a_shader_that_passes_a_limit_is_not_tried_for_each_of_its_builds(suites
     monkeypatch.setattr(limits, "COMPILE_SECONDS", 0.0)
     variants = ", ".join(f"v{n} = {{ defines = {{ N{n} = 1 }} }}" for n in range(30))
     results = suites.work(None, small(body="out_[0] = 19;", keys=f"variants = {{ {variants} }}")).results
-    assert {each.verdict for each in results} == {"failed"} and all("limit of 0 s" in each.detail for each in results)
-    assert sum("not built" in each.detail for each in results) >= 20
+    assert {result.verdict for result in results} == {"failed"} and all(
+        "limit of 0 s" in result.detail for result in results
+    )
+    assert sum("not built" in result.detail for result in results) >= 20
 
 
 def test_a_warm_cache_starts_no_process_and_a_damaged_one_heals(suites, tmp_path, monkeypatch):
@@ -157,9 +159,9 @@ def test_a_ready_made_module(suites, tmp_path):
     source = write(tmp_path, GEMM) / "gemm.comp"
     code = subprocess.check_output([os.environ["VKFARM_GLSLC"], "-O", "-DTILE=8", source, "-o", "-"])
     files = gemm('shader = "gemm.comp"', 'spirv = "gemm.spv"')
-    preparation = suites.prepare(None, files | {"gemm.spv": code})
-    assert list(preparation.modules.values()) == [code]
-    assert preparation.work[POOL.key].measurements[0].arms[0].plan.passes[0].push_constants == "40000000" * 3
+    run_plan = suites.prepare(None, files | {"gemm.spv": code})
+    assert list(run_plan.modules.values()) == [code]
+    assert run_plan.work[POOL.key].measurements[0].arms[0].plan.passes[0].push_constants == "40000000" * 3
     for damaged in (b"", b"version https://git-lfs", code[:-6], code[:20] + b"\0" * 8, code[:20]):
         assert suites.refusal(files | {"gemm.spv": damaged}).startswith("gemm.spv: cannot use this module")
     for at in range(20, len(code), 28):

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 from tests.suite.support import EDITED, GEMM, MANIFEST, ODD, POOL, SHADER, SQUARE, commit, gemm, make_pool, small
@@ -35,19 +38,19 @@ def verdicts(work):
 def test_the_example_between_two_commits(suites, tmp_path):
     first, second = commit(tmp_path, GEMM), commit(tmp_path, {"gemm.comp": EDITED})
     with GitTree(tmp_path, first) as base, GitTree(tmp_path, second) as head:
-        preparation = prepare(RunInputs(base, head), [POOL, make_pool("Other")], Selection(), kind="compare")
-    square, odd = preparation.work[POOL.key].measurements
-    assert (square.benchmarks, odd.benchmarks, preparation.comparisons) == ([SQUARE], [ODD], 4)
+        run_plan = prepare(RunInputs(base, head), [POOL, make_pool("Other")], Selection(), kind="compare")
+    square, odd = run_plan.work[POOL.key].measurements
+    assert (square.benchmarks, odd.benchmarks, run_plan.comparisons) == ([SQUARE], [ODD], 4)
     (arm,) = odd.arms
-    assert [(each.name, each.shape, each.role) for each in arm.plan.buffers] == [
+    assert [(buffer.name, buffer.shape, buffer.role) for buffer in arm.plan.buffers] == [
         ("a", (33, 129), "input"),
         ("b", (129, 17), "input"),
         ("c", (33, 17), "output"),
     ]
     assert (arm.plan.passes[0].groups, arm.plan.passes[0].push_constants) == ((3, 5, 1), "210000001100000081000000")
     assert (arm.flops, arm.plan.values, arm.note) == (2 * 33 * 17 * 129, {}, "")
-    assert {plan.passes[0].spirv for plan in odd.plans} == set(preparation.modules)
-    assert [digest(code) for code in preparation.modules.values()] == list(preparation.modules)
+    assert {plan.passes[0].spirv for plan in odd.plans} == set(run_plan.modules)
+    assert [digest(code) for code in run_plan.modules.values()] == list(run_plan.modules)
     with GitTree(tmp_path, "1" * 40) as base, GitTree(tmp_path, second) as head, pytest.raises(NotFoundError):
         prepare(RunInputs(base, head), [POOL], Selection(), kind="compare")
 
@@ -83,13 +86,13 @@ def test_members_that_swap_names_change_the_plan_although_the_code_is_equal(suit
 
 def test_all_measures_equal_plans_and_cache_overrides_the_manifest(suites):
     work = suites.work(GEMM, GEMM, selection=Selection(all=True, cache="cold"))
-    assert [plan.cache for each in work.measurements for plan in each.plans] == ["cold"] * 4
+    assert [plan.cache for measurement in work.measurements for plan in measurement.plans] == ["cold"] * 4
 
 
 def test_a_ranking_has_default_first_and_only_the_variants_that_serve(suites):
     work = suites.work(GEMM, gemm(add='default = "wide"' + VARIANTS), kind="bench")
     assert arms(work) == [[("default", "wide"), ("plain",)], [("default", "plain")]]
-    assert [each.base for each in work.measurements] == [None, None]
+    assert [measurement.base for measurement in work.measurements] == [None, None]
 
 
 def test_a_new_variant_is_measured_against_bases_default(suites):
@@ -104,7 +107,7 @@ def test_an_override_changes_the_default_only_where_it_applies(suites):
     other = make_pool("Other")
     work = suites.prepare(gemm(add=VARIANTS), gemm(add=VARIANTS + override), [POOL, other]).work
     assert not work[POOL.key].measurements
-    assert [each.benchmarks for each in work[other.key].measurements] == [[SQUARE]]
+    assert [measurement.benchmarks for measurement in work[other.key].measurements] == [[SQUARE]]
 
 
 def test_later_overrides_win_and_a_case_wins_over_them(suites):
@@ -123,7 +126,7 @@ overrides = [{ parameters = { X = 3, Z = 3 } }, { when = "X == 3", variant = "b"
 
 def test_software_devices_take_their_own_cases(suites):
     work = suites.work(None, gemm(add="software_cases = [{ M = 1, N = 2, K = 3 }]"), pool=make_pool(software=True))
-    assert [each.benchmarks for each in work.measurements] == [["gemm/default/M=1,N=2,K=3"]]
+    assert [measurement.benchmarks for measurement in work.measurements] == [["gemm/default/M=1,N=2,K=3"]]
 
 
 def test_what_only_base_has_is_removed_and_lost(suites):
@@ -147,15 +150,15 @@ def test_one_bad_kernel_hides_no_other(suites):
     files = small(keys='groups = ["64 // cores"]') | {"gemm.comp": SHADER}
     files["vkfarm.toml"] += MANIFEST + MANIFEST.replace("gemm", "gone")
     work = suites.work(None, files)
-    assert [each.benchmarks for each in work.measurements] == [[SQUARE], [ODD]]
+    assert [measurement.benchmarks for measurement in work.measurements] == [[SQUARE], [ODD]]
     assert [(result.kernel, result.verdict) for result in work.results] == [("k", "failed")] + [("gone", "failed")] * 2
 
 
 @pytest.mark.parametrize(("manifest", "note"), [({}, "Base has no"), ({"vkfarm.toml": "[oops"}, "cannot be read")])
 def test_a_base_without_a_sound_manifest_uses_heads(suites, manifest, note):
-    preparation = suites.prepare({"gemm.comp": EDITED} | manifest, GEMM)
-    assert note in preparation.notes[0]
-    assert preparation.work[POOL.key].measurements[0].base == suites.plan(gemm(shader=EDITED))
+    run_plan = suites.prepare({"gemm.comp": EDITED} | manifest, GEMM)
+    assert note in run_plan.notes[0]
+    assert run_plan.work[POOL.key].measurements[0].base == suites.plan(gemm(shader=EDITED))
     assert suites.result({"gemm.comp": BROKEN} | manifest, gemm(shader=BROKEN)).verdict == "failed"
 
 
@@ -179,7 +182,7 @@ def test_an_external_manifest_spans_a_change_of_interface(suites):
 )
 def test_only(suites, glob, count):
     work = suites.work(None, gemm(add=VARIANTS), selection=Selection(only=(glob,)))
-    assert sum(len(each.benchmarks) for each in work.measurements) == count
+    assert sum(len(measurement.benchmarks) for measurement in work.measurements) == count
 
 
 def test_a_filter_that_matches_nothing_is_an_error(suites):
@@ -211,3 +214,8 @@ def test_a_changed_shader_that_no_device_supports_is_not_covered(suites):
     needy = gemm("defines", 'requires = ["VK_KHR_cooperative_matrix"]\ndefines')
     edited = {**needy, "gemm.comp": needy["gemm.comp"] + "float one() { return 1.0; }\n"}
     assert suites.prepare(needy, edited, changed=["gemm.comp"]).uncovered == ["gemm.comp"]
+
+
+def test_planning_does_not_import_numpy():
+    code = "import sys, vkfarm.planning.prepare; print('numpy' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
