@@ -1,4 +1,4 @@
-"""`vkfarm compare` of clamp against branch on both engines, and whether the engines agree.
+"""Run `vkfarm compare` of clamp against branch on both engines, and say whether the engines agree.
 
 python -m benchmarks.conv2d_study [--device TEXT]
 """
@@ -22,12 +22,12 @@ def compare(folder: Path, base: str, head: str, engine: str) -> dict[str, Result
     report = json.loads(subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, check=False).stdout)
     (pool,) = report["pools"]
     print(f"{pool['device']['name']}, {pool['device']['driver']}, {engine}: {report['headline']}", flush=True)
-    results = (Result(**{key: value for key, value in each.items() if key != "device"}) for each in report["results"])
+    results = (Result(**{key: value for key, value in entry.items() if key != "device"}) for entry in report["results"])
     return {result.case: result for result in results}
 
 
 def gap(one: Result, other: Result) -> str:
-    """The larger of the two sides' differences, and whether both are within 3 % or 4 µs."""
+    """Describe the larger of the two sides' differences, and say whether both are within 3 % or 4 µs."""
     sides = [(one.base_us, other.base_us), (one.head_us, other.head_us)]
     if not all(a and b for a, b in sides):
         return "no times"
@@ -43,9 +43,9 @@ def main() -> None:
         found = [compare(folder, clamp, branch, engine) for engine in ENGINES]
     print("\n| case | clamp → branch | `vulkan` | `kp` | kp's time against vulkan's | MHz |\n" + "| --- " * 6 + "|")
     for case in sorted(found[0], key=figures.natural_order):
-        direct, through_kp = (each[case] for each in found)
-        verdicts = " | ".join(f"{each.verdict} {figures.change(each)}" for each in (direct, through_kp))
-        clocks = ", ".join(str(each.conditions.get("clock_mhz", "unknown")) for each in (direct, through_kp))
+        direct, through_kp = (results[case] for results in found)
+        verdicts = " | ".join(f"{result.verdict} {figures.change(result)}" for result in (direct, through_kp))
+        clocks = ", ".join(str(result.conditions.get("clock_mhz", "unknown")) for result in (direct, through_kp))
         print(f"| {case} | {figures.times(direct)} | {verdicts} | {gap(direct, through_kp)} | {clocks} |")
 
 

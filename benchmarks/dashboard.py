@@ -1,4 +1,4 @@
-"""The dashboard with 10,000 commits and 5 million made-up results, against a tenth of that.
+"""Time the dashboard with 10,000 commits and 5 million made-up results, against a tenth of that.
 
     python -m benchmarks.dashboard [--keep FOLDER] [--commits N]
 
@@ -33,8 +33,8 @@ from vkfarm_cli.stack import servers
 from vkfarm_cli.stack.ports import free_port
 from vkfarm_cli.stack.service import Service
 from vkfarm_coordinator.history.regression_indexer import RegressionIndexer
-from vkfarm_dashboard import database as source
-from vkfarm_dashboard.ui.markup import url as page_url
+from vkfarm_dashboard.database import log
+from vkfarm_dashboard.ui import markup
 
 REPEATS = 3
 QUERIES_MS, DRAWN_S, MEMORY_MB, GROWTH = 300, 2.0, 500, 2.0
@@ -60,7 +60,7 @@ def load(server: str, commits: int) -> str:
             schema.migrate(connection)
             if fresh := not connection.execute("SELECT FROM repos").rowcount:
                 print(f"Loading {commits:,} commits...", file=sys.stderr)
-                pools = [{"number": at, "key": each.key, **each.model_dump()} for at, each in enumerate(POOLS)]
+                pools = [{"number": at, "key": pool.key, **pool.model_dump()} for at, pool in enumerate(POOLS)]
                 script = sql.SQL(Path(__file__).with_name("dashboard_rows.sql").read_text())
                 connection.execute(script.format(commits=commits, pools=Jsonb(pools)))
         if fresh:
@@ -72,7 +72,7 @@ def load(server: str, commits: int) -> str:
 
 
 def pages(commits: int) -> dict[str, tuple[str, dict[str, str], int]]:
-    """Each page's view, its parameters, and its number of charts."""
+    """Return each page's view, its parameters, and its number of charts."""
     run = commits - commits % 97
     result = {"pool": POOLS[0].key, "benchmark": f"kernel{run % 5}/default/M=64,N=4096,K=4096"}
     return {
@@ -87,7 +87,7 @@ def pages(commits: int) -> dict[str, tuple[str, dict[str, str], int]]:
     }
 
 
-class Reads(logging.Handler):
+class ReadTimer(logging.Handler):
     seconds = 0.0
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -96,12 +96,12 @@ class Reads(logging.Handler):
 
 def time_queries(url: str, view: str, parameters: dict[str, str]) -> float:
     os.environ["VKFARM_DATABASE_URL"] = url
-    source.log.setLevel(logging.DEBUG)
-    source.log.propagate = False
+    log.setLevel(logging.DEBUG)
+    log.propagate = False
     logging.getLogger("streamlit.runtime.scriptrunner_utils.script_run_context").disabled = True
     times = []
     for _ in range(REPEATS):
-        source.log.handlers = [reads := Reads()]
+        log.handlers = [reads := ReadTimer()]
         app = AppTest.from_string(f"from vkfarm_dashboard.views import {view}\n{view}.draw()", default_timeout=120)
         app.query_params.update(parameters)
         if app.run().exception:
@@ -118,7 +118,7 @@ def answers(address: str) -> bool:
 
 
 def time_drawing(browser, url: str, commits: int, folder: Path) -> tuple[dict[str, float], float]:
-    """Each page's time, and the server's peak memory in MB."""
+    """Return each page's time, and the server's peak memory in MB."""
     port = free_port(0, "--port")
     address = f"http://127.0.0.1:{port}"
     command = [sys.executable, "-m", "vkfarm_cli", "dashboard", "--port", str(port)]
@@ -130,7 +130,7 @@ def time_drawing(browser, url: str, commits: int, folder: Path) -> tuple[dict[st
             times = []
             for _ in range(REPEATS):
                 started = time.perf_counter()
-                tab.goto(f"{address}/{page_url(view.replace('overview', ''), **parameters)}", wait_until="commit")
+                tab.goto(f"{address}/{markup.url(view.replace('overview', ''), **parameters)}", wait_until="commit")
                 tab.wait_for_function(DRAWN.replace("CHARTS", str(charts)), polling=25, timeout=120_000)
                 times.append(time.perf_counter() - started)
             found[name] = statistics.median(times)
@@ -158,7 +158,7 @@ def main() -> int:
     ):
         urls = {size: load(server.url, size) for size in sizes}
         queries = {
-            size: {name: time_queries(urls[size], *each[:2]) for name, each in pages(size).items()} for size in sizes
+            size: {name: time_queries(urls[size], *page[:2]) for name, page in pages(size).items()} for size in sizes
         }
         with sync_playwright() as playwright:
             browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)

@@ -1,4 +1,4 @@
-"""What the engines cost on a device, and whether they agree: `python -m benchmarks.engines [DEVICE]`."""
+"""Measure what the engines cost on a device, and whether they agree: `python -m benchmarks.engines [DEVICE]`."""
 
 import os
 import statistics
@@ -53,8 +53,8 @@ def kernel_us(job: Work, engine: Engine, repeats: int, ramp_up: Callable[[], Non
         return statistics.median([loaded.time(repeats) for _ in range(9)][2:])
 
 
-def set_up_ms(job: Work, engine: Engine, count: int) -> float:
-    """The median of making a replicate, running it once and closing it."""
+def replicate_ms(job: Work, engine: Engine, count: int) -> float:
+    """Return the median time to load a replicate, run it once and close it."""
     times = []
     for _ in range(count):
         start = time.perf_counter()
@@ -102,9 +102,9 @@ def measure(device: Device) -> None:
     kp = engines.choose([], "kp")
     timed("first replicate on kp, with its overlap check", lambda: small.outputs(kp))
     for engine in (vulkan, kp):
-        costs = set_up_ms(small, engine, 20), set_up_ms(large, engine, 5)
+        costs = replicate_ms(small, engine, 20), replicate_ms(large, engine, 5)
         print("a replicate on {}: {} ms with 8 kB, {} ms with 32 MiB".format(engine.name, *costs))
-        timed(f"500 more on {engine.name}", partial(set_up_ms, small, engine, 500))
+        timed(f"500 more on {engine.name}", partial(replicate_ms, small, engine, 500))
     agreement(vulkan, kp, device.pool.software, ramp_up)
     overlapping(vulkan, kp)
     timed("a second logical device", lambda: small.but(features=("robustBufferAccess",)).outputs(vulkan))

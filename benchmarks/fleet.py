@@ -1,4 +1,4 @@
-"""What the farm adds to the measuring, and what one coordinator can carry.
+"""Measure what the farm adds to the measuring, and what one coordinator can carry.
 
     python -m benchmarks.fleet [start] [unchanged] [overhead] [jobs] [pools] [--quick]
 
@@ -34,12 +34,12 @@ from vkfarm_cli.toolchain.provision import provide
 ROWS = ("start", "unchanged", "overhead", "jobs", "pools")
 KERNELS, CASES = 40, 25
 WAIT = 0.5
-"""Seconds that a simulated device takes for a comparison."""
+"""A simulated device takes this many seconds for a comparison."""
 GPUS = 1000
 
 
-class Bench:
-    """Each row's method gives (label, figure, target, whether it is met)."""
+class FarmBenchmark:
+    """The method of each row yields a label, a figure, a target, and whether the target is met."""
 
     def __init__(self, farm, database: Database, folder: Path, quick: bool) -> None:
         self.farm, self.database, self.api, self.quick = farm, database, api(farm), quick
@@ -50,9 +50,9 @@ class Bench:
             for name in ("VKFARM_DATABASE_URL", "VKFARM_REDIS_URL", "VKFARM_HOME")
         }
         self.capacity: list[str] = []
-        # Now, since a pool that joins later gets a first run of its own.
+        # The pools join now, since one that joins later gets a first run of its own.
         with database.transaction() as connection:
-            for device in (*self.idle, *(each for pool in self.sizes for each in pool)):
+            for device in (*self.idle, *(member for pool in self.sizes for member in pool)):
                 inventory.register(connection, device, timedelta())
         self.small, self.large = History(folder / "small"), History(folder / "large")
         self.small.commit(spin())
@@ -69,7 +69,7 @@ class Bench:
             return next(iter(connection.execute(query, values).fetchone().values()))
 
     def run(self, history: History, pool: str, pause: float = 0.05, **selection) -> tuple[float, float, dict]:
-        """When it was posted, the seconds until its report had been read, and that report."""
+        """Post a run. Return when it was posted, the seconds until its report had been read, and that report."""
         commit = history.git("rev-parse", "HEAD")
         body = {"repo": self.repos[history], "commit": commit, "selection": {"devices": [pool], **selection}}
         posted = time.time()
@@ -77,13 +77,11 @@ class Bench:
         while self.api.get(f"/api/runs/{run}/report?results=false").json()["state"] in ("planning", "running"):
             time.sleep(pause)
         report = self.api.get(f"/api/runs/{run}").json()
-        assert report["state"] == "done" and all(each["state"] == "done" for each in report["pools"]), report[
-            "headline"
-        ]
+        assert {report["state"], *(part["state"] for part in report["pools"])} == {"done"}, report["headline"]
         return posted, time.time() - posted, report
 
     def edit(self) -> None:
-        """A shader that no cache has seen."""
+        """Commit a shader that no cache has seen."""
         self.small.commit({"spin.comp": spin("3")["spin.comp"].replace("100.0", f"{time.time_ns() % 10**7 + 100}.0")})
 
     def start(self):
@@ -102,7 +100,7 @@ class Bench:
         for turn in range(self.repeats + 1):
             self.large.commit({"README.md": str(turn)})
             _, seconds, report = self.run(self.large, self.real)
-            assert [each["verdict"] for each in report["results"]] == ["unchanged"] * KERNELS * CASES
+            assert [result["verdict"] for result in report["results"]] == ["unchanged"] * KERNELS * CASES
             assert not self.sql("SELECT count(*) FROM jobs WHERE run = %s", report["run"])
             times.append(seconds)
         seconds = median(times[1:])
@@ -183,7 +181,7 @@ class Bench:
 
     def pools(self):
         """Each device has the same share, so a pool that scales takes as long as one device."""
-        self.run(self.large, self.real)  # Fills the build cache.
+        self.run(self.large, self.real)  # This fills the build cache.
         times = []
         sessions = "SELECT count(*) FROM pg_stat_activity WHERE starts_with(usename, 'vkfarm_worker')"
         for devices in self.sizes:
@@ -199,7 +197,7 @@ class Bench:
                 share = times[0] / seconds
                 label = f"a pool of {len(devices)} simulated devices, from POST to report"
                 yield label, f"{share:.2f} of linear", "at least 0.85", share >= 0.85
-        self.work_out(used, connections / len(devices))
+        self.estimate_capacity(used, connections / len(devices))
 
     @contextmanager
     def simulating(self, devices, seconds: float):
@@ -209,17 +207,17 @@ class Bench:
             yield
 
     def usage(self) -> dict[str, float]:
-        """CPU seconds of each service with all its children, and the database's bytes."""
+        """Return the CPU seconds of each service with all its children, and the database's bytes."""
         found = {"bytes": self.sql("SELECT pg_database_size(current_database())")}
         for name in ("coordinator", "postgres", "redis"):
             process = psutil.Process(self.farm.processes[name].pid)
             found[name] = 0.0
-            for each in (process, *process.children(recursive=True)):
+            for member in (process, *process.children(recursive=True)):
                 with suppress(psutil.NoSuchProcess):
-                    found[name] += sum(each.cpu_times()[:4])
+                    found[name] += sum(member.cpu_times()[:4])
         return found
 
-    def work_out(self, used: dict[str, float], connections: float) -> None:
+    def estimate_capacity(self, used: dict[str, float], connections: float) -> None:
         limit = int(self.sql("SHOW max_connections"))
         self.capacity = [f"| resource | measured | {GPUS:,} GPUs, each giving a result a second | GPUs at the limit |"]
         self.capacity.append("| --- | --- | --- | --- |")
@@ -266,7 +264,7 @@ def main() -> int:
             local_farm(Path(name, "home"), 0, 0, ["256 bits"], dashboard=False) as farm,
             Database(farm.database_url) as database,
         ):
-            bench, missed = Bench(farm, database, Path(name), options.quick), False
+            bench, missed = FarmBenchmark(farm, database, Path(name), options.quick), False
             print("| measure | result | target | |\n| --- | --- | --- | --- |")
             for row in options.rows or ROWS:
                 for label, figure, target, met in getattr(bench, row)():

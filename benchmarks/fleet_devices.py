@@ -1,4 +1,4 @@
-"""The workers of `fleet.py` that measure nothing: simulated devices, and bare Celery. Each runs in a fork."""
+"""These workers of `fleet.py` measure nothing: simulated devices, and bare Celery. Each runs in a fork."""
 
 import logging
 import os
@@ -19,7 +19,7 @@ from vkfarm_worker.service import serve
 
 BARE_TASK = "bare"
 FORKS = get_context("forkserver")
-FORKS.set_forkserver_preload(["fleet_devices", "celery.apps.worker", "celery.worker.consumer", "kombu.transport.redis"])
+FORKS.set_forkserver_preload([__name__, "celery.apps.worker", "celery.worker.consumer", "kombu.transport.redis"])
 
 
 def simulated(name: str, count: int) -> list[Device]:
@@ -36,7 +36,7 @@ def simulated(name: str, count: int) -> list[Device]:
 
 @contextmanager
 def forked(target, arguments):
-    processes = [FORKS.Process(target=target, args=each, daemon=True) for each in arguments]
+    processes = [FORKS.Process(target=target, args=args, daemon=True) for args in arguments]
     try:
         for process in processes:
             process.start()
@@ -51,7 +51,10 @@ def forked(target, arguments):
 
 
 def serve_simulated(device: Device, variables: dict[str, str], seconds: float) -> None:
-    """It waits this long for each measurement. Unless that is 0, its results carry 20 set-ups of 10 pairs."""
+    """Serve a device that waits `seconds` for each measurement.
+
+    Unless that is 0, its results carry 20 replicates of 10 pairs.
+    """
     os.environ.update(variables)
     logging.disable(logging.WARNING)
     times = [tuple(random.random() for _ in range(10)) for _ in range(21)]
@@ -78,7 +81,7 @@ def bare_app(redis_url: str, kind: str) -> Celery:
 
 
 def serve_bare(database_url: str, redis_url: str, kind: str) -> None:
-    """One worker process, whose task is one insert on an open connection. `tuned` has the farm's solo pool."""
+    """Serve one worker process, whose task is one insert on an open connection. `tuned` has the farm's solo pool."""
     logging.disable(logging.WARNING)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Celery says goodbye there, in the middle of the table.
     celery, connection = bare_app(redis_url, kind), cache(lambda: psycopg.connect(database_url, autocommit=True))

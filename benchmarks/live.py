@@ -40,17 +40,17 @@ ALARMS = (Verdict.SLOWER, Verdict.FASTER)
 
 
 @dataclass(frozen=True)
-class Seen:
+class Observation:
     result: Result
     seconds: float
-    """Since the result before it, or the start of the run."""
+    """This is the time since the previous result, or since the start of the run."""
     resident: float
     peak: float
-    """The measuring process's memory in MB: now, and the most since the result before."""
+    """The measuring process holds `resident` MB now, and has held at most `peak` since the previous result."""
 
 
 @dataclass(frozen=True)
-class Row:
+class TargetRow:
     measure: str
     target: str
     found: str
@@ -59,8 +59,8 @@ class Row:
 
 def run(
     device: Device, pairs: Sequence[tuple[Plan, Plan]], options: argparse.Namespace, threshold: float = 0
-) -> Iterator[Seen]:
-    """As `vkfarm compare --all` does it, and held to the error rate of a run of at least 100."""
+) -> Iterator[Observation]:
+    """Measure as `vkfarm compare --all` does, at the error rate of a run of at least 100 comparisons."""
     threshold = threshold or (0.1 if device.pool.software else 0.01)
     measurements = [
         Measurement(base=base, arms=(Arm(benchmarks=(f"live/default/{number}",), plan=head),), threshold=threshold)
@@ -70,7 +70,7 @@ def run(
         last = time.perf_counter()
         for job in ShaderJob(measurements=tuple(measurements), comparisons=max(RUN, len(pairs))).split(1):
             for result in measurer.measure(job, kernels.MODULES):
-                seen = Seen(result, time.perf_counter() - last, *child_memory())
+                seen = Observation(result, time.perf_counter() - last, *child_memory())
                 last += seen.seconds
                 if options.verbose or result.change is None:
                     print(f"{seen.seconds:.2f} s {seen.resident:.0f} MB", brief(result), file=sys.stderr)
@@ -83,71 +83,75 @@ def brief(result: Result) -> str:
 
 
 def child_memory() -> tuple[float, float]:
-    """Infinite where there is no child to ask, so that no target is met by omission."""
+    """Return the child's resident and peak MB. They are infinite without a child, so no target is met by omission."""
     for child in psutil.Process().children():
         with suppress(psutil.Error, FileNotFoundError, KeyError):
             if "vkfarm_worker.runners.shader.child.main" in child.cmdline():
                 status = dict(line.split(":", 1) for line in Path(f"/proc/{child.pid}/status").read_text().splitlines())
-                Path(f"/proc/{child.pid}/clear_refs").write_text("5")  # Resets the peak.
+                Path(f"/proc/{child.pid}/clear_refs").write_text("5")  # This resets the peak.
                 return int(status["VmRSS"].split()[0]) * 1024 / MB, int(status["VmHWM"].split()[0]) * 1024 / MB
     return math.inf, math.inf
 
 
-def owed(plan: Plan) -> tuple[float, float]:
-    """The MB of a plan's buffers, and of its reference, which is the f32 output in f64."""
-    return sum(each.size for each in plan.buffers) / MB, 2 * plan.buffers[-1].size / MB
+def needed_mb(plan: Plan) -> tuple[float, float]:
+    """Return the MB of a plan's buffers, and of its reference, which is the f32 output in f64."""
+    return sum(buffer.size for buffer in plan.buffers) / MB, 2 * plan.buffers[-1].size / MB
 
 
-def identical_runs(device: Device, count: int, options: argparse.Namespace) -> list[Seen]:
+def identical_runs(device: Device, count: int, options: argparse.Namespace) -> list[Observation]:
     pairs = [(plan, plan) for plan in kernels.hundred(device.pool.software)]
-    seen: list[Seen] = []
+    seen: list[Observation] = []
     while len(seen) < count:
         seen += run(device, pairs[:: max(1, RUN // count)], options)
-        verdicts = dict(Counter(str(each.result.verdict) for each in seen))
-        print(f"after {sum(each.seconds for each in seen):.0f} s: {verdicts}", file=sys.stderr)
-    print(calibration_of([each.result for each in seen]), seen[-1].result.conditions, file=sys.stderr)
+        verdicts = dict(Counter(str(observation.result.verdict) for observation in seen))
+        print(f"after {sum(observation.seconds for observation in seen):.0f} s: {verdicts}", file=sys.stderr)
+    print(calibration_of([observation.result for observation in seen]), seen[-1].result.conditions, file=sys.stderr)
     return seen
 
 
-def quiet_row(measure: str, seen: Sequence[Seen], share: float) -> Row:
-    alarms = sum(each.result.verdict in ALARMS for each in seen)
-    same = sum(each.result.verdict is Verdict.SAME for each in seen) / len(seen)
+def quiet_row(measure: str, seen: Sequence[Observation], share: float) -> TargetRow:
+    alarms = sum(observation.result.verdict in ALARMS for observation in seen)
+    same = sum(observation.result.verdict is Verdict.SAME for observation in seen) / len(seen)
     found = f"{alarms} alarms in {len(seen)}; {same:.1%} `same`"
-    return Row(measure, f"no alarm; {share:.0%} `same`", found, not alarms and same >= share)
+    return TargetRow(measure, f"no alarm; {share:.0%} `same`", found, not alarms and same >= share)
 
 
-def found_row(measure: str, seen: Sequence[Seen], share: float) -> Row:
-    found = [each for each in seen if each.result.verdict is Verdict.SLOWER]
+def found_row(measure: str, seen: Sequence[Observation], share: float) -> TargetRow:
+    found = [observation for observation in seen if observation.result.verdict is Verdict.SLOWER]
     text = f"found {len(found)} times in {len(seen)}"
     if found:
-        change = median(each.result.change or 0 for each in found)
-        replicates = median(len(each.result.samples) for each in found)
+        change = median(observation.result.change or 0 for observation in found)
+        replicates = median(len(observation.result.samples) for observation in found)
         text += f"; median {change:+.2%} from {replicates:g} replicates"
-    return Row(measure, f"{share * 20:.0f} in 20", text, len(found) >= share * len(seen))
+    return TargetRow(measure, f"{share * 20:.0f} in 20", text, len(found) >= share * len(seen))
 
 
-def identical(device: Device, options: argparse.Namespace) -> Iterator[Row]:
+def identical(device: Device, options: argparse.Namespace) -> Iterator[TargetRow]:
     seen = identical_runs(device, options.count or 500, options)
-    times = [each.result.head_us for each in seen if each.result.head_us]
+    times = [observation.result.head_us for observation in seen if observation.result.head_us]
     yield quiet_row(f"identical code, kernels of {min(times):.0f} to {max(times):.0f} µs", seen, 0.95)
-    wall = median([each.seconds for each in seen if each.result.verdict is Verdict.SAME] or [math.inf])
-    mean = sum(each.seconds for each in seen) / len(seen)
-    yield Row("wall time for a `same`", "median 0.5 s", f"median {wall:.2f} s; mean of all {mean:.2f} s", wall <= 0.5)
+    wall = median(
+        [observation.seconds for observation in seen if observation.result.verdict is Verdict.SAME] or [math.inf]
+    )
+    mean = sum(observation.seconds for observation in seen) / len(seen)
+    yield TargetRow(
+        "wall time for a `same`", "median 0.5 s", f"median {wall:.2f} s; mean of all {mean:.2f} s", wall <= 0.5
+    )
 
 
-def more_work(device: Device, options: argparse.Namespace) -> Iterator[Row]:
-    """Twenty loops of different lengths, each given a sixty-fourth more turns."""
+def more_work(device: Device, options: argparse.Namespace) -> Iterator[TargetRow]:
+    """Time twenty loops of different lengths, each given a sixty-fourth more turns."""
     turns = [1024 * (4 + n) for n in range(options.count or 20)]
     seen = list(
         run(device, [(kernels.arithmetic(1024, n), kernels.arithmetic(1024, n + n // 64)) for n in turns], options)
     )
     yield found_row("a loop given 1.56 % more turns", seen, 0.95)
-    wall = sum(each.seconds for each in seen) / len(seen)
-    yield Row("wall time for a confirmed change", "", f"mean {wall:.2f} s, two process starts included", True)
+    wall = sum(observation.seconds for observation in seen) / len(seen)
+    yield TargetRow("wall time for a confirmed change", "", f"mean {wall:.2f} s, two process starts included", True)
 
 
-def busy(_: Device, options: argparse.Namespace) -> Iterator[Row]:
-    """On two cores, of which the loop takes one."""
+def busy(_: Device, options: argparse.Namespace) -> Iterator[TargetRow]:
+    """Measure on two cores, of which a busy loop takes one."""
     cores = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, cores[:2])
     lavapipe = software_devices()[0]
@@ -163,36 +167,40 @@ def busy(_: Device, options: argparse.Namespace) -> Iterator[Row]:
             os.sched_setaffinity(0, cores)
 
 
-def memory(device: Device, options: argparse.Namespace) -> Iterator[Row]:
-    """The wide threshold only saves time."""
+def memory(device: Device, options: argparse.Namespace) -> Iterator[TargetRow]:
+    """Follow the memory over many small benchmarks. The wide threshold only saves time."""
     plans = [kernels.arithmetic(2, 64 + n) for n in range(50)]
     seen = list(run(device, [(plan, plan) for plan in islice(cycle(plans), options.count or 1000)], options, 1.5))
     fifth = len(seen) // 5
-    first, last = (max(each.resident for each in part) for part in (seen[:fifth], seen[-fifth:]))
-    peak = max(each.peak for each in seen)
+    first, last = (max(observation.resident for observation in part) for part in (seen[:fifth], seen[-fifth:]))
+    peak = max(observation.peak for observation in seen)
     found = f"{first:.0f} MB in the first fifth, {last:.0f} MB in the last; peak {peak:.0f} MB"
-    yield Row(f"memory over {len(seen):,} small benchmarks", "300 MB, flat", found, peak <= 300 and last <= 1.1 * first)
+    yield TargetRow(
+        f"memory over {len(seen):,} small benchmarks", "300 MB, flat", found, peak <= 300 and last <= 1.1 * first
+    )
 
 
-def small(device: Device, options: argparse.Namespace) -> Iterator[Row]:
+def small(device: Device, options: argparse.Namespace) -> Iterator[TargetRow]:
     """The wide threshold decides each at once, so that no peak of one that was put off is charged to the next."""
     plans = kernels.hundred(device.pool.software)
-    allowed = {plan.digest: sum(owed(plan)) for plan in plans}
+    allowed = {plan.digest: sum(needed_mb(plan)) for plan in plans}
     seen = run(device, [(plan, plan) for plan in plans], options, 1.5)
-    beyond = max(each.peak - allowed[each.result.head_plan or ""] for each in seen)
-    yield Row("peak memory beyond a small case's buffers and reference", "300 MB", f"{beyond:.0f} MB", beyond <= 300)
+    beyond = max(observation.peak - allowed[observation.result.head_plan or ""] for observation in seen)
+    yield TargetRow(
+        "peak memory beyond a small case's buffers and reference", "300 MB", f"{beyond:.0f} MB", beyond <= 300
+    )
 
 
-def large(device: Device, options: argparse.Namespace) -> Iterator[Row]:
+def large(device: Device, options: argparse.Namespace) -> Iterator[TargetRow]:
     cases = {"a vector times a 16384² f32 matrix": kernels.matvec(16384), "a 4096³ f32 matmul": kernels.matmul(4096)}
     if device.pool.software:
         cases = {"a vector times a 5120² f32 matrix": kernels.matvec(5120)}
     for name, plan in cases.items():
         [seen] = run(device, [(plan, plan)], options)
-        buffers, reference = owed(plan)
+        buffers, reference = needed_mb(plan)
         target = f"{buffers:.0f} MB of buffers + {reference:.0f} MB of reference + 300 MB"
         found = f"peak {seen.peak:.0f} MB; `{seen.result.verdict}` in {seen.seconds:.1f} s"
-        yield Row(f"memory for {name}", target, found, seen.peak <= buffers + reference + 300)
+        yield TargetRow(f"memory for {name}", target, found, seen.peak <= buffers + reference + 300)
 
 
 ROWS = {"identical": identical, "more-work": more_work, "busy": busy, "memory": memory, "small": small, "large": large}

@@ -1,4 +1,4 @@
-"""The kernels that `live.py` times: four families, each in any size, with references."""
+"""`live.py` times these kernels: four families, each in any size, with references."""
 
 import functools
 import os
@@ -80,7 +80,7 @@ def matvec(n: int) -> Plan:
 
 
 def hundred(software: bool) -> list[Plan]:
-    """A hundred distinct plans: from 2 to some hundreds of microseconds on a GPU, or a few ms in software."""
+    """Return a hundred distinct plans, which take 2 to some hundreds of µs on a GPU, or a few ms in software."""
     if software:
         recipes = [functools.partial(stream, 4 * n) for n in range(1, 26)]
         recipes += [functools.partial(arithmetic, 4, 32 + 10 * n) for n in range(46)]

@@ -1,4 +1,4 @@
-"""Recorded GPU timings, turned into replicates by the product's own pairing."""
+"""Recorded GPU timings are turned into replicates here, by the product's own pairing."""
 
 import gzip
 import itertools
@@ -22,25 +22,25 @@ W6600_CONVOLUTION = "AMD Radeon PRO W6600 / convolution"
 
 
 @dataclass(frozen=True)
-class Source:
+class NoiseSource:
     name: str
     cases: tuple[Draw, ...]
     """A benchmark keeps to one of these, and draws each of its replicates from it."""
 
 
-def load_sources(folder: Path) -> list[Source]:
+def load_sources(folder: Path) -> list[NoiseSource]:
     cases = json.loads((folder / "h200_setups.json").read_text())["cases"].values()
     pairs = json.loads((folder / "h200_pairs.json").read_text())
     hub = json.loads(gzip.decompress((folder / "hub_traces.json.gz").read_bytes()))
     biases = [
         statistics.median(b / a for a, b in zip(arms[0], arms[1], strict=True)) for case in cases for arms in case
     ]
-    identical = [_in_units_of_median(*zip(*each, strict=True)) for name, each in pairs.items() if "A/A" in name]
+    identical = [_in_units_of_median(*zip(*recorded, strict=True)) for name, recorded in pairs.items() if "A/A" in name]
     return [
-        Source(H200_REPLICATES, tuple(partial(_from_replicates, case) for case in cases)),
-        Source("H200 pairs", (partial(_from_pairs, identical),)),
+        NoiseSource(H200_REPLICATES, tuple(partial(_from_replicates, case) for case in cases)),
+        NoiseSource("H200 pairs", (partial(_from_pairs, identical),)),
         *(
-            Source(name, (partial(_from_launches, [_in_units_of_median(each)[0] for each in traces], biases),))
+            NoiseSource(name, (partial(_from_launches, [_in_units_of_median(trace)[0] for trace in traces], biases),))
             for name, traces in hub.items()
         ),
     ]
@@ -52,7 +52,7 @@ def _from_replicates(replicates: Sequence[Sequence[Trace]], rng: random.Random) 
 
 
 def _from_pairs(replicates: Sequence[Sequence[Trace]], rng: random.Random) -> Samples:
-    """A stretch of one long replicate, with the steady bias between its two pipelines."""
+    """Draw a stretch of one long replicate, with the steady bias between its two pipelines."""
     arms = rng.choice(replicates)
     start = rng.randrange(len(arms[0]) - ROUNDS - WARM_UP_ROUNDS + 1)
     return _take((arm[start:] for arm in arms), rng)

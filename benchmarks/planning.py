@@ -1,4 +1,4 @@
-"""How planning grows with the suite and with the repository.
+"""Measure how planning grows with the suite and with the repository.
 
     python -m benchmarks.planning
 
@@ -55,7 +55,7 @@ cases = [%(cases)s]
 
 
 def make_repository(path: Path, benchmarks: int, other_files: int) -> Path:
-    """Two commits that differ in a comment of the manifest, so that both manifests have to be read."""
+    """Make two commits that differ in a comment of the manifest, so that both manifests have to be read."""
     cases = ", ".join(f"{{ M = {size}, N = 64, K = 64 }}" for size in range(1, CASES_IN_A_KERNEL + 1))
     numbers = range(benchmarks // CASES_IN_A_KERNEL)
     manifest = "".join(KERNEL % {"number": number, "cases": cases} for number in numbers)
@@ -76,7 +76,7 @@ def plan_once(repository: Path) -> None:
         work = prepare(RunInputs(base, head), [POOL], Selection(), kind="compare").work[POOL.key]
     seconds = time.perf_counter() - start
     unchanged = sum(result.verdict == "unchanged" for result in work.results)
-    # Not getrusage, whose peak starts at that of the parent process.
+    # getrusage would not do, since its peak starts at that of the parent process.
     peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
     print(json.dumps([seconds, int(peak) / 1024, unchanged]))
 
@@ -93,7 +93,7 @@ def measure(folder: Path, benchmarks: int, other_files: int) -> tuple[float, flo
 
 
 def main() -> int:
-    from vkfarm_cli.toolchain.provision import provide  # Kept out of the measured processes.
+    from vkfarm_cli.toolchain.provision import provide  # The measured processes do not import it.
 
     provide("glslc")
     with tempfile.TemporaryDirectory() as name:

@@ -22,7 +22,7 @@ from vkfarm_cli.local.workspace import Workspace
 
 
 def record(folder: Path, devices: tuple[str, ...] = (), *, allow_software: bool = False) -> list[str]:
-    """Returns the subjects of the commits that did not go as planted."""
+    """Record the history, and return the subjects of the commits that did not go as planted."""
     device = local_devices(Selection(devices=devices))[0]
     if device.pool.software and not allow_software:
         raise InputError(f"{device.pool.label} is not a GPU, and the demo's recordings must come from one")

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmarks.noise_sources import H200_REPLICATES, W6600_CONVOLUTION, Source, load_sources
+from benchmarks.noise_sources import H200_REPLICATES, W6600_CONVOLUTION, NoiseSource, load_sources
 from tests.stats.support import measure
 from vkfarm.model.result import Samples, Verdict
 from vkfarm.stats.estimate import log_ratio
@@ -24,7 +24,7 @@ from vkfarm.stats.ordering import ROUNDS
 from vkfarm.stats.stopping import MAX_REPLICATES, Rule
 
 if TYPE_CHECKING:
-    from benchmarks.peers import Peer
+    from benchmarks.peers import PeerRule
 
 BENCHMARKS = 100
 RULE = Rule(threshold=0.01, comparisons=BENCHMARKS)
@@ -32,13 +32,13 @@ AFFORDABLE = 32
 """A right verdict counts only within this many replicates. A false alarm counts however late it comes."""
 HARMLESS = 0.0045
 PLANTED = ((H200_REPLICATES, 0.01, 16), (W6600_CONVOLUTION, 0.05, 8))
-"""The source, the slowdown, and the most replicates in which the median benchmark is to show it."""
+"""Each entry has a source, a slowdown, and the most replicates in which the median benchmark is to show it."""
 CALLS = {Verdict.SLOWER: 1, Verdict.FASTER: -1, Verdict.SAME: 0, Verdict.UNDECIDED: 0}
 
 
 @dataclass(frozen=True)
-class Pool:
-    """Replicates to draw from, as case x replicate (x sample)."""
+class ReplicatePool:
+    """The pool holds replicates to draw from, as case x replicate (x sample)."""
 
     base: NDArray[np.float64]
     head: NDArray[np.float64]
@@ -50,7 +50,7 @@ class Outcomes:
     """Each array is run x benchmark."""
 
     calls: NDArray[np.float64]
-    """1 for slower, -1 for faster, otherwise 0."""
+    """A call is 1 for slower, -1 for faster, and otherwise 0."""
     in_time: NDArray[np.bool_]
     replicates: NDArray[np.int64]
 
@@ -71,17 +71,17 @@ class Outcomes:
         return float(np.median(self.replicates))
 
 
-def draw_replicates(source: Source, size: int, seed: int) -> list[list[Samples]]:
+def draw_replicates(source: NoiseSource, size: int, seed: int) -> list[list[Samples]]:
     rng = random.Random(f"{seed} {source.name}")
     return [[draw(rng) for _ in range(size // len(source.cases))] for draw in source.cases]
 
 
-def make_pool(cases: Sequence[Sequence[Samples]], change: float) -> Pool:
-    changed = [[slowed(each, change) for each in case] for case in cases]
-    return Pool(
-        base=np.array([[each.base for each in case] for case in changed]),
-        head=np.array([[each.head for each in case] for case in changed]),
-        ratios=np.array([[log_ratio(each) for each in case] for case in changed]),
+def make_pool(cases: Sequence[Sequence[Samples]], change: float) -> ReplicatePool:
+    changed = [[slowed(replicate, change) for replicate in case] for case in cases]
+    return ReplicatePool(
+        base=np.array([[replicate.base for replicate in case] for case in changed]),
+        head=np.array([[replicate.head for replicate in case] for case in changed]),
+        ratios=np.array([[log_ratio(replicate) for replicate in case] for case in changed]),
     )
 
 
@@ -89,7 +89,7 @@ def slowed(samples: Samples, change: float) -> Samples:
     return Samples(base=samples.base, head=tuple(time * (1 + change) for time in samples.head))
 
 
-def replay(pool: Pool, runs: int, benchmarks: int, seed: Sequence[int]) -> Outcomes:
+def replay(pool: ReplicatePool, runs: int, benchmarks: int, seed: Sequence[int]) -> Outcomes:
     calls, decided, replicates = (np.zeros((runs, benchmarks), kind) for kind in (float, bool, int))
     for run, (cases, picks) in enumerate(_draws(pool, runs, benchmarks, seed)):
         verdicts, replicates[run] = zip(*(measure(row.data, RULE) for row in pool.ratios[cases, picks]), strict=True)
@@ -98,7 +98,7 @@ def replay(pool: Pool, runs: int, benchmarks: int, seed: Sequence[int]) -> Outco
     return Outcomes(calls, decided & (replicates <= AFFORDABLE), replicates)
 
 
-def replay_peer(peer: "Peer", pool: Pool, runs: int, benchmarks: int, seed: Sequence[int]) -> Outcomes:
+def replay_peer(peer: "PeerRule", pool: ReplicatePool, runs: int, benchmarks: int, seed: Sequence[int]) -> Outcomes:
     """With the same seed, the peer reads the replicates that `replay` does, in the same order."""
     calls = []
     for cases, picks in _draws(pool, runs, benchmarks, seed):
@@ -109,9 +109,9 @@ def replay_peer(peer: "Peer", pool: Pool, runs: int, benchmarks: int, seed: Sequ
 
 
 def _draws(
-    pool: Pool, runs: int, benchmarks: int, seed: Sequence[int]
+    pool: ReplicatePool, runs: int, benchmarks: int, seed: Sequence[int]
 ) -> Iterator[tuple[NDArray[np.int64], NDArray[np.int64]]]:
-    """For each run, every benchmark's case and the replicates that it would take, in order."""
+    """Yield, for each run, every benchmark's case and the replicates that it would take, in order."""
     rng = np.random.default_rng(seed)
     cases, size = pool.ratios.shape
     for _ in range(runs):
@@ -123,15 +123,15 @@ def _row(*cells: str) -> None:
 
 
 def _percent(share: float) -> str:
-    """Rounds to 0 or 100 only what is exactly so."""
+    """Format a share, and round it to 0 or 100 only if it is exactly so."""
     digits = 3 if 0 < min(share, 1 - share) < 0.0001 else 2
     return f"{100 * share:.{digits}f}".rstrip("0").rstrip(".") + " %"
 
 
-def _samples(ours: Outcomes, peers: Sequence["Peer"]) -> list[str]:
+def _samples(ours: Outcomes, peers: Sequence["PeerRule"]) -> list[str]:
     return [
         f"{ours.median_replicates * ROUNDS:g} ({ours.median_replicates:g} replicates)",
-        *(str(each.samples) for each in peers),
+        *(str(peer.samples) for peer in peers),
     ]
 
 
@@ -148,7 +148,7 @@ def _arguments() -> argparse.Namespace:
     return arguments
 
 
-def _peers(wanted: bool) -> Sequence["Peer"]:
+def _peers(wanted: bool) -> Sequence["PeerRule"]:
     if not wanted:
         return ()
     from benchmarks.peers import PEERS  # needs the `benchmarks` extra
@@ -159,7 +159,9 @@ def _peers(wanted: bool) -> Sequence["Peer"]:
 def main() -> int:
     arguments = _arguments()
     peers = _peers(arguments.peer_runs > 0)
-    drawn = {each.name: draw_replicates(each, arguments.pool, arguments.seed) for each in load_sources(arguments.data)}
+    drawn = {
+        source.name: draw_replicates(source, arguments.pool, arguments.seed) for source in load_sources(arguments.data)
+    }
     met = []
     _row("noise", "true change", "measure", "vkfarm", *(peer.name for peer in peers))
     _row(*["---"] * (4 + len(peers)))
@@ -168,10 +170,10 @@ def main() -> int:
         ours = replay(pool, arguments.runs, BENCHMARKS, seed)
         everyone = [ours, *(replay_peer(peer, pool, arguments.peer_runs, BENCHMARKS, seed) for peer in peers)]
         label = "" if change else name, _percent(change)
-        _row(*label, "runs with an alarm", *(_percent(each.alarmed_runs) for each in everyone))
+        _row(*label, "runs with an alarm", *(_percent(outcomes.alarmed_runs) for outcomes in everyone))
         met.append(ours.alarmed_runs <= 0.005)
         if not change:
-            _row("", "", "`same`", *(_percent(each.same) for each in everyone))
+            _row("", "", "`same`", *(_percent(outcomes.same) for outcomes in everyone))
             _row("", "", "samples a side", *_samples(ours, peers))
             met.append(ours.same >= 0.95)
     for index, (name, change, most) in enumerate(PLANTED):
@@ -179,7 +181,7 @@ def main() -> int:
         pool, seed = make_pool(drawn[name], change), (arguments.seed, 1, index)
         ours = replay(pool, arguments.runs, 1, seed)
         everyone = [ours, *(replay_peer(peer, pool, arguments.runs, 1, seed) for peer in peers)]
-        _row(name, f"{_percent(change)} in one", "found", *(_percent(each.found) for each in everyone))
+        _row(name, f"{_percent(change)} in one", "found", *(_percent(outcomes.found) for outcomes in everyone))
         _row("", "", "samples a side", *_samples(ours, peers))
         met.append(ours.found >= 0.95 and ours.median_replicates <= most)
     print("\nAll targets are met." if all(met) else f"\nTargets missed: {met.count(False)}.")

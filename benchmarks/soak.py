@@ -1,4 +1,4 @@
-"""Runs under random faults: none may be lost, doubled or stuck.
+"""Post runs under random faults: none may be lost, doubled or stuck.
 
     python -m benchmarks.soak [--runs 200] [--seed 1]
 
@@ -28,18 +28,18 @@ from vkfarm.net.broker import MEASURE_TASK, celery_app, queue_name
 from vkfarm_cli.toolchain.provision import provide
 
 RUNS_FOR_A_FAULT = 5
-PATIENCE = 300
-"""Seconds without progress, on a mended farm, after which its runs count as stuck."""
+STUCK_SECONDS = 300
+"""Runs count as stuck after this many seconds without progress on a repaired farm."""
 
 
 @contextmanager
-def worker_killed(rig, chance):
-    chance.choice([rig.worker, rig.guest]).kill()
+def worker_killed(rig, rng):
+    rng.choice([rig.worker, rig.guest]).kill()
     yield
 
 
 @contextmanager
-def worker_frozen_past_its_lease(rig, chance):
+def worker_frozen_past_its_lease(rig, rng):
     os.kill(pid := rig.worker.pid, signal.SIGSTOP)
     yield
     time.sleep(LEASE + 2)
@@ -47,7 +47,7 @@ def worker_frozen_past_its_lease(rig, chance):
 
 
 @contextmanager
-def measuring_child_killed(rig, chance):
+def measuring_child_killed(rig, rng):
     with suppress(psutil.Error):
         for child in measuring_children(rig.worker) + measuring_children(rig.guest):
             child.kill()
@@ -55,25 +55,25 @@ def measuring_child_killed(rig, chance):
 
 
 @contextmanager
-def coordinator_killed(rig, chance):
+def coordinator_killed(rig, rng):
     rig.farm.processes["coordinator"].kill()
     yield
 
 
 @contextmanager
-def postgres_killed(rig, chance):
+def postgres_killed(rig, rng):
     rig.farm.processes["postgres"].kill()
     yield
 
 
 @contextmanager
-def redis_restarted_empty(rig, chance):
+def redis_restarted_empty(rig, rng):
     rig.farm.processes["redis"].kill()
     yield
 
 
 @contextmanager
-def messages_repeated(rig, chance):
+def messages_repeated(rig, rng):
     with celery_app(rig.farm.redis_url) as celery:
         for job, pool in rig.sql("SELECT id, pool FROM jobs ORDER BY id DESC LIMIT 20"):
             celery.send_task(MEASURE_TASK, [job], queue=queue_name(pool))
@@ -81,35 +81,35 @@ def messages_repeated(rig, chance):
 
 
 @contextmanager
-def git_remote_down(rig, chance):
+def git_remote_down(rig, rng):
     away = rig.history.path.rename(rig.history.path.with_name("away"))
     yield
     away.rename(rig.history.path)
 
 
 @contextmanager
-def force_push(rig, chance):
+def force_push(rig, rng):
     rig.history.git("reset", "--hard", "main")
-    rig.history.commit(edit(chance.randrange(1, 1000)), f"Edit {chance.random()}")
+    rig.history.commit(edit(rng.randrange(1, 1000)), f"Edit {rng.random()}")
     yield
 
 
 @contextmanager
-def worker_cut_off(rig, chance):
+def worker_cut_off(rig, rng):
     with hosts.cut_off(rig.hub):
         yield
         time.sleep(LEASE + 2)
 
 
 @contextmanager
-def worker_cut_off_for_a_minute(rig, chance):
+def worker_cut_off_for_a_minute(rig, rng):
     with hosts.cut_off(rig.hub):
         yield
         time.sleep(60)
 
 
 @contextmanager
-def disk_full(rig, chance):
+def disk_full(rig, rng):
     with hosts.filled(rig.home):
         yield
 
@@ -120,7 +120,7 @@ EVERYWHERE += [redis_restarted_empty, messages_repeated, git_remote_down, force_
 
 class Soak:
     def __init__(self, rig: Rig, seed: int) -> None:
-        self.rig, self.chance = rig, random.Random(seed)
+        self.rig, self.rng = rig, random.Random(seed)
         self.accepted: dict[int, list[tuple[str, str]]] = {}
         self.refused = 0
         self.faults: Counter[str] = Counter()
@@ -129,15 +129,15 @@ class Soak:
         kinds = EVERYWHERE + [worker_cut_off, disk_full] * self.rig.isolated
         faults = [kinds[turn % len(kinds)] for turn in range(total // RUNS_FOR_A_FAULT - self.rig.isolated)]
         faults += [worker_cut_off_for_a_minute] * self.rig.isolated
-        self.chance.shuffle(faults)
+        self.rng.shuffle(faults)
         for turn, fault in enumerate(faults, start=1):
             while len(self.accepted) < turn * total // len(faults) - 1:
                 self.post()
-            time.sleep(self.chance.uniform(0, 2))
+            time.sleep(self.rng.uniform(0, 2))
             self.faults[fault.__name__.replace("_", " ")] += 1
-            with fault(self.rig, self.chance):
+            with fault(self.rig, self.rng):
                 self.post()
-                time.sleep(self.chance.uniform(0.5, 2))
+                time.sleep(self.rng.uniform(0.5, 2))
             self.mend()
             print(f"{len(self.accepted)} runs, after: {fault.__name__}", file=sys.stderr)
             if not self.settle(RUNS_FOR_A_FAULT):
@@ -146,8 +146,8 @@ class Soak:
             self.post()
 
     def post(self) -> None:
-        devices = self.chance.choice([[self.rig.own], [self.rig.other], [self.rig.own, self.rig.other]])
-        cases = CASES[: self.chance.randint(1, len(CASES))]
+        devices = self.rng.choice([[self.rig.own], [self.rig.other], [self.rig.own, self.rig.other]])
+        cases = CASES[: self.rng.randint(1, len(CASES))]
         try:
             run = self.rig.post(*devices, cases=cases)
         except httpx.HTTPError:
@@ -171,7 +171,7 @@ class Soak:
         while (now := len(self.open_runs())) > left:
             if now < fewest:
                 fewest, since = now, time.monotonic()
-            elif time.monotonic() - since > PATIENCE:
+            elif time.monotonic() - since > STUCK_SECONDS:
                 return False
             time.sleep(0.5)
         return True
@@ -183,11 +183,11 @@ class Soak:
 
     def outcome(self, run: int) -> str:
         found = self.rig.api.get(f"/api/runs/{run}").json()
-        answers = Counter((each["device"]["name"], each["benchmark"]) for each in found.get("results", ()))
+        answers = Counter((result["device"]["name"], result["benchmark"]) for result in found.get("results", ()))
         wanted = Counter(self.accepted[run])
         if answers - wanted:
             return "doubled"
-        if not all(each["head_us"] for each in found.get("results", ())):
+        if not all(result["head_us"] for result in found.get("results", ())):
             return "blamed on the kernel"
         if answers == wanted:
             return "complete"
@@ -205,7 +205,7 @@ def main() -> int:
     provide("glslc", "vulkan", "lavapipe", "kp")
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         os.environ["VKFARM_LOCKS"] = f"{folder}/locks"
-        devices = [each for each in software_devices() if "LP_NATIVE_VECTOR_WIDTH" in each.environment]
+        devices = [device for device in software_devices() if "LP_NATIVE_VECTOR_WIDTH" in device.environment]
         rig = Rig(stack, Path(folder), *devices)
         stack.enter_context(rig.on_hub())
         soak = Soak(rig, options.seed)

@@ -22,7 +22,7 @@ TARGET = 0.05
 
 
 def load_spaces(folder: Path) -> dict[str, list[Evaluation]]:
-    """For each card, every configuration with its measured time."""
+    """Return, for each card, every configuration with its measured time."""
     cards = json.loads(gzip.decompress((folder / "hub_tuning_spaces.json.gz").read_bytes()))
     return {
         name: [Evaluation(dict(zip(card["parameters"], row[:-1], strict=True)), row[-1]) for row in card["rows"]]
@@ -32,7 +32,7 @@ def load_spaces(folder: Path) -> dict[str, list[Evaluation]]:
 
 def _cells(searches: Sequence[Sequence[Evaluation]], space: Sequence[Evaluation], budget: int) -> tuple[str, str]:
     distances = [distance(trials[:budget], space) for trials in searches]
-    return f"{100 * median(distances):.1f} %", f"{sum(each <= TARGET for each in distances)} of {len(distances)}"
+    return f"{100 * median(distances):.1f} %", f"{sum(gap <= TARGET for gap in distances)} of {len(distances)}"
 
 
 def main() -> int:

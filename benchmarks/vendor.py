@@ -1,24 +1,24 @@
-"""The tuned kernels beside cuBLAS and cuDNN on one NVIDIA card: the table of docs/kernels.md.
+"""Time the tuned kernels beside cuBLAS and cuDNN on one NVIDIA card, and print the table of docs/kernels.md.
 
     python -m benchmarks.vendor [GROUP ...]
 
-Ours are planned, checked and timed as `vkfarm bench` does it. Exits with 1 if one is wrong or misses its floor.
+MeasureOurs are planned, checked and timed as `vkfarm bench` does it. Exits with 1 if one is wrong or misses its floor.
 """
 
 import argparse
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
-from typing import Any
 
-from benchmarks import vendor_peers as peers
+from benchmarks import vendor_peers
 from vkfarm.errors import VkfarmError
 from vkfarm.git.tree import FolderTree
 from vkfarm.manifest.load import read_suite
 from vkfarm.manifest.recipes import case_name
+from vkfarm.manifest.schema import Case
 from vkfarm.model.device import Device
 from vkfarm.model.job import ShaderJob
 from vkfarm.model.result import Result
@@ -33,25 +33,24 @@ from vkfarm_worker.runners.shader.parent.measurer import Measurer
 SUITE = FolderTree(Path(__file__).parents[1] / "kernels")
 CUBE = {"M": 4096, "N": 4096, "K": 4096}
 
-Case = Mapping[str, Any]
-Ours = Callable[[str], Result]
-"""Measures a benchmark, by its name."""
-Peer = Callable[[Case, Ours], dict[str, float]]
-"""The microseconds of each way to do the same work. The best is the peer."""
+MeasureOurs = Callable[[str], Result]
+"""This measures one of our benchmarks, by its name."""
+MeasurePeers = Callable[[Case, MeasureOurs], dict[str, float]]
+"""This gives the microseconds of each way to do the same work. The best is the peer."""
 
 
 @dataclass(frozen=True)
 class Group:
     kernel: str
     cases: Sequence[Case]
-    peer: Peer
+    peer: MeasurePeers
     floor: float
-    """The least speed, as a multiple of the peer's, in every case."""
+    """Every case must reach this speed, as a multiple of the peer's."""
     mean_floor: float = 0.0
 
 
 @dataclass(frozen=True)
-class Row:
+class VendorRow:
     result: Result
     us: float
     peers: dict[str, float]
@@ -64,22 +63,22 @@ class Row:
         result = self.result
         rate = f"{result.flops / self.us / 1e6:.3g} TFLOP/s" if result.flops else ""
         rate = f"{result.bytes / self.us / 1e3:.0f} GB/s" if result.bytes else rate
-        theirs = ", ".join(f"{name} {us:.2f}" for name, us in sorted(self.peers.items(), key=lambda each: each[1]))
+        theirs = ", ".join(f"{name} {us:.2f}" for name, us in sorted(self.peers.items(), key=lambda pair: pair[1]))
         clock = str(result.conditions.get("clock_mhz", "")).removesuffix(".0")
         return f"| {result.kernel} {result.case} | {self.us:.2f} | {rate} | {theirs} | {self.speed:.3g}x | {clock} |"
 
 
-def _cublas(case: Case, _: Ours, half: bool = False) -> dict[str, float]:
-    return {"cuBLAS": peers.matmul_us(case, half)}
+def _cublas(case: Case, _: MeasureOurs, half: bool = False) -> dict[str, float]:
+    return {"cuBLAS": vendor_peers.matmul_us(case, half)}
 
 
-def _cudnn(case: Case, _: Ours) -> dict[str, float]:
-    return {"cuDNN": peers.conv2d_us(case)}
+def _cudnn(case: Case, _: MeasureOurs) -> dict[str, float]:
+    return {"cuDNN": vendor_peers.conv2d_us(case)}
 
 
-def _reads(case: Case, ours: Ours) -> dict[str, float]:
+def _reads(case: Case, ours: MeasureOurs) -> dict[str, float]:
     size = case["N"] * case["K"]
-    return peers.reads_us(size) | {"stream": _time_of(ours(f"stream/default/MiB={size >> 20}"))}
+    return vendor_peers.reads_us(size) | {"stream": _time_of(ours(f"stream/default/MiB={size >> 20}"))}
 
 
 def _time_of(result: Result) -> float:
@@ -109,14 +108,14 @@ def measure(device: Device, measurer: Measurer, benchmark: str) -> Result:
     return result
 
 
-def rows(group: Group, ours: Ours) -> Iterator[Row]:
+def rows(group: Group, ours: MeasureOurs) -> Iterator[VendorRow]:
     for case in group.cases:
         result = ours(f"{group.kernel}/tuned/{case_name(case)}")
-        yield Row(result, _time_of(result), group.peer(case, ours))
+        yield VendorRow(result, _time_of(result), group.peer(case, ours))
 
 
-def report(name: str, group: Group, ours: Ours) -> bool:
-    """Prints a group's rows, and says whether it reached its floors."""
+def report(name: str, group: Group, ours: MeasureOurs) -> bool:
+    """Print a group's rows, and return whether it reached its floors."""
     speeds = []
     for row in rows(group, ours):
         print(row, flush=True)
@@ -139,7 +138,7 @@ def main() -> int:
     device, *others = select_devices(["NVIDIA"])
     if others:
         parser.error("Vulkan sees several NVIDIA cards, so the two sides might not share one")
-    print(f"{device.pool.label}, {device.pool.driver}; {peers.configure()}\n")
+    print(f"{device.pool.label}, {device.pool.driver}; {vendor_peers.configure()}\n")
     print("| problem | ours, µs | rate | peer, µs | speed | clock, MHz |\n| --- | --- | --- | --- | --- | --- |")
     with device_lock(device), Measurer(device) as measurer:
         missed = [name for name in names if not report(name, known[name], partial(measure, device, measurer))]

@@ -1,4 +1,4 @@
-"""cuBLAS, cuDNN and plain CUDA reads, timed through PyTorch in CUDA graphs. It needs `torch` and `cupy`.
+"""cuBLAS, cuDNN and plain CUDA reads are timed here, through PyTorch in CUDA graphs. This needs `torch` and `cupy`.
 
 Inputs are uniform in [-1, 1], like the suite's, because the data changes the power that a card draws.
 """
@@ -36,12 +36,12 @@ template <int AHEAD> __global__ void read_all(const int4 *__restrict__ data, int
 
 
 def configure() -> str:
-    """Full precision and cuDNN's best algorithm. Returns the libraries' versions."""
+    """Choose full precision and cuDNN's best algorithm, and return the libraries' versions."""
     torch.backends.cuda.matmul.allow_tf32 = False
     torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
     torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
-    torch.cuda.synchronize()  # Opens a CUDA context, which keeps the card at its full clock for both sides.
+    torch.cuda.synchronize()  # This opens a CUDA context, which keeps the card at its full clock for both sides.
     return f"PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}"
 
 
@@ -64,10 +64,10 @@ def conv2d_us(case: Mapping[str, int]) -> float:
 
 
 def reads_us(size: int) -> dict[str, float]:
-    """Ways to read `size` bytes. Launches take copies in turn, so each finds the cache full of another's."""
+    """Time the ways to read `size` bytes. Launches take copies in turn, so each finds the cache full of another's."""
     copies = [torch.randint(-1000, 1000, (size // 4,), dtype=torch.int32, device="cuda") for _ in range(COLD_COPIES)]
     floats = cycle([_uniform(size // 4) for _ in range(COLD_COPIES)])
-    addresses, sums = cycle([each.data_ptr() for each in copies]), cupy.zeros(1, cupy.int32)
+    addresses, sums = cycle([copy.data_ptr() for copy in copies]), cupy.zeros(1, cupy.int32)
     names = {ahead: f"read_all<{ahead}>" for ahead in (1, 2, 4, 8, 16)}
     module = cupy.RawModule(code=READ, name_expressions=list(names.values()))
 
@@ -87,7 +87,7 @@ def _uniform(*shape: int) -> torch.Tensor:
 
 
 def _graph_us(launch: Callable[[], object]) -> float:
-    """The median time of one launch."""
+    """Return the median time of one launch."""
     stream = torch.cuda.Stream()
     torch.cuda.synchronize()
     with torch.cuda.stream(stream):

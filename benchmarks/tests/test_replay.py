@@ -1,4 +1,4 @@
-"""Short seeded runs of benchmarks/replay.py: on made-up noise always, and on the recordings where they are present."""
+"""These are short seeded runs of benchmarks/replay.py: on made-up noise, and on the recordings where present."""
 
 import random
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks import replay
-from benchmarks.noise_sources import Source, load_sources
+from benchmarks.noise_sources import NoiseSource, load_sources
 from vkfarm.model.result import Samples
 from vkfarm.stats.ordering import take_replicate
 
@@ -14,7 +14,7 @@ DATA = Path(__file__).parents[3] / "shared/data/noise"
 
 
 def drifting(rng: random.Random) -> Samples:
-    """A slow first launch, a drifting clock, and a steady bias for each pipeline."""
+    """Draw a replicate with a slow first launch, a drifting clock, and a steady bias for each pipeline."""
     slope = rng.gauss(0, 0.002)
     launches = ((3 if n == 0 else 1) * (1 + slope * n) * rng.lognormvariate(0, 0.0005) for n in range(32))
     biases = [rng.lognormvariate(0, 0.0012) for _ in range(2)]
@@ -24,7 +24,7 @@ def drifting(rng: random.Random) -> Samples:
 
 @pytest.fixture(scope="module")
 def made_up():
-    return replay.draw_replicates(Source("made up", (drifting,)), 1000, seed=0)
+    return replay.draw_replicates(NoiseSource("made up", (drifting,)), 1000, seed=0)
 
 
 @pytest.fixture(scope="module")
