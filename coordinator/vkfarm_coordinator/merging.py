@@ -3,10 +3,11 @@
 from itertools import count
 
 from vkfarm.errors import InputError
-from vkfarm.exchange.pools import Outside, at_home, outside
-from vkfarm.exchange.run_file import RunFile, marked
+from vkfarm.exchange.pools import external_pool, imported_origin, original_pool
+from vkfarm.exchange.run_file import RunFile
 from vkfarm.model.record import Record
 from vkfarm.model.result import Result
+from vkfarm.model.run import ExternalOrigin
 from vkfarm.report.model import PoolReport
 from vkfarm.store import imported, locks, reports
 from vkfarm.store.database import Connection
@@ -22,7 +23,7 @@ class MergedImport(Record):
 
 
 def merge(
-    connection: Connection, file: RunFile, repo: str | None, source: Outside, run: int | None = None
+    connection: Connection, file: RunFile, repo: str | None, source: ExternalOrigin, run: int | None = None
 ) -> MergedImport:
     """Add the file's results to the run of its commits, or to a new one. What is there already is left alone."""
     locks.acquire(connection, Lock.IMPORTS)
@@ -39,7 +40,9 @@ def merge(
         run = candidates[0]
     else:
         run, held = imported.create_run(connection, file, repo, source), set()
-    added = sum(_add(connection, run, part, marked(part, source)) for part in parts if part.pool.key not in held)
+    added = sum(
+        _add(connection, run, part, imported_origin(part, source)) for part in parts if part.pool.key not in held
+    )
     imported.add_notes(connection, run, file.notes, NOTE_LABEL)
     return MergedImport(run=run, added=added)
 
@@ -49,7 +52,7 @@ def copy_earlier_imports(connection: Connection, run: int) -> None:
     for earlier, notes in imported.earlier_imports(connection, run).items():
         for part in reports.with_samples(connection, earlier).pools:
             if part.source != "fleet":
-                _add(connection, run, part, marked(part, "imported"))
+                _add(connection, run, part, imported_origin(part, "imported"))
         imported.add_notes(connection, run, notes, NOTE_LABEL)
 
 
@@ -86,18 +89,18 @@ def _holds(stored: PoolReport, part: PoolReport) -> bool:
     if stored.source == "fleet" and part.source != "fleet":
         return False
     known = {result.benchmark: result for result in stored.results}
-    same_device = at_home(stored.pool).key == at_home(part.pool).key
+    same_device = original_pool(stored).key == original_pool(part).key
     return same_device and all(known.get(result.benchmark) == _without_samples(result) for result in part.results)
 
 
-def _add(connection: Connection, run: int, part: PoolReport, source: Outside) -> int:
+def _add(connection: Connection, run: int, part: PoolReport, source: ExternalOrigin) -> int:
     """Store the results that are new, and return their number.
 
     Another measurement of the same benchmarks on the same model gets a pool of its own, so that both are kept.
     """
     stored = {other.pool.key: other.results for other in reports.report(connection, run).pools}
     for number in count(1):
-        pool = outside(part.pool, source, number)
+        pool = external_pool(part, source, number)
         known = {result.benchmark: result for result in stored.get(pool.key, ())}
         if all(
             known[result.benchmark] == _without_samples(result) for result in part.results if result.benchmark in known

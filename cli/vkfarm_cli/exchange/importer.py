@@ -12,10 +12,10 @@ import charset_normalizer
 from vkfarm import formats
 from vkfarm.errors import InputError
 from vkfarm.exchange import envelope, pasted
-from vkfarm.exchange.pools import Outside
 from vkfarm.exchange.run_file import RunFile
 from vkfarm.formats.detection import LONGEST_TEXT
 from vkfarm.git.repository import check_revision
+from vkfarm.model.run import ExternalOrigin
 from vkfarm.report.model import Report
 from vkfarm.util.text import count
 from vkfarm_cli.exchange.files import errors_about
@@ -87,7 +87,7 @@ def of_commits(report: Report, repo: str | None, base: str | None, head: str | N
     return RunFile(pools=report.pools, notes=report.notes, **sides)
 
 
-def send(client: "Client", file: RunFile, repo: str | None, run: int | None, source: Outside) -> tuple[int, int]:
+def send(client: "Client", file: RunFile, repo: str | None, run: int | None, source: ExternalOrigin) -> tuple[int, int]:
     """Post a run file. Return the run that the results joined, and how many of them were new."""
     joined = client.call("POST", f"/api/imports?{_query(repo=repo, run=run, source=source)}", json.loads(file.seal()))
     return joined["run"], joined["added"]

@@ -1,10 +1,10 @@
 """Which repository and commits a run file belongs to."""
 
 from vkfarm.errors import InputError
-from vkfarm.exchange.pools import Outside
 from vkfarm.exchange.run_file import RunFile
 from vkfarm.git.repository import Commit
 from vkfarm.model.repo import Repo
+from vkfarm.model.run import ExternalOrigin
 from vkfarm.store import imported, repos
 from vkfarm.store.database import Connection
 from vkfarm.store.forge import watches
@@ -14,7 +14,7 @@ from vkfarm_coordinator.mirror import Mirror
 
 
 def import_file(
-    context: CoordinatorContext, file: RunFile, name: str | None, source: Outside, run: int | None
+    context: CoordinatorContext, file: RunFile, name: str | None, source: ExternalOrigin, run: int | None
 ) -> merging.MergedImport:
     with context.database.transaction() as connection:
         repo = _repo(connection, file, name, run)

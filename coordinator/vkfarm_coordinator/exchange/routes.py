@@ -6,8 +6,8 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 
 from vkfarm.errors import InputError
 from vkfarm.exchange import envelope
-from vkfarm.exchange.pools import Outside
 from vkfarm.exchange.run_file import RunFile
+from vkfarm.model.run import ExternalOrigin
 from vkfarm.model.run import Request as RunRequest
 from vkfarm.report.headline import headline
 from vkfarm.store import reports, repos
@@ -30,7 +30,7 @@ def post_import(
     context: ContextDependency,
     repo: str | None = None,
     run: int | None = None,
-    source: Outside = "imported",
+    source: ExternalOrigin = "imported",
 ) -> merging.MergedImport:
     return import_file(context, RunFile.unseal(body), repo, source, run)
 

@@ -1,23 +1,27 @@
-"""Pools outside the farm.
+"""The pools under which results from outside the farm are stored.
 
-Their system's name ends in their source, as in `Linux (imported)`. The system is part of a pool's key, so their
-results can never mix with those of a fleet's pool, even one of the same model and driver.
+A pool's origin is the `source` of its part of a report. The stored `os` gains a suffix, as in `Linux (imported)`,
+only because `os` is part of a pool's key: the results then never mix with those of the fleet's pool of the same
+model and driver. Run files of version 1 hold the suffix too.
 """
 
-import re
-from typing import Literal
-
 from vkfarm.model.device import Pool
-
-Outside = Literal["imported", "recorded"]
-_MARK = re.compile(r" \((imported|recorded)(?: \d+)?\)$")
-
-
-def outside(pool: Pool, source: Outside, number: int = 1) -> Pool:
-    """`number` keeps apart several measurements of one run on one model."""
-    return pool.model_copy(update={"os": f"{at_home(pool).os} ({source}{f' {number}' if number > 1 else ''})"})
+from vkfarm.model.run import ExternalOrigin
+from vkfarm.report.model import PoolReport
 
 
-def at_home(pool: Pool) -> Pool:
-    """The pool as the machine that measured knew it."""
-    return pool.model_copy(update={"os": _MARK.sub("", pool.os)})
+def imported_origin(part: PoolReport, requested: ExternalOrigin) -> ExternalOrigin:
+    """Return the origin that a part has once it is imported. A recording stays one, wherever it goes."""
+    return "recorded" if part.source == "recorded" else requested
+
+
+def external_pool(part: PoolReport, origin: ExternalOrigin, number: int = 1) -> Pool:
+    """Return the pool under which to store a part. `number` keeps apart several measurements on one model."""
+    suffix = f"({origin})" if number == 1 else f"({origin} {number})"
+    return part.pool.model_copy(update={"os": f"{original_pool(part).os} {suffix}"})
+
+
+def original_pool(part: PoolReport) -> Pool:
+    """Return the pool as the machine that measured knew it. This is the inverse of `external_pool`."""
+    system, suffixed, _ = part.pool.os.rpartition(f" ({part.source}")
+    return part.pool.model_copy(update={"os": system}) if part.is_external and suffixed else part.pool

@@ -11,10 +11,11 @@ from pydantic import Field
 from vkfarm.errors import InputError
 from vkfarm.exchange import envelope
 from vkfarm.exchange.consistency import inconsistency, unstorable
-from vkfarm.exchange.pools import Outside, at_home
+from vkfarm.exchange.pools import imported_origin, original_pool
 from vkfarm.formats.vendors import is_software
 from vkfarm.git.repository import Commit
 from vkfarm.model.record import Record
+from vkfarm.model.run import ExternalOrigin
 from vkfarm.report.model import PoolReport, Report
 
 MOST_POOLS = 100
@@ -51,9 +52,9 @@ class RunFile(Record):
     def seal(self) -> bytes:
         return envelope.seal("vkfarm-run", self.model_dump(mode="json"))
 
-    def report(self, source: Outside = "imported") -> Report:
+    def report(self, source: ExternalOrigin = "imported") -> Report:
         """Return the file as a report of its own, which no farm knows."""
-        pools = tuple(part.model_copy(update={"source": marked(part, source)}) for part in self.pools)
+        pools = tuple(part.model_copy(update={"source": imported_origin(part, source)}) for part in self.pools)
         revision = self.head.hash if self.head else "a working tree"
         return Report(**{**dict(self), "run": None, "pools": pools}, source=source, revision=revision)
 
@@ -74,13 +75,8 @@ class RunFile(Record):
             yield from (f"{part.pool.name[:100]}: {problem}" for problem in _pool_inconsistencies(part))
 
 
-def marked(part: PoolReport, source: Outside) -> Outside:
-    """Return the origin of an imported pool. A recording stays one, wherever it goes."""
-    return "recorded" if part.source == "recorded" else source
-
-
 def _pool_inconsistencies(part: PoolReport) -> Iterator[str]:
-    pool = at_home(part.pool)
+    pool = original_pool(part)
     if not pool.name.strip() or max(map(len, (pool.vendor, pool.name, pool.driver, pool.os))) > 500:
         yield "the device's name is empty, or too long"
     if (is_software(pool.name) and not pool.software) or (pool.software and pool.vendor in ("NVIDIA", "AMD", "Intel")):

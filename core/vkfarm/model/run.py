@@ -9,7 +9,9 @@ from vkfarm.model.job import EngineName
 from vkfarm.model.record import Record
 
 Kind = Literal["compare", "bench", "tune", "bisect"]
-Origin = Literal["fleet", "local", "recorded", "imported"]
+ExternalOrigin = Literal["recorded", "imported"]
+"""The origins of results that were not measured for the run that holds them."""
+Origin = Literal["fleet", "local", ExternalOrigin]
 
 
 class Selection(Record):

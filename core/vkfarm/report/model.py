@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Literal
+from typing import Literal, get_args
 
 from pydantic import Field
 
@@ -11,7 +11,7 @@ from vkfarm.git.repository import Commit
 from vkfarm.model.device import UNKNOWN, Pool
 from vkfarm.model.record import Record
 from vkfarm.model.result import Result
-from vkfarm.model.run import Kind, Origin
+from vkfarm.model.run import ExternalOrigin, Kind, Origin
 from vkfarm.report.searches import AnySearchOutcome, SearchOutcome
 
 RunState = Literal["planning", "waiting", "running", "done", "refused", "cancelled"]
@@ -30,9 +30,13 @@ class PoolReport(Record):
     results: tuple[Result, ...] = ()
 
     @property
+    def is_external(self) -> bool:
+        return self.source in get_args(ExternalOrigin)
+
+    @property
     def mark(self) -> str:
         """Return what must follow this pool's name, so that nothing passes for a live measurement."""
-        return f" ({self.source})" if self.source in ("recorded", "imported") else ""
+        return f" ({self.source})" if self.is_external else ""
 
     @property
     def label(self) -> str:

@@ -4,12 +4,11 @@ from collections.abc import Iterable, Sequence
 
 from psycopg.types.json import Jsonb
 
-from vkfarm.exchange.pools import Outside
 from vkfarm.exchange.run_file import RunFile
 from vkfarm.model.device import Pool
 from vkfarm.model.record import Record
 from vkfarm.model.result import Result
-from vkfarm.model.run import Request
+from vkfarm.model.run import ExternalOrigin, Request
 from vkfarm.store import repos, results
 from vkfarm.store.database import Connection
 from vkfarm.store.fleet import inventory
@@ -60,7 +59,7 @@ def earlier_imports(connection: Connection, run: int) -> dict[int, list[str]]:
     return {row["id"]: row["imported_notes"] for row in rows}
 
 
-def create_run(connection: Connection, file: RunFile, repo: str | None, source: Outside) -> int:
+def create_run(connection: Connection, file: RunFile, repo: str | None, source: ExternalOrigin) -> int:
     repos.add_commits(connection, filter(None, (file.head, file.base)))
     head, base = _hashes(file)
     request = Request(repo=repo, commit=head or "a working tree", base=base, kind=file.kind)
@@ -73,7 +72,7 @@ def create_run(connection: Connection, file: RunFile, repo: str | None, source: 
 
 
 def add_results(
-    connection: Connection, run: int, pool: Pool, source: Outside, expected: int, added: Sequence[Result]
+    connection: Connection, run: int, pool: Pool, source: ExternalOrigin, expected: int, added: Sequence[Result]
 ) -> None:
     """Store the results under a pool that is never required, and that owes the run at least `expected` in all."""
     inventory.add_pool(connection, pool)
