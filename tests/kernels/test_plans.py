@@ -61,7 +61,7 @@ def test_matmul_s_default_follows_the_shape(case, variant, planner, lavapipe):
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_what_a_search_may_try_is_right(kernel, planner, lavapipe):
     space = Space(planner, kernel, KERNELS[kernel].software_cases[-1], lavapipe.pool)
-    allowed = list(space)
+    allowed = list(map(space.configuration_at, space.candidates()[0]))
     assert len(allowed) >= 20
     # lavapipe has room for the smaller half, and compiles it quickly.
     small = sorted(allowed, key=lambda configuration: sum(configuration.values()))[: len(allowed) // 2]

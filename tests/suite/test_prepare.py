@@ -204,7 +204,8 @@ def test_the_tuners_space(suites):
     with Compiler() as compiler:
         planner = SuitePlanner(read_suite(suites.tree(gemm(add=tune))), compiler)
         space = Space(planner, "gemm", {"M": 64, "N": 64, "K": 64}, POOL)
-        assert (space.size, list(space)) == (4, [{"TILE": 4}, {"TILE": 16}, {"TILE": 64}])
+        allowed = list(map(space.configuration_at, space.candidates()[0]))
+        assert (space.size, allowed) == (4, [{"TILE": 4}, {"TILE": 16}, {"TILE": 64}])
         assert space.plan({"TILE": 16}).plan == suites.plan(gemm("TILE = 8", "TILE = 16"))
         with pytest.raises(Unsupported, match="4096 invocations"):
             space.plan({"TILE": 64})

@@ -1,4 +1,4 @@
-"""In one turn of a bisection, it reads its steps, which are ordinary comparisons, and posts the next ones."""
+"""In each turn, a bisection reads its steps, which are ordinary comparisons, and posts the next ones."""
 
 from collections.abc import Sequence
 from datetime import timedelta

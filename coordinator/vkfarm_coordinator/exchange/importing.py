@@ -1,4 +1,4 @@
-"""Which repository and commits a run file belongs to."""
+"""Importing finds the repository and the commits that a run file belongs to."""
 
 from vkfarm.errors import InputError
 from vkfarm.exchange.run_file import RunFile
@@ -29,18 +29,18 @@ def import_file(
 
 
 def _repo(connection: Connection, file: RunFile, name: str | None, run: int | None) -> Repo:
-    """The one that is named, or that has run these commits, or that the file names, or the only one."""
+    """Return the repository that is named, or has run these commits, or that the file names, or the only one."""
     if name is None:
         matching = imported.matching_runs(connection, file, None) if file.head or run else []
         found = {match.id: match.repo for match in matching}
         likely = {found[run]} if run in found else set(found.values())
-        likely = likely or {each.name for each in repos.listing(connection)}
+        likely = likely or {repo.name for repo in repos.listing(connection)}
         name = file.repo if file.repo in likely else likely.pop() if len(likely) == 1 else None
     return repos.find(connection, name)
 
 
 def _with_real_commits(mirror: Mirror, file: RunFile) -> RunFile:
-    """What a commit says of itself comes from the repository, never from the file."""
+    """Return the file with its commits' details taken from the repository, and never from the file."""
 
     def real(commit: Commit | None) -> Commit | None:
         found = commit and mirror.commit(commit.hash)
@@ -48,6 +48,6 @@ def _with_real_commits(mirror: Mirror, file: RunFile) -> RunFile:
             raise InputError(f"{commit.hash} is not a commit of {mirror.repo.name}")
         return found
 
-    if not all(mirror.repository.has(each.hash) for each in (file.head, file.base) if each):
+    if not all(mirror.repository.has(commit.hash) for commit in (file.head, file.base) if commit):
         mirror.fetch()
     return file.model_copy(update={"head": real(file.head), "base": real(file.base)})

@@ -21,7 +21,7 @@ BATCH = 500
 OVERDUE = timedelta(seconds=3)
 """After this long, jobs that nobody has taken are sent again if their queue is too short to hold them."""
 LONG_OVERDUE = timedelta(minutes=10)
-"""After this long they are sent again in any case, since newer messages may hide the loss."""
+"""After this long, jobs are sent again in any case, since newer messages may hide the loss."""
 
 
 class Dispatcher:

@@ -42,7 +42,7 @@ class MirrorProject(Project):
 
 
 class StoredFleet(FleetView):
-    """Answers a source's questions about the pools from the database."""
+    """This answers a source's questions about the pools from the database."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection

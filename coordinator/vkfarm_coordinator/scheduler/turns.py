@@ -14,11 +14,11 @@ log = logging.getLogger(__name__)
 
 AT_ONCE, SOON, LATER = timedelta(), timedelta(seconds=0.3), timedelta(seconds=3)
 PATIENCE = timedelta(hours=1)
-"""How long a run may fail to start, as when its remote does not answer."""
+"""A run may fail to start for this long, as when its remote does not answer."""
 ANY_POOL = "any device"
 
 Advance = Callable[[Connection, DueRun], timedelta | None]
-"""Does what can be done for a run now, and returns when to look again; or None if it has settled that itself."""
+"""This advances a run, and returns when to look at it again, or None if it has settled that itself."""
 
 
 def take_turn(database: Database, kinds: Sequence[Kind], advance: Advance) -> bool:

@@ -1,1 +1,1 @@
-"""Bisection, the same on one machine and in the fleet: it names the comparisons to make, and reads their reports."""
+"""A bisection names the comparisons to make and reads their reports, on one machine or in the fleet."""

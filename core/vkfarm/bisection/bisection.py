@@ -32,7 +32,7 @@ class Target:
 
 
 DigestsAt = Callable[[str, Sequence[Target]], Mapping[str, str]]
-"""Returns the digests of the targets' plans at a commit, by their keys. A digest is empty where there is no plan."""
+"""This returns the digests of the targets' plans at a commit, by their keys; empty where there is no plan."""
 
 
 def commits_between(repository: Repository, good: Commit, bad: Commit) -> list[Commit]:

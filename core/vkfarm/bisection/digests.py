@@ -10,7 +10,7 @@ from vkfarm.shaders.compiler import Compiler
 
 
 class PlanDigests:
-    """Plans each commit when it is first asked about, for all the targets at once."""
+    """This plans each commit when it is first asked about, for all the targets at once."""
 
     def __init__(self, project: Project) -> None:
         self._project = project

@@ -12,7 +12,7 @@ MOST_COMPARISONS = 64
 
 
 class Span(NamedTuple):
-    """Two places in the range, where 0 is the good commit."""
+    """A span is two places in the range, where 0 is the good commit."""
 
     base: int
     head: int
@@ -32,7 +32,7 @@ Found = list[RangeComparison | Span]
 
 
 class Narrowing:
-    """Replays the answers from the start, so that they are its only state.
+    """A narrowing replays the answers from the start, so that they are its only state.
 
     `digest_at` is equal for commits with equal plans, and empty for a commit that has no plan.
     """

@@ -1,4 +1,4 @@
-"""What a bisection has found: its headline, its notes, and the keys that its JSON gains."""
+"""A bisection's findings give its headline, its notes, and the keys that its JSON gains."""
 
 from collections.abc import Iterator, Sequence
 
@@ -14,16 +14,16 @@ from vkfarm.report.searches import BisectionOutcome, BisectionStep, Finding
 from vkfarm.util.text import count, listed
 
 LISTED = 20
-"""So many commits of a step are named with their subjects."""
+"""At most this many commits of a step are named with their subjects."""
 
 
 class Findings:
-    """Of a course that wants no more comparisons, or so far."""
+    """The findings are what a bisection has found so far."""
 
     def __init__(self, bisection: Bisection) -> None:
         self._bisection = bisection
-        found = [(target, each) for target in bisection.targets for each in bisection.found(target)]
-        steps = [(target, each) for target, each in found if isinstance(each, RangeComparison)]
+        found = [(target, step) for target in bisection.targets for step in bisection.found(target)]
+        steps = [(target, step) for target, step in found if isinstance(step, RangeComparison)]
         self._steps = sorted(steps, key=lambda pair: (pair[1].finding != "culprit", pair[1].span))
         self._finished = len(steps) == len(found)
 
@@ -38,7 +38,7 @@ class Findings:
         parts = []
         for verdict in (Verdict.WRONG, Verdict.SLOWER):
             if culprits := self._commits("culprit", verdict):
-                named = [f"{each.hash[:7]} ({each.subject[:60]})" for each in culprits]
+                named = [f"{commit.hash[:7]} ({commit.subject[:60]})" for commit in culprits]
                 parts.append(f"{verdict} since {listed(named)}")
         if several := self._commits("several"):
             parts.append(f"a step lies among {count(len(several), 'commit')} that cannot be told apart")
@@ -72,13 +72,13 @@ class Findings:
                 branch = f"$(git merge-base {commit.hash[:7]}^1 {commit.hash[:7]}^2) {commit.parents[1][:7]}"
                 yield f"{commit.hash[:7]} is a merge. To look within its branch: vkfarm bisect {branch}"
         for target in bisection.targets:
-            if unexplained(target.result, [step for each, step in self._steps if each is target]):
+            if unexplained(target.result, [step for owner, step in self._steps if owner is target]):
                 yield (
                     f"{target.result.benchmark} on {target.pool.label} is {figures.change(target.result)} over the "
                     "whole range, more than these steps explain. The rest is gradual, or hidden by a gain near it."
                 )
         if failed := sorted(
-            {each.benchmark for _, each in bisection.overall.results() if each.verdict == Verdict.FAILED}
+            {result.benchmark for _, result in bisection.overall.results() if result.verdict == Verdict.FAILED}
         ):
             yield f"Not followed, since it fails at the bad commit: {listed(failed)}."
         if bisection.unfollowed:
@@ -89,7 +89,7 @@ class Findings:
         return self._bisection.commits[step.span.base + 1 : step.span.head + 1]
 
     def _commits(self, finding: Finding, verdict: Verdict | None = None) -> list[Commit]:
-        """In the order of the history."""
+        """Return the commits of the steps with this finding, in the order of the history."""
         steps = (
             step for target, step in self._steps if step.finding == finding and verdict in (None, target.result.verdict)
         )

@@ -112,7 +112,7 @@ class Project:
             )
 
     def find_fallback(self, base: str, head: str, branches: Sequence[str]) -> ManifestFallback | None:
-        """If neither commit has a manifest, return the first of the branches that can lend one."""
+        """If neither commit has a manifest, return the first of the branches whose manifest they can borrow."""
         if self.external_manifest or any(map(self._manifest_at, (head, base))):
             return None
         for branch in branches:

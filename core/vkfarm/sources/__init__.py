@@ -1,1 +1,5 @@
-"""The sources of benchmarks. Each folder is one source, and implements the interface in `base`."""
+"""Each folder here is one source of benchmarks, and implements `base.BenchmarkSource`.
+
+A new source is constructed in `planning.inputs.Project`. If it has a job of its own, that is listed in `jobs.AnyJob`,
+and its runner in the worker's `runners.registry`.
+"""

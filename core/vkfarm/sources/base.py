@@ -1,4 +1,4 @@
-"""The interface between planning and a source of benchmarks."""
+"""This is the interface between planning and a source of benchmarks."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
@@ -13,7 +13,7 @@ from vkfarm.model.run import Selection
 
 
 class FleetView:
-    """What a source may ask about the pools. These are the answers without a farm; the coordinator overrides them."""
+    """A source asks this about the pools. These are the answers without a farm; the coordinator overrides them."""
 
     def takes(self, pool: Pool, job_kind: str) -> bool:
         """Return whether some worker of the pool runs this kind of job."""
@@ -37,7 +37,7 @@ class PlanRequest:
 
 @dataclass(frozen=True)
 class Work:
-    """One pool's part of a run."""
+    """Work is one pool's part of a run."""
 
     jobs: list[Job] = field(default_factory=list)
     results: list[Result] = field(default_factory=list)
@@ -55,7 +55,7 @@ class Work:
 
 @dataclass
 class SourcePlan:
-    """What one source adds to a run."""
+    """A source's plan is what it adds to a run."""
 
     work: dict[str, Work]
     """The work of every pool of the request, by the pool's key."""
@@ -78,7 +78,7 @@ class BenchmarkSource(ABC):
     """The benchmarks that one description, such as a manifest, defines for a run's revisions."""
 
     noun: ClassVar[str]
-    """What messages call one of its `kernels`."""
+    """The word by which messages call one of its `kernels`."""
 
     @property
     @abstractmethod

@@ -1,4 +1,4 @@
-"""Every kind of job that a source can give, told apart by its tag."""
+"""These are the kinds of job that sources give. A job's tag tells them apart."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any

@@ -15,24 +15,26 @@ from vkfarm.tuning.study import AT_THE_END, Configuration, Study
 
 
 def override_for(planner: SuitePlanner, study: Study, configuration: Configuration) -> KernelOverride:
-    """It comes last, where earlier overrides cannot see it. So it repeats those that its parameters set off."""
+    """Return the configuration as an override. It comes last, so it repeats those that its parameters trigger."""
     plain, tuned = (
         planner.kernel_case(study.kernel, study.case, study.pool, given).instance(study.variant)
         for given in ({}, configuration)
     )
     matched = [
-        each for each in tuned.resolved.overrides if id(each) in tuned.matched and tuned.matched != plain.matched
+        override
+        for override in tuned.resolved.overrides
+        if id(override) in tuned.matched and tuned.matched != plain.matched
     ]
     return KernelOverride(
         when=" and ".join([study.where, *_case_terms(planner, study)]),
         variant=study.variant or None,
-        parameters={name: value for each in matched for name, value in each.parameters.items()} | configuration,
-        defines={name: value for each in matched for name, value in each.defines.items()},
+        parameters={name: value for override in matched for name, value in override.parameters.items()} | configuration,
+        defines={name: value for override in matched for name, value in override.defines.items()},
     )
 
 
 def _case_terms(planner: SuitePlanner, study: Study) -> Iterator[str]:
-    """A term for each name that some case sets and that has a value in all, so that it can be evaluated for all."""
+    """Yield a condition for each name that some case sets and that has a value in every case."""
     kernel = planner.kernel(study.kernel)
     cases = [study.case, *kernel.cases, *(kernel.software_cases or ())]
     for name in dict.fromkeys(name for case in cases for name in case):

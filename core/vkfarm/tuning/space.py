@@ -3,7 +3,7 @@
 import itertools
 import math
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from vkfarm.errors import InputError
 from vkfarm.manifest.recipes import case_name
@@ -69,11 +69,6 @@ class Space:
         passing = (place for place in places if self.allows(self.configuration_at(place)))
         found = tuple(sorted(itertools.islice(passing, MOST_ALLOWED)))
         return found, self.size > MOST_EXAMINED or len(found) == MOST_ALLOWED < self.size
-
-    def __iter__(self) -> Iterator[Configuration]:
-        """Yield the configurations that it allows."""
-        combinations = itertools.product(*self.parameters.values())
-        return filter(self.allows, (dict(zip(self.parameters, values, strict=True)) for values in combinations))
 
     def plan(self, configuration: Configuration) -> CompiledPlan:
         """Return the configuration's plan, or raise a Fault if it does not build or exceeds the device's limits."""

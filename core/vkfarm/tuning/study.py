@@ -14,7 +14,7 @@ AT_THE_END = "the end of the manifest"
 
 
 class Screening(Record):
-    """What a first, short measurement showed of one plan. This is what is cached."""
+    """A screening is what a first, short measurement showed of one plan. It is cached."""
 
     verdict: Verdict
     """The verdict is `new` for a plan that is right and was timed."""

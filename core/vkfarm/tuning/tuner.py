@@ -32,7 +32,7 @@ SCREENING_REPLICATES = 1
 """Making pipelines is most of a trial's cost, and one replicate's bias is far below what screening must tell apart."""
 
 Recall = Callable[[Sequence[str]], Mapping[str, Screening]]
-"""Returns the cached screenings of those of these plans that have one on the study's pool."""
+"""This returns the cached screenings of those of these plans that have one on the study's pool."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def new_studies(suite: Suite, pools: Sequence[Pool], only: Sequence[str]) -> lis
 
 
 class Tuner:
-    """Tunes one study by `ask` and `tell`. It keeps only what it can work out again, so a new one can carry on."""
+    """A tuner drives one study by `ask` and `tell`. All state is in the study, so a new tuner can carry on."""
 
     def __init__(self, suite: Suite, compiler: Compiler, request: TuneRequest, study: Study) -> None:
         self._planner = SuitePlanner(suite, compiler)

@@ -1,1 +1,1 @@
-"""Harnesses: a repository's own benchmark programs, which are built and run by commands. See docs/harnesses.md."""
+"""A harness is a repository's own benchmark program, which commands build and run. See docs/harnesses.md."""

@@ -1,4 +1,4 @@
-"""Suites: a manifest and its shaders, turned into plans. `source.SuiteSource` is the way in.
+"""A suite is a manifest and its shaders, which become plans. `source.SuiteSource` is the way in.
 
 kernel_case   one kernel on one case and pool, and an instance for each of its variants
 pairing       which of base's instances each of head's is compared with

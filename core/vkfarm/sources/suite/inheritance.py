@@ -118,7 +118,7 @@ def _applies(base: Layout, head: Layout, checked: set[str]) -> bool:
 
 
 def _under_base_check(base: Layout, head: Layout, checked: set[str], compared: bool) -> Layout:
-    """Head's own expressions keep head's scalars, under other names where base's differ."""
+    """Return head's layout under base's check. Head's own expressions keep head's scalars, renamed if need be."""
     clashes = [name for name, value in head.values.items() if base.values.get(name, value) != value]
     head = _renamed(head, _unused_names(clashes, base, head))
     settled = {buffer.name for buffer in _outputs(base)} if compared else set()
@@ -128,7 +128,7 @@ def _under_base_check(base: Layout, head: Layout, checked: set[str], compared: b
 
 
 def _layout(buffers: tuple[Buffer, ...], references: dict[str, str], scalars: Layout, base: Layout) -> Layout:
-    """Where base's tolerance follows its types, a coarser input of head's does not widen it."""
+    """Return a layout with base's tolerance. Where that follows the types, a coarser input does not widen it."""
     tolerance = base.check.tolerance
     allowed = default_tolerance([*base.buffers, *(buffer for buffer in buffers if buffer.role == "output")])
     if tolerance is None and default_tolerance(buffers) > allowed > 0:
@@ -145,7 +145,7 @@ def _buffers(base: Layout, head: Layout, checked: set[str]) -> tuple[Buffer, ...
 
 
 def _buffer(theirs: Buffer, ours: Buffer, checked: bool) -> Buffer:
-    """Head may derive the contents of a buffer that base's check does not read, such as a packed copy."""
+    """Merge two sides' buffers. Head may derive one that base's check does not read, such as a packed copy."""
     span = theirs.range if theirs.range is None or holds(ours.dtype, *theirs.range) else ours.range
     keys: dict[str, object] = {}
     if checked:

@@ -40,7 +40,7 @@ class CompiledPlan:
 
 
 class SuitePlanner:
-    """Plans the benchmarks of one suite."""
+    """A planner makes the plans of one revision's suite."""
 
     def __init__(self, suite: Suite, compiler: Compiler) -> None:
         self.suite = suite
@@ -136,7 +136,7 @@ class SuitePlanner:
 
 
 class _Assembly:
-    """Gathers one plan, pass by pass. What the manifest has wrong is found before what the device lacks."""
+    """An assembly gathers one plan, pass by pass. It finds the manifest's errors before what the device lacks."""
 
     def __init__(self, instance: Instance, layout: Layout) -> None:
         self._instance = instance

@@ -47,7 +47,7 @@ class _PendingBenchmark:
 
 
 class WorkBuilder:
-    """Turns pairs into work."""
+    """The builder turns pairs into work, and collects the modules that it needs."""
 
     def __init__(self, sides: Sides, selection: Selection, ranking: bool) -> None:
         self.modules: dict[str, bytes] = {}
