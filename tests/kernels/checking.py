@@ -42,7 +42,7 @@ def checking(device):
         sides = [planned, baseline] if baseline else [planned]
         modules = {name: code for side in sides for name, code in side.modules.items()}
         request = CheckRequest(
-            plans=tuple(side.plan for side in sides), modules=modules, engine="vulkan", witness_name="it"
+            plans=tuple(side.plan for side in sides), modules=modules, engine="vulkan", baseline_name="it"
         )
         try:
             children.ask(request, Checked)
