@@ -1,16 +1,15 @@
 """These are short seeded runs of benchmarks/replay.py: on made-up noise, and on the recordings where present."""
 
 import random
-from pathlib import Path
 
 import pytest
 
 from benchmarks import replay
 from benchmarks.noise_sources import NoiseSource, load_sources
+from benchmarks.peers import PEERS
+from tests.fixtures.skips import outside_data
 from vkfarm.model.result import Samples
 from vkfarm.stats.ordering import take_replicate
-
-DATA = Path(__file__).parents[3] / "shared/data/noise"
 
 
 def drifting(rng: random.Random) -> Samples:
@@ -29,9 +28,7 @@ def made_up():
 
 @pytest.fixture(scope="module")
 def recorded():
-    if not DATA.is_dir():
-        pytest.skip("the recorded timings are absent")
-    return {source.name: replay.draw_replicates(source, 1000, seed=0) for source in load_sources(DATA)}
+    return {source.name: replay.draw_replicates(source, 1000, seed=0) for source in load_sources(outside_data("noise"))}
 
 
 def outcomes(replicates, change, runs, benchmarks=replay.BENCHMARKS):
@@ -71,9 +68,6 @@ def test_a_change_is_found_in_recorded_noise(recorded, source, change, most):
 
 
 def test_every_peer_finds_a_gross_change_and_passes_most_identical_code(made_up):
-    pytest.importorskip("asv")
-    from benchmarks.peers import PEERS
-
     gross, identical = replay.make_pool(made_up, 1.0), replay.make_pool(made_up, 0)
     for peer in PEERS:
         assert replay.replay_peer(peer, gross, 1, 30, [0]).found == 1, peer.name

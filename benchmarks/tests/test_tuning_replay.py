@@ -1,17 +1,14 @@
-from pathlib import Path
 from statistics import median
 
-import pytest
 from threadpoolctl import threadpool_limits
 
 from benchmarks.tuning_replay import TARGET, TRIALS, load_spaces
+from tests.fixtures.skips import outside_data
 from tests.stats.support import distance, searched
 
-DATA = Path(__file__).parents[3] / "shared/data/noise"
 
-
-@pytest.mark.skipif(not DATA.is_dir(), reason="the recorded search spaces are absent")
 def test_recorded_spaces_end_near_their_optimum():
+    spaces = load_spaces(outside_data("noise"))
     with threadpool_limits(1):
-        distances = [distance(searched(space, 0, TRIALS), space) for space in load_spaces(DATA).values()]
+        distances = [distance(searched(space, 0, TRIALS), space) for space in spaces.values()]
     assert median(distances) <= TARGET

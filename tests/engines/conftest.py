@@ -4,6 +4,7 @@ from unittest import mock
 
 import pytest
 
+from tests.fixtures.skips import skip_here
 from vkfarm_worker.devices.discovery import discover
 from vkfarm_worker.engines.selection import Engines
 
@@ -24,7 +25,7 @@ def gpu():
     with mock.patch.dict(os.environ, {"VKFARM_LAVAPIPE": "", "VKFARM_SWIFTSHADER": ""}):
         gpus = [each for each in discover() if not each.pool.software]
     if not gpus:
-        pytest.skip("this host has no GPU")
+        skip_here("this host has no GPU")
     return gpus[0]
 
 

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from tests.engines.work import MODULES, affine, affine_step, bits, counting, held, step, work
+from tests.fixtures.skips import skip_here
 from vkfarm.model.plan import Binding
 from vkfarm_worker.engines.interface import UnsupportedPlanError
 from vkfarm_worker.engines.selection import Engines
@@ -22,7 +23,7 @@ NEWER_THAN_THE_VALIDATION_LAYER = ("shaderUntypedPointers",)  # The pinned layer
 def needs(device, *features):
     """lavapipe has every feature tested here, so only other devices may skip."""
     if device.pool.vendor != "Mesa" and not set(features) <= set(device.pool.capabilities.features):
-        pytest.skip(f"{device.pool.name} lacks one of {features}")
+        skip_here(f"{device.pool.name} lacks one of {features}")
     return tuple(sorted(features))
 
 
@@ -325,7 +326,7 @@ def test_statistics_come_from_the_drivers_that_have_them(validated, device):
 @pytest.fixture
 def misuse(device):
     if not device.pool.software:
-        pytest.skip("invalid calls are kept away from real drivers")
+        skip_here("invalid calls are kept away from real drivers")
 
 
 @pytest.mark.usefixtures("misuse")

@@ -1,17 +1,14 @@
 """`vkfarm import BEFORE AFTER`, with no farm."""
 
 import random
-from pathlib import Path
 
 import pytest
 
 from tests.exchange.samples import DATA, ops, ops_row, ops_section, own
+from tests.fixtures.skips import outside_data
 from vkfarm.exchange.pasted import compare
 from vkfarm.exchange.run_file import RunFile
 from vkfarm.formats import read
-
-PASTES = Path(__file__).parents[3] / "shared" / "data" / "pastes"
-real = pytest.mark.skipif(not PASTES.is_dir(), reason="the real pastes are not here")
 
 
 @pytest.fixture
@@ -112,9 +109,8 @@ def test_any_two_tables_give_a_result_for_each_row_and_make_a_valid_run_file():
             assert (result.verdict == "slower") == (100 * new >= 105 * old)
 
 
-@real
 def test_the_rx_470_pair(cli):
-    files = (PASTES / "test-backend-ops" / f"pr15056_rx470_{side}.txt" for side in ("before", "after"))
+    files = (outside_data("pastes") / "test-backend-ops" / f"pr15056_rx470_{side}.txt" for side in ("before", "after"))
     outcome = cli("import", *files, "--device", "Radeon RX 470", "--json")
     assert [round(100 * change, 1) for change in column(outcome, "change")[:5]] == [24.3, 8.6, 14.4, 13.5, 14.8]
     assert (outcome.status, outcome.json["headline"].partition(";")[0]) == (1, "slower on AMD (imported)")
@@ -122,7 +118,6 @@ def test_the_rx_470_pair(cli):
     assert "unmatched" in column(outcome, "detail")[5]
 
 
-@real
 @pytest.mark.parametrize(
     ("before", "after", "verdicts"),
     [
@@ -132,14 +127,15 @@ def test_the_rx_470_pair(cli):
     ],
 )
 def test_real_pairs(cli, before, after, verdicts):
-    outcome = cli("import", *(next(PASTES.glob(f"*/{name}")) for name in (before, after)), "--json")
+    pastes = outside_data("pastes")
+    outcome = cli("import", *(next(pastes.glob(f"*/{name}")) for name in (before, after)), "--json")
     assert column(outcome, "verdict") == verdicts.split()
 
 
-@real
 def test_every_real_paste_is_the_same_as_itself_or_is_known_to_have_no_timings(cli):
+    pastes = outside_data("pastes")
     outcomes = {
-        path.name: cli("import", path, path, "--json") for path in PASTES.glob("*/*") if path.parent.name != "licenses"
+        path.name: cli("import", path, path, "--json") for path in pastes.glob("*/*") if path.parent.name != "licenses"
     }
     empty = {"issue11559_w7800_empty_but_ok.txt", "stored_header_only.csv", "uvkcompute_issue42_rtx4070_abort.txt"}
     for name, outcome in outcomes.items():

@@ -1,12 +1,10 @@
 import json
-from pathlib import Path
 
 import pytest
 
+from tests.fixtures.skips import outside_data
 from tests.forge.support import A, signed
 from vkfarm_coordinator.forge.github import webhook
-
-PAYLOADS = Path(__file__).parents[2].parent / "shared" / "data" / "github"
 
 
 def test_only_a_delivery_with_the_right_signature_is_read(bot, github, monkeypatch):
@@ -57,11 +55,10 @@ def test_an_unregistered_repository_is_ignored(bot, github):
     assert (github.requests, bot.runs()) == ([], [])
 
 
-@pytest.mark.skipif(not PAYLOADS.exists(), reason="the example payloads are not here")
 @pytest.mark.parametrize("form", [False, True])
 def test_real_payloads(bot, github, form):
     def load(name):
-        return json.loads((PAYLOADS / f"{name}.json").read_text())
+        return json.loads((outside_data("github") / f"{name}.json").read_text())
 
     def deliver(name, payload=None):
         answer = bot.http.post(**signed(name.partition(".")[0], payload or load(name), form=form))
