@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from datetime import timedelta
 
 from vkfarm.errors import ErrorCode, InputError, UnavailableError
-from vkfarm.model.run import Kind
+from vkfarm.model.run import RunKind
 from vkfarm.store import runs, searches
 from vkfarm.store.database import Connection, Database
 from vkfarm.store.runs import DueRun
@@ -21,7 +21,7 @@ Advance = Callable[[Connection, DueRun], timedelta | None]
 """This advances a run, and returns when to look at it again, or None if it has settled that itself."""
 
 
-def take_turn(database: Database, kinds: Sequence[Kind], advance: Advance) -> bool:
+def take_turn(database: Database, kinds: Sequence[RunKind], advance: Advance) -> bool:
     """Advance one run of these kinds, and return whether one was due.
 
     Whatever a turn adds appears all at once or not at all, so any coordinator can take the next.

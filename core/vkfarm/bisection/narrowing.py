@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from vkfarm.model.result import Result, Verdict
-from vkfarm.report.searches import Finding
+from vkfarm.report.searches import StepFinding
 
 MOST_COMPARISONS = 64
 """The limit is for one benchmark on one pool. A step among a thousand commits takes about fifteen."""
@@ -20,7 +20,7 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True)
 class RangeComparison:
-    finding: Finding
+    finding: StepFinding
     span: Span
     result: Result | None
     """The result for the span's two ends, if they were compared."""

@@ -10,10 +10,10 @@ from vkfarm.model.run import ExitStatus
 from vkfarm.report import figures
 from vkfarm.report.headline import headline, omissions
 from vkfarm.report.policy import exit_status
-from vkfarm.report.searches import BisectionOutcome, BisectionStep, Finding
+from vkfarm.report.searches import BisectionOutcome, BisectionStep, StepFinding
 from vkfarm.util.text import count, listed
 
-LISTED = 20
+MOST_NAMED = 20
 """At most this many commits of a step are named with their subjects."""
 
 
@@ -57,7 +57,7 @@ class Findings:
             culprits=[commit.hash for commit in self._commits("culprit")],
             suspects=[commit.hash for commit in self._commits("several")],
             steps=[self._entry(target, step) for target, step in self._steps],
-            subjects={commit.hash: commit.subject for step in narrowed for commit in self._within(step)[:LISTED]},
+            subjects={commit.hash: commit.subject for step in narrowed for commit in self._within(step)[:MOST_NAMED]},
             commits=len(self._bisection.commits) - 1,
             comparisons=self._bisection.comparisons,
         )
@@ -77,9 +77,8 @@ class Findings:
                     f"{target.result.benchmark} on {target.pool.label} is {figures.change(target.result)} over the "
                     "whole range, more than these steps explain. The rest is gradual, or hidden by a gain near it."
                 )
-        if failed := sorted(
-            {result.benchmark for _, result in bisection.overall.results() if result.verdict == Verdict.FAILED}
-        ):
+        results = (result for _, result in bisection.overall.results())
+        if failed := sorted({result.benchmark for result in results if result.verdict is Verdict.FAILED}):
             yield f"Not followed, since it fails at the bad commit: {listed(failed)}."
         if bisection.unfollowed:
             left = count(bisection.unfollowed, "more benchmark")
@@ -88,7 +87,7 @@ class Findings:
     def _within(self, step: RangeComparison) -> Sequence[Commit]:
         return self._bisection.commits[step.span.base + 1 : step.span.head + 1]
 
-    def _commits(self, finding: Finding, verdict: Verdict | None = None) -> list[Commit]:
+    def _commits(self, finding: StepFinding, verdict: Verdict | None = None) -> list[Commit]:
         """Return the commits of the steps with this finding, in the order of the history."""
         steps = (
             step for target, step in self._steps if step.finding == finding and verdict in (None, target.result.verdict)

@@ -8,7 +8,7 @@ from pydantic import Field
 from vkfarm.model.job import EngineName
 from vkfarm.model.record import Record
 
-Kind = Literal["compare", "bench", "tune", "bisect"]
+RunKind = Literal["compare", "bench", "tune", "bisect"]
 ExternalOrigin = Literal["recorded", "imported"]
 """The origins of results that were not measured for the run that holds them."""
 Origin = Literal["fleet", "local", ExternalOrigin]

@@ -11,7 +11,7 @@ from vkfarm.git.repository import Commit
 from vkfarm.model.device import UNKNOWN, Pool
 from vkfarm.model.record import Record
 from vkfarm.model.result import Result
-from vkfarm.model.run import ExternalOrigin, Kind, Origin
+from vkfarm.model.run import ExternalOrigin, Origin, RunKind
 from vkfarm.report.searches import AnySearchOutcome, SearchOutcome
 
 RunState = Literal["planning", "waiting", "running", "done", "refused", "cancelled"]
@@ -53,7 +53,7 @@ class Report(Record):
 
     run: int | None = None
     """The run's number, which is None for a run made without a farm."""
-    kind: Kind = "compare"
+    kind: RunKind = "compare"
     source: Origin = "fleet"
     state: RunState = "done"
     repo: str | None = None

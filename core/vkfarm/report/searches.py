@@ -12,7 +12,7 @@ from vkfarm.model.record import Record
 from vkfarm.model.result import Verdict
 from vkfarm.model.run import ExitStatus
 
-Finding = Literal["culprit", "several", "gradual", "undecided"]
+StepFinding = Literal["culprit", "several", "gradual", "undecided"]
 
 
 class SearchOutcome(Record):
@@ -75,7 +75,7 @@ class BisectionStep(Record):
     benchmark: BenchmarkName
     pool: str
     device: DeviceSummary
-    finding: Finding
+    finding: StepFinding
     base: str
     head: str
     commits: tuple[str, ...]

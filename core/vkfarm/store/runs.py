@@ -15,7 +15,7 @@ from psycopg.types.json import Jsonb
 from vkfarm.errors import ErrorCode, InputError, NotFoundError
 from vkfarm.git.repository import Commit
 from vkfarm.model.record import Record
-from vkfarm.model.run import Kind, ManifestFallback, Origin, Priority, Request, Selection
+from vkfarm.model.run import ManifestFallback, Origin, Priority, Request, RunKind, Selection
 from vkfarm.store import locks, repos
 from vkfarm.store.database import Connection, storable
 from vkfarm.store.locks import Lock
@@ -71,7 +71,7 @@ def existing(connection: Connection, repo: str, commits: Sequence[Commit], selec
     return {row["commit"]: row["id"] for row in rows}
 
 
-def take_due(connection: Connection, kinds: Sequence[Kind]) -> DueRun | None:
+def take_due(connection: Connection, kinds: Sequence[RunKind]) -> DueRun | None:
     """Return the next run of these kinds that nobody else holds. It is the caller's until the transaction ends.
 
     Runs are planned in order of urgency, and searches take turns. A run that waits for a first pool is due only after a

@@ -1,4 +1,4 @@
-"""A configuration as an override in the manifest."""
+"""The override that makes a manifest select a tuned configuration. `manifest.overrides` writes it as text."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -34,7 +34,7 @@ def override_for(planner: SuitePlanner, study: Study, configuration: Configurati
 
 
 def _case_terms(planner: SuitePlanner, study: Study) -> Iterator[str]:
-    """Yield a condition for each name that some case sets and that has a value in every case."""
+    """Yield a condition for earlier name that some case sets and that has a value in every case."""
     kernel = planner.kernel(study.kernel)
     cases = [study.case, *kernel.cases, *(kernel.software_cases or ())]
     for name in dict.fromkeys(name for case in cases for name in case):
