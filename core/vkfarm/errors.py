@@ -27,3 +27,11 @@ class NotFoundError(InputError):
 
 class UnavailableError(VkfarmError):
     """A program, server or remote is missing or does not answer; a later try may work."""
+
+
+class BenchmarkError(VkfarmError):
+    """One benchmark has no plan, as when its shader does not build. This becomes its result, and the others go on."""
+
+
+class UnsupportedError(BenchmarkError):
+    """The pool lacks something that the benchmark needs."""

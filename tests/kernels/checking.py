@@ -10,10 +10,10 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+from vkfarm.errors import UnsupportedError
 from vkfarm.git.tree import FolderTree
 from vkfarm.manifest.load import read_suite
 from vkfarm.manifest.recipes import case_name
-from vkfarm.model.faults import Unsupported
 from vkfarm.shaders.compiler import Compiler
 from vkfarm.sources.suite.planner import SuitePlanner
 from vkfarm_cli.toolchain.provision import provide
@@ -62,14 +62,14 @@ def plans(planner, kernel, case, pool):
         if variant == "default" or planner.kernel_case(kernel, case, pool).instance(variant).serves:
             try:
                 yield variant, planner.plan(kernel, variant, case, pool)
-            except Unsupported as lack:
+            except UnsupportedError as lack:
                 yield variant, lack
 
 
 def _outcomes(planner, fault_of, kernel, case, pool):
     baselines = {}
     for variant, planned in plans(planner, kernel, case, pool):
-        if isinstance(planned, Unsupported):
+        if isinstance(planned, UnsupportedError):
             yield variant, f"unsupported: {planned}"
             continue
         inputs = tuple(buffer.dtype for buffer in planned.plan.buffers[:2])

@@ -5,9 +5,9 @@ import shutil
 import pytest
 
 from tests.kernels.checking import FOLDER, KERNELS, checking, planning, plans
+from vkfarm.errors import UnsupportedError
 from vkfarm.git.tree import FolderTree
 from vkfarm.manifest.load import read_suite
-from vkfarm.model.faults import Unsupported
 from vkfarm_worker.devices.probing import probe
 
 NEED_MATRICES = {"conv2d/f16_cooperative", "matmul_f16/cooperative", "matmul_f16/tuned"}
@@ -40,7 +40,7 @@ def outcomes(planner, fault_of, kernel, cases, pool):
     faults, unsupported, seen = {}, set(), set()
     for case in cases:
         for variant, planned in plans(planner, kernel, case, pool):
-            if isinstance(planned, Unsupported):
+            if isinstance(planned, UnsupportedError):
                 unsupported.add(f"{kernel}/{variant}")
             elif planned.digest not in seen:
                 seen.add(planned.digest)

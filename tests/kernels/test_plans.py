@@ -6,7 +6,7 @@ from itertools import product
 import pytest
 
 from tests.kernels.checking import KERNELS, checking, planning, plans
-from vkfarm.model.faults import Unsupported
+from vkfarm.errors import UnsupportedError
 from vkfarm.tuning.space import Space
 from vkfarm_worker.devices.pipeline_stats import amd_compilers, pipeline_stats
 
@@ -41,7 +41,7 @@ def test_the_six_conv2d_variants_differ_and_need_no_more_than_kp_has(planner, la
 )
 def test_a_device_that_lacks_a_feature_is_told_which(kernel, variant, taken, named, planner, lavapipe):
     pool = lavapipe.pool.model_copy(update={"capabilities": lavapipe.pool.capabilities.model_copy(update=taken)})
-    with pytest.raises(Unsupported, match=named):
+    with pytest.raises(UnsupportedError, match=named):
         planner.plan(kernel, variant, KERNELS[kernel].software_cases[0], pool)
 
 
@@ -81,7 +81,7 @@ def test_amd_s_compiler_takes_every_variant_at_subgroups_of_64(planner):
         for variant, planned in plans(planner, kernel, KERNELS[kernel].cases[-1], device.pool)
     }
     found["matmul/tuned, sliced"] = planner.plan("matmul", "tuned", KERNELS["matmul"].cases[0], device.pool)
-    lacks = {name: str(found.pop(name)) for name in list(found) if isinstance(found[name], Unsupported)}
+    lacks = {name: str(found.pop(name)) for name in list(found) if isinstance(found[name], UnsupportedError)}
     assert all("cooperativeMatrix" in lack for lack in lacks.values()), lacks
 
     modules = {name: code for planned in found.values() for name, code in planned.modules.items()}

@@ -3,8 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.suite.support import make_pool
+from vkfarm.errors import BenchmarkError
 from vkfarm.manifest.expressions import ExpressionError, Scope
-from vkfarm.model.faults import Fault
 
 POOL = make_pool(features=("shaderFloat16",))
 
@@ -79,7 +79,7 @@ def test_an_endless_chain_is_refused():
 
 
 def test_what_goes_wrong_only_on_this_device_is_a_fault_of_the_benchmark():
-    with pytest.raises(Fault, match="zero"):
+    with pytest.raises(BenchmarkError, match="zero"):
         value("share", share="N / cores")
 
 
@@ -100,7 +100,7 @@ EXPRESSIONS = st.recursive(
 def test_any_expression_gives_a_bounded_scalar_or_a_message(expression):
     try:
         result = value(expression)
-    except (ExpressionError, Fault) as error:
+    except (ExpressionError, BenchmarkError) as error:
         assert str(error).startswith("key: ")
     else:
         assert isinstance(result, str | float) or abs(result) <= 2**64

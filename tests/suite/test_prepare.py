@@ -4,10 +4,9 @@ import sys
 import pytest
 
 from tests.suite.support import EDITED, GEMM, MANIFEST, ODD, POOL, SHADER, SQUARE, commit, gemm, make_pool, small
-from vkfarm.errors import InputError, NotFoundError
+from vkfarm.errors import InputError, NotFoundError, UnsupportedError
 from vkfarm.git.tree import GitTree
 from vkfarm.manifest.load import ExternalFile, read_suite
-from vkfarm.model.faults import Unsupported
 from vkfarm.model.record import digest
 from vkfarm.model.run import Selection
 from vkfarm.planning.inputs import RunInputs
@@ -207,7 +206,7 @@ def test_the_tuners_space(suites):
         allowed = list(map(space.configuration_at, space.candidates()[0]))
         assert (space.size, allowed) == (4, [{"TILE": 4}, {"TILE": 16}, {"TILE": 64}])
         assert space.plan({"TILE": 16}).plan == suites.plan(gemm("TILE = 8", "TILE = 16"))
-        with pytest.raises(Unsupported, match="4096 invocations"):
+        with pytest.raises(UnsupportedError, match="4096 invocations"):
             space.plan({"TILE": 64})
 
 

@@ -10,7 +10,6 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from vkfarm.model.benchmark import DEFAULT
 from vkfarm.model.result import Result, Verdict
 from vkfarm.report import figures
 from vkfarm.report.headline import headline, subject
@@ -155,7 +154,7 @@ def _rankings(report: Report) -> list[Table | Text]:
             for place, result in enumerate(ranked):
                 time = str(result.verdict) if result.head_us is None else figures.duration(result.head_us)
                 cells = (result.variant, time, figures.throughput(result), figures.change(result), result.engine or "")
-                style = STYLES.get(result.verdict, "bold" if result.variant == DEFAULT and len(ranked) > 1 else "")
+                style = STYLES.get(result.verdict, "bold" if result.benchmark.is_default and len(ranked) > 1 else "")
                 table.add_row(text("" if place else case), *(text(cell, style) for cell in cells))
         if table.row_count:
             parts += [text(f"{pool_report.label}, {pool_report.pool.driver}", "bold"), table]
@@ -163,7 +162,7 @@ def _rankings(report: Report) -> list[Table | Text]:
 
 
 def _fastest_first(result: Result) -> tuple[bool, float, bool]:
-    return result.head_us is None, result.head_us or 0, result.variant != DEFAULT
+    return result.head_us is None, result.head_us or 0, not result.benchmark.is_default
 
 
 def _details(report: Report) -> list[Text]:

@@ -11,10 +11,9 @@ from typing import Any
 
 import simpleeval
 
-from vkfarm.errors import InputError
+from vkfarm.errors import BenchmarkError, InputError
 from vkfarm.model import limits
 from vkfarm.model.device import Pool
-from vkfarm.model.faults import Fault
 from vkfarm.model.plan import Scalar
 from vkfarm.util.text import shortened, suggestion
 
@@ -200,7 +199,7 @@ class Scope:
             raise self.error(expression, key, f"{shortened(str(expression))!r} gives {value}, which is not {cause}")
         return int(value)
 
-    def error(self, expression: Scalar, key: str, cause: str) -> ExpressionError | Fault:
+    def error(self, expression: Scalar, key: str, cause: str) -> ExpressionError | BenchmarkError:
         """Return the error to raise: a Fault if the expression depends on the device, or else the manifest's error."""
         pending = set(parse(expression).names) if isinstance(expression, str) else set()
         seen = set(self._given)
@@ -209,7 +208,7 @@ class Scope:
             if isinstance(formula := self._formulas.get(name), str):
                 pending |= parse(formula).names
             elif formula is None and (name in DEVICE_NAMES or name == "has"):
-                return Fault(f"{key}: {cause}")
+                return BenchmarkError(f"{key}: {cause}")
         return ExpressionError(f"{key}: {cause}")
 
     def _resolve(self, name: str) -> Scalar:

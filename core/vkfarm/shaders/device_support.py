@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from vkfarm.errors import UnsupportedError
 from vkfarm.model.device import Capabilities
-from vkfarm.model.faults import Unsupported
 from vkfarm.model.plan import Buffer, Pass
 from vkfarm.spirv.capabilities import CORE_SINCE, EXTENSION_OF, Needs
 from vkfarm.spirv.registry import Version
@@ -25,7 +25,7 @@ class Enabled:
 
 def _refuse(missing: Iterable[str]) -> None:
     if names := list(dict.fromkeys(missing)):
-        raise Unsupported(f"needs {'; '.join(names)}")
+        raise UnsupportedError(f"needs {'; '.join(names)}")
 
 
 def enable(required: Iterable[str], modules: Iterable[Needs], device: Capabilities, api: str) -> Enabled:

@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from vkfarm.errors import BenchmarkError
 from vkfarm.git.tree import File, TooLargeError, Tree
 from vkfarm.model import limits
-from vkfarm.model.faults import Fault
 from vkfarm.model.record import digest
 from vkfarm.util.text import shortened
 
@@ -72,9 +72,9 @@ def required_file(tree: Tree, path: str) -> File:
     try:
         file = tree.read(path, limits.SOURCE_BYTES)
     except TooLargeError as error:
-        raise Fault(str(error)) from None
+        raise BenchmarkError(str(error)) from None
     if file is None:
-        raise Fault(f"{posixpath.normpath(path)}: no such file in the repository")
+        raise BenchmarkError(f"{posixpath.normpath(path)}: no such file in the repository")
     return file
 
 
@@ -83,7 +83,7 @@ def gather(tree: Tree, path: str, folders: Sequence[str]) -> Closure:
     try:
         builder.add(path, required_file(tree, path), 0)
     except TooLargeError as error:
-        raise Fault(str(error)) from None
+        raise BenchmarkError(str(error)) from None
     return Closure(tuple(builder.copies))
 
 
@@ -112,7 +112,7 @@ class _ClosureBuilder:
 
     def _append(self, copy: Copy) -> int:
         if len(self.copies) >= limits.SOURCE_FILES:
-            raise Fault(f"{self.copies[0].label}: more includes than the limit of {limits.SOURCE_FILES}")
+            raise BenchmarkError(f"{self.copies[0].label}: more includes than the limit of {limits.SOURCE_FILES}")
         self.copies.append(copy)
         return len(self.copies) - 1
 

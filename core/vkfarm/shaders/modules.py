@@ -6,9 +6,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
 
+from vkfarm.errors import BenchmarkError
 from vkfarm.git.tree import Tree
 from vkfarm.model import limits
-from vkfarm.model.faults import Fault
 from vkfarm.model.record import digest
 from vkfarm.shaders.compiler import Compiler, CompilerOutput
 from vkfarm.shaders.includes import Closure, gather, required_file
@@ -37,7 +37,7 @@ def _readable(label: str) -> Iterator[None]:
         yield
     except (ValueError, LookupError, RecursionError) as error:
         cause = error if isinstance(error, ValueError) else "its declarations are malformed"
-        raise Fault(f"{label}: cannot use this module: {cause}") from None
+        raise BenchmarkError(f"{label}: cannot use this module: {cause}") from None
 
 
 class Module:
@@ -92,17 +92,17 @@ class Modules:
             self.sources[build] = self.reachable(build)
             try:
                 self._outcomes[build] = self._load(build) if build.ready_made else self._compile(build)
-            except Fault as fault:
+            except BenchmarkError as fault:
                 self._outcomes[build] = str(fault)
         outcome = self._outcomes[build]
         if isinstance(outcome, str):
-            raise Fault(outcome)
+            raise BenchmarkError(outcome)
         return outcome
 
     def reachable(self, build: Build) -> frozenset[str]:
         """Return the paths that a build might read, whatever its defines."""
         if build.ready_made:
-            with suppress(Fault):
+            with suppress(BenchmarkError):
                 file = required_file(self._tree, build.path)
                 return frozenset((file.path, *file.links))
         elif isinstance(closure := self._closure(build.path, build.folders), Closure):
@@ -112,7 +112,7 @@ class Modules:
     def _gather(self, path: str, folders: tuple[str, ...]) -> Closure | str:
         try:
             return gather(self._tree, path, folders)
-        except Fault as fault:
+        except BenchmarkError as fault:
             return str(fault)
 
     def _load(self, build: Build) -> Module:
@@ -122,10 +122,10 @@ class Modules:
     def _compile(self, build: Build) -> Module:
         closure = self._closure(build.path, build.folders)
         if isinstance(closure, str):
-            raise Fault(closure)
+            raise BenchmarkError(closure)
         output = self._compiler.start(closure, build.options).result()
         if not output.code:
-            raise Fault(_log(closure, output))
+            raise BenchmarkError(_log(closure, output))
         self.sources[build] = closure.paths_in(output.dependencies)
         read = _read_module_cached if len(output.code) + len(output.named) <= _LARGEST_CACHED else _read_module
         return read(closure.copies[0].label, output.code, output.named, "-g" in build.options)

@@ -4,11 +4,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from vkfarm.errors import InputError
+from vkfarm.errors import BenchmarkError, InputError
 from vkfarm.manifest.load import Suite
 from vkfarm.manifest.overrides import accepts_table, as_list_entry, as_table, kernel_path
 from vkfarm.manifest.schema import KernelOverride
-from vkfarm.model.faults import Fault
 from vkfarm.model.plan import Scalar
 from vkfarm.sources.suite.planner import SuitePlanner
 from vkfarm.tuning.study import AT_THE_END, Configuration, Study
@@ -34,11 +33,11 @@ def override_for(planner: SuitePlanner, study: Study, configuration: Configurati
 
 
 def _case_terms(planner: SuitePlanner, study: Study) -> Iterator[str]:
-    """Yield a condition for earlier name that some case sets and that has a value in every case."""
+    """Yield a condition for each name that some case sets and that has a value in every case."""
     kernel = planner.kernel(study.kernel)
     cases = [study.case, *kernel.cases, *(kernel.software_cases or ())]
     for name in dict.fromkeys(name for case in cases for name in case):
-        with suppress(Fault, InputError):
+        with suppress(BenchmarkError, InputError):
             own, *_ = [_value(planner, study, case, name) for case in cases]
             yield f"{name} == {own!r}" if not isinstance(own, bool) else f"{name} == {int(own)}"
 

@@ -5,10 +5,9 @@ import math
 import random
 from collections.abc import Mapping
 
-from vkfarm.errors import InputError
+from vkfarm.errors import InputError, UnsupportedError
 from vkfarm.manifest.recipes import case_name
 from vkfarm.model.device import Pool
-from vkfarm.model.faults import Unsupported
 from vkfarm.model.plan import Scalar
 from vkfarm.sources.suite.planner import CompiledPlan, SuitePlanner
 from vkfarm.tuning.study import Configuration
@@ -28,7 +27,7 @@ class Space:
         kernel_case = planner.kernel_case(kernel, case, pool)
         instance = kernel_case.instance(table.variant) if table.variant else kernel_case.default()
         if not instance or not instance.serves:
-            raise Unsupported(f"the variant to tune does not serve {case_name(case)} on {pool.label}")
+            raise UnsupportedError(f"the variant to tune does not serve {case_name(case)} on {pool.label}")
         self.variant = instance.variant
         """The variant to tune, which is empty for a kernel that names no variants."""
         self.parameters = {

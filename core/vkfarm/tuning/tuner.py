@@ -6,13 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
-from vkfarm.errors import InputError
+from vkfarm.errors import BenchmarkError, InputError, UnsupportedError
 from vkfarm.manifest.load import Suite
 from vkfarm.manifest.overrides import device_condition
 from vkfarm.manifest.recipes import case_name, cases
 from vkfarm.model.benchmark import DEFAULT, BenchmarkName, benchmark_filter
 from vkfarm.model.device import Pool
-from vkfarm.model.faults import Fault, Unsupported
 from vkfarm.model.job import Arm, Measurement
 from vkfarm.model.result import Result, Verdict
 from vkfarm.model.run import TuneRequest
@@ -132,13 +131,13 @@ class Tuner:
         try:
             variant = self._space.variant
             allowed, sampled = self._space.candidates()
-        except Unsupported as fault:
+        except UnsupportedError as fault:
             return study.ended("done", str(fault))
-        except Fault as fault:  # Such as a constraint that divides by `cores`, where a driver gives none.
+        except BenchmarkError as fault:  # Such as a constraint that divides by `cores`, where a driver gives none.
             return study.ended("stopped", str(fault))
         try:
             default = self._default.digest
-        except Fault as fault:
+        except BenchmarkError as fault:
             return study.ended("stopped", f"the default cannot run, so nothing can be timed against it: {fault}")
         if not allowed:
             return study.ended("stopped", "no configuration meets the constraints")
@@ -180,14 +179,14 @@ class Tuner:
     def _plans(self, study: Study, configurations: Sequence[Configuration]) -> list[CompiledPlan | Screening]:
         """Return each configuration's plan, or why it has none. Their builds run side by side."""
         for configuration in configurations:
-            with suppress(Fault, InputError):
+            with suppress(BenchmarkError, InputError):
                 self._planner.start(self._planner.kernel_case(*self._subject, configuration).instance(study.variant))
         outcomes: list[CompiledPlan | Screening] = []
         for configuration in configurations:
             try:
                 outcomes.append(self._space.plan(configuration))
-            except (Fault, InputError) as fault:
-                verdict = Verdict.UNSUPPORTED if isinstance(fault, Unsupported) else Verdict.FAILED
+            except (BenchmarkError, InputError) as fault:
+                verdict = Verdict.UNSUPPORTED if isinstance(fault, UnsupportedError) else Verdict.FAILED
                 outcomes.append(Screening(verdict=verdict, detail=shortened(str(fault), 300)))
         return outcomes
 
@@ -207,7 +206,7 @@ class Tuner:
             override = overrides.override_for(self._planner, study, winner.configuration)
             suite = overrides.with_override(self._planner.suite, study.kernel, override)
             planned = self._default_of(SuitePlanner(suite, self._compiler))
-        except (Fault, InputError) as fault:
+        except (BenchmarkError, InputError) as fault:
             return study.ended("stopped", f"the best configuration does not work as an override: {fault}"), None
         measurement = Measurement(
             base=self._default.plan, arms=(_arm(study, winner, planned),), threshold=self._threshold

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import get_args
 
-from vkfarm.model.faults import Fault
+from vkfarm.errors import BenchmarkError
 from vkfarm.model.plan import Binding, Buffer, Descriptor
 from vkfarm.shaders.modules import Module
 from vkfarm.spirv.reflect import ShaderResource
@@ -22,13 +22,13 @@ def bind(
     for resource in module.interface.resources:
         if resource.set == 0 and resource.binding in names:
             if cause := _disagreement(resource, buffers[names[resource.binding]]):
-                raise Fault(f"{module.label}: binding {resource.binding} ('{resource.name}') {cause}")
+                raise BenchmarkError(f"{module.label}: binding {resource.binding} ('{resource.name}') {cause}")
             declared[resource.binding] = resource
         elif (resource.set, resource.binding) in module.used_slots:
             cause = (
                 f"is in set {resource.set}; only set 0 is bound" if resource.set else "has no buffer in the manifest"
             )
-            raise Fault(f"{module.label}: binding {resource.binding} ('{resource.name}') {cause}")
+            raise BenchmarkError(f"{module.label}: binding {resource.binding} ('{resource.name}') {cause}")
     bindings = tuple(
         Binding(binding=number, buffer=buffers[name].name, descriptor=_descriptor(declared.get(number), buffers[name]))
         for number, name in sorted(numbers)

@@ -4,9 +4,9 @@ import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from vkfarm.errors import BenchmarkError
 from vkfarm.manifest.expressions import Scope
 from vkfarm.manifest.schema import Constant, Constants, Typed
-from vkfarm.model.faults import Fault
 from vkfarm.model.plan import Scalar
 from vkfarm.spirv.binary import scalar_size
 from vkfarm.spirv.reflect import Block, Member, SpecConstant
@@ -41,18 +41,18 @@ def _encoded(entry: _ConstantEntry, name: str, scalar: str, scope: Scope, key: s
     given = "i32" if untyped else entry.marked or scalar
     if given != scalar and not (given in _WORDS and scalar in _WORDS and (untyped or "bool" in (given, scalar))):
         said = f'a 32-bit integer; write {{ value = "...", type = "{scalar}" }}' if untyped else given
-        raise Fault(f"{key}: '{name}' is {scalar} in the shader, but the manifest gives {said}")
+        raise BenchmarkError(f"{key}: '{name}' is {scalar} in the shader, but the manifest gives {said}")
     value = scope.number(entry.expression, key)
     try:
         if scalar in _FLOATS:
             return struct.pack(_FLOATS[scalar], value)
         if value != int(value):
-            raise Fault(f"{key}: '{name}' is {scalar}, but {shortened(str(entry.expression))!r} gives {value}")
+            raise BenchmarkError(f"{key}: '{name}' is {scalar}, but {shortened(str(entry.expression))!r} gives {value}")
         if scalar.startswith("bf") or (scalar == "bool" and value not in (0, 1)):
             raise OverflowError
         return int(value).to_bytes(scalar_size(scalar), "little", signed=value < 0 if untyped else scalar[0] == "i")
     except OverflowError:
-        raise Fault(f"{key}: {value} is out of range for '{name}', which is {scalar}") from None
+        raise BenchmarkError(f"{key}: {value} is out of range for '{name}', which is {scalar}") from None
 
 
 def _by_position(block: Block, constants: list[Constant], key: str) -> list[tuple[Member, _ConstantEntry]]:
@@ -60,9 +60,9 @@ def _by_position(block: Block, constants: list[Constant], key: str) -> list[tupl
     if len(entries) != len(block.members):
         counts = f"{key}: the manifest gives {len(entries)} and the shader takes {len(block.members)}"
         if missing := block.members[len(entries) :]:
-            raise Fault(f"{counts}; there is no value for {_listed([member.name for member in missing])}")
+            raise BenchmarkError(f"{counts}; there is no value for {_listed([member.name for member in missing])}")
         extra = _listed([str(entry.expression) for entry in entries[len(block.members) :]])
-        raise Fault(f"{counts}; there is no member for {extra}")
+        raise BenchmarkError(f"{counts}; there is no member for {extra}")
     return list(zip(block.members, entries, strict=True))
 
 
@@ -73,12 +73,14 @@ def _by_name(block: Block, constants: dict[str, Constant], key: str) -> list[tup
         if members := block.by_name.get(name):
             entries = list(_entries(constant, by_position=False))
             if len(entries) != len(members):
-                raise Fault(f"{key}: '{name}' has {len(members)} components, but the manifest gives {len(entries)}")
+                raise BenchmarkError(
+                    f"{key}: '{name}' has {len(members)} components, but the manifest gives {len(entries)}"
+                )
             given |= {member.name: (member, entry) for member, entry in zip(members, entries, strict=True)}
     if missing := [member.name for member in block.members if member.name not in given]:
         unused = [name for name in constants if name not in block.by_name]
         hint = f"; the manifest gives {_listed(unused)}, which the shader lacks" if unused else ""
-        raise Fault(f"{key}: there is no value for {_listed(missing)}{hint}")
+        raise BenchmarkError(f"{key}: there is no value for {_listed(missing)}{hint}")
     return list(given.values())
 
 
@@ -111,7 +113,7 @@ def spec_values(
             own = declared[ids[name]]
             entries = list(_entries(constant, by_position))
             if len(entries) != 1:
-                raise Fault(f"{key}: '{name}' takes one value, but the manifest gives {len(entries)}")
+                raise BenchmarkError(f"{key}: '{name}' takes one value, but the manifest gives {len(entries)}")
             values[ids[name]] = _encoded(entries[0], (*own.names, f"constant_id {name}")[0], own.scalar, scope, key)
         elif not by_position:
             unknown[name] = f"{key}: the shader has no constant {shortened(name)!r}{suggestion(name, ids)}"

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from math import prod
 
 from vkfarm.arrays import syntax
+from vkfarm.errors import BenchmarkError
 from vkfarm.manifest.validate import array_names
-from vkfarm.model.faults import Fault
 from vkfarm.model.plan import Buffer, Check, default_tolerance
 from vkfarm.sources.suite.layout import Layout, holds, scalars_named
 
@@ -32,7 +32,7 @@ def inherit(base: Layout, head: Layout, compared: bool) -> InheritedLayout:
         result = _under_base_check(base, head, checked, compared)
         notes = list(_reference_notes(base, head, result))
     elif base.check.references and not head.check.references:
-        raise Fault("reference: base has one that does not fit head's buffers, so head needs one of its own")
+        raise BenchmarkError("reference: base has one that does not fit head's buffers, so head needs one of its own")
     else:
         result = _layout(_buffers(base, head, checked=set()), head.check.references, head, base)
         whose = "head's reference was used with base's tolerance" if head.check.references else "base's tolerance holds"

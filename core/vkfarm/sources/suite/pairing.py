@@ -4,16 +4,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
-from vkfarm.errors import InputError
+from vkfarm.errors import BenchmarkError, InputError
 from vkfarm.manifest.recipes import case_identity, case_name, cases
 from vkfarm.manifest.schema import Case, Manifest
 from vkfarm.model.benchmark import DEFAULT, BenchmarkName
 from vkfarm.model.device import Pool
-from vkfarm.model.faults import Fault
 from vkfarm.sources.suite.kernel_case import Instance, KernelCase
 from vkfarm.sources.suite.planner import SuitePlanner
 
-SideInstance = Instance | Fault | None
+SideInstance = Instance | BenchmarkError | None
 """A benchmark in one revision is an instance, has a fault, or is not there."""
 
 _Value = TypeVar("_Value")
@@ -31,16 +30,16 @@ class Pair:
     """The name of a variant that base lacks, in which case `base` is base's default."""
 
 
-def attempt(action: Callable[[], _Value], *, on_base: bool) -> _Value | Fault:
+def attempt(action: Callable[[], _Value], *, on_base: bool) -> _Value | BenchmarkError:
     """Return the action's result or its fault. An error in base's manifest is only a fault of that benchmark."""
     try:
         return action()
-    except Fault as fault:
+    except BenchmarkError as fault:
         return type(fault)(str(fault))
     except InputError as error:
         if not on_base:
             raise
-        return Fault(str(error))
+        return BenchmarkError(str(error))
 
 
 def pairs(

@@ -5,14 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from vkfarm.errors import NotFoundError
+from vkfarm.errors import BenchmarkError, NotFoundError, UnsupportedError
 from vkfarm.manifest.load import Suite
 from vkfarm.manifest.recipes import case_name
 from vkfarm.manifest.schema import Kernel
 from vkfarm.model import limits
 from vkfarm.model.benchmark import DEFAULT
 from vkfarm.model.device import Pool
-from vkfarm.model.faults import Fault, Unsupported
 from vkfarm.model.plan import Buffer, Pass, Plan, Scalar
 from vkfarm.shaders import device_support
 from vkfarm.shaders.compiler import Compiler
@@ -75,7 +74,7 @@ class SuitePlanner:
             raise NotFoundError(f"{kernel} has no variant '{variant}'{suggestion(variant, kernel_case.variants)}")
         instance = kernel_case.default() if variant == DEFAULT else kernel_case.instance(variant)
         if not instance or not instance.serves:
-            raise Unsupported(f"{kernel}/{variant} does not serve {case_name(case)} on {pool.label}")
+            raise UnsupportedError(f"{kernel}/{variant} does not serve {case_name(case)} on {pool.label}")
         return instance
 
     def plan(
@@ -91,7 +90,7 @@ class SuitePlanner:
         self.start(instance)
         planned = self.finish(instance, instance.layout)
         if planned.undeclared:
-            raise Fault("\n".join(planned.undeclared.values()))
+            raise BenchmarkError("\n".join(planned.undeclared.values()))
         return planned
 
     def start(self, instance: Instance) -> None:
@@ -107,7 +106,7 @@ class SuitePlanner:
         try:
             with instance.located():
                 planned = _Assembly(instance, layout).planned(modules, cache or instance.recipe.cache)
-        except Unsupported:
+        except UnsupportedError:
             for build in builds:
                 self._supported.setdefault(build, False)
             raise
@@ -152,14 +151,14 @@ class _Assembly:
     def planned(self, modules: list[Module], cache: str) -> CompiledPlan:
         recipe, scope = self._instance.recipe, self._instance.scope
         if not any(buffer.role == "output" for buffer in self._layout.buffers):
-            raise Fault("buffers: none has output = true, so nothing could be checked")
+            raise BenchmarkError("buffers: none has output = true, so nothing could be checked")
         passes = [
             self._pass(resolved_pass, module)
             for resolved_pass, module in zip(self._instance.passes, modules, strict=True)
         ]
         buffers = tuple(self._buffers.values())
         if empty := [buffer.name for buffer in buffers if not buffer.size]:
-            raise Fault(f"buffers.{empty[0]}: it has `members`, but no shader declares a uniform block for it")
+            raise BenchmarkError(f"buffers.{empty[0]}: it has `members`, but no shader declares a uniform block for it")
         enabled = device_support.enable(self._required, (module.needs for module in modules), self._device, recipe.api)
         device_support.check_limits(buffers, passes, self._device)
         plan = Plan(
@@ -199,12 +198,14 @@ class _Assembly:
                     self._fill(buffer.name, block_bytes(declared[buffer.name].block, buffer.members, scope, key))
             push_constants = self._push_constants(resolved_pass, module)
             spec_constants = self._spec_constants(resolved_pass, module)
-        except Fault as fault:
-            raise Fault(f"{module.label}: {fault}") from None
+        except BenchmarkError as fault:
+            raise BenchmarkError(f"{module.label}: {fault}") from None
         footprint = module.footprint(spec_constants)
         if not 0 < math.prod(footprint.local_size) <= limits.INVOCATIONS:
             size = " x ".join(map(str, footprint.local_size))
-            raise Fault(f"{module.label}: the local size is {size}; it must hold 1 to {limits.INVOCATIONS} invocations")
+            raise BenchmarkError(
+                f"{module.label}: the local size is {size}; it must hold 1 to {limits.INVOCATIONS} invocations"
+            )
         x, y, z, *_ = (*(scope.integer(count, "groups", 1) for count in table.groups or ()), 1, 1)
         subgroup_size = device_support.subgroup_size(
             scope.integer(table.subgroup_size, "subgroup_size", 0), self._device
@@ -235,14 +236,14 @@ class _Assembly:
         )
         for name, message in unknown.items():
             if message and not module.complete and not name.isdigit():
-                raise Fault(f"{message}; a module without names takes them by id")
+                raise BenchmarkError(f"{message}; a module without names takes them by id")
             self._note_undeclared(f"constant {name}", message, module)
         return values
 
     def _fill(self, name: str, content: bytes) -> None:
         earlier = self._buffers[name]
         if earlier.content and earlier.content != content.hex():
-            raise Fault(f"buffers.{name}.members: the passes declare this block differently")
+            raise BenchmarkError(f"buffers.{name}.members: the passes declare this block differently")
         self._buffers[name] = Buffer(
             name=earlier.name, dtype="u8", shape=(len(content),), kind="uniform", content=content.hex()
         )

@@ -5,14 +5,13 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Self
 
-from vkfarm.errors import InputError, NotFoundError
+from vkfarm.errors import BenchmarkError, InputError, NotFoundError
 from vkfarm.git.tree import Tree
 from vkfarm.manifest.load import ExternalFile, Suite, read_suite
 from vkfarm.manifest.recipes import case_name, cases
 from vkfarm.model import limits
 from vkfarm.model.benchmark import DEFAULT, BenchmarkName, benchmark_filter
 from vkfarm.model.device import Pool
-from vkfarm.model.faults import Fault
 from vkfarm.shaders.compiler import Compiler
 from vkfarm.sources.base import BenchmarkSource, PlanRequest, SourcePlan
 from vkfarm.sources.suite.pairing import pairs
@@ -98,7 +97,7 @@ class SuiteSource(BenchmarkSource):
 
     def plan_digest(self, pool: Pool, benchmark: BenchmarkName) -> str:
         planner = self._sides.head
-        with suppress(Fault, InputError):
+        with suppress(BenchmarkError, InputError):
             for case in cases(planner.kernel(benchmark.kernel), pool.software):
                 if case_name(case) == benchmark.case:
                     instance = planner.instance(benchmark.kernel, benchmark.variant, case, pool)

@@ -6,11 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from vkfarm.errors import InputError, VkfarmError
+from vkfarm.errors import BenchmarkError, InputError, UnsupportedError, VkfarmError
 from vkfarm.model import limits
 from vkfarm.model.benchmark import BenchmarkName
 from vkfarm.model.classify import SideOutcome, classify
-from vkfarm.model.faults import Fault, Unsupported
 from vkfarm.model.job import Arm, Measurement, ShaderJob
 from vkfarm.model.result import Result, Verdict
 from vkfarm.model.run import Selection
@@ -57,8 +56,10 @@ class WorkBuilder:
         self._ranking = ranking
         self._deadline = 0.0
         # The plans of the case in hand, which `default` shares with the variant that it selects.
-        self._heads: dict[tuple[Instance, SideInstance, bool], tuple[CompiledPlan | Fault, tuple[str, ...]]] = {}
-        self._bases: dict[tuple[Instance, str | None], CompiledPlan | Fault] = {}
+        self._heads: dict[
+            tuple[Instance, SideInstance, bool], tuple[CompiledPlan | BenchmarkError, tuple[str, ...]]
+        ] = {}
+        self._bases: dict[tuple[Instance, str | None], CompiledPlan | BenchmarkError] = {}
 
     def work(self, cases: Iterable[list[Pair]]) -> Work:
         """Return the work for the pairs of each case. All builds are started before the first is waited for."""
@@ -103,22 +104,22 @@ class WorkBuilder:
 
     def _head(
         self, instance: Instance, check_from: SideInstance, compared: bool
-    ) -> tuple[CompiledPlan | Fault, tuple[str, ...]]:
+    ) -> tuple[CompiledPlan | BenchmarkError, tuple[str, ...]]:
         key = (instance, check_from, compared)
         if key not in self._heads:
             inherited = attempt(lambda: _inherited(instance, check_from, compared), on_base=False)
-            if isinstance(inherited, Fault):
+            if isinstance(inherited, BenchmarkError):
                 return inherited, ()
             cache = self._selection.cache
             planned = attempt(lambda: self._sides.head.finish(instance, inherited.layout, cache), on_base=False)
             self._heads[key] = planned, inherited.notes
         return self._heads[key]
 
-    def _base(self, pair: Pair) -> CompiledPlan | Fault | None:
+    def _base(self, pair: Pair) -> CompiledPlan | BenchmarkError | None:
         """Return base's plan in head's cache mode, since times in different modes cannot be compared."""
         planner, instance = self._sides.base, pair.base
         if not planner or not isinstance(instance, Instance):
-            return instance if isinstance(instance, Fault) else None
+            return instance if isinstance(instance, BenchmarkError) else None
         if instance is pair.head and attempt(lambda: self._same_modules(planner, instance), on_base=True) is True:
             return self._head(instance, pair.check_from, compared=True)[0]
         cache = self._selection.cache or (pair.head.recipe.cache if isinstance(pair.head, Instance) else None)
@@ -151,8 +152,8 @@ class WorkBuilder:
         base, head = _fault_undeclared(base, head, self._sides.shared)
         if not isinstance(head, CompiledPlan):
             return self._unmeasured(pair, None if pair.new_variant else base, head)
-        if isinstance(base, Fault):
-            cause = "is unsupported here" if isinstance(base, Unsupported) else "does not build"
+        if isinstance(base, BenchmarkError):
+            cause = "is unsupported here" if isinstance(base, UnsupportedError) else "does not build"
             notes = (f"base {cause}: {shortened(str(base).splitlines()[0], 300)}", *notes)
             return _PendingBenchmark(pair.benchmark, None, head, pair.threshold, notes)
         if pair.new_variant:
@@ -184,13 +185,17 @@ class WorkBuilder:
                 return {}
             self._sides.head.start(found[1])
             planned, _ = self._head(found[1], before, compared=True)
-        except (Fault, InputError, MissingBuildError):
+        except (BenchmarkError, InputError, MissingBuildError):
             return {}
         return found[0] if isinstance(planned, CompiledPlan) and planned.digest == base.digest else {}
 
-    def _unmeasured(self, pair: Pair, base: CompiledPlan | Fault | None, head: Fault | None) -> Result:
+    def _unmeasured(
+        self, pair: Pair, base: CompiledPlan | BenchmarkError | None, head: BenchmarkError | None
+    ) -> Result:
         same_fault = (
-            isinstance(base, Fault) and head is not None and _without_locations(base) == _without_locations(head)
+            isinstance(base, BenchmarkError)
+            and head is not None
+            and _without_locations(base) == _without_locations(head)
         )
         verdict, coverage_lost = classify(
             _outcome(base), _outcome(head), same_fault=same_fault and not self._sides.shared
@@ -215,9 +220,9 @@ class WorkBuilder:
         )
 
 
-def _outcome(side: CompiledPlan | Fault | None) -> SideOutcome:
-    if isinstance(side, Fault):
-        return SideOutcome.UNSUPPORTED if isinstance(side, Unsupported) else SideOutcome.FAILED
+def _outcome(side: CompiledPlan | BenchmarkError | None) -> SideOutcome:
+    if isinstance(side, BenchmarkError):
+        return SideOutcome.UNSUPPORTED if isinstance(side, UnsupportedError) else SideOutcome.FAILED
     return SideOutcome.SOUND if side else SideOutcome.ABSENT
 
 
@@ -237,19 +242,19 @@ def _inherited(instance: Instance, check_from: SideInstance, compared: bool) -> 
     own = instance.layout
     if check_from is None:
         return InheritedLayout(own)
-    allowed: float | Fault | None = None
+    allowed: float | BenchmarkError | None = None
     if isinstance(check_from, Instance):
         theirs = attempt(lambda: check_from.layout, on_base=True)
-        if not isinstance(theirs, Fault):
+        if not isinstance(theirs, BenchmarkError):
             return inherit(theirs, own, compared)
         allowed = attempt(lambda: tolerance(check_from.recipe, check_from.scope), on_base=True)
     note = "base's manifest cannot describe this case, so head's reference was used with base's tolerance"
-    return InheritedLayout(with_tolerance(own, None if isinstance(allowed, Fault) else allowed), (note,))
+    return InheritedLayout(with_tolerance(own, None if isinstance(allowed, BenchmarkError) else allowed), (note,))
 
 
 def _fault_undeclared(
-    base: CompiledPlan | Fault | None, head: CompiledPlan | Fault | None, shared: bool
-) -> tuple[CompiledPlan | Fault | None, CompiledPlan | Fault | None]:
+    base: CompiledPlan | BenchmarkError | None, head: CompiledPlan | BenchmarkError | None, shared: bool
+) -> tuple[CompiledPlan | BenchmarkError | None, CompiledPlan | BenchmarkError | None]:
     """Make a fault of each name that no shader declares. Under one manifest, it is enough that one side does."""
     if (
         shared
@@ -262,7 +267,7 @@ def _fault_undeclared(
             replace(side, undeclared={name: side.undeclared[name] for name in sorted(both)}) for side in (base, head)
         )
     base, head = (
-        Fault("\n".join(list(side.undeclared.values())[:20]))
+        BenchmarkError("\n".join(list(side.undeclared.values())[:20]))
         if isinstance(side, CompiledPlan) and side.undeclared
         else side
         for side in (base, head)
@@ -270,7 +275,7 @@ def _fault_undeclared(
     return base, head
 
 
-def _without_locations(fault: Fault) -> list[str]:
+def _without_locations(fault: BenchmarkError) -> list[str]:
     """Return a fault's text without its files, lines and warnings, which an unrelated edit may move."""
     lines = (line for line in str(fault).splitlines() if ": warning: " not in line and not line.endswith("generated."))
     return [re.sub(r"^.*?:\d+: (?=error: )", "", line) for line in lines]
