@@ -1,1 +1,1 @@
-"""The coordinator: the HTTP API, git mirrors and scheduling."""
+"""The coordinator serves the HTTP API, mirrors repositories, plans runs and reports on them."""

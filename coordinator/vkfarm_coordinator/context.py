@@ -1,4 +1,4 @@
-"""What the coordinator's routes and periodic tasks share."""
+"""The coordinator's routes and periodic tasks share one context, and each feature contributes some of both."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -23,10 +23,10 @@ class CoordinatorContext:
 
 @dataclass(frozen=True)
 class Feature:
-    """What one part of the coordinator adds to it."""
+    """One part of the coordinator adds these routes and tasks to it."""
 
     guarded: Sequence[APIRouter] = ()
-    """Routes that need the bearer token."""
+    """These routes need the bearer token."""
     public: Sequence[APIRouter] = ()
     tasks: Sequence[PeriodicTask] = ()
 
@@ -37,3 +37,4 @@ def _context(request: Request) -> CoordinatorContext:
 
 
 ContextDependency = Annotated[CoordinatorContext, Depends(_context)]
+"""A route gets the context through a parameter of this type."""

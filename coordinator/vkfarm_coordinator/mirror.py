@@ -1,4 +1,4 @@
-"""The coordinator's bare copy of a repository, and the choice of a run's two commits."""
+"""A mirror is the coordinator's bare copy of a repository, in which a run's two commits are chosen."""
 
 import re
 import tempfile
@@ -51,7 +51,7 @@ class Mirror:
                 self.repository.git("init", "--bare", "--quiet")
 
     def remote(self, *arguments: str) -> str:
-        """A git command that talks to the remote."""
+        """Run a git command that talks to the remote."""
         # A commit that was once run is never pruned, so that it outlives a force-push.
         options = ("gc.pruneExpire=never", "gc.autoDetach=false", "http.lowSpeedLimit=1", "http.lowSpeedTime=60")
         settings = (part for option in options for part in ("-c", option))
@@ -62,7 +62,7 @@ class Mirror:
             raise UnavailableError(f"cannot read {self.repo.url}: {cause.removeprefix('fatal: ')}") from None
 
     def main_branch(self) -> str:
-        """Ask the remote, which also proves that it can be read."""
+        """Ask the remote for its main branch, which also proves that it can be read."""
         listing = self.remote("ls-remote", "--symref", "--", self.repo.url, "HEAD", "refs/heads/*")
         branches = re.findall(r"\trefs/heads/(.*)", listing)
         head = re.findall(r"^ref: refs/heads/(.*)\tHEAD$", listing, re.MULTILINE)
@@ -77,7 +77,7 @@ class Mirror:
         raise InputError(f"{self.repo.url} has {wanted}; its branches are: {', '.join(branches[:10]) or 'none'}")
 
     def fetch(self, *refspecs: str) -> None:
-        """Bring these, or else all branches and tags, up to date."""
+        """Bring these refs, or else all branches and tags, up to date."""
         everything = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
         with self._lock:
             try:
@@ -106,7 +106,7 @@ class Mirror:
         raise NotFoundError(f"unknown commit {revision!r} in {self.repo.name}: has it been pushed to {self.repo.url}?")
 
     def _fetch_hash(self, commit: str) -> None:
-        """Through the pull request that it heads, if any: not every server gives out commits by their hash."""
+        """Fetch a commit through the pull request that it heads, if any: not every server gives one out by its hash."""
         listing = self.remote("ls-remote", "--", self.repo.url, "refs/pull/*/head")
         for ref in re.findall(rf"^{commit}\t(refs/pull/\d+/head)$", listing, re.MULTILINE)[:1]:
             self.fetch(f"+{ref}:{ref}")
@@ -115,7 +115,7 @@ class Mirror:
                 self.fetch(commit)
 
     def sides(self, request: Request) -> tuple[Commit | None, Commit]:
-        """Base and head."""
+        """Return the request's base and head."""
         self.fetch()
         commit = self.commit(request.commit)
         head = commit if request.patch is None else self._patched(commit, request.patch)

@@ -1,4 +1,4 @@
-"""Background work: one step, repeated whenever there may be something to do."""
+"""A periodic task repeats one step in the background, whenever there may be something to do."""
 
 import logging
 import threading
@@ -10,7 +10,7 @@ log = logging.getLogger(__name__)
 
 
 class PeriodicTask:
-    """`step` says whether it found work. All its state is in Postgres, so a step that dies is simply taken again."""
+    """`step` returns True to run again at once. Its state is in Postgres, so a step that dies is simply repeated."""
 
     def __init__(self, name: str, step: Callable[[], bool], *, every: float, threads: int = 1) -> None:
         self._name, self._step, self._every, self._threads = name, step, every, threads
@@ -29,15 +29,15 @@ class PeriodicTask:
         self._due.set()
 
     def _repeat(self) -> None:
-        complaint = ""
+        last_error = ""
         while not self._stopped:
             self._due.clear()
             try:
                 if self._step():
                     continue
-                complaint = ""
+                last_error = ""
             except UnavailableError as error:
-                if complaint != (complaint := str(error)):
+                if last_error != (last_error := str(error)):
                     log.warning("%s waits: %s", self._name, error)
             except Exception:
                 if not self._stopped:

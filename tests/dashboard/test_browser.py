@@ -131,7 +131,7 @@ def test_every_page_keeps_hostile_names_as_text_behind_a_password(browser, made_
     slow = timed(0.2, name, flops=1e6, detail=HOSTILE, samples=samples(100, 120), head_statistics={HOSTILE: 1})
     run = made_up.run(head, [(card, [slow])], compiler=HOSTILE)
     made_up.sql("INSERT INTO diffs VALUES (%s, 'gemm', %s)", run, f"```\n{HOSTILE}")
-    made_up.trace()
+    made_up.index_regressions()
     login = {"http_credentials": {"username": "", "password": PASSWORD}}
     with visit(browser, str(guarded.base_url), color_scheme="dark", **login) as tab:
         assert tab.goto("/").status == 200

@@ -22,7 +22,7 @@ def test_overview_names_the_vendor_the_commit_and_what_is_not_measured(show, mad
     made_up.run(slow, [(acme, [timed(-0.05)]), (globex, [timed(0.24)])])
     made_up.commit("Never posted")
     made_up.run(made_up.commit(), [(acme, [timed(0.0)]), (globex, 3)])
-    made_up.trace()
+    made_up.index_regressions()
     shown = show("overview")
     assert shown.text.startswith("main is slower on Globex kernels")
     assert (
@@ -34,7 +34,7 @@ def test_overview_names_the_vendor_the_commit_and_what_is_not_measured(show, mad
     assert "still running on Globex Test Card" in shown.text.partition("Running now")[2]
     assert [(row["head"], row["vendor"], row["state"]) for row in shown.csv()] == [(slow.hash, "Globex", "open")]
     made_up.accept(slow)
-    made_up.trace()
+    made_up.index_regressions()
     assert show("overview").text.startswith("No open regression on main")
     assert "accepted A. Maintainer: Worth it" in show("history").text
 
@@ -43,7 +43,7 @@ def test_creep_and_its_culprit(show, made_up, acme):
     commits = [made_up.commit(f"Step {number}") for number in range(11)]
     run = made_up.run(commits[-1], [(acme, [timed(0.04)])], base=commits[0])
     made_up.sql("INSERT INTO creep_checks VALUES (%s)", run)
-    made_up.trace()
+    made_up.index_regressions()
     assert f"Creep over 10 commits, {commits[0].hash[:7]}..{commits[-1].hash[:7]} ▲ +4.0 %" in show("overview").text
     found = {"benchmark": GEMM, "pool": acme.key, "finding": "culprit", "verdict": "slower"}
     found |= {
@@ -79,7 +79,7 @@ def test_history_is_in_git_order_and_marks_what_else_changed(show, made_up, acme
     (first,) = made_up.sql("SELECT run FROM first_measurements")
     times = [result("new", head_us=132.0, engine="vulkan", threshold=0.01), result("wrong", "add/default/N=1")]
     made_up.run(commits[3], [(new, times)], kind="bench", **first)
-    made_up.trace()
+    made_up.index_regressions()
 
     shown = show("history", benchmark=GEMM)
     lines = [(row["subject"], row["driver"], round(float(row["us"]))) for row in shown.csv()]
@@ -107,7 +107,7 @@ def test_a_check_for_creep_does_not_blame_the_tip_for_a_known_regression(show, m
     made_up.run(slow, [(acme, [timed(0.1)])])
     made_up.run(tip, [(acme, [result("unchanged", head_us=110.0)])])
     made_up.sql("INSERT INTO creep_checks VALUES (%s)", made_up.run(tip, [(acme, [timed(0.1)])], base=anchor))
-    assert [regression["head"] for regression in made_up.trace()] == [1]
+    assert [regression["head"] for regression in made_up.index_regressions()] == [1]
     assert [row["verdict"] for row in show("history").csv()] == ["base", "slower", "timed"]
     assert [row["position"] for row in rows_of(drawn[0], "caption")] == [1]
 
@@ -130,7 +130,7 @@ def test_drift_between_days_is_no_step_but_a_new_driver_is(show, made_up, acme, 
 def test_the_acceptance_form_goes_through_the_api(show, made_up, acme, tmp_path, monkeypatch):
     made_up.commit()
     made_up.run(made_up.commit(), [(acme, [timed(0.1)])])
-    made_up.trace()
+    made_up.index_regressions()
     context = CoordinatorContext(made_up.database, Mirrors(tmp_path), "right", None, lambda: None, lambda: None)
     api = TestClient(create_app(context, [history.feature(context)]))
     monkeypatch.setattr("httpx.post", lambda url, json, headers, **_: api.post(url, json=json, headers=headers))
@@ -140,7 +140,7 @@ def test_the_acceptance_form_goes_through_the_api(show, made_up, acme, tmp_path,
         for field, value in (("reason", "Worth it"), ("author", "Me"), ("token", token)):
             app.text_input(f"accept-{field}").set_value(value)
         assert answer in RenderedPage(app.button[0].click().run(), []).text
-        assert [regression["state"] for regression in made_up.trace()] == [state]
+        assert [regression["state"] for regression in made_up.index_regressions()] == [state]
 
 
 def test_a_choice_goes_into_the_url(show, made_up, acme):

@@ -93,7 +93,7 @@ def test_recorded_results_say_so_everywhere(show, made_up):
     made_up.commit()
     made_up.run(made_up.commit(), [(pool(), [timed(0.1, flops=1e6, head_plan="a")])], source="recorded")
     made_up.run(made_up.commit(), [(pool(), [result("unchanged", flops=1e6, head_plan="a")])], source="recorded")
-    made_up.trace()
+    made_up.index_regressions()
     assert [round(float(row["us"])) for row in show("vendors").csv()] == [110]
     for view in ("overview", "run", "vendors", "history"):
         shown = show(view)

@@ -51,9 +51,9 @@ def host(*more):
 
 def connect(hub, guest):
     hub.run("ip", "link", "add", "cable", "type", "veth", "peer", "name", "cable", "netns", guest.pid)
-    for each, address in ((hub, HUB), (guest, GUEST)):
-        each.run("ip", "address", "add", f"{address}/30", "dev", "cable")
-        each.run("ip", "link", "set", "cable", "up")
+    for host, address in ((hub, HUB), (guest, GUEST)):
+        host.run("ip", "address", "add", f"{address}/30", "dev", "cable")
+        host.run("ip", "link", "set", "cable", "up")
 
 
 @contextmanager

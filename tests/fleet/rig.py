@@ -94,14 +94,16 @@ class Rig:
 
     def device(self, device):
         answer = self.api.get("/api/devices")
-        return next((each for each in answer.json() if each["key"] == device.key), {}) if answer.is_success else {}
+        return (
+            next((status for status in answer.json() if status["key"] == device.key), {}) if answer.is_success else {}
+        )
 
     def online(self, device):
         return self.device(device).get("online")
 
     def post(self, *devices, commit="change", client=None, cases=CASES[:1]):
         selection = {
-            "devices": [each.pool.key for each in devices or [self.own]],
+            "devices": [one.pool.key for one in devices or [self.own]],
             "only": [f"*/{case}" for case in cases],
         }
         answer = (client or self.api).post(
@@ -124,15 +126,15 @@ class Rig:
 
     def complete(self, run, *devices, verdicts=TIMED):
         """Wait for the run, and check that it has each result exactly once."""
-        found = self.report(run, lambda now: now["pools"] and all(each["state"] == "done" for each in now["pools"]))
+        found = self.report(run, lambda now: now["pools"] and all(part["state"] == "done" for part in now["pools"]))
         [(only,)] = self.sql("SELECT request #> '{selection,only}' FROM runs WHERE id = %s", run)
         cases = [case for case in CASES if f"*/{case}" in only]
-        names = [each.pool.name for each in devices or [self.own]]
-        assert sorted((each["device"]["name"], each["benchmark"]) for each in found["results"]) == sorted(
+        names = [one.pool.name for one in devices or [self.own]]
+        assert sorted((result["device"]["name"], result["benchmark"]) for result in found["results"]) == sorted(
             (name, f"spin/default/{case}") for name in names for case in cases
         )
-        assert {each["verdict"] for each in found["results"]} <= verdicts
-        assert all(each["head_us"] for each in found["results"] if each["verdict"] in TIMED), found
+        assert {result["verdict"] for result in found["results"]} <= verdicts
+        assert all(result["head_us"] for result in found["results"] if result["verdict"] in TIMED), found
         assert {state for state, _, _ in self.jobs(run)} == {"done"}
         return found
 
@@ -163,4 +165,4 @@ def edit(number=1):
 
 def measuring_children(service):
     descendants = psutil.Process(service.pid).children(recursive=True)
-    return [each for each in descendants if "vkfarm_worker.runners.shader.child.main" in each.cmdline()]
+    return [process for process in descendants if "vkfarm_worker.runners.shader.child.main" in process.cmdline()]

@@ -66,11 +66,11 @@ def test_each_vendor_s_worker_gets_its_device_and_the_images_name_real_programs(
     [nvidia] = services["nvidia"]["deploy"]["resources"]["reservations"]["devices"]
     assert (nvidia["driver"], "graphics" in nvidia["capabilities"]) == ("nvidia", True)
     for vendor in ("amd", "intel"):
-        assert [each["source"] for each in services[vendor]["devices"]] == ["/dev/dri"]
-    assert all(each["command"] == ["worker", "--device", vendor] for vendor, each in services.items())
+        assert [device["source"] for device in services[vendor]["devices"]] == ["/dev/dri"]
+    assert all(service["command"] == ["worker", "--device", vendor] for vendor, service in services.items())
     image = (DEPLOY / "Dockerfile").read_text()
     assert set(" ".join(re.findall(r"RUN vkfarm setup (.*)", image)).split()) <= PROGRAMS.keys()
-    assert [json.loads(each) for each in re.findall(r"CMD (.*)", image)] == list(
+    assert [json.loads(command) for command in re.findall(r"CMD (.*)", image)] == list(
         map(unit_command, ("coordinator", "worker"))
     )
 
@@ -137,7 +137,7 @@ def test_the_compose_file_s_own_commands_make_a_farm_on_tls(folder, history, lav
         history.commit(spin())
         api.post("/api/repos", json={"name": "r", "url": str(history.path)}).raise_for_status()
         api.post("/api/runs", json={"commit": "main"}).raise_for_status()
-        assert [each["verdict"] for each in eventually(lambda: api.get("/api/runs/1").json()["results"])] == ["new"]
+        assert [result["verdict"] for result in eventually(lambda: api.get("/api/runs/1").json()["results"])] == ["new"]
 
         reader = services["dashboard"]["environment"]["VKFARM_DATABASE_URL"].replace("@postgres", f"@{HOST}")
         with psycopg.connect(reader, sslrootcert=folder / "tls/ca.pem") as connection:
@@ -158,10 +158,10 @@ def furnish(host, inside, project, scratch):
         (root / "run" / name).mkdir()
     shutil.chown(root / "run/data", "nobody")
     for service in project["services"].values():
-        for each in service["secrets"]:
-            shutil.copy(project["secrets"][each["source"]]["file"], root / "run/secrets" / each["source"])
-        for each in service.get("configs", ()):
-            (root / each["target"][1:]).write_text(project["configs"][each["source"]]["content"])
+        for secret in service["secrets"]:
+            shutil.copy(project["secrets"][secret["source"]]["file"], root / "run/secrets" / secret["source"])
+        for config in service.get("configs", ()):
+            (root / config["target"][1:]).write_text(project["configs"][config["source"]]["content"])
     postgres = project["services"]["postgres"]
     (root / "run/password").write_text(postgres["environment"]["POSTGRES_PASSWORD"])
     host.run(*inside, "sh", "-c", postgres["entrypoint"][2].partition("&&")[0].replace("-o postgres", "-o nobody"))

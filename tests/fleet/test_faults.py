@@ -151,7 +151,7 @@ def test_two_coordinators_plan_each_run_once(rig, tmp_path):
     variables = {**first.environment, "VKFARM_HOME": str(tmp_path)}
     log = tmp_path / "log"
     with Service("second", [*first.command[:-1], str(port)], log, lambda: listens(port), variables):
-        runs = [rig.post(client=each) for each in (client, rig.api, client)]
+        runs = [rig.post(client=poster) for poster in (client, rig.api, client)]
         for run in runs:
             rig.complete(run)
             assert rig.jobs(run) == [("done", 1, 0)]
@@ -300,7 +300,7 @@ def test_a_full_disk_under_postgres_and_the_mirrors_loses_no_accepted_run(rig):
         assert answers[-1].status_code == 503
         time.sleep(2)
     eventually(lambda: rig.mend() or True)
-    for run in (caught, *(each.json()["run"] for each in answers[:-1]), rig.post()):
+    for run in (caught, *(answer.json()["run"] for answer in answers[:-1]), rig.post()):
         rig.complete(run)
 
 

@@ -19,7 +19,7 @@ from vkfarm.net.join_token import Endpoint, JoinToken, with_credentials
 from vkfarm.store import jobs, reports, results, schema
 from vkfarm.store.database import AccessDeniedError, Database
 from vkfarm.store.fleet import inventory, workers
-from vkfarm_coordinator.admin.access import Access
+from vkfarm_coordinator.admin.access import AccessManager
 
 POOL = pool()
 MINE, THEIRS = device(POOL, "mine"), device(POOL, "theirs")
@@ -32,8 +32,8 @@ def add(name, *options):
 @contextmanager
 def joined(ticket, *devices):
     with Database(ticket.database.url) as own, own.statements() as connection:
-        for each in devices:
-            inventory.register(connection, each, LEASE)
+        for added in devices:
+            inventory.register(connection, added, LEASE)
         yield connection
 
 
@@ -106,7 +106,7 @@ def test_a_worker_cannot_act_for_another_s_device_or_change_its_pool(http, datab
             with pytest.raises(psycopg.DatabaseError, match=r"does not belong|another worker"):
                 action()
         assert not results.deliver(connection, claim.model_copy(update={"device": MINE.key}), result("same"))
-    assert [each["pool"]["capabilities"]["cores"] for each in http.get("/api/devices").json()] == [0, 0]
+    assert [status["pool"]["capabilities"]["cores"] for status in http.get("/api/devices").json()] == [0, 0]
 
 
 def test_a_worker_can_only_take_from_redis(http, redis_url):
@@ -127,7 +127,7 @@ def test_void_credentials_are_cut_off_at_once_and_their_job_goes_back(http, data
         joined(ticket, MINE, lone) as connection,
         redis_client(ticket.redis.url) as redis,
     ):
-        assert {each["pool"]["vendor"]: each["required"] for each in http.get("/api/devices").json()} == {
+        assert {status["pool"]["vendor"]: status["required"] for status in http.get("/api/devices").json()} == {
             "Acme": True,
             "Lone": False,
         }
@@ -141,7 +141,7 @@ def test_void_credentials_are_cut_off_at_once_and_their_job_goes_back(http, data
                 owner.execute("UPDATE workers SET expires_at = now() WHERE name = 'guest'")
             with pytest.raises(psycopg.DatabaseError, match="expired"):
                 results.deliver(connection, claim, result("same"))
-            Access(database).step()
+            AccessManager(database).step()
         with pytest.raises(psycopg.OperationalError):
             connection.execute("SELECT")
         with pytest.raises(AuthenticationError), redis_client(ticket.redis.url) as again:
@@ -149,7 +149,7 @@ def test_void_credentials_are_cut_off_at_once_and_their_job_goes_back(http, data
     with pytest.raises(AccessDeniedError, match="revoked or expired"):
         Database(ticket.database.url)
     with database.transaction() as connection:
-        assert [each.vendor for each, _ in inventory.active_pools(connection)] == ["Acme"]
+        assert [active.vendor for active, _ in inventory.active_pools(connection)] == ["Acme"]
         assert jobs.claim(connection, job, THEIRS, LEASE)
     assert command("worker", "list").splitlines()[1].split()[:3] == ["guest", ending, "2"]
     with joined(add("guest"), MINE):
@@ -158,7 +158,7 @@ def test_void_credentials_are_cut_off_at_once_and_their_job_goes_back(http, data
 
 def test_a_pool_is_optional_while_only_guests_bring_it(http, database):
     def required():
-        return {each["required"] for each in http.get("/api/devices").json()}
+        return {status["required"] for status in http.get("/api/devices").json()}
 
     with database.transaction() as connection:
         inventory.add_pool(connection, POOL)

@@ -88,18 +88,20 @@ class GitHub:
     # What they see.
 
     def said(self, number=1):
-        mine = [each for each in self.comments if each["user"]["login"] in ("farm-bot", "vkfarm[bot]")]
-        return [each["body"] for each in mine if each["number"] == number]
+        mine = [comment for comment in self.comments if comment["user"]["login"] in ("farm-bot", "vkfarm[bot]")]
+        return [comment["body"] for comment in mine if comment["number"] == number]
 
     def status(self, sha):
-        return next(((each["state"], each["description"]) for each in self.statuses[::-1] if each["sha"] == sha), None)
+        return next(
+            ((status["state"], status["description"]) for status in self.statuses[::-1] if status["sha"] == sha), None
+        )
 
     # The API.
 
     def answer(self, method, url, headers, body):
         with self._lock:
             self.requests.append(line := f"{method} {url.path.removeprefix('/api/v3')}")
-            mishap = next((each for each in self.mishaps if re.search(each.pattern, line)), None)
+            mishap = next((planned for planned in self.mishaps if re.search(planned.pattern, line)), None)
             try:
                 if not mishap or mishap.applied:
                     answer = self._route(line, url, headers, body)
@@ -159,17 +161,17 @@ class GitHub:
             case []:
                 return {"permissions": {"push": self.may_push}}
             case ["pulls"]:
-                return sorted(self.pulls.values(), key=lambda each: (each["updated_at"], each["number"]), reverse=True)
+                return sorted(self.pulls.values(), key=lambda pull: (pull["updated_at"], pull["number"]), reverse=True)
             case ["pulls", number] if int(number) in self.pulls:
                 return self.pulls[int(number)]
             case ["collaborators", login, "permission"] if login in self.permissions:
                 return {"permission": self.permissions[login]}
             case ["issues", "comments"]:
-                return [each for each in self.comments if each["created_at"] >= query["since"]]
+                return [comment for comment in self.comments if comment["created_at"] >= query["since"]]
             case ["issues", number, "comments"]:
-                return [each for each in self.comments if each["number"] == int(number)]
+                return [comment for comment in self.comments if comment["number"] == int(number)]
             case ["commits", sha, "check-runs"]:
-                return [each for each in self.check_runs if each["head_sha"] == sha]
+                return [check for check in self.check_runs if check["head_sha"] == sha]
         raise Refusal(404, "Not Found")
 
     def _write(self, line, body, as_app):
@@ -200,7 +202,7 @@ class GitHub:
     def git(self, method, url, headers, body):
         """The repository is private."""
         self.git_authorizations.append(given := headers.get("Authorization"))
-        if mishap := next((each for each in self.mishaps if re.search(each.pattern, url.path)), None):
+        if mishap := next((planned for planned in self.mishaps if re.search(planned.pattern, url.path)), None):
             return mishap.status, b"", mishap.headers
         if base64.b64decode((given or "").removeprefix("Basic ")).decode().partition(":")[2] not in (
             TOKEN,

@@ -117,11 +117,11 @@ class Bot:
         with self.database.transaction() as connection:
             runs.resolve(connection, run, Commit(hash=commit, subject="Load only if in range"), Commit(hash="5" * 40))
             runs.mark_planned(connection, run, [], uncovered)
-            for each in expected:
-                inventory.register(connection, device(each), timedelta(hours=1))
-                runs.expect(connection, run, each.key, 1)
-                jobs.add(connection, run, each.key, 0, [ShaderJob(measurements=(), comparisons=1)])
-        self.sql("UPDATE devices SET online_until = now() WHERE pool = ANY(%s)", [each.key for each in asleep])
+            for owing in expected:
+                inventory.register(connection, device(owing), timedelta(hours=1))
+                runs.expect(connection, run, owing.key, 1)
+                jobs.add(connection, run, owing.key, 0, [ShaderJob(measurements=(), comparisons=1)])
+        self.sql("UPDATE devices SET online_until = now() WHERE pool = ANY(%s)", [owing.key for owing in asleep])
         self.work()
 
     def finish(self, run, of, result):

@@ -53,7 +53,7 @@ def test_from_webhook_to_comment(github, history, lavapipe, tmp_path):
         with psycopg.connect(farm.database_url) as connection:
             stored = connection.execute("SELECT schema_to_xml('public', true, false, '')::text").fetchone()[0]
         assert "it buys accuracy" in stored
-        arguments = [each.cmdline() for each in psutil.Process().children()]
+        arguments = [child.cmdline() for child in psutil.Process().children()]
     logs = [path.read_text() for path in (tmp_path / "farm").glob("logs/*.log")]
     assert "hunter2" not in f"{stored} {arguments} {logs} {github.comments}"
     assert "Traceback" not in "".join(logs)

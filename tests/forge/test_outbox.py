@@ -31,7 +31,7 @@ def test_a_lost_answer_neither_loses_nor_doubles_a_comment(bot, github, monkeypa
     bot.wait()
     bot.wait()
     assert github.said() == [bot.http.get("/api/runs/1/markdown").json()["markdown"]]
-    assert sum("stranger's copy" in each["body"] for each in github.comments) == 120
+    assert sum("stranger's copy" in comment["body"] for comment in github.comments) == 120
     assert (github.mishaps, bot.http.get("/api/github").json()["undelivered"]) == ([], 0)
 
 
@@ -106,9 +106,9 @@ def test_two_coordinators_do_everything_once(bot, github, tmp_path):
     other = Bot(bot.database, tmp_path / "other", github)
     for number in range(1, 6):
         request = signed("pull_request", github.push(number, f"{number:040x}"))
-        for each in (bot, other):
-            each.http.post(**request)
-            each.http.post(**signed("issue_comment", github.say(number, "/vkfarm cancel", "stranger")))
+        for receiver in (bot, other):
+            receiver.http.post(**request)
+            receiver.http.post(**signed("issue_comment", github.say(number, "/vkfarm cancel", "stranger")))
     with ThreadPoolExecutor() as threads:
         list(threads.map(Bot.poll, (bot, other)))
     bot.work()
@@ -128,7 +128,7 @@ def test_an_app_makes_check_runs(app, bot, github):
     github.app_tokens.clear()
     bot.say("/vkfarm run")
     bot.wait()
-    assert [each["status"] for each in github.check_runs] == ["completed", "in_progress"]
+    assert [check["status"] for check in github.check_runs] == ["completed", "in_progress"]
     bot.plan(2, [AMD])
     bot.finish(2, AMD, result("undecided"))
     assert github.check_runs[1]["conclusion"] == "action_required"

@@ -67,7 +67,7 @@ def test_each_new_commit_of_main_is_run_once(bot, github, history, monkeypatch):
     bot.follow()
     assert [commit for commit, _ in bot.runs()] == [tip, posted, merge]
     assert [row["priority"] for row in bot.sql("SELECT priority FROM runs ORDER BY id")] == [3, 0, 3]
-    assert [each["sha"] for each in github.statuses].count(posted) == 1
+    assert [status["sha"] for status in github.statuses].count(posted) == 1
     monkeypatch.setattr(branches, "LARGEST_PUSH", 2)
     history.git("reset", "--quiet", "--hard", tip)
     forced = [history.commit({"c": str(at)}) for at in range(5)]

@@ -49,7 +49,7 @@ def doctor(bot, monkeypatch):
             return bot.http.request(method, path).json()
 
     monkeypatch.setattr(Client, "find", Farm)
-    return lambda: [f"{each.level}: {each.text}" for each in findings(check_github)]
+    return lambda: [f"{finding.level}: {finding.text}" for finding in findings(check_github)]
 
 
 def test_doctor_checks_the_settings(doctor, github, monkeypatch):

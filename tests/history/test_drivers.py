@@ -33,7 +33,7 @@ def old(made_up):
     made_up.commit()
     made_up.run(made_up.commit(), [(OLD, [timed(0.1)])])
     assert notice(made_up) == []
-    made_up.trace()
+    made_up.index_regressions()
     return device
 
 
@@ -52,21 +52,21 @@ def test_a_new_driver_inherits_the_role_and_the_regressions_and_times_the_tip_on
     assert (run["request"]["commit"], run["request"]["selection"]["devices"]) == ("main", [NEW.key])
 
     made_up.run(made_up.main[-1], [(NEW, [result("new", GEMM, head_us=500.0)])], kind="bench", run=run["id"])
-    assert [(each["line"], each["head"], each["state"]) for each in made_up.trace()] == [(NEW.key, 1, "open")]
+    assert [(row["line"], row["head"], row["state"]) for row in made_up.index_regressions()] == [(NEW.key, 1, "open")]
     made_up.run(made_up.commit(), [(NEW, [timed(-0.1)])])
-    assert [each["state"] for each in made_up.trace()] == ["fixed"]
+    assert [row["state"] for row in made_up.index_regressions()] == ["fixed"]
 
 
 def test_going_back_to_the_old_driver(made_up, old):
     made_up.leave(old)
     new = made_up.join(NEW, "host")
     notice(made_up)
-    made_up.trace()
+    made_up.index_regressions()
     made_up.leave(new)
     made_up.join(OLD, "host")
     assert notice(made_up) == [(NEW.key, OLD.key), (OLD.key, NEW.key)]
     assert retired(made_up) == {NEW.key}
-    assert [each["line"] for each in made_up.trace()] == [OLD.key]
+    assert [row["line"] for row in made_up.index_regressions()] == [OLD.key]
 
 
 def test_a_pool_retires_only_with_its_last_device(made_up, old):
@@ -118,7 +118,7 @@ def test_waiting_jobs_are_planned_afresh_for_the_new_driver(database, history, t
     assert waiting() == [(after.pool.key, "20000000")]
     with database.transaction() as connection:
         report = reports.report(connection, run)
-    assert [(each.pool.driver, each.state) for each in report.pools] == [("2.0", "running")]
+    assert [(part.pool.driver, part.state) for part in report.pools] == [("2.0", "running")]
     assert [note for note in report.notes if "from 1.0 to 2.0" in note] == list(report.notes) != []
 
 

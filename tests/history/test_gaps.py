@@ -13,12 +13,12 @@ UNCHANGED = result("unchanged")
 
 def posted(made_up):
     """The run, base, head and `only` of each gap that the farm has posted and not yet planned."""
-    made_up.trace()
+    made_up.index_regressions()
     close_gaps(made_up.database, lambda: None)
     rows = made_up.sql("SELECT id, request FROM runs WHERE stage = 'planning' AND priority = %s", Priority.BACKGROUND)
-    at = [each.hash for each in made_up.main].index
+    at = [commit.hash for commit in made_up.main].index
     asked = {row["id"]: Request(**row["request"]) for row in rows}
-    return [(run, at(each.base), at(each.commit), each.selection.only) for run, each in asked.items()]
+    return [(run, at(request.base), at(request.commit), request.selection.only) for run, request in asked.items()]
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,7 @@ def test_a_fix_in_a_skipped_commit_is_found(made_up, acme, cause, cure):
     made_up.run(commits[4], [(acme, [UNCHANGED])])
     assert posted(made_up) == posted(made_up) == [(3, 1, 3, ())]
     made_up.run(commits[3], [(acme, [cure])], base=commits[1], run=3)
-    assert [(each["head"], each["fixed"]) for each in made_up.trace()] == [(1, 3)]
+    assert [(row["head"], row["fixed"]) for row in made_up.index_regressions()] == [(1, 3)]
 
 
 def test_each_gap_is_run_once_and_a_refused_one_again_the_next_day(made_up, acme):

@@ -25,7 +25,7 @@ def step(head, what, base="parent", **more):
 
 
 def spans(*steps, default=True):
-    return [(each.base, each.cause.head, each.fixed) for each in find_regressions(steps, default=default)]
+    return [(found.base, found.cause.head, found.fixed) for found in find_regressions(steps, default=default)]
 
 
 @pytest.mark.parametrize(

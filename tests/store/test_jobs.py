@@ -26,8 +26,8 @@ LEASE, PASSED = timedelta(minutes=5), timedelta(seconds=-1)
 def connection(database):
     with database.transaction() as opened:
         repos.add(opened, Repo(name="r", url="/r", main_branch="main"))
-        for each in (ONE, OTHER):
-            inventory.register(opened, each, LEASE)
+        for added in (ONE, OTHER):
+            inventory.register(opened, added, LEASE)
         yield opened
 
 
@@ -57,7 +57,7 @@ def test_an_attempt_whose_lease_passed_cannot_go_on_and_its_results_count_once(c
     results.deliver(connection, first, last=True)
     assert jobs.renew(connection, second, LEASE)
     assert results.deliver(connection, second, result("slower", head_us=2))
-    assert [each.verdict for _, each in reports.report(connection, run).results()] == ["same"]
+    assert [stored.verdict for _, stored in reports.report(connection, run).results()] == ["same"]
 
 
 def test_a_job_that_keeps_losing_its_worker_is_abandoned_and_the_pool_named(connection):

@@ -1,4 +1,4 @@
-"""Who may sign in to Postgres and Redis. The table `workers` says who, and both servers are kept in line with it."""
+"""The table `workers` says who may sign in to Postgres and Redis, and both servers are kept in line with it."""
 
 import secrets
 import threading
@@ -25,7 +25,7 @@ from vkfarm.store.fleet import workers
 
 class AccessSettings(Variables):
     public_host: str | None = None
-    """The name under which GPU machines reach Postgres and Redis, where that is not the coordinator's name for them."""
+    """GPU machines reach Postgres and Redis under this name, where it is not the coordinator's name for them."""
     reader_password: SecretStr | None = None
     """With this, the coordinator provides the role DATABASE_reader for the dashboard."""
 
@@ -35,22 +35,22 @@ class Invitation(Record):
     warning: str
 
 
-class Access:
+class AccessManager:
     def __init__(self, database: Database) -> None:
-        self._database, self._settings, self._own = database, Settings.read(), AccessSettings.read()
-        self._reader_password = self._own.reader_password
-        self._turn = threading.Lock()
+        self._database, self._settings, self._access_settings = database, Settings.read(), AccessSettings.read()
+        self._reader_password = self._access_settings.reader_password
+        self._lock = threading.Lock()
 
     def invite(self, name: str, lifetime: timedelta | None) -> Invitation:
         password = secrets.token_hex(24)
-        with self._turn, self._database.transaction() as connection, self._redis() as redis:
+        with self._lock, self._database.transaction() as connection, self._redis() as redis:
             role = workers.add(connection, _not_local(name), password, lifetime)
-            ticket = JoinToken(
+            token = JoinToken(
                 database=self._endpoint("database_url", "sslrootcert", role, password),
                 redis=self._endpoint("redis_url", "ssl_ca_certs", role, password),
             )
             set_worker_user(redis, role, digest(password.encode()))
-        return Invitation(command=f"VKFARM_JOIN={ticket.encode()} vkfarm worker", warning=_warning(ticket))
+        return Invitation(command=f"VKFARM_JOIN={token.encode()} vkfarm worker", warning=_warning(token))
 
     def revoke(self, name: str) -> None:
         with self._database.transaction() as connection:
@@ -59,7 +59,7 @@ class Access:
             self.step()
 
     def step(self) -> bool:
-        with self._turn:
+        with self._lock:
             with self._database.transaction() as connection:
                 if self._reader_password:
                     workers.ensure_reader(connection, self._reader_password.get_secret_value())
@@ -70,11 +70,11 @@ class Access:
             if hashes:
                 with self._database.statements() as connection:
                     workers.drop_revoked_roles(connection)
-                self._align_redis(hashes)
+                self._sync_redis(hashes)
         return False
 
-    def _align_redis(self, hashes: dict[str, str | None]) -> None:
-        """Redis keeps its users in memory. Deleting one also ends its connections."""
+    def _sync_redis(self, hashes: dict[str, str | None]) -> None:
+        """Add the users that Redis lacks, as after a restart, and delete revoked ones, which ends their connections."""
         with self._redis() as redis:
             present = set(redis.acl_users())
             for role, sha256 in hashes.items():
@@ -97,7 +97,7 @@ class Access:
             raise UnavailableError(f"Redis is unavailable: {error}") from error
 
     def _endpoint(self, setting: str, authority_option: str, role: str, password: str) -> Endpoint:
-        """The coordinator's own URL, less its credentials and whatever else names a file on this host."""
+        """Return the coordinator's own URL, less its credentials and whatever else names a file on this host."""
         parts = urlsplit(self._settings.required(setting))
         if not parts.hostname:
             raise InputError(f"VKFARM_{setting.upper()} must be a URL with a host, for a worker to reach it too")
@@ -106,7 +106,7 @@ class Access:
         authority = options.get(authority_option, "system")
         url = parts._replace(query=urlencode(kept, quote_via=quote)).geturl()
         return Endpoint(
-            url=with_credentials(url, role, password, self._own.public_host),
+            url=with_credentials(url, role, password, self._access_settings.public_host),
             authority="" if authority == "system" else Path(authority).read_text(encoding="ascii"),
         )
 
@@ -117,8 +117,8 @@ def _not_local(name: str) -> str:
     return name
 
 
-def _warning(ticket: JoinToken) -> str:
-    database, redis = urlsplit(ticket.database.url), urlsplit(ticket.redis.url)
+def _warning(token: JoinToken) -> str:
+    database, redis = urlsplit(token.database.url), urlsplit(token.redis.url)
     if database.hostname in LOOPBACK_NAMES or redis.hostname in LOOPBACK_NAMES:
         return (
             "This works on the coordinator's machine only. For another: revoke this worker, start the farm with "

@@ -1,4 +1,4 @@
-"""The operator's routes."""
+"""An operator manages runs, devices, pools and workers through these routes."""
 
 from datetime import timedelta
 from typing import Annotated, Any, Literal
@@ -12,34 +12,34 @@ from vkfarm.report.document import document
 from vkfarm.store import reports, results, runs
 from vkfarm.store.database import Connection
 from vkfarm.store.fleet import inventory, workers
-from vkfarm_coordinator.admin.access import Access, Invitation
+from vkfarm_coordinator.admin.access import AccessManager, Invitation
 from vkfarm_coordinator.context import ContextDependency
 
 router = APIRouter(prefix="/api")
 RunNumber = Annotated[int, Path(gt=0, lt=2**63)]
-LONGEST = 100 * 365 * 86400
+MOST_SECONDS = 100 * 365 * 86400
 
 
 class NewWorker(Record):
     name: str
-    seconds: float | None = Field(default=None, gt=0, le=LONGEST)
-    """Until its credentials expire."""
+    seconds: float | None = Field(default=None, gt=0, le=MOST_SECONDS)
+    """Its credentials expire after this long."""
 
 
 class DeviceChange(Record):
     device: str = Field(pattern=r"\S")
-    """A device's key, its host or worker, or text from its pool's vendor, name or driver."""
+    """This is a device's key, its host or worker, or text from its pool's vendor, name or driver."""
     action: Literal["drain", "resume"]
 
 
 class PoolChange(Record):
     pool: str = Field(pattern=r"\S")
-    """A pool's key, or text that only one pool has in its vendor, name or driver."""
+    """This is a pool's key, or text that only one pool has in its vendor, name or driver."""
     action: Literal["require", "optional", "retire"]
 
 
-class Pruning(Record):
-    seconds: float = Field(ge=0, le=LONGEST)
+class PruneRequest(Record):
+    seconds: float = Field(ge=0, le=MOST_SECONDS)
     dry_run: bool = False
 
 
@@ -62,7 +62,7 @@ def retry_run(run: RunNumber, context: ContextDependency) -> dict[str, Any]:
 
 
 @router.post("/runs/{run}/hurry")
-def hurry_run(run: RunNumber, context: ContextDependency) -> dict[str, Any]:
+def prioritize_run(run: RunNumber, context: ContextDependency) -> dict[str, Any]:
     with context.database.transaction() as connection:
         runs.prioritize(connection, run)
         report = reports.report(connection, run)
@@ -74,12 +74,12 @@ def hurry_run(run: RunNumber, context: ContextDependency) -> dict[str, Any]:
 def change_devices(change: DeviceChange, context: ContextDependency) -> list[inventory.DeviceStatus]:
     with context.database.transaction() as connection:
         known = inventory.devices(connection)
-        keys = [each.key for each in known if change.device in (each.key, each.host, each.worker)]
-        keys = keys or [each.key for each in known if each.pool.matches(change.device)]
+        keys = [device.key for device in known if change.device in (device.key, device.host, device.worker)]
+        keys = keys or [device.key for device in known if device.pool.matches(change.device)]
         if not keys:
             raise NotFoundError(f"no device matches {change.device!r}: see `vkfarm device list`")
         (inventory.drain if change.action == "drain" else inventory.resume)(connection, keys)
-        return [each for each in inventory.devices(connection) if each.key in keys]
+        return [device for device in inventory.devices(connection) if device.key in keys]
 
 
 @router.patch("/pools")
@@ -90,18 +90,18 @@ def change_pool(change: PoolChange, context: ContextDependency) -> list[inventor
             inventory.retire(connection, [key])
         else:
             inventory.require(connection, [key], change.action == "require")
-        return [each for each in inventory.devices(connection) if each.pool.key == key]
+        return [device for device in inventory.devices(connection) if device.pool.key == key]
 
 
 @router.post("/prune")
-def prune(pruning: Pruning, context: ContextDependency) -> dict[str, int]:
+def prune(pruning: PruneRequest, context: ContextDependency) -> dict[str, int]:
     with context.database.transaction() as connection:
         return {
             "set_ups": results.prune_samples(connection, timedelta(seconds=pruning.seconds), dry_run=pruning.dry_run)
         }
 
 
-def workers_router(access: Access) -> APIRouter:
+def workers_router(access: AccessManager) -> APIRouter:
     routes = APIRouter(prefix="/api/workers")
 
     @routes.post("", status_code=201)
@@ -109,7 +109,7 @@ def workers_router(access: Access) -> APIRouter:
         return access.invite(worker.name, timedelta(seconds=worker.seconds) if worker.seconds else None)
 
     @routes.get("")
-    def listing(context: ContextDependency) -> list[workers.Worker]:
+    def listing(context: ContextDependency) -> list[workers.WorkerCredentials]:
         with context.database.transaction() as connection:
             return workers.listing(connection)
 
@@ -123,7 +123,7 @@ def workers_router(access: Access) -> APIRouter:
 
 
 def _one_pool(connection: Connection, text: str) -> str:
-    found = {each.pool.key: each.pool for each in inventory.devices(connection) if each.pool.matches(text)}
+    found = {device.pool.key: device.pool for device in inventory.devices(connection) if device.pool.matches(text)}
     if not found:
         raise NotFoundError(f"no pool matches {text!r}: see `vkfarm device list`")
     if len(found) > 1:

@@ -1,1 +1,1 @@
-"""The HTTP application and its basic routes are here."""
+"""This package holds the HTTP application and its basic routes."""

@@ -1,4 +1,4 @@
-"""The HTTP application: who may call it, and how errors are answered."""
+"""The HTTP application decides who may call it, and how errors are answered."""
 
 import hmac
 from collections.abc import Sequence
@@ -37,7 +37,7 @@ def create_app(context: CoordinatorContext, features: Sequence[Feature]) -> Fast
 
 
 def certificate_options(settings: Settings) -> dict[str, Any]:
-    """Uvicorn's options for TLS, where the settings ask for it."""
+    """Return Uvicorn's options for TLS, where the settings ask for it."""
     if not (settings.tls_cert or settings.tls_key):
         return {}
     certificate, key = settings.required("tls_cert"), settings.required("tls_key")
@@ -46,7 +46,7 @@ def certificate_options(settings: Settings) -> dict[str, Any]:
 
 
 def _limit_size(app: ASGIApp) -> ASGIApp:
-    """Starlette's own limit answers in plain text, and does not name the limit."""
+    """Refuse a request that is too large. Starlette's own limit answers in plain text, and does not name the limit."""
 
     async def limited(scope: Scope, receive: Receive, send: Send) -> None:
         received = 0
@@ -83,9 +83,9 @@ def _require_token(
 
 
 def _explain(_: Request, error: Exception) -> JSONResponse:
-    """One sentence under `detail`. The request is never quoted back, since it may hold a secret."""
+    """Answer with one sentence under `detail`. The request is never quoted back, since it may hold a secret."""
     if isinstance(error, RequestValidationError):
-        faults = (f"{'.'.join(map(str, each['loc'][1:])) or 'body'}: {each['msg']}" for each in error.errors()[:5])
+        faults = (f"{'.'.join(map(str, fault['loc'][1:])) or 'body'}: {fault['msg']}" for fault in error.errors()[:5])
         status, detail = 422, "; ".join(faults)
     elif isinstance(error, psycopg.DataError):
         status, detail = 400, "the request holds a value that cannot be stored, such as a NUL character"

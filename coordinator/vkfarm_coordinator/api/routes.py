@@ -1,4 +1,4 @@
-"""The routes for repositories, runs and devices."""
+"""These routes add and read repositories and runs, and list devices."""
 
 from typing import Any
 
@@ -54,7 +54,7 @@ def get_run(run: int, context: ContextDependency) -> dict[str, Any]:
 
 @router.get("/runs/{run}/report")
 def get_report(run: int, context: ContextDependency, results: bool = True) -> Report:
-    """The report as the command line reads it."""
+    """Return the report as the command line reads it."""
     with context.database.transaction() as connection:
         return reports.report(connection, run, results=results)
 

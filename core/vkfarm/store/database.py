@@ -1,4 +1,4 @@
-"""Connections to Postgres."""
+"""This pools connections to Postgres, and turns its failures into vkfarm's errors."""
 
 import select
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from vkfarm.errors import InputError, UnavailableError
 
 Connection = psycopg.Connection[DictRow]
 
-# A peer that vanishes without a word is noticed in about 15 s.
+# A peer that vanishes silently is noticed in about 15 s.
 _NETWORK = {
     "connect_timeout": 5,
     "keepalives_idle": 5,
@@ -21,7 +21,7 @@ _NETWORK = {
     "keepalives_count": 3,
     "tcp_user_timeout": 15_000,
 }
-# And the server notices a vanished client, whose locks it would otherwise keep for hours.
+# With these the server notices a vanished client, whose locks it would otherwise keep for hours.
 _SERVER_SIDE = "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3"
 _READ_ONLY = """SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY;
                 SET LOCAL statement_timeout = '20s'; SET LOCAL jit = off; SET LOCAL random_page_cost = 1.1"""
@@ -29,7 +29,7 @@ _REFUSAL = "VK001"
 
 
 class AccessDeniedError(InputError):
-    """The farm will have no more of this client: its credentials are void, or its version is another."""
+    """The farm refuses this client for good: its credentials are not valid, or its version does not match."""
 
 
 class Database:
@@ -56,7 +56,7 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[Connection]:
-        """Commits at the end of the block, or rolls back on an error."""
+        """Commit at the end of the block, or roll back on an error."""
         with self._connection(autocommit=False) as connection:
             yield connection
 
@@ -70,7 +70,7 @@ class Database:
 
     @contextmanager
     def statements(self) -> Iterator[Connection]:
-        """Each statement commits by itself: one round trip, and no lock that outlasts it."""
+        """Commit each statement by itself, so that it takes one round trip and no lock outlasts it."""
         with self._connection(autocommit=True) as connection:
             yield connection
 
@@ -116,7 +116,7 @@ class Database:
             raise UnavailableError(f"Postgres is unavailable: {_first_line(error)}") from error
 
     def _check(self, connection: Connection) -> None:
-        """A server says nothing to an idle connection but goodbye, so a silent one needs no round trip."""
+        """Test an idle connection only if it has input, since a server writes to one only to close it."""
         poll = select.poll()
         poll.register(connection.fileno(), select.POLLIN)
         if not poll.poll(0):
@@ -135,7 +135,7 @@ def _configure(connection: Connection) -> None:
 
 
 def storable(text: str) -> str:
-    """Postgres takes neither NUL nor lone surrogates."""
+    """Replace NUL and lone surrogates, which Postgres does not take."""
     return text.encode(errors="replace").decode().replace("\0", "\ufffd")
 
 

@@ -1,11 +1,13 @@
-"""A repository's harnesses, the sources that their jobs need, and their results."""
+"""These queries keep a repository's file of harnesses, and the source archives that their jobs need."""
 
 from collections.abc import Mapping
 from datetime import timedelta
 
+from vkfarm.model.benchmark import BenchmarkName
 from vkfarm.sources.harness.names import SHARED_DIGITS, WHOLE
 from vkfarm.sources.harness.schema import ENGINE
 from vkfarm.store.database import Connection
+from vkfarm.store.fragments import VERDICTS
 
 
 def keep(connection: Connection, repo: str, file: str) -> None:
@@ -17,7 +19,7 @@ def keep(connection: Connection, repo: str, file: str) -> None:
 
 
 def file(connection: Connection, repo: str) -> str:
-    """Empty if the repository has no harnesses."""
+    """Return the file's text, which is empty if the repository has no harnesses."""
     row = connection.execute("SELECT file FROM harnesses WHERE repo = %s", [repo]).fetchone()
     return str(row["file"]) if row else ""
 
@@ -27,19 +29,19 @@ def remove(connection: Connection, repo: str) -> None:
 
 
 def known_rows(connection: Connection, pool: str, plan: str) -> list[str]:
-    """The rows that this pool has seen the harness print under this plan."""
+    """Return the rows that this pool has seen the harness print under this plan."""
     found = connection.execute(
         f"""SELECT benchmark FROM results
-            WHERE pool = %s AND left(head_plan, {SHARED_DIGITS}) = %s AND engine = '{ENGINE}' AND job IS NOT NULL
-              AND verdict NOT IN ('removed', 'unsupported')
+            WHERE pool = %(pool)s AND left(head_plan, {SHARED_DIGITS}) = %(prefix)s AND engine = '{ENGINE}'
+              AND job IS NOT NULL AND verdict <> ALL(%(absent)s)
             GROUP BY benchmark ORDER BY min(id)""",
-        [pool, plan[:SHARED_DIGITS]],
+        {**VERDICTS, "pool": pool, "prefix": plan[:SHARED_DIGITS]},
     )
-    return [row for each in found if (row := each["benchmark"].split("/", 2)[2]) != WHOLE]
+    return [case for row in found if (case := BenchmarkName(row["benchmark"]).case) != WHOLE]
 
 
 def add_archives(connection: Connection, archives: Mapping[str, bytes]) -> None:
-    """One that is there already is marked as used, which keeps `prune_archives` off it until its jobs appear."""
+    """Store the archives. A known one is marked as used, which keeps `prune_archives` off it until its jobs appear."""
     for name in sorted(archives):
         if not connection.execute("UPDATE archives SET used_at = now() WHERE digest = %s", [name]).rowcount:
             connection.execute(

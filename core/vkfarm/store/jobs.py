@@ -1,4 +1,4 @@
-"""Jobs, and the SPIR-V that they name.
+"""These queries keep jobs and the SPIR-V that they name. A job passes through these states.
 
     queued -> running -> done
                  |-> queued      the lease passed, or the worker gave the job back
@@ -24,7 +24,7 @@ from vkfarm.store import schema
 from vkfarm.store.database import Connection, storable
 
 MAX_FAILURES = 3
-"""As the database's `after_failure` has it."""
+"""This repeats the limit in the SQL function `after_failure`."""
 _VERSION: int = Job.model_fields["version"].default
 
 
@@ -57,7 +57,7 @@ def add_modules(connection: Connection, modules: Mapping[str, bytes]) -> None:
 
 
 def claim(connection: Connection, job: int, device: Device, lease: timedelta) -> tuple[Claim, dict[str, Any]] | None:
-    """The job and its payload; or None if it is not there for the taking, as after a second delivery."""
+    """Claim the job and return it with its payload, or return None if it is not free, as after a second delivery."""
     row = connection.execute(
         "SELECT * FROM worker_claim(%s, %s, %s, %s, %s)", [job, device.key, lease, _VERSION, schema.newest()]
     ).fetchone()
@@ -82,13 +82,13 @@ def claimed_archive(connection: Connection, claim: Claim, name: str) -> bytes:
 
 
 def answered(connection: Connection, claim: Claim) -> set[str]:
-    """The job's benchmarks that earlier attempts have answered."""
+    """Return the job's benchmarks that earlier attempts have answered."""
     rows = connection.execute("SELECT worker_answered(%s, %s) AS name", [claim.id, claim.device])
     return {row["name"] for row in rows}
 
 
 def renew(connection: Connection, claim: Claim, lease: timedelta) -> bool:
-    """False if the job is no longer this attempt's."""
+    """Extend the lease, or return False if the job is no longer this attempt's."""
     (row,) = connection.execute(
         "SELECT worker_renew(%s, %s, %s, %s) AS held", [claim.id, claim.attempt, claim.device, lease]
     )
@@ -96,7 +96,7 @@ def renew(connection: Connection, claim: Claim, lease: timedelta) -> bool:
 
 
 def give_back(connection: Connection, claim: Claim) -> None:
-    """For a worker that is told to stop: it counts as no failure."""
+    """Return the job to its queue without counting a failure, as a worker does when it is told to stop."""
     _release(connection, claim, "returned", "")
 
 
@@ -120,7 +120,7 @@ def expire_leases(connection: Connection) -> list[dict[str, Any]]:
 
 
 def take_unsent(connection: Connection, most: int) -> list[Delivery]:
-    """Marks them as sent. If the caller then fails to send them, they turn up as overdue."""
+    """Mark the most urgent jobs as sent, and return them. Any that the caller fails to send turn up as overdue."""
     rows = connection.execute(
         """UPDATE jobs SET sent_at = now()
            WHERE id IN (SELECT id FROM jobs WHERE state = 'queued' AND sent_at IS NULL
@@ -128,12 +128,14 @@ def take_unsent(connection: Connection, most: int) -> list[Delivery]:
            RETURNING id, pool, priority""",
         [most],
     )
-    return sorted((Delivery(**row) for row in rows), key=lambda each: (each.priority, each.id))
+    return sorted((Delivery(**row) for row in rows), key=lambda each: (delivery.priority, delivery.id))
 
 
 def overdue(connection: Connection, age: timedelta) -> dict[str, int]:
-    """The pools that have a device online and jobs sent this long ago but not taken, each with the fewest messages
-    that its queue should then hold: a device may have taken one and still wait for its lock."""
+    """Return the online pools that have not taken jobs which were sent this long ago.
+
+    Each comes with the fewest messages that its queue should hold: a device may have taken one, and wait for its lock.
+    """
     rows = connection.execute(
         """SELECT pool, greatest(1, late - online) AS fewest
            FROM (SELECT pool, count(*) AS online FROM devices WHERE online_until > now() GROUP BY pool) AS pools,

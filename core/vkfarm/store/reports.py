@@ -1,7 +1,8 @@
-"""Stored runs, read back as reports."""
+"""These queries read stored runs back as reports."""
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Literal
 
 from psycopg.rows import DictRow
 
@@ -10,11 +11,12 @@ from vkfarm.model.result import Result, Samples
 from vkfarm.report.model import PoolReport, Report
 from vkfarm.store.database import Connection
 from vkfarm.store.fleet.inventory import pool_from
+from vkfarm.store.fragments import IS_DEFAULT, VERDICTS
 from vkfarm.store.results import COLUMNS, result_from
 
 
 def report(connection: Connection, run: int, *, results: bool = True) -> Report:
-    """Without `results` it tells only of progress, and its headline and status mean nothing."""
+    """Return a run's report. Without `results` it shows only progress, and its headline and status mean nothing."""
     found = reports(connection, [run], results=results) if 0 < run < 2**63 else []
     if not found:
         raise NotFoundError(f"there is no run {run}")
@@ -55,7 +57,7 @@ def with_samples(connection: Connection, run: int) -> Report:
 
 
 def recent(connection: Connection, most: int, before: int | None = None) -> list[int]:
-    """The newest runs, leaving out the steps of searches."""
+    """Return the newest runs, leaving out the steps of searches."""
     rows = connection.execute(
         "SELECT id FROM runs WHERE parent IS NULL AND id < %s ORDER BY id DESC LIMIT %s", [before or 2**62, most]
     )
@@ -63,8 +65,8 @@ def recent(connection: Connection, most: int, before: int | None = None) -> list
 
 
 def reports(connection: Connection, runs: Sequence[int], *, results: bool = True, brief: bool = False) -> list[Report]:
-    """`brief` reports have only as much of their results as gives the right headline and status."""
-    # Runs, then pools, then results: whatever is read as finished has all its parts by the time that they are read.
+    """Return these runs' reports, newest first. A `brief` one has only enough results for its headline and status."""
+    # Runs are read before pools, and pools before results, so whatever is read as finished has all its parts.
     heads = connection.execute(
         """SELECT runs.*, request ->> 'commit' AS revision, to_jsonb(h) AS head_commit, to_jsonb(b) AS base_commit
            FROM runs LEFT JOIN commits h ON h.hash = head LEFT JOIN commits b ON b.hash = base
@@ -76,7 +78,7 @@ def reports(connection: Connection, runs: Sequence[int], *, results: bool = True
         pools[row["run"]].append(row)
     found: dict[tuple[int, str], list[Result]] = defaultdict(list)
     if results and brief:
-        for row in connection.execute(_VERDICTS, [list(runs)]):
+        for row in connection.execute(_BRIEF, {**VERDICTS, "runs": list(runs)}):
             found[row.pop("run"), row.pop("pool")].append(Result(**row))
     elif results:
         query = f"SELECT run, pool, {COLUMNS} FROM results WHERE run = ANY(%s) ORDER BY id"
@@ -86,12 +88,12 @@ def reports(connection: Connection, runs: Sequence[int], *, results: bool = True
 
 
 # A headline counts some verdicts by benchmark. Of the rest it asks only whether a pool has one, by default or not.
-_VERDICTS = """
+_BRIEF = f"""
     WITH found AS MATERIALIZED (
-        SELECT run, pool, benchmark, verdict, coverage_lost FROM results WHERE run = ANY(%s))
+        SELECT run, pool, benchmark, verdict, coverage_lost FROM results WHERE run = ANY(%(runs)s))
     SELECT run, pool, verdict, coverage_lost, min(benchmark COLLATE "C") AS benchmark FROM found
-    GROUP BY run, pool, verdict, coverage_lost, split_part(benchmark, '/', 2) = 'default',
-             CASE WHEN coverage_lost OR verdict IN ('undecided', 'broken', 'new') THEN benchmark END"""
+    GROUP BY run, pool, verdict, coverage_lost, {IS_DEFAULT},
+             CASE WHEN coverage_lost OR verdict IN (%(undecided)s, %(broken)s, %(new)s) THEN benchmark END"""
 
 _POOLS = """
     SELECT pools.*, run, source, expected, work.*,
@@ -107,26 +109,28 @@ _POOLS = """
     WHERE run = ANY(%s) ORDER BY software, vendor, name, driver"""
 
 
+def _pool_state(pool: DictRow) -> Literal["done", "running", "missing"]:
+    if pool["finished"] >= pool["expected"]:
+        return "done"
+    return "running" if pool["open"] and pool["online"] else "missing"
+
+
 def _report(row: DictRow, pools: list[DictRow], results: dict[tuple[int, str], list[Result]]) -> Report:
     parts = tuple(
         PoolReport(
-            pool=pool_from(each),
-            state="done"
-            if each["finished"] >= each["expected"]
-            else "running"
-            if each["open"] and each["online"]
-            else "missing",
-            results=tuple(results[row["id"], each["key"]]),
-            **{name: each[name] for name in ("source", "required", "expected", "finished")},
+            pool=pool_from(pool),
+            state=_pool_state(pool),
+            results=tuple(results[row["id"], pool["key"]]),
+            **{name: pool[name] for name in ("source", "required", "expected", "finished")},
         )
-        for each in pools
+        for pool in pools
     )
     state = row["stage"]
     if state == "searching":
         state = "running"
     elif state == "planned":
         state = "running" if any(part.state == "running" for part in parts) else "done"
-    abandoned = [f"{each['name']} gave up on a job: {each['abandoned']}" for each in pools if each["abandoned"]]
+    abandoned = [f"{pool['name']} gave up on a job: {pool['abandoned']}" for pool in pools if pool["abandoned"]]
     return Report(
         run=row["id"],
         state=state,

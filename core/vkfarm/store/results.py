@@ -1,4 +1,4 @@
-"""Results and their raw samples."""
+"""These queries keep results and their raw samples."""
 
 from collections.abc import Sequence
 from datetime import timedelta
@@ -10,6 +10,7 @@ from pydantic_core import to_json
 
 from vkfarm.model.result import Result, Samples, Verdict
 from vkfarm.store.database import Connection, storable
+from vkfarm.store.fragments import VERDICTS
 from vkfarm.store.jobs import Claim
 
 _PLAIN = [name for name in Result.model_fields if name not in ("interval", "samples")]
@@ -30,20 +31,20 @@ def _values(result: Result) -> list[Any]:
 
 def append(connection: Connection, run: int, pool: str, result: Result) -> None:
     """Store a result that no job gave, with its samples, unless the run has it already."""
-    connection.execute("SELECT add_result(%s::jsonb || %s)", [as_json(result), Jsonb({"run": run, "pool": pool})])
+    connection.execute("SELECT add_result(%s::jsonb || %s)", [_as_json(result), Jsonb({"run": run, "pool": pool})])
 
 
 def deliver(connection: Connection, claim: Claim, *results: Result, last: bool = False) -> bool:
     """Store a worker's results, and with `last` finish the job. Return False if it is no longer this attempt's."""
     (row,) = connection.execute(
         "SELECT worker_deliver(%s, %s, %s, %s, %s) AS held",
-        [claim.id, claim.attempt, claim.device, f"[{','.join(map(as_json, results))}]", last],
+        [claim.id, claim.attempt, claim.device, f"[{','.join(map(_as_json, results))}]", last],
     )
     return bool(row["held"])
 
 
-def as_json(result: Result) -> str:
-    """A result as `add_result` reads it."""
+def _as_json(result: Result) -> str:
+    """Return a result as the SQL function `add_result` reads it."""
     fields = {name: storable(value) if isinstance(value, str) else value for name, value in result.model_dump().items()}
     fields["low"], fields["high"] = result.interval or (None, None)
     return to_json(fields, inf_nan_mode="strings").decode()
@@ -51,24 +52,24 @@ def as_json(result: Result) -> str:
 
 def add_settled(connection: Connection, run: int, pool: str, results: Sequence[Result], engine: str | None) -> None:
     """Store what planning settled without a device. `unchanged` gets its plan's last known time, or fault."""
-    plans = list({each.head_plan for each in results if each.verdict == Verdict.UNCHANGED})
+    plans = list({result.head_plan for result in results if result.verdict == Verdict.UNCHANGED})
     rows = connection.execute(
         """SELECT plan, last.* FROM unnest(%(plans)s::text[]) AS plan, LATERAL (
                SELECT run, verdict, head_us, engine, detail FROM results
                WHERE pool = %(pool)s AND head_plan = plan AND job IS NOT NULL
                  AND (%(engine)s::text IS NULL OR engine = %(engine)s)
-                 AND (head_us IS NOT NULL OR verdict IN ('wrong', 'failed', 'broken'))
+                 AND (head_us IS NOT NULL OR verdict = ANY(%(faults)s))
                ORDER BY id DESC LIMIT 1) AS last""",
-        {"plans": plans, "pool": pool, "engine": engine},
+        {**VERDICTS, "plans": plans, "pool": pool, "engine": engine},
     )
     known = {row["plan"]: row for row in rows}
     with connection.cursor().copy(f"COPY results (run, pool, {COLUMNS}) FROM STDIN") as copy:
         for result in results:
             last = known.get(result.head_plan) if result.verdict == Verdict.UNCHANGED else None
-            copy.write_row([run, pool, *_values(_remembering(result, last) if last else result)])
+            copy.write_row([run, pool, *_values(_with_last_known(result, last) if last else result)])
 
 
-def _remembering(result: Result, last: DictRow) -> Result:
+def _with_last_known(result: Result, last: DictRow) -> Result:
     if last["head_us"] is None:
         detail = f"{last['verdict']} in run {last['run']}: {last['detail']}"
         update = {"detail": detail, "conditions": {"last_verdict": last["verdict"], "last_run": last["run"]}}
@@ -87,7 +88,7 @@ def samples(connection: Connection, run: int, pool: str, benchmark: str) -> list
 
 
 def prune_samples(connection: Connection, age: timedelta, *, dry_run: bool = False) -> int:
-    """Delete the raw samples that the fleet took in runs older than this, and count the set-ups. Results stay."""
+    """Delete the raw samples that the fleet took in runs older than this, and count their replicates."""
     old = """FROM samples WHERE result IN (
                  SELECT results.id FROM results JOIN runs ON runs.id = run
                  WHERE job IS NOT NULL AND runs.created_at < now() - %s)"""

@@ -1,4 +1,4 @@
-"""Runs, from the request until their jobs exist.
+"""A run passes through these stages, from its request until its jobs exist.
 
 planning -> planned | refused | waiting (for a first pool, and then planned)
 searching -> planned | refused
@@ -50,7 +50,7 @@ def create(
 
 
 def existing(connection: Connection, repo: str, commits: Sequence[Commit], selection: Selection) -> dict[str, int]:
-    """For each of these commits that has one, the newest run against its first parent that covers the selection."""
+    """Return each commit's newest run against its first parent that covers the selection, where it has one."""
     locks.acquire(connection, Lock.COMMIT_RUNS, repo)
     rows = connection.execute(
         """SELECT coalesce(head, request ->> 'commit') AS commit, max(id) AS id
@@ -63,7 +63,7 @@ def existing(connection: Connection, repo: str, commits: Sequence[Commit], selec
            GROUP BY 1""",
         {
             "repo": repo,
-            "commits": [each.hash for each in commits],
+            "commits": [commit.hash for commit in commits],
             "same": Jsonb(selection.model_dump(mode="json")),
             "wider": Jsonb(selection.model_copy(update={"only": (), "devices": ()}).model_dump(mode="json")),
         },
@@ -123,7 +123,7 @@ def resolve(connection: Connection, run: int, head: Commit, base: Commit | None)
 
 
 def mark_planned(connection: Connection, run: int, notes: Sequence[str], uncovered: Sequence[str]) -> bool:
-    """False if the run was cancelled meanwhile."""
+    """Mark the run as planned, or return False if it was cancelled meanwhile."""
     changed = connection.execute(
         """UPDATE runs SET stage = 'planned', error = '', notes = %s::text[] || notes, uncovered = %s
            WHERE id = %s AND stage IN ('planning', 'waiting')""",
@@ -176,7 +176,7 @@ def add_note(connection: Connection, run: int, note: str) -> None:
 
 
 def cancel(connection: Connection, run: int) -> bool:
-    """Stop what is left of a run, and keep the results that it has. False if nothing was left."""
+    """Stop what is left of a run, and keep the results that it has. Return False if nothing was left."""
     row = connection.execute("SELECT stage FROM runs WHERE id = %s FOR NO KEY UPDATE", [run]).fetchone()
     if row is None:
         raise NotFoundError(f"there is no run {run}")
@@ -194,7 +194,7 @@ def cancel(connection: Connection, run: int) -> bool:
 
 def retry(connection: Connection, run: int) -> None:
     """Take up again what a run left undone. Results that it has are kept, and not measured again."""
-    row = _locked(connection, run)
+    row = _lock_row(connection, run)
     if row["kind"] not in ("compare", "bench") or row["source"] != "fleet" or row["parent"]:
         raise InputError(f"run {run} is a search, a step of one, or was not measured here: post it again instead")
     if row["stage"] in ("refused", "cancelled") and not row["planned"]:
@@ -213,7 +213,7 @@ def retry(connection: Connection, run: int) -> None:
 
 def prioritize(connection: Connection, run: int) -> None:
     """Put a run, and a search's steps, ahead of main-branch and background work."""
-    _locked(connection, run)
+    _lock_row(connection, run)
     names = {"run": run, "first": int(Priority.INTERACTIVE)}
     connection.execute("UPDATE runs SET priority = %(first)s WHERE %(run)s IN (id, parent)", names)
     connection.execute(
@@ -223,7 +223,7 @@ def prioritize(connection: Connection, run: int) -> None:
     )
 
 
-def _locked(connection: Connection, run: int) -> DictRow:
+def _lock_row(connection: Connection, run: int) -> DictRow:
     row = connection.execute(
         """SELECT kind, source, parent, stage, EXISTS (SELECT FROM run_pools WHERE run = id) AS planned
            FROM runs WHERE id = %s FOR NO KEY UPDATE""",

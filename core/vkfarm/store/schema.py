@@ -1,4 +1,4 @@
-"""Numbered migrations, each applied once and in order."""
+"""The numbered migrations are each applied once, and in order."""
 
 from functools import cache
 from importlib.resources import files
@@ -12,13 +12,13 @@ from vkfarm.store.locks import Lock
 
 
 def migrations() -> dict[int, str]:
-    scripts = [each for each in files("vkfarm.store").joinpath("migrations").iterdir() if each.name.endswith(".sql")]
+    scripts = [path for path in files("vkfarm.store").joinpath("migrations").iterdir() if path.name.endswith(".sql")]
     return dict(sorted((int(script.name[:4]), script.read_text(encoding="utf-8")) for script in scripts))
 
 
 @cache
 def newest() -> int:
-    """The last migration that this vkfarm knows. A worker names it, and is refused once the farm has a later one."""
+    """Return the last migration that this vkfarm knows. A worker is refused once the farm has a later one."""
     return max(migrations())
 
 
@@ -35,7 +35,7 @@ def migrate(connection: Connection) -> None:
 
 
 def require_current(connection: Connection) -> None:
-    """For those who use the database but do not migrate it."""
+    """Raise unless every migration has been applied. This is for programs that do not migrate."""
     if _outstanding(connection):
         raise UnavailableError("the database is not ready for this version of vkfarm: start or upgrade the coordinator")
 

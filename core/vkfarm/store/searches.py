@@ -1,4 +1,4 @@
-"""Searches (tune, bisect): runs that make runs of their own, their steps, until they have an outcome."""
+"""A search (tune, bisect) is a run that makes runs of its own, its steps, until it has an outcome."""
 
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -10,12 +10,13 @@ from vkfarm.model.run import Priority, RangeRequest, TuneRequest
 from vkfarm.report.searches import SearchOutcome
 from vkfarm.store import repos, runs
 from vkfarm.store.database import Connection, storable
+from vkfarm.store.fragments import IS_DEFAULT, VERDICTS
 
 SearchKind = Literal["tune", "bisect"]
 
 
 class Suspect(Record):
-    """A comparison in which a default is slower, and whose base is not its head's parent."""
+    """In this comparison a default variant is slower, and the base is not the head's parent."""
 
     id: int
     repo: str
@@ -50,7 +51,7 @@ def create(
 
 
 def hold(connection: Connection, search: int) -> None:
-    """Call before adding a step. A cancellation then either came first, or waits and finds the step."""
+    """Lock the search before a step is added. A cancellation then either came first, or waits and finds the step."""
     query = "SELECT FROM runs WHERE id = %s AND stage = 'searching' FOR NO KEY UPDATE"
     if not connection.execute(query, [search]).rowcount:
         raise Cancelled
@@ -74,9 +75,9 @@ def tell(
 
 def _storable(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _storable(each) for key, each in value.items()}
+        return {key: _storable(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_storable(each) for each in value]
+        return [_storable(item) for item in value]
     return storable(value) if isinstance(value, str) else value
 
 
@@ -95,7 +96,7 @@ def cancel_steps(connection: Connection, search: int) -> None:
 
 
 def steps(connection: Connection, search: int) -> dict[int, dict[str, Any]]:
-    """Their requests, the oldest first."""
+    """Return the request of each of the search's steps, oldest first."""
     rows = connection.execute("SELECT id, request FROM runs WHERE parent = %s ORDER BY id", [search])
     return {row["id"]: row["request"] for row in rows}
 
@@ -106,13 +107,13 @@ def _is_busy(run: str) -> str:
 
 
 def has_busy_step(connection: Connection, search: int) -> bool:
-    """Whether a step is being planned, or has a job that a live device will take."""
+    """Return whether a step is being planned, or has a job that a live device will take."""
     query = f"SELECT FROM runs WHERE parent = %s AND (stage = 'planning' OR {_is_busy('runs.id')}) LIMIT 1"
     return bool(connection.execute(query, [search]).rowcount)
 
 
 def open_steps(connection: Connection, search: int) -> set[int]:
-    """Those that have a job left, for a pool that is not retired."""
+    """Return the steps that have a job left, for a pool that is not retired."""
     rows = connection.execute(
         """SELECT DISTINCT runs.id FROM runs JOIN jobs ON jobs.run = runs.id JOIN pools ON pools.key = jobs.pool
            WHERE parent = %s AND state IN ('queued', 'running') AND retired_at IS NULL""",
@@ -122,12 +123,12 @@ def open_steps(connection: Connection, search: int) -> set[int]:
 
 
 def examine(connection: Connection, most: int = 200) -> tuple[list[Suspect], bool]:
-    """The suspects among the comparisons that have ended, each given once; and whether there may be more.
+    """Return the suspects among the comparisons that have ended, each only once, and whether there may be more.
 
     A comparison in which nothing is slower stays unexamined while a missing pool still owes it results.
     """
-    slower = """EXISTS (SELECT FROM results WHERE results.run = runs.id AND job IS NOT NULL AND verdict = 'slower'
-                        AND split_part(benchmark, '/', 2) = 'default')"""
+    slower = f"""EXISTS (SELECT FROM results WHERE results.run = runs.id AND job IS NOT NULL
+                         AND verdict = %(slower)s AND {IS_DEFAULT})"""
     owed = "EXISTS (SELECT FROM jobs WHERE jobs.run = runs.id AND state IN ('queued', 'running'))"
     rows = connection.execute(
         f"""WITH ended AS (
@@ -136,9 +137,9 @@ def examine(connection: Connection, most: int = 200) -> tuple[list[Suspect], boo
                      LATERAL (SELECT coalesce(base <> parents[1], false) AND request ->> 'target' IS NULL AS spans) AS _
                 WHERE NOT examined AND kind = 'compare' AND stage = 'planned' AND parent IS NULL
                   AND (NOT spans OR NOT {owed} OR (NOT {_is_busy("runs.id")} AND {slower}))
-                ORDER BY id LIMIT %s FOR NO KEY UPDATE OF runs SKIP LOCKED)
+                ORDER BY id LIMIT %(most)s FOR NO KEY UPDATE OF runs SKIP LOCKED)
             UPDATE runs SET examined = true FROM ended WHERE runs.id = ended.id
             RETURNING runs.id, repo, base, head, request -> 'selection' AS selection, suspect""",
-        [most],
+        {**VERDICTS, "most": most},
     ).fetchall()
     return [Suspect(**row) for row in rows if row.pop("suspect") and row["repo"]], len(rows) == most

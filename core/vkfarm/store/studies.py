@@ -1,4 +1,4 @@
-"""A tuning's studies, and the trials that are kept for later ones."""
+"""These queries keep a tuning's studies, and the trials that later tunings can reuse."""
 
 from collections.abc import Mapping, Sequence
 
@@ -25,7 +25,7 @@ class Unfinished(Record):
 def add(connection: Connection, run: int, studies: Sequence[Study]) -> None:
     connection.cursor().executemany(
         "INSERT INTO studies (run, number, pool, study, entry) VALUES (%s, %s, %s, %s, %s)",
-        [(run, number, each.pool.key, *_columns(each)) for number, each in enumerate(studies)],
+        [(run, number, study.pool.key, *_columns(study)) for number, study in enumerate(studies)],
     )
 
 
@@ -39,7 +39,7 @@ def count(connection: Connection, run: int) -> int:
 
 
 def unfinished(connection: Connection, run: int) -> list[Unfinished]:
-    """The one that has waited longest comes first."""
+    """Return the studies that are not finished. The one that has waited longest comes first."""
     rows = connection.execute(
         """SELECT number, step, pools.name AS label, retired_at IS NOT NULL AS retired,
                   EXISTS (SELECT FROM jobs WHERE jobs.run = step AND state IN ('queued', 'running')) AS waiting,
@@ -69,7 +69,7 @@ def entries(connection: Connection, run: int) -> list[StudySummary]:
 
 
 def add_step(connection: Connection, run: int, priority: Priority) -> int:
-    """A run of the same commit, to which the caller adds a job."""
+    """Create a run of the same commit, to which the caller adds a job."""
     (row,) = connection.execute(
         """INSERT INTO runs (kind, repo, request, priority, parent, stage, head)
            SELECT kind, repo, request, %s, id, 'planned', head FROM runs WHERE id = %s RETURNING id""",
@@ -91,7 +91,7 @@ def keep(connection: Connection, pool: str, engine: str, screenings: Mapping[str
         """INSERT INTO trials VALUES (%s, %s, %s, %s)
            ON CONFLICT (pool, engine, plan) DO UPDATE SET screening = excluded.screening""",
         [
-            (pool, engine, plan, Jsonb(each.model_dump(mode="json") | {"detail": storable(each.detail)}))
-            for plan, each in sorted(screenings.items())
+            (pool, engine, plan, Jsonb(screening.model_dump(mode="json") | {"detail": storable(screening.detail)}))
+            for plan, screening in sorted(screenings.items())
         ],
     )

@@ -1,17 +1,18 @@
-"""How far along the main branch the farm has got."""
+"""These queries tell how far along the main branch the farm has got."""
 
 from psycopg.rows import DictRow
 
 from vkfarm.model.run import Origin
 from vkfarm.store.database import Connection
+from vkfarm.store.fragments import IS_DEFAULT, VERDICTS
 from vkfarm.store.history.main_branch import HISTORIC
 
 RECENT = 30
-"""The commits at the tip that count as the present."""
+"""This many commits at the tip count as the present."""
 
 
 def newest_runs(connection: Connection, repo: str, most: int = RECENT) -> list[DictRow]:
-    """The runs of the newest main-branch commits that have results: `id`, `position` and `commit`."""
+    """Return the runs of the newest main-branch commits that have results."""
     return connection.execute(
         f"""SELECT position, commit, unnest(ids) AS id FROM (
                 SELECT position, commit, ids FROM main_commits m, LATERAL (
@@ -24,7 +25,7 @@ def newest_runs(connection: Connection, repo: str, most: int = RECENT) -> list[D
 
 
 def reached(connection: Connection, runs: list[DictRow]) -> dict[str, tuple[int | None, Origin]]:
-    """For each pool of the fleet or of these runs, the newest position at which it has finished one of them.
+    """Return, for each pool of the fleet or of these runs, the newest position at which it has finished one.
 
     A run of which the pool could run nothing does not count; nor does a part of the suite, where others have it whole.
     """
@@ -32,52 +33,54 @@ def reached(connection: Connection, runs: list[DictRow]) -> dict[str, tuple[int 
         """WITH asked AS (
                SELECT run, pool, position, source,
                       (SELECT request #> '{selection,only,0}' FROM runs WHERE id = newest.run) IS NULL AS whole
-               FROM unnest(%s::bigint[], %s::int[]) AS newest (run, position) JOIN run_pools USING (run)
+               FROM unnest(%(runs)s::bigint[], %(positions)s::int[]) AS newest (run, position)
+               JOIN run_pools USING (run)
            ), answered AS (
                SELECT pool, max(position) AS position, min(source) AS source FROM asked
                WHERE (whole OR pool NOT IN (SELECT pool FROM asked WHERE whole))
                  AND (SELECT true FROM jobs WHERE (jobs.run, jobs.pool) = (asked.run, asked.pool)
                         AND state <> 'done' LIMIT 1) IS NULL
                  AND (SELECT true FROM results WHERE (results.run, results.pool) = (asked.run, asked.pool)
-                        AND verdict NOT IN ('unsupported', 'removed') LIMIT 1)
+                        AND verdict <> ALL(%(absent)s) LIMIT 1)
                GROUP BY pool)
            SELECT key, position, coalesce(source, 'fleet') AS source FROM pools LEFT JOIN answered ON pool = key
            WHERE retired_at IS NULL AND (position IS NOT NULL OR key IN (SELECT pool FROM devices))""",
-        [[run["id"] for run in runs], [run["position"] for run in runs]],
+        _parameters(runs),
     )
     return {row["key"]: (row["position"], row["source"]) for row in rows}
 
 
 def undecided(connection: Connection, runs: list[DictRow]) -> list[DictRow]:
-    """Newest first, each `line`, `position` and `commit` of these runs at which a default benchmark is `undecided`.
+    """Return the commits of these runs at which a default benchmark is `undecided` on a lineage, newest first.
 
     That is settled by any of them that decides the benchmark across the commit, or removes it. As for regressions, only
     a run against an earlier commit of the main branch counts.
     """
     return connection.execute(
-        """SELECT DISTINCT line, position, commit FROM (
+        f"""SELECT DISTINCT line, position, commit FROM (
                SELECT line, newest.position, newest.commit, verdict,
-                      min(CASE verdict WHEN 'undecided' THEN NULL WHEN 'removed' THEN -1 ELSE base END)
+                      min(CASE verdict WHEN %(undecided)s THEN NULL WHEN %(removed)s THEN -1 ELSE base END)
                           OVER (PARTITION BY line, benchmark ORDER BY newest.position DESC) AS settled_after
                FROM (SELECT newest.*, m.position AS base
-                     FROM unnest(%s::bigint[], %s::int[], %s::text[]) AS newest (run, position, commit)
+                     FROM unnest(%(runs)s::bigint[], %(positions)s::int[], %(commits)s::text[])
+                          AS newest (run, position, commit)
                      JOIN runs ON id = run JOIN main_commits m ON (m.repo, m.commit) = (runs.repo, runs.base)
                      WHERE m.position < newest.position) AS newest
                JOIN results USING (run) JOIN lines USING (pool)
-               WHERE verdict IN ('undecided', 'same', 'slower', 'faster', 'removed')
-                 AND split_part(benchmark, '/', 2) = 'default') AS said
-           WHERE verdict = 'undecided' AND coalesce(settled_after >= position, true) ORDER BY position DESC""",
-        [[run[name] for run in runs] for name in ("id", "position", "commit")],
+               WHERE (verdict = ANY(%(decided)s) OR verdict IN (%(undecided)s, %(removed)s))
+                 AND {IS_DEFAULT}) AS said
+           WHERE verdict = %(undecided)s AND coalesce(settled_after >= position, true) ORDER BY position DESC""",
+        _parameters(runs),
     ).fetchall()
 
 
 def benchmarks(connection: Connection, runs: list[DictRow]) -> list[str]:
-    rows = connection.execute("SELECT DISTINCT benchmark FROM results WHERE run = ANY(%s)", [[r["id"] for r in runs]])
+    rows = connection.execute("SELECT DISTINCT benchmark FROM results WHERE run = ANY(%(runs)s)", _parameters(runs))
     return [row["benchmark"] for row in rows]
 
 
 def unfinished(connection: Connection, most: int) -> list[int]:
-    """The runs that are being planned, are searching or have jobs left, the most urgent first."""
+    """Return the runs that are being planned, are searching or have jobs left, the most urgent first."""
     rows = connection.execute(
         """SELECT id FROM runs WHERE id = ANY(ARRAY(
                SELECT id FROM runs WHERE stage IN ('planning', 'waiting')
@@ -87,3 +90,12 @@ def unfinished(connection: Connection, most: int) -> list[int]:
         [most],
     )
     return [row["id"] for row in rows]
+
+
+def _parameters(runs: list[DictRow]) -> dict[str, object]:
+    return {
+        **VERDICTS,
+        "runs": [run["id"] for run in runs],
+        "positions": [run["position"] for run in runs],
+        "commits": [run["commit"] for run in runs],
+    }

@@ -1,4 +1,4 @@
-"""What a new driver did to the times. Its two sides were measured on different days, so its threshold is wider."""
+"""These queries show what a new driver did. Its two sides were timed on different days, so the threshold is wider."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -7,6 +7,7 @@ from vkfarm.model.device import Pool
 from vkfarm.model.result import Verdict
 from vkfarm.store.database import Connection
 from vkfarm.store.fleet.inventory import pool_from
+from vkfarm.store.fragments import IS_DEFAULT
 
 WIDER = 5
 """An unpaired step is flagged at this many times the benchmark's own threshold."""
@@ -42,19 +43,19 @@ _CHANGES = """
     WHERE runs.repo = %s AND position BETWEEN %s AND %s AND (%s OR runs.created_at > now() - interval '30 days')
     ORDER BY run DESC LIMIT 24"""
 
-# The old driver's time at the same commit, or else for the same plan.
-_STEPS = """
+# A step is taken from the old driver's time at the same commit, or else for the same plan.
+_STEPS = f"""
     SELECT * FROM (
         SELECT benchmark, threshold * %(wider)s AS threshold, head_us / nullif(coalesce(
             (SELECT old.head_us FROM runs JOIN results old ON old.run = runs.id
              WHERE head = %(head)s AND old.pool = %(previous)s AND old.benchmark = new.benchmark
-               AND old.engine = new.engine AND old.head_us IS NOT NULL AND request #>> '{selection,cache}' IS NULL
+               AND old.engine = new.engine AND old.head_us IS NOT NULL AND request #>> '{{selection,cache}}' IS NULL
                AND parent IS NULL ORDER BY old.id DESC LIMIT 1),
             (SELECT old.head_us FROM results old
              WHERE old.pool = %(previous)s AND old.head_plan = new.head_plan AND old.job IS NOT NULL
                AND old.engine = new.engine AND old.head_us IS NOT NULL ORDER BY old.id DESC LIMIT 1)), 0) - 1 AS change
         FROM results new WHERE run = %(run)s AND pool = %(pool)s AND threshold IS NOT NULL
-          AND CASE WHEN %(benchmark)s::text IS NULL THEN split_part(benchmark, '/', 2) = 'default'
+          AND CASE WHEN %(benchmark)s::text IS NULL THEN {IS_DEFAULT}
                    ELSE benchmark = %(benchmark)s END) AS steps
     WHERE change IS NOT NULL ORDER BY abs(change) DESC"""
 
@@ -62,7 +63,7 @@ _STEPS = """
 def changes(
     connection: Connection, repo: str, positions: range | None = None, benchmark: str | None = None
 ) -> list[DriverChange]:
-    """Those at these positions, or else in the last 30 days; with the steps of one benchmark, or of all defaults."""
+    """Return the changes at these positions, or else of the last 30 days, for one benchmark or for all defaults."""
     first, last = (positions.start, positions.stop - 1) if positions is not None else (0, 2**31 - 1)
     found = []
     for row in connection.execute(_CHANGES, [repo, first, last, positions is not None]).fetchall():
@@ -71,7 +72,7 @@ def changes(
         sides = pool_from(row["old"]), pool_from(row["new"])
         found.append(
             DriverChange(
-                row["run"], *sides, row["position"], row["created_at"], tuple(DriverStep(**each) for each in steps)
+                row["run"], *sides, row["position"], row["created_at"], tuple(DriverStep(**step) for step in steps)
             )
         )
     return found

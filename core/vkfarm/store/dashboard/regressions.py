@@ -1,4 +1,4 @@
-"""The regressions on a main branch, gathered by the commit to blame."""
+"""These queries gather the regressions on a main branch by the commit to blame."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -10,8 +10,10 @@ from vkfarm.git.repository import Commit
 from vkfarm.model.record import Record
 from vkfarm.model.result import Verdict
 from vkfarm.model.run import Origin
-from vkfarm.store import repos
+from vkfarm.report.searches import BisectionOutcome
+from vkfarm.store import reports, repos
 from vkfarm.store.database import Connection
+from vkfarm.store.fragments import VERDICTS
 from vkfarm.store.history import main_branch
 
 STATES = ("open", "accepted", "fixed")
@@ -30,7 +32,7 @@ class RegressionRow(Record):
 
 @dataclass(frozen=True)
 class Incident:
-    """The regressions that share their cause and their state."""
+    """An incident holds the regressions that share their cause and their state."""
 
     cause: Cause
     state: str
@@ -38,7 +40,7 @@ class Incident:
     head: Commit
     base: Commit | None
     commits: int
-    """How many lie after base, up to head."""
+    """This many commits lie after base, up to head."""
     fixed_in: Commit | None
     acceptance: str
     bisection: int | None
@@ -56,7 +58,7 @@ _INCIDENTS = f"""
            CASE WHEN EXISTS (SELECT FROM first_measurements f WHERE f.run = listed.run AND previous IS NOT NULL)
                      THEN 'driver'
                 WHEN base IS NULL THEN 'unknown' WHEN head = base + 1 THEN 'commit'
-                WHEN verdict = 'slower' AND listed.run IN (SELECT run FROM creep_checks) THEN 'creep'
+                WHEN verdict = %(slower)s AND listed.run IN (SELECT run FROM creep_checks) THEN 'creep'
                 ELSE 'range' END AS cause
     FROM listed JOIN run_pools USING (run, pool)
     LEFT JOIN acceptances a ON (a.repo, a.commit) = (listed.repo, accepted_in)
@@ -67,8 +69,8 @@ _INCIDENTS = f"""
 def incidents(
     connection: Connection, repo: str, state: str, most: int | None, benchmark: str | None = None
 ) -> list[Incident]:
-    """Those of the newest `most` commits that have any."""
-    names = {"repo": repo, "state": state, "most": most, "benchmark": benchmark}
+    """Return the incidents in this state of the newest `most` commits that have any."""
+    names = {**VERDICTS, "repo": repo, "state": state, "most": most, "benchmark": benchmark}
     groups: dict[object, list[DictRow]] = defaultdict(list)
     for row in connection.execute(_INCIDENTS, names):
         groups[tuple(row[name] for name in ("head", "base", "cause", "fixed", "acceptance"))].append(row)
@@ -97,23 +99,22 @@ def _incident(connection: Connection, rows: list[DictRow], commits: dict[int, Co
 
 
 def _bisection(connection: Connection, regressions: list[DictRow]) -> tuple[int | None, tuple[Commit, ...]]:
-    runs = [each["run"] for each in regressions]
-    searches = connection.execute(
-        "SELECT id, outcome FROM runs WHERE parent = ANY(%s) AND kind = 'bisect' ORDER BY id", [runs]
-    ).fetchall()
-    ours = {(each["benchmark"], each["pool"]) for each in regressions}
-    steps = [step for search in searches for step in search["outcome"].get("steps", ())]
-    blamed = {step["head"] for step in steps if (step["benchmark"], step["pool"]) in ours}
-    hashes = list(
-        {each: None for search in searches for each in search["outcome"].get("culprits", ()) if each in blamed}
+    """Return the newest bisection of these regressions' runs, and the culprits that any has found for them."""
+    rows = connection.execute(
+        "SELECT id FROM runs WHERE parent = ANY(%s) AND kind = 'bisect' ORDER BY id",
+        [[regression["run"] for regression in regressions]],
     )
-    rows = connection.execute("SELECT * FROM commits WHERE hash = ANY(%s)", [hashes])
-    known = {row["hash"]: repos.commit_from(row) for row in rows}
-    return (searches[-1]["id"] if searches else None), tuple(known.get(each, Commit(hash=each)) for each in hashes)
+    searches = [row["id"] for row in rows]
+    found = reversed(reports.reports(connection, searches, results=False)) if searches else ()
+    outcomes = [report.outcome for report in found if isinstance(report.outcome, BisectionOutcome)]
+    ours = {(regression["benchmark"], regression["pool"]) for regression in regressions}
+    blamed = {step.head for outcome in outcomes for step in outcome.steps if (step.benchmark, step.pool) in ours}
+    culprits = dict.fromkeys(commit for outcome in outcomes for commit in outcome.culprits if commit in blamed)
+    return max(searches, default=None), tuple(repos.commits(connection, list(culprits)))
 
 
 def tally(connection: Connection, repo: str) -> list[DictRow]:
-    """What is not fixed: how many benchmarks, and the worst change, for each vendor, state and verdict."""
+    """Count the benchmarks that are not fixed, with their worst change, for each vendor, state and verdict."""
     return connection.execute(
         f"""SELECT vendor, state, verdict, count(DISTINCT benchmark) AS benchmarks, max(change) AS worst
             FROM regressions JOIN pools ON key = line WHERE {_LISTED} AND state IN ('open', 'accepted')
@@ -123,7 +124,7 @@ def tally(connection: Connection, repo: str) -> list[DictRow]:
 
 
 def unfixed_on(connection: Connection, repo: str) -> dict[str, Origin]:
-    """The pools that `tally` counts."""
+    """Return the pools that `tally` counts."""
     rows = connection.execute(
         f"""SELECT line, source FROM run_pools JOIN (
                 SELECT DISTINCT ON (line) line, run, pool FROM regressions
@@ -134,4 +135,4 @@ def unfixed_on(connection: Connection, repo: str) -> dict[str, Origin]:
 
 
 def sources(found: list[Incident]) -> dict[str, Origin]:
-    return {each.line: each.source for incident in found for each in incident.regressions}
+    return {regression.line: regression.source for incident in found for regression in incident.regressions}

@@ -1,4 +1,4 @@
-"""One benchmark's times along the main branch."""
+"""This query reads one benchmark's times along the main branch."""
 
 from dataclasses import dataclass, replace
 
@@ -7,6 +7,7 @@ from psycopg.rows import class_row
 from vkfarm.model.run import Origin
 from vkfarm.store.dashboard.timings import TIME
 from vkfarm.store.database import Connection
+from vkfarm.store.fragments import VERDICTS
 from vkfarm.store.history.main_branch import HISTORIC
 
 
@@ -32,8 +33,8 @@ class Point:
 # last to have decided. A run over several commits raises no flag for what a narrower one has already explained.
 _POINTS = f"""
     SELECT DISTINCT ON (results.pool, m.position) m.position, results.pool, line, run_pools.source, runs.id AS run,
-           CASE WHEN b.position < m.position - 1 AND result IS NULL AND (results.verdict = 'slower'
-                     OR results.verdict = 'faster' AND runs.id IN (SELECT run FROM creep_checks))
+           CASE WHEN b.position < m.position - 1 AND result IS NULL AND (results.verdict = %(slower)s
+                     OR results.verdict = %(faster)s AND runs.id IN (SELECT run FROM creep_checks))
                 THEN 'timed' ELSE results.verdict END AS verdict,
            CASE WHEN kind = 'compare' THEN change END AS change,
            {TIME} AS time, engine, compiler, b.position AS base, base_us AS base_time, head_plan AS plan, base_plan
@@ -49,18 +50,23 @@ _POINTS = f"""
         ON result = results.id
     WHERE m.repo = %(repo)s AND m.position >= %(start)s AND m.position < %(stop)s
       AND (runs.base IS NULL OR b.position IS NOT NULL)
-      AND ({TIME} IS NOT NULL OR verdict IN ('wrong', 'failed', 'broken'))
-    ORDER BY results.pool, m.position, result IS NULL, results.verdict = 'unchanged', b.position DESC NULLS LAST,
-             results.verdict = 'undecided', runs.id DESC"""
+      AND ({TIME} IS NOT NULL OR verdict = ANY(%(faults)s))
+    ORDER BY results.pool, m.position, result IS NULL, results.verdict = %(unchanged)s,
+             b.position DESC NULLS LAST, results.verdict = %(undecided)s, runs.id DESC"""
 
 
 def points(connection: Connection, repo: str, benchmark: str, window: range) -> list[Point]:
-    """By pool, then by position. A commit without a run of its own has the time that it had as another's base."""
-    names = {"repo": repo, "benchmark": benchmark, "start": window.start, "stop": window.stop}
+    """Return the points by pool, then position. A commit without a run has the time that it had as another's base."""
+    names = {**VERDICTS, "repo": repo, "benchmark": benchmark, "start": window.start, "stop": window.stop}
     with connection.cursor(row_factory=class_row(Point)) as cursor:
-        found = {(each.pool, each.position): each for each in cursor.execute(_POINTS, names)}
-    for each in list(found.values()):
-        if each.base is not None and each.base in window and each.base_time and (each.pool, each.base) not in found:
-            base = replace(each, position=each.base, verdict="base", time=each.base_time, change=None, base=None)
-            found[each.pool, each.base] = replace(base, plan=each.base_plan)
+        found = {(point.pool, point.position): point for point in cursor.execute(_POINTS, names)}
+    for point in list(found.values()):
+        if (
+            point.base is not None
+            and point.base in window
+            and point.base_time
+            and (point.pool, point.base) not in found
+        ):
+            base = replace(point, position=point.base, verdict="base", time=point.base_time, change=None, base=None)
+            found[point.pool, point.base] = replace(base, plan=point.base_plan)
     return [found[key] for key in sorted(found)]

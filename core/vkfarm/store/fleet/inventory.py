@@ -1,4 +1,4 @@
-"""Pools and devices. All times are the database's, so a host's wrong clock does no harm."""
+"""The inventory lists pools and devices. All times are the database's, so a host's wrong clock does no harm."""
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
@@ -16,7 +16,7 @@ DeviceState = Literal["online", "offline", "draining", "drained", "out of servic
 
 
 class Availability(Record):
-    """What keeps a device from taking jobs."""
+    """Either of these keeps a device from taking jobs."""
 
     drained: bool
     fault: str
@@ -36,10 +36,10 @@ class DeviceStatus(Record):
     """Its worker is heard from, even if it takes no jobs."""
     state: DeviceState = "offline"
     fault: str = ""
-    """Why it is out of service."""
+    """This tells why it is out of service."""
     required: bool = True
     worker: str | None = None
-    """The name of its worker's credentials; None for those of the database's owner."""
+    """This names its worker's credentials, and is None for those of the database's owner."""
 
 
 def pool_from(row: DictRow) -> Pool:
@@ -62,7 +62,7 @@ def register(connection: Connection, device: Device, lease: timedelta) -> None:
 
 
 def report_in(connection: Connection, device: Device, lease: timedelta, reachable: bool = True) -> None:
-    """The device counts as connected for this long, and as online if jobs can reach it."""
+    """Count the device as connected for this long, and as online if jobs can reach it."""
     connection.execute("SELECT worker_report_in(%s, %s, %s, %s)", [device.key, lease, reachable, schema.newest()])
 
 
@@ -81,7 +81,7 @@ def store_calibration(connection: Connection, device: Device, calibration: Recor
 
 
 def active_pools(connection: Connection) -> list[tuple[Pool, int]]:
-    """The pools that get jobs, each with its number of devices online."""
+    """Return the pools that get jobs, each with its number of devices online."""
     rows = connection.execute(
         """SELECT pools.*, count(*) FILTER (WHERE online_until > now()) AS online
            FROM pools JOIN devices ON devices.pool = pools.key
@@ -113,7 +113,7 @@ def devices(connection: Connection) -> list[DeviceStatus]:
 
 
 def drain(connection: Connection, keys: list[str]) -> None:
-    """Each finishes the job that it has, and takes no other."""
+    """Let each device finish the job that it has, and take no other."""
     connection.execute(
         """UPDATE devices SET drained = true, online_until = CASE
                WHEN EXISTS (SELECT FROM jobs WHERE device = key AND state = 'running') THEN online_until ELSE now() END
@@ -133,7 +133,7 @@ def require(connection: Connection, pools: list[str], required: bool) -> None:
 
 
 def retire(connection: Connection, pools: list[str]) -> None:
-    """They get no more jobs, and those that wait for them or run on them are dropped. Their results stay."""
+    """Give these pools no more jobs, and cancel those that they have. Their results stay."""
     connection.execute("UPDATE pools SET retired_at = coalesce(retired_at, now()) WHERE key = ANY(%s)", [pools])
     connection.execute(
         """UPDATE jobs SET state = 'cancelled', lease_until = NULL

@@ -1,4 +1,4 @@
-"""Each pool's queue, and how long it will take."""
+"""These queries show each pool's queue, and how long it will take."""
 
 from dataclasses import dataclass
 
@@ -17,11 +17,11 @@ class Queue:
     running: int
     online: int
     pace: float | None
-    """Seconds for a job."""
+    """A job takes this many seconds."""
 
     @property
     def wait(self) -> float | None:
-        """Seconds until the queue is empty, where that can be told. A running job counts as half done."""
+        """Return the seconds until the queue is empty, if they can be told. A running job counts as half done."""
         if not self.online or (self.pace is None and self.queued + self.running):
             return None
         return (self.queued + self.running / 2) * (self.pace or 0) / self.online
@@ -40,16 +40,16 @@ def queues(connection: Connection) -> dict[str, Queue]:
                FROM devices GROUP BY pool""",
             [JOBS],
         )
-        return {each.pool: each for each in cursor}
+        return {queue.pool: queue for queue in cursor}
 
 
 def work_in_hand(connection: Connection) -> dict[str, int]:
-    """The run on which each busy device is working."""
+    """Return the run on which each busy device is working."""
     return {
         row["device"]: row["run"] for row in connection.execute("SELECT device, run FROM jobs WHERE state = 'running'")
     }
 
 
 def replaced(connection: Connection) -> set[str]:
-    """The devices whose hardware now has another driver."""
+    """Return the devices whose hardware now has another driver."""
     return {row["device"] for row in connection.execute("SELECT device FROM arrivals WHERE replaced_at IS NOT NULL")}

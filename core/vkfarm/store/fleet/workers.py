@@ -1,4 +1,4 @@
-"""Workers' credentials, and the Postgres roles of workers and of the dashboard."""
+"""These queries keep workers' credentials, and the Postgres roles of workers and of the dashboard."""
 
 import re
 import secrets
@@ -16,13 +16,13 @@ from vkfarm.store.fleet import inventory
 from vkfarm.store.locks import Lock
 
 LOCAL = "local"
-"""The name under which `vkfarm up` runs its own workers."""
+"""`vkfarm up` runs its own workers under this name."""
 CONNECTIONS = 128
-"""For one worker's role, over all its devices."""
+"""One worker's role may open this many connections, over all its devices."""
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 
 
-class Worker(Record):
+class WorkerCredentials(Record):
     name: str
     state: Literal["valid", "expired", "revoked"]
     expires_at: datetime | None
@@ -31,7 +31,7 @@ class Worker(Record):
 
 
 def add(connection: Connection, name: str, password: str, lifetime: timedelta | None = None) -> str:
-    """The name of the new worker's role."""
+    """Create a worker's credentials, and return the name of its role."""
     if not _NAME.fullmatch(name):
         raise InputError(f"{name!r} cannot name a worker: use up to 64 letters, digits, '.', '_' and '-'")
     role = f"vkfarm_worker_{secrets.token_hex(6)}"
@@ -54,7 +54,7 @@ def ensure_local(connection: Connection, password: str) -> str:
 
 
 def ensure_reader(connection: Connection, password: str) -> str:
-    """A role that can read every table, present and future, outside the schema `secrets`, and change nothing."""
+    """Provide and name a role that can only read: every table, present and future, outside the schema `secrets`."""
     role = f"{connection.info.dbname[:56]}_reader"
     _provide_role(connection, role, _scram(connection, role, password), connections=-1)
     for statement in (
@@ -65,14 +65,14 @@ def ensure_reader(connection: Connection, password: str) -> str:
     return role
 
 
-def listing(connection: Connection) -> list[Worker]:
+def listing(connection: Connection) -> list[WorkerCredentials]:
     rows = connection.execute(
         """SELECT name, expires_at, count(key) AS devices, max(last_seen) AS last_seen,
                   CASE WHEN expires_at <= coalesce(revoked_at, now()) THEN 'expired'
                        WHEN revoked_at IS NOT NULL THEN 'revoked' ELSE 'valid' END AS state
            FROM workers LEFT JOIN devices ON worker = role GROUP BY role ORDER BY name, workers.created_at"""
     )
-    return [Worker(**row) for row in rows]
+    return [WorkerCredentials(**row) for row in rows]
 
 
 def revoke(connection: Connection, name: str) -> None:
@@ -88,13 +88,13 @@ def revoke_expired(connection: Connection) -> None:
 
 
 def password_hashes(connection: Connection) -> dict[str, str | None]:
-    """For every role that the farm ever made, the SHA-256 of its password; None once it is revoked."""
+    """Return the SHA-256 of the password of every role that the farm ever made, or None for a revoked one."""
     rows = connection.execute("SELECT role, sha256 FROM workers LEFT JOIN secrets.worker_passwords USING (role)")
     return {row["role"]: row["sha256"] for row in rows}
 
 
 def restore_roles(connection: Connection) -> None:
-    """Roles belong to the server and not the database, so a restored database comes without them."""
+    """Create the roles that are missing. They belong to the server, so a restored database comes without them."""
     rows = connection.execute(
         "SELECT role, scram FROM secrets.worker_passwords WHERE role NOT IN (SELECT rolname FROM pg_roles)"
     )
@@ -103,7 +103,7 @@ def restore_roles(connection: Connection) -> None:
 
 
 def drop_revoked_roles(connection: Connection) -> None:
-    """Outside a transaction, so that the role cannot sign in again once its sessions are ended."""
+    """Drop revoked roles. Call this outside a transaction, so that none can sign in again after its sessions end."""
     rows = connection.execute("SELECT role FROM workers JOIN pg_roles ON rolname = role WHERE revoked_at IS NOT NULL")
     for row in rows:
         role = sql.Identifier(row["role"])
@@ -113,7 +113,7 @@ def drop_revoked_roles(connection: Connection) -> None:
 
 
 def _revoke(connection: Connection, role: str) -> None:
-    """Its jobs go back to their queues, and the pools that it alone served are retired."""
+    """Revoke the role, return its jobs to their queues, and retire the pools that it alone served."""
     connection.execute("UPDATE workers SET revoked_at = now() WHERE role = %s", [role])
     connection.execute("DELETE FROM secrets.worker_passwords WHERE role = %s", [role])
     connection.execute("UPDATE devices SET online_until = now(), connected_until = now() WHERE worker = %s", [role])
@@ -141,7 +141,7 @@ def _set_password(connection: Connection, role: str, password: str) -> None:
 
 
 def _scram(connection: Connection, role: str, password: str) -> str:
-    """Hashed here, so that the password reaches neither the server nor its log."""
+    """Hash the password here, so that it reaches neither the server nor its log."""
     return connection.pgconn.encrypt_password(password.encode(), role.encode(), b"scram-sha-256").decode()
 
 

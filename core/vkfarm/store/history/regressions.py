@@ -58,6 +58,7 @@ class Regression:
     fixed: int | None = None
 
 
+# A result touches its series if it is a problem, or if the series already has a regression that it may fix.
 _TOUCHED = f"""
     SELECT repo, line AS lineage, benchmark, ARRAY(SELECT pool FROM lines WHERE line = touched.line) AS pools FROM (
         SELECT DISTINCT runs.repo, line, name AS benchmark

@@ -21,7 +21,7 @@ DAY = timedelta(days=1)
 
 
 def states(made_up):
-    return [(each["head"], each["state"]) for each in made_up.trace()]
+    return [(row["head"], row["state"]) for row in made_up.index_regressions()]
 
 
 def test_the_order_is_gits_and_survives_a_force_push(database, history, tmp_path, monkeypatch):
@@ -48,7 +48,7 @@ def test_the_order_is_gits_and_survives_a_force_push(database, history, tmp_path
     slow = history.commit({"a": "3"})
     mirror.fetch()
     farm.run(Commit(hash=slow), [(pool(), [timed(0.1)])], base=Commit(hash=merge))
-    assert farm.trace() == []
+    assert farm.index_regressions() == []
     assert followed() == [root, backdated, merge, slow]
     assert states(farm) == [(3, "open")]
     assert followed(BranchRecorder(database, Mirrors(tmp_path / "other"))) == [root, backdated, merge, slow]
@@ -57,7 +57,7 @@ def test_the_order_is_gits_and_survives_a_force_push(database, history, tmp_path
     rewritten = history.commit({"a": "4"})
     mirror.fetch()
     assert followed() == [root, backdated, rewritten]
-    assert farm.trace() == []
+    assert farm.index_regressions() == []
 
     monkeypatch.setattr(Repository, "git", lambda *_, **__: pytest.fail("an idle step ran git"))
     assert followed() == [root, backdated, rewritten]
@@ -77,7 +77,7 @@ def test_pull_requests_and_the_steps_of_searches_are_no_part_of_history(made_up,
     made_up.commit()
     run = made_up.run(made_up.commit(main=False), [(acme, [timed(0.1)])])
     made_up.run(made_up.commit(), [(acme, [result("wrong")])], parent=run)
-    assert made_up.trace() == []
+    assert made_up.index_regressions() == []
 
 
 @pytest.mark.parametrize("landing", ["merged", "squashed", "changed again"])

@@ -35,8 +35,8 @@ OPEN_FUNCTIONS = (
 @pytest.fixture(autouse=True)
 def fleet_of_two(http, database):
     with database.transaction() as connection:
-        for each in (DEVICE, device(OTHER, "elsewhere")):
-            inventory.register(connection, each, LEASE)
+        for added in (DEVICE, device(OTHER, "elsewhere")):
+            inventory.register(connection, added, LEASE)
 
 
 def take(database, job, answer=SAME, health_check=str):
@@ -97,7 +97,7 @@ def test_a_kernel_is_blamed_only_by_a_device_that_passes_its_health_check(http, 
     assert not take(database, job)
     command("device", "resume", "host")
     assert take(database, job, result(verdict))
-    assert [each["verdict"] for each in shown(http, run, "results")[0]] == [verdict]
+    assert [row["verdict"] for row in shown(http, run, "results")[0]] == [verdict]
     assert "out of service" not in command("device", "list")
 
 
@@ -113,7 +113,7 @@ def test_urgent_jobs_are_delivered_first_and_a_run_can_be_hurried(database, redi
     dispatcher.step()
     with celery_app(redis_url).connection() as connection:
         taken = [connection.default_channel.basic_get(queue_name(mine.key), no_ack=True) for _ in range(4)]
-    assert [each.payload[0][0] for each in taken] == [made[place][1] for place in (3, 1, 2, 0)]
+    assert [message.payload[0][0] for message in taken] == [made[place][1] for place in (3, 1, 2, 0)]
 
 
 def test_an_optional_pool_is_named_but_not_waited_for_and_a_retired_one_gets_nothing(http, database):
@@ -138,7 +138,7 @@ def test_an_optional_pool_is_named_but_not_waited_for_and_a_retired_one_gets_not
         assert connection.execute("SELECT state FROM jobs WHERE id = %s", [in_hand]).fetchone() == {
             "state": "cancelled"
         }
-        assert [each for each, _ in inventory.active_pools(connection)] == [POOL]
+        assert [active for active, _ in inventory.active_pools(connection)] == [POOL]
     with pytest.raises(InputError, match="several pools"):
         command("pool", "retire", "card")
     with pytest.raises(InputError, match="no device matches"):
@@ -152,10 +152,10 @@ def test_metrics_count_jobs_and_devices_and_need_the_token(http, database):
     queue(database, POOL)
     command("device", "drain", DEVICE.key)
     found = {
-        (each.name, each.labels.get("state")): each.value
+        (sample.name, sample.labels.get("state")): sample.value
         for family in text_string_to_metric_families(http.get("/metrics").text)
-        for each in family.samples
-        if each.labels.get("name") == POOL.name and each.value
+        for sample in family.samples
+        if sample.labels.get("name") == POOL.name and sample.value
     }
     assert found.pop(("vkfarm_oldest_queued_job_seconds", None)) > 0
     assert found.pop(("vkfarm_job_seconds_total", None)) > 0
@@ -176,11 +176,14 @@ def test_metrics_follow_jobs_to_their_end_and_back_without_reading_them(http, da
             read = "SELECT seq_tup_read + idx_tup_fetch AS n FROM pg_stat_xact_user_tables WHERE relname = 'jobs'"
             before = connection.execute(read).fetchone()["n"]
             found = [
-                each for family in metrics.FleetCollector(connection).collect() for each in family.samples if each.value
+                sample
+                for family in metrics.FleetCollector(connection).collect()
+                for sample in family.samples
+                if sample.value
             ]
             assert connection.execute(read).fetchone()["n"] - before < 20
         names = ("vkfarm_jobs", "vkfarm_job_attempts_total")
-        return {each.labels.get("state", "attempts"): each.value for each in found if each.name in names}
+        return {sample.labels.get("state", "attempts"): sample.value for sample in found if sample.name in names}
 
     take(database, queue(database, POOL)[1])
     run, job = queue(database, POOL)
