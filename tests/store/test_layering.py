@@ -10,6 +10,7 @@ from vkfarm.model.result import Verdict
 
 ROOT = Path(__file__).parents[2]
 STORE = ROOT / "core/vkfarm/store"
+FORMATS = ROOT / "core/vkfarm/formats"  # These parse the SQL that other benchmark programs print.
 PACKAGES = ("core", "coordinator", "worker", "dashboard", "cli")
 SQL = re.compile(
     r"\bSELECT\b|\bINSERT INTO\b|\bUPDATE\s+\S+\s+SET\b|\bDELETE FROM\b|\b(CREATE|ALTER|DROP) (TABLE|ROLE|DATABASE)\b"
@@ -24,10 +25,15 @@ def literals(source, pattern):
     return [node.lineno for node in strings if isinstance(node.value, str) and pattern.search(node.value)]
 
 
+def query_calls(source):
+    """Return the line of each call that would run a query."""
+    return [
+        source.count("\n", 0, call.start()) + 1 for call in re.finditer(r"\.(execute|executemany|cursor)\(", source)
+    ]
+
+
 def sql_lines(source):
-    """Return the line of each statement of SQL, and of each call that would run one."""
-    calls = re.finditer(r"\.(execute|executemany|cursor)\(", source)
-    return [source.count("\n", 0, call.start()) + 1 for call in calls] + literals(source, SQL)
+    return query_calls(source) + literals(source, SQL)
 
 
 def offences(paths, find):
@@ -42,7 +48,8 @@ def test_sql_is_recognised(source):
 
 def test_no_sql_lies_outside_the_store():
     paths = [path for package in PACKAGES for path in (ROOT / package).rglob("*.py") if STORE not in path.parents]
-    assert offences(paths, sql_lines) == []
+    assert offences([path for path in paths if path.parent != FORMATS], sql_lines) == []
+    assert offences(paths, query_calls) == []
 
 
 def test_no_query_spells_out_a_verdict():

@@ -128,7 +128,7 @@ def take_unsent(connection: Connection, most: int) -> list[Delivery]:
            RETURNING id, pool, priority""",
         [most],
     )
-    return sorted((Delivery(**row) for row in rows), key=lambda each: (delivery.priority, delivery.id))
+    return sorted((Delivery(**row) for row in rows), key=lambda delivery: (delivery.priority, delivery.id))
 
 
 def overdue(connection: Connection, age: timedelta) -> dict[str, int]:

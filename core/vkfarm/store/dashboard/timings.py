@@ -77,7 +77,7 @@ def timings(connection: Connection, repo: str, head: str, kernel: str) -> list[T
         ORDER BY pool, benchmark, verdict <> %(wrong)s, head_us IS NULL, kind <> 'bench',
                  verdict = %(unchanged)s, run DESC"""
     rows = connection.execute(query, {**VERDICTS, "repo": repo, "head": head, "prefix": f"{kernel}/"})
-    return [Timing(**row | {"benchmark": BenchmarkName(row["benchmark"])}) for row in rows]
+    return [Timing(benchmark=BenchmarkName(row.pop("benchmark")), **row) for row in rows]
 
 
 def owing(connection: Connection, repo: str, head: str) -> dict[str, Origin]:

@@ -140,7 +140,7 @@ def results_of(connection: Connection, series: Series, *, summary: bool) -> list
     """Return the series' results on the main branch. A summary series also has every time of its kernel."""
     names = {**VERDICTS, **series.model_dump(), "summary": summary, "kernel": f"{series.benchmark.kernel}/"}
     rows = connection.execute(_RESULTS, names, prepare=False)
-    return [CommitResult(**row | {"verdict": Verdict(row["verdict"])}) for row in rows]
+    return [CommitResult(verdict=Verdict(row.pop("verdict")), **row) for row in rows]
 
 
 def replace(connection: Connection, series: Series, found: Iterable[Regression]) -> None:
