@@ -31,19 +31,19 @@ def _values(result: Result) -> list[Any]:
 
 def append(connection: Connection, run: int, pool: str, result: Result) -> None:
     """Store a result that no job gave, with its samples, unless the run has it already."""
-    connection.execute("SELECT add_result(%s::jsonb || %s)", [_as_json(result), Jsonb({"run": run, "pool": pool})])
+    connection.execute("SELECT add_result(%s::jsonb || %s)", [as_json(result), Jsonb({"run": run, "pool": pool})])
 
 
 def deliver(connection: Connection, claim: Claim, *results: Result, last: bool = False) -> bool:
     """Store a worker's results, and with `last` finish the job. Return False if it is no longer this attempt's."""
     (row,) = connection.execute(
         "SELECT worker_deliver(%s, %s, %s, %s, %s) AS held",
-        [claim.id, claim.attempt, claim.device, f"[{','.join(map(_as_json, results))}]", last],
+        [claim.id, claim.attempt, claim.device, f"[{','.join(map(as_json, results))}]", last],
     )
     return bool(row["held"])
 
 
-def _as_json(result: Result) -> str:
+def as_json(result: Result) -> str:
     """Return a result as the SQL function `add_result` reads it."""
     fields = {name: storable(value) if isinstance(value, str) else value for name, value in result.model_dump().items()}
     fields["low"], fields["high"] = result.interval or (None, None)
