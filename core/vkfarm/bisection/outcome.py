@@ -18,7 +18,7 @@ MOST_NAMED = 20
 
 
 class Findings:
-    """The findings are what a bisection has found so far."""
+    """The culprits and other findings of a bisection, whether or not it has finished."""
 
     def __init__(self, bisection: Bisection) -> None:
         self._bisection = bisection

@@ -200,7 +200,7 @@ class Scope:
         return int(value)
 
     def error(self, expression: Scalar, key: str, cause: str) -> ExpressionError | BenchmarkError:
-        """Return the error to raise: a Fault if the expression depends on the device, or else the manifest's error."""
+        """Return a BenchmarkError if the expression depends on the device, or else the manifest's error."""
         pending = set(parse(expression).names) if isinstance(expression, str) else set()
         seen = set(self._given)
         while pending := pending - seen:

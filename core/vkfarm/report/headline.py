@@ -55,9 +55,7 @@ def _findings(report: Report) -> str:
         return main
     verdicts = Counter(result.verdict for _, result in report.results())
     if variants := _by_vendor(report, lambda result: True):
-        unsure = any(
-            result.benchmark.is_default for _, result in report.results() if result.verdict is Verdict.UNDECIDED
-        )
+        unsure = Verdict.UNDECIDED in (result.verdict for _, result in report.results() if result.benchmark.is_default)
         return f"{'' if unsure else 'no change in what runs by default; '}variants {variants}"
     if not verdicts:
         return ""

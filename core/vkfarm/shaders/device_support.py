@@ -29,7 +29,7 @@ def _refuse(missing: Iterable[str]) -> None:
 
 
 def enable(required: Iterable[str], modules: Iterable[Needs], device: Capabilities, api: str) -> Enabled:
-    """Return what must be enabled on the device, or raise Unsupported.
+    """Return what must be enabled on the device, or raise UnsupportedError.
 
     `required` has features, extensions and cooperative-matrix shapes beyond the modules' own.
     A program may declare an `api` that is newer than the device's, and then gets the device's.

@@ -70,5 +70,5 @@ class Space:
         return found, self.size > MOST_EXAMINED or len(found) == MOST_ALLOWED < self.size
 
     def plan(self, configuration: Configuration) -> CompiledPlan:
-        """Return the configuration's plan, or raise a Fault if it does not build or exceeds the device's limits."""
+        """Return the configuration's plan, or raise BenchmarkError if it does not build or fit the device."""
         return self._planner.plan(self._kernel, self.variant, self._case, self._pool, configuration)

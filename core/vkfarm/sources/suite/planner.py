@@ -68,7 +68,7 @@ class SuitePlanner:
         pool: Pool,
         parameters: Mapping[str, Scalar] | None = None,
     ) -> Instance:
-        """Return a benchmark's instance, or raise Unsupported if the variant does not serve the case on this pool."""
+        """Return a benchmark's instance, or raise UnsupportedError if the variant does not serve this case and pool."""
         kernel_case = self.kernel_case(kernel, case, pool, parameters)
         if variant != DEFAULT and variant not in kernel_case.variants:
             raise NotFoundError(f"{kernel} has no variant '{variant}'{suggestion(variant, kernel_case.variants)}")
@@ -85,7 +85,7 @@ class SuitePlanner:
         pool: Pool,
         parameters: Mapping[str, Scalar] | None = None,
     ) -> CompiledPlan:
-        """Return a benchmark's plan, or raise a Fault. `parameters` win over the manifest's, but not the case's."""
+        """Return a benchmark's plan, or raise BenchmarkError. `parameters` beat the manifest's, not the case's."""
         instance = self.instance(kernel, variant, case, pool, parameters)
         self.start(instance)
         planned = self.finish(instance, instance.layout)
@@ -100,7 +100,7 @@ class SuitePlanner:
             self._modules.start(resolved_pass.build)
 
     def finish(self, instance: Instance, layout: Layout, cache: str | None = None) -> CompiledPlan:
-        """Return the instance's plan, or raise a Fault. `layout` is its own, or that with base's check."""
+        """Return the instance's plan, or raise BenchmarkError. `layout` is its own, or that with base's check."""
         modules = self.modules(instance)
         builds = [resolved_pass.build for resolved_pass in instance.passes]
         try:
