@@ -8,7 +8,7 @@ import pytest
 from tests.harness.support import harness, verdicts
 from vkfarm.errors import InputError
 from vkfarm.formats import Row, Section
-from vkfarm.model.result import Verdict
+from vkfarm.model.classify import SideOutcome
 from vkfarm.sources.harness.task import HarnessSide, HarnessTask
 from vkfarm_worker.runners.harness.compare import compare_programs
 from vkfarm_worker.runners.harness.execution import CommandOutcome
@@ -134,7 +134,8 @@ def test_a_base_that_fails_late_takes_no_verdict_back():
 )
 def test_base_excuses_only_the_failures_that_it_has_too(base, head, verdict):
     sides = (
-        ProgramError("the check failed", "", Verdict.WRONG, complaints(CommandOutcome(1, out))) for out in (base, head)
+        ProgramError("the check failed", "", SideOutcome.WRONG, complaints(CommandOutcome(1, out)))
+        for out in (base, head)
     )
     task = HarnessTask(
         name="own", harness=harness(), origin="", threshold=0.01, base=None, head=HarnessSide(plan="h" * 64)

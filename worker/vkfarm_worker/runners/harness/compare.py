@@ -7,14 +7,17 @@ import random
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Protocol
 
 from vkfarm.formats import Match, Row, match_rows
+from vkfarm.model.classify import SideOutcome, classify
 from vkfarm.model.result import Result, Samples, Verdict
 from vkfarm.sources.harness import names
 from vkfarm.sources.harness.task import HarnessTask
 from vkfarm.stats import stopping
 from vkfarm.stats.ordering import mirrored_orders
+from vkfarm.stats.sequential import SequentialTest, find_and_confirm
 from vkfarm.util.text import count
 from vkfarm_worker.runners.harness.program import HarnessOutput, ProgramError
 
@@ -52,15 +55,15 @@ class _Side:
 
 @dataclass
 class _RowState:
+    """This holds one row's latest state on each side, and its test."""
+
     name: str
     before: Row | None
     after: Row | None
     note: str
-    found: list[Samples] = field(default_factory=list)
-    confirming: list[Samples] | None = None
+    test: SequentialTest
     times: list[float] = field(default_factory=list)
-    """Head's, for when there turns out to be no base."""
-    judgement: stopping.Judgement | None = None
+    """These are head's times, which are reported if base has none."""
     cut_short: bool = False
     """Base had a time at first, and then none. What was found until then stands."""
 
@@ -72,42 +75,52 @@ class _RowState:
     def paired(self) -> bool:
         return self.timed and bool(self.before and self.before.us)
 
-    @property
-    def open(self) -> bool:
-        return self.paired and (self.judgement is None or self.judgement.verdict is Verdict.UNDECIDED)
-
-    def follow(self, old: _Side, new: _Side) -> None:
+    def follow(self, old: _Side, new: _Side) -> Samples | None:
+        """Read the row from each side's latest invocation, and return its samples if its test still counts them."""
         self.after = new.latest(self.after)
         if not old.fault and (before := old.latest(self.before)) and before.us:
             self.before = before
         elif self.paired:
             self.cut_short = True
-
-    def take(self, rule: stopping.Rule) -> None:
-        """Count the latest invocations. A change must show again in later ones, judged apart from the earlier."""
-        if self.after is None or self.after.us is None:
-            return
+        if self.after is None or not self.after.us:
+            return None
         self.times.append(self.after.us)
-        if not self.open or self.cut_short or self.before is None or self.before.us is None:
-            return
-        samples = Samples(base=(self.before.us,), head=(self.after.us,))
-        if self.confirming is None:
-            self.found.append(samples)
-            self.judgement = stopping.judge(self.found, rule)
-            self.confirming = [] if stopping.needs_confirming(self.judgement.verdict) else None
-        else:
-            self.confirming.append(samples)
-        if self.confirming is not None:
-            self.judgement = stopping.conclude(self.found, self.confirming, rule)
+        if self.cut_short or not self.test.is_undecided or self.before is None or not self.before.us:
+            return None
+        return Samples(base=(self.before.us,), head=(self.after.us,))
 
-    def wants(self, budgets_spent: float) -> bool:
-        if self.cut_short:
-            return False
-        if not self.paired:
-            return self.timed and len(self.times) < (ALONE if budgets_spent < 1 else 1)
-        if self.confirming is None:
-            return self.open and (not self.found or (budgets_spent < 1 and len(self.found) < stopping.MAX_REPLICATES))
-        return self.open and budgets_spent < 2 and len(self.confirming) < stopping.MAX_REPLICATES
+
+@dataclass
+class _HarnessExperiment:
+    """This is two programs' `Experiment`. It has a test for each row."""
+
+    old: _Side
+    new: _Side
+    rows: list[_RowState]
+    budgets_spent: Callable[[], float]
+    rng: random.Random
+    _orders: list[list[int]] = field(default_factory=list)
+    uses_fresh_processes = True
+
+    @property
+    def tests(self) -> list[SequentialTest]:
+        return [row.test for row in self.rows]
+
+    def requires_replicate(self) -> bool:
+        wanted = ALONE if self.budgets_spent() < 1 else 1
+        return not self.new.fault and any(row.timed and not row.paired and len(row.times) < wanted for row in self.rows)
+
+    def can_afford(self, test: int) -> bool:
+        """Finding a change may take one budget, and confirming it may run on to the end of a second."""
+        row = self.rows[test]
+        in_time = not row.test.finding or self.budgets_spent() < (1 if row.test.confirming is None else 2)
+        return in_time and row.paired and not row.cut_short and not self.new.fault
+
+    def take_replicate(self) -> list[Samples | None]:
+        self._orders = self._orders or mirrored_orders((0, 1), 2, self.rng)
+        for arm in self._orders.pop():
+            (self.old, self.new)[arm].invoke()
+        return [row.follow(self.old, self.new) for row in self.rows]
 
 
 def compare_programs(
@@ -118,35 +131,31 @@ def compare_programs(
     clock: Callable[[], float] = time.monotonic,
     rng: random.Random | None = None,
 ) -> list[Result]:
-    """At least one result. The harness counts once in `comparisons`, and its rows divide that share of the errors."""
-    old, new = (_Side(fault=each) if isinstance(each, ProgramError) else _Side(each) for each in (base, head))
+    """Return at least one result. The harness counts once in `comparisons`, and its rows divide that share."""
+    old, new = (_Side(fault=side) if isinstance(side, ProgramError) else _Side(side) for side in (base, head))
     for side in (old, new):
         side.invoke(first=True)  # It tells the rows and warms the device, and its times are not used.
-    entries = [] if new.fault else _entries(task, old, new)
-    rule = stopping.Rule(task.threshold, max(comparisons, 1) * max(sum(entry.paired for entry in entries), 1))
-    start, rng = clock(), rng or random.Random()
-    orders: list[list[int]] = []
-    while not new.fault and any(entry.wants((clock() - start) / task.harness.budget) for entry in entries):
-        orders = orders or mirrored_orders((0, 1), 2, rng)
-        for arm in orders.pop():
-            (old, new)[arm].invoke()
-        for entry in entries:
-            entry.follow(old, new)
-            entry.take(rule)
+    matches = {} if new.fault else _matches(task, old, new)
+    pairs = sum(all(row and row.us for row in (match.before, match.after)) for match in matches.values())
+    rule = stopping.Rule(task.threshold, max(comparisons, 1) * max(pairs, 1))
+    states = [_RowState(name, *match, SequentialTest(rule)) for name, match in matches.items()]
+    start = clock()
+    find_and_confirm(
+        _HarnessExperiment(old, new, states, lambda: (clock() - start) / task.harness.budget, rng or random.Random())
+    )
     if new.fault:
         return _faulted(task, old.fault, new.fault)
     notes = [new.output.note, _about_base(old.fault)]
-    results = [_result(task, entry, notes) for entry in entries]
-    printed = {entry.name for entry in entries}
+    results = [_result(task, state, notes) for state in states]
     for row in names.spelt_out(task.only, task.name):
         if row == names.WHOLE:  # As a bisection asks, when it follows a failed check.
             results.append(task.result(row, Verdict.NEW, "head builds, passes its check and runs", notes[1]))
-        elif row not in printed:
+        elif row not in matches:
             results.append(task.result(row, Verdict.UNSUPPORTED, "the program prints no such row", notes[1]))
     return results or task.whole(Verdict.UNSUPPORTED, "the program prints no row that --only matches")
 
 
-def _entries(task: HarnessTask, old: _Side, new: _Side) -> list[_RowState]:
+def _matches(task: HarnessTask, old: _Side, new: _Side) -> dict[str, Match]:
     matches: dict[str, Match] = {}
     wanted = set(names.selected_rows(task.only, task.name, [*old.output.rows, *new.output.rows]))
     for match in match_rows(list(old.output.rows.values()), list(new.output.rows.values())):
@@ -154,50 +163,63 @@ def _entries(task: HarnessTask, old: _Side, new: _Side) -> list[_RowState]:
         # A row whose parameters have changed is still found under the name that it had.
         if chosen := [name for name in known if name in wanted]:
             matches[chosen[0]] = match
-    return [_RowState(name, *match) for name, match in matches.items()]
+    return matches
 
 
 def _about_base(fault: ProgramError | None) -> str:
-    return f"base {'is wrong' if fault.verdict is Verdict.WRONG else 'failed'}: {fault}" if fault else ""
+    return f"base {'is wrong' if fault.outcome is SideOutcome.WRONG else 'failed'}: {fault}" if fault else ""
 
 
 def _faulted(task: HarnessTask, base: ProgramError | None, head: ProgramError) -> list[Result]:
-    if base and base.excuses(head):
-        return task.whole(Verdict.BROKEN, f"base has the same fault: {head}\n{head.log}".strip())
+    base_outcome = base.outcome if base else SideOutcome.UNKNOWN
+    verdict = classify(base_outcome, head.outcome, same_fault=bool(base and base.excuses(head))).verdict
+    if verdict is Verdict.BROKEN:
+        return task.whole(verdict, f"base has the same fault: {head}\n{head.log}".strip())
     otherwise = ", but with other complaints" if str(base) == str(head) else ""
     text = "; ".join(filter(None, [str(head), _about_base(base) + otherwise]))
-    return task.whole(head.verdict, f"{text}\n{head.log}".strip())
+    return task.whole(verdict, f"{text}\n{head.log}".strip())
 
 
-def _result(task: HarnessTask, entry: _RowState, notes: list[str]) -> Result:
-    before, after = entry.before, entry.after
-    lost = bool(before and before.us)
+def _outcome(row: Row | None) -> SideOutcome:
+    if row is None:
+        return SideOutcome.ABSENT
+    if row.state in ("unsupported", "skipped"):
+        return SideOutcome.UNSUPPORTED
+    return SideOutcome.SOUND if row.us else SideOutcome.FAILED
+
+
+def _result(task: HarnessTask, state: _RowState, notes: list[str]) -> Result:
+    before, after, test, judged = state.before, state.after, state.test, state.test.judgement
+    interrupted = state.cut_short and state.paired and test.is_undecided
+    verdict, coverage_lost = classify(
+        SideOutcome.UNKNOWN if interrupted else _outcome(before),
+        _outcome(after),
+        same_fault=bool(before and after and (before.state, before.reason) == (after.state, after.reason)),
+        timed=judged.verdict if judged else Verdict.UNDECIDED,
+    )
+    result = partial(task.result, state.name, verdict, coverage_lost=coverage_lost)
     if after is None:
-        return task.result(entry.name, Verdict.REMOVED, "head does not print this row", coverage_lost=lost)
-    if after.state in ("unsupported", "skipped"):
-        return task.result(entry.name, Verdict.UNSUPPORTED, after.reason or after.state, coverage_lost=lost)
-    if not entry.timed:
-        if before and (before.state, before.reason) == (after.state, after.reason):
-            return task.result(entry.name, Verdict.BROKEN, f"base has the same fault: {after.reason}")
-        return task.result(entry.name, Verdict.FAILED, after.reason)
+        return result("head does not print this row")
+    if verdict is Verdict.UNSUPPORTED:
+        return result(after.reason or after.state)
+    if verdict.is_fault:
+        return result(f"base has the same fault: {after.reason}" if verdict is Verdict.BROKEN else after.reason)
+    if interrupted:
+        return result("base stopped giving a time before the verdict", *notes)
     work = {"flops": after.flops, "bytes": after.bytes}
-    if entry.cut_short and entry.open:
-        return task.result(entry.name, Verdict.UNDECIDED, "base stopped giving a time before the verdict", *notes)
-    if not entry.paired or entry.judgement is None:
+    if judged is None:
         untimed = f"base has no time: {before.reason or before.state}" if before else ""
-        times = [(each,) for each in entry.times]
-        alone = {"head_us": stopping.typical(times), "samples": [Samples(head=each) for each in times]}
-        return task.result(entry.name, Verdict.NEW, untimed, *notes, **alone, **work)
-    judged, samples = entry.judgement, [*entry.found, *(entry.confirming or ())]
-    doubt = f"no verdict after {count(len(samples), 'replicate')}"
-    if entry.confirming is not None:
-        doubt = "a change was seen, but further invocations did not confirm it"
-    return task.result(
-        entry.name,
-        judged.verdict,
-        *(entry.note, doubt if entry.open else "", *notes),
+        samples = [Samples(head=(us,)) for us in state.times]
+        return result(
+            untimed, *notes, head_us=stopping.typical([alone.head for alone in samples]), samples=samples, **work
+        )
+    why_undecided = f"no verdict after {count(len(test.replicates), 'replicate')}"
+    if test.confirming is not None:
+        why_undecided = "a change was seen, but further invocations did not confirm it"
+    return result(
+        *(state.note, why_undecided if test.is_undecided else "", *notes),
         **{name: getattr(judged, name) for name in ("change", "interval", "base_us", "head_us")},
         **work,
-        samples=samples,
-        conditions={"confirming_set_ups": len(entry.confirming)} if entry.confirming else {},
+        samples=test.replicates,
+        conditions={"confirming_set_ups": len(test.confirming)} if test.confirming else {},
     )

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from vkfarm.errors import InputError, VkfarmError
 from vkfarm.formats import Row, Section, read
+from vkfarm.model.classify import SideOutcome
 from vkfarm.model.device import Device
-from vkfarm.model.result import Verdict
 from vkfarm.sources.harness.schema import Harness
 from vkfarm.util.text import listed
 from vkfarm_worker.runners.harness.execution import CommandOutcome, Tick, execute
@@ -27,10 +27,10 @@ class ProgramError(VkfarmError):
     """A whole side has no times."""
 
     def __init__(
-        self, text: str, log: str = "", verdict: Verdict = Verdict.FAILED, complaints: Iterable[str] = ()
+        self, text: str, log: str = "", outcome: SideOutcome = SideOutcome.FAILED, complaints: Iterable[str] = ()
     ) -> None:
         super().__init__(text)
-        self.log, self.verdict, self.complaints = log, verdict, Counter(complaints)
+        self.log, self.outcome, self.complaints = log, outcome, Counter(complaints)
 
     def excuses(self, head: "ProgramError") -> bool:
         """One failing test in base must not excuse a head that fails others."""
@@ -61,8 +61,8 @@ class BuiltProgram:
     def check(self) -> None:
         if self.harness.check and (ending := self._execute(self.harness.check)).fault:
             judged = not ending.passed and ending.status < 128 and ending.status not in _NOT_STARTED
-            verdict = Verdict.WRONG if judged else Verdict.FAILED
-            raise ProgramError(f"the check {ending.fault}", ending.log, verdict, complaints(ending))
+            outcome = SideOutcome.WRONG if judged else SideOutcome.FAILED
+            raise ProgramError(f"the check {ending.fault}", ending.log, outcome, complaints(ending))
 
     def invoke(self) -> HarnessOutput:
         ending = self._execute(self.harness.run)

@@ -5,13 +5,15 @@ import random
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
+from functools import partial
 from statistics import median
 from typing import Literal
 
 from vkfarm.model.plan import Plan
 from vkfarm.model.result import Samples, Verdict
 from vkfarm.stats.ordering import MIN_ROUNDS, ROUNDS, mirrored_orders, take_replicate
-from vkfarm.stats.stopping import MAX_REPLICATES, Rule, conclude, judge, needs_confirming, typical
+from vkfarm.stats.sequential import SequentialTest, find_and_confirm
+from vkfarm.stats.stopping import Rule, typical
 from vkfarm_worker.runners.shader.child.clock_ramp import ClockRamp
 from vkfarm_worker.runners.shader.child.plan_loader import PlanLoader
 from vkfarm_worker.runners.shader.child.stopwatch import Stopwatch, repeats_for
@@ -36,7 +38,6 @@ RESIDENT_BYTES = 2 << 30
 """A ranking with more buffers than this is set up in groups, each beside the first arm."""
 
 TimesByArm = dict[int, tuple[float, ...]]
-"""By arm."""
 
 
 class Sampler:
@@ -49,24 +50,10 @@ class Sampler:
 
     def sample(self, request: SampleRequest, loader: PlanLoader) -> Sampled:
         series = request.series if request.series.repeats else self._sized(request)
-        start = time.monotonic()
+        experiment = _ShaderExperiment(request, series, partial(self._extended, loader=loader))
         self._sensor()  # What other programs did before now is no disturbance.
-        while True:
-            series = self._extended(series, loader)
-            if not series.replicates:
-                continue
-            timings = _timings(request, series)
-            wants, taken, spent = (
-                _wants(request, timings, len(series.readings)),
-                len(series.readings),
-                time.monotonic() - start,
-            )
-            if (
-                wants != "time"
-                or (spent > request.seconds and taken >= FEWEST_REPLICATES)
-                or (spent > LONGEST and taken > 1)
-            ):
-                return Sampled(series=series, timings=timings, wants=wants)
+        find_and_confirm(experiment)
+        return experiment.reply()
 
     def _extended(self, series: ReplicateSeries, loader: PlanLoader) -> ReplicateSeries:
         """With one more replicate, kept or discarded. What the sensors say decides that, and never the times."""
@@ -148,22 +135,59 @@ def _groups(plans: Sequence[Plan]) -> Iterator[list[int]]:
     yield group
 
 
-def _timings(request: SampleRequest, series: ReplicateSeries) -> tuple[ArmTiming, ...]:
-    rule = Rule(request.threshold, request.comparisons)
-    first = ArmTiming(verdict=Verdict.NEW, head_us=typical([each.head for each in series.replicates[0]]))
-    if request.to_confirm:
-        return first, ArmTiming(**asdict(conclude(request.to_confirm.replicates[1], series.replicates[1], rule)))
-    return first, *(ArmTiming(**asdict(judge(replicates, rule))) for replicates in series.replicates[1:])
+class _ShaderExperiment:
+    """This is one request's `Experiment`. It has a test for each plan after the first."""
 
+    uses_fresh_processes = False
 
-def _wants(
-    request: SampleRequest, timings: Sequence[ArmTiming], taken: int
-) -> Literal["nothing", "time", "confirmation"]:
-    if request.replicates:
-        return "time" if taken < request.replicates else "nothing"
-    if request.ranking and taken < TIMED_ALONE:
-        return "time"
-    if any(each.verdict is Verdict.UNDECIDED for each in timings):
-        return "time" if taken < MAX_REPLICATES else "nothing"
-    unconfirmed = not request.ranking and not request.to_confirm and needs_confirming(timings[1].verdict)
-    return "confirmation" if unconfirmed else "nothing"
+    def __init__(
+        self, request: SampleRequest, series: ReplicateSeries, extend: Callable[[ReplicateSeries], ReplicateSeries]
+    ) -> None:
+        self._request, self._series, self._extend = request, series, extend
+        self._start, self._has_begun = time.monotonic(), False
+        rule = Rule(request.threshold, request.comparisons)
+        earlier = series.replicates or [()] * len(request.plans)
+        if request.to_confirm:
+            self.tests = [SequentialTest(rule, request.to_confirm.replicates[1], earlier[1])]
+        else:
+            self.tests = [SequentialTest(rule, replicates) for replicates in earlier[1:]]
+
+    def requires_replicate(self) -> bool:
+        return not (self._has_begun and self._taken) or (self._is_below_minimum and self._has_time())
+
+    def can_afford(self, test: int) -> bool:
+        return not self._request.replicates and self._has_time()
+
+    def take_replicate(self) -> list[Samples | None]:
+        before = self._taken
+        self._series, self._has_begun = self._extend(self._series), True
+        if self._taken == before:  # It was disturbed, and so discarded.
+            return [None] * len(self.tests)
+        return [replicates[-1] for replicates in self._series.replicates[1:]]
+
+    def reply(self) -> Sampled:
+        first = ArmTiming(
+            verdict=Verdict.NEW, head_us=typical([samples.head for samples in self._series.replicates[0]])
+        )
+        others = (ArmTiming(**asdict(test.judgement)) for test in self.tests if test.judgement)
+        return Sampled(series=self._series, timings=(first, *others), wants=self._wants())
+
+    def _wants(self) -> Literal["nothing", "time", "confirmation"]:
+        tests = [] if self._request.replicates else self.tests
+        if self._is_below_minimum or any(test.needs_replicate for test in tests):
+            return "time"
+        unconfirmed = not self._request.ranking and any(test.needs_confirmation for test in tests)
+        return "confirmation" if unconfirmed else "nothing"
+
+    @property
+    def _taken(self) -> int:
+        return len(self._series.readings)
+
+    @property
+    def _is_below_minimum(self) -> bool:
+        return self._taken < (self._request.replicates or (TIMED_ALONE if self._request.ranking else 0))
+
+    def _has_time(self) -> bool:
+        spent = time.monotonic() - self._start
+        overran = spent > self._request.seconds and self._taken >= FEWEST_REPLICATES
+        return not overran and not (spent > LONGEST and self._taken > 1)

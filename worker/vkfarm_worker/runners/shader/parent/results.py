@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 from typing import Any
 
+from vkfarm.model.classify import SideOutcome, classify
 from vkfarm.model.result import Result, Verdict
+from vkfarm.util.text import count
 from vkfarm_worker.runners.shader.messages import ChildFault, ReplicateSeries
 from vkfarm_worker.runners.shader.parent.measurement_task import MeasurementTask
 from vkfarm_worker.sensors.base import summary
 
-VERDICTS = {"wrong": Verdict.WRONG, "unsupported": Verdict.UNSUPPORTED, "unusable": Verdict.UNDECIDED}
-"""Any other fault is `failed`."""
+SIDE_OUTCOMES = {"wrong": SideOutcome.WRONG, "unsupported": SideOutcome.UNSUPPORTED, "unusable": SideOutcome.UNKNOWN}
+"""Any other kind of fault is a failure."""
 BASE_FAULTS = {"wrong": "base is wrong", "unsupported": "base is unsupported", "unusable": "base was not measured"}
 
 
@@ -31,18 +33,24 @@ def results_of(task: MeasurementTask) -> Iterator[Result]:
             yield Result(benchmark=benchmark, **fields)
 
 
+def _outcome(fault: ChildFault | None) -> SideOutcome:
+    return SIDE_OUTCOMES.get(fault.kind, SideOutcome.FAILED) if fault else SideOutcome.SOUND
+
+
+def _base_outcome(task: MeasurementTask) -> SideOutcome:
+    return _outcome(task.faults.get(0)) if task.measurement.base else SideOutcome.ABSENT
+
+
 def _faulted(task: MeasurementTask, place: int) -> tuple[dict[str, Any], list[str]]:
     fault = task.faults[place]
-    verdict = VERDICTS.get(fault.kind, Verdict.FAILED)
     base = task.faults.get(0) if task.measurement.base else None
+    classified = classify(_base_outcome(task), _outcome(fault), same_fault=bool(base and _same_way(base, fault)))
     text = fault.text
-    if base and verdict in (Verdict.WRONG, Verdict.FAILED):
-        if _same_way(base, fault):
-            verdict, text = Verdict.BROKEN, f"base has the same fault: {text}"
-        else:
-            text += f"; {_about_base(base)}"
-    lost = verdict is Verdict.UNSUPPORTED and task.measurement.base is not None and base is None
-    return {"verdict": verdict, "coverage_lost": lost}, [f"{text}\n{fault.log}".strip()]
+    if classified.verdict is Verdict.BROKEN:
+        text = f"base has the same fault: {text}"
+    elif base and classified.verdict.is_new_fault:
+        text += f"; {_about_base(base)}"
+    return classified._asdict(), [f"{text}\n{fault.log}".strip()]
 
 
 def _same_way(base: ChildFault, head: ChildFault) -> bool:
@@ -58,21 +66,22 @@ def _about_base(fault: ChildFault) -> str:
 
 def _timed(task: MeasurementTask, place: int) -> tuple[dict[str, Any], list[str]]:
     assert task.sampled
-    sound, compared = task.sound, task.measurement.base is not None and not task.faults
+    sound = task.sound
     at = sound.index(place)
     timing = task.sampled.timings[at]
     all_series = [task.found, task.sampled.series] if task.found else [task.sampled.series]
     samples = [each for series in all_series for each in series.replicates[at]]
+    verdict = classify(_base_outcome(task), SideOutcome.SOUND, timed=timing.verdict).verdict
     notes = []
     if task.measurement.base and 0 in task.faults:
         notes.append(_about_base(task.faults[0]))
     elif at and sound[0]:
         notes.append(f"timed against {task.name(sound[0])}, since {task.name(0)} has no time")
-    if compared and timing.verdict is Verdict.UNDECIDED:
+    if verdict is Verdict.UNDECIDED:
         unconfirmed = "a change was seen, but a fresh process did not confirm it"
         notes.append(unconfirmed if task.found else f"no verdict after {len(samples)} replicates")
     fields = timing.model_dump() | {
-        "verdict": timing.verdict if compared else Verdict.NEW,
+        "verdict": verdict,
         "samples": samples,
         "base_statistics": task.checked[sound[0]].statistics if at else {},
         "head_statistics": task.checked[place].statistics,
@@ -94,6 +103,6 @@ def disturbances(all_series: list[ReplicateSeries]) -> Iterator[str]:
     discarded = [reading for series in all_series for reading in series.discarded]
     kept = [reading for series in all_series for reading in series.readings]
     if discarded:
-        yield f"{len(discarded)} replicate{'s' * (len(discarded) > 1)} retaken ({summary(discarded)['disturbances']})"
+        yield f"{count(len(discarded), 'replicate')} retaken ({summary(discarded)['disturbances']})"
     if disturbed := [reading for reading in kept if reading.disturbances]:
         yield f"{len(disturbed)} of {len(kept)} replicates kept though disturbed ({summary(disturbed)['disturbances']})"
