@@ -23,7 +23,7 @@ def opened(device):
 @pytest.fixture(scope="session")
 def gpu():
     with mock.patch.dict(os.environ, {"VKFARM_LAVAPIPE": "", "VKFARM_SWIFTSHADER": ""}):
-        gpus = [each for each in discover() if not each.pool.software]
+        gpus = [device for device in discover() if not device.pool.software]
     if not gpus:
         skip_here("this host has no GPU")
     return gpus[0]

@@ -47,8 +47,8 @@ def test_mesas_release_is_read_from_its_text():
 
 
 def test_a_cpu_never_gets_a_gpu_vendors_name():
-    assert [vendor_name(each, False) for each in (0x10DE, 0x1002, 0x8086)] == ["NVIDIA", "AMD", "Intel"]
-    assert {vendor_name(each, True) for each in (0x10DE, 0x1002, 0x8086)} == {"Software"}
+    assert [vendor_name(vendor_id, False) for vendor_id in (0x10DE, 0x1002, 0x8086)] == ["NVIDIA", "AMD", "Intel"]
+    assert {vendor_name(vendor_id, True) for vendor_id in (0x10DE, 0x1002, 0x8086)} == {"Software"}
 
 
 @pytest.fixture
@@ -60,7 +60,7 @@ def host(monkeypatch, devices):
         asked.append(variables)
         if "VK_DRIVER_FILES" not in variables:
             return Survey(devices=tuple(system))
-        return Survey(devices=tuple(each for each in devices if each.environment == variables))
+        return Survey(devices=tuple(device for device in devices if device.environment == variables))
 
     monkeypatch.delenv("VK_DRIVER_FILES", raising=False)
     monkeypatch.setattr(discovery, "probe", probe)
@@ -102,7 +102,7 @@ def test_a_driver_that_crashes_is_reported_and_the_others_are_found(only_system,
     (tmp_path / "cut.json").write_text(json.dumps({"file_format_version": "1.0.0", "ICD": driver}))
     install(tmp_path / "cut.json", lavapipe)
     found = discovery.survey()
-    assert [(each.pool.vendor, each.engines) for each in found.devices] == [("Mesa", ("vulkan",))]
+    assert [(device.pool.vendor, device.engines) for device in found.devices] == [("Mesa", ("vulkan",))]
     [fault] = found.faults
     assert "cut.json crashed with signal" in fault
 
@@ -130,7 +130,7 @@ def test_a_broken_kp_leaves_the_vulkan_engine(only_system, monkeypatch, tmp_path
     (tmp_path / "kp.so").write_text("not a library")
     monkeypatch.setenv("VKFARM_KP", str(tmp_path))
     found = discovery.survey()
-    assert [each.engines for each in found.devices] == [("vulkan",)] and "cannot load kp" in found.faults[0]
+    assert [device.engines for device in found.devices] == [("vulkan",)] and "cannot load kp" in found.faults[0]
 
 
 def test_children_get_no_credentials(monkeypatch):
@@ -160,5 +160,5 @@ def test_a_software_driver_that_crashes_once_is_still_found(monkeypatch, devices
         return real(variables, limit)
 
     monkeypatch.setattr(discovery, "probe", probe)
-    assert {each.key for each in software_devices()} == {each.key for each in devices}
+    assert {device.key for device in software_devices()} == {device.key for device in devices}
     assert tried

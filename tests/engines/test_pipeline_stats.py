@@ -13,14 +13,18 @@ from vkfarm_worker.engines.vulkan.executable_properties import is_measure
 def compilers():
     if not any("radeon" in path.name for path in driver_manifests()):
         pytest.skip("RADV is not installed")
-    return {each.environment["RADV_FORCE_FAMILY"]: each for each in amd_compilers()}
+    return {compiler.environment["RADV_FORCE_FAMILY"]: compiler for compiler in amd_compilers()}
 
 
 def test_compilers_say_what_they_are_and_have_no_engines(compilers):
     assert {"polaris10", "vega20", "navi21"} <= set(compilers)
-    for family, each in compilers.items():
-        assert (each.pool.vendor, each.pool.name, each.engines) == ("AMD", f"RADV compiler for {family}", ())
-        assert each.pool.capabilities.subgroup_size == 64
+    for family, compiler in compilers.items():
+        assert (compiler.pool.vendor, compiler.pool.name, compiler.engines) == (
+            "AMD",
+            f"RADV compiler for {family}",
+            (),
+        )
+        assert compiler.pool.capabilities.subgroup_size == 64
 
 
 def test_without_radv_there_are_none(monkeypatch, tmp_path):

@@ -103,7 +103,7 @@ def test_integer_dot_product(vulkan, device):
 
 
 def matrix_product(capabilities):
-    shape = next(each for each in capabilities.cooperative_matrices if each.endswith(":f16,f16,f32,f32"))
+    shape = next(shape for shape in capabilities.cooperative_matrices if shape.endswith(":f16,f16,f32,f32"))
     m, n, k = map(int, shape.split(":")[0].split("x"))
     source = f"""
     #extension GL_KHR_cooperative_matrix : require
@@ -293,13 +293,13 @@ def test_logical_devices_are_reused_and_idle_ones_are_let_go(vulkan, monkeypatch
     monkeypatch.setattr(engine, "Context", lambda physical, wanted: made.append(wanted) or real(physical, wanted))
     monkeypatch.setattr(engine, "KEPT_DEVICES", 2)
     plain, robust, other = (
-        counting(True).but(features=each) for each in ((), ("robustBufferAccess",), ("fullDrawIndexUint32",))
+        counting(True).but(features=features) for features in ((), ("robustBufferAccess",), ("fullDrawIndexUint32",))
     )
     with plain.on(vulkan) as kept:
         for job in (robust, robust, plain, other, robust):
             job.outputs(vulkan)
         assert kept.outputs()["counts"][0] == 1
-    assert ["robustBufferAccess" in each.features for each in made] == [False, True, False, True]
+    assert ["robustBufferAccess" in loaded.features for loaded in made] == [False, True, False, True]
 
 
 def test_plans_share_a_logical_device_unless_that_would_change_their_code(vulkan, device):
@@ -311,8 +311,8 @@ def test_plans_share_a_logical_device_unless_that_would_change_their_code(vulkan
         vulkan.reopen_if_apart(plans)
         with ExitStack() as owner:
             made = [owner.enter_context(closing(vulkan.load(j.plan, MODULES, j.contents, plans))) for j in jobs]
-            assert all(each.time(1) > 0 for each in made)
-            return {each._context for each in made}
+            assert all(loaded.time(1) > 0 for loaded in made)
+            return {loaded._context for loaded in made}
 
     assert len(devices(plain, wide) | devices(wide, plain)) == 1
     assert len(devices(plain, robust) | devices(robust, plain)) == 4

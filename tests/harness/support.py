@@ -51,4 +51,4 @@ def tasks(work):
 
 
 def verdicts(results):
-    return {each.case: each.verdict for each in results}
+    return {result.case: result.verdict for result in results}

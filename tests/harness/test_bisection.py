@@ -21,6 +21,6 @@ def test_the_culprit_is_found_past_a_commit_that_does_not_build(history, tmp_pat
     edits = [fast, {"README": ""}, {"src/times.json": None, "src/a": ""}, fast, slow, {"README": "words"}]
     commits = [history.commit(edit) for edit in edits]
     workspace = Workspace(history.path)
-    good, bad = (workspace.repository.commit(each) for each in (commits[0], commits[-1]))
+    good, bad = (workspace.repository.commit(commit) for commit in (commits[0], commits[-1]))
     report = bisect_here(workspace.with_harnesses(tmp_path / "harnesses.toml"), good, bad, Selection())
-    assert [each for each in commits if each[:7] in report.summary] == [commits[4]], report
+    assert [commit for commit in commits if commit[:7] in report.summary] == [commits[4]], report

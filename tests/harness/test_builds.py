@@ -83,8 +83,8 @@ def test_an_archive_cannot_unpack_outside_its_folder(history, tmp_path):
         for member in (link, tarfile.TarInfo("link/mark"), tarfile.TarInfo("../mark")):
             tar.addfile(member)
     name = digest(packed.getvalue())
-    [ending] = build(task, {name: packed.getvalue()}, [HarnessSide(plan="", archive=name)])
-    assert ending.fault and "tar:" in ending.log
+    [outcome] = build(task, {name: packed.getvalue()}, [HarnessSide(plan="", archive=name)])
+    assert outcome.fault and "tar:" in outcome.log
     assert not list(tmp_path.rglob("mark"))
 
 

@@ -50,21 +50,21 @@ def noisy(rng, noise, **rows):
 def test_each_row_gets_its_own_verdict():
     base = {"slow": 100, "fast": 100, "same": 100, "gone": 1, "cut": 1, "error": 1, "old": "failed", "mended": "failed"}
     head = {"slow": 120, "fast": 80, "same": 100, "added": 5, "cut": "unsupported", "error": "failed", "old": "failed"}
-    results = {each.case: each for each in judged(base, head | {"mended": 3})}
+    results = {result.case: result for result in judged(base, head | {"mended": 3})}
     assert verdicts(results.values()) == {
         **{"slow": "slower", "fast": "faster", "same": "same", "added": "new", "mended": "new"},
         **{"gone": "removed", "cut": "unsupported", "error": "failed", "old": "broken"},
     }
-    assert {name for name, each in results.items() if each.coverage_lost} == {"gone", "cut"}
+    assert {name for name, result in results.items() if result.coverage_lost} == {"gone", "cut"}
     slow = results["slow"]
     assert (slow.benchmark, slow.base_us, slow.head_us) == ("own/default/slow", 100, 120)
     assert slow.interval[0] < slow.change == pytest.approx(0.2) and slow.conditions["confirming_set_ups"] >= 2
-    assert len({each.head_plan for each in results.values()}) == len(results)
+    assert len({result.head_plan for result in results.values()}) == len(results)
 
 
 def test_the_first_invocation_only_warms_up():
     [result] = judged({"a": 100}, lambda n: {"a": 100 if n else 900})
-    assert result.verdict == "same" and {each.head for each in result.samples} == {(100,)}
+    assert result.verdict == "same" and {samples.head for samples in result.samples} == {(100,)}
 
 
 def test_a_change_that_does_not_show_again_is_not_reported():

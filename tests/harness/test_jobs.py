@@ -119,11 +119,13 @@ def test_an_untriggered_harness_costs_nothing_and_keeps_its_last_times(farm, his
     farm.work(measured := farm.post(farm.head))
     report = farm.report(run := farm.post(prose))
     assert (exit_status(report), farm.jobs(run)) == (0, [])
-    assert [(each.case, each.verdict, each.head_us) for _, each in report.results()] == [
+    assert [(result.case, result.verdict, result.head_us) for _, result in report.results()] == [
         ("a", "unchanged", 200),
         ("b", "unchanged", 100),
     ]
-    assert [each.base_plan for _, each in report.results()] == [e.head_plan for _, e in farm.report(measured).results()]
+    assert [result.base_plan for _, result in report.results()] == [
+        e.head_plan for _, e in farm.report(measured).results()
+    ]
 
 
 def test_only_the_main_branch_is_trusted_and_a_commit_brings_no_commands(farm, history):

@@ -107,7 +107,7 @@ def test_too_large_a_source_fails_the_harness_alone(history, monkeypatch):
 
 def members(archive):
     with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
-        return {each.name: each.linkname or (each.mode, tar.extractfile(each).read()) for each in tar}
+        return {member.name: member.linkname or (member.mode, tar.extractfile(member).read()) for member in tar}
 
 
 def test_the_archive_is_the_tree_as_committed(history):

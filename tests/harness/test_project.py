@@ -43,10 +43,10 @@ def vkfarm(*arguments, **variables):
 
 
 def assert_found(results):
-    assert [(each["benchmark"], each["verdict"], each["engine"]) for each in results] == [
+    assert [(result["benchmark"], result["verdict"], result["engine"]) for result in results] == [
         (row, "slower", "command") for row in ROWS
     ], results
-    assert all(each["change"] > 2 and each["detail"] == "" for each in results)
+    assert all(result["change"] > 2 and result["detail"] == "" for result in results)
 
 
 @needs_sandbox
@@ -64,8 +64,10 @@ def test_the_farm_finds_it(project, tmp_path, lavapipe):
 
         assert_found(run(slow))
         unchanged = run(prose)
-        assert [(each["benchmark"], each["verdict"]) for each in unchanged] == [(row, "unchanged") for row in ROWS]
-        assert all(each["head_us"] for each in unchanged)
+        assert [(result["benchmark"], result["verdict"]) for result in unchanged] == [
+            (row, "unchanged") for row in ROWS
+        ]
+        assert all(result["head_us"] for result in unchanged)
 
         refused = api(farm).put("/api/harnesses", json={"file": "[harnesses.own]"})
         assert refused.is_client_error and "harnesses.own.build" in refused.json()["detail"]

@@ -103,7 +103,9 @@ def sleeper():
     seconds = f"600.{uuid.uuid4().int % 10**12}"
 
     def find():
-        return [each for each in psutil.process_iter(["cmdline"]) if each.info["cmdline"] == ["sleep", seconds]]
+        return [
+            process for process in psutil.process_iter(["cmdline"]) if process.info["cmdline"] == ["sleep", seconds]
+        ]
 
     started = 'until grep -qa "^sleep" /proc/$!/cmdline; do sleep 0.01; done'
     yield f"setsid sleep {seconds} >/dev/null 2>&1 & {started}", find
@@ -164,9 +166,9 @@ def test_time_is_limited():
 
 @needs_sandbox
 def test_output_is_limited():
-    ending = execute(sandbox(), "yes", 120)
-    assert ending.fault == "passed its limit of 15 MiB of output"
-    assert len(ending.log) <= execution.LOG_CHARACTERS
+    outcome = execute(sandbox(), "yes", 120)
+    assert outcome.fault == "passed its limit of 15 MiB of output"
+    assert len(outcome.log) <= execution.LOG_CHARACTERS
 
 
 @needs_sandbox
@@ -175,14 +177,14 @@ def test_memory_is_limited_for_each_process_and_for_all_together():
     hold = "dd if=/dev/zero bs={}M count=1 | sleep {}"
     assert "memory exhausted" not in execute(sandbox(), hold.format(80, 0), 120).err
     assert "memory exhausted" in execute(small, hold.format(80, 0), 120).err
-    ending = execute(small, f"for each in 1 2 3; do {hold.format(30, 600)} & done; wait", 120)
-    assert ending.fault == "passed its limit of 64 MiB of memory"
+    outcome = execute(small, f"for copy in 1 2 3; do {hold.format(30, 600)} & done; wait", 120)
+    assert outcome.fault == "passed its limit of 64 MiB of memory"
 
 
 @needs_sandbox
 def test_disk_is_limited_while_a_build_runs_and_when_it_ends(build, monkeypatch):
     small = sandbox(build_gib=1 / 1024)
-    fill = "for each in 1 2 3; do head -c 600000 /dev/zero > $each; done"
+    fill = "for copy in 1 2 3; do head -c 600000 /dev/zero > $each; done"
     assert build(fill, small).fault == "passed its limit of 1 MiB of disk"
     monkeypatch.setattr(execution, "DISK_EVERY", 0)
     assert build(f"{fill}; sleep 600", small).fault == "passed its limit of 1 MiB of disk"

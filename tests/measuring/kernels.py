@@ -68,7 +68,7 @@ def pair(name, base, head, threshold=1.0, **arm):
 
 
 def ranking(**plans):
-    arms = tuple(Arm(benchmarks=(f"k/{name}/",), plan=each) for name, each in plans.items())
+    arms = tuple(Arm(benchmarks=(f"k/{name}/",), plan=candidate) for name, candidate in plans.items())
     return Measurement(arms=arms, threshold=1.0)
 
 
@@ -79,6 +79,6 @@ def job(*measurements, engine=None):
 def measure(measurer, *measurements, engine=None):
     """The results in the job's order, after checking that each benchmark got exactly one."""
     results = list(measurer.measure(job(*measurements, engine=engine), MODULES))
-    names = [name for each in measurements for name in each.benchmarks]
-    assert sorted(each.benchmark for each in results) == sorted(names)
+    names = [name for measurement in measurements for name in measurement.benchmarks]
+    assert sorted(result.benchmark for result in results) == sorted(names)
     return sorted(results, key=lambda each: names.index(each.benchmark))

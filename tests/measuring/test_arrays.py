@@ -67,7 +67,7 @@ def test_whole_and_sampled_values_are_numpy_s(text, sizes, block):
     buffers = {name: rng.uniform(-1, 1, shape).astype("f4") for name, shape in (("a", (m, k)), ("b", (k, n)), ("v", n))}
     buffers["q"] = rng.integers(-128, 128, (m, k), "i1")
     values = {"M": m, "N": n, "K": k}
-    wide = {name: each.astype("i8" if name == "q" else "f8") for name, each in buffers.items()}
+    wide = {name: array.astype("i8" if name == "q" else "f8") for name, array in buffers.items()}
     expected = eval(text, vars(np) | values | wide)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(lazy, "BLOCK", block)
@@ -106,7 +106,7 @@ def constant(shape, dtype="f4"):
 def test_a_dear_reference_is_sampled_with_its_edges_and_corners(text, shapes, size):
     expression = evaluated(text, {name: constant(shape) for name, shape in shapes.items()}, size)
     sample = expression.sample()
-    assert 10_000 < np.prod([len(each) for each in sample]) < size / 4
+    assert 10_000 < np.prod([len(indices) for indices in sample]) < size / 4
     for indices, length, again in zip(sample, expression.shape, expression.sample(), strict=True):
         assert {0, 1, length - 2, length - 1} <= set(indices)
         assert (np.diff(indices) > 0).all()

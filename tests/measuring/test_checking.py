@@ -22,7 +22,7 @@ class HostKernel:
         self._kernels = kernels
 
     def load(self, plan, modules, contents, beside):
-        self._buffers = {name: np.array(each) for name, each in contents.items()}
+        self._buffers = {name: np.array(array) for name, array in contents.items()}
         self._kernels[plan.values.get("side", 0)](**self._buffers)
         return self
 

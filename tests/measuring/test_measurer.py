@@ -31,7 +31,7 @@ def short_budget(monkeypatch):
 
 
 def child_processes():
-    found = [each for each in psutil.Process().children() if each.status() != psutil.STATUS_ZOMBIE]
+    found = [process for process in psutil.Process().children() if process.status() != psutil.STATUS_ZOMBIE]
     return {each for each in found if "vkfarm_worker.runners.shader.child.main" in each.cmdline()}
 
 
@@ -46,7 +46,7 @@ def test_a_result_is_filled_in_for_each_benchmark_of_an_arm(measurer):
     assert first.detail.startswith("planning's note")
     assert first.interval[0] <= first.change <= first.interval[1]
     assert len(first.samples) > 1
-    assert all(len(each.base) == len(each.head) >= 4 for each in first.samples)
+    assert all(len(samples.base) == len(samples.head) >= 4 for samples in first.samples)
 
 
 def test_a_slowdown_is_confirmed_by_another_process(measurer, monkeypatch):
@@ -67,7 +67,7 @@ def test_wrong_outputs_have_no_time_and_end_their_child(measurer):
     before = child_processes()
     bodies = {"one": k.ONE_WRONG, "unwritten": k.UNWRITTEN, "nan": k.NAN}
     one, unwritten, nan = results = measure(measurer, *(pair(name, plan(), plan(bodies[name])) for name in bodies))
-    assert [(each.verdict, each.head_us, each.change, each.samples) for each in results] == [
+    assert [(result.verdict, result.head_us, result.change, result.samples) for result in results] == [
         ("wrong", None, None, ())
     ] * 3
     assert one.detail.startswith("c[10, 60] is 0.27596986, expected -0.72403014; 1 of 1,024 elements differ")
@@ -128,7 +128,7 @@ def test_a_crash_that_only_timing_brings_out_is_traced_to_its_side(measurer):
 def test_a_ranking_survives_its_bad_arms(measurer):
     arms = {"bad": plan(k.ALL_WRONG), "quick": plan(k.working(20)), "slow": plan(k.working(2000), reference=None)}
     bad, quick, slow, differs = measure(measurer, ranking(**arms, differs=plan(k.ONE_WRONG, reference=None)))
-    assert [each.verdict for each in (bad, quick, slow, differs)] == ["wrong", "new", "new", "wrong"]
+    assert [result.verdict for result in (bad, quick, slow, differs)] == ["wrong", "new", "new", "wrong"]
     assert (quick.change, slow.base_us, slow.engine) == (None, quick.head_us, quick.engine)
     assert slow.interval[0] <= slow.change > 1
     assert slow.detail == "timed against quick, since bad has no time"
@@ -188,7 +188,7 @@ def test_a_child_killed_from_outside_blames_no_kernel(measurer):
 def test_a_device_that_has_gone_is_no_change_s_fault(lavapipe):
     with Measurer(lavapipe.model_copy(update={"index": 7})) as measurer:
         results = measure(measurer, *(pair(str(number), plan(), plan()) for number in range(500)))
-    assert {each.verdict for each in results} == {"undecided"}
+    assert {result.verdict for result in results} == {"undecided"}
     assert "the device could not be opened" in results[-1].detail
 
 

@@ -105,7 +105,7 @@ def sampler(tmp_path):
         made = sampling.Sampler(sensor, clock_ramp.ClockRamp(sensor, card.steady_load, progress), software=False)
 
         def sample(us=300, head_us=None, replicates=None):
-            paces = [Pace(device_us=each, host_us=each + 50) for each in (us, head_us or us)]
+            paces = [Pace(device_us=time, host_us=time + 50) for time in (us, head_us or us)]
             rule = {"ranking": False, "threshold": 0.01, "comparisons": 100, "seconds": 9, "replicates": replicates}
             request = SampleRequest(plans=PLANS, engine="vulkan", paces=paces, **rule)
             return made.sample(request, PlanLoader(card, PLANS, {}, Contents(), progress))
@@ -116,7 +116,7 @@ def sampler(tmp_path):
 
 
 def times(sampled):
-    return {time for each in sampled.series.replicates[1] for time in each.base + each.head}
+    return {time for samples in sampled.series.replicates[1] for time in samples.base + samples.head}
 
 
 def test_disturbed_replicates_are_retaken_and_said(sampler):

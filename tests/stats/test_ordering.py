@@ -35,7 +35,7 @@ def test_times_that_never_settle_still_fit_in_32_launches():
 @pytest.mark.parametrize("rounds", [MIN_ROUNDS, ROUNDS])
 def test_steady_drift_falls_on_all_arms_alike(arms, rounds):
     times, calls = take(arms, itertools.count(1000), rounds=rounds)
-    assert len({sum(each) for each in times}) == 1
+    assert len({sum(arm_times) for arm_times in times}) == 1
     assert all(sorted(calls[start : start + arms]) == list(range(arms)) for start in range(0, len(calls), arms))
 
 

@@ -18,7 +18,7 @@ def one_thread():
 
 
 def grid(**values):
-    return [dict(zip(values, each, strict=True)) for each in itertools.product(*values.values())]
+    return [dict(zip(values, combination, strict=True)) for combination in itertools.product(*values.values())]
 
 
 def time_of(each):
@@ -30,7 +30,7 @@ def time_of(each):
 
 POWERS = [2**n for n in range(9)]
 CONFIGURATIONS = grid(x=POWERS, y=POWERS, unroll=range(1, 9), type=["float", "vec2", "vec4"], fixed=[0.5])
-SPACE = [Evaluation(each, time_of(each)) for each in CONFIGURATIONS]
+SPACE = [Evaluation(configuration, time_of(configuration)) for configuration in CONFIGURATIONS]
 
 
 def test_the_optimum_of_a_made_up_space_is_found_in_a_twentieth_of_it():
@@ -39,8 +39,8 @@ def test_the_optimum_of_a_made_up_space_is_found_in_a_twentieth_of_it():
 
 def test_a_search_resumes_from_its_trials_in_any_order():
     trials = searched(SPACE, 7, 50)
-    stored = [Evaluation(dict(reversed(each.configuration.items())), each.time_us) for each in reversed(trials[:40])]
-    assert Optimizer(CONFIGURATIONS, 7).propose(stored) == [each.configuration for each in trials[40:]]
+    stored = [Evaluation(dict(reversed(trial.configuration.items())), trial.time_us) for trial in reversed(trials[:40])]
+    assert Optimizer(CONFIGURATIONS, 7).propose(stored) == [trial.configuration for trial in trials[40:]]
 
 
 def test_seeds_differ():
@@ -50,7 +50,7 @@ def test_seeds_differ():
 @pytest.mark.parametrize("time", [lambda _: None, lambda _: 5.0, lambda n: n or None], ids=["fail", "equal", "mixed"])
 def test_a_small_space_is_tried_once_and_then_ends(time):
     space = [Evaluation({"n": n}, time(n)) for n in range(35)]
-    assert sorted(each.configuration["n"] for each in searched(space, 0, 100)) == list(range(35))
+    assert sorted(trial.configuration["n"] for trial in searched(space, 0, 100)) == list(range(35))
 
 
 def test_a_default_is_not_proposed_again_and_may_lie_outside_the_space():
@@ -73,6 +73,8 @@ def test_a_large_space_with_many_trials_still_leads_downhill():
     def time(each):
         return 10 + abs(each["a"] - 700) / 100 + each["b"] + each["c"]
 
-    trials = [Evaluation(each, time(each)) for each in random.Random(0).sample(configurations, 600)]
+    trials = [
+        Evaluation(configuration, time(configuration)) for configuration in random.Random(0).sample(configurations, 600)
+    ]
     proposals = Optimizer(configurations).propose(trials)
-    assert median(map(time, proposals)) < sorted(each.time_us for each in trials)[10]
+    assert median(map(time, proposals)) < sorted(trial.time_us for trial in trials)[10]

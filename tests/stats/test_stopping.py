@@ -118,7 +118,7 @@ def test_intervals_hold_the_truth_at_every_look(tails):
     for _ in range(trials):
         ratios = [rng.gauss(0, 0.001) / (abs(rng.gauss(0, 1)) if tails == "heavy" else 1) for _ in range(40)]
         looks = (estimate(ratios[:count], 0.025, 0) for count in range(1, 41))
-        misses += any(not each.low <= 0 <= each.high for each in looks)
+        misses += any(not look.low <= 0 <= look.high for look in looks)
     assert 0 < misses <= 0.05 * trials
 
 

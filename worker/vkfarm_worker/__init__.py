@@ -1,1 +1,1 @@
-"""The worker: devices, engines, measuring and the Celery task."""
+"""The worker finds a host's devices, and runs jobs on them for a farm or for a local run."""

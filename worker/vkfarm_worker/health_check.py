@@ -1,4 +1,4 @@
-"""Whether a device can run a kernel that is known to be right. It tells a broken device from a broken commit."""
+"""A health check runs a kernel that is known to be right, to tell a broken device from a broken commit."""
 
 import time
 
@@ -10,11 +10,11 @@ from vkfarm_worker.runners.base import LocalContext, Runner
 
 TRIES = 2
 PAUSE = 2.0
-"""Seconds between tries, in which a driver may recover from a hang."""
+"""A driver gets this many seconds between tries to recover from a hang."""
 
 
 def device_fault(runner: Runner[Job]) -> str:
-    """Why the device cannot be trusted; empty if it can. Hold its lock meanwhile."""
+    """Return why the device cannot be trusted, or an empty string if it can. The caller holds `device_lock`."""
     fault = ""
     for earlier in range(TRIES):
         time.sleep(PAUSE if earlier else 0)

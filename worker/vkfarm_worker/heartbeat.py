@@ -1,4 +1,4 @@
-"""Keeps a device online and its job's lease fresh."""
+"""The heartbeat keeps a device online and its job's lease fresh."""
 
 import logging
 import os

@@ -1,4 +1,4 @@
-"""The worker as a process: a Celery worker for one device, and its heartbeat."""
+"""This module runs the worker's process: a Celery worker for one device, and its heartbeat."""
 
 import logging
 import signal
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 class WorkerSettings(Variables):
     lease: float = Field(default=30.0, ge=1)
-    """Seconds of silence after which a worker counts as gone, and its job goes to another."""
+    """After this many seconds of silence a worker counts as gone, and its job goes to another."""
 
 
 def serve(device: Device, runner: Runner[Job]) -> None:
@@ -84,7 +84,7 @@ def serve(device: Device, runner: Runner[Job]) -> None:
 
 
 def _stop_at_once(*_: object) -> None:
-    """Celery would finish the job first. Giving it back is quicker, and loses nothing."""
+    """Stop without finishing the job, as Celery would. Giving it back is quicker, and loses nothing."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     raise WorkerTerminate(0)

@@ -1,4 +1,4 @@
-"""What a device's comparisons of identical code say about it."""
+"""A calibration sums up a device's comparisons of identical code."""
 
 from collections.abc import Sequence
 from statistics import median
@@ -16,35 +16,35 @@ REPLICATES = 16
 class Calibration(Record):
     comparisons: int
     false_alarms: int
-    """Those called `slower` or `faster`."""
+    """This counts the comparisons that were called `slower` or `faster`."""
     same: float
-    """The share called `same`."""
+    """This is the share of the comparisons that were called `same`."""
     noise: float
-    """How much the change varies from one replicate to the next, as a fraction: the median over the comparisons."""
+    """This is the median comparison's variation from one replicate to the next, as a fraction."""
     resolution: float
-    """The smallest slowdown that `REPLICATES` replicates call `slower` half of the time. Always over threshold / 2."""
+    """`REPLICATES` replicates detect a slowdown of this size half of the time. It is always over threshold / 2."""
     largest_change: float
-    """The furthest from zero that any comparison's change lay."""
+    """This is the largest absolute change that any comparison showed."""
     set_ups: float
-    """The median that a comparison took."""
+    """This is the median number of replicates that a comparison took."""
     threshold: float
 
 
 def calibration_of(results: Sequence[Result]) -> Calibration:
-    """From comparisons of plans with themselves. Results without paired times are left out."""
-    timed = [each for each in results if each.change is not None and each.threshold and len(each.samples) > 1]
+    """Return the calibration from comparisons of plans with themselves, leaving out results without paired times."""
+    timed = [result for result in results if result.change is not None and result.threshold and len(result.samples) > 1]
     if not timed:
-        reason = next((each.detail for each in results if each.detail), "nothing was timed")
+        reason = next((result.detail for result in results if result.detail), "nothing was timed")
         raise UnavailableError(f"cannot calibrate: {reason}")
-    noise = median(stopping.noise(each.samples) for each in timed)
-    threshold = median(each.threshold or 0.0 for each in timed)
+    noise = median(stopping.noise(result.samples) for result in timed)
+    threshold = median(result.threshold or 0.0 for result in timed)
     return Calibration(
         comparisons=len(timed),
-        false_alarms=sum(each.verdict in (Verdict.SLOWER, Verdict.FASTER) for each in timed),
-        same=sum(each.verdict is Verdict.SAME for each in timed) / len(timed),
+        false_alarms=sum(result.verdict in (Verdict.SLOWER, Verdict.FASTER) for result in timed),
+        same=sum(result.verdict is Verdict.SAME for result in timed) / len(timed),
         noise=noise,
         resolution=stopping.resolution(noise, stopping.Rule(threshold, RUN_OF), REPLICATES),
-        largest_change=max(abs(each.change or 0.0) for each in timed),
-        set_ups=median(len(each.samples) for each in timed),
+        largest_change=max(abs(result.change or 0.0) for result in timed),
+        set_ups=median(len(result.samples) for result in timed),
         threshold=threshold,
     )

@@ -1,4 +1,4 @@
-"""The change between two arms and its uncertainty, as logarithms of head / base."""
+"""This module estimates the change between two arms and its uncertainty, as logarithms of head / base."""
 
 import math
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from vkfarm.errors import VkfarmError
 from vkfarm.model.result import Samples
 
 WIDEST = math.log(1e6)
-"""The reach of an interval that says nothing. It is finite so that it can be stored and sent as JSON."""
+"""An interval that says nothing has this half-width. It is finite so that it can be stored and sent as JSON."""
 
 
 class Estimate(NamedTuple):
@@ -21,7 +21,7 @@ class Estimate(NamedTuple):
 
 
 def log_ratio(samples: Samples) -> float:
-    """One replicate as one number: the mean of its middle pairs."""
+    """Return one replicate as one number: the trimmed mean of its pairs' log ratios."""
     times = samples.base + samples.head
     if not samples.base or not all(0 < time < math.inf for time in times):
         raise VkfarmError(f"A replicate needs positive times on both sides, and has {samples.base} and {samples.head}.")
@@ -34,7 +34,7 @@ def log_ratio(samples: Samples) -> float:
 
 
 def estimate(ratios: Sequence[float], error_rate: float, least_noise: float) -> Estimate:
-    """A t-interval around the replicates' trimmed mean, which may be looked at after every replicate.
+    """Return a t-interval around the replicates' trimmed mean, which may be looked at after every replicate.
 
     The chance that `low` is ever too high is at most `error_rate`, and so is the chance that `high` is ever too low.
     """
@@ -47,7 +47,7 @@ def estimate(ratios: Sequence[float], error_rate: float, least_noise: float) -> 
 
 
 def centre_and_noise(ratios: Sequence[float]) -> tuple[float, float]:
-    """The trimmed mean, and the deviation that gives its standard error over the root of the count (Yuen's)."""
+    """Return the trimmed mean, and Yuen's deviation, which over the root of the count is the mean's standard error."""
     count = len(ratios)
     cut = _trimmed(count)
     kept = count - 2 * cut
@@ -62,12 +62,12 @@ def centre_and_noise(ratios: Sequence[float]) -> tuple[float, float]:
 
 
 def reach(noise: float, count: int, error_rate: float) -> float:
-    """Half the width of the interval after `count` replicates."""
+    """Return half the width of the interval after `count` replicates."""
     return min(WIDEST, noise * _factor(count, error_rate))
 
 
 def _trimmed(count: int) -> int:
-    """How many replicates to leave out at each end: none while each is needed to learn the noise, later a fifth."""
+    """Return how many replicates to trim from each end: none while there are few, and later a fifth."""
     return 0 if count < 12 else min((count - 8) // 4, count // 5)
 
 

@@ -1,13 +1,13 @@
-"""The order in which one replicate's samples are taken."""
+"""This module decides the order in which one replicate's samples are taken."""
 
 import random
 from collections.abc import Callable, Sequence
 
 ROUNDS = 10
 MIN_ROUNDS = 4
-"""For kernels so long that more rounds would cost more than further replicates."""
+"""A kernel gets this few rounds when it is so long that more would cost more than further replicates."""
 WARM_UP_ROUNDS = 6
-"""At most. What drift is left after them falls on all arms alike."""
+"""Warming up takes at most this many rounds. The drift that is left after them falls on all arms alike."""
 SETTLED = 0.02
 """An arm is warm when two of its samples in a row differ by no more than this fraction."""
 
@@ -15,13 +15,13 @@ Timer = Callable[[], float]
 
 
 def take_replicate(timers: Sequence[Timer], rng: random.Random, *, rounds: int = ROUNDS) -> list[tuple[float, ...]]:
-    """Warm up, then call each timer once a round. Returns each arm's kept times; the nth of each are from one round."""
+    """Warm up, call each timer once a round, and return each arm's times. The nth of each are from one round."""
     _warm_up(rng.sample(timers, len(timers)), min(WARM_UP_ROUNDS, rounds // 2 + 1))
     times: list[list[float]] = [[] for _ in timers]
     for order in mirrored_orders(range(len(timers)), rounds, rng):
         for arm in order:
             times[arm].append(timers[arm]())
-    return [tuple(each) for each in times]
+    return [tuple(arm_times) for arm_times in times]
 
 
 def _warm_up(timers: Sequence[Timer], limit: int) -> None:
@@ -34,7 +34,7 @@ def _warm_up(timers: Sequence[Timer], limit: int) -> None:
 
 
 def mirrored_orders(arms: Sequence[int], count: int, rng: random.Random) -> list[list[int]]:
-    """Random orders, each followed by its reverse, so that neither going first nor a steady drift favours an arm."""
+    """Return random orders, each followed by its reverse, so that neither going first nor drift favours an arm."""
     orders: list[list[int]] = []
     while len(orders) < count:
         order = rng.sample(arms, len(arms))

@@ -1,4 +1,4 @@
-"""When to stop taking replicates, and with what verdict. docs/replay.md states the rule and what it achieves."""
+"""The stopping rule decides when to stop taking replicates, and with what verdict. docs/replay.md states it."""
 
 import math
 from collections.abc import Sequence
@@ -11,22 +11,25 @@ from vkfarm.model.result import Samples, Verdict
 from vkfarm.stats.estimate import WIDEST, Estimate, centre_and_noise, estimate, log_ratio, reach
 
 MAX_REPLICATES = 100
-"""In one process. The rule holds for any number; more would seldom decide anything."""
+"""One process takes at most this many. The rule holds for any number, but more would seldom decide anything."""
 RUN_ERROR_RATE = 0.05
-"""The chance that any interval of a run ever misses its true change."""
+"""This is the chance that any interval of a run ever misses its true change."""
 CONFIRMATION_ERROR_RATE = 0.1
-"""The chance that a false alarm is confirmed. Times the rate above, it bounds the runs with a false alarm."""
+"""This is the chance that a false alarm is confirmed. Times the rate above, it bounds the runs with one."""
 FEWEST_COMPARISONS = 10
 """A smaller run is as careful as one of this size: it has the time, and would otherwise stop on very few replicates."""
 LEAST_NOISE = 1 / 20
-"""Of the threshold. A few replicates that agree by chance, or on a coarse clock, do not show that there is no noise."""
+"""The noise counts as at least this share of the threshold.
+
+A few replicates can agree by chance or on a coarse clock.
+"""
 
 
 @dataclass(frozen=True)
 class Rule:
     threshold: float
     comparisons: int
-    """In the whole run, over all its pools."""
+    """This counts the comparisons of the whole run, over all its pools."""
 
     def __post_init__(self) -> None:
         if not 0 < self.threshold < 2:
@@ -34,7 +37,7 @@ class Rule:
 
     @cached_property
     def error_rate(self) -> float:
-        """For each end of each interval."""
+        """Return the error rate for each end of each interval."""
         return RUN_ERROR_RATE / 2 / max(self.comparisons, FEWEST_COMPARISONS)
 
     @cached_property
@@ -43,7 +46,10 @@ class Rule:
 
     @cached_property
     def bounds(self) -> tuple[float, float]:
-        """T/2 and T as logarithms. Each is the stricter of its two signs, so that swapping sides mirrors a verdict."""
+        """Return t/2 and T as logarithms.
+
+        Each is the stricter of its two signs, so that swapping sides mirrors a verdict.
+        """
         return -math.log1p(-self.threshold / 2), math.log1p(self.threshold)
 
 
@@ -57,29 +63,29 @@ class Judgement:
 
 
 def judge(replicates: Sequence[Samples], rule: Rule) -> Judgement:
-    """The verdict so far; it may be asked after every replicate. `undecided` means: go on, if there is time."""
+    """Return the verdict so far. It may be asked for after every replicate, and `undecided` asks for more."""
     return _judgement(*decide(_ratios(replicates), rule), replicates, rule)
 
 
 def needs_confirming(verdict: Verdict) -> bool:
-    """A false gain misleads as a false loss does, so both must show again in a fresh process."""
+    """Return whether the verdict must show again in a fresh process. A false gain misleads as a false loss does."""
     return verdict in (Verdict.SLOWER, Verdict.FASTER)
 
 
 def conclude(first: Sequence[Samples], confirmation: Sequence[Samples], rule: Rule) -> Judgement:
-    """The verdict on a change that `first` found, after each replicate of the fresh process that is to confirm it."""
+    """Return the verdict on a change that `first` found, given the replicates taken so far to confirm it."""
     verdict, found, both = decide_again(_ratios(first), _ratios(confirmation), rule)
     return _judgement(verdict, found, [*first, *confirmation] if both else confirmation, rule)
 
 
 def decide(ratios: Sequence[float], rule: Rule) -> tuple[Verdict, Estimate]:
-    """`judge`, for replicates that are already reduced to their `log_ratio`."""
+    """Do what `judge` does, for replicates that are already reduced to their `log_ratio`."""
     found = estimate(ratios, rule.error_rate, rule.least_noise)
     return _verdict(found, rule), found
 
 
 def decide_again(first: Sequence[float], confirmation: Sequence[float], rule: Rule) -> tuple[Verdict, Estimate, bool]:
-    """`conclude`, for reduced replicates. The flag says whether the first process's replicates still count."""
+    """Do what `conclude` does, for reduced replicates. The flag says whether those in `first` still count."""
     _, before = decide(first, rule)
     pooled_verdict, pooled = decide([*first, *confirmation], rule)
     if not confirmation:
@@ -97,23 +103,23 @@ def decide_again(first: Sequence[float], confirmation: Sequence[float], rule: Ru
 
 
 def typical(replicates: Sequence[Sequence[float]]) -> float:
-    """One arm's time: the median of its replicates' medians."""
+    """Return one arm's time: the median of its replicates' medians."""
     return median(median(times) for times in replicates)
 
 
 def noise(replicates: Sequence[Samples]) -> float:
-    """How much the change varies from one replicate to the next, as a fraction. Needs two replicates."""
+    """Return how much the change varies between replicates, as a fraction. It needs at least two."""
     return centre_and_noise(_ratios(replicates))[1]
 
 
 def resolution(noise: float, rule: Rule, replicates: int) -> float:
-    """The smallest slowdown that so many replicates call `slower` about half of the time."""
+    """Return the smallest slowdown that so many replicates call `slower` about half of the time."""
     half = reach(max(noise, rule.least_noise), replicates, rule.error_rate) if replicates > 1 else WIDEST
     return math.expm1(rule.bounds[0] + half)
 
 
 def _ratios(replicates: Sequence[Samples]) -> list[float]:
-    return [log_ratio(each) for each in replicates]
+    return [log_ratio(samples) for samples in replicates]
 
 
 def _verdict(found: Estimate, rule: Rule) -> Verdict:
@@ -130,13 +136,13 @@ def _judgement(verdict: Verdict, found: Estimate, replicates: Sequence[Samples],
         verdict=verdict,
         change=math.expm1(found.centre),
         interval=_interval(verdict, found, rule.threshold) if len(replicates) > 1 else None,
-        base_us=typical([each.base for each in replicates]),
-        head_us=typical([each.head for each in replicates]),
+        base_us=typical([samples.base for samples in replicates]),
+        head_us=typical([samples.head for samples in replicates]),
     )
 
 
 def _interval(verdict: Verdict, found: Estimate, threshold: float) -> tuple[float, float]:
-    """As changes. Where the stricter of `Rule.bounds` withheld a verdict, the interval is widened to show that."""
+    """Return the interval as changes, widened where the stricter of `Rule.bounds` withheld a verdict."""
     low, high = math.expm1(found.low), math.expm1(found.high)
     if verdict is not Verdict.SLOWER:
         low = min(low, threshold / 2)

@@ -1,4 +1,4 @@
-"""This host's latest calibration of each device, where the device's worker finds it and passes it to the farm."""
+"""This module keeps each device's latest calibration where its worker finds it and passes it to the farm."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""The devices of this host. Drivers are loaded only in child processes."""
+"""This module finds the devices of this host. It loads drivers only in child processes."""
 
 import logging
 import os
@@ -21,37 +21,40 @@ _DRIVER_VARIABLES = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES", "VK_ADD_DRIVER_FILES
 
 
 def survey() -> Survey:
-    """Every device, GPUs first, and the faults of the drivers that gave none."""
+    """Return every device, GPUs first, and the faults of the drivers that gave none."""
     settings = Settings.read()
     return _together([partial(_system, settings), *_lavapipes(settings), *_swiftshader(settings)])
 
 
 def discover() -> list[Device]:
-    """Every device, GPUs first. Broken drivers are logged."""
+    """Return every device, GPUs first, and log the broken drivers."""
     return _reported(survey())
 
 
 def select_devices(texts: Sequence[str]) -> list[Device]:
-    """The devices that `--device` names. By default the GPUs, or lavapipe where there are none."""
+    """Return the devices that `--device` names. The default is the GPUs, or lavapipe where there are none."""
     if not texts:
         return _default_devices(Settings.read())
     devices = discover()
     for text in texts:
         if not any(_named(device, text) for device in devices):
-            lines = [f"  {each.key}  {each.pool.label} ({each.pool.vendor}, {each.pool.driver})" for each in devices]
+            lines = [
+                f"  {device.key}  {device.pool.label} ({device.pool.vendor}, {device.pool.driver})"
+                for device in devices
+            ]
             raise InputError("\n".join([f"no device matches {text!r}. This host has:", *(lines or ["  none"])]))
     return [device for device in devices if any(_named(device, text) for text in texts)]
 
 
 def driver_manifests() -> list[Path]:
-    """The manifests that the loader reads on Linux."""
+    """Return the manifests that the loader reads on Linux."""
     if named := os.environ.get("VK_DRIVER_FILES") or os.environ.get("VK_ICD_FILENAMES"):
-        places = [Path(each) for each in named.split(os.pathsep) if each]
+        places = [Path(entry) for entry in named.split(os.pathsep) if entry]
     else:
         folders = platformdirs.PlatformDirs(multipath=True)
         roots = [*folders.iter_config_dirs(), "/etc", *folders.iter_data_dirs()]
-        places = [Path(each) for each in os.environ.get("VK_ADD_DRIVER_FILES", "").split(os.pathsep) if each]
-        places += [Path(each, "vulkan", "icd.d") for root in roots for each in root.split(os.pathsep)]
+        places = [Path(entry) for entry in os.environ.get("VK_ADD_DRIVER_FILES", "").split(os.pathsep) if entry]
+        places += [Path(entry, "vulkan", "icd.d") for root in roots for entry in root.split(os.pathsep)]
     files = [file for place in places for file in (sorted(place.glob("*.json")) if place.is_dir() else [place])]
     return [file for file in dict.fromkeys(files) if file.is_file()]
 
@@ -92,7 +95,7 @@ def _together(searches: Iterable[Probe]) -> Survey:
 
 
 def _system(settings: Settings) -> Survey:
-    """All the system's drivers in one process, or each in its own if one of them brings that process down."""
+    """Probe all the system's drivers in one process, or each in its own if one of them crashes that process."""
     variables = _common(settings) | {name: os.environ[name] for name in _DRIVER_VARIABLES if name in os.environ}
     try:
         found = probe(variables, settings.time_limit)
@@ -119,7 +122,7 @@ def _swiftshader(settings: Settings) -> list[Probe]:
 
 
 def _named_driver(settings: Settings, manifest: Path, variables: dict[str, str]) -> Survey:
-    """A driver that a setting names should have a device, where a system's driver may just lack the hardware."""
+    """Probe a driver that a setting names. Unlike a system's driver, it is at fault if it has no device."""
     found = _driver(settings, manifest, variables)
     if found.faults:
         # On a user's first start, two lavapipes race to make their runtime folder, and the loser crashes.

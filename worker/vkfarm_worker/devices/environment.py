@@ -1,4 +1,4 @@
-"""The variables that a measuring child is given."""
+"""This module chooses the environment variables that a child process gets, leaving out credentials."""
 
 import os
 import re
@@ -24,7 +24,7 @@ ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_
 
 
 def measuring_environment(device: Device, *, profiled: bool = False) -> dict[str, str]:
-    """Only listed variables pass. Profilers inject themselves through their own, so then all but credentials do."""
+    """Return only the listed variables, or all but credentials if a profiler must inject itself through its own."""
     passed = {
         name: value
         for name, value in os.environ.items()
@@ -34,7 +34,7 @@ def measuring_environment(device: Device, *, profiled: bool = False) -> dict[str
 
 
 def probe_environment(variables: Mapping[str, str]) -> dict[str, str]:
-    """This process's environment without the farm's settings and anything named like a credential."""
+    """Return this process's environment without the farm's settings and anything named like a credential."""
     kept = {
         name: value
         for name, value in os.environ.items()

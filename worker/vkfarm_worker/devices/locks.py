@@ -1,11 +1,12 @@
-"""One user at a time for each physical device of a host, and no user at all while a harness is built.
+"""These file locks give each physical device one user at a time, and none while a harness is built.
 
 SLOT.lock    whose turn it is on a device
 SLOT.quiet   its holder may be measuring, so builds must wait
 SLOT.busy    a child is at work on the device
 host.gate    held throughout a build, and by others only while they take their SLOT.quiet
 
-They are taken in the order lock, gate, quiet, busy, and nobody waits for the gate while holding a quiet.
+They are taken in the order SLOT.lock, host.gate, SLOT.quiet, SLOT.busy. To avoid a deadlock, a process releases its
+SLOT.quiet before it waits for host.gate.
 """
 
 import os
@@ -36,7 +37,7 @@ class LockSettings(Variables):
 
 class _Turn(threading.local):
     quiet: ExitStack | None = None
-    """Holds SLOT.quiet for this thread's `device_lock`."""
+    """This holds SLOT.quiet for this thread's `device_lock`."""
 
 
 _turn = _Turn()
@@ -58,7 +59,7 @@ def device_lock(device: Device) -> Iterator[None]:
 
 
 def is_taken(device: Device) -> bool:
-    """Whether `device_lock` would have to wait just now."""
+    """Return whether `device_lock` would have to wait just now."""
     try:
         with _held(_name(device, "lock"), wait=False):
             return False
@@ -68,7 +69,7 @@ def is_taken(device: Device) -> bool:
 
 @contextmanager
 def host_lock(device: Device) -> Iterator[None]:
-    """Within this device's `device_lock`: wait until no device of the host measures, and keep them all from it."""
+    """Wait until no device of the host measures, and keep them all idle. The caller holds this `device_lock`."""
     quiet = _turn.quiet
     assert quiet is not None, "host_lock needs device_lock"
     quiet.close()  # Otherwise two that want to build would wait for each other.
@@ -85,7 +86,7 @@ def host_lock(device: Device) -> Iterator[None]:
 
 @contextmanager
 def busy_lock(device: Device) -> Iterator[None]:
-    """Held by a measuring child while it works."""
+    """Mark the device as busy. A measuring child holds this while it works."""
     with _held(_name(device, "busy")):
         yield
 
@@ -96,7 +97,7 @@ def _name(device: Device, suffix: str) -> str:
 
 @cache
 def _folder(_variable: str | None) -> Path:
-    """Read anew only when the variable changes: reading settings takes longer than all of a job's locks."""
+    """Return the locks' folder. It is cached, since reading settings takes longer than all of a job's locks."""
     return LockSettings.read().locks
 
 
@@ -124,7 +125,7 @@ else:
     import fcntl
 
     def _take(stack: ExitStack, path: Path, wait: bool) -> None:
-        """The kernel wakes a waiter at once. One that polled would starve beside a worker with a full queue."""
+        """Take the lock with a blocking call, since a waiter that polled would starve beside a busy worker."""
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
         stack.callback(os.close, descriptor)
         with suppress(PermissionError):  # Another user made it.

@@ -1,4 +1,4 @@
-"""What drivers' compilers make of plans, asked in a disposable child; and AMD's compilers without an AMD card."""
+"""This module asks a driver's compiler for plans' statistics, in a child process. AMD's needs no AMD card."""
 
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -29,12 +29,12 @@ from vkfarm_worker.devices.probing import (
 )
 
 PipelineStats = dict[str, float] | str
-"""A plan's statistics under the driver's own names, or why there are none."""
+"""This holds a plan's statistics under the driver's own names, or why there are none."""
 
 ANSWER_MARK = "vkfarm-answer "
 
 GENERATIONS = (("polaris10",), ("vega20",), ("navi21",), ("navi31", "gfx1100"))
-"""A chip of GCN 4, GCN 5, RDNA 2 and RDNA 3, under each name that Mesa has had for it."""
+"""This lists a chip of GCN 4, GCN 5, RDNA 2 and RDNA 3, under each name that Mesa has had for it."""
 
 _START_SECONDS = 30.0
 
@@ -48,7 +48,7 @@ class StatsRequest(Record):
 
 
 def pipeline_stats(device: Device, plans: Sequence[Plan], modules: Mapping[str, bytes]) -> list[PipelineStats]:
-    """An answer for each plan. Nothing is dispatched, and a compiler's crash or hang costs only its own plan."""
+    """Return each plan's statistics. Nothing is dispatched, and a compiler's crash or hang costs only its own plan."""
     time_limit = Settings.read().time_limit
     answers: list[PipelineStats] = []
     while rest := tuple(plans[len(answers) :]):
@@ -58,7 +58,10 @@ def pipeline_stats(device: Device, plans: Sequence[Plan], modules: Mapping[str, 
 
 
 def amd_compilers() -> list[Device]:
-    """RADV's compiler for each generation that the installed Mesa knows. These have no engines and time nothing."""
+    """Return RADV's compiler for each generation that the installed Mesa knows.
+
+    These have no engines and time nothing.
+    """
     manifests = [path for path in driver_manifests() if path.name.startswith("radeon_icd")]
     with ThreadPoolExecutor(len(GENERATIONS)) as threads:
         found = threads.map(partial(_compiler, Settings.read().model_copy(update={"kp": None}), manifests), GENERATIONS)
@@ -76,7 +79,7 @@ def _compiler(settings: Settings, manifests: Sequence[Path], names: Sequence[str
 
 
 def _ask(question: StatsRequest, time_limit: float) -> list[PipelineStats]:
-    """Answers up to and including the plan at which the child died."""
+    """Return the statistics up to and including the plan at which the child died."""
     with TemporaryFile() as request, TemporaryFile() as log:
         request.write(question.model_dump_json().encode())
         request.seek(0)

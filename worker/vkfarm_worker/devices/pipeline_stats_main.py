@@ -1,4 +1,4 @@
-"""A program that reads a question from standard input, and prints each plan's compiler statistics."""
+"""This program reads a `StatsRequest` from standard input, and prints each plan's compiler statistics."""
 
 import json
 import sys

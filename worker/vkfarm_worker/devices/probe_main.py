@@ -1,4 +1,4 @@
-"""A program that prints the devices which its environment lets it see. A broken driver takes down only this."""
+"""This program prints the devices that its environment lets it see. A broken driver crashes only this process."""
 
 import socket
 import sys

@@ -1,4 +1,4 @@
-"""Asking a driver a question in a child process, where a crash or a hang costs nothing else."""
+"""This module lists a driver's devices in a child process, where a crash or a hang costs nothing else."""
 
 import subprocess
 import sys
@@ -13,36 +13,39 @@ from vkfarm_worker.devices.environment import probe_environment
 
 
 class Survey(Record):
-    """The devices that were found, and what went wrong in looking for them."""
+    """A survey holds the devices that were found, and what went wrong in looking for them."""
 
     devices: tuple[Device, ...] = ()
     faults: tuple[str, ...] = ()
 
 
 def program_variables(settings: Settings) -> dict[str, str]:
-    """The settings that a child needs in order to load the same programs."""
+    """Return the settings that a child needs in order to load the same programs."""
     paths = {"VKFARM_VULKAN_LOADER": settings.vulkan_loader, "VKFARM_KP": settings.kp}
     return {name: str(path.absolute()) for name, path in paths.items() if path is not None}
 
 
 def driver_variables(manifest: Path) -> dict[str, str]:
-    """The variables under which the loader sees one driver alone. Loaders before 1.3.207 know only the second."""
+    """Return the variables under which the loader sees one driver alone.
+
+    Loaders before 1.3.207 know only the second.
+    """
     return dict.fromkeys(("VK_DRIVER_FILES", "VK_ICD_FILENAMES"), str(manifest.absolute()))
 
 
 def child_command(module: str) -> list[str]:
-    """`-P` keeps the current folder, which may be a benchmarked repository, off the import path."""
+    """Return the command that runs a module. `-P` keeps a benchmarked repository off the import path."""
     return [sys.executable, "-P", "-m", module]
 
 
 def describe_exit(status: int, log: str) -> str:
-    """How a child ended, with its last words."""
+    """Return how a child ended, with the last line of its log."""
     how = f"crashed with signal {-status}" if status < 0 else f"ended with status {status}"
     return ": ".join([how, *log.strip().splitlines()[-1:]])
 
 
 def probe(variables: Mapping[str, str], time_limit: float) -> Survey:
-    """What a process sees under these variables. A device that cannot be timed has no engines."""
+    """Return the devices that a process sees under these variables. One that cannot be timed has no engines."""
     try:
         child = subprocess.run(
             child_command("vkfarm_worker.devices.probe_main"),

@@ -1,1 +1,1 @@
-"""The two ways of running a plan on a device."""
+"""An engine runs a plan on a device. There are two: `kp` and `vulkan`."""

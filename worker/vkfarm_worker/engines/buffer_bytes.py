@@ -1,4 +1,4 @@
-"""A buffer's contents as the bytes that a device holds."""
+"""This module converts between a buffer's array and the bytes that a device holds."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ Bytes = NDArray[np.uint8]
 
 
 def whole_words(size: int) -> int:
-    """Buffers and push constants are padded with zeros to whole 32-bit words, on both engines alike."""
+    """Round a size up to whole 32-bit words, to which both engines pad buffers and push constants with zeros."""
     return -(-size // 4) * 4
 
 

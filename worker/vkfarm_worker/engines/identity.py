@@ -1,4 +1,4 @@
-"""The names of vendors and drivers, from the numbers that Vulkan gives."""
+"""This module names vendors and drivers from the numbers that Vulkan gives."""
 
 import re
 
@@ -35,14 +35,14 @@ _DRIVERS = {
 
 
 def vendor_name(vendor_id: int, software: bool) -> str:
-    """A CPU device never gets a GPU vendor's name, whatever id it reports."""
+    """Return the vendor's name. A CPU device never gets a GPU vendor's, whatever id it reports."""
     if software:
         return _SOFTWARE_VENDORS.get(vendor_id, "Software")
     return (_GPU_VENDORS | _SOFTWARE_VENDORS).get(vendor_id, f"vendor {vendor_id:#06x}")
 
 
 def driver_name(driver_id: int, version: int, info: str = "") -> str:
-    """The driver and its release. Two drivers pack it in a way of their own, and older lavapipes only write it."""
+    """Return the driver and its release. Two drivers pack it in their own way, and older lavapipes give it as text."""
     if mesa := re.match(r"Mesa (\S+)", info):
         release = mesa[1]
     elif driver_id == _NVIDIA:

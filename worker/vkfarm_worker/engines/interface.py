@@ -1,4 +1,4 @@
-"""What measuring needs of an engine."""
+"""This is the interface that every engine offers to the measuring child."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
@@ -20,7 +20,7 @@ class UnsupportedPlanError(VkfarmError):
 
 
 class LoadedPlan(Protocol):
-    """One plan's fresh pipelines, buffers and command buffers."""
+    """A loaded plan holds one plan's fresh pipelines, buffers and command buffers."""
 
     def outputs(self) -> Arrays:
         """Run every pass once, in order, and read the outputs back. Call it first, if at all."""
@@ -36,15 +36,15 @@ class Engine(Protocol):
 
     @property
     def shortest_us(self) -> float:
-        """Under this time a dispatch, the engine's overhead would hide a change; 0 where none is better."""
+        """Return the dispatch time below which this engine's overhead would hide a change, or 0 if it is the best."""
 
     def refusal(self, plan: Plan) -> str:
-        """Why this engine cannot express the plan; empty when it can."""
+        """Return why this engine cannot run the plan, or an empty string if it can."""
 
     def load(
         self, plan: Plan, modules: Mapping[str, bytes], contents: Arrays, beside: Sequence[Plan] = ()
     ) -> LoadedPlan:
-        """`contents` has the first contents of every buffer that reaches the device, poison included.
+        """Create the plan's objects. `contents` has what each buffer on the device starts with, poison included.
 
         A logical device adds a steady bias of its own, so the plan shares one with those `beside` it where it can.
         """

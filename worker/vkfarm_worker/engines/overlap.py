@@ -1,4 +1,4 @@
-"""A check of whether dispatches in one submission run one after another, for an engine that has no barrier."""
+"""This module checks whether dispatches in one submission overlap, for an engine that has no barrier."""
 
 from collections.abc import Callable, Mapping
 from contextlib import closing
@@ -31,7 +31,7 @@ PLAN = Plan(
 
 @dataclass(frozen=True)
 class Observation:
-    """One slow invocation leaves the device idle, so whatever may overlap will."""
+    """This records a batch of slow dispatches. Each leaves the device idle, so whatever may overlap will."""
 
     dispatched: int
     counted: int
@@ -40,17 +40,17 @@ class Observation:
 
     @property
     def ordered(self) -> bool:
-        """No increment was lost, and a batch was not markedly quicker. Two at a time would halve it."""
+        """Return whether no increment was lost and a batch was not markedly quicker. Two at a time would halve it."""
         return self.counted == self.dispatched and self.batched_us > 0.7 * self.alone_us
 
 
 def slow_counter(load: LoadPlan) -> LoadedPlan:
-    """It keeps a device busy while hardly warming it."""
+    """Load a plan that keeps a device busy while hardly warming it."""
     return load(PLAN, {"increment": shaders.spirv("increment")}, {"state": np.zeros(2, np.uint32)})
 
 
 def observe(load: LoadPlan) -> Observation:
-    """`load` must put the repeats of a sample in one submission."""
+    """Time the slow counter in batches and alone. `load` must put a sample's repeats in one submission."""
     with closing(slow_counter(load)) as counter:
         counter.time(1)
         rounds = [(counter.time(_BATCH), counter.time(1)) for _ in range(_ROUNDS)]

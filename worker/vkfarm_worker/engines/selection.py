@@ -1,4 +1,4 @@
-"""Opening a device's engines, and choosing between them. For a process whose environment has the device's."""
+"""This module opens a device's engines and chooses between them. The process must have the device's environment."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -20,7 +20,7 @@ KP_BYTES = 32 << 20
 
 
 class Engines:
-    """Vulkan is loaded when the first of these is made, so any process may import this module."""
+    """This holds a device's engines. Making the first loads Vulkan, so any process may import this module."""
 
     def __init__(self, device: Device) -> None:
         from vkfarm_worker.engines.vulkan.engine import VulkanEngine
@@ -41,7 +41,7 @@ class Engines:
             self._objects = owner.pop_all()
 
     def choose(self, plans: Sequence[Plan], forced: EngineName | None = None) -> Engine:
-        """One engine for all the plans: kp where it can express them, else `vulkan`."""
+        """Return one engine for all the plans: kp where it can express them, else `vulkan`."""
         if forced is None:
             # kp adds to the time of each dispatch, which would show as a change where their numbers differ.
             alike = len({plan.timed_passes for plan in plans}) <= 1
@@ -54,7 +54,7 @@ class Engines:
         return engine
 
     def statistics(self, plan: Plan, modules: Mapping[str, bytes]) -> dict[str, float]:
-        """What the driver's compiler made of the plan, from pipelines that are never timed; empty where it is mute."""
+        """Return what the driver's compiler reports of the plan, if anything, from pipelines that are never timed."""
         return self.vulkan.statistics(plan, modules)
 
     def close(self) -> None:
@@ -79,7 +79,7 @@ def _bytes(plans: Sequence[Plan]) -> int:
 
 
 def _verified(found: Sequence["PhysicalDevice"], device: Device) -> "PhysicalDevice":
-    """An index is only a place in a list, which a new card or driver changes."""
+    """Return the physical device at the device's index, unless a new card or driver has changed what is there."""
     from vkfarm_worker.engines.vulkan import description
 
     expected = f"{device.pool.name} ({device.pool.driver}) at {device.slot}"

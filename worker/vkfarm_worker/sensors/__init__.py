@@ -1,1 +1,1 @@
-"""Clocks, temperature, throttling and other users of a GPU. They are only read, and any may be missing."""
+"""Sensors read a GPU's clocks, temperature, throttling and other users. They change nothing, and may be missing."""

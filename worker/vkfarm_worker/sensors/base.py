@@ -1,4 +1,4 @@
-"""What sensors say, and what is made of it."""
+"""This module has the interface of a sensor, its readings, and their summary."""
 
 from collections.abc import Sequence
 from statistics import median
@@ -11,26 +11,26 @@ BUSY = 0.05
 
 class SensorReading(Record):
     values: dict[str, float] = {}
-    """Among clock_mhz, memory_clock_mhz, temperature_c, power_w, busy_percent and other_processes."""
+    """The keys are among clock_mhz, memory_clock_mhz, temperature_c, power_w, busy_percent and other_processes."""
     disturbances: tuple[str, ...] = ()
 
 
 class Sensor:
-    """As it stands, for a device that tells nothing."""
+    """This base class serves a device that has no sensors, and gives empty readings."""
 
     def __call__(self) -> SensorReading:
         return SensorReading()
 
     def is_downclocked(self) -> bool:
-        """Whether load would raise the clock. Quick, and no part of any reading."""
+        """Return whether load would raise the clock. This is quick, and is no part of any reading."""
         return False
 
     def note_full_load(self) -> None:
-        """The card has been kept busy, so its present clock is all that can be expected of it."""
+        """Note that the card has been kept busy, so that its present clock is all that can be expected of it."""
 
 
 def summary(readings: Sequence[SensorReading]) -> dict[str, float | str]:
-    """The median of each sensor, the clock's range, and all that disturbed."""
+    """Return the median of each sensor, the clock's range, and every disturbance."""
     series: dict[str, list[float]] = {}
     for reading in readings:
         for name, value in reading.values.items():

@@ -1,4 +1,4 @@
-"""The sensor that suits a device."""
+"""This module finds the sensor that suits a device."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from vkfarm_worker.sensors.sysfs import SysfsSensor
 
 
 def sensor_of(device: Device, root: Path = Path("/")) -> Sensor:
-    """Where there is none, its readings are empty."""
+    """Return the device's sensor. If it has none, the readings are empty."""
     if device.pool.software:
         return Sensor()
     if device.pool.vendor == "NVIDIA":

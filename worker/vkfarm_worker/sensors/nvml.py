@@ -1,4 +1,4 @@
-"""NVIDIA's sensors."""
+"""This module reads NVIDIA's sensors through NVML."""
 
 import os
 import time
@@ -11,14 +11,14 @@ from vkfarm_worker.sensors.base import BUSY, Sensor, SensorReading
 
 THROTTLES = {0x4: "power cap", 0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
 IDLE_CLOCK = "clock lowered for want of work"
-AWAKE = 0.98
-"""Of the clock that the card reaches under load. Below this it is worth waking."""
+FULL_CLOCK = 0.98
+"""A card counts as downclocked below this share of the clock that it reaches under load."""
 UNDISTURBED = 0.9
-"""Of the highest clock seen. A card loses some percents as it warms up, and gives no reason."""
+"""A clock above this share of the highest seen is no disturbance. A card loses some percents as it warms up."""
 
 
 class NvmlSensor(Sensor):
-    """Raises `pynvml.NVMLError` where there is no NVIDIA driver or no such card."""
+    """Making this sensor raises `pynvml.NVMLError` where there is no NVIDIA driver or no such card."""
 
     def __init__(self, slot: str) -> None:
         pynvml.nvmlInit()
@@ -52,7 +52,7 @@ class NvmlSensor(Sensor):
 
     def is_downclocked(self) -> bool:
         with suppress(pynvml.NVMLError):
-            return self._clock() < AWAKE * self._expected and not self._throttles()
+            return self._clock() < FULL_CLOCK * self._expected and not self._throttles()
         return False
 
     def note_full_load(self) -> None:
@@ -71,7 +71,7 @@ class NvmlSensor(Sensor):
         return set()
 
     def _other_users(self) -> tuple[int, bool]:
-        """How many other processes have the card open, and whether one has worked since the last reading."""
+        """Return how many other processes have the card open, and whether one has worked since the last reading."""
         listings = pynvml.nvmlDeviceGetComputeRunningProcesses, pynvml.nvmlDeviceGetGraphicsRunningProcesses
         processes = {process.pid for listing in listings for process in listing(self._card)}
         before, self._others = self._others, max(len(processes) - 1, 0)
@@ -79,6 +79,6 @@ class NvmlSensor(Sensor):
         if self._others and os.getpid() in processes:
             with suppress(pynvml.NVMLError):
                 shares = pynvml.nvmlDeviceGetProcessUtilization(self._card, since)
-                return self._others, any(each.pid != os.getpid() and each.smUtil >= 100 * BUSY for each in shares)
+                return self._others, any(share.pid != os.getpid() and share.smUtil >= 100 * BUSY for share in shares)
         # NVML gives the host's process ids, so in a container our own work cannot be told apart. A newcomer can.
         return self._others, before is not None and self._others > before

@@ -1,4 +1,4 @@
-"""The sensors of Linux's amdgpu, i915 and xe drivers."""
+"""This module reads the sensors of Linux's amdgpu, i915 and xe drivers."""
 
 import os
 import struct
@@ -19,9 +19,12 @@ VALUES: dict[str, dict[str, float]] = {
 }
 THROTTLED = {"drm/card*/gt/gt0/throttle_reason_status": 1.0, "tile0/gt0/freq0/throttle/status": 1.0}
 AMD_METRICS = struct.Struct("<2xBB64xI")
-"""The revisions and `throttle_status` of the kernel's gpu_metrics_v1_1 to v1_3. Other revisions lie differently."""
+"""This unpacks the revisions and `throttle_status` of gpu_metrics_v1_1 to v1_3.
+
+Other revisions are laid out differently.
+"""
 SEARCH_EVERY = 5.0
-"""Seconds between searches of /proc for the card's other users."""
+"""/proc is searched for the card's other users once in this many seconds."""
 
 
 class SysfsSensor(Sensor):
@@ -51,7 +54,7 @@ class SysfsSensor(Sensor):
 
 
 class _Users:
-    """The card's other clients, from the DRM usage statistics of the processes that this user may see."""
+    """This finds the card's other clients in the DRM usage statistics of the processes that this user may see."""
 
     def __init__(self, slot: str, proc: Path, clock: Callable[[], float]) -> None:
         self._slot, self._proc, self._clock = slot, proc, clock
@@ -60,7 +63,7 @@ class _Users:
         self._counters: dict[tuple[str, str], tuple[float, float]] = {}
 
     def read(self) -> tuple[int, bool]:
-        """How many processes there are, and whether one has kept an engine busy since the last reading."""
+        """Return how many processes there are, and whether one has kept an engine busy since the last reading."""
         now = self._clock()
         if now - self._searched >= SEARCH_EVERY:
             self._files, self._searched = list(self._search()), now
@@ -88,7 +91,7 @@ class _Users:
 
 
 def _counters(fields: dict[str, str], now: float) -> Iterator[tuple[str, tuple[float, float]]]:
-    """For each engine, how much the client has used and how much there was to use."""
+    """Yield, for each engine, how much the client has used and how much there was to use."""
     for key, value in fields.items():
         if key.startswith("drm-engine-") and value.endswith("ns"):
             yield key, (int(value.removesuffix("ns")), now * 1e9)

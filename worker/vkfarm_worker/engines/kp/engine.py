@@ -1,4 +1,4 @@
-"""The `kp` engine, on Kompute."""
+"""This module loads and times plans with Kompute."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -34,7 +34,7 @@ def _translated() -> Iterator[None]:
 
 @contextmanager
 def _without_debug_layers() -> Iterator[None]:
-    """kp turns on the validation layer wherever it finds one, which would slow what is timed."""
+    """Disable the validation layer, which kp turns on wherever it finds one and which would slow what is timed."""
     name = "VK_LOADER_LAYERS_DISABLE"
     before = os.environ.get(name)
     os.environ[name] = ",".join(filter(None, [before, "*validation", "*assistant_layer"]))
@@ -57,7 +57,10 @@ class KpEngine:
 
     @cached_property
     def manager(self) -> Any:
-        """Opened on first use, since it brings an instance and a logical device of its own."""
+        """Return kp's manager.
+
+        It is opened on first use, since it brings an instance and a logical device of its own.
+        """
         with _translated(), _without_debug_layers():
             manager = self.kp.Manager(self._index, [self.physical.queue_family], [])
         self._objects.callback(manager.destroy)
@@ -67,7 +70,7 @@ class KpEngine:
 
     @cached_property
     def batches(self) -> bool:
-        """Whether dispatches in one submission have been seen to run one after another on this device."""
+        """Return whether dispatches in one submission have been seen to run one after another on this device."""
         return overlap.observe(partial(KpLoadedPlan, self, batched=True)).ordered
 
     @property
@@ -87,7 +90,7 @@ class KpEngine:
         return KpLoadedPlan(self, plan, modules, contents, batched=self.batches)
 
     def reopen_if_apart(self, plans: Sequence[Plan]) -> None:
-        """All plans share kp's one logical device."""
+        """Do nothing, since all plans share kp's one logical device."""
 
     def close(self) -> None:
         self._objects.close()
@@ -134,7 +137,7 @@ class KpLoadedPlan:
         self._objects.close()
 
     def _dispatch(self, step: Pass, spirv: bytes, owner: ExitStack) -> Any:
-        tensors = [self._tensors[each.buffer] for each in sorted(step.bindings, key=lambda each: each.binding)]
+        tensors = [self._tensors[binding.buffer] for binding in sorted(step.bindings, key=lambda each: each.binding)]
         # kp reads the push constants as the type of the specialisation constants, so both go as plain bits.
         spec = np.frombuffer(bytes.fromhex("".join(value for _, value in step.spec_constants)), np.uint32)
         push = np.frombuffer(padded(bytes.fromhex(step.push_constants)), np.uint32)
@@ -158,7 +161,7 @@ class KpLoadedPlan:
 
     @contextmanager
     def _evaluated(self, operations: Sequence[Any], timestamps: int) -> Iterator[Any]:
-        """Always a new sequence, since kp never resets a sequence's queries."""
+        """Run the operations in a new sequence, since kp never resets a sequence's queries."""
         with _translated(), ExitStack() as owner:
             sequence = self._engine.manager.sequence(0, timestamps)
             owner.callback(sequence.destroy)

@@ -1,4 +1,4 @@
-"""What kp 0.9.0 cannot express."""
+"""This module lists what kp 0.9.0 cannot express."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,7 @@ _LARGEST_TENSOR = 2**32 - 4
 
 
 def refusal(plan: Plan) -> str:
-    """The first reason why kp cannot run the plan; empty when it can."""
+    """Return the first reason why kp cannot run the plan, or an empty string if it can."""
     return next(_plan_faults(plan), "")
 
 
@@ -37,7 +37,7 @@ def _plan_faults(plan: Plan) -> Iterator[str]:
 def _pass_faults(step: Pass) -> Iterator[str]:
     if step.subgroup_size or step.full_subgroups:
         yield "it has no subgroup size control"
-    if sorted(each.binding for each in step.bindings) != list(range(max(len(step.bindings), 1))):
+    if sorted(binding.binding for binding in step.bindings) != list(range(max(len(step.bindings), 1))):
         yield "its bindings count from 0 without gaps"
     if [constant for constant, _ in step.spec_constants] != list(range(len(step.spec_constants))):
         yield "its specialisation constants count from 0 without gaps"

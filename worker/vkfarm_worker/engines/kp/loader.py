@@ -1,4 +1,4 @@
-"""The kp module, from the folder that `VKFARM_KP` names."""
+"""This module imports kp from the folder that `VKFARM_KP` names."""
 
 import importlib.util
 import sys
@@ -10,7 +10,7 @@ from vkfarm.settings import Settings
 
 
 def load_kp() -> ModuleType | None:
-    """kp, or None where no setting names it. Load the Vulkan loader first, so that kp shares it."""
+    """Return kp, or None where no setting names it. Load the Vulkan loader first, so that kp shares it."""
     folder = Settings.read().kp
     if folder is None:
         return None

@@ -1,4 +1,4 @@
-"""The engines' own modules. Workers have no compiler, so each is shipped compiled, beside its source."""
+"""These are the worker's own shaders. Workers have no compiler, so each is shipped compiled, beside its source."""
 
 from importlib.resources import files
 

@@ -1,1 +1,1 @@
-"""The `vulkan` engine: direct calls. Import it only in a process that a driver may take down."""
+"""The `vulkan` engine calls Vulkan directly. Import it only in a process that a driver may crash."""

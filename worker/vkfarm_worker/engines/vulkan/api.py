@@ -1,4 +1,4 @@
-"""The Vulkan loader, and calls into it that raise on failure.
+"""This module loads Vulkan, and makes calls into it that raise on failure.
 
 Structures come from the `vulkan` package's constructors. These copy a nested structure, or a list of them, without
 keeping alive what it points to, so such a structure stays in a variable until the call has returned.
@@ -36,7 +36,7 @@ NULL = ffi.NULL
 def call(function: Any, *arguments: Any) -> None:
     """Call a command, given by its name or by `extension`. Structures are passed by address."""
     name, pointer = (function, getattr(lib, function)) if isinstance(function, str) else function
-    result = pointer(*(ffi.addressof(each) if _is_struct(each) else each for each in arguments))
+    result = pointer(*(ffi.addressof(argument) if _is_struct(argument) else argument for argument in arguments))
     if result is not None and result < 0:
         raise EngineError(f"{name} failed with {ffi.string(ffi.cast('VkResult', result))}")
 
@@ -61,7 +61,7 @@ def listing(kind: str, function: Any, *arguments: Any) -> Any:
 
 
 def extension(instance: Handle, name: str) -> tuple[str, Any]:
-    """An extension's command, which the loader does not export."""
+    """Return an extension's command, which the loader does not export."""
     pointer = lib.vkGetInstanceProcAddr(instance, name.encode())
     if pointer == NULL:
         raise EngineError(f"the driver has no {name}")

@@ -1,4 +1,4 @@
-"""A physical device in vkfarm's words: its pool, its capabilities and its slot."""
+"""This module describes a physical device as vkfarm records it: its pool, its capabilities and its slot."""
 
 import math
 import os
@@ -53,7 +53,7 @@ def slot(physical: PhysicalDevice) -> str:
 
 
 def timing_fault(physical: PhysicalDevice) -> str:
-    """Why nothing can be timed on this device; empty when it can."""
+    """Return why nothing can be timed on this device, or an empty string if it can."""
     if _forced_family(physical):
         return "RADV_FORCE_FAMILY is set, so the driver compiles but runs nothing"
     if physical.timestamp_bits == 0 or not 0 < physical.limits.timestampPeriod < math.inf:
@@ -126,8 +126,8 @@ def _cooperative_matrices(physical: PhysicalDevice) -> tuple[str, ...]:
     query = extension(physical.instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR")
     offered = listing("VkCooperativeMatrixPropertiesKHR", query, physical.handle)
     shapes = set()
-    for each in offered:
-        types = (each.AType, each.BType, each.CType, each.ResultType)
-        if each.scope == vk.VK_SCOPE_SUBGROUP_KHR and all(kind in _COMPONENTS for kind in types):
-            shapes.add(f"{each.MSize}x{each.NSize}x{each.KSize}:{','.join(_COMPONENTS[kind] for kind in types)}")
+    for shape in offered:
+        types = (shape.AType, shape.BType, shape.CType, shape.ResultType)
+        if shape.scope == vk.VK_SCOPE_SUBGROUP_KHR and all(kind in _COMPONENTS for kind in types):
+            shapes.add(f"{shape.MSize}x{shape.NSize}x{shape.KSize}:{','.join(_COMPONENTS[kind] for kind in types)}")
     return tuple(sorted(shapes))

@@ -1,4 +1,4 @@
-"""The `vulkan` engine, which runs any plan that the device can."""
+"""The `vulkan` engine runs any plan that the device can."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -22,7 +22,7 @@ class VulkanEngine:
     shortest_us = 0.0
 
     def __init__(self, declaring: Callable[[Version], PhysicalDevice], capabilities: Capabilities) -> None:
-        """`declaring` gives the device as an instance of that version sees it."""
+        """Open the engine. `declaring` returns the device as an instance of the given Vulkan version sees it."""
         self._declaring = declaring
         self._physical = declaring(USUAL)
         self._capabilities = capabilities
@@ -38,7 +38,7 @@ class VulkanEngine:
         if reason := self.refusal(plan):
             raise UnsupportedPlanError(f"the vulkan engine cannot run this: {reason}")
         needs = DeviceRequirements.of(plan, self._physical).shared_with(
-            DeviceRequirements.of(each, self._physical) for each in beside
+            DeviceRequirements.of(other, self._physical) for other in beside
         )
         return VulkanLoadedPlan(self._tools_for(needs), plan, modules, contents)
 
@@ -60,7 +60,7 @@ class VulkanEngine:
     def _tools_for(self, needs: DeviceRequirements) -> DeviceTools:
         tools = self._tools.pop(needs, None)
         if tools is None:
-            idle = [key for key, each in self._tools.items() if not each.loaded_plans]
+            idle = [key for key, tools in self._tools.items() if not tools.loaded_plans]
             for key in idle[: max(len(self._tools) + 1 - KEPT_DEVICES, 0)]:
                 self._tools.pop(key).close()
             tools = DeviceTools(LogicalDevice(self._declaring(needs.declared), needs))

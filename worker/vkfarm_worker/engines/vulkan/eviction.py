@@ -1,4 +1,4 @@
-"""Emptying the caches between the repeats of a cold benchmark."""
+"""This module empties the caches between the repeats of a cold benchmark."""
 
 from contextlib import ExitStack
 
@@ -11,11 +11,11 @@ from vkfarm_worker.engines.vulkan.pipeline import Dispatch
 from vkfarm_worker.engines.vulkan.resources import create_resources
 
 _GROUP_BYTES = 128 * 16 * 16
-"""What one workgroup of evict.comp reads."""
+"""One workgroup of evict.comp reads this many bytes."""
 
 _MEBIBYTES = {vk.VK_PHYSICAL_DEVICE_TYPE_CPU: 64, vk.VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU: 128}
 _DISCRETE_MEBIBYTES = 512
-"""Four times a last-level cache of 128 MiB. Vulkan does not tell a cache's size."""
+"""This is four times a last-level cache of 128 MiB. Vulkan does not tell a cache's size."""
 
 
 def ballast_size(physical: PhysicalDevice) -> int:
@@ -26,7 +26,7 @@ def ballast_size(physical: PhysicalDevice) -> int:
 
 
 class Eviction:
-    """Reads, where a copy or a fill would leave dirty lines for the benchmark to write back."""
+    """This reads a large buffer. A copy or a fill would leave dirty lines for the benchmark to write back."""
 
     def __init__(self, context: LogicalDevice) -> None:
         size = ballast_size(context.physical)

@@ -1,4 +1,4 @@
-"""What the driver's compiler says that it made of a plan's modules."""
+"""This module reads a compiler's statistics through VK_KHR_pipeline_executable_properties."""
 
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -9,11 +9,11 @@ from vkfarm_worker.engines.vulkan.logical_device import LogicalDevice
 from vkfarm_worker.engines.vulkan.pipeline import Pipeline
 
 _MEMBERS = ("b32", "i64", "u64", "f64")
-"""The member of the value's union, by `VkPipelineExecutableStatisticFormatKHR`."""
+"""This names the member of the value's union for each `VkPipelineExecutableStatisticFormatKHR`."""
 
 
 def plan_statistics(context: LogicalDevice, plan: Plan, modules: Mapping[str, bytes]) -> dict[str, float]:
-    """Under the driver's own names, which get `pass N: ` before them where a plan has several passes."""
+    """Return the statistics under the driver's names, each prefixed with `pass N: ` if there are several passes."""
     found: dict[str, float] = {}
     for number, step in enumerate(plan.passes, 1):
         with ExitStack() as owner:
@@ -25,7 +25,7 @@ def plan_statistics(context: LogicalDevice, plan: Plan, modules: Mapping[str, by
 
 
 def is_measure(name: str, value: float) -> bool:
-    """Drivers also report hashes, and NVIDIA's a local memory size of 2^36."""
+    """Return whether a statistic is a real quantity. Drivers also report hashes, and NVIDIA's a size of 2^36."""
     return 0 <= value < 2**32 and "hash" not in name.casefold()
 
 
@@ -38,5 +38,7 @@ def _read(context: LogicalDevice, pipeline: Handle) -> dict[str, float]:
     query = extension(instance, "vkGetPipelineExecutableStatisticsKHR")
     info = vk.VkPipelineExecutableInfoKHR(pipeline=pipeline, executableIndex=0)
     statistics = listing("VkPipelineExecutableStatisticKHR", query, device, info)
-    values = {text(each.name): float(getattr(each.value, _MEMBERS[each.format])) for each in statistics}
+    values = {
+        text(statistic.name): float(getattr(statistic.value, _MEMBERS[statistic.format])) for statistic in statistics
+    }
     return {name: value for name, value in values.items() if is_measure(name, value)}

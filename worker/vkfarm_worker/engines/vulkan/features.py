@@ -32,7 +32,7 @@ def companions(names: Collection[str]) -> set[str]:
 
 
 class FeatureChain:
-    """Linked feature structures, to ask a device or to create one. The first is `VkPhysicalDeviceFeatures2`."""
+    """This links feature structures, to query or create a device. The first is `VkPhysicalDeviceFeatures2`."""
 
     def __init__(self, structures: Sequence[FeatureStructure], enabled: Collection[str] = ()) -> None:
         header = ffi.sizeof("VkBaseOutStructure") // 4

@@ -1,4 +1,4 @@
-"""One plan on the `vulkan` engine: fresh resources, pipelines and command buffers."""
+"""This module gives a plan fresh resources, pipelines and command buffers on the `vulkan` engine, and times it."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -17,7 +17,7 @@ from vkfarm_worker.engines.vulkan.staging import Staging
 
 
 class DeviceTools:
-    """A logical device, the equipment that its replicates share, and the replicates that are open on it."""
+    """This holds a logical device, the plans that are loaded on it, and the tools that they share."""
 
     def __init__(self, context: LogicalDevice) -> None:
         self.context = context
@@ -44,20 +44,22 @@ class VulkanLoadedPlan:
         self._eviction = tools.eviction if plan.cache == "cold" else None
         with ExitStack() as owner:
             self._resources = create_resources(context, plan, owner)
-            tools.staging.upload((each, as_bytes(each.buffer, contents)) for each in self._resources.values())
+            tools.staging.upload(
+                (resource, as_bytes(resource.buffer, contents)) for resource in self._resources.values()
+            )
             self._passes = [
                 Dispatch(context, step, modules[step.spirv], self._resources, owner) for step in plan.passes
             ]
             self._objects = owner.pop_all()
-        self._zeroed = [each for each in self._resources.values() if each.buffer.zeroed]
-        self._timed = [each for each in self._passes if each.step.timed]
+        self._zeroed = [resource for resource in self._resources.values() if resource.buffer.zeroed]
+        self._timed = [dispatch for dispatch in self._passes if dispatch.step.timed]
         self._prepared = len(self._timed) == len(self._passes)
         self._batches: dict[int, Handle] = {}
         self._stateful = plan.is_stateful
         self._consumed = [
-            (each, as_bytes(each.buffer, contents))
-            for each in self._resources.values()
-            if self._stateful and each.buffer.role != "input" and each.buffer.has_contents
+            (resource, as_bytes(resource.buffer, contents))
+            for resource in self._resources.values()
+            if self._stateful and resource.buffer.role != "input" and resource.buffer.has_contents
         ]
         tools.loaded_plans.add(self)
 
@@ -89,14 +91,14 @@ class VulkanLoadedPlan:
         self._prepared = True
 
     def _time_afresh(self) -> float:
-        """One repeat as the check ran it: from the first contents, and through the untimed passes too."""
+        """Time one repeat as the check ran it: from the first contents, and through the untimed passes too."""
         self._tools.staging.upload(self._consumed)
         times = [(self._context.elapsed(commands), timed) for commands, timed in self._stretches]
         return sum(us for us, timed in times if timed)
 
     @cached_property
     def _stretches(self) -> list[tuple[Handle, bool]]:
-        """A command buffer for each run of timed or untimed passes. Clearing comes first, and is timed."""
+        """Return a command buffer for each run of timed or untimed passes. Clearing comes first, and is timed."""
         runs = [(list(run), timed) for timed, run in groupby(self._passes, lambda each: each.step.timed)]
         if self._zeroed and not runs[0][1]:
             runs.insert(0, ([], True))
@@ -121,7 +123,7 @@ class VulkanLoadedPlan:
     def _record(
         self, commands: Handle, passes: Sequence[Dispatch], repeats: int, zeroed: Sequence[DeviceResource]
     ) -> None:
-        """Each step waits for the one before it, so that nothing overlaps."""
+        """Record the passes with a barrier between each step and the next, so that nothing overlaps."""
         bound = None
         for repeat in range(repeats):
             if zeroed:

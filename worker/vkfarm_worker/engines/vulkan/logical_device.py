@@ -1,4 +1,4 @@
-"""A logical device with one set of features, its queue, and what all replicates on it share."""
+"""This module wraps a logical device with one set of features, its queue, and what all plans on it share."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -13,7 +13,7 @@ from vkfarm_worker.engines.vulkan.features import FeatureChain, companions
 from vkfarm_worker.engines.vulkan.physical_device import USUAL, PhysicalDevice
 
 _FOREVER = 2**64 - 1
-"""A hang is ended by the process that started this one."""
+"""Waits have no time limit, since the parent process ends a hang."""
 
 _AFTER_COMPUTE = vk.VkMemoryBarrier(
     srcAccessMask=vk.VK_ACCESS_SHADER_WRITE_BIT,
@@ -35,12 +35,12 @@ def barrier(commands: Handle, before: int = COMPUTE | TRANSFER, after: int = COM
 
 @dataclass(frozen=True)
 class DeviceRequirements:
-    """What a logical device is created with."""
+    """A logical device is created with these."""
 
     features: frozenset[str]
     extensions: frozenset[str]
     declared: Version
-    """By the instance."""
+    """The instance declares this version of Vulkan."""
 
     @classmethod
     def of(cls, plan: Plan, physical: PhysicalDevice) -> "DeviceRequirements":
@@ -64,20 +64,22 @@ class DeviceRequirements:
 
     @property
     def compilation(self) -> tuple[Version, frozenset[str]]:
-        """The part that changes the code of a kernel that does not use it."""
+        """Return the requirements that change the compiled code even of a kernel that does not need them."""
         return self.declared, frozenset(name for name in self.features if name.startswith("robust"))
 
     def shared_with(self, others: Iterable["DeviceRequirements"]) -> "DeviceRequirements":
-        alike = [each for each in others if each.compilation == self.compilation]
-        features = self.features.union(*(each.features for each in alike))
-        return DeviceRequirements(features, self.extensions.union(*(each.extensions for each in alike)), self.declared)
+        alike = [other for other in others if other.compilation == self.compilation]
+        features = self.features.union(*(other.features for other in alike))
+        return DeviceRequirements(
+            features, self.extensions.union(*(other.extensions for other in alike)), self.declared
+        )
 
 
 class LogicalDevice:
     def __init__(self, physical: PhysicalDevice, needs: DeviceRequirements) -> None:
         self.physical = physical
         self.objects = ExitStack()
-        """Owns what lives as long as the device."""
+        """This owns what lives as long as the device."""
         first, *others = physical.structures
         needed = [structure for structure in others if needs.features & set(structure.features)]
         chain = FeatureChain([first, *needed], needs.features)
@@ -90,13 +92,13 @@ class LogicalDevice:
         self._queue = fetch("VkQueue", "vkGetDeviceQueue", self.device, physical.queue_family, 0)
 
     def create(self, kind: str, info: Struct, owner: ExitStack) -> Handle:
-        """An object such as a `Buffer`, destroyed when `owner` closes."""
+        """Create an object such as a `Buffer`, which is destroyed when `owner` closes."""
         handle = fetch(f"Vk{kind}", f"vkCreate{kind}", self.device, info, NULL)
         owner.callback(getattr(lib, f"vkDestroy{kind}"), self.device, handle, NULL)
         return handle
 
     def memory_type(self, allowed: int, *preferences: int) -> int:
-        """The driver's first type that grants the first preference that any allowed type grants."""
+        """Return the first allowed memory type that has the preferred flags, trying the preferences in order."""
         memory = self.physical.memory
         for preference in preferences:
             for index in range(memory.memoryTypeCount):
@@ -115,7 +117,7 @@ class LogicalDevice:
 
     @contextmanager
     def recording(self, owner: ExitStack) -> Iterator[Handle]:
-        """A new command buffer, whose work starts after all that was submitted before."""
+        """Record a new command buffer, whose work starts after all that was submitted before."""
         info = vk.VkCommandBufferAllocateInfo(commandPool=self._command_pool, commandBufferCount=1)
         commands = fetch("VkCommandBuffer", "vkAllocateCommandBuffers", self.device, info)
         owner.callback(lib.vkFreeCommandBuffers, self.device, self._command_pool, 1, [commands])
@@ -126,7 +128,7 @@ class LogicalDevice:
 
     @contextmanager
     def running(self) -> Iterator[Handle]:
-        """A command buffer that runs once, at the end of the block."""
+        """Record a command buffer that runs once, at the end of the block."""
         with ExitStack() as owner:
             with self.recording(owner) as commands:
                 yield commands
@@ -159,7 +161,7 @@ class LogicalDevice:
 
     @cached_property
     def sampler(self) -> Handle:
-        """Nearest texel, clamped to the edge."""
+        """Return the sampler, which takes the nearest texel and clamps to the edge."""
         edge = vk.VK_SAMPLER_ADDRESS_MODE_CLAMP_TO_EDGE
         info = vk.VkSamplerCreateInfo(addressModeU=edge, addressModeV=edge, addressModeW=edge)
         return self.create("Sampler", info, self.objects)

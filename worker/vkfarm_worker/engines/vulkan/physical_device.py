@@ -1,4 +1,4 @@
-"""An instance, and what its physical devices say of themselves."""
+"""This module wraps a Vulkan instance and the properties of its physical devices."""
 
 from functools import cached_property
 
@@ -9,7 +9,7 @@ from vkfarm_worker.engines.vulkan.features import FeatureChain, available_struct
 
 NEWEST = (1, 4)
 USUAL = (1, 3)
-"""Declared unless a plan asks for more. NVIDIA compiles alike for 1.1, which kp declares, to 1.3, but not for 1.4."""
+"""An instance declares this unless a plan asks for more. NVIDIA compiles alike for 1.1 (kp's) to 1.3, but not 1.4."""
 
 
 class PhysicalDevice:
@@ -53,7 +53,7 @@ class PhysicalDevice:
 
     @cached_property
     def _queue(self) -> tuple[int, int]:
-        """The first compute family that has timestamps, or else the first, and its valid bits."""
+        """Return the first compute family that has timestamps, or else the first, and its valid bits."""
         families = listing("VkQueueFamilyProperties", "vkGetPhysicalDeviceQueueFamilyProperties", self.handle)
         able = [
             (index, int(family.timestampValidBits))
@@ -65,13 +65,13 @@ class PhysicalDevice:
         return min(able, key=lambda family: family[1] == 0)
 
     def details(self, stem: str) -> Struct:
-        """One of the structures that extend `VkPhysicalDeviceProperties2`, such as `SubgroupProperties`."""
+        """Return one of the structures that extend `VkPhysicalDeviceProperties2`, such as `SubgroupProperties`."""
         details = getattr(vk, f"VkPhysicalDevice{stem}")()
         call("vkGetPhysicalDeviceProperties2", self.handle, vk.VkPhysicalDeviceProperties2(pNext=details))
         return details
 
     def microseconds(self, start: int, end: int) -> float:
-        """The time between two timestamps, which may have wrapped."""
+        """Return the time between two timestamps, which may have wrapped."""
         return float((end - start) % (1 << self.timestamp_bits) * self.limits.timestampPeriod / 1000)
 
 

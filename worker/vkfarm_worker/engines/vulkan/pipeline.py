@@ -1,4 +1,4 @@
-"""One pass as a pipeline, and as a dispatch with its resources bound."""
+"""This module turns one pass into a pipeline, and into a dispatch with its resources bound."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -24,12 +24,12 @@ class Pipeline:
         self.push_constants = padded(bytes.fromhex(step.push_constants))
         bindings = [
             vk.VkDescriptorSetLayoutBinding(
-                binding=each.binding,
-                descriptorType=_descriptor_type(each.descriptor),
+                binding=binding.binding,
+                descriptorType=_descriptor_type(binding.descriptor),
                 descriptorCount=1,
                 stageFlags=_STAGE,
             )
-            for each in step.bindings
+            for binding in step.bindings
         ]
         info = vk.VkDescriptorSetLayoutCreateInfo(pBindings=bindings)
         self.set_layout = context.create("DescriptorSetLayout", info, owner)
@@ -71,18 +71,18 @@ class Dispatch:
     def _descriptor_set(
         self, context: LogicalDevice, resources: Mapping[str, DeviceResource], owner: ExitStack
     ) -> Handle:
-        counts = Counter(_descriptor_type(each.descriptor) for each in self.step.bindings)
+        counts = Counter(_descriptor_type(binding.descriptor) for binding in self.step.bindings)
         sizes = [vk.VkDescriptorPoolSize(type=kind, descriptorCount=count) for kind, count in counts.items()]
         pool = context.create("DescriptorPool", vk.VkDescriptorPoolCreateInfo(maxSets=1, pPoolSizes=sizes), owner)
         info = vk.VkDescriptorSetAllocateInfo(descriptorPool=pool, pSetLayouts=[self._pipeline.set_layout])
         descriptor_set = fetch("VkDescriptorSet", "vkAllocateDescriptorSets", context.device, info)
-        for each in self.step.bindings:
+        for binding in self.step.bindings:
             write = vk.VkWriteDescriptorSet(
                 dstSet=descriptor_set,
-                dstBinding=each.binding,
+                dstBinding=binding.binding,
                 descriptorCount=1,
-                descriptorType=_descriptor_type(each.descriptor),
-                **resources[each.buffer].descriptor(context, owner),
+                descriptorType=_descriptor_type(binding.descriptor),
+                **resources[binding.buffer].descriptor(context, owner),
             )
             call("vkUpdateDescriptorSets", context.device, 1, write, 0, NULL)
         return descriptor_set

@@ -1,4 +1,4 @@
-"""A plan's buffers and images in the device's own memory."""
+"""This module puts a plan's buffers and images in the device's own memory."""
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
@@ -22,7 +22,7 @@ _ZERO = ffi.new("VkClearColorValue *")
 
 @dataclass(frozen=True)
 class Piece:
-    """A run of a resource's bytes that one copy command moves."""
+    """A piece is a run of a resource's bytes that one copy command moves."""
 
     start: int
     size: int
@@ -47,7 +47,7 @@ class DeviceBuffer:
         return (Piece(start, min(most, self.size - start)) for start in range(0, self.size, most))
 
     def prepare(self, commands: Handle) -> None:
-        """A buffer is ready as it is."""
+        """Do nothing, since a buffer needs no change of layout."""
 
     def write(self, commands: Handle, piece: Piece, source: Handle, offset: int) -> None:
         region = vk.VkBufferCopy(srcOffset=offset, dstOffset=piece.start, size=piece.size)
@@ -62,7 +62,7 @@ class DeviceBuffer:
 
 
 class DeviceImage:
-    """It stays in the general layout, so that one pass may write it and the next fetch from it."""
+    """An image stays in the general layout, so that one pass may write it and the next fetch from it."""
 
     kind = "Image"
 
@@ -93,7 +93,7 @@ class DeviceImage:
         return {"pImageInfo": [vk.VkDescriptorImageInfo(sampler=context.sampler, imageView=view, imageLayout=_GENERAL)]}
 
     def pieces(self, most: int) -> Iterator[Piece]:
-        """Whole slices where one fits, or else whole rows of one slice."""
+        """Yield whole slices where one fits, or else whole rows of one slice."""
         plane = self._row * self._height
         span, unit = (self.size, plane) if plane <= most else (plane, self._row)
         step = most // unit * unit
@@ -143,7 +143,7 @@ def create_resources(context: LogicalDevice, plan: Plan, owner: ExitStack) -> di
 
 
 def image_fault(physical: PhysicalDevice, plan: Plan, buffer: Buffer) -> str:
-    """Why the device cannot hold this image; empty when it can."""
+    """Return why the device cannot hold this image, or an empty string if it can."""
     if len(buffer.shape) not in (3, 4) or buffer.shape[-1] not in (1, 2, 4):
         return f"image {buffer.name} is not 2D or 3D with 1, 2 or 4 channels"
     found = ffi.new("VkImageFormatProperties *")
@@ -179,7 +179,7 @@ def _bind(context: LogicalDevice, resources: Sequence[DeviceResource], owner: Ex
 
 
 def _uses(plan: Plan, buffer: Buffer) -> set[Descriptor]:
-    return {each.descriptor for step in plan.passes for each in step.bindings if each.buffer == buffer.name}
+    return {binding.descriptor for step in plan.passes for binding in step.bindings if binding.buffer == buffer.name}
 
 
 def _image_type(buffer: Buffer) -> int:

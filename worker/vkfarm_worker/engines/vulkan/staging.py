@@ -1,4 +1,4 @@
-"""A small window of host memory through which contents of any size reach the device, and outputs come back."""
+"""Contents of any size reach the device, and outputs come back, through a small window of host memory."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
@@ -14,7 +14,7 @@ WINDOW = 8 << 20
 _ALIGNMENT = 256
 
 WindowLoad = list[tuple[DeviceResource, Bytes, Piece, int]]
-"""The pieces that fill the window once, each with its place in it."""
+"""This lists the pieces that fill the window once, each with its place in it."""
 
 
 class Staging:

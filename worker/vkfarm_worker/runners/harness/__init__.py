@@ -1,1 +1,1 @@
-"""Building and running a repository's own benchmark programs, in a sandbox."""
+"""The harness runner builds and runs a repository's own benchmark programs, in a sandbox."""

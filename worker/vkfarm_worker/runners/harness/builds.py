@@ -1,4 +1,4 @@
-"""Builds: each is made once, while nothing on the host is measured, and never written to again."""
+"""Each build is made once, while nothing on the host is measured, and is never written to again."""
 
 import json
 import os
@@ -29,13 +29,13 @@ Fetch = Callable[[str], bytes]
 class Builder:
     task: HarnessTask
     sandbox: Sandbox
-    """With the harness's data and variables, and without the device."""
+    """This sandbox has the harness's data and variables, but not the device."""
     fetch: Fetch
     tick: Tick
     say: Callable[[str], None]
 
     def build(self, device: Device, sides: Sequence[HarnessSide]) -> list[Path | CommandOutcome]:
-        """Each side's folder, or how its build failed. The folders stay for as long as `device_lock` is held."""
+        """Return each side's folder, or how its build failed. The folders stay for as long as `device_lock` is held."""
         root = self.sandbox.settings.kept
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
         folders = [root / f"build-{self._key(side)}" for side in sides]
@@ -45,15 +45,15 @@ class Builder:
             with host_lock(device):
                 for side, folder in zip(sides, folders, strict=True):
                     # Another device's worker may have made it meanwhile.
-                    if not folder.exists() and folder not in failures and (ending := self._make(side, folder)).fault:
-                        failures[folder] = ending
+                    if not folder.exists() and folder not in failures and (outcome := self._make(side, folder)).fault:
+                        failures[folder] = outcome
                 trim(root, folders, int(self.sandbox.settings.builds_gib * GIB))
         for folder in set(folders) - failures.keys():
             os.utime(folder)
         return [failures.get(folder, folder) for folder in folders]
 
     def _key(self, side: HarnessSide) -> str:
-        """With the system's tools in it, or else an upgrade between two builds would pass for the commit's doing."""
+        """Return the build's cache key. It covers the system's tools, so that an upgrade is not blamed on a commit."""
         tools = [*map(Path, _TOOLCHAIN), *(mount.source for mount in self.sandbox.mounts)]
         dates = {str(path): path.stat().st_mtime_ns for path in tools if path.exists()}
         harness = self.task.harness
@@ -61,27 +61,30 @@ class Builder:
         return digest(json.dumps(recipe, sort_keys=True).encode())[:32]
 
     def _make(self, side: HarnessSide, folder: Path) -> CommandOutcome:
-        """Only a whole build gets its name. A failure is not kept, since its cause may pass."""
+        """Build a side, and move it to `folder` only when it is whole.
+
+        A failure is not kept, since its cause may pass.
+        """
         partial, settings = Path(tempfile.mkdtemp(prefix="partial-", dir=folder.parent)), self.sandbox.settings
         try:
             inside = self.sandbox.adding([Mount(partial, FOLDER, "bind")], {}, FOLDER)
-            ending = self._unpack(side, inside)
-            if not ending.fault:
+            outcome = self._unpack(side, inside)
+            if not outcome.fault:
                 harness = self.task.harness
-                ending = execute(self._caching(inside, side), harness.build, harness.build_time_limit, self.tick)
+                outcome = execute(self._caching(inside, side), harness.build, harness.build_time_limit, self.tick)
             disk.reclaim(partial)
-            if not ending.fault and disk.size(partial) > settings.disk:
-                return CommandOutcome(0, passed=f"{in_units(settings.disk)} of disk")
-            if not ending.fault:
+            if not outcome.fault and disk.size(partial) > settings.disk:
+                return CommandOutcome(0, exceeded=f"{in_units(settings.disk)} of disk")
+            if not outcome.fault:
                 partial.rename(folder)
             elif shutil.disk_usage(partial).free < GIB // 16:
                 raise UnavailableError(f"the disk of {folder.parent} (VKFARM_BUILDS) is full")
-            return ending
+            return outcome
         finally:
             disk.remove(partial)
 
     def _unpack(self, side: HarnessSide, inside: Sandbox) -> CommandOutcome:
-        """In the sandbox too, where no name or link in the archive can lead anywhere."""
+        """Unpack the source inside the sandbox, where no name or link in the archive can lead anywhere."""
         content = self.fetch(side.archive)
         if digest(content) != side.archive:
             raise UnavailableError("the source was damaged on its way to this worker")
@@ -92,7 +95,7 @@ class Builder:
             return execute(unpacking, "tar -xzf /source.tar.gz", self.task.harness.build_time_limit, self.tick)
 
     def _caching(self, inside: Sandbox, side: HarnessSide) -> Sandbox:
-        """All builds read the compiler cache, but only trusted ones can write to it."""
+        """Add the compiler cache to the sandbox. All builds read it, but only trusted ones can write to it."""
         if not self.task.harness.compiler_cache or not shutil.which("ccache", path=PATH):
             return inside
         settings = self.sandbox.settings
@@ -114,7 +117,7 @@ class Builder:
 
 
 def trim(root: Path, needed: Collection[Path], room: int) -> None:
-    """Remove what a killed worker left, and then what was used longest ago. Only under `host_lock`."""
+    """Remove what a killed worker left, and then what was used longest ago. The caller holds `host_lock`."""
     for left in root.glob("partial-*"):
         disk.remove(left)
     kept = [*root.glob("build-*"), *root.glob("ccache-*")]

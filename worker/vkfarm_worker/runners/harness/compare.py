@@ -1,4 +1,4 @@
-"""From two programs to a verdict for each of their rows.
+"""This module compares two programs, and gives a verdict for each of their rows.
 
 One invocation of each side is one replicate, since the spread within an invocation understates that between two.
 """
@@ -22,7 +22,7 @@ from vkfarm.util.text import count
 from vkfarm_worker.runners.harness.program import HarnessOutput, ProgramError
 
 ALONE = 3
-"""The invocations that time a head with nothing to be compared with."""
+"""A head that has nothing to be compared with is timed over this many invocations."""
 _ABSENT = Row(name="", state="failed", reason="a later invocation did not print this row")
 
 
@@ -47,7 +47,7 @@ class _Side:
                 self.fault = error
 
     def latest(self, row: Row | None) -> Row | None:
-        """A row that once had no time stays so."""
+        """Return the row as the latest invocation printed it. A row that once had no time stays so."""
         if row is None or row.us is None:
             return row
         return self.output.rows.get(row.name) or _ABSENT.model_copy(update={"name": row.name})

@@ -1,4 +1,4 @@
-"""Folders that a build has written. The system's tools cope with any depth, and follow no link."""
+"""This module measures and removes builds' folders with the system's tools, which cope with any depth and link."""
 
 import subprocess
 from pathlib import Path
@@ -12,7 +12,7 @@ def size(folder: Path) -> int:
 
 
 def reclaim(folder: Path) -> None:
-    """Undo any permissions that would hide part of it, or lend the worker's rights. Only once its build has ended."""
+    """Undo any permissions that would hide files or pass on the worker's rights. The build must have ended."""
     subprocess.run(["chmod", "-R", "u+rwX,ug-s", "--", folder], capture_output=True, check=False)
 
 

@@ -1,4 +1,4 @@
-"""One command in a sandbox, held to its limits. When it returns, nothing that the command started is left."""
+"""This module runs one command in a sandbox, within its limits, and leaves nothing that the command started."""
 
 import json
 import os
@@ -25,7 +25,7 @@ DISK_EVERY = 5.0
 _USE = re.compile(r"^(RssAnon|RssShmem|Threads):\s*(\d+)", re.MULTILINE)
 
 Tick = Callable[[], None]
-"""Called now and then while a command runs. It ends the command by raising."""
+"""This is called now and then while a command runs, and ends the command by raising."""
 
 
 @dataclass(frozen=True)
@@ -33,21 +33,21 @@ class CommandOutcome:
     status: int
     out: str = ""
     err: str = ""
-    passed: str = ""
-    """The limit for which it was stopped."""
+    exceeded: str = ""
+    """This names the limit for which the command was stopped, if any."""
 
     @property
     def fault(self) -> str:
-        """Empty if the command succeeded."""
-        if self.passed:
-            return f"passed its limit of {self.passed}"
+        """Return how the command failed, or an empty string if it succeeded."""
+        if self.exceeded:
+            return f"passed its limit of {self.exceeded}"
         if 128 < self.status <= 192:
             return f"crashed with signal {self.status - 128}"
         return f"ended with status {self.status}" if self.status else ""
 
     @property
     def log(self) -> str:
-        """Its last words."""
+        """Return the end of the command's output."""
         return "\n".join(filter(None, (text.strip()[-LOG_CHARACTERS // 2 :] for text in (self.out, self.err))))
 
 
@@ -70,16 +70,16 @@ def execute(sandbox: Sandbox, command: str, seconds: float, tick: Tick = lambda:
             first = None
             try:
                 first = _first_process(status)
-                out, err, passed = _follow(process, _Watch(sandbox, first, seconds, tick))
+                out, err, exceeded = _follow(process, _Watch(sandbox, first, seconds, tick))
             finally:
                 _end(process, first)
-        if not passed and b"exit-code" not in status.read():
+        if not exceeded and b"exit-code" not in status.read():
             raise SandboxError(err.strip()[-300:] or "bubblewrap ended before the command did")
-    return CommandOutcome(process.returncode, out, err, passed)
+    return CommandOutcome(process.returncode, out, err, exceeded)
 
 
 def _first_process(status: IO[bytes]) -> psutil.Process | None:
-    """Process 1 of the sandbox, with which the kernel ends all the others. None if it never began, or is gone."""
+    """Return the sandbox's process 1, with which the kernel ends all the others, or None if it is not running."""
     with suppress(psutil.NoSuchProcess):
         if line := status.readline():
             return psutil.Process(json.loads(line)["child-pid"])
@@ -100,8 +100,11 @@ class _Watch:
         self._sandbox, self._first, self._seconds, self._tick = sandbox, first, seconds, tick
         self._start = self._looked = self._weighed = time.monotonic()
 
-    def passed(self) -> str:
-        """The limit that the command has passed, if any. It looks seldom, so as not to disturb what is timed."""
+    def exceeded(self) -> str:
+        """Return the limit that the command has exceeded, if any.
+
+        It looks seldom, so as not to disturb what is timed.
+        """
         now, settings = time.monotonic(), self._sandbox.settings
         if now - self._start > self._seconds:
             return f"{self._seconds:g} s"
@@ -121,7 +124,7 @@ class _Watch:
         return ""
 
     def _use(self) -> tuple[int, int]:
-        """Mapped files, such as models, do not count as memory."""
+        """Return the memory and the threads in use. Mapped files, such as models, do not count as memory."""
         totals = {"RssAnon": 0, "RssShmem": 0, "Threads": 0}
         with suppress(psutil.NoSuchProcess):
             for process in self._first.children(recursive=True) if self._first else ():
@@ -132,17 +135,20 @@ class _Watch:
 
 
 def _follow(process: "subprocess.Popen[bytes]", watch: _Watch) -> tuple[str, str, str]:
-    """Its two outputs, and the limit that it passed. bubblewrap holds both pipes open until the command ends."""
-    out, err, passed = bytearray(), bytearray(), ""
+    """Return the command's two outputs and the limit that it exceeded.
+
+    bubblewrap holds the pipes open until it ends.
+    """
+    out, err, exceeded = bytearray(), bytearray(), ""
     assert process.stdout and process.stderr
     with selectors.DefaultSelector() as pipes:
         pipes.register(process.stdout, selectors.EVENT_READ, out)
         pipes.register(process.stderr, selectors.EVENT_READ, err)
-        while not passed and (pipes.get_map() or process.poll() is None):
+        while not exceeded and (pipes.get_map() or process.poll() is None):
             for key, _ in pipes.select(LOOK_EVERY if pipes.get_map() else 0.002):
                 if chunk := os.read(key.fd, 64 * KIB):
                     key.data.extend(chunk)
                 else:
                     pipes.unregister(key.fileobj)
-            passed = f"{in_units(OUTPUT_BYTES)} of output" if len(out) + len(err) > OUTPUT_BYTES else watch.passed()
-    return out.decode(errors="replace"), err.decode(errors="replace"), passed
+            exceeded = f"{in_units(OUTPUT_BYTES)} of output" if len(out) + len(err) > OUTPUT_BYTES else watch.exceeded()
+    return out.decode(errors="replace"), err.decode(errors="replace"), exceeded

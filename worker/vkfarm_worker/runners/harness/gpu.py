@@ -1,4 +1,4 @@
-"""One device as a sandbox reaches it: its device files, its driver, and its place among what is seen there."""
+"""This module gives a sandbox one device: its device files, its driver, and its index there."""
 
 import json
 import os
@@ -25,7 +25,7 @@ _MANIFESTS = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES", "VK_ADD_DRIVER_FILES")
 
 
 def with_device(sandbox: Sandbox, device: Device) -> Sandbox:
-    """Refuses a sandbox in which the device does not show, so that no commit is blamed for it."""
+    """Return the sandbox with the device added. Raise if it does not show there, so that no commit is blamed."""
     mounts = [Mount(path, str(path), "dev-bind") for path in device_files(device)]
     mounts += [Mount(path, str(path)) for name in _SYSFS if (path := Path("/sys", name)).exists()]
     mounts += [Mount(path, str(path)) for path in dict.fromkeys(_driver_files(device))]
@@ -41,7 +41,7 @@ def with_device(sandbox: Sandbox, device: Device) -> Sandbox:
 
 
 def device_files(device: Device, root: Path = Path("/")) -> list[Path]:
-    """This GPU's own where the system says which they are, and otherwise every GPU's. None for a software device."""
+    """Return this GPU's device files, or every GPU's if the system does not tell them apart."""
     if device.slot == "software":
         return []
     dev = root / "dev"
@@ -58,7 +58,7 @@ def device_files(device: Device, root: Path = Path("/")) -> list[Path]:
 
 
 def _driver_variables(device: Device) -> dict[str, str]:
-    """The worker's settings for its driver, without those that name folders which the sandbox lacks."""
+    """Return the worker's settings for its driver, without those that name folders which the sandbox lacks."""
     own = {
         name: value
         for name, value in measuring_environment(device).items()
@@ -68,8 +68,10 @@ def _driver_variables(device: Device) -> dict[str, str]:
 
 
 def _driver_files(device: Device) -> Iterator[Path]:
-    """Each manifest that was named for the device, and the folder of its library, where its dependencies are too."""
-    named = [Path(each) for name in _MANIFESTS for each in device.environment.get(name, "").split(os.pathsep) if each]
+    """Yield each manifest that was named for the device, and its library's folder, which holds its dependencies."""
+    named = [
+        Path(entry) for name in _MANIFESTS for entry in device.environment.get(name, "").split(os.pathsep) if entry
+    ]
     for manifest in (file for path in named for file in (sorted(path.glob("*.json")) if path.is_dir() else [path])):
         with suppress(OSError, ValueError, LookupError, TypeError):
             library = json.loads(manifest.read_bytes())["ICD"]["library_path"]
@@ -79,7 +81,7 @@ def _driver_files(device: Device) -> Iterator[Path]:
 
 
 def _index(sandbox: Sandbox, device: Device) -> int:
-    """With other GPUs hidden, it need not be the host's. vkfarm's own files are mounted for this question alone."""
+    """Return the device's index in the sandbox, which need not be the host's. vkfarm is mounted only for this probe."""
     packages = [Path(package.__path__[0]).parent for package in (vkfarm, vkfarm_worker)]
     imports = [*packages, *(path for path in [Path(site.getusersitepackages())] if str(path) in sys.path)]
     folders = sorted({Path(sys.base_prefix), Path(sys.prefix), *imports} - {Path("/usr")})
@@ -88,11 +90,11 @@ def _index(sandbox: Sandbox, device: Device) -> int:
         variables["VKFARM_VULKAN_LOADER"] = LOADER
     mounts = [Mount(folder, str(folder)) for folder in folders]
     command = shlex.join(child_command("vkfarm_worker.devices.probe_main"))
-    ending = execute(sandbox.adding(mounts, variables), command, Settings.read().time_limit)
-    answers = [line for line in ending.out.splitlines() if line.startswith('{"devices":')]
+    outcome = execute(sandbox.adding(mounts, variables), command, Settings.read().time_limit)
+    answers = [line for line in outcome.out.splitlines() if line.startswith('{"devices":')]
     survey = Survey.model_validate_json(answers[-1]) if answers else Survey()
     for seen in survey.devices:
         if (seen.slot, seen.pool.key) == (device.slot, device.pool.key):
             return seen.index
-    causes = [*survey.faults, ending.fault, *ending.err.strip().splitlines()[-1:]]
+    causes = [*survey.faults, outcome.fault, *outcome.err.strip().splitlines()[-1:]]
     raise SandboxError("; ".join(filter(None, [f"{device.pool.label} does not show in it", *causes])))

@@ -1,4 +1,4 @@
-"""One side's built program: its check, and the rows of one invocation."""
+"""This module checks and invokes one side's built program, and reads the rows that it prints."""
 
 import re
 from collections import Counter
@@ -16,11 +16,11 @@ from vkfarm_worker.runners.harness.sandbox import Sandbox
 
 MOST_ROWS = 10_000
 LONGEST_NAME = 2000
-"""In bytes, which is what Postgres can index."""
+"""A row's name may have this many bytes, which is what Postgres can index."""
 _NOT_STARTED = (126, 127)
 _COMPLAINT = re.compile(r"error|fail|wrong|mismatch|assert|expect", re.IGNORECASE)
 _INCIDENTAL = re.compile(r"0x[0-9a-f]++|(?<!\d)\d++(?:\.\d++(?:e[-+]?\d++)?| ?[mun]?s\b)|(?<=\w):\d++|\s++")
-"""Addresses, fractions, durations, line numbers and spacing, which move without the fault's changing."""
+"""This matches addresses, fractions, durations, line numbers and spacing, which vary while a fault stays the same."""
 
 
 class ProgramError(VkfarmError):
@@ -33,15 +33,15 @@ class ProgramError(VkfarmError):
         self.log, self.outcome, self.complaints = log, outcome, Counter(complaints)
 
     def excuses(self, head: "ProgramError") -> bool:
-        """One failing test in base must not excuse a head that fails others."""
+        """Return whether base has all of head's faults. One failing test must not excuse a head that fails others."""
         return str(self) == str(head) and head.complaints <= self.complaints
 
 
-def complaints(ending: CommandOutcome) -> list[str]:
-    """The lines in which a command says what is wrong, or else all. One that was cut off has not had its say."""
-    if ending.passed:
+def complaints(outcome: CommandOutcome) -> list[str]:
+    """Return the lines in which a command says what is wrong, or else all. One that was cut off gives none."""
+    if outcome.exceeded:
         return []
-    lines = f"{ending.out}\n{ending.err}".splitlines()
+    lines = f"{outcome.out}\n{outcome.err}".splitlines()
     return [_INCIDENTAL.sub("", line) for line in list(filter(_COMPLAINT.search, lines)) or lines]
 
 
@@ -59,20 +59,22 @@ class BuiltProgram:
     tick: Tick
 
     def check(self) -> None:
-        if self.harness.check and (ending := self._execute(self.harness.check)).fault:
-            judged = not ending.passed and ending.status < 128 and ending.status not in _NOT_STARTED
-            outcome = SideOutcome.WRONG if judged else SideOutcome.FAILED
-            raise ProgramError(f"the check {ending.fault}", ending.log, outcome, complaints(ending))
+        if self.harness.check and (outcome := self._execute(self.harness.check)).fault:
+            judged = not outcome.exceeded and outcome.status < 128 and outcome.status not in _NOT_STARTED
+            side = SideOutcome.WRONG if judged else SideOutcome.FAILED
+            raise ProgramError(f"the check {outcome.fault}", outcome.log, side, complaints(outcome))
 
     def invoke(self) -> HarnessOutput:
-        ending = self._execute(self.harness.run)
-        if ending.fault:
-            raise ProgramError(f"the program {ending.fault}", ending.log)
+        outcome = self._execute(self.harness.run)
+        if outcome.fault:
+            raise ProgramError(f"the program {outcome.fault}", outcome.log)
         try:
             # Device lines come on standard error, and belong before the rows.
-            output = own_rows(read(f"{ending.err}\n{ending.out}", self.harness.format).sections, self.device.pool.name)
+            output = own_rows(
+                read(f"{outcome.err}\n{outcome.out}", self.harness.format).sections, self.device.pool.name
+            )
         except InputError as error:
-            raise ProgramError(f"the output cannot be used: {error}", ending.log) from None
+            raise ProgramError(f"the output cannot be used: {error}", outcome.log) from None
         if len(output.rows) > MOST_ROWS:
             raise ProgramError(f"the output has more than the limit of {MOST_ROWS:,} rows")
         if any(re.search("[\0\ud800-\udfff]", name) for name in output.rows):
@@ -87,7 +89,7 @@ class BuiltProgram:
 
 
 def own_rows(sections: Sequence[Section], device: str) -> HarnessOutput:
-    """The rows that ran on this device. Where the output names no device at all, that is taken on trust, and said."""
+    """Return the rows that ran on this device. Output that names no device is taken on trust, with a note."""
     named = [section for section in sections if section.device]
     own = [section for section in named if _same_device(section.device, device)] if named else list(sections)
     others = list(
@@ -103,6 +105,6 @@ def own_rows(sections: Sequence[Section], device: str) -> HarnessOutput:
 
 
 def _same_device(printed: str, name: str) -> bool:
-    """Tools print Vulkan's name for it. Some add the driver in brackets."""
-    printed, name = (" ".join(each.casefold().split()) for each in (printed, name))
+    """Return whether a tool's name for a device means this one. Some tools add the driver in brackets."""
+    printed, name = (" ".join(text.casefold().split()) for text in (printed, name))
     return printed == name or (printed.startswith(f"{name} (") and "), " not in printed[len(name) :])

@@ -1,4 +1,4 @@
-"""What a command sees under bubblewrap: the system's programs, the mounts that it is given, and nothing else."""
+"""Under bubblewrap, a command sees the system's programs, the mounts that it is given, and nothing else."""
 
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,7 +11,7 @@ from vkfarm.settings import Settings
 from vkfarm_worker.runners.harness.settings import HarnessSettings
 
 TASKS = 4096
-"""Processes and threads together."""
+"""A command may have this many processes and threads together."""
 PATH = "/usr/local/bin:/usr/bin:/bin"
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
 _FROM_ETC = ("ld.so.cache", "ld.so.conf", "ld.so.conf.d", "alternatives", "vulkan", "glvnd", "drirc")
@@ -40,13 +40,13 @@ class Sandbox:
     mounts: tuple[Mount, ...] = ()
     variables: Mapping[str, str] = field(default_factory=dict)
     folder: str = "/"
-    """Where the command starts."""
+    """The command starts in this folder."""
 
     def adding(self, mounts: Sequence[Mount], variables: Mapping[str, str], folder: str = "") -> "Sandbox":
         return Sandbox(self.settings, (*self.mounts, *mounts), {**self.variables, **variables}, folder or self.folder)
 
     def arguments(self, command: str, status: int) -> list[str]:
-        """bubblewrap's command line. It reports on the descriptor `status`."""
+        """Return bubblewrap's command line, which makes it report on the descriptor `status`."""
         program = shutil.which("bwrap")
         if program is None:
             raise SandboxError("install bubblewrap 0.8 or newer, which needs Linux")
@@ -83,7 +83,7 @@ class Sandbox:
             yield from ("--remount-ro", target)
 
     def _private(self) -> set[Path]:
-        """Folders that stay hidden even where they lie within one that is mounted."""
+        """Return the folders that stay hidden even where they lie within one that is mounted."""
         farm = Settings.read()
         named = (farm.home, self.settings.kept, Path.home(), "/usr/local/etc", "/usr/local/var", "/usr/src")
-        return {Path(each).resolve() for each in named if Path(each).is_dir()}
+        return {Path(folder).resolve() for folder in named if Path(folder).is_dir()}

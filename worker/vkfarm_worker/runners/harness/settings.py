@@ -1,4 +1,4 @@
-"""What a worker allows harnesses. None of it can be set by the farm or by a commit."""
+"""These settings say what a worker allows harnesses. Neither the farm nor a commit can set them."""
 
 from pathlib import Path
 
@@ -11,12 +11,12 @@ from vkfarm.util.units import GIB
 class HarnessSettings(Variables):
     allow_harnesses: bool = False
     harness_data: str = ""
-    """NAME=FOLDER, separated by commas."""
+    """This has entries of the form NAME=FOLDER, separated by commas."""
     harness_memory_gib: float = Field(default=16, gt=0, le=2**20)
     build_gib: float = Field(default=10, gt=0, le=2**20)
-    """Of disk, for one build."""
+    """One build may use this much disk."""
     builds_gib: float = Field(default=20, gt=0, le=2**20)
-    """Of disk, for all the builds and compiler caches that are kept."""
+    """All the builds and compiler caches that are kept may use this much disk."""
     builds: Path = Field(default_factory=lambda: Settings.read().cache / "builds")
 
     @field_validator("harness_data")
@@ -31,7 +31,7 @@ class HarnessSettings(Variables):
 
     @property
     def kept(self) -> Path:
-        """A folder that holds nothing of anybody else's, and that no other user may enter."""
+        """Return the folder for builds, which holds nothing else and which no other user may enter."""
         return self.builds.absolute() / "harnesses"
 
     @property
@@ -44,7 +44,7 @@ class HarnessSettings(Variables):
 
 
 def _folders(text: str) -> dict[str, Path]:
-    pairs = [each.partition("=") for each in text.split(",") if each.strip()]
+    pairs = [entry.partition("=") for entry in text.split(",") if entry.strip()]
     folders = {name.strip(): Path(folder.strip()).expanduser() for name, _, folder in pairs}
     if not all(name and folder.is_absolute() for name, folder in folders.items()):
         raise ValueError("write NAME=FOLDER with an absolute path, such as models=/srv/models")

@@ -1,4 +1,4 @@
-"""What parent and child say to each other: a line of JSON for each request, and one for its reply."""
+"""Parent and child exchange these messages: a line of JSON for each request, and one for its reply."""
 
 from typing import Literal
 
@@ -11,19 +11,19 @@ from vkfarm.model.result import Samples, Verdict
 from vkfarm_worker.sensors.base import SensorReading
 
 BASELINE_IS_WRONG = "baseline"
-"""The `way` of a fault found in a check's second plan: the two differ, and the reference backs the first."""
+"""A fault has this `way` if a check's two plans differ and the reference agrees with the first."""
 
 
 class ChildFault(Record):
     kind: Literal["wrong", "hang", "crash", "error", "invalid", "unsupported", "unusable"]
-    """`error` is the driver's and `invalid` the suite's. `unusable` is about the device, and no plan's doing."""
+    """`error` is the driver's fault and `invalid` the suite's. `unusable` is the device's, and no plan's."""
     text: str
     log: str = ""
     way: str = ""
     count: int = 0
-    """In what way the output is wrong, and in how many elements."""
+    """`way` and `count` say how the output is wrong, and in how many elements."""
     arm: int = 0
-    """Among the request's plans, the one that was on the device."""
+    """This is the index, among the request's plans, of the one that was on the device."""
 
 
 class Done(Record):
@@ -39,7 +39,7 @@ class PlanSet(Record):
 
 
 class ChooseRequest(PlanSet):
-    """Which engine is to run these plans?"""
+    """Choose the engine that is to run these plans."""
 
 
 class Chosen(Record):
@@ -48,13 +48,13 @@ class Chosen(Record):
 
 
 class CheckRequest(PlanSet):
-    """Is the first plan right? A second one has passed already, and stands in where a reference is missing."""
+    """Check the first plan. A second one is the baseline: it has passed, and stands in for a missing reference."""
 
     baseline_name: str = ""
 
 
 class Pace(Record):
-    """What one repeat takes, by each clock."""
+    """A pace is the time of one repeat, by each clock."""
 
     device_us: float
     host_us: float
@@ -64,23 +64,23 @@ class Checked(Record):
     pace: Pace
     notes: tuple[str, ...] = ()
     too_short: bool = False
-    """For this engine to time well."""
+    """The kernel is too short for this engine to time well."""
     statistics: dict[str, float] = {}
 
 
 class ReplicateSeries(Record):
-    """The replicates taken so far for one purpose."""
+    """A series holds the replicates that have been taken either to find a change or to confirm it."""
 
     replicates: tuple[tuple[Samples, ...], ...] = ()
-    """For each plan, its times against those of the first plan."""
+    """This holds each plan's times, paired with those of the first plan."""
     repeats: tuple[int, ...] = ()
     rounds: int = 0
     placements: int = 1
-    """How many times each replicate is made afresh, with `rounds` rounds each time."""
+    """Each replicate loads the plans afresh this many times, and takes `rounds` rounds each time."""
     readings: tuple[SensorReading, ...] = ()
-    """One for each replicate that was kept."""
+    """There is one reading for each replicate that was kept."""
     discarded: tuple[SensorReading, ...] = ()
-    """One for each that was retaken."""
+    """There is one reading for each replicate that was retaken."""
     process: int = 0
 
 
@@ -93,10 +93,10 @@ class SampleRequest(PlanSet):
     comparisons: int
     seconds: float
     series: ReplicateSeries = ReplicateSeries()
-    """To go on with."""
+    """The child adds to this series."""
     to_confirm: ReplicateSeries | None = None
     replicates: int | None = None
-    """Take just so many, whatever the rule says."""
+    """If it is set, the child takes exactly this many, whatever the rule says."""
 
 
 class ArmTiming(Record):
@@ -141,7 +141,7 @@ MESSAGES: dict[str, type[Record]] = {
 
 
 class ChildFaultError(Exception):
-    """Carries a fault to the code that turns it into a reply or a result. It never leaves this package."""
+    """This carries a fault to the code that turns it into a reply or a result. It never leaves this package."""
 
     def __init__(self, fault: ChildFault) -> None:
         super().__init__(fault.text)

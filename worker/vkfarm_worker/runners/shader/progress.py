@@ -1,4 +1,4 @@
-"""The step that the child is on. It is in shared memory, so that saying so wakes nobody while a kernel is timed."""
+"""The child writes its current step to shared memory, so that reporting it wakes nobody while a kernel is timed."""
 
 import mmap
 import struct

@@ -1,4 +1,4 @@
-"""Whether a plan's outputs are right."""
+"""This module checks whether a plan's outputs are right."""
 
 import math
 from collections.abc import Hashable
@@ -29,16 +29,16 @@ class Reference:
         return got if self.sample is None else got.reshape(self.expression.shape)[np.ix_(*self.sample)].ravel()
 
     def offset(self, place: int) -> int:
-        """In the whole output, of the nth value."""
+        """Return the offset in the whole output of the reference's nth value."""
         if self.sample is None:
             return place
-        within = np.unravel_index(place, [len(each) for each in self.sample])
-        index = [each[at] for each, at in zip(self.sample, within, strict=True)]
+        within = np.unravel_index(place, [len(indices) for indices in self.sample])
+        index = [indices[at] for indices, at in zip(self.sample, within, strict=True)]
         return int(np.ravel_multi_index(index, self.expression.shape))
 
 
 class Checker:
-    """Keeps the references and the baseline's outputs from one arm of a measurement to the next."""
+    """A checker keeps the references and the baseline's outputs from one arm of a measurement to the next."""
 
     def __init__(self) -> None:
         self._references: dict[Hashable, Reference] = {}
@@ -48,7 +48,7 @@ class Checker:
         self._references, self._baseline_output = {}, {}
 
     def check(self, loader: PlanLoader, loaded: LoadedPlan, baseline_name: str) -> list[str]:
-        """Raises if the first plan is wrong. Returns what a reader should know of a check that was less than full."""
+        """Raise if the first plan is wrong. Otherwise return a note for each output that was not fully checked."""
         plan = loader.plans[0]
         if len(loader.plans) == 1:
             self._baseline_output = {}
@@ -74,8 +74,8 @@ class Checker:
 
     def _references_of(self, loader: PlanLoader) -> dict[str, Reference]:
         plan = loader.plans[0]
-        texts = {each: text for each in _outputs(plan) if (text := plan.check.references.get(each.name))}
-        keys = {each: (meaning(plan, text), math.prod(each.shape)) for each, text in texts.items()}
+        texts = {buffer: text for buffer in _outputs(plan) if (text := plan.check.references.get(buffer.name))}
+        keys = {buffer: (meaning(plan, text), math.prod(buffer.shape)) for buffer, text in texts.items()}
         self._references = {key: known for key, known in self._references.items() if key in keys.values()}
         for buffer, key in keys.items():
             if key not in self._references:
@@ -105,15 +105,17 @@ def _reference(expression: Expression) -> Reference:
 
 
 def _alike(plan: Plan, baseline: Plan, output: Buffer) -> bool:
-    """Whether both plans have this output, and draw the same numbers for the inputs that both have."""
+    """Return whether both plans have this output, and draw the same numbers for the inputs that both have."""
 
     def drawn(buffer: Buffer) -> Hashable:
         return math.prod(buffer.shape), buffer.range, buffer.dtype[0] == "f" or buffer.dtype
 
     theirs = {buffer.name: buffer for buffer in baseline.buffers}
-    shared = [(each, theirs[each.name]) for each in plan.buffers if each.name in theirs and each.role != "scratch"]
-    random = [pair for pair in shared if not any(each.value or each.content for each in pair)]
-    sizes = {each.name: math.prod(each.shape) for each in _outputs(baseline)}
+    shared = [
+        (buffer, theirs[buffer.name]) for buffer in plan.buffers if buffer.name in theirs and buffer.role != "scratch"
+    ]
+    random = [pair for pair in shared if not any(buffer.value or buffer.content for buffer in pair)]
+    sizes = {buffer.name: math.prod(buffer.shape) for buffer in _outputs(baseline)}
     return sizes.get(output.name) == math.prod(output.shape) and all(drawn(a) == drawn(b) for a, b in random)
 
 
@@ -125,7 +127,7 @@ class _Output:
     reference: Reference | None
 
     def check_written(self, loader: PlanLoader) -> None:
-        """Every element, whether or not the reference covers it."""
+        """Raise if any element is unwritten or NaN, whether or not the reference covers it."""
         got, floats = self.got, self.got.dtype.kind == "f"
         if is_poisoned(self.buffer):
             bits = f"<u{got.itemsize}"
@@ -150,7 +152,10 @@ class _Output:
             self._wrong("value", offset, f"is {self.got[offset]!s}", found.count, _differ(tolerance), among)
 
     def check_beside(self, theirs: Array, name: str) -> None:
-        """Where the two differ, a reference says which is at fault. Each may be a tolerance away from the truth."""
+        """Compare with the baseline's output.
+
+        Where the two differ, a reference says which is wrong. Each may be a tolerance away from the truth.
+        """
         tolerance = self._tolerance(theirs)
         if not (reference := self.reference):
             if (found := mismatches(self.got, theirs, tolerance, rms(theirs))).count:

@@ -1,4 +1,4 @@
-"""Bringing back the clock of a card whose driver has taken the measuring for idling."""
+"""This module raises the clock of a card whose driver has mistaken the measuring for idling."""
 
 import time
 from collections.abc import Callable
@@ -9,13 +9,15 @@ from vkfarm_worker.runners.shader.progress import ChildProgress
 from vkfarm_worker.sensors.base import Sensor
 
 LONGEST = 1.0
-"""Seconds. NVIDIA's driver looks at the load five times a second, and a card needs one look that finds it busy."""
+"""A ramp lasts at most this many seconds. NVIDIA's driver looks at the load five times a second."""
 REPEATS = 64
-"""Of the load in one submission: some milliseconds, beside which the gaps between submissions do not count."""
+"""One submission repeats the load this often, for some milliseconds, so that the gaps between them do not count."""
 
 
 class ClockRamp:
-    """Replicates are mostly host work, so the driver lowers the clock and times grow severalfold.
+    """This loads a card until its clock is up.
+
+    Replicates are mostly host work, so the driver lowers the clock and times grow severalfold.
 
     The load is not the kernel under test, which may be too short or its engine too slow to keep the card busy.
     """

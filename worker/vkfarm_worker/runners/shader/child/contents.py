@@ -1,4 +1,4 @@
-"""What buffers hold before a kernel runs."""
+"""This module makes what buffers hold before a kernel runs."""
 
 import math
 import zlib
@@ -13,24 +13,26 @@ from vkfarm.errors import InputError
 from vkfarm.model.plan import Buffer, DType, Plan, item_size, numpy_type
 
 POISON = {"f16": 0x7EAD, "f32": 0x7FC0DEAD, "f64": 0x7FF8DEADDEADDEAD}
-"""Quiet NaNs that no arithmetic makes."""
+"""These are quiet NaNs that no arithmetic produces."""
 INTEGER_POISON = 0xA5A5A5A5A5A5A5A5
 WIDE_INTEGERS = 100
 """Integers of over 8 bits are drawn from within this of zero, so that long sums of their products fit 32 bits."""
 
 
 class Contents:
-    """Makes each buffer once, for all the plans that describe it alike."""
+    """This makes each buffer once, for all the plans that describe it alike."""
 
     def __init__(self) -> None:
         self._made: dict[Hashable, Array] = {}
 
     def for_device(self, plan: Plan, other_poison: bool = False) -> dict[str, Array]:
-        return {each.name: self._first(plan, each, other_poison) for each in plan.buffers if each.kind != "host"}
+        return {
+            buffer.name: self._first(plan, buffer, other_poison) for buffer in plan.buffers if buffer.kind != "host"
+        }
 
     def expression(self, plan: Plan, text: str, buffer: Buffer) -> Expression:
-        """The expression over the buffers' first contents, for the given buffer."""
-        arrays = {each.name: self._first(plan, each) for each in _read_by(plan, text)}
+        """Return the expression over the buffers' first contents, for the given buffer."""
+        arrays = {buffer.name: self._first(plan, buffer) for buffer in _read_by(plan, text)}
         return Expression(text, plan.values, arrays, math.prod(buffer.shape))
 
     def keep_only(self, plans: Iterable[Plan]) -> None:
@@ -59,22 +61,22 @@ def is_poisoned(buffer: Buffer) -> bool:
 
 
 def poison(dtype: DType, other: bool = False) -> Array:
-    """One element. Any integer can be a right answer, so integers have a second pattern to tell by."""
+    """Return one element of poison. Any integer can be a right answer, so integers have a second pattern."""
     bits = POISON.get(dtype, ~INTEGER_POISON if other else INTEGER_POISON)
     return np.array(bits % 256 ** item_size(dtype), f"<u{item_size(dtype)}").view(numpy_type(dtype))
 
 
 def recipe(plan: Plan, buffer: Buffer) -> Hashable:
-    """Equal for buffers that start with equal contents."""
+    """Return a key that is equal for buffers that start with equal contents."""
     earlier = plan.buffers[: plan.buffers.index(buffer)]
     sources = meaning(plan.model_copy(update={"buffers": earlier}), buffer.value) if buffer.value else None
     return buffer.model_copy(update={"kind": "storage"}), sources
 
 
 def meaning(plan: Plan, text: str) -> Hashable:
-    """Equal for expressions that give equal values."""
+    """Return a key that is equal for expressions that give equal values."""
     values = frozenset((name, repr(plan.values.get(name))) for name in syntax.names(text))
-    return text, values, frozenset(recipe(plan, each) for each in _read_by(plan, text))
+    return text, values, frozenset(recipe(plan, buffer) for buffer in _read_by(plan, text))
 
 
 def _read_by(plan: Plan, text: str) -> list[Buffer]:
@@ -83,7 +85,7 @@ def _read_by(plan: Plan, text: str) -> list[Buffer]:
 
 
 def _random(buffer: Buffer) -> Array:
-    """Seeded by the name alone, so that both sides get the same numbers, even in different float types."""
+    """Return random contents. The seed is the name alone, so both sides get the same numbers in any float type."""
     rng = np.random.default_rng(zlib.crc32(buffer.name.encode()))
     dtype, count = np.dtype(numpy_type(buffer.dtype)), math.prod(buffer.shape)
     if dtype.kind == "f":

@@ -1,4 +1,4 @@
-"""Where an output is not what it should be. Everything here works a block at a time."""
+"""This module finds where an output differs from what it should be, a block at a time."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -17,7 +17,7 @@ EXAMPLES = 16
 class Differences:
     count: int
     offsets: tuple[int, ...]
-    """The first in each of the first few blocks that have any."""
+    """These are the first differences in each of the first few blocks that have any."""
 
 
 def find(size: int, test: Callable[[slice], Array]) -> Differences:
@@ -35,7 +35,7 @@ def tolerance_of(plan: Plan) -> float:
 
 
 def rms(values: Array) -> float:
-    """Of the finite ones."""
+    """Return the root mean square, counting values that are not finite as zero."""
     root = 0.0
     for block in _blocks(values.size):
         finite = values[block][np.isfinite(values[block])].astype(np.float64, copy=False)
@@ -45,7 +45,7 @@ def rms(values: Array) -> float:
 
 
 def mismatches(got: Array, expected: Array, tolerance: float | None, scale: float) -> Differences:
-    """Both are flat. Without a tolerance they are compared exactly, as the integers that `got` can hold."""
+    """Compare two flat arrays. Without a tolerance they are compared exactly, as the integers that `got` can hold."""
 
     def test(block: slice) -> Array:
         mine, theirs = got[block], expected[block]

@@ -1,4 +1,4 @@
-"""The disposable process that touches the device. Its arguments are the progress file and the pid of its parent."""
+"""This program is the child that touches the device. Its arguments are the progress file and its parent's pid."""
 
 import ctypes
 import os
@@ -72,7 +72,10 @@ def _die_with(parent: int) -> None:
 
 
 def _requests(pipe: BinaryIO) -> Iterator[bytes]:
-    """The pipe is watched even during work, since on Windows its end is the only sign that the parent has died."""
+    """Yield the parent's requests.
+
+    The pipe is watched even during work, since on Windows its end is the only sign that the parent has died.
+    """
     lines: SimpleQueue[bytes] = SimpleQueue()
     idle = threading.Event()
 

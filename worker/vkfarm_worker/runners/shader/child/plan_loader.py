@@ -1,4 +1,4 @@
-"""A request's plans on their engine, with each step on the device announced to the parent."""
+"""This module loads a request's plans on their engine, and announces each step on the device to the parent."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Taking replicates until the stopping rule decides."""
+"""This module takes the replicates of plans for `find_and_confirm`."""
 
 import os
 import random
@@ -22,20 +22,23 @@ from vkfarm_worker.sensors.base import Sensor, SensorReading
 
 BATCH_US = {"gpu": 200.0, "software": 1000.0}
 ARM_US = {"gpu": 8_000.0, "software": 30_000.0}
-"""What one arm's rounds in one replicate should take at most. Long kernels get fewer rounds."""
+"""One arm's rounds in one replicate should take at most this long, so long kernels get fewer rounds."""
 PLACEMENTS = {10.0: 4, 200.0: 2}
-"""How many times a GPU's replicate is made for a kernel under so many µs, whose time moves by percents with where the
-driver puts its objects. A driver reuses its places, so each order is followed by its reverse, to swap them."""
+"""On a GPU, a kernel under so many µs is loaded this many times in each replicate.
+
+Its time moves by percents with where the driver puts its objects. A driver reuses its places, so each order is followed
+by its reverse, to swap them.
+"""
 PLACED_ROUNDS = 8
-"""Shared among them."""
+"""A replicate's placements share this many rounds."""
 FEWEST_REPLICATES = 8
 """A slow kernel may overrun its allowance to get this many replicates, for up to `LONGEST` seconds."""
 LONGEST = 120.0
 TIMED_ALONE = 5
-"""Replicates for a plan that is compared with nothing, and the fewest for a ranking."""
+"""A plan that is compared with nothing gets this many replicates, and a ranking at least as many."""
 MAX_RETAKES = 4
 RESIDENT_BYTES = 2 << 30
-"""A ranking with more buffers than this is set up in groups, each beside the first arm."""
+"""A ranking with more bytes of buffers than this is loaded in groups, each beside the first arm."""
 
 TimesByArm = dict[int, tuple[float, ...]]
 
@@ -46,7 +49,7 @@ class Sampler:
         self._kind = "software" if software else "gpu"
         self._rng = random.Random()
         self._lasting: set[str] = set()
-        """Disturbances that retaking did not shake off, such as the power cap that some cards always run at."""
+        """Retaking did not get rid of these disturbances, such as the power cap that some cards always run at."""
 
     def sample(self, request: SampleRequest, loader: PlanLoader) -> Sampled:
         series = request.series if request.series.repeats else self._sized(request)
@@ -56,7 +59,7 @@ class Sampler:
         return experiment.reply()
 
     def _extended(self, series: ReplicateSeries, loader: PlanLoader) -> ReplicateSeries:
-        """With one more replicate, kept or discarded. What the sensors say decides that, and never the times."""
+        """Return the series with one more replicate, which the sensors, and never the times, keep or discard."""
         taken: dict[int, Samples] = {}
         readings = []
         for group in _groups(loader.plans):
@@ -67,7 +70,7 @@ class Sampler:
         if self._is_retaken(reading, series):
             return series.model_copy(update={"discarded": (*series.discarded, reading)})
         earlier = series.replicates or [()] * len(loader.plans)
-        replicates = tuple((*each, taken[arm]) for arm, each in enumerate(earlier))
+        replicates = tuple((*taken_before, taken[arm]) for arm, taken_before in enumerate(earlier))
         return series.model_copy(
             update={"replicates": replicates, "readings": (*series.readings, reading), "process": os.getpid()}
         )
@@ -95,7 +98,7 @@ class Sampler:
     def _take(
         self, loader: PlanLoader, arms: Sequence[int], series: ReplicateSeries
     ) -> tuple[TimesByArm, list[SensorReading]]:
-        """The arms' times over all placements, and a reading after each."""
+        """Return the arms' times over all placements, and a reading after each."""
         times: TimesByArm = dict.fromkeys(arms, ())
         readings = []
         for order in mirrored_orders(arms, series.placements, self._rng):
@@ -128,7 +131,7 @@ def _groups(plans: Sequence[Plan]) -> Iterator[list[int]]:
     sizes = [sum(buffer.size for buffer in plan.buffers if buffer.kind != "host") for plan in plans]
     group = [0]
     for arm in range(1, len(plans)):
-        if len(group) > 1 and sum(sizes[each] for each in (*group, arm)) > RESIDENT_BYTES:
+        if len(group) > 1 and sum(sizes[member] for member in (*group, arm)) > RESIDENT_BYTES:
             yield group
             group = [0]
         group.append(arm)

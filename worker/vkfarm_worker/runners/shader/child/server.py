@@ -1,4 +1,4 @@
-"""What the child holds, and how it serves each request."""
+"""This module serves the parent's requests, and holds what the child keeps between them."""
 
 import ctypes
 import platform
@@ -98,7 +98,7 @@ class RequestServer:
         return self._sampler.sample(request, loader)
 
     def _statistics(self, request: CheckRequest) -> dict[str, float]:
-        """They cost a compilation, and are the same for all plans with the same pipelines."""
+        """Return the compiler's statistics. They cost a compilation, so plans with the same pipelines share them."""
         plan = request.plans[0]
         steps = (step.model_copy(update={"groups": (), "push_constants": ""}) for step in plan.passes)
         if (key := (plan.api_version, plan.features, plan.extensions, *steps)) not in self._compiled:
@@ -117,6 +117,6 @@ class RequestServer:
 
 
 def _return_free_memory() -> None:
-    """glibc would otherwise keep some tens of megabytes of a reference's freed blocks."""
+    """Give freed memory back to the system. glibc would otherwise keep tens of megabytes of a reference's blocks."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

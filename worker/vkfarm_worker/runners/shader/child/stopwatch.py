@@ -1,4 +1,4 @@
-"""Batches of dispatches, timed by the device's clock and checked against the host's."""
+"""This module times batches of dispatches by the device's clock, and checks that against the host's."""
 
 import math
 import time
@@ -11,12 +11,15 @@ from vkfarm_worker.runners.shader.messages import ChildFault, ChildFaultError, P
 
 MAX_REPEATS = 128
 LONGEST_BATCH_US = 50_000
-"""By the host's clock, so that it holds even if the device's is wrong. The strictest watchdog allows 640 ms."""
+"""A batch lasts at most this long by the host's clock, even if the device's is wrong.
+
+The strictest watchdog allows 640 ms.
+"""
 STRETCH = 10
 """A slower arm's batch may last this many times the target, so as to have as many repeats as the quickest arm's."""
 SUBMISSION_US = 2000
 DISPATCH_US = 40
-"""Bounds on what the `vulkan` engine spends, unseen by the device's clock, on a batch and on each dispatch in it."""
+"""These bound what the `vulkan` engine spends, unseen by the device's clock, on a batch and on each dispatch."""
 TRIES = 8
 
 
@@ -25,7 +28,7 @@ class DispatchBatch:
     repeats: int
     device_us: float
     host_us: float
-    """Both are for one repeat."""
+    """Both times are for one repeat."""
 
 
 class Stopwatch:
@@ -33,7 +36,7 @@ class Stopwatch:
         self._loaded, self._plan, self._host_clock = loaded, plan, host_clock
 
     def batch(self, repeats: int) -> DispatchBatch:
-        """A reading that cannot be true is taken again: the device cannot work for longer than the host waits."""
+        """Time a batch, and retry an impossible reading: the device cannot work for longer than the host waits."""
         for _ in range(TRIES):
             start = self._host_clock()
             device_us = self._loaded.time(repeats)
@@ -43,16 +46,18 @@ class Stopwatch:
         raise _clock_fault(batch)
 
     def pace(self) -> Pace:
-        """The quickest of a few single repeats, or of one if it is long."""
+        """Return the quickest of a few single repeats, or of one if it is long."""
         batches = [self.batch(1)]
         while len(batches) < 5 and batches[-1].device_us < LONGEST_BATCH_US:
             batches.append(self.batch(1))
-        return Pace(device_us=min(each.device_us for each in batches), host_us=min(each.host_us for each in batches))
+        return Pace(
+            device_us=min(batch.device_us for batch in batches), host_us=min(batch.host_us for batch in batches)
+        )
 
     def verify(self) -> bool:
-        """Raises if the clock runs far too slowly. A busy host can look like that, but not in several long batches.
+        """Raise if the clock runs far too slowly. A busy host can look like that, but not in several long batches.
 
-        Returns whether it was shown to keep up, which a kernel that is short beside the host's own work cannot show.
+        Return whether it was shown to keep up, which a kernel that is short beside the host's own work cannot show.
         """
         repeats = 1
         for _ in range(TRIES):
@@ -63,7 +68,7 @@ class Stopwatch:
         raise _clock_fault(batch)
 
     def _explained_us(self, batch: DispatchBatch) -> float:
-        dispatches = len(self._plan.passes) + sum(each.zeroed for each in self._plan.buffers)
+        dispatches = len(self._plan.passes) + sum(buffer.zeroed for buffer in self._plan.buffers)
         return SUBMISSION_US + batch.repeats * (batch.device_us + DISPATCH_US * dispatches)
 
 
@@ -73,7 +78,9 @@ def _clock_fault(batch: DispatchBatch) -> ChildFaultError:
 
 
 def repeats_for(paces: Sequence[Pace], target_us: float, *, ranking: bool) -> tuple[int, ...]:
-    """A batch's fixed cost is spread over its repeats, so unequal numbers of them would look like a change.
+    """Return the number of repeats in each arm's batches.
+
+    A batch's fixed cost is spread over its repeats, so unequal numbers of them would look like a change.
 
     Base and head therefore always share theirs, whatever their paces say: on a busy host a pace can be far off.
     """

@@ -1,4 +1,4 @@
-"""One measurement on its way through checking and timing, and who is to blame when something goes wrong."""
+"""This module takes one measurement through checking and timing, and decides which plan a fault belongs to."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
@@ -23,7 +23,7 @@ ReplyT = TypeVar("ReplyT")
 
 
 class MeasurementTask:
-    """Plans go by their place in `measurement.plans`."""
+    """This holds one measurement's state. A plan is known by its index, or place, in `measurement.plans`."""
 
     def __init__(
         self, measurement: Measurement, job: ShaderJob, modules: Mapping[str, bytes], children: ChildSupervisor
@@ -35,9 +35,9 @@ class MeasurementTask:
         self.checked: dict[int, Checked] = {}
         self.notes: list[str] = []
         self.sampled: Sampled | None = None
-        """Of the sound plans, in their order."""
+        """This holds the times of the plans that have no fault, in their order."""
         self.found: ReplicateSeries | None = None
-        """The replicates in which a change was found, once its confirmation has begun."""
+        """This holds the replicates in which a change was found, once its confirmation has begun."""
 
     @property
     def sound(self) -> list[int]:
@@ -45,7 +45,7 @@ class MeasurementTask:
 
     @property
     def wants(self) -> str:
-        """Only a comparison gets more than its first allowance."""
+        """Return what the measurement needs next. Only a comparison gets more than its first allowance."""
         compared = self.measurement.base and not self.faults
         return self.sampled.wants if self.sampled and compared else "nothing"
 
@@ -76,7 +76,7 @@ class MeasurementTask:
         self.found, self.sampled = self.sampled.series, None
 
     def sample(self, seconds: float) -> None:
-        """A plan that faults drops out, and the others start again."""
+        """Take replicates for this long. A plan that faults drops out, and the others start again."""
         while sound := self.sound:
             try:
                 self.sampled = self._ask(self._sample_request(sound, seconds), Sampled)
@@ -86,7 +86,7 @@ class MeasurementTask:
                 self._find_culprits(sound, error.fault)
 
     def _check(self, place: int) -> None:
-        baseline = [each for each in self.sound if each in self.checked][:1]
+        baseline = [earlier for earlier in self.sound if earlier in self.checked][:1]
         request = CheckRequest(
             **self._work([place, *baseline]), baseline_name=self.name(baseline[0]) if baseline else ""
         )
@@ -103,7 +103,10 @@ class MeasurementTask:
             self.engine, self.checked = "vulkan", {}
 
     def _find_culprits(self, places: Sequence[int], fault: ChildFault) -> None:
-        """A stray write can crash the process in another arm's turn, so each arm gets a process to itself."""
+        """Find the plans that caused a fault.
+
+        A stray write can crash the process in another arm's turn, so each arm gets a process to itself.
+        """
         if fault.kind not in ("crash", "error") or len(places) == 1:
             self._blame([places[fault.arm]], fault)
             return
@@ -121,7 +124,10 @@ class MeasurementTask:
         self.faults |= dict.fromkeys(self.sound if fault.kind == "unusable" else places, fault)
 
     def _ask(self, request: ChildRequest, reply_type: type[ReplyT]) -> ReplyT:
-        """A crash or a driver's error may be an earlier benchmark's doing, so it must recur in a fresh child."""
+        """Send a request to the child.
+
+        A crash or a driver's error may be an earlier benchmark's doing, so it must recur in a fresh child.
+        """
         try:
             return self._children.ask(request, reply_type)
         except ChildFaultError as error:

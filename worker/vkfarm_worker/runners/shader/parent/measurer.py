@@ -1,4 +1,4 @@
-"""A job's measurements in order, and the sharing of its time among them."""
+"""This module takes a job's measurements in order, and shares the job's time among them."""
 
 import time
 from collections.abc import Generator, Iterator, Mapping
@@ -14,13 +14,13 @@ from vkfarm_worker.runners.shader.parent.process import ChildSupervisor
 from vkfarm_worker.runners.shader.parent.results import results_of
 
 ALLOWANCE = 1.0
-"""Seconds of sampling for each plan. What a quick verdict leaves goes to the job's undecided comparisons."""
+"""Each plan gets this many seconds of sampling. What a quick verdict leaves goes to the undecided comparisons."""
 SPARE = 15.0
-"""Seconds that a job has besides, once for finding changes and once for confirming them."""
+"""A job has this many more seconds, once for finding changes and once for confirming them."""
 
 
 class Measurer:
-    """Measures jobs on one device, in a child process that it keeps from one job to the next."""
+    """A measurer measures jobs on one device, in a child process that it keeps from one job to the next."""
 
     def __init__(self, device: Device) -> None:
         self._children = ChildSupervisor(device)
@@ -35,14 +35,14 @@ class Measurer:
         self._children.retire()
 
     def measure(self, job: ShaderJob, modules: Mapping[str, bytes]) -> Generator[Result, None, None]:
-        """One result for each benchmark, as it is decided. Hold `device_lock` meanwhile.
+        """Yield one result for each benchmark, as it is decided. The caller holds `device_lock`.
 
         The device works only while a result is awaited, so closing the generator stops the job.
         """
         self._children.retry_device()
         try:
             changed: list[MeasurementTask] = []
-            tasks = (MeasurementTask(each, job, modules, self._children) for each in job.measurements)
+            tasks = (MeasurementTask(measurement, job, modules, self._children) for measurement in job.measurements)
             for task in self._settled(tasks):
                 if task.wants == "confirmation":
                     changed.append(task)
@@ -58,7 +58,7 @@ class Measurer:
                     self._children.ask(ReleaseRequest(), Done)
 
     def _settled(self, tasks: Iterator[MeasurementTask]) -> Iterator[MeasurementTask]:
-        """Give each its allowance, and then share what is left among the undecided."""
+        """Give each task its allowance, share what is left among the undecided, and yield each as it ends."""
         undecided, left = [], SPARE
         for task in tasks:
             self._children.retire_if_old()

@@ -1,4 +1,4 @@
-"""The parent's handle on one measuring child."""
+"""This module starts, watches and replaces the parent's measuring children."""
 
 import os
 import signal
@@ -27,17 +27,17 @@ from vkfarm_worker.runners.shader.messages import (
 from vkfarm_worker.runners.shader.progress import ChildProgress, ChildStep
 
 HOST_LIMIT = 600.0
-"""Seconds for one step off the device: starting, making inputs, computing a reference."""
+"""A step off the device, such as starting, making inputs or computing a reference, may take this many seconds."""
 WATCH_EVERY = 0.25
 LOG_TAIL = 2000
 CHECKS_PER_CHILD = 400
-"""Then the child is replaced, with whatever its driver has leaked or cached."""
+"""After this many checks the child is replaced, with whatever its driver has leaked or cached."""
 
 ReplyT = TypeVar("ReplyT")
 
 
 class ChildProcess:
-    """Any fault ends it, and is raised as a `ChildFaultError`."""
+    """This is the parent's handle on one child. Any fault ends the child, and is raised as a `ChildFaultError`."""
 
     def __init__(self, device: Device, time_limit: float, *, profiled: bool = False) -> None:
         self._time_limit = time_limit
@@ -74,7 +74,7 @@ class ChildProcess:
         return self._exchange(encode(request), reply_type)
 
     def finish(self) -> None:
-        """Let it exit by itself, so that a profiler inside it can write its capture."""
+        """Let the child exit by itself, so that a profiler inside it can write its capture."""
         assert self._process.stdin
         self._process.stdin.close()
         with suppress(subprocess.TimeoutExpired):
@@ -87,7 +87,10 @@ class ChildProcess:
     def _run(
         self, command: list[str], environment: dict[str, str], started: "SimpleQueue[subprocess.Popen[bytes] | OSError]"
     ) -> None:
-        """Linux kills the child when the thread that started it ends, so that is this one, which outlives it."""
+        """Start the child and pass on its replies.
+
+        Linux kills it when the thread that started it ends, so this thread outlives it.
+        """
         try:
             process = subprocess.Popen(
                 command,
@@ -145,7 +148,7 @@ class ChildProcess:
 
     def _crash(self) -> ChildFault:
         status = self._process.returncode
-        names = {-each.value: each.name for each in signal.Signals}
+        names = {-member.value: member.name for member in signal.Signals}
         cause = names.get(status, f"exit status {status}")
         return ChildFault(
             kind="crash", text=f"the measuring process crashed ({cause}) while {self._progress.step().name}"
@@ -171,6 +174,8 @@ class ChildProcess:
 
 
 class ChildSupervisor:
+    """This keeps one child running for a device, and starts another when it has ended or is retired."""
+
     def __init__(self, device: Device) -> None:
         self._device, self._time_limit = device, Settings.read().time_limit
         self._child: ChildProcess | None = None
@@ -182,7 +187,7 @@ class ChildSupervisor:
         return self._child is not None and self._child.alive
 
     def ask(self, request: ChildRequest, reply_type: type[ReplyT]) -> ReplyT:
-        """Raises a `ChildFaultError`, after which the next request gets a fresh child."""
+        """Return the child's reply, or raise a `ChildFaultError`, after which the next request gets a fresh child."""
         if not (self._child and self.running):
             self.retire()
             self._child = self._started()
@@ -199,7 +204,7 @@ class ChildSupervisor:
             self.retire()
 
     def retry_device(self) -> None:
-        """Try a device again that could not be opened."""
+        """Let the next request try again to open a device that could not be opened."""
         self._unusable = None
 
     def _started(self) -> ChildProcess:

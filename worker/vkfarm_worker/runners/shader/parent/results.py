@@ -1,4 +1,4 @@
-"""The results of a finished task."""
+"""This module turns a finished `MeasurementTask` into results."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -54,7 +54,10 @@ def _faulted(task: MeasurementTask, place: int) -> tuple[dict[str, Any], list[st
 
 
 def _same_way(base: ChildFault, head: ChildFault) -> bool:
-    """One bad element in base must not excuse a head that spoils them all. A race may move the count a little."""
+    """Return whether base has head's fault.
+
+    One bad element in base must not excuse a head that spoils them all. A race may move the count a little.
+    """
     if base.kind == head.kind == "wrong":
         return base.way == head.way and head.count <= 1.1 * base.count
     return base.kind == head.kind and (base.kind in ("hang", "crash") or base.text == head.text)
@@ -70,7 +73,7 @@ def _timed(task: MeasurementTask, place: int) -> tuple[dict[str, Any], list[str]
     at = sound.index(place)
     timing = task.sampled.timings[at]
     all_series = [task.found, task.sampled.series] if task.found else [task.sampled.series]
-    samples = [each for series in all_series for each in series.replicates[at]]
+    samples = [samples for series in all_series for samples in series.replicates[at]]
     verdict = classify(_base_outcome(task), SideOutcome.SOUND, timed=timing.verdict).verdict
     notes = []
     if task.measurement.base and 0 in task.faults:
@@ -93,7 +96,7 @@ def _timed(task: MeasurementTask, place: int) -> tuple[dict[str, Any], list[str]
 def _conditions(all_series: list[ReplicateSeries], at: int) -> dict[str, float | str]:
     first, *again = all_series
     conditions = summary([reading for series in all_series for reading in series.readings])
-    conditions |= {"repeats": first.repeats[at], "retaken": sum(len(each.discarded) for each in all_series)}
+    conditions |= {"repeats": first.repeats[at], "retaken": sum(len(series.discarded) for series in all_series)}
     for series in again:
         conditions |= {"confirming_set_ups": len(series.readings), "processes": f"{first.process}, {series.process}"}
     return conditions

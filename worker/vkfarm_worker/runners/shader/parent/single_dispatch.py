@@ -1,4 +1,4 @@
-"""A single dispatch, for an outside profiler to capture."""
+"""This module dispatches a plan once, for an outside profiler to capture."""
 
 from collections.abc import Mapping
 
@@ -12,7 +12,7 @@ from vkfarm_worker.runners.shader.parent.process import ChildProcess
 
 
 def dispatch_once(device: Device, plan: Plan, modules: Mapping[str, bytes], engine: EngineName | None = None) -> str:
-    """Run each pass once, unchecked and untimed, in a child that the profiler must follow. Returns the engine's name.
+    """Run each pass once, unchecked and untimed, in a child that the profiler must follow. Return the engine's name.
 
     The default is `vulkan`, since kp's start-up would add dispatches of its own to the capture.
     """
