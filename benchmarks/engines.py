@@ -98,12 +98,12 @@ def measure(device: Device) -> None:
     engines = timed("loading Vulkan", lambda: Engines(device))
     vulkan = engines.vulkan
     ramp_up = ClockRamp(sensor_of(device), lambda: overlap.slow_counter(vulkan.load), mock.Mock()).ramp_up
-    timed("first replicate on vulkan", lambda: small.outputs(vulkan))
+    timed("first load on vulkan", lambda: small.outputs(vulkan))
     kp = engines.choose([], "kp")
-    timed("first replicate on kp, with its overlap check", lambda: small.outputs(kp))
+    timed("first load on kp, with its overlap check", lambda: small.outputs(kp))
     for engine in (vulkan, kp):
         costs = replicate_ms(small, engine, 20), replicate_ms(large, engine, 5)
-        print("a replicate on {}: {} ms with 8 kB, {} ms with 32 MiB".format(engine.name, *costs))
+        print("a load on {}: {} ms with 8 kB, {} ms with 32 MiB".format(engine.name, *costs))
         timed(f"500 more on {engine.name}", partial(replicate_ms, small, engine, 500))
     agreement(vulkan, kp, device.pool.software, ramp_up)
     overlapping(vulkan, kp)

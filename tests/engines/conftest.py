@@ -36,20 +36,20 @@ def device(request):
 
 @pytest.fixture(scope="module")
 def engines(device):
-    with opened(device) as each:
-        yield each
+    with opened(device) as opened_engines:
+        yield opened_engines
 
 
 @pytest.fixture(scope="module")
 def validated(device, validation):
-    with opened(validation.watch(device).model_copy(update={"engines": ("vulkan",)})) as each:
-        yield each
+    with opened(validation.watch(device).model_copy(update={"engines": ("vulkan",)})) as opened_engines:
+        yield opened_engines
     assert validation.messages() == "", "closing leaves nothing behind"
 
 
 @pytest.fixture
 def vulkan(validated, validation):
-    """The `vulkan` engine under the validation layer. A test fails if the layer says anything."""
+    """Yield the `vulkan` engine under the validation layer. A test fails if the layer says anything."""
     yield validated.vulkan
     assert validation.messages() == ""
 

@@ -1,4 +1,4 @@
-"""What measuring relies on, on each engine and each driver that is here."""
+"""These tests check what measuring relies on, on each engine and each driver that is here."""
 
 import gc
 import time
@@ -64,7 +64,7 @@ def test_timed_passes_repeat_and_untimed_ones_run_once(engine):
         assert loaded.outputs()["counts"].tolist() == [2, 13, 13]
 
 
-def test_replicates_share_nothing(engine):
+def test_loaded_plans_share_nothing(engine):
     job = counting(True, start=10)
     with job.on(engine) as first, job.on(engine) as second:
         first.time(3)
@@ -78,8 +78,8 @@ def test_time_is_microseconds_for_each_repeat(engine, device):
         shares = []
         while len(shares) < 50 and max(shares, default=0) < 0.6:
             start = time.perf_counter()
-            each = loaded.time(4)
-            shares.append(4 * each / 1e6 / (time.perf_counter() - start))
+            repeat_us = loaded.time(4)
+            shares.append(4 * repeat_us / 1e6 / (time.perf_counter() - start))
     assert 0.6 <= max(shares) <= 1.01
 
 
@@ -101,7 +101,7 @@ def test_a_grid_beyond_the_device_is_refused(engine):
         affine().but(passes=(dispatch,)).outputs(engine)
 
 
-def test_replicates_leave_no_objects_behind(engine):
+def test_loaded_plans_leave_no_objects_behind(engine):
     def alive_after(count):
         for _ in range(count):
             with job.on(engine) as loaded:

@@ -1,4 +1,4 @@
-"""Statistics from AMD's real compiler, through RADV's null device."""
+"""These tests read statistics from AMD's real compiler, through RADV's null device."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Which engine runs a plan, and kp's limits."""
+"""These tests check which engine runs a plan, and kp's limits."""
 
 import os
 import subprocess

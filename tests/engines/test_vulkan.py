@@ -1,4 +1,4 @@
-"""What only the `vulkan` engine can do. All of it runs under the validation layer."""
+"""These tests check what only the `vulkan` engine can do. All of it runs under the validation layer."""
 
 import os
 import re
@@ -232,9 +232,9 @@ def test_eviction_reads_its_ballast_outside_the_timed_span(vulkan):
         cold.time(1)
         start = time.perf_counter()
         quickest = min(cold.time(1) for _ in range(3))
-        each = (time.perf_counter() - start) / 3 * 1e6
-    assert each > 64 * 2**20 / 1e6, "no core reads a terabyte a second"
-    assert quickest < each / 3
+        repeat_us = (time.perf_counter() - start) / 3 * 1e6
+    assert repeat_us > 64 * 2**20 / 1e6, "no core reads a terabyte a second"
+    assert quickest < repeat_us / 3
 
 
 @pytest.mark.parametrize("shape", [(3_000_001,), (700, 1000, 4), (2, 600, 1000, 4), (5, 600, 1000, 1)], ids=str)

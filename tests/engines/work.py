@@ -1,4 +1,4 @@
-"""Small plans for the engines' tests, compiled from GLSL."""
+"""The engines' tests use these small plans, which are compiled from GLSL."""
 
 import os
 import struct
@@ -97,7 +97,7 @@ def affine_step(source, target, count, scale=2.0, shift=-0.5, **rest):
 
 
 def affine(size=1000, count=None):
-    """y = 2x - 0.5 on the first `count` elements."""
+    """Return a plan that computes y = 2x - 0.5 on the first `count` elements."""
     buffers = [held("x", np.arange(size, dtype="f4")), held("y", np.full(size, np.nan, "f4"), "output")]
     return work(buffers, affine_step("x", "y", count or size))
 

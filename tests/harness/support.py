@@ -1,4 +1,4 @@
-"""Harnesses that are shell scripts, and a sandbox for the tests that need one."""
+"""These helpers make harnesses that are shell scripts, and skip tests that need a missing sandbox."""
 
 import json
 import shutil
@@ -24,7 +24,7 @@ needs_sandbox = pytest.mark.skipif(not shutil.which("bwrap"), reason="bubblewrap
 
 
 def times(device="", **rows):
-    """The files of a project whose program prints these microseconds."""
+    """Return the files of a project whose program prints these microseconds."""
     timings = [{"name": name, "us": us} for name, us in rows.items()]
     return {"src/times.json": json.dumps({"timings": timings} | ({"device": device} if device else {}))}
 

@@ -90,7 +90,7 @@ def test_an_archive_cannot_unpack_outside_its_folder(history, tmp_path):
 
 @pytest.fixture
 def run(history, monkeypatch):
-    """A whole task on a made-up card, which its scripts never open."""
+    """Return a function that runs a whole task on a made-up card, which its scripts never open."""
     monkeypatch.setattr(runner, "with_device", lambda sandbox, _: sandbox)
     base, head = history.commit(times(a=100)), history.commit(times(a=200))
 

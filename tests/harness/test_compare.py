@@ -1,4 +1,4 @@
-"""Verdicts from simulated programs."""
+"""These tests check the verdicts on simulated programs."""
 
 import itertools
 import random

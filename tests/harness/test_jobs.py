@@ -1,4 +1,4 @@
-"""A harness's jobs in Postgres: who may take one, and when its pool is done."""
+"""These tests check who may take a harness's job, and when its pool is done."""
 
 from datetime import timedelta
 

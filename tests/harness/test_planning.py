@@ -1,4 +1,4 @@
-"""The file of harnesses, what triggers one, and the source that it is given."""
+"""These tests cover the file of harnesses, what triggers one, and the source that it is given."""
 
 import io
 import tarfile

@@ -1,4 +1,4 @@
-"""A real CMake project, linked with Google Benchmark, with a planted regression."""
+"""These tests run a real CMake project that is linked with Google Benchmark and has a planted regression."""
 
 import json
 import shutil

@@ -1,4 +1,4 @@
-"""What a build cannot do. Each control runs the same command without the sandbox, where it succeeds."""
+"""These tests check what a build cannot do. Each control runs the same command, successfully, without the sandbox."""
 
 import os
 import socket
@@ -35,7 +35,7 @@ def unconfined(command, **more):
 
 @pytest.fixture
 def build(history):
-    """Builds a commit by this command, as a worker does. Gives its folder, or how it failed."""
+    """Build a commit with this command, as a worker does. Return its folder, or how it failed."""
     base, head = history.commit(times(a=1)), history.commit(times(a=2))
 
     def run(command, within=None, tick=lambda: None, **keys):
@@ -99,7 +99,7 @@ def test_a_build_cannot_reach_a_listener(build):
 
 @pytest.fixture
 def sleeper():
-    """A command that leaves a sleeping process behind in a session of its own, and a way to find that process."""
+    """Return a command that leaves a sleeping process behind in its own session, and a way to find that process."""
     seconds = f"600.{uuid.uuid4().int % 10**12}"
 
     def find():
@@ -184,7 +184,7 @@ def test_memory_is_limited_for_each_process_and_for_all_together():
 @needs_sandbox
 def test_disk_is_limited_while_a_build_runs_and_when_it_ends(build, monkeypatch):
     small = sandbox(build_gib=1 / 1024)
-    fill = "for copy in 1 2 3; do head -c 600000 /dev/zero > $each; done"
+    fill = "for copy in 1 2 3; do head -c 600000 /dev/zero > $copy; done"
     assert build(fill, small).fault == "passed its limit of 1 MiB of disk"
     monkeypatch.setattr(execution, "DISK_EVERY", 0)
     assert build(f"{fill}; sleep 600", small).fault == "passed its limit of 1 MiB of disk"
@@ -223,7 +223,7 @@ def test_a_device_that_does_not_show_in_the_sandbox_is_refused(lavapipe):
 
 
 def test_only_the_devices_own_files_are_given(tmp_path):
-    """On a made-up /dev, /sys and /proc with two cards."""
+    """The test makes up a /dev, /sys and /proc with two cards."""
     nodes = ("dri/renderD128", "dri/renderD129", "dri/card0", "nvidia0", "nvidia1", "nvidiactl", "sda")
     for name in (*(f"dev/{node}" for node in nodes), f"sys/bus/pci/devices/{CARD.slot}/drm/renderD129"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)

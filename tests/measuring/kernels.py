@@ -1,4 +1,4 @@
-"""Small kernels with planted faults and costs, as plans."""
+"""These helpers make plans of small kernels with planted faults and costs."""
 
 import functools
 import os
@@ -31,7 +31,7 @@ CRASH = "Pointer nowhere = Pointer(uvec2(16, 0)); nowhere.x = a[i]; c[i] = 2 * a
 
 
 def working(turns):
-    """Right, after a loop that the compiler cannot drop."""
+    """Return a body that gives the right answer after a loop that the compiler cannot drop."""
     return f"float x = a[i]; for (int n = 0; n < {turns}; n++) x = x * 0.5 + sin(x); c[i] = x > 99.0 ? x : 2 * a[i];"
 
 
@@ -58,7 +58,7 @@ def plan(body=RIGHT, reference="2 * a", dtype="f32", size=SIZE, a=None, c=None, 
 
 
 def crashing():
-    """A write through a null pointer, which on lavapipe is the process's own."""
+    """Return a plan that writes through a null pointer, which on lavapipe is the process's own."""
     return plan(CRASH, header=POINTERS, features=("bufferDeviceAddress",), extensions=("VK_KHR_buffer_device_address",))
 
 
@@ -77,8 +77,8 @@ def job(*measurements, engine=None):
 
 
 def measure(measurer, *measurements, engine=None):
-    """The results in the job's order, after checking that each benchmark got exactly one."""
+    """Return the results in the job's order, after checking that each benchmark got exactly one."""
     results = list(measurer.measure(job(*measurements, engine=engine), MODULES))
     names = [name for measurement in measurements for name in measurement.benchmarks]
     assert sorted(result.benchmark for result in results) == sorted(names)
-    return sorted(results, key=lambda each: names.index(each.benchmark))
+    return sorted(results, key=lambda result: names.index(result.benchmark))

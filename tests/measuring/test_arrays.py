@@ -1,4 +1,4 @@
-"""Array expressions against NumPy, whole and sampled, with blocks so small that every path must split."""
+"""These tests compare array expressions with NumPy, whole and sampled, in blocks so small that every path splits."""
 
 import itertools
 import tracemalloc

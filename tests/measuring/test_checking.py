@@ -1,4 +1,4 @@
-"""The checks, given outputs that NumPy made and spoiled. Real kernels meet them in test_measurer.py."""
+"""These tests give the checks outputs that NumPy made and spoiled. Real kernels meet them in test_measurer.py."""
 
 import numpy as np
 import pytest
@@ -14,7 +14,7 @@ from vkfarm_worker.runners.shader.progress import ChildProgress
 
 
 class HostKernel:
-    """An engine, and its replicate, that runs a Python function on copies of the buffers."""
+    """This engine, which is also its own loaded plan, runs a Python function on copies of the buffers."""
 
     name = "host"
 

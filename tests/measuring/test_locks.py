@@ -1,4 +1,4 @@
-"""The device lock, between real processes."""
+"""These tests take the device lock from real processes."""
 
 import stat
 import subprocess

@@ -1,4 +1,4 @@
-"""Jobs through the real child process, on lavapipe."""
+"""These tests run jobs through the real child process, on lavapipe."""
 
 import os
 import subprocess
@@ -32,7 +32,7 @@ def short_budget(monkeypatch):
 
 def child_processes():
     found = [process for process in psutil.Process().children() if process.status() != psutil.STATUS_ZOMBIE]
-    return {each for each in found if "vkfarm_worker.runners.shader.child.main" in each.cmdline()}
+    return {child for child in found if "vkfarm_worker.runners.shader.child.main" in child.cmdline()}
 
 
 def test_a_result_is_filled_in_for_each_benchmark_of_an_arm(measurer):

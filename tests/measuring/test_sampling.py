@@ -1,4 +1,4 @@
-"""Retaking, waking and mirrored replicates, on simulated cards that behave as an H200 was seen to."""
+"""These tests cover retakes, the clock ramp and placements, on simulated cards that behave as an H200 did."""
 
 from itertools import chain, repeat
 
@@ -16,11 +16,11 @@ from vkfarm_worker.sensors.base import Sensor, SensorReading, summary
 
 PLANS = [Plan(buffers=(), passes=(Pass(spirv=side, bindings=(), groups=(1, 1, 1)),)) for side in ("base", "head")]
 TIME = 0.001
-"""So short that the host's clock always allows it."""
+"""This is so short that the host's clock always allows it."""
 
 
 class Card:
-    """An engine whose driver reuses the place that was freed last, and whose clock falls unless it gets load."""
+    """This engine's driver reuses the place that was freed last, and its clock falls unless it gets load."""
 
     def __init__(self, *, places=(1, 1), head=1.0, batch_cost=0, loaded_clock=1980, stays_for=float("inf")):
         self.places, self.command_places = list(places), list(places)

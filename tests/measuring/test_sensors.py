@@ -1,4 +1,4 @@
-"""Sensors on file trees laid out as the kernel documents them; the clock check; calibration."""
+"""These tests cover sensors, on file trees laid out as the kernel documents them, the clock check and calibration."""
 
 import random
 import struct
@@ -29,7 +29,7 @@ def card(root, files):
 
 
 def metrics(revision, status):
-    """Header, ten temperatures, activities and powers, two counters, fourteen clocks, and the throttle status."""
+    """Pack a header, ten temperatures, activities and powers, two counters, fourteen clocks and the throttle status."""
     return struct.pack("@HBB10H2Q14HI", 120, 1, revision, *[7] * 26, status)
 
 
@@ -90,7 +90,7 @@ def test_another_client_disturbs_only_while_it_works_on_this_card(tmp_path, usag
 
 
 class Steady:
-    """A replicate whose device needs `true_us` for a repeat and whose clock runs at `rate`."""
+    """This loaded plan's device needs `true_us` for a repeat, and its clock runs at `rate`."""
 
     def __init__(self, true_us, rate=1.0):
         self.true_us, self.rate, self.now = true_us, rate, 0.0

@@ -7,7 +7,7 @@ from vkfarm.stats.ordering import MIN_ROUNDS, ROUNDS, take_replicate
 
 
 def take(arms, launches, seed=0, **options):
-    """All arms read one series of launches. Returns the kept times, and the arm of every call."""
+    """All arms read one series of launches. Return the kept times, and the arm of every call."""
     calls, launches = [], iter(launches)
 
     def timer(arm):

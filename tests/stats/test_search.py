@@ -21,11 +21,11 @@ def grid(**values):
     return [dict(zip(values, combination, strict=True)) for combination in itertools.product(*values.values())]
 
 
-def time_of(each):
-    if each["x"] * each["y"] > 2048:
+def time_of(values):
+    if values["x"] * values["y"] > 2048:
         return None
-    bowl = math.log2(each["x"] / 32) ** 2 + math.log2(each["y"] / 4) ** 2 + (each["unroll"] - 6) ** 2
-    return (10 + bowl) * (1 if each["type"] == "vec4" else 1.4)
+    bowl = math.log2(values["x"] / 32) ** 2 + math.log2(values["y"] / 4) ** 2 + (values["unroll"] - 6) ** 2
+    return (10 + bowl) * (1 if values["type"] == "vec4" else 1.4)
 
 
 POWERS = [2**n for n in range(9)]
@@ -70,8 +70,8 @@ def test_configurations_must_share_their_parameters():
 def test_a_large_space_with_many_trials_still_leads_downhill():
     configurations = grid(a=range(1000), b=range(10), c=range(10))
 
-    def time(each):
-        return 10 + abs(each["a"] - 700) / 100 + each["b"] + each["c"]
+    def time(values):
+        return 10 + abs(values["a"] - 700) / 100 + values["b"] + values["c"]
 
     trials = [
         Evaluation(configuration, time(configuration)) for configuration in random.Random(0).sample(configurations, 600)

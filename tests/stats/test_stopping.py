@@ -62,7 +62,7 @@ def by_the_table(interval, threshold):
 
 @st.composite
 def comparisons(draw):
-    """A rule, and replicates from two processes with changes around its threshold."""
+    """Draw a rule, and replicates from two processes with changes around its threshold."""
     rule = Rule(draw(st.sampled_from([0.01, 0.1, 0.5])), draw(st.sampled_from([1, 100, 10_000])))
     rng = random.Random(draw(st.integers(0, 10**6)))
     change, bias = rule.threshold * rng.uniform(-1.3, 1.3), rule.threshold * rng.choice([0, 0.1, 0.4])
@@ -70,8 +70,8 @@ def comparisons(draw):
     return rule, some(rng.randint(2, 20), change, rng.random(), bias=bias), some(rng.randint(0, 15), again, bias=bias)
 
 
-def both_ways(rule, first, second, change=lambda each: each):
-    first, second = [change(each) for each in first], [change(each) for each in second]
+def both_ways(rule, first, second, change=lambda samples: samples):
+    first, second = [change(samples) for samples in first], [change(samples) for samples in second]
     return judge(first, rule), conclude(first, second, rule)
 
 
@@ -86,7 +86,7 @@ def test_verdict_and_interval_agree(comparison):
 @seeded
 @given(comparisons())
 def test_swapping_sides_mirrors_the_verdict(comparison):
-    swapped = both_ways(*comparison, lambda each: Samples(base=each.head, head=each.base))
+    swapped = both_ways(*comparison, lambda samples: Samples(base=samples.head, head=samples.base))
     for one, other in zip(both_ways(*comparison), swapped, strict=True):
         assert other.verdict is MIRROR.get(one.verdict, one.verdict)
         assert (1 + one.change) * (1 + other.change) == pytest.approx(1)
@@ -96,8 +96,8 @@ def test_swapping_sides_mirrors_the_verdict(comparison):
 @seeded
 @given(comparisons(), st.sampled_from([1e-6, 0.37, 1e9]))
 def test_the_unit_of_time_does_not_matter(comparison, unit):
-    def scale(each):
-        return Samples(base=[time * unit for time in each.base], head=[time * unit for time in each.head])
+    def scale(samples):
+        return Samples(base=[time * unit for time in samples.base], head=[time * unit for time in samples.head])
 
     for one, other in zip(both_ways(*comparison), both_ways(*comparison, scale), strict=True):
         assert other.verdict is one.verdict

@@ -82,9 +82,9 @@ def _reported(found: Survey) -> list[Device]:
     return list(found.devices)
 
 
-def _together(searches: Iterable[Probe]) -> Survey:
+def _together(probes: Iterable[Probe]) -> Survey:
     with ThreadPoolExecutor(8) as threads:
-        surveys = list(threads.map(lambda search: search(), searches))
+        surveys = list(threads.map(lambda run_probe: run_probe(), probes))
     devices: dict[str, Device] = {}
     for found in surveys:
         devices |= {device.key: device for device in found.devices if device.engines}

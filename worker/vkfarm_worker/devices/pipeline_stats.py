@@ -78,19 +78,19 @@ def _compiler(settings: Settings, manifests: Sequence[Path], names: Sequence[str
     return ()
 
 
-def _ask(question: StatsRequest, time_limit: float) -> list[PipelineStats]:
+def _ask(stats_request: StatsRequest, time_limit: float) -> list[PipelineStats]:
     """Return the statistics up to and including the plan at which the child died."""
     with TemporaryFile() as request, TemporaryFile() as log:
-        request.write(question.model_dump_json().encode())
+        request.write(stats_request.model_dump_json().encode())
         request.seek(0)
         command = child_command("vkfarm_worker.devices.pipeline_stats_main")
-        environment = probe_environment(question.device.environment)
+        environment = probe_environment(stats_request.device.environment)
         with subprocess.Popen(command, env=environment, stdin=request, stdout=subprocess.PIPE, stderr=log) as child:
             lines: SimpleQueue[bytes] = SimpleQueue()
             reader = Thread(target=_forward, args=(child.stdout, lines), daemon=True)
             reader.start()
             try:
-                return _collect(child, lines, log, len(question.plans), time_limit)
+                return _collect(child, lines, log, len(stats_request.plans), time_limit)
             finally:
                 child.kill()
                 reader.join()

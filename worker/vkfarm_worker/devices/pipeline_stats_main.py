@@ -13,15 +13,15 @@ def say(answer: PipelineStats) -> None:
 
 
 def main() -> None:
-    question = StatsRequest.model_validate_json(sys.stdin.buffer.read())
+    stats_request = StatsRequest.model_validate_json(sys.stdin.buffer.read())
     try:
-        engines = Engines(question.device)
+        engines = Engines(stats_request.device)
     except VkfarmError as error:
         sys.exit(str(error))
     say("ready")
-    for plan in question.plans:
+    for plan in stats_request.plans:
         try:
-            say(engines.statistics(plan, question.modules))
+            say(engines.statistics(plan, stats_request.modules))
         except VkfarmError as error:
             say(str(error))
 

@@ -6,24 +6,24 @@ import sys
 from vkfarm.errors import UnavailableError, VkfarmError
 from vkfarm.model.device import Device
 from vkfarm_worker.devices.probing import Survey
-from vkfarm_worker.engines.interface import EngineError
+from vkfarm_worker.engines.interface import VulkanCallError
 from vkfarm_worker.engines.kp.loader import load_kp
 
-# How the loader says that it has no driver, and that its drivers have no hardware.
+# The loader says with these that it has no driver, or that its drivers have no hardware.
 _NOTHING_THERE = (
-    "vkCreateInstance failed with VK_ERROR_INCOMPATIBLE_DRIVER",
-    "vkEnumeratePhysicalDevices failed with VK_ERROR_INITIALIZATION_FAILED",
+    ("vkCreateInstance", "VK_ERROR_INCOMPATIBLE_DRIVER"),
+    ("vkEnumeratePhysicalDevices", "VK_ERROR_INITIALIZATION_FAILED"),
 )
 
 
-def look() -> Survey:
+def find_devices() -> Survey:
     from vkfarm_worker.engines.vulkan import description
     from vkfarm_worker.engines.vulkan.physical_device import VulkanInstance
 
     try:
         found = VulkanInstance().devices()
-    except EngineError as error:
-        if str(error) in _NOTHING_THERE:
+    except VulkanCallError as error:
+        if (error.command, error.code) in _NOTHING_THERE:
             return Survey()
         raise
     has_kp, faults = _try_kp() if found else (False, [])
@@ -52,7 +52,7 @@ def _try_kp() -> tuple[bool, list[str]]:
 
 if __name__ == "__main__":
     try:
-        survey = look()
+        survey = find_devices()
     except VkfarmError as error:
         survey = Survey(faults=(str(error),))
     # Drivers print to standard output too, so the answer takes a line of its own.

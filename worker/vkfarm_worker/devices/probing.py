@@ -44,6 +44,12 @@ def describe_exit(status: int, log: str) -> str:
     return ": ".join([how, *log.strip().splitlines()[-1:]])
 
 
+def printed_survey(output: str) -> Survey | None:
+    """Return the survey that `probe_main` printed among whatever its drivers did, if it got that far."""
+    lines = [line for line in output.splitlines() if line.startswith('{"devices":')]
+    return Survey.model_validate_json(lines[-1]) if lines else None
+
+
 def probe(variables: Mapping[str, str], time_limit: float) -> Survey:
     """Return the devices that a process sees under these variables. One that cannot be timed has no engines."""
     try:
@@ -59,9 +65,7 @@ def probe(variables: Mapping[str, str], time_limit: float) -> Survey:
         )
     except subprocess.TimeoutExpired:
         raise UnavailableError(f"did not answer within {time_limit:g} s") from None
-    answers = [line for line in child.stdout.splitlines() if line.startswith('{"devices":')]
-    if not answers:
+    if (survey := printed_survey(child.stdout)) is None:
         raise UnavailableError(describe_exit(child.returncode, child.stderr))
-    survey = Survey.model_validate_json(answers[-1])
     devices = tuple(device.model_copy(update={"environment": dict(variables)}) for device in survey.devices)
     return Survey(devices=devices, faults=survey.faults)

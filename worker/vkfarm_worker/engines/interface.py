@@ -15,6 +15,14 @@ class EngineError(VkfarmError):
     """The driver refused a call, or lost the device."""
 
 
+class VulkanCallError(EngineError):
+    """A Vulkan command returned an error code."""
+
+    def __init__(self, command: str, code: str) -> None:
+        super().__init__(f"{command} failed with {code}")
+        self.command, self.code = command, code
+
+
 class UnsupportedPlanError(VkfarmError):
     """The engine that was asked for is not there, or cannot express a plan."""
 

@@ -137,7 +137,9 @@ class KpLoadedPlan:
         self._objects.close()
 
     def _dispatch(self, step: Pass, spirv: bytes, owner: ExitStack) -> Any:
-        tensors = [self._tensors[binding.buffer] for binding in sorted(step.bindings, key=lambda each: each.binding)]
+        tensors = [
+            self._tensors[binding.buffer] for binding in sorted(step.bindings, key=lambda binding: binding.binding)
+        ]
         # kp reads the push constants as the type of the specialisation constants, so both go as plain bits.
         spec = np.frombuffer(bytes.fromhex("".join(value for _, value in step.spec_constants)), np.uint32)
         push = np.frombuffer(padded(bytes.fromhex(step.push_constants)), np.uint32)

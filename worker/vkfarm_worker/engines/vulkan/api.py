@@ -10,7 +10,7 @@ from typing import Any
 
 from vkfarm.errors import UnavailableError
 from vkfarm.settings import Settings
-from vkfarm_worker.engines.interface import EngineError
+from vkfarm_worker.engines.interface import EngineError, VulkanCallError
 
 Handle = Any
 Struct = Any
@@ -38,7 +38,7 @@ def call(function: Any, *arguments: Any) -> None:
     name, pointer = (function, getattr(lib, function)) if isinstance(function, str) else function
     result = pointer(*(ffi.addressof(argument) if _is_struct(argument) else argument for argument in arguments))
     if result is not None and result < 0:
-        raise EngineError(f"{name} failed with {ffi.string(ffi.cast('VkResult', result))}")
+        raise VulkanCallError(name, ffi.string(ffi.cast("VkResult", result)))
 
 
 def fetch(kind: str, function: Any, *arguments: Any) -> Any:

@@ -99,7 +99,7 @@ class VulkanLoadedPlan:
     @cached_property
     def _stretches(self) -> list[tuple[Handle, bool]]:
         """Return a command buffer for each run of timed or untimed passes. Clearing comes first, and is timed."""
-        runs = [(list(run), timed) for timed, run in groupby(self._passes, lambda each: each.step.timed)]
+        runs = [(list(run), timed) for timed, run in groupby(self._passes, lambda dispatch: dispatch.step.timed)]
         if self._zeroed and not runs[0][1]:
             runs.insert(0, ([], True))
         return [

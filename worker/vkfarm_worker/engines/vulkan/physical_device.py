@@ -26,7 +26,7 @@ class PhysicalDevice:
     @cached_property
     def extensions(self) -> set[str]:
         found = listing("VkExtensionProperties", "vkEnumerateDeviceExtensionProperties", self.handle, NULL)
-        return {text(each.extensionName) for each in found}
+        return {text(extension.extensionName) for extension in found}
 
     @cached_property
     def structures(self) -> list[FeatureStructure]:

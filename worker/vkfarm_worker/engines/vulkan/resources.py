@@ -12,7 +12,7 @@ from vkfarm_worker.engines.vulkan.logical_device import TRANSFER, LogicalDevice
 from vkfarm_worker.engines.vulkan.physical_device import PhysicalDevice
 
 _BLOCK = 1 << 30
-"""Resources share an allocation up to this size, since allocating is the slowest part of a replicate."""
+"""Resources share an allocation up to this size, since allocating is the slowest part of loading a plan."""
 
 _GENERAL = vk.VK_IMAGE_LAYOUT_GENERAL
 _WHOLE_IMAGE = vk.VkImageSubresourceRange(aspectMask=vk.VK_IMAGE_ASPECT_COLOR_BIT, levelCount=1, layerCount=1)

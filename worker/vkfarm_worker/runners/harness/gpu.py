@@ -15,7 +15,7 @@ import vkfarm_worker
 from vkfarm.model.device import Device
 from vkfarm.settings import Settings
 from vkfarm_worker.devices.environment import DRIVERS, measuring_environment
-from vkfarm_worker.devices.probing import Survey, child_command
+from vkfarm_worker.devices.probing import Survey, child_command, printed_survey
 from vkfarm_worker.runners.harness.execution import execute
 from vkfarm_worker.runners.harness.sandbox import Mount, Sandbox, SandboxError
 
@@ -91,8 +91,7 @@ def _index(sandbox: Sandbox, device: Device) -> int:
     mounts = [Mount(folder, str(folder)) for folder in folders]
     command = shlex.join(child_command("vkfarm_worker.devices.probe_main"))
     outcome = execute(sandbox.adding(mounts, variables), command, Settings.read().time_limit)
-    answers = [line for line in outcome.out.splitlines() if line.startswith('{"devices":')]
-    survey = Survey.model_validate_json(answers[-1]) if answers else Survey()
+    survey = printed_survey(outcome.out) or Survey()
     for seen in survey.devices:
         if (seen.slot, seen.pool.key) == (device.slot, device.pool.key):
             return seen.index

@@ -66,7 +66,7 @@ class Sampler:
             times, seen = self._take(loader, group, series)
             readings += seen
             taken = {arm: Samples(base=times[0] if arm else (), head=times[arm]) for arm in group} | taken
-        reading = max(readings, key=lambda each: len(each.disturbances))
+        reading = max(readings, key=lambda candidate: len(candidate.disturbances))
         if self._is_retaken(reading, series):
             return series.model_copy(update={"discarded": (*series.discarded, reading)})
         earlier = series.replicates or [()] * len(loader.plans)

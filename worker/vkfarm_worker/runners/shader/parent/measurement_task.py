@@ -40,7 +40,7 @@ class MeasurementTask:
         """This holds the replicates in which a change was found, once its confirmation has begun."""
 
     @property
-    def sound(self) -> list[int]:
+    def faultless(self) -> list[int]:
         return [place for place in range(len(self.plans)) if place not in self.faults]
 
     @property
@@ -58,7 +58,7 @@ class MeasurementTask:
         try:
             chosen = self._ask(ChooseRequest(plans=tuple(self.plans), engine=self.engine), Chosen)
         except ChildFaultError as error:
-            self._blame(self.sound, error.fault.model_copy(update={"kind": "unusable"}))
+            self._blame(self.faultless, error.fault.model_copy(update={"kind": "unusable"}))
             return
         self.engine = chosen.engine
         for place, refusal in enumerate(chosen.refusals):
@@ -66,7 +66,7 @@ class MeasurementTask:
                 self._blame(
                     [place], ChildFault(kind="unsupported", text=f"the {self.engine} engine cannot run it: {refusal}")
                 )
-        while waiting := [place for place in self.sound if place not in self.checked]:
+        while waiting := [place for place in self.faultless if place not in self.checked]:
             self._check(waiting[0])
         if not (self.measurement.base and 1 in self.faults):
             self.sample(seconds)
@@ -77,16 +77,16 @@ class MeasurementTask:
 
     def sample(self, seconds: float) -> None:
         """Take replicates for this long. A plan that faults drops out, and the others start again."""
-        while sound := self.sound:
+        while faultless := self.faultless:
             try:
-                self.sampled = self._ask(self._sample_request(sound, seconds), Sampled)
+                self.sampled = self._ask(self._sample_request(faultless, seconds), Sampled)
                 return
             except ChildFaultError as error:
                 self.sampled = self.found = None
-                self._find_culprits(sound, error.fault)
+                self._find_culprits(faultless, error.fault)
 
     def _check(self, place: int) -> None:
-        baseline = [earlier for earlier in self.sound if earlier in self.checked][:1]
+        baseline = [earlier for earlier in self.faultless if earlier in self.checked][:1]
         request = CheckRequest(
             **self._work([place, *baseline]), baseline_name=self.name(baseline[0]) if baseline else ""
         )
@@ -116,12 +116,12 @@ class MeasurementTask:
                 self._children.ask(self._sample_request([place], 0), Sampled)
             except ChildFaultError as error:
                 self._blame([place], error.fault)
-        if self.sound == places:
+        if self.faultless == places:
             text = f"{fault.text}, though only when set up beside the other plans"
             self._blame([places[fault.arm or 1]], fault.model_copy(update={"text": text}))
 
     def _blame(self, places: Sequence[int], fault: ChildFault) -> None:
-        self.faults |= dict.fromkeys(self.sound if fault.kind == "unusable" else places, fault)
+        self.faults |= dict.fromkeys(self.faultless if fault.kind == "unusable" else places, fault)
 
     def _ask(self, request: ChildRequest, reply_type: type[ReplyT]) -> ReplyT:
         """Send a request to the child.

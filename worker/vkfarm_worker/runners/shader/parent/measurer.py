@@ -43,21 +43,21 @@ class Measurer:
         try:
             changed: list[MeasurementTask] = []
             tasks = (MeasurementTask(measurement, job, modules, self._children) for measurement in job.measurements)
-            for task in self._settled(tasks):
+            for task in self._sampled_in_turn(tasks):
                 if task.wants == "confirmation":
                     changed.append(task)
                 else:
                     yield from results_of(task)
             if changed:
                 self._children.retire()
-                for task in self._settled(iter(changed)):
+                for task in self._sampled_in_turn(iter(changed)):
                     yield from results_of(task)
         finally:
             if self._children.running:
                 with suppress(ChildFaultError):
                     self._children.ask(ReleaseRequest(), Done)
 
-    def _settled(self, tasks: Iterator[MeasurementTask]) -> Iterator[MeasurementTask]:
+    def _sampled_in_turn(self, tasks: Iterator[MeasurementTask]) -> Iterator[MeasurementTask]:
         """Give each task its allowance, share what is left among the undecided, and yield each as it ends."""
         undecided, left = [], SPARE
         for task in tasks:

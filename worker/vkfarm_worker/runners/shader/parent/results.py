@@ -69,8 +69,8 @@ def _about_base(fault: ChildFault) -> str:
 
 def _timed(task: MeasurementTask, place: int) -> tuple[dict[str, Any], list[str]]:
     assert task.sampled
-    sound = task.sound
-    at = sound.index(place)
+    faultless = task.faultless
+    at = faultless.index(place)
     timing = task.sampled.timings[at]
     all_series = [task.found, task.sampled.series] if task.found else [task.sampled.series]
     samples = [samples for series in all_series for samples in series.replicates[at]]
@@ -78,15 +78,15 @@ def _timed(task: MeasurementTask, place: int) -> tuple[dict[str, Any], list[str]
     notes = []
     if task.measurement.base and 0 in task.faults:
         notes.append(_about_base(task.faults[0]))
-    elif at and sound[0]:
-        notes.append(f"timed against {task.name(sound[0])}, since {task.name(0)} has no time")
+    elif at and faultless[0]:
+        notes.append(f"timed against {task.name(faultless[0])}, since {task.name(0)} has no time")
     if verdict is Verdict.UNDECIDED:
         unconfirmed = "a change was seen, but a fresh process did not confirm it"
         notes.append(unconfirmed if task.found else f"no verdict after {len(samples)} replicates")
     fields = timing.model_dump() | {
         "verdict": verdict,
         "samples": samples,
-        "base_statistics": task.checked[sound[0]].statistics if at else {},
+        "base_statistics": task.checked[faultless[0]].statistics if at else {},
         "head_statistics": task.checked[place].statistics,
         "conditions": {"cache": task.plans[place].cache} | _conditions(all_series, at),
     }
