@@ -1,4 +1,5 @@
--- A made-up farm for benchmarks/dashboard.py: ten pools, fifty benchmarks, and a run for each of {commits} commits.
+-- This script makes up a farm for benchmarks/dashboard.py: ten pools, fifty benchmarks,
+-- and a run for each of {commits} commits.
 -- Every commit changes one of five kernels. Every 97th slows one vendor down, and four in five of those are undone.
 SET LOCAL session_replication_role = replica;
 SELECT setseed(0.5);
@@ -48,6 +49,6 @@ FROM generate_series(1, {commits}) AS n, LATERAL (
     FROM cells OFFSET 0) AS measured;
 
 INSERT INTO samples
-SELECT id, set_up, array_fill(base_us, ARRAY[10]), array_fill(head_us, ARRAY[10])
-FROM results, generate_series(0, 7) AS set_up WHERE run > {commits} - 100 AND change IS NOT NULL;
+SELECT id, replicate, array_fill(base_us, ARRAY[10]), array_fill(head_us, ARRAY[10])
+FROM results, generate_series(0, 7) AS replicate WHERE run > {commits} - 100 AND change IS NOT NULL;
 INSERT INTO untraced SELECT run, pool FROM run_pools WHERE mod(run, 97) = 0;

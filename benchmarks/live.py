@@ -40,7 +40,7 @@ ALARMS = (Verdict.SLOWER, Verdict.FASTER)
 
 
 @dataclass(frozen=True)
-class Observation:
+class TimedResult:
     result: Result
     seconds: float
     """This is the time since the previous result, or since the start of the run."""
@@ -59,7 +59,7 @@ class TargetRow:
 
 def run(
     device: Device, pairs: Sequence[tuple[Plan, Plan]], options: argparse.Namespace, threshold: float = 0
-) -> Iterator[Observation]:
+) -> Iterator[TimedResult]:
     """Measure as `vkfarm compare --all` does, at the error rate of a run of at least 100 comparisons."""
     threshold = threshold or (0.1 if device.pool.software else 0.01)
     measurements = [
@@ -70,7 +70,7 @@ def run(
         last = time.perf_counter()
         for job in ShaderJob(measurements=tuple(measurements), comparisons=max(RUN, len(pairs))).split(1):
             for result in measurer.measure(job, kernels.MODULES):
-                seen = Observation(result, time.perf_counter() - last, *child_memory())
+                seen = TimedResult(result, time.perf_counter() - last, *child_memory())
                 last += seen.seconds
                 if options.verbose or result.change is None:
                     print(f"{seen.seconds:.2f} s {seen.resident:.0f} MB", brief(result), file=sys.stderr)
@@ -98,42 +98,42 @@ def needed_mb(plan: Plan) -> tuple[float, float]:
     return sum(buffer.size for buffer in plan.buffers) / MB, 2 * plan.buffers[-1].size / MB
 
 
-def identical_runs(device: Device, count: int, options: argparse.Namespace) -> list[Observation]:
+def identical_runs(device: Device, count: int, options: argparse.Namespace) -> list[TimedResult]:
     pairs = [(plan, plan) for plan in kernels.hundred(device.pool.software)]
-    seen: list[Observation] = []
+    seen: list[TimedResult] = []
     while len(seen) < count:
         seen += run(device, pairs[:: max(1, RUN // count)], options)
-        verdicts = dict(Counter(str(observation.result.verdict) for observation in seen))
-        print(f"after {sum(observation.seconds for observation in seen):.0f} s: {verdicts}", file=sys.stderr)
-    print(calibration_of([observation.result for observation in seen]), seen[-1].result.conditions, file=sys.stderr)
+        verdicts = dict(Counter(str(timed_result.result.verdict) for timed_result in seen))
+        print(f"after {sum(timed_result.seconds for timed_result in seen):.0f} s: {verdicts}", file=sys.stderr)
+    print(calibration_of([timed_result.result for timed_result in seen]), seen[-1].result.conditions, file=sys.stderr)
     return seen
 
 
-def quiet_row(measure: str, seen: Sequence[Observation], share: float) -> TargetRow:
-    alarms = sum(observation.result.verdict in ALARMS for observation in seen)
-    same = sum(observation.result.verdict is Verdict.SAME for observation in seen) / len(seen)
+def quiet_row(measure: str, seen: Sequence[TimedResult], share: float) -> TargetRow:
+    alarms = sum(timed_result.result.verdict in ALARMS for timed_result in seen)
+    same = sum(timed_result.result.verdict is Verdict.SAME for timed_result in seen) / len(seen)
     found = f"{alarms} alarms in {len(seen)}; {same:.1%} `same`"
     return TargetRow(measure, f"no alarm; {share:.0%} `same`", found, not alarms and same >= share)
 
 
-def found_row(measure: str, seen: Sequence[Observation], share: float) -> TargetRow:
-    found = [observation for observation in seen if observation.result.verdict is Verdict.SLOWER]
+def found_row(measure: str, seen: Sequence[TimedResult], share: float) -> TargetRow:
+    found = [timed_result for timed_result in seen if timed_result.result.verdict is Verdict.SLOWER]
     text = f"found {len(found)} times in {len(seen)}"
     if found:
-        change = median(observation.result.change or 0 for observation in found)
-        replicates = median(len(observation.result.samples) for observation in found)
+        change = median(timed_result.result.change or 0 for timed_result in found)
+        replicates = median(len(timed_result.result.samples) for timed_result in found)
         text += f"; median {change:+.2%} from {replicates:g} replicates"
     return TargetRow(measure, f"{share * 20:.0f} in 20", text, len(found) >= share * len(seen))
 
 
 def identical(device: Device, options: argparse.Namespace) -> Iterator[TargetRow]:
     seen = identical_runs(device, options.count or 500, options)
-    times = [observation.result.head_us for observation in seen if observation.result.head_us]
+    times = [timed_result.result.head_us for timed_result in seen if timed_result.result.head_us]
     yield quiet_row(f"identical code, kernels of {min(times):.0f} to {max(times):.0f} µs", seen, 0.95)
     wall = median(
-        [observation.seconds for observation in seen if observation.result.verdict is Verdict.SAME] or [math.inf]
+        [timed_result.seconds for timed_result in seen if timed_result.result.verdict is Verdict.SAME] or [math.inf]
     )
-    mean = sum(observation.seconds for observation in seen) / len(seen)
+    mean = sum(timed_result.seconds for timed_result in seen) / len(seen)
     yield TargetRow(
         "wall time for a `same`", "median 0.5 s", f"median {wall:.2f} s; mean of all {mean:.2f} s", wall <= 0.5
     )
@@ -146,7 +146,7 @@ def more_work(device: Device, options: argparse.Namespace) -> Iterator[TargetRow
         run(device, [(kernels.arithmetic(1024, n), kernels.arithmetic(1024, n + n // 64)) for n in turns], options)
     )
     yield found_row("a loop given 1.56 % more turns", seen, 0.95)
-    wall = sum(observation.seconds for observation in seen) / len(seen)
+    wall = sum(timed_result.seconds for timed_result in seen) / len(seen)
     yield TargetRow("wall time for a confirmed change", "", f"mean {wall:.2f} s, two process starts included", True)
 
 
@@ -172,8 +172,8 @@ def memory(device: Device, options: argparse.Namespace) -> Iterator[TargetRow]:
     plans = [kernels.arithmetic(2, 64 + n) for n in range(50)]
     seen = list(run(device, [(plan, plan) for plan in islice(cycle(plans), options.count or 1000)], options, 1.5))
     fifth = len(seen) // 5
-    first, last = (max(observation.resident for observation in part) for part in (seen[:fifth], seen[-fifth:]))
-    peak = max(observation.peak for observation in seen)
+    first, last = (max(timed_result.resident for timed_result in part) for part in (seen[:fifth], seen[-fifth:]))
+    peak = max(timed_result.peak for timed_result in seen)
     found = f"{first:.0f} MB in the first fifth, {last:.0f} MB in the last; peak {peak:.0f} MB"
     yield TargetRow(
         f"memory over {len(seen):,} small benchmarks", "300 MB, flat", found, peak <= 300 and last <= 1.1 * first
@@ -185,7 +185,7 @@ def small(device: Device, options: argparse.Namespace) -> Iterator[TargetRow]:
     plans = kernels.hundred(device.pool.software)
     allowed = {plan.digest: sum(needed_mb(plan)) for plan in plans}
     seen = run(device, [(plan, plan) for plan in plans], options, 1.5)
-    beyond = max(observation.peak - allowed[observation.result.head_plan or ""] for observation in seen)
+    beyond = max(timed_result.peak - allowed[timed_result.result.head_plan or ""] for timed_result in seen)
     yield TargetRow(
         "peak memory beyond a small case's buffers and reference", "300 MB", f"{beyond:.0f} MB", beyond <= 300
     )

@@ -67,7 +67,7 @@ def stream(groups: int) -> Plan:
 
 
 def arithmetic(groups: int, turns: int) -> Plan:
-    """Its loop converges on 2a, so more turns are more work for the same answer."""
+    """Return a plan whose loop converges on 2a, so that more turns are more work for the same answer."""
     return _plan(f"#define TURNS {turns}{ARITHMETIC}", [(256 * groups,)] * 3, (groups, 1, 1), "2 * a")
 
 

@@ -31,7 +31,7 @@ class NoiseSource:
 def load_sources(folder: Path) -> list[NoiseSource]:
     cases = json.loads((folder / "h200_setups.json").read_text())["cases"].values()
     pairs = json.loads((folder / "h200_pairs.json").read_text())
-    hub = json.loads(gzip.decompress((folder / "hub_traces.json.gz").read_bytes()))
+    cards = json.loads(gzip.decompress((folder / "hub_traces.json.gz").read_bytes()))
     biases = [
         statistics.median(b / a for a, b in zip(arms[0], arms[1], strict=True)) for case in cases for arms in case
     ]
@@ -41,7 +41,7 @@ def load_sources(folder: Path) -> list[NoiseSource]:
         NoiseSource("H200 pairs", (partial(_from_pairs, identical),)),
         *(
             NoiseSource(name, (partial(_from_launches, [_in_units_of_median(trace)[0] for trace in traces], biases),))
-            for name, traces in hub.items()
+            for name, traces in cards.items()
         ),
     ]
 

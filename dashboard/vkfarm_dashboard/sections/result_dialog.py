@@ -9,6 +9,7 @@ from vkfarm.model.result import Result, Samples, Verdict
 from vkfarm.report import figures
 from vkfarm.report.explanation import explain
 from vkfarm.report.model import Report
+from vkfarm.sources.harness.schema import ENGINE
 from vkfarm.store import results
 from vkfarm.store.dashboard import run_details
 from vkfarm_dashboard.database import reading
@@ -127,7 +128,7 @@ def _commands(
     options += ["--engine", result.engine] if result.engine in ("kp", "vulkan") else []
     options += ["--cache", cache] if (cache := run.request.get("selection", {}).get("cache")) else []
     options += ["--all"] if result.verdict == Verdict.UNCHANGED else []
-    if result.engine != "command":
+    if result.engine != ENGINE:
         patched = bool(run.request.get("patch"))
         command = ["compare", base] if base else ["bench"]
         command += [] if patched else [head]
