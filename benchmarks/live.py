@@ -36,7 +36,6 @@ from vkfarm_worker.runners.shader.parent.measurer import Measurer
 
 RUN = 100
 MB = 1e6
-ALARMS = (Verdict.SLOWER, Verdict.FASTER)
 
 
 @dataclass(frozen=True)
@@ -110,7 +109,7 @@ def identical_runs(device: Device, count: int, options: argparse.Namespace) -> l
 
 
 def quiet_row(measure: str, seen: Sequence[TimedResult], share: float) -> TargetRow:
-    alarms = sum(timed_result.result.verdict in ALARMS for timed_result in seen)
+    alarms = sum(timed_result.result.verdict.is_change for timed_result in seen)
     same = sum(timed_result.result.verdict is Verdict.SAME for timed_result in seen) / len(seen)
     found = f"{alarms} alarms in {len(seen)}; {same:.1%} `same`"
     return TargetRow(measure, f"no alarm; {share:.0%} `same`", found, not alarms and same >= share)

@@ -40,7 +40,7 @@ def calibration_of(results: Sequence[Result]) -> Calibration:
     threshold = median(result.threshold or 0.0 for result in timed)
     return Calibration(
         comparisons=len(timed),
-        false_alarms=sum(result.verdict in (Verdict.SLOWER, Verdict.FASTER) for result in timed),
+        false_alarms=sum(result.verdict.is_change for result in timed),
         same=sum(result.verdict is Verdict.SAME for result in timed) / len(timed),
         noise=noise,
         resolution=stopping.resolution(noise, stopping.Rule(threshold, RUN_OF), REPLICATES),

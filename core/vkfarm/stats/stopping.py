@@ -69,7 +69,7 @@ def judge(replicates: Sequence[Samples], rule: Rule) -> Judgement:
 
 def needs_confirming(verdict: Verdict) -> bool:
     """Return whether the verdict must show again in a fresh process. A false gain misleads as a false loss does."""
-    return verdict in (Verdict.SLOWER, Verdict.FASTER)
+    return verdict.is_change
 
 
 def conclude(first: Sequence[Samples], confirmation: Sequence[Samples], rule: Rule) -> Judgement:

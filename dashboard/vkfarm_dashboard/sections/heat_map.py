@@ -51,7 +51,7 @@ def draw(report: Report, columns: PoolColumns) -> None:
     for group, members in groupby(names[skip : skip + size], key=_group):
         rows.append(columns.heading(group))
         rows += [
-            columns.row(breakable(name.removeprefix(f"{group}/")), partial(_cell, report, lines[name]))
+            columns.row(breakable(BenchmarkName(name).case or name), partial(_cell, report, lines[name]))
             for name in members
         ]
     notes = {part.pool.key: _note(part) for part in report.pools}

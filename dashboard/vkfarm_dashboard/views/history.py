@@ -157,7 +157,7 @@ def _plotted(history: BenchmarkHistory, relative: bool) -> Iterator[dict[str, An
     last: dict[str, float] = {}
     for at, point in enumerate(history.points):
         after = history.points[at + 1 : at + 2]
-        steady = point.verdict == "unchanged" and last.get(point.pool) == point.time
+        steady = point.verdict == Verdict.UNCHANGED and last.get(point.pool) == point.time
         if steady and after and after[0].pool == point.pool and after[0].time:
             continue
         time = last[point.pool] = point.time or last.get(point.pool) or point.base_time or 0.0
@@ -168,7 +168,7 @@ def _plotted(history: BenchmarkHistory, relative: bool) -> Iterator[dict[str, An
             "position": point.position,
             "value": levels[point.pool, point.position] - 1 if relative else time,
             "timed": point.time is not None,
-            "measured": point.verdict != "unchanged",
+            "measured": point.verdict != Verdict.UNCHANGED,
             "own": point.base == point.position - 1,
             "flag": _FLAGS.get(point.verdict, ""),
             "commit": f"{commit.hash[:7]} {commit.subject}",

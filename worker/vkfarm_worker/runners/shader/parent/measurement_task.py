@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
+from vkfarm.model.benchmark import BenchmarkName
 from vkfarm.model.job import EngineName, Measurement, ShaderJob
 from vkfarm_worker.runners.shader.messages import (
     BASELINE_IS_WRONG,
@@ -52,7 +53,8 @@ class MeasurementTask:
     def name(self, place: int) -> str:
         if self.measurement.base:
             return ("base", "head")[place]
-        return self.measurement.arms[place].benchmarks[0].split("/")[:2][-1]
+        name = BenchmarkName(self.measurement.arms[place].benchmarks[0])
+        return name.variant or name.kernel
 
     def begin(self, seconds: float) -> None:
         try:
