@@ -23,7 +23,7 @@ import psutil
 
 from tests.fixtures.devices import software_devices
 from tests.fleet import hosts
-from tests.fleet.rig import CASES, LEASE, Rig, edit, measuring_children
+from tests.fleet.cluster import CASES, LEASE, Cluster, edit, measuring_children
 from vkfarm.net.broker import MEASURE_TASK, celery_app, queue_name
 from vkfarm_cli.toolchain.provision import provide
 
@@ -33,84 +33,84 @@ STUCK_SECONDS = 300
 
 
 @contextmanager
-def worker_killed(rig, rng):
-    rng.choice([rig.worker, rig.guest]).kill()
+def worker_killed(cluster, rng):
+    rng.choice([cluster.worker, cluster.guest]).kill()
     yield
 
 
 @contextmanager
-def worker_frozen_past_its_lease(rig, rng):
-    os.kill(pid := rig.worker.pid, signal.SIGSTOP)
+def worker_frozen_past_its_lease(cluster, rng):
+    os.kill(pid := cluster.worker.pid, signal.SIGSTOP)
     yield
     time.sleep(LEASE + 2)
     os.kill(pid, signal.SIGCONT)
 
 
 @contextmanager
-def measuring_child_killed(rig, rng):
+def measuring_child_killed(cluster, rng):
     with suppress(psutil.Error):
-        for child in measuring_children(rig.worker) + measuring_children(rig.guest):
+        for child in measuring_children(cluster.worker) + measuring_children(cluster.guest):
             child.kill()
     yield
 
 
 @contextmanager
-def coordinator_killed(rig, rng):
-    rig.farm.processes["coordinator"].kill()
+def coordinator_killed(cluster, rng):
+    cluster.farm.processes["coordinator"].kill()
     yield
 
 
 @contextmanager
-def postgres_killed(rig, rng):
-    rig.farm.processes["postgres"].kill()
+def postgres_killed(cluster, rng):
+    cluster.farm.processes["postgres"].kill()
     yield
 
 
 @contextmanager
-def redis_restarted_empty(rig, rng):
-    rig.farm.processes["redis"].kill()
+def redis_restarted_empty(cluster, rng):
+    cluster.farm.processes["redis"].kill()
     yield
 
 
 @contextmanager
-def messages_repeated(rig, rng):
-    with celery_app(rig.farm.redis_url) as celery:
-        for job, pool in rig.sql("SELECT id, pool FROM jobs ORDER BY id DESC LIMIT 20"):
+def messages_repeated(cluster, rng):
+    with celery_app(cluster.farm.redis_url) as celery:
+        for job, pool in cluster.sql("SELECT id, pool FROM jobs ORDER BY id DESC LIMIT 20"):
             celery.send_task(MEASURE_TASK, [job], queue=queue_name(pool))
     yield
 
 
 @contextmanager
-def git_remote_down(rig, rng):
-    away = rig.history.path.rename(rig.history.path.with_name("away"))
+def git_remote_down(cluster, rng):
+    away = cluster.history.path.rename(cluster.history.path.with_name("away"))
     yield
-    away.rename(rig.history.path)
+    away.rename(cluster.history.path)
 
 
 @contextmanager
-def force_push(rig, rng):
-    rig.history.git("reset", "--hard", "main")
-    rig.history.commit(edit(rng.randrange(1, 1000)), f"Edit {rng.random()}")
+def force_push(cluster, rng):
+    cluster.history.git("reset", "--hard", "main")
+    cluster.history.commit(edit(rng.randrange(1, 1000)), f"Edit {rng.random()}")
     yield
 
 
 @contextmanager
-def worker_cut_off(rig, rng):
-    with hosts.cut_off(rig.hub):
+def worker_cut_off(cluster, rng):
+    with hosts.cut_off(cluster.server):
         yield
         time.sleep(LEASE + 2)
 
 
 @contextmanager
-def worker_cut_off_for_a_minute(rig, rng):
-    with hosts.cut_off(rig.hub):
+def worker_cut_off_for_a_minute(cluster, rng):
+    with hosts.cut_off(cluster.server):
         yield
         time.sleep(60)
 
 
 @contextmanager
-def disk_full(rig, rng):
-    with hosts.filled(rig.home):
+def disk_full(cluster, rng):
+    with hosts.filled(cluster.home):
         yield
 
 
@@ -119,23 +119,23 @@ EVERYWHERE += [redis_restarted_empty, messages_repeated, git_remote_down, force_
 
 
 class Soak:
-    def __init__(self, rig: Rig, seed: int) -> None:
-        self.rig, self.rng = rig, random.Random(seed)
+    def __init__(self, cluster: Cluster, seed: int) -> None:
+        self.cluster, self.rng = cluster, random.Random(seed)
         self.accepted: dict[int, list[tuple[str, str]]] = {}
         self.refused = 0
         self.faults: Counter[str] = Counter()
 
     def run(self, total: int) -> None:
-        kinds = EVERYWHERE + [worker_cut_off, disk_full] * self.rig.isolated
-        faults = [kinds[turn % len(kinds)] for turn in range(total // RUNS_FOR_A_FAULT - self.rig.isolated)]
-        faults += [worker_cut_off_for_a_minute] * self.rig.isolated
+        kinds = EVERYWHERE + [worker_cut_off, disk_full] * self.cluster.isolated
+        faults = [kinds[turn % len(kinds)] for turn in range(total // RUNS_FOR_A_FAULT - self.cluster.isolated)]
+        faults += [worker_cut_off_for_a_minute] * self.cluster.isolated
         self.rng.shuffle(faults)
         for turn, fault in enumerate(faults, start=1):
             while len(self.accepted) < turn * total // len(faults) - 1:
                 self.post()
             time.sleep(self.rng.uniform(0, 2))
             self.faults[fault.__name__.replace("_", " ")] += 1
-            with fault(self.rig, self.rng):
+            with fault(self.cluster, self.rng):
                 self.post()
                 time.sleep(self.rng.uniform(0.5, 2))
             self.mend()
@@ -146,10 +146,10 @@ class Soak:
             self.post()
 
     def post(self) -> None:
-        devices = self.rng.choice([[self.rig.own], [self.rig.other], [self.rig.own, self.rig.other]])
+        devices = self.rng.choice([[self.cluster.own], [self.cluster.other], [self.cluster.own, self.cluster.other]])
         cases = CASES[: self.rng.randint(1, len(CASES))]
         try:
-            run = self.rig.post(*devices, cases=cases)
+            run = self.cluster.post(*devices, cases=cases)
         except httpx.HTTPError:
             self.refused += 1
             time.sleep(0.5)
@@ -158,13 +158,13 @@ class Soak:
             self.accepted[run] = [(device.pool.name, f"spin/default/{case}") for device in devices for case in cases]
 
     def mend(self) -> None:
-        self.rig.mend()
-        self.rig.guest.start()
+        self.cluster.mend()
+        self.cluster.guest.start()
 
     def open_runs(self) -> list[int]:
         query = """SELECT id FROM runs WHERE stage IN ('planning', 'waiting')
                    UNION SELECT run FROM jobs WHERE state IN ('queued', 'running')"""
-        return [run for (run,) in self.rig.sql(query)]
+        return [run for (run,) in self.cluster.sql(query)]
 
     def settle(self, left: int) -> bool:
         fewest, since = sys.maxsize, time.monotonic()
@@ -182,7 +182,7 @@ class Soak:
         return Counter("stuck" if run in stuck else self.outcome(run) for run in self.accepted)
 
     def outcome(self, run: int) -> str:
-        found = self.rig.api.get(f"/api/runs/{run}").json()
+        found = self.cluster.api.get(f"/api/runs/{run}").json()
         answers = Counter((result["device"]["name"], result["benchmark"]) for result in found.get("results", ()))
         wanted = Counter(self.accepted[run])
         if answers - wanted:
@@ -206,12 +206,12 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         os.environ["VKFARM_LOCKS"] = f"{folder}/locks"
         devices = [device for device in software_devices() if "LP_NATIVE_VECTOR_WIDTH" in device.environment]
-        rig = Rig(stack, Path(folder), *devices)
-        stack.enter_context(rig.on_hub())
-        soak = Soak(rig, options.seed)
+        cluster = Cluster(stack, Path(folder), *devices)
+        stack.enter_context(cluster.on_server())
+        soak = Soak(cluster, options.seed)
         soak.run(options.runs)
         outcomes = soak.outcomes()
-        [(total, again)] = rig.sql("SELECT count(*), count(*) FILTER (WHERE attempt > 1) FROM jobs")
+        [(total, again)] = cluster.sql("SELECT count(*), count(*) FILTER (WHERE attempt > 1) FROM jobs")
     misses = ("lost", "doubled", "stuck", "blamed on the kernel")
     print("| runs | count |\n| --- | --- |")
     print(f"| accepted | {len(soak.accepted)} |")

@@ -210,4 +210,4 @@ def test_what_settles_an_undecided_commit(made_up, acme, base, head, answer, set
     made_up.run(commits[head], [(acme, [answer])], base=commits[base])
     with made_up.database.transaction() as connection:
         found = branch.undecided(connection, branch.newest_runs(connection, made_up.repo))
-    assert [row["commit"] for row in found] == ([] if settled else [commits[1].hash])
+    assert [row.commit for row in found] == ([] if settled else [commits[1].hash])

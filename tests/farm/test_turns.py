@@ -5,7 +5,8 @@ import pytest
 from vkfarm.errors import InputError, UnavailableError
 from vkfarm.model.repo import Repo
 from vkfarm.model.run import Priority, Request, TuneRequest
-from vkfarm.store import repos, runs, searches
+from vkfarm.store import repos, runs
+from vkfarm.store.search import searches
 from vkfarm_coordinator.scheduler.turns import take_turn
 
 

@@ -1,4 +1,4 @@
-"""A coordinator's operating routes in this process, on real servers."""
+"""These fixtures run a coordinator's admin routes in this process, on real servers."""
 
 import pytest
 from fastapi.testclient import TestClient
@@ -17,7 +17,7 @@ TOKEN = "a-token-for-these-tests"
 
 @pytest.fixture
 def http(database, database_url, redis_url, tmp_path, monkeypatch):
-    """The commands call it too."""
+    """Return a client of the routes, which the commands call too."""
     monkeypatch.setenv("VKFARM_DATABASE_URL", database_url)
     monkeypatch.setenv("VKFARM_REDIS_URL", redis_url)
     with database.transaction() as connection:

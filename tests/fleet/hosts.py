@@ -1,4 +1,4 @@
-"""Machines for tests: network namespaces joined by a cable, and a small disk. Nothing in them can reach outside."""
+"""Test machines are network namespaces joined by a cable, with a small disk. Nothing in them can reach outside."""
 
 import ctypes
 import os
@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 CLONE_NEWNET = 0x40000000
-HUB, GUEST = "192.0.2.1", "192.0.2.2"
+SERVER, GUEST = "192.0.2.1", "192.0.2.2"
 
 
 def may_isolate():
@@ -26,7 +26,7 @@ class Host:
 
     @contextmanager
     def entered(self):
-        """Meanwhile, the sockets and processes that this thread makes are on this host."""
+        """Put the sockets and processes that this thread makes within the block on this host."""
         with Path("/proc/thread-self/ns/net").open() as before, Path(f"/proc/{self.pid}/ns/net").open() as there:
             _enter(there)
             try:
@@ -42,28 +42,28 @@ def _enter(namespace):
 
 @contextmanager
 def host(*more):
-    """It lasts as long as its `cat` has input, so a killed test leaves nothing."""
+    """Yield a host. It lasts as long as its `cat` has input, so a killed test leaves nothing."""
     command = ["unshare", "--net", *more, "sh", "-c", "ip link set lo up && echo ready && exec cat"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         assert holder.stdout.readline() == b"ready\n"
         yield Host(holder.pid)
 
 
-def connect(hub, guest):
-    hub.run("ip", "link", "add", "cable", "type", "veth", "peer", "name", "cable", "netns", guest.pid)
-    for host, address in ((hub, HUB), (guest, GUEST)):
+def connect(server, guest):
+    server.run("ip", "link", "add", "cable", "type", "veth", "peer", "name", "cable", "netns", guest.pid)
+    for host, address in ((server, SERVER), (guest, GUEST)):
         host.run("ip", "address", "add", f"{address}/30", "dev", "cable")
         host.run("ip", "link", "set", "cable", "up")
 
 
 @contextmanager
-def cut_off(hub):
-    """The hub's answers vanish, and the guest's own link looks fine."""
-    hub.run("ip", "route", "add", "blackhole", GUEST)
+def cut_off(server):
+    """The server's answers vanish, and the guest's own link looks fine."""
+    server.run("ip", "route", "add", "blackhole", GUEST)
     try:
         yield
     finally:
-        hub.run("ip", "route", "del", "blackhole", GUEST)
+        server.run("ip", "route", "del", "blackhole", GUEST)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The operator's commands."""
+"""These tests cover the operator's commands."""
 
 import json
 

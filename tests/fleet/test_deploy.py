@@ -1,4 +1,4 @@
-"""The files in `deploy/`: checked by their own tools, and their commands run without containers."""
+"""The files in `deploy/` are checked by their own tools, and their commands are run without containers."""
 
 import configparser
 import json

@@ -1,4 +1,4 @@
-"""Faults on real processes. After each, a run has every result once, or names the pool that did not answer."""
+"""After each fault in a real process, a run has every result once, or names the pool that did not answer."""
 
 import os
 import signal
@@ -16,7 +16,7 @@ import pytest
 from tests.fixtures.farm import eventually
 from tests.fixtures.history import spin
 from tests.fleet import hosts
-from tests.fleet.rig import CASES, LEASE, Rig, edit, measuring_children
+from tests.fleet.cluster import CASES, LEASE, Cluster, edit, measuring_children
 from vkfarm.net.broker import MEASURE_TASK, celery_app, queue_name, redis_client
 from vkfarm_cli.stack.ports import free_port
 from vkfarm_cli.stack.servers import postgres_connection_error
@@ -29,12 +29,12 @@ needs_hosts = pytest.mark.skipif(not hosts.may_isolate(), reason="this user may 
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory, lavapipe_narrow, lavapipe):
     with ExitStack() as stack:
-        yield Rig(stack, tmp_path_factory.mktemp("faults"), lavapipe_narrow, lavapipe)
+        yield Cluster(stack, tmp_path_factory.mktemp("faults"), lavapipe_narrow, lavapipe)
 
 
 @pytest.fixture
-def rig(shared):
-    with shared.on_hub():
+def cluster(shared):
+    with shared.on_server():
         shared.mend()
         yield shared
 
@@ -49,10 +49,10 @@ def frozen(service):
             os.kill(pid, signal.SIGCONT)
 
 
-def restart_redis_empty(rig):
-    rig.farm.processes["redis"].kill()
-    rig.farm.processes["redis"].start()
-    with redis_client(rig.farm.redis_url) as redis:
+def restart_redis_empty(cluster):
+    cluster.farm.processes["redis"].kill()
+    cluster.farm.processes["redis"].start()
+    with redis_client(cluster.farm.redis_url) as redis:
         assert redis.info("persistence")["aof_enabled"] == redis.info("persistence")["rdb_last_load_keys_loaded"] == 0
 
 
@@ -66,267 +66,278 @@ def listens(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def attempts(rig, run):
-    return [attempt for (attempt,) in rig.sql("SELECT attempt FROM results WHERE run = %s ORDER BY id", run)]
+def attempts(cluster, run):
+    return [attempt for (attempt,) in cluster.sql("SELECT attempt FROM results WHERE run = %s ORDER BY id", run)]
 
 
-def test_a_worker_killed_in_mid_job_leaves_no_child_and_only_the_rest_is_measured_again(rig):
-    with rig.in_mid_job() as run:
-        [child] = measuring_children(rig.worker)
+def test_a_worker_killed_in_mid_job_leaves_no_child_and_only_the_rest_is_measured_again(cluster):
+    with cluster.in_mid_job() as run:
+        [child] = measuring_children(cluster.worker)
         child.suspend()
-        with frozen(psutil.Process(rig.worker.pid).parent()):  # Its guard would tidy up, and a real host has none.
-            os.kill(rig.worker.pid, signal.SIGKILL)
+        with frozen(psutil.Process(cluster.worker.pid).parent()):  # Its guard would tidy up, and a real host has none.
+            os.kill(cluster.worker.pid, signal.SIGKILL)
             eventually(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE)
-        rig.worker.stop()
-    assert rig.incomplete(run, rig.own)["status"] == 3
-    rig.mend()
-    rig.complete(run)
-    assert attempts(rig, run) == [1, 2]
-    assert f"run={run} job=" in rig.worker.log.read_text()
+        cluster.worker.stop()
+    assert cluster.incomplete(run, cluster.own)["status"] == 3
+    cluster.mend()
+    cluster.complete(run)
+    assert attempts(cluster, run) == [1, 2]
+    assert f"run={run} job=" in cluster.worker.log.read_text()
 
 
-def test_a_worker_resumed_after_its_lease_cannot_go_on_with_that_attempt(rig):
+def test_a_worker_resumed_after_its_lease_cannot_go_on_with_that_attempt(cluster):
     with ExitStack() as freezer:
-        with rig.in_mid_job() as run:
-            freezer.enter_context(frozen(rig.worker))
-        eventually(lambda: rig.jobs(run) == [("queued", 1, 1)])
-    rig.complete(run)
-    assert attempts(rig, run) == [1, 2]
+        with cluster.in_mid_job() as run:
+            freezer.enter_context(frozen(cluster.worker))
+        eventually(lambda: cluster.jobs(run) == [("queued", 1, 1)])
+    cluster.complete(run)
+    assert attempts(cluster, run) == [1, 2]
 
 
-def test_a_message_delivered_twice_is_measured_once(rig):
-    with device_lock(rig.own), celery_app(rig.farm.redis_url) as celery:
-        job = rig.sent(run := rig.post())
-        celery.send_task(MEASURE_TASK, [job], queue=queue_name(rig.own.pool.key))
-    rig.complete(run)
-    rig.complete(rig.post())
-    assert rig.jobs(run) == [("done", 1, 0)]
+def test_a_message_delivered_twice_is_measured_once(cluster):
+    with device_lock(cluster.own), celery_app(cluster.farm.redis_url) as celery:
+        job = cluster.sent(run := cluster.post())
+        celery.send_task(MEASURE_TASK, [job], queue=queue_name(cluster.own.pool.key))
+    cluster.complete(run)
+    cluster.complete(cluster.post())
+    assert cluster.jobs(run) == [("done", 1, 0)]
 
 
-def test_redis_restarted_empty_gets_its_messages_and_users_back(rig):
-    with device_lock(rig.own):
-        runs = [rig.post(), rig.post()]  # The worker holds one message, and Redis the other.
+def test_redis_restarted_empty_gets_its_messages_and_users_back(cluster):
+    with device_lock(cluster.own):
+        runs = [cluster.post(), cluster.post()]  # The worker holds one message, and Redis the other.
         for run in runs:
-            rig.sent(run)
-        restart_redis_empty(rig)
+            cluster.sent(run)
+        restart_redis_empty(cluster)
     for run in runs:
-        rig.complete(run)
-    assert rig.worker.running
+        cluster.complete(run)
+    assert cluster.worker.running
 
 
-def test_a_worker_outlasts_a_redis_that_refuses_to_write(rig):
-    """As one does whose disk or memory is full."""
-    pid = rig.worker.pid
-    with redis_client(rig.farm.redis_url) as redis:
+def test_a_worker_outlasts_a_redis_that_refuses_to_write(cluster):
+    """A server behaves so when its disk or memory is full."""
+    pid = cluster.worker.pid
+    with redis_client(cluster.farm.redis_url) as redis:
         redis.config_set("min-replicas-to-write", 1)
         try:
-            rig.sent(run := rig.post())
-            eventually(lambda: "ResponseError" in rig.worker.log.read_text())
+            cluster.sent(run := cluster.post())
+            eventually(lambda: "ResponseError" in cluster.worker.log.read_text())
         finally:
             redis.config_set("min-replicas-to-write", 0)
-    rig.complete(run)
-    assert rig.worker.pid == pid
+    cluster.complete(run)
+    assert cluster.worker.pid == pid
 
 
-def test_postgres_killed_in_mid_job(rig):
-    with rig.in_mid_job() as run:
-        rig.farm.processes["postgres"].kill()
-    rig.mend()
-    rig.complete(run)
+def test_postgres_killed_in_mid_job(cluster):
+    with cluster.in_mid_job() as run:
+        cluster.farm.processes["postgres"].kill()
+    cluster.mend()
+    cluster.complete(run)
 
 
-def test_the_coordinator_killed_between_storing_and_sending(rig):
-    with frozen(rig.farm.processes["redis"]):
-        rig.sent(run := rig.post())
-        rig.farm.processes["coordinator"].kill()
-        restart_redis_empty(rig)
-    assert rig.jobs(run) == [("queued", 0, 0)]
-    rig.mend()
-    rig.complete(run)
+def test_the_coordinator_killed_between_storing_and_sending(cluster):
+    with frozen(cluster.farm.processes["redis"]):
+        cluster.sent(run := cluster.post())
+        cluster.farm.processes["coordinator"].kill()
+        restart_redis_empty(cluster)
+    assert cluster.jobs(run) == [("queued", 0, 0)]
+    cluster.mend()
+    cluster.complete(run)
 
 
-def test_two_coordinators_plan_each_run_once(rig, tmp_path):
-    first, port = rig.farm.processes["coordinator"], free_port()
-    client = httpx.Client(base_url=f"http://127.0.0.1:{port}", headers=rig.api.headers, timeout=60)
+def test_two_coordinators_plan_each_run_once(cluster, tmp_path):
+    first, port = cluster.farm.processes["coordinator"], free_port()
+    client = httpx.Client(base_url=f"http://127.0.0.1:{port}", headers=cluster.api.headers, timeout=60)
     variables = {**first.environment, "VKFARM_HOME": str(tmp_path)}
     log = tmp_path / "log"
     with Service("second", [*first.command[:-1], str(port)], log, lambda: listens(port), variables):
-        runs = [rig.post(client=poster) for poster in (client, rig.api, client)]
+        runs = [cluster.post(client=poster) for poster in (client, cluster.api, client)]
         for run in runs:
-            rig.complete(run)
-            assert rig.jobs(run) == [("done", 1, 0)]
+            cluster.complete(run)
+            assert cluster.jobs(run) == [("done", 1, 0)]
     logs = first.log.read_text() + log.read_text()
     assert [logs.count(f"run={run} planned") for run in runs] == [1] * len(runs)
 
 
-def test_two_workers_and_two_drivers_on_one_device_never_measure_at_once(rig, tmp_path):
+def test_two_workers_and_two_drivers_on_one_device_never_measure_at_once(cluster, tmp_path):
     """The third worker has the owner's own URLs."""
-    urls = {"VKFARM_DATABASE_URL": rig.farm.database_url, "VKFARM_REDIS_URL": rig.farm.redis_url}
-    command = [sys.executable, "-m", "vkfarm_cli", "worker", "--device", rig.own.key]
-    if rig.isolated:
-        command = ["unshare", "--uts", "sh", "-c", 'hostname twin && exec "$@"', "-", *command[:-1], rig.own.pool.key]
+    urls = {"VKFARM_DATABASE_URL": cluster.farm.database_url, "VKFARM_REDIS_URL": cluster.farm.redis_url}
+    command = [sys.executable, "-m", "vkfarm_cli", "worker", "--device", cluster.own.key]
+    if cluster.isolated:
+        command = [
+            "unshare",
+            "--uts",
+            "sh",
+            "-c",
+            'hostname twin && exec "$@"',
+            "-",
+            *command[:-1],
+            cluster.own.pool.key,
+        ]
     log = tmp_path / "log"
-    with Service("twin", command, log, lambda: "serving" in log.read_text(), os.environ | rig.variables | urls):
-        with device_lock(rig.own):
-            runs = [rig.post(rig.own, rig.other), rig.post()]
+    with Service("twin", command, log, lambda: "serving" in log.read_text(), os.environ | cluster.variables | urls):
+        with device_lock(cluster.own):
+            runs = [cluster.post(cluster.own, cluster.other), cluster.post()]
             eventually(lambda: waiting_for_the_device() == 3)
-        rig.complete(runs[0], rig.own, rig.other)
-        rig.complete(runs[1])
+        cluster.complete(runs[0], cluster.own, cluster.other)
+        cluster.complete(runs[1])
         assert "attempt 1 starts" in log.read_text()
-    spans = rig.sql("SELECT started_at, finished_at FROM jobs WHERE run = ANY(%s) ORDER BY 1", runs)
+    spans = cluster.sql("SELECT started_at, finished_at FROM jobs WHERE run = ANY(%s) ORDER BY 1", runs)
     assert len(spans) == 3
     assert all(earlier[1] <= later[0] for earlier, later in pairwise(spans))
 
 
-def test_a_worker_whose_clock_is_days_behind_keeps_its_lease(rig):
-    if not rig.wrong_clock:
+def test_a_worker_whose_clock_is_days_behind_keeps_its_lease(cluster):
+    if not cluster.wrong_clock:
         pytest.skip("faketime is not installed")
-    rig.complete(run := rig.post(rig.other), rig.other)
-    assert rig.jobs(run) == [("done", 1, 0)]
-    line = next(line for line in rig.guest.log.read_text().splitlines() if f"run={run} " in line)
+    cluster.complete(run := cluster.post(cluster.other), cluster.other)
+    assert cluster.jobs(run) == [("done", 1, 0)]
+    line = next(line for line in cluster.guest.log.read_text().splitlines() if f"run={run} " in line)
     assert time.time() - time.mktime(time.strptime(line[:19], "%Y-%m-%d %H:%M:%S")) > 2 * 86400
 
 
 @needs_hosts
-def test_a_worker_cut_off_for_many_leases_is_named_as_missing_and_then_catches_up(rig):
+def test_a_worker_cut_off_for_many_leases_is_named_as_missing_and_then_catches_up(cluster):
     with ExitStack() as cable:
-        with rig.in_mid_job(rig.other) as caught:
-            cable.enter_context(hosts.cut_off(rig.context, rig.forge))
+        with cluster.in_mid_job(cluster.other) as caught:
+            cable.enter_context(hosts.cut_off(cluster.context, cluster.forge))
             start = time.monotonic()
-        assert rig.incomplete(caught, rig.other)["status"] == 3
+        assert cluster.incomplete(caught, cluster.other)["status"] == 3
         time.sleep(max(0, start + 4 * LEASE - time.monotonic()))
-        later = rig.post(rig.own, rig.other)
-        assert len(rig.incomplete(later, rig.other)["results"]) == 1
-    rig.complete(caught, rig.other)
-    rig.complete(later, rig.own, rig.other)
+        later = cluster.post(cluster.own, cluster.other)
+        assert len(cluster.incomplete(later, cluster.other)["results"]) == 1
+    cluster.complete(caught, cluster.other)
+    cluster.complete(later, cluster.own, cluster.other)
 
 
 @needs_hosts
-def test_from_another_host_postgres_admits_only_workers_and_only_over_tls(rig):
-    owner = rig.farm.database_url.replace("127.0.0.1", hosts.HUB)
-    worker = rig.worker.environment["VKFARM_DATABASE_URL"].replace("127.0.0.1", hosts.HUB)
-    with rig.far.entered():
+def test_from_another_host_postgres_admits_only_workers_and_only_over_tls(cluster):
+    owner = cluster.farm.database_url.replace("127.0.0.1", hosts.SERVER)
+    worker = cluster.worker.environment["VKFARM_DATABASE_URL"].replace("127.0.0.1", hosts.SERVER)
+    with cluster.far.entered():
         assert postgres_connection_error(worker) == ""
         assert "no encryption" in postgres_connection_error(worker.replace("verify-full", "disable"))
         assert "rejects" in postgres_connection_error(owner)
 
 
-def test_a_run_waits_for_the_git_remote(rig):
-    away = rig.history.path.rename(rig.history.path.with_name("away"))
+def test_a_run_waits_for_the_git_remote(cluster):
+    away = cluster.history.path.rename(cluster.history.path.with_name("away"))
     try:
-        waiting = rig.report(run := rig.post(), lambda now: now["error"])
+        waiting = cluster.report(run := cluster.post(), lambda now: now["error"])
     finally:
-        away.rename(rig.history.path)
+        away.rename(cluster.history.path)
     assert (waiting["state"], waiting["status"], "cannot read" in waiting["headline"]) == ("planning", 3, True)
-    rig.complete(run)
+    cluster.complete(run)
 
 
-def test_a_force_push_changes_no_accepted_run(rig):
-    old = rig.history.git("rev-parse", "HEAD")
-    with rig.in_mid_job() as before:
-        rig.history.git("reset", "--hard", "main")
-        new = rig.history.commit(edit(), "Pushed over the other")
-        after = rig.post()
-    assert [rig.complete(run)["head"] for run in (before, after, rig.post(commit=old))] == [old, new, old]
+def test_a_force_push_changes_no_accepted_run(cluster):
+    old = cluster.history.git("rev-parse", "HEAD")
+    with cluster.in_mid_job() as before:
+        cluster.history.git("reset", "--hard", "main")
+        new = cluster.history.commit(edit(), "Pushed over the other")
+        after = cluster.post()
+    assert [cluster.complete(run)["head"] for run in (before, after, cluster.post(commit=old))] == [old, new, old]
 
 
-def test_a_lock_file_that_a_killed_git_left_in_the_mirror_holds_no_run_up(rig):
-    rig.history.commit({"notes": "to be fetched"})
-    (stale := rig.home / f"mirrors/{rig.repo}.git/refs/heads/change.lock").parent.mkdir(parents=True, exist_ok=True)
+def test_a_lock_file_that_a_killed_git_left_in_the_mirror_holds_no_run_up(cluster):
+    cluster.history.commit({"notes": "to be fetched"})
+    (stale := cluster.home / f"mirrors/{cluster.repo}.git/refs/heads/change.lock").parent.mkdir(
+        parents=True, exist_ok=True
+    )
     stale.touch()
-    rig.complete(rig.post())
+    cluster.complete(cluster.post())
 
 
-def test_a_shader_that_always_crashes_fails_and_leaves_the_device_in_service(rig):
+def test_a_shader_that_always_crashes_fails_and_leaves_the_device_in_service(cluster):
     pointers = """#extension GL_EXT_buffer_reference : require
 #extension GL_EXT_buffer_reference_uvec2 : require
 layout(buffer_reference) buffer Pointer { float x; };
 layout(local_size_x"""
     shader = spin()["spin.comp"].replace("layout(local_size_x", pointers)
-    rig.history.git("switch", "--quiet", "--create", "crash", "main")
-    rig.history.commit(
+    cluster.history.git("switch", "--quiet", "--create", "crash", "main")
+    cluster.history.commit(
         {"spin.comp": shader.replace("y[i] =", "Pointer nowhere = Pointer(uvec2(16, 0)); nowhere.x = spun; y[i] =")}
     )
-    rig.history.git("switch", "--quiet", "change")
-    run = rig.post(commit="crash")
-    [result] = rig.report(run, lambda now: now["results"])["results"]
+    cluster.history.git("switch", "--quiet", "change")
+    run = cluster.post(commit="crash")
+    [result] = cluster.report(run, lambda now: now["results"])["results"]
     assert result["verdict"] == "failed"
     assert "crashed" in result["detail"]
-    assert rig.jobs(run) == [("done", 1, 0)]
-    assert rig.device(rig.own)["state"] == "online"
+    assert cluster.jobs(run) == [("done", 1, 0)]
+    assert cluster.device(cluster.own)["state"] == "online"
 
 
-def test_a_device_that_fails_everything_blames_no_kernel_and_returns_when_it_is_mended(rig):
-    away = rig.driver.rename(rig.driver.with_name("away.json"))
+def test_a_device_that_fails_everything_blames_no_kernel_and_returns_when_it_is_mended(cluster):
+    away = cluster.driver.rename(cluster.driver.with_name("away.json"))
     try:
-        for child in measuring_children(rig.guest):
+        for child in measuring_children(cluster.guest):
             child.kill()
-        run = rig.post(rig.other)
-        assert rig.incomplete(run, rig.other)["results"] == []
-        shown = rig.device(rig.other)
+        run = cluster.post(cluster.other)
+        assert cluster.incomplete(run, cluster.other)["results"] == []
+        shown = cluster.device(cluster.other)
         assert (shown["state"], "could not be opened" in shown["fault"]) == ("out of service", True)
     finally:
-        away.rename(rig.driver)
-    rig.complete(run, rig.other)
-    assert rig.device(rig.other)["state"] == "online"
+        away.rename(cluster.driver)
+    cluster.complete(run, cluster.other)
+    assert cluster.device(cluster.other)["state"] == "online"
 
 
 @needs_hosts
-def test_a_worker_with_a_full_disk_goes_out_of_service_until_it_has_room(rig):
-    rig.guest.kill()  # A measuring child that is already running needs no more room.
-    starts = rig.guest.log.read_text().count("serving")
-    rig.guest.launch()
-    eventually(lambda: rig.guest.log.read_text().count("serving") > starts)
-    with hosts.filled(rig.guest_home):
-        run = rig.post(rig.other)
-        assert rig.incomplete(run, rig.other)["results"] == []
-        assert "No space left" in rig.device(rig.other)["fault"]
-    rig.api.patch("/api/devices", json={"device": "guest", "action": "resume"}).raise_for_status()
-    rig.complete(run, rig.other)
+def test_a_worker_with_a_full_disk_goes_out_of_service_until_it_has_room(cluster):
+    cluster.guest.kill()  # A measuring child that is already running needs no more room.
+    starts = cluster.guest.log.read_text().count("serving")
+    cluster.guest.launch()
+    eventually(lambda: cluster.guest.log.read_text().count("serving") > starts)
+    with hosts.filled(cluster.guest_home):
+        run = cluster.post(cluster.other)
+        assert cluster.incomplete(run, cluster.other)["results"] == []
+        assert "No space left" in cluster.device(cluster.other)["fault"]
+    cluster.api.patch("/api/devices", json={"device": "guest", "action": "resume"}).raise_for_status()
+    cluster.complete(run, cluster.other)
 
 
 @needs_hosts
-def test_a_full_disk_under_postgres_and_the_mirrors_loses_no_accepted_run(rig):
-    rig.history.commit({"notes": os.urandom(50_000).hex()})
+def test_a_full_disk_under_postgres_and_the_mirrors_loses_no_accepted_run(cluster):
+    cluster.history.commit({"notes": os.urandom(50_000).hex()})
     with ExitStack() as disk:
-        with rig.in_mid_job() as caught:
-            disk.enter_context(hosts.filled(rig.home))
+        with cluster.in_mid_job() as caught:
+            disk.enter_context(hosts.filled(cluster.home))
         # Each is refused or accepted. A request this long soon needs a page that Postgres has no room for.
         answers = []
         while not answers or answers[-1].is_success:
-            selection = {"devices": [rig.own.pool.key], "only": [f"*/{CASES[0]}", os.urandom(100_000).hex()]}
-            answers.append(rig.api.post("/api/runs", json={"commit": "change", "selection": selection}))
+            selection = {"devices": [cluster.own.pool.key], "only": [f"*/{CASES[0]}", os.urandom(100_000).hex()]}
+            answers.append(cluster.api.post("/api/runs", json={"commit": "change", "selection": selection}))
             assert len(answers) < 5
         assert answers[-1].status_code == 503
         time.sleep(2)
-    eventually(lambda: rig.mend() or True)
-    for run in (caught, *(answer.json()["run"] for answer in answers[:-1]), rig.post()):
-        rig.complete(run)
+    eventually(lambda: cluster.mend() or True)
+    for run in (caught, *(answer.json()["run"] for answer in answers[:-1]), cluster.post()):
+        cluster.complete(run)
 
 
-def test_a_drained_device_finishes_its_job_and_takes_no_other_until_it_is_resumed(rig):
-    with rig.in_mid_job() as first:
-        [shown] = rig.api.patch("/api/devices", json={"device": rig.own.key, "action": "drain"}).json()
+def test_a_drained_device_finishes_its_job_and_takes_no_other_until_it_is_resumed(cluster):
+    with cluster.in_mid_job() as first:
+        [shown] = cluster.api.patch("/api/devices", json={"device": cluster.own.key, "action": "drain"}).json()
     assert shown["state"] == "draining"
-    rig.complete(first)
-    second = rig.post()
-    assert rig.incomplete(second, rig.own)["results"] == []
-    assert rig.device(rig.own)["state"] == "drained"
-    rig.api.patch("/api/devices", json={"device": rig.own.key, "action": "resume"})
-    rig.complete(second)
+    cluster.complete(first)
+    second = cluster.post()
+    assert cluster.incomplete(second, cluster.own)["results"] == []
+    assert cluster.device(cluster.own)["state"] == "drained"
+    cluster.api.patch("/api/devices", json={"device": cluster.own.key, "action": "resume"})
+    cluster.complete(second)
 
 
-def test_a_revoked_worker_ends_at_once_and_says_why(rig):
-    rig.api.delete("/api/workers/guest").raise_for_status()
-    assert rig.device(rig.other)["state"] == "retired"
-    assert rig.guest.wait_ended() == 2
-    assert "revoked" in rig.guest.log.read_text().splitlines()[-1]
+def test_a_revoked_worker_ends_at_once_and_says_why(cluster):
+    cluster.api.delete("/api/workers/guest").raise_for_status()
+    assert cluster.device(cluster.other)["state"] == "retired"
+    assert cluster.guest.wait_ended() == 2
+    assert "revoked" in cluster.guest.log.read_text().splitlines()[-1]
 
 
-def test_a_worker_that_an_upgrade_leaves_behind_ends_and_says_why(rig):
-    rig.sql("INSERT INTO migrations (number) VALUES (9999)")
+def test_a_worker_that_an_upgrade_leaves_behind_ends_and_says_why(cluster):
+    cluster.sql("INSERT INTO migrations (number) VALUES (9999)")
     try:
-        assert rig.worker.wait_ended() == 2
+        assert cluster.worker.wait_ended() == 2
     finally:
-        rig.sql("DELETE FROM migrations WHERE number = 9999")
-    assert "newer vkfarm than this worker: upgrade it" in rig.worker.log.read_text().splitlines()[-1]
+        cluster.sql("DELETE FROM migrations WHERE number = 9999")
+    assert "newer vkfarm than this worker: upgrade it" in cluster.worker.log.read_text().splitlines()[-1]

@@ -1,4 +1,4 @@
-"""What a worker's and the dashboard's credentials can do, and when they end."""
+"""These tests show what a worker's and the dashboard's credentials can do, and when they end."""
 
 import math
 from contextlib import contextmanager

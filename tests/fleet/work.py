@@ -1,4 +1,4 @@
-"""Runs with made-up jobs, for tests that measure nothing."""
+"""These runs have made-up jobs, for tests that measure nothing."""
 
 from datetime import timedelta
 
@@ -17,7 +17,7 @@ MODULE = b"stands for SPIR-V"
 
 
 def queue(database, pool, priority=Priority.INTERACTIVE):
-    """A run of one job with one benchmark, and that job."""
+    """Return a run of one job with one benchmark, and that job."""
     plan = Plan(buffers=(), passes=(Pass(spirv=digest(MODULE), bindings=(), groups=(1, 1, 1)),))
     job = ShaderJob(
         measurements=(Measurement(arms=(Arm(benchmarks=(BENCHMARK,), plan=plan),), threshold=0.1),), comparisons=1
@@ -32,7 +32,7 @@ def queue(database, pool, priority=Priority.INTERACTIVE):
 
 
 def command(*arguments):
-    """What it prints. Its errors are raised."""
+    """Run a command and return what it prints, or raise its error."""
     done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
     assert done.exit_code == 0, done.output
     return done.stdout

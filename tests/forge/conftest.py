@@ -8,7 +8,7 @@ from tests.forge.support import SECRET, Bot
 
 @pytest.fixture
 def github(history, monkeypatch):
-    """The stand-in, which the variables name before they name any credentials."""
+    """Start the stand-in. The variables point at it before they hold any credentials."""
     stand_in = GitHub(history)
     for name, value in {"API_URL": stand_in.api_url, "TOKEN": TOKEN, "WEBHOOK_SECRET": SECRET}.items():
         monkeypatch.setenv(f"VKFARM_GITHUB_{name}", value)
@@ -23,7 +23,7 @@ def app_key():
 
 @pytest.fixture
 def app(github, app_key, tmp_path, monkeypatch):
-    """An App in the token's place. Ask for it before `bot`."""
+    """Set an App in the token's place. Ask for this fixture before `bot`."""
     form = serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
     (tmp_path / "app.pem").write_bytes(app_key.private_bytes(*form))
     github.app_key = app_key.public_key()

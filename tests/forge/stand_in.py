@@ -1,4 +1,4 @@
-"""A GitHub on loopback: git, and the routes that the bot uses with their documented limits and errors."""
+"""This stand-in for GitHub serves, on loopback, git and the bot's routes with their documented limits and errors."""
 
 import base64
 import hashlib
@@ -27,8 +27,8 @@ class Refusal(Exception):
 
 
 @dataclass
-class Mishap:
-    """What happens to the next request that matches. With `applied`, the request takes effect all the same."""
+class InjectedFault:
+    """This happens to the next request that matches. With `applied`, the request takes effect all the same."""
 
     pattern: str
     status: int = 502
@@ -47,7 +47,7 @@ class GitHub:
         self.history, self.name = history, name
         self.pulls, self.comments, self.statuses, self.check_runs = {}, [], [], []
         self.permissions = {"maintainer": "write", "owner": "admin", "stranger": "read"}
-        self.mishaps, self.requests, self.writes, self.git_authorizations = [], [], [], []
+        self.faults, self.requests, self.writes, self.git_authorizations = [], [], [], []
         self.app_key, self.app_tokens, self.may_push = None, [], True
         self._ids, self._lock = count(100), threading.Lock()
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), type("Handler", (_Handler,), {"github": self}))
@@ -101,17 +101,17 @@ class GitHub:
     def answer(self, method, url, headers, body):
         with self._lock:
             self.requests.append(line := f"{method} {url.path.removeprefix('/api/v3')}")
-            mishap = next((planned for planned in self.mishaps if re.search(planned.pattern, line)), None)
+            fault = next((planned for planned in self.faults if re.search(planned.pattern, line)), None)
             try:
-                if not mishap or mishap.applied:
+                if not fault or fault.applied:
                     answer = self._route(line, url, headers, body)
             except Refusal as refusal:
                 answer = refusal.answer
-            if not mishap:
+            if not fault:
                 return answer
-            self.mishaps.remove(mishap)
-        time.sleep(mishap.silence)
-        return mishap.status, {"message": mishap.message}, mishap.headers
+            self.faults.remove(fault)
+        time.sleep(fault.silence)
+        return fault.status, {"message": fault.message}, fault.headers
 
     def _route(self, line, url, headers, body):
         token, query = headers.get("Authorization", "").removeprefix("Bearer "), dict(parse_qsl(url.query))
@@ -202,8 +202,8 @@ class GitHub:
     def git(self, method, url, headers, body):
         """The repository is private."""
         self.git_authorizations.append(given := headers.get("Authorization"))
-        if mishap := next((planned for planned in self.mishaps if re.search(planned.pattern, url.path)), None):
-            return mishap.status, b"", mishap.headers
+        if fault := next((planned for planned in self.faults if re.search(planned.pattern, url.path)), None):
+            return fault.status, b"", fault.headers
         if base64.b64decode((given or "").removeprefix("Basic ")).decode().partition(":")[2] not in (
             TOKEN,
             *self.app_tokens,

@@ -1,4 +1,4 @@
-"""The bot in this process, on a real database, with its periodic tasks taken one step at a time."""
+"""The bot runs in this process, on a real database, with its periodic tasks taken one step at a time."""
 
 import hmac
 import json
@@ -34,7 +34,7 @@ NVIDIA, AMD = pool("NVIDIA"), pool("AMD")
 
 
 def signed(event, payload, *, form=False, delivery=None, secret=SECRET):
-    """The arguments with which to post a delivery."""
+    """Return the arguments with which to post a delivery."""
     text = payload if isinstance(payload, str) else json.dumps(payload)
     body = (urlencode({"payload": text}) if form else text).encode()
     headers = {
@@ -55,7 +55,7 @@ class Bot:
         self.restart()
 
     def restart(self):
-        """Reads the variables again."""
+        """Read the variables again."""
         self.forge = GitHubForge(self.database, GitHubSettings.read())
         app = create_app(self.context, [feature(self.context), Feature(guarded=[routes.router])])
         self.http = TestClient(app, headers={"Authorization": "Bearer farm-token"})
@@ -76,7 +76,7 @@ class Bot:
         return [(row["commit"], row["stage"]) for row in rows]
 
     def work(self):
-        """All that is due."""
+        """Do all that is due."""
         while handle_event(self.context, self.forge):
             pass
         self.sql("UPDATE watches SET due = now()")
@@ -85,7 +85,7 @@ class Bot:
             pass
 
     def wait(self):
-        """As if every delay had passed."""
+        """Work as if every delay had passed."""
         for table in ("inbox", "outbox", "cursors"):
             self.sql(f"UPDATE {table} SET due = now()")
         self.sql("DELETE FROM github_pauses")
@@ -112,7 +112,7 @@ class Bot:
         self.deliver("issue_comment", self.github.say(number, body, author))
 
     def plan(self, run, expected, uncovered=(), asleep=()):
-        """In the planner's place: these pools owe so many results."""
+        """Plan the run in the planner's place, so that each of these pools owes one result."""
         ((commit, _),) = self.runs()[run - 1 : run]
         with self.database.transaction() as connection:
             runs.resolve(connection, run, Commit(hash=commit, subject="Load only if in range"), Commit(hash="5" * 40))
@@ -125,14 +125,14 @@ class Bot:
         self.work()
 
     def finish(self, run, of, result):
-        """In a worker's place."""
+        """Deliver a result in a worker's place."""
         with self.database.transaction() as connection:
             results.append(connection, run, of.key, result)
         self.sql("UPDATE jobs SET state = 'done' WHERE run = %s AND pool = %s AND state = 'queued'", run, of.key)
         self.work()
 
     def measure(self, sha, result, **more):
-        """A push, and its one result."""
+        """Push a commit, and deliver its one result."""
         self.push(sha, **more)
         run = len(self.runs())
         self.plan(run, [AMD])

@@ -1,4 +1,4 @@
-"""From a webhook to a comment, through a real farm and a private repository."""
+"""A webhook leads to a comment, through a real farm and a private repository."""
 
 import httpx
 import psutil
@@ -6,7 +6,7 @@ import psycopg
 
 from tests.fixtures.farm import eventually, vkfarm
 from tests.fixtures.history import spin
-from tests.forge.stand_in import NAME, Mishap
+from tests.forge.stand_in import NAME, InjectedFault
 from tests.forge.support import signed
 from vkfarm_cli.stack.farm import local_farm
 
@@ -34,7 +34,7 @@ def test_from_webhook_to_comment(github, history, lavapipe, tmp_path):
         added = vkfarm("repo", "add", "kernels", github.git_url, farm=farm)
         assert f"The bot follows the pull requests and the main branch of {NAME}." in added.out, added
         concluded(moved, "success")
-        github.mishaps.append(Mishap("POST .*/comments", applied=True))
+        github.faults.append(InjectedFault("POST .*/comments", applied=True))
         deliver("pull_request", github.push(1, slow, author="stranger"))
         deliver("issue_comment", github.say(1, f"/vkfarm run {slow}"))
         deliver("pull_request", github.push(2, prose))

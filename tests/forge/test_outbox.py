@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.fixtures.store import result
-from tests.forge.stand_in import TOKEN, Mishap
+from tests.forge.stand_in import TOKEN, InjectedFault
 from tests.forge.support import AMD, A, B, Bot, signed
 from vkfarm.report.policy import CheckState
 from vkfarm.store.forge import outbox
@@ -16,28 +16,30 @@ POST = r"POST .*/comments"
 
 
 @pytest.mark.parametrize(
-    "mishap", [Mishap(POST), Mishap(POST, applied=True), Mishap(POST, 201, applied=True, silence=4)], ids=str
+    "fault",
+    [InjectedFault(POST), InjectedFault(POST, applied=True), InjectedFault(POST, 201, applied=True, silence=4)],
+    ids=str,
 )
-def test_a_lost_answer_neither_loses_nor_doubles_a_comment(bot, github, monkeypatch, mishap):
+def test_a_lost_answer_neither_loses_nor_doubles_a_comment(bot, github, monkeypatch, fault):
     bot.push(A)
     for _ in range(120):
         github.say(1, "<!-- vkfarm run 1 -->\nA stranger's copy", "stranger")
     bot.plan(1, [AMD])
-    github.mishaps += [mishap, Mishap(r"GET .*/1/comments")]
+    github.faults += [fault, InjectedFault(r"GET .*/1/comments")]
     with monkeypatch.context() as patch:
-        patch.setattr(transport, "TIME_LIMIT", 1 if mishap.silence else 20)
+        patch.setattr(transport, "TIME_LIMIT", 1 if fault.silence else 20)
         bot.finish(1, AMD, SLOWER)
     bot.restart()
     bot.wait()
     bot.wait()
     assert github.said() == [bot.http.get("/api/runs/1/markdown").json()["markdown"]]
     assert sum("stranger's copy" in comment["body"] for comment in github.comments) == 120
-    assert (github.mishaps, bot.http.get("/api/github").json()["undelivered"]) == ([], 0)
+    assert (github.faults, bot.http.get("/api/github").json()["undelivered"]) == ([], 0)
 
 
 def test_a_doubt_outlasts_a_newer_push_and_a_deleted_comment_returns(bot, github):
     bot.measure(A, FASTER)
-    github.mishaps.append(Mishap(POST, applied=True))
+    github.faults.append(InjectedFault(POST, applied=True))
     bot.measure(B, SLOWER)
     bot.measure("c" * 40, SLOWER)
     bot.wait()
@@ -58,7 +60,7 @@ def test_a_doubt_outlasts_a_newer_push_and_a_deleted_comment_returns(bot, github
 )
 def test_a_rate_limit_stops_every_request_for_as_long_as_it_asks(bot, github, status, message, headers, seconds):
     headers = {"X-RateLimit-Reset": int(time.time()) + 900, **headers}
-    github.mishaps.append(Mishap("statuses", status, message, headers))
+    github.faults.append(InjectedFault("statuses", status, message, headers))
     bot.push(A)
     (pause,) = bot.sql("SELECT extract(epoch FROM until - now()) AS left FROM github_pauses")
     assert seconds - 30 < pause["left"] <= seconds + 2
@@ -90,7 +92,7 @@ def test_a_burst_stays_under_the_secondary_limits_with_pull_requests_first(bot, 
 
 def test_an_outage_keeps_commands_in_order_and_its_error_holds_no_token(bot, github, caplog):
     bot.push(A)
-    github.mishaps.append(Mishap("permission", 401, f"Bad credentials {TOKEN}"))
+    github.faults.append(InjectedFault("permission", 401, f"Bad credentials {TOKEN}"))
     bot.say("/vkfarm run gemm")
     bot.say("/vkfarm cancel")
     (error,) = bot.http.get("/api/github").json()["repos"][0]["errors"]
@@ -117,7 +119,7 @@ def test_two_coordinators_do_everything_once(bot, github, tmp_path):
 
 
 def test_an_app_makes_check_runs(app, bot, github):
-    github.mishaps += [Mishap("POST .*/check-runs", applied=True), Mishap(POST, applied=True)]
+    github.faults += [InjectedFault("POST .*/check-runs", applied=True), InjectedFault(POST, applied=True)]
     bot.measure(A, SLOWER)
     bot.wait()
     ((check,), (comment,)) = github.check_runs, github.said()

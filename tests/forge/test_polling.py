@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from tests.forge.stand_in import TOKEN, GitHub, Mishap
+from tests.forge.stand_in import TOKEN, GitHub, InjectedFault
 from tests.forge.support import A, B, C
 from vkfarm.errors import UnavailableError
 from vkfarm.model.repo import Repo
@@ -25,7 +25,7 @@ def test_polling_does_all_that_the_webhook_does(bot, github):
     bot.poll()
     github.push(2, C)
     github.change(1, state="closed")
-    github.mishaps.append(Mishap("GET .*/pulls$"))
+    github.faults.append(InjectedFault("GET .*/pulls$"))
     bot.poll()
     bot.poll()
     assert bot.runs() == [(B, "cancelled"), (A, "cancelled"), (C, "planning")]
@@ -116,7 +116,7 @@ def test_a_private_pull_request_is_fetched_and_leaves_no_token(
 def test_no_other_host_gets_the_token(github, history, tmp_path):
     history.commit({"a": "1"})
     other = GitHub(history)
-    github.mishaps.append(Mishap("info/refs", 302, headers={"Location": f"{other.git_url}/info/refs"}))
+    github.faults.append(InjectedFault("info/refs", 302, headers={"Location": f"{other.git_url}/info/refs"}))
     try:
         for url in (other.git_url, github.git_url):
             with pytest.raises(UnavailableError, match="cannot read") as refusal:

@@ -247,7 +247,7 @@ def test_a_run_that_is_owed_nothing_rests_until_it_is_accepted(bot, github):
 
 
 def from_an_old_branch(bot, history, then, change, now, target="main"):
-    """A pull request that left the main branch before that got the files `now`, planned by the real planner."""
+    """Plan, with the real planner, a pull request that forked before the main branch got the files `now`."""
     history.commit({"README": "Words", **then})
     history.git("branch", "release")
     history.git("switch", "--quiet", "--create", "topic")

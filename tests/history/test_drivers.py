@@ -1,4 +1,4 @@
-"""New devices and new drivers, with real Postgres, git and planning."""
+"""New devices and new drivers are tested with real Postgres, git and planning."""
 
 import pytest
 
@@ -17,7 +17,7 @@ OLD, NEW = pool(name="Acme One (driver A)", driver="1.0"), pool(name="Acme One (
 
 
 def notice(farm):
-    """Each first measurement's pool, and the pool that it follows."""
+    """Return each first measurement's pool, and the pool that it follows."""
     DriverWatcher(farm.database, lambda: None).step()
     return [(row["pool"], row["previous"]) for row in farm.sql("SELECT * FROM first_measurements ORDER BY run")]
 
@@ -28,7 +28,7 @@ def retired(farm):
 
 @pytest.fixture
 def old(made_up):
-    """A device on which a regression is open."""
+    """Set up a device on which a regression is open."""
     device = made_up.join(OLD, "host")
     made_up.commit()
     made_up.run(made_up.commit(), [(OLD, [timed(0.1)])])

@@ -1,4 +1,4 @@
-"""Commits that were skipped after an open regression."""
+"""Commits that were skipped after an open regression get a run."""
 
 import pytest
 
@@ -12,7 +12,7 @@ UNCHANGED = result("unchanged")
 
 
 def posted(made_up):
-    """The run, base, head and `only` of each gap that the farm has posted and not yet planned."""
+    """Return the run, base, head and `only` of each gap that the farm has posted and not yet planned."""
     made_up.index_regressions()
     close_gaps(made_up.database, lambda: None)
     rows = made_up.sql("SELECT id, request FROM runs WHERE stage = 'planning' AND priority = %s", Priority.BACKGROUND)

@@ -1,4 +1,4 @@
-"""Which commit is blamed, and which one fixes it."""
+"""These tests show which commit is blamed, and which one fixes it."""
 
 import random
 from itertools import count

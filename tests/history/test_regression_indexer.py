@@ -1,4 +1,4 @@
-"""Git's order, regressions, acceptances and creep, in real Postgres."""
+"""Git's order, regressions, acceptances and creep are tested in real Postgres."""
 
 from datetime import timedelta
 

@@ -14,8 +14,9 @@ from vkfarm.model.repo import Repo
 from vkfarm.model.run import Priority, RangeRequest, Request, Selection, TuneRequest
 from vkfarm.report.document import document
 from vkfarm.report.policy import exit_status
-from vkfarm.store import jobs, reports, repos, results, runs, searches
+from vkfarm.store import jobs, reports, repos, results, runs
 from vkfarm.store.fleet import inventory
+from vkfarm.store.search import searches
 from vkfarm_coordinator.bisection import post_bisection
 from vkfarm_coordinator.bisection.ranges import post_range
 from vkfarm_coordinator.bisection.runner import BisectionRunner

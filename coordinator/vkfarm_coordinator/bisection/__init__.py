@@ -8,7 +8,8 @@ from fastapi import APIRouter
 from vkfarm.git.repository import check_revision
 from vkfarm.model.run import Priority, RangeRequest
 from vkfarm.report.document import document
-from vkfarm.store import reports, searches
+from vkfarm.store import reports
+from vkfarm.store.search import searches
 from vkfarm_coordinator.bisection import ranges
 from vkfarm_coordinator.bisection.runner import BisectionRunner
 from vkfarm_coordinator.bisection.trigger import start_bisections

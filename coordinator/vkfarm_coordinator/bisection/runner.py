@@ -12,10 +12,11 @@ from vkfarm.git.repository import Commit
 from vkfarm.model.run import RangeRequest, Request
 from vkfarm.report.model import Report
 from vkfarm.report.searches import SearchOutcome
-from vkfarm.store import reports, repos, runs, searches
+from vkfarm.store import reports, repos, runs
 from vkfarm.store.database import Connection
 from vkfarm.store.fleet import inventory
 from vkfarm.store.runs import DueRun
+from vkfarm.store.search import searches
 from vkfarm_coordinator.context import CoordinatorContext
 from vkfarm_coordinator.mirror import Mirror
 from vkfarm_coordinator.scheduler.inputs import MirrorProject

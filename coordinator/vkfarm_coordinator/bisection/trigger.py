@@ -4,7 +4,8 @@ import logging
 
 from vkfarm.errors import VkfarmError
 from vkfarm.model.run import Priority, RangeRequest, Selection
-from vkfarm.store import repos, searches
+from vkfarm.store import repos
+from vkfarm.store.search import searches
 from vkfarm_coordinator.context import CoordinatorContext
 from vkfarm_coordinator.mirror import Mirror
 

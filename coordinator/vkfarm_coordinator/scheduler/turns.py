@@ -6,9 +6,10 @@ from datetime import timedelta
 
 from vkfarm.errors import ErrorCode, InputError, UnavailableError
 from vkfarm.model.run import RunKind
-from vkfarm.store import runs, searches
+from vkfarm.store import runs
 from vkfarm.store.database import Connection, Database
 from vkfarm.store.runs import DueRun
+from vkfarm.store.search import searches
 
 log = logging.getLogger(__name__)
 

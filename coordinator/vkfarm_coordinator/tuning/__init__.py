@@ -8,7 +8,8 @@ from fastapi import APIRouter
 from vkfarm.git.repository import check_revision
 from vkfarm.model.run import Priority, TuneRequest
 from vkfarm.report.document import document
-from vkfarm.store import reports, searches
+from vkfarm.store import reports
+from vkfarm.store.search import searches
 from vkfarm_coordinator.context import ContextDependency, CoordinatorContext, Feature
 from vkfarm_coordinator.periodic import PeriodicTask
 from vkfarm_coordinator.scheduler.turns import take_turn

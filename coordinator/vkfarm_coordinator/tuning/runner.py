@@ -10,10 +10,11 @@ from vkfarm.manifest.load import Suite
 from vkfarm.model.job import ShaderJob
 from vkfarm.model.run import TuneRequest
 from vkfarm.shaders.compiler import Compiler
-from vkfarm.store import jobs, reports, repos, runs, searches, studies
+from vkfarm.store import jobs, reports, repos, runs
 from vkfarm.store.database import Connection
 from vkfarm.store.fleet import inventory
 from vkfarm.store.runs import DueRun
+from vkfarm.store.search import searches, studies
 from vkfarm.tuning import outcome
 from vkfarm.tuning.study import Study
 from vkfarm_coordinator.context import CoordinatorContext

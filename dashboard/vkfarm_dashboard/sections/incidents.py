@@ -54,7 +54,7 @@ def _since(incident: Incident) -> HtmlContent:
 
 
 def _vendor_cell(incident: Incident, keys: list[str], columns: PoolColumns) -> HtmlContent:
-    ours = [regression for regression in incident.regressions if regression.line in keys]
+    ours = [regression for regression in incident.regressions if regression.lineage in keys]
     if not ours:
         return tag("span.quiet", "·", title="None found on this vendor")
     flags = []
@@ -62,7 +62,7 @@ def _vendor_cell(incident: Incident, keys: list[str], columns: PoolColumns) -> H
         if hit := [regression for regression in ours if regression.verdict == verdict]:
             worst = max(hit, key=lambda regression: regression.change or 0)
             flags.append(tag("div.tight", _to_result(theme.flag(verdict, _extent(worst, len(hit))), worst)))
-    devices = [columns.short(key) for key in keys if any(regression.line == key for regression in ours)]
+    devices = [columns.short(key) for key in keys if any(regression.lineage == key for regression in ours)]
     return flags, tag("small", listed(devices, 3), title=", ".join(devices))
 
 
@@ -95,7 +95,7 @@ def as_rows(found: Sequence[Incident], columns: PoolColumns) -> Iterator[CsvRow]
         for regression in incident.regressions:
             yield {
                 "benchmark": regression.benchmark,
-                **columns.csv_fields(regression.line),
+                **columns.csv_fields(regression.lineage),
                 "verdict": regression.verdict.value,
                 "change": regression.change,
                 "state": incident.state,

@@ -23,9 +23,9 @@ def levels(found: list[Point]) -> dict[tuple[str, int], float]:
     """
     level: dict[tuple[str, int], float] = {}
     last: dict[str, Point] = {}
-    last_of_line: dict[str, Point] = {}
-    for point in sorted(found, key=lambda point: (point.position, point.pool == point.line)):
-        before = last.get(point.pool) or last_of_line.get(point.line)
+    last_of_lineage: dict[str, Point] = {}
+    for point in sorted(found, key=lambda point: (point.position, point.pool == point.lineage)):
+        before = last.get(point.pool) or last_of_lineage.get(point.lineage)
         carried = level[before.pool, before.position] if before else 1.0
         if point.base is not None and (point.pool, point.base) in level and point.change is not None:
             value = level[point.pool, point.base] * (1 + point.change)
@@ -35,7 +35,7 @@ def levels(found: list[Point]) -> dict[tuple[str, int], float]:
             value = carried * point.time / before.time
         level[point.pool, point.position] = value
         if point.time:
-            last[point.pool] = last_of_line[point.line] = point
+            last[point.pool] = last_of_lineage[point.lineage] = point
     return level
 
 

@@ -3,11 +3,9 @@
 from dataclasses import dataclass
 
 import streamlit as st
-from psycopg.rows import DictRow
 
 from vkfarm.git.repository import Commit
 from vkfarm.model.repo import Repo
-from vkfarm.model.result import Verdict
 from vkfarm.report.figures import percent
 from vkfarm.report.model import Report
 from vkfarm.store import reports
@@ -32,7 +30,7 @@ class PolledState:
     """This part of the page is cheap to poll, and changes whenever the rest does."""
 
     tip: int
-    tally: list[DictRow]
+    tally: list[regressions.RegressionCount]
     unfinished: list[Report]
     recent: list[int]
 
@@ -43,7 +41,7 @@ class Overview:
     tip: Commit | None
     measured: set[int]
     reached: dict[str, int | None]
-    undecided: list[DictRow]
+    undecided: list[branch.UndecidedCommit]
     columns: PoolColumns
     open: list[regressions.Incident]
     drivers: list[drivers.DriverChange]
@@ -66,7 +64,7 @@ def _read(connection: Connection, repo: str) -> Overview:
     return Overview(
         polled=polled,
         tip=main_branch.commits(connection, repo, [polled.tip]).get(polled.tip),
-        measured={run["position"] for run in newest},
+        measured={run.position for run in newest},
         reached={key: position for key, (position, _) in reached.items()},
         undecided=branch.undecided(connection, newest),
         columns=PoolColumns.read(
@@ -112,8 +110,8 @@ def _headline(overview: Overview, repo: Repo) -> str:
         return f"Nothing on {repo.main_branch} has been measured yet"
     clauses = []
     for word, verdicts in (("wrong", {"wrong"}), ("failing", {"failed", "broken"}), ("slower", {"slower"})):
-        rows = [row for row in overview.polled.tally if row["state"] == "open" and row["verdict"] in verdicts]
-        if vendors := list(dict.fromkeys(_vendor_name(overview.columns, row["vendor"]) for row in rows)):
+        rows = [row for row in overview.polled.tally if row.state == "open" and row.verdict in verdicts]
+        if vendors := list(dict.fromkeys(_vendor_name(overview.columns, row.vendor) for row in rows)):
             clauses.append(f"{word} on {listed(vendors, 5)}")
     if clauses:
         return f"{repo.main_branch} is {', '.join(clauses)}"
@@ -125,9 +123,9 @@ def _headline(overview: Overview, repo: Repo) -> str:
 
 def _blind_spots(overview: Overview, keys: list[str], tip: str) -> dict[str, list[str]]:
     """Return the pools on which a regression may be hidden, by the reason. `tip` is what to call the tip."""
-    rows = [row for row in overview.undecided if row["line"] in keys]
-    commits = list({tip if row["position"] == overview.polled.tip else row["commit"][:7]: None for row in rows})
-    unsure = {row["line"] for row in rows}
+    rows = [row for row in overview.undecided if row.lineage in keys]
+    commits = list({tip if row.position == overview.polled.tip else row.commit[:7]: None for row in rows})
+    unsure = {row.lineage for row in rows}
     blind_spots = {
         f"{tip} is not measured": [key for key in keys if overview.reached.get(key) != overview.polled.tip],
         f"{listed(commits, 3)} {'are' if commits[1:] else 'is'} undecided": [key for key in keys if key in unsure],
@@ -161,14 +159,10 @@ def _context(overview: Overview, repo: Repo) -> HtmlContent:
 
 def _card(overview: Overview, vendor: str) -> HtmlContent:
     columns = overview.columns
-    rows = [row for row in overview.polled.tally if row["vendor"] == vendor]
-    figures = [
-        theme.flag(Verdict(row["verdict"]), f"{row['benchmarks']} {row['verdict']}")
-        for row in rows
-        if row["state"] == "open"
-    ]
-    worst = max((row["worst"] for row in rows if row["state"] == "open" and row["worst"]), default=None)
-    accepted = sum(row["benchmarks"] for row in rows if row["state"] == "accepted")
+    rows = [row for row in overview.polled.tally if row.vendor == vendor]
+    figures = [theme.flag(row.verdict, f"{row.benchmarks} {row.verdict}") for row in rows if row.state == "open"]
+    worst = max((row.worst for row in rows if row.state == "open" and row.worst), default=None)
+    accepted = sum(row.benchmarks for row in rows if row.state == "accepted")
     keys = columns.vendors[vendor]
     blind_spots = _blind_spots(overview, keys, "The tip")
     if not figures:

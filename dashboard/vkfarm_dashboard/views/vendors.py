@@ -47,7 +47,7 @@ def draw() -> None:
         return
     with reading() as connection:
         prefix = page.parameter("commit").lower() or next(
-            (run["commit"] for run in branch.newest_runs(connection, repo.name, 1)), ""
+            (run.commit for run in branch.newest_runs(connection, repo.name, 1)), ""
         )
     heading = st.container()
     controls = st.container(horizontal=True, vertical_alignment="bottom")

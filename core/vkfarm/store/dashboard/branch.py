@@ -1,6 +1,6 @@
 """These queries tell how far along the main branch the farm has got."""
 
-from psycopg.rows import DictRow
+from dataclasses import dataclass
 
 from vkfarm.model.run import Origin
 from vkfarm.store.database import Connection
@@ -11,9 +11,23 @@ RECENT = 30
 """This many commits at the tip count as the present."""
 
 
-def newest_runs(connection: Connection, repo: str, most: int = RECENT) -> list[DictRow]:
+@dataclass(frozen=True)
+class BranchRun:
+    id: int
+    position: int
+    commit: str
+
+
+@dataclass(frozen=True)
+class UndecidedCommit:
+    lineage: str
+    position: int
+    commit: str
+
+
+def newest_runs(connection: Connection, repo: str, most: int = RECENT) -> list[BranchRun]:
     """Return the runs of the newest main-branch commits that have results."""
-    return connection.execute(
+    rows = connection.execute(
         f"""SELECT position, commit, unnest(ids) AS id FROM (
                 SELECT position, commit, ids FROM main_commits m, LATERAL (
                     SELECT array_agg(id ORDER BY id DESC) AS ids FROM runs
@@ -21,10 +35,11 @@ def newest_runs(connection: Connection, repo: str, most: int = RECENT) -> list[D
                       AND (SELECT true FROM results WHERE run = runs.id LIMIT 1)) AS found
                 WHERE repo = %s AND ids IS NOT NULL ORDER BY position DESC LIMIT %s) AS measured""",
         [repo, most],
-    ).fetchall()
+    )
+    return [BranchRun(**row) for row in rows]
 
 
-def reached(connection: Connection, runs: list[DictRow]) -> dict[str, tuple[int | None, Origin]]:
+def reached(connection: Connection, runs: list[BranchRun]) -> dict[str, tuple[int | None, Origin]]:
     """Return, for each pool of the fleet or of these runs, the newest position at which it has finished one.
 
     A run of which the pool could run nothing does not count; nor does a part of the suite, where others have it whole.
@@ -50,14 +65,14 @@ def reached(connection: Connection, runs: list[DictRow]) -> dict[str, tuple[int 
     return {row["key"]: (row["position"], row["source"]) for row in rows}
 
 
-def undecided(connection: Connection, runs: list[DictRow]) -> list[DictRow]:
+def undecided(connection: Connection, runs: list[BranchRun]) -> list[UndecidedCommit]:
     """Return the commits of these runs at which a default benchmark is `undecided` on a lineage, newest first.
 
     That is settled by any of them that decides the benchmark across the commit, or removes it. As for regressions, only
     a run against an earlier commit of the main branch counts.
     """
-    return connection.execute(
-        f"""SELECT DISTINCT line, position, commit FROM (
+    rows = connection.execute(
+        f"""SELECT DISTINCT line AS lineage, position, commit FROM (
                SELECT line, newest.position, newest.commit, verdict,
                       min(CASE verdict WHEN %(undecided)s THEN NULL WHEN %(removed)s THEN -1 ELSE base END)
                           OVER (PARTITION BY line, benchmark ORDER BY newest.position DESC) AS settled_after
@@ -71,10 +86,11 @@ def undecided(connection: Connection, runs: list[DictRow]) -> list[DictRow]:
                  AND {IS_DEFAULT}) AS said
            WHERE verdict = %(undecided)s AND coalesce(settled_after >= position, true) ORDER BY position DESC""",
         _parameters(runs),
-    ).fetchall()
+    )
+    return [UndecidedCommit(**row) for row in rows]
 
 
-def benchmarks(connection: Connection, runs: list[DictRow]) -> list[str]:
+def benchmarks(connection: Connection, runs: list[BranchRun]) -> list[str]:
     rows = connection.execute("SELECT DISTINCT benchmark FROM results WHERE run = ANY(%(runs)s)", _parameters(runs))
     return [row["benchmark"] for row in rows]
 
@@ -92,10 +108,10 @@ def unfinished(connection: Connection, most: int) -> list[int]:
     return [row["id"] for row in rows]
 
 
-def _parameters(runs: list[DictRow]) -> dict[str, object]:
+def _parameters(runs: list[BranchRun]) -> dict[str, object]:
     return {
         **VERDICTS,
-        "runs": [run["id"] for run in runs],
-        "positions": [run["position"] for run in runs],
-        "commits": [run["commit"] for run in runs],
+        "runs": [run.id for run in runs],
+        "positions": [run.position for run in runs],
+        "commits": [run.commit for run in runs],
     }

@@ -7,6 +7,7 @@ from typing import Literal
 from psycopg.rows import DictRow
 
 from vkfarm.git.repository import Commit
+from vkfarm.model.benchmark import BenchmarkName
 from vkfarm.model.record import Record
 from vkfarm.model.result import Verdict
 from vkfarm.model.run import Origin
@@ -21,13 +22,21 @@ Cause = Literal["commit", "range", "creep", "driver", "unknown"]
 
 
 class RegressionRow(Record):
-    benchmark: str
-    line: str
+    benchmark: BenchmarkName
+    lineage: str
     pool: str
     source: Origin
     run: int
     verdict: Verdict
     change: float | None
+
+
+class RegressionCount(Record):
+    vendor: str
+    state: str
+    verdict: Verdict
+    benchmarks: int
+    worst: float | None
 
 
 @dataclass(frozen=True)
@@ -54,7 +63,7 @@ _LISTED = """repo = %(repo)s AND (%(benchmark)s::text IS NULL OR benchmark = %(b
 
 _INCIDENTS = f"""
     WITH listed AS NOT MATERIALIZED (SELECT * FROM regressions WHERE {_LISTED} AND state = %(state)s)
-    SELECT listed.*, source, coalesce(author || ': ' || reason, '') AS acceptance,
+    SELECT listed.*, line AS lineage, source, coalesce(author || ': ' || reason, '') AS acceptance,
            CASE WHEN EXISTS (SELECT FROM first_measurements f WHERE f.run = listed.run AND previous IS NOT NULL)
                      THEN 'driver'
                 WHEN base IS NULL THEN 'unknown' WHEN head = base + 1 THEN 'commit'
@@ -113,14 +122,15 @@ def _bisection(connection: Connection, regressions: list[DictRow]) -> tuple[int 
     return max(searches, default=None), tuple(repos.commits(connection, list(culprits)))
 
 
-def tally(connection: Connection, repo: str) -> list[DictRow]:
+def tally(connection: Connection, repo: str) -> list[RegressionCount]:
     """Count the benchmarks that are not fixed, with their worst change, for each vendor, state and verdict."""
-    return connection.execute(
+    rows = connection.execute(
         f"""SELECT vendor, state, verdict, count(DISTINCT benchmark) AS benchmarks, max(change) AS worst
             FROM regressions JOIN pools ON key = line WHERE {_LISTED} AND state IN ('open', 'accepted')
             GROUP BY 1, 2, 3 ORDER BY bool_and(software), 1, 2, 3 DESC""",
         {"repo": repo, "benchmark": None},
-    ).fetchall()
+    )
+    return [RegressionCount(**row) for row in rows]
 
 
 def unfixed_on(connection: Connection, repo: str) -> dict[str, Origin]:
@@ -135,4 +145,4 @@ def unfixed_on(connection: Connection, repo: str) -> dict[str, Origin]:
 
 
 def sources(found: list[Incident]) -> dict[str, Origin]:
-    return {regression.line: regression.source for incident in found for regression in incident.regressions}
+    return {regression.lineage: regression.source for incident in found for regression in incident.regressions}

@@ -15,7 +15,7 @@ from vkfarm.store.history.main_branch import HISTORIC
 class Point:
     position: int
     pool: str
-    line: str
+    lineage: str
     source: Origin
     run: int
     verdict: str
@@ -32,7 +32,8 @@ class Point:
 # Of a commit's runs, one that found a regression speaks for it; or else the one against its nearest ancestor, and the
 # last to have decided. A run over several commits raises no flag for what a narrower one has already explained.
 _POINTS = f"""
-    SELECT DISTINCT ON (results.pool, m.position) m.position, results.pool, line, run_pools.source, runs.id AS run,
+    SELECT DISTINCT ON (results.pool, m.position) m.position, results.pool, line AS lineage,
+           run_pools.source, runs.id AS run,
            CASE WHEN b.position < m.position - 1 AND result IS NULL AND (results.verdict = %(slower)s
                      OR results.verdict = %(faster)s AND runs.id IN (SELECT run FROM creep_checks))
                 THEN 'timed' ELSE results.verdict END AS verdict,

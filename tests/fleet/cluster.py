@@ -1,4 +1,4 @@
-"""The farm that the fault tests share, and their ways of catching it in the middle of a job."""
+"""The fault tests share this farm, and these ways of catching it in the middle of a job."""
 
 import json
 import os
@@ -30,8 +30,8 @@ main()
 """
 
 
-class Rig:
-    """A farm with one worker of its own, and a guest that has joined with another driver for the same cores.
+class Cluster:
+    """This farm has one worker of its own, and a guest that has joined with another driver for the same cores.
 
     Where it may, it puts the two on hosts of their own, each with a small disk, and sets the guest's clock wrong.
     """
@@ -41,13 +41,13 @@ class Rig:
         self.own, self.other, self.isolated = own, other, hosts.may_isolate()
         self.home, self.guest_home = folder / "farm", folder / "guest"
         if self.isolated:
-            self.hub, self.far = stack.enter_context(hosts.host()), stack.enter_context(hosts.host())
-            hosts.connect(self.hub, self.far)
+            self.server, self.far = stack.enter_context(hosts.host()), stack.enter_context(hosts.host())
+            hosts.connect(self.server, self.far)
             stack.enter_context(hosts.small_disk(self.home, 160))
             stack.enter_context(hosts.small_disk(self.guest_home, 2))
         self.variables = {"VKFARM_LEASE": str(LEASE)}
-        with self.on_hub():
-            share = hosts.HUB if self.isolated else "127.0.0.1"
+        with self.on_server():
+            share = hosts.SERVER if self.isolated else "127.0.0.1"
             self.farm = stack.enter_context(local_farm(self.home, 0, 0, [own.key], False, self.variables, share))
             self.api = stack.enter_context(api(self.farm))
             self.worker = self.farm.processes[f"worker-{own.key}"]
@@ -78,8 +78,8 @@ class Rig:
         self.guest = Service("guest", command, folder / "guest.log", lambda: self.online(self.other), variables)
         stack.enter_context(self.guest)
 
-    def on_hub(self):
-        return self.hub.entered() if self.isolated else nullcontext()
+    def on_server(self):
+        return self.server.entered() if self.isolated else nullcontext()
 
     def mend(self):
         """Start whatever has ended, as `vkfarm up` does."""
@@ -146,7 +146,7 @@ class Rig:
 
     @contextmanager
     def in_mid_job(self, *devices):
-        """Yields a run whose worker is held at the first of its results."""
+        """Yield a run whose worker is held at the first of its results."""
         blocker = psycopg.connect(self.farm.database_url)
         try:
             blocker.execute("LOCK TABLE samples")
@@ -159,7 +159,7 @@ class Rig:
 
 
 def edit(number=1):
-    """Another plan at the same cost, so that the verdict comes quickly."""
+    """Return an edit that gives another plan at the same cost, so that the verdict comes quickly."""
     return {"spin.comp": spin()["spin.comp"].replace("100.0", f"{100 + number}.0")}
 
 

@@ -1,0 +1,1 @@
+"""These queries keep the runs that search: tunings and bisections."""
