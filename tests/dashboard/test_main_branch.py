@@ -132,9 +132,9 @@ def test_the_acceptance_form_goes_through_the_api(show, made_up, acme, tmp_path,
     made_up.run(made_up.commit(), [(acme, [timed(0.1)])])
     made_up.index_regressions()
     context = CoordinatorContext(made_up.database, Mirrors(tmp_path), "right", None, lambda: None, lambda: None)
-    api = TestClient(create_app(context, [history.feature(context)]))
-    monkeypatch.setattr("httpx.post", lambda url, json, headers, **_: api.post(url, json=json, headers=headers))
-    monkeypatch.setenv("VKFARM_URL", "http://coordinator.test")
+    api = create_app(context, [history.feature(context)])
+    monkeypatch.setattr("httpx.Client", lambda base_url, headers, **_: TestClient(api, base_url, headers=headers))
+    monkeypatch.setenv("VKFARM_URL", "http://127.0.0.1:1")
     app = show("history").app
     for token, answer, state in (("wrong", "token is missing or wrong", "open"), ("right", "✓ Accepted", "accepted")):
         for field, value in (("reason", "Worth it"), ("author", "Me"), ("token", token)):
