@@ -143,10 +143,10 @@ def test_the_compose_file_s_own_commands_make_a_farm_on_tls(folder, history, lav
         with psycopg.connect(reader, sslrootcert=folder / "tls/ca.pem") as connection:
             assert connection.execute("SELECT count(*) FROM results").fetchone() == (1,)
         assert "no encryption" in servers.postgres_connection_error(f"{owner}?sslmode=disable")
-        ticket = JoinToken.decode(join)
-        assert servers.redis_connection_error(ticket.redis.url.replace("rediss:", "redis:"))
+        join_token = JoinToken.decode(join)
+        assert servers.redis_connection_error(join_token.redis.url.replace("rediss:", "redis:"))
         with pytest.raises(OperationalError, match="certificate verify failed"):  # Without the pinned authority.
-            celery_app(ticket.redis.url).connection().ensure_connection(max_retries=0)
+            celery_app(join_token.redis.url).connection().ensure_connection(max_retries=0)
 
 
 def furnish(host, inside, project, scratch):

@@ -30,8 +30,8 @@ def add(name, *options):
 
 
 @contextmanager
-def joined(ticket, *devices):
-    with Database(ticket.database.url) as own, own.statements() as connection:
+def joined(join_token, *devices):
+    with Database(join_token.database.url) as own, own.statements() as connection:
         for added in devices:
             inventory.register(connection, added, LEASE)
         yield connection
@@ -121,11 +121,11 @@ def test_a_worker_can_only_take_from_redis(http, redis_url):
 
 @pytest.mark.parametrize("ending", ["revoked", "expired"])
 def test_void_credentials_are_cut_off_at_once_and_their_job_goes_back(http, database, ending):
-    ticket, lone = add("guest", "--expires", "1h"), device(pool("Lone"), "mine")
+    join_token, lone = add("guest", "--expires", "1h"), device(pool("Lone"), "mine")
     with (
         joined(add("other"), THEIRS),
-        joined(ticket, MINE, lone) as connection,
-        redis_client(ticket.redis.url) as redis,
+        joined(join_token, MINE, lone) as connection,
+        redis_client(join_token.redis.url) as redis,
     ):
         assert {status["pool"]["vendor"]: status["required"] for status in http.get("/api/devices").json()} == {
             "Acme": True,
@@ -144,10 +144,10 @@ def test_void_credentials_are_cut_off_at_once_and_their_job_goes_back(http, data
             AccessManager(database).step()
         with pytest.raises(psycopg.OperationalError):
             connection.execute("SELECT")
-        with pytest.raises(AuthenticationError), redis_client(ticket.redis.url) as again:
+        with pytest.raises(AuthenticationError), redis_client(join_token.redis.url) as again:
             again.ping()
     with pytest.raises(AccessDeniedError, match="revoked or expired"):
-        Database(ticket.database.url)
+        Database(join_token.database.url)
     with database.transaction() as connection:
         assert [active.vendor for active, _ in inventory.active_pools(connection)] == ["Acme"]
         assert jobs.claim(connection, job, THEIRS, LEASE)
@@ -182,8 +182,8 @@ def test_an_owner_who_is_no_superuser_can_add_and_revoke(postgres_url):
             schema.migrate(connection)
             role = workers.add(connection, "one", "password", timedelta(hours=1))
             workers.ensure_reader(connection, "password")
-        ticket = JoinToken(database=Endpoint(url=with_credentials(url, role, "password")), redis=Endpoint(url=""))
-        with joined(ticket, MINE), database.statements() as connection:
+        join_token = JoinToken(database=Endpoint(url=with_credentials(url, role, "password")), redis=Endpoint(url=""))
+        with joined(join_token, MINE), database.statements() as connection:
             workers.revoke(connection, "one")
             workers.drop_revoked_roles(connection)
             assert not connection.execute("SELECT FROM pg_roles WHERE rolname = %s", [role]).rowcount
@@ -231,15 +231,15 @@ def test_bad_input_is_named(http, arguments, words):
         command("worker", *arguments)
 
 
-def test_a_ticket_survives_mail_and_a_damaged_one_is_refused(tmp_path):
-    ticket = JoinToken(
+def test_a_join_token_survives_mail_and_a_damaged_one_is_refused(tmp_path):
+    join_token = JoinToken(
         database=Endpoint(url="postgresql://h/d?sslmode=verify-full", authority="PEM"), redis=Endpoint(url="r")
     )
-    text = ticket.encode()
-    assert JoinToken.decode(f' "{text[:30]}\r\n  {text[30:]}"\n') == ticket
+    text = join_token.encode()
+    assert JoinToken.decode(f' "{text[:30]}\r\n  {text[30:]}"\n') == join_token
     with pytest.raises(InputError, match="cut short"):
         JoinToken.decode(text[:-9])
-    url = ticket.variables(tmp_path / "a b")["VKFARM_DATABASE_URL"]
+    url = join_token.variables(tmp_path / "a b")["VKFARM_DATABASE_URL"]
     [file] = (tmp_path / "a b").iterdir()
     assert (psycopg.conninfo.conninfo_to_dict(url)["sslrootcert"], file.read_text()) == (str(file), "PEM")
 

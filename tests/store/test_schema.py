@@ -27,3 +27,13 @@ def test_the_schema_file_builds_what_the_migrations_build(database, database_url
         connection.execute(FILE.read_bytes())
     rebuilt = [block for block in dump(database_url) if "SCHEMA public" not in "".join(block)]
     assert [block for block in rebuilt if block] == [block for block in migrated if block], "run `make schema`"
+
+
+def test_a_restore_ends_with_the_same_rights_to_call_functions(database):
+    closed = "SELECT proname FROM pg_proc WHERE NOT has_function_privilege('public', oid, 'EXECUTE') ORDER BY 1"
+    with database.transaction() as connection:
+        migrated = connection.execute(closed).fetchall()
+        connection.execute("GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA public TO PUBLIC")
+        assert connection.execute(closed).fetchall() != migrated
+        schema.restore_privileges(connection)
+        assert connection.execute(closed).fetchall() == migrated

@@ -21,16 +21,16 @@ from vkfarm.store.database import Connection, storable
 from vkfarm.store.locks import Lock
 
 _OPEN = "(stage IN ('planning', 'waiting') OR stage = 'searching')"
-"""The runs on which the coordinator has work left. Each half of the condition has an index."""
+"""This selects the runs on which the coordinator has work left. Each half of the condition has an index."""
 
 
 class DueRun(Record):
-    """A run that the coordinator has to plan, or a search that it has to advance."""
+    """The coordinator has to plan this run, or to advance this search."""
 
     id: int
     repo: str
     request: dict[str, Any]
-    """The request as it was posted, whose form depends on the run's kind."""
+    """This is the request as it was posted, whose form depends on the run's kind."""
     priority: Priority
     parent: int | None
     head: str | None
