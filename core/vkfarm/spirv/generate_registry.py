@@ -43,7 +43,7 @@ _SUBGROUP_BIT = re.compile(r"VK_SUBGROUP_FEATURE_(\w+)_BIT")
 def generate() -> Registry:
     vulkan = get_vulkan_object()
     owners = _owners(vulkan)
-    grammar = json.loads(distribution(SOURCES[1]).locate_file(GRAMMAR).read_text(encoding="utf-8"))
+    grammar = json.loads(distribution(SOURCES[1]).locate_file(GRAMMAR).read_text())
     (declared,) = (kind["enumerants"] for kind in grammar["operand_kinds"] if kind["kind"] == "Capability")
     enables = {entry.name: entry.enable for entry in vulkan.spirv}
     capabilities = {}

@@ -23,7 +23,7 @@ def find_devices() -> Survey:
     try:
         found = VulkanInstance().devices()
     except VulkanCallError as error:
-        if (error.command, error.code) in _NOTHING_THERE:
+        if (error.command, error.result) in _NOTHING_THERE:
             return Survey()
         raise
     has_kp, faults = _try_kp() if found else (False, [])

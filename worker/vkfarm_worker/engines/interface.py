@@ -18,9 +18,9 @@ class EngineError(VkfarmError):
 class VulkanCallError(EngineError):
     """A Vulkan command returned an error code."""
 
-    def __init__(self, command: str, code: str) -> None:
-        super().__init__(f"{command} failed with {code}")
-        self.command, self.code = command, code
+    def __init__(self, command: str, result: str) -> None:
+        super().__init__(f"{command} failed with {result}")
+        self.command, self.result = command, result
 
 
 class UnsupportedPlanError(VkfarmError):

@@ -1,7 +1,7 @@
 """This module takes one measurement through checking and timing, and decides which plan a fault belongs to."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from vkfarm.model.benchmark import BenchmarkName
 from vkfarm.model.job import EngineName, Measurement, ShaderJob
@@ -18,9 +18,7 @@ from vkfarm_worker.runners.shader.messages import (
     Sampled,
     SampleRequest,
 )
-from vkfarm_worker.runners.shader.parent.process import ChildSupervisor
-
-ReplyT = TypeVar("ReplyT")
+from vkfarm_worker.runners.shader.parent.process import ChildSupervisor, ReplyT
 
 
 class MeasurementTask:
