@@ -12,9 +12,9 @@ class ErrorCode(StrEnum):
 class VkfarmError(Exception):
     """Every expected error derives from this class."""
 
-    def __init__(self, *args: object, code: ErrorCode | None = None) -> None:
+    def __init__(self, *args: object, error_code: ErrorCode | None = None) -> None:
         super().__init__(*args)
-        self.code = code
+        self.error_code = error_code
 
 
 class InputError(VkfarmError):

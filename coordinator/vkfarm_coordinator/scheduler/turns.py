@@ -38,7 +38,7 @@ def take_turn(database: Database, kinds: Sequence[RunKind], advance: Advance) ->
         except searches.Cancelled:
             pass
         except InputError as error:
-            _refuse(connection, run, str(error), error.code)
+            _refuse(connection, run, str(error), error.error_code)
         except (UnavailableError, OSError) as error:
             _try_later(connection, run, str(error))
         except Exception as error:

@@ -82,7 +82,7 @@ def read_suite(
     file = tree.read(path, limits.MANIFEST_BYTES)
     if file is None:
         message = f"{path}: no such manifest in this revision; `vkfarm init` writes one, --suite names one"
-        raise NotFoundError(message, code=ErrorCode.NO_MANIFEST)
+        raise NotFoundError(message, error_code=ErrorCode.NO_MANIFEST)
     tables = like.manifest if like and like.content == file.content else read_manifest(file.content, path)
     return Suite(tables, tree, path, file.content, posixpath.dirname(path))
 
