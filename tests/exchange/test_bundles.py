@@ -80,7 +80,7 @@ def test_a_bundle_gives_the_plans_that_a_checkout_would_or_none(exported, histor
         assert ["compiled there" in note for note in theirs.notes] == ([True] if pool is odd else [])
     monkeypatch.setenv("VKFARM_GLSLC", str(tmp_path / "absent"))
     work = bundles.prepare_for(bundle, [odd]).work[odd.key]
-    assert (work.measurements, [each.verdict for each in work.results]) == ([], ["undecided"])
+    assert (work.measurements, [result.verdict for result in work.results]) == ([], ["undecided"])
     assert "no build for this device" in work.results[0].detail
     del bundle.head.files["parts/cost.glsl"]
     with pytest.raises(InputError, match="the bundle lacks parts/cost"):
