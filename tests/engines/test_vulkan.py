@@ -289,8 +289,8 @@ def test_logical_devices_are_reused_and_idle_ones_are_let_go(vulkan, monkeypatch
     from vkfarm_worker.engines.vulkan import engine
 
     vulkan.close()
-    made, real = [], engine.Context
-    monkeypatch.setattr(engine, "Context", lambda physical, wanted: made.append(wanted) or real(physical, wanted))
+    made, real = [], engine.LogicalDevice
+    monkeypatch.setattr(engine, "LogicalDevice", lambda physical, wanted: made.append(wanted) or real(physical, wanted))
     monkeypatch.setattr(engine, "KEPT_DEVICES", 2)
     plain, robust, other = (
         counting(True).but(features=features) for features in ((), ("robustBufferAccess",), ("fullDrawIndexUint32",))

@@ -5,12 +5,24 @@ import math
 from collections.abc import Iterable
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, PlainSerializer
+from pydantic import BeforeValidator, Field, PlainSerializer
 
 from vkfarm.model.record import Record, digest
 
 DType = Literal["f16", "f32", "f64", "i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64"]
-Descriptor = Literal["storage_buffer", "uniform_buffer", "storage_image", "sampled_image", "combined_image_sampler"]
+Descriptor = Literal[
+    "storage_buffer",
+    "uniform_buffer",
+    "storage_texel_buffer",
+    "uniform_texel_buffer",
+    "storage_image",
+    "sampled_image",
+    "combined_image_sampler",
+    "sampler",
+]
+_Behaviour = Annotated[int, Field(ge=0, le=3)]
+Robustness = tuple[_Behaviour, _Behaviour, _Behaviour]
+"""A pipeline's own robustness for storage buffers, uniform buffers and images, in Vulkan's numbers."""
 Scalar = bool | int | float | str
 
 TOLERANCES = {"f16": 4e-3, "f32": 5e-5, "f64": 1e-12}
@@ -39,6 +51,41 @@ def numpy_type(dtype: DType) -> str:
     return f"<{dtype[0]}{item_size(dtype)}"
 
 
+class FileRange(Record):
+    """A run of bytes in a file on the machine that runs the plan."""
+
+    path: str
+    offset: int
+    size: int
+
+
+class Extent(Record):
+    """Bytes of a file that belong at the offset `at` of a buffer."""
+
+    at: int
+    source: FileRange
+
+    @property
+    def end(self) -> int:
+        return self.at + self.source.size
+
+
+class Location(Record):
+    """A place in one of the plan's buffers. The offset is in bytes."""
+
+    buffer: str
+    offset: int = 0
+
+
+class Expectation(Record):
+    """What a range of a plan's buffer should hold once the plan has run."""
+
+    buffer: str
+    extent: Extent
+    scalar: str = ""
+    """The type of the numbers in it, where that is known."""
+
+
 class Buffer(Record):
     name: str
     dtype: DType
@@ -55,6 +102,10 @@ class Buffer(Record):
     """An array expression over earlier buffers, in place of random contents."""
     content: str | None = None
     """Exact bytes in hexadecimal, in place of random contents."""
+    stored: tuple[Extent, ...] | None = None
+    """Contents that the engine reads from files, with zeros between. A scratch buffer gets them for each repeat."""
+    format: str | None = None
+    """An image's format by Vulkan's name, such as `R8G8B8A8_UNORM`. By default it follows `dtype` and the channels."""
 
     @property
     def size(self) -> int:
@@ -62,8 +113,12 @@ class Buffer(Record):
 
     @property
     def has_contents(self) -> bool:
-        """Return whether the manifest gives its contents."""
-        return (self.range, self.value, self.content) != (None, None, None)
+        """Return whether the plan says what the buffer starts with."""
+        return (self.range, self.value, self.content, self.stored) != (None, None, None, None)
+
+    @property
+    def is_updated_in_place(self) -> bool:
+        return self.has_contents if self.role == "output" else self.role == "scratch" and self.stored is not None
 
 
 def default_tolerance(buffers: Iterable[Buffer]) -> float:
@@ -71,14 +126,36 @@ def default_tolerance(buffers: Iterable[Buffer]) -> float:
     return max((TOLERANCES.get(buffer.dtype, 0.0) for buffer in buffers if buffer.role != "scratch"), default=0.0)
 
 
+class Sampler(Record):
+    """How an image is sampled, in Vulkan's numbers. By default it takes the nearest texel, clamped to the edge."""
+
+    filters: tuple[int, int] = (0, 0)
+    """For magnifying and for minifying."""
+    address_modes: tuple[int, int, int] = (2, 2, 2)
+    border: int = 0
+    unnormalised: bool = False
+
+
 class Binding(Record):
+    """One descriptor. Several may name one buffer, and their ranges may overlap."""
+
     binding: int
     buffer: str
+    """It is empty for a sampler that stands alone."""
     descriptor: Descriptor = "storage_buffer"
+    set: int = 0
+    element: int = 0
+    """Its index in an array of descriptors."""
+    offset: int = 0
+    size: int | None = None
+    """By default the range runs to the end of the buffer."""
+    format: str | None = None
+    """A texel buffer needs one, by Vulkan's name, such as `R32_SFLOAT`."""
+    sampler: Sampler | None = None
 
 
 class Pass(Record):
-    """One dispatch of the entry point `main`. All bindings are in set 0."""
+    """One dispatch."""
 
     spirv: str
     """The module's digest."""
@@ -92,6 +169,45 @@ class Pass(Record):
     full_subgroups: bool = False
     timed: bool = True
     """Untimed passes run when outputs are made, and once before timing starts; or each time, in a stateful plan."""
+    entry: str = "main"
+    indirect: Location | None = None
+    """Where the device reads the grid from, in place of `groups`."""
+    addresses: tuple[tuple[int, Location], ...] = ()
+    """The engine writes each location's device address into the push constants, at the offset that goes with it."""
+    waits: bool = True
+    """Whether a barrier parts it from the pass before. Repeats are always parted."""
+    varying_subgroups: bool = False
+    robustness: Robustness | None = None
+    flags: int = 0
+    """Vulkan's flags for creating the pipeline."""
+
+    @property
+    def buffers(self) -> set[str]:
+        """Return the names of all the buffers that it can reach."""
+        places = [*self.bindings, *(location for _, location in self.addresses), self.indirect]
+        return {place.buffer for place in places if place and place.buffer}
+
+
+class Copy(Record):
+    """A timed copy between buffers, which comes before the pass with the index `before`, or after the last."""
+
+    before: int
+    source: Location
+    target: Location
+    regions: tuple[tuple[int, int, int], ...]
+    """Each has an offset from the source, an offset from the target, and a size."""
+
+
+class Fill(Record):
+    """A timed fill of a range with one 32-bit word, placed like a copy."""
+
+    before: int
+    target: Location
+    size: int
+    word: int = 0
+
+
+Transfer = Copy | Fill
 
 
 class Check(Record):
@@ -99,6 +215,8 @@ class Check(Record):
     """An array expression for each output that has one. The others are checked against base's output."""
     tolerance: float | None = None
     """The error allowed, as a share of |expected| + rms(expected). By default it follows the data types."""
+    external: bool = False
+    """Whoever made the plan has checked it, as a replay is checked against its recording, so measuring does not."""
 
 
 class Plan(Record):
@@ -110,9 +228,15 @@ class Plan(Record):
     api_version: tuple[int, int] = (1, 1)
     """The lowest Vulkan version that accepts the modules, or the one that the manifest declares."""
     features: tuple[str, ...] = ()
-    """The features to enable, sorted: what the modules need, what the manifest asks for, `robustBufferAccess`."""
+    """The features to enable, sorted: what the modules need, what the manifest asks for, `robustBufferAccess`.
+
+    A recorded plan gives each as `TYPE:INDEX`, the type of its structure and its index there, which needs no name.
+    """
     extensions: tuple[str, ...] = ()
     cache: Literal["warm", "cold"] = "warm"
+    transfers: tuple[Transfer, ...] = ()
+    queue_family: int | None = None
+    """By default the first that can compute and has timestamps."""
 
     @property
     def is_stateful(self) -> bool:
@@ -120,17 +244,9 @@ class Plan(Record):
 
         That is so where an output is updated in place, or an untimed pass may fill a buffer that each repeat clears.
         """
-        last_timed = max((place for place, dispatch in enumerate(self.passes) if dispatch.timed), default=0)
-        prepared = {
-            binding.buffer
-            for dispatch in self.passes[:last_timed]
-            if not dispatch.timed
-            for binding in dispatch.bindings
-        }
-        return any(
-            buffer.name in prepared if buffer.zeroed else buffer.role == "output" and buffer.has_contents
-            for buffer in self.buffers
-        )
+        last_timed = max((place for place, step in enumerate(self.passes) if step.timed), default=0)
+        prepared = {name for step in self.passes[:last_timed] if not step.timed for name in step.buffers}
+        return any(buffer.name in prepared if buffer.zeroed else buffer.is_updated_in_place for buffer in self.buffers)
 
     @property
     def repeats_singly(self) -> bool:

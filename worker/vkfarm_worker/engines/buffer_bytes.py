@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vkfarm.model.plan import Buffer, numpy_type
+from vkfarm.model.plan import Buffer, FileRange, numpy_type
 from vkfarm_worker.engines.interface import Arrays, EngineError
 
 Bytes = NDArray[np.uint8]
@@ -20,7 +20,20 @@ def padded(content: bytes) -> bytes:
     return content.ljust(whole_words(len(content)), b"\0")
 
 
+def read_range(source: FileRange) -> Bytes:
+    """Map a range of a file, which is read only as it is used."""
+    try:
+        return np.memmap(source.path, np.uint8, "r", source.offset, source.size)
+    except (OSError, ValueError) as error:
+        raise EngineError(f"cannot read contents from {source.path}: {error}") from None
+
+
 def as_bytes(buffer: Buffer, contents: Arrays) -> Bytes:
+    if buffer.stored is not None:
+        assembled = np.zeros(buffer.size, np.uint8)
+        for extent in buffer.stored:
+            assembled[extent.at : extent.end] = read_range(extent.source)
+        return assembled
     if buffer.name not in contents:
         raise EngineError(f"buffer {buffer.name} has no contents")
     flat = np.ascontiguousarray(contents[buffer.name]).reshape(-1).view(np.uint8)

@@ -52,7 +52,7 @@ class Engine(Protocol):
     def load(
         self, plan: Plan, modules: Mapping[str, bytes], contents: Arrays, beside: Sequence[Plan] = ()
     ) -> LoadedPlan:
-        """Create the plan's objects. `contents` has what each buffer on the device starts with, poison included.
+        """Create the plan's objects. `contents` has what each buffer starts with, poison included, unless it is stored.
 
         A logical device adds a steady bias of its own, so the plan shares one with those `beside` it where it can.
         """

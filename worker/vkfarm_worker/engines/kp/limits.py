@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from vkfarm.model.plan import Pass, Plan
+from vkfarm.model.plan import Binding, Pass, Plan
 
 _LARGEST_TENSOR = 2**32 - 4
 
@@ -21,8 +21,12 @@ def _plan_faults(plan: Plan) -> Iterator[str]:
         yield "it has no cold mode"
     if plan.is_stateful:
         yield "it cannot restore the buffers between repeats"
+    if plan.transfers or plan.queue_family is not None:
+        yield "it has no timed copies or fills, and no choice of queue"
     for buffer in plan.buffers:
-        if buffer.kind == "image":
+        if buffer.stored is not None:
+            yield f"it reads no contents from files ({buffer.name})"
+        elif buffer.kind == "image":
             yield f"it has no images ({buffer.name})"
         elif buffer.kind == "uniform":
             yield f"it has no uniform buffers ({buffer.name})"
@@ -35,8 +39,14 @@ def _plan_faults(plan: Plan) -> Iterator[str]:
 
 
 def _pass_faults(step: Pass) -> Iterator[str]:
-    if step.subgroup_size or step.full_subgroups:
+    if step.subgroup_size or step.full_subgroups or step.varying_subgroups:
         yield "it has no subgroup size control"
+    if step.entry != "main" or step.robustness or step.flags or not step.waits:
+        yield "it runs the entry point main, with a pipeline and barriers of its own choosing"
+    if step.indirect or step.addresses:
+        yield "it has no indirect dispatch and no buffer addresses"
+    if any(binding != Binding(binding=binding.binding, buffer=binding.buffer) for binding in step.bindings):
+        yield "it binds only whole storage buffers, one to a binding, in set 0"
     if sorted(binding.binding for binding in step.bindings) != list(range(max(len(step.bindings), 1))):
         yield "its bindings count from 0 without gaps"
     if [constant for constant, _ in step.spec_constants] != list(range(len(step.spec_constants))):

@@ -3,15 +3,16 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from vkfarm.model.device import Capabilities
-from vkfarm.model.plan import Pass, Plan
+from vkfarm.model.plan import Binding, Pass, Plan
 from vkfarm.spirv.registry import Version
 from vkfarm_worker.engines.interface import Arrays, LoadedPlan, UnsupportedPlanError
 from vkfarm_worker.engines.vulkan.description import timing_fault
 from vkfarm_worker.engines.vulkan.executable_properties import plan_statistics
+from vkfarm_worker.engines.vulkan.features import is_unnamed
 from vkfarm_worker.engines.vulkan.loaded_plan import DeviceTools, VulkanLoadedPlan
 from vkfarm_worker.engines.vulkan.logical_device import DeviceRequirements, LogicalDevice
 from vkfarm_worker.engines.vulkan.physical_device import USUAL, PhysicalDevice
-from vkfarm_worker.engines.vulkan.resources import image_fault
+from vkfarm_worker.engines.vulkan.resources import image_fault, texel_buffer_fault
 
 KEPT_DEVICES = 3
 """Logical devices are slow to create and large to keep. Beyond this many, idle ones go, the oldest first."""
@@ -40,7 +41,9 @@ class VulkanEngine:
         needs = DeviceRequirements.of(plan, self._physical).shared_with(
             DeviceRequirements.of(other, self._physical) for other in beside
         )
-        return VulkanLoadedPlan(self._tools_for(needs), plan, modules, contents)
+        tools = self._tools_for(needs)
+        tools.contents.keep_for([plan, *beside])
+        return VulkanLoadedPlan(tools, plan, modules, contents)
 
     def reopen_if_apart(self, plans: Sequence[Plan]) -> None:
         if len({DeviceRequirements.of(plan, self._physical).compilation for plan in plans}) > 1:
@@ -72,7 +75,10 @@ class VulkanEngine:
         if plan.api_version > physical.version:
             yield "the device lacks Vulkan {}.{}".format(*plan.api_version)
         needs = DeviceRequirements.of(plan, physical)
-        if lacking := sorted((needs.features - physical.features) | (needs.extensions - physical.extensions)):
+        if not physical.compute_families.get(needs.queue_family) and plan.queue_family is not None:
+            yield f"the device's queue family {needs.queue_family} cannot time compute work"
+        named = {feature for feature in needs.features if not is_unnamed(feature)}
+        if lacking := sorted((named - physical.features) | (needs.extensions - physical.extensions)):
             yield f"the device lacks {', '.join(lacking)}"
         for step in plan.passes:
             if step.subgroup_size and step.subgroup_size not in self._capabilities.subgroup_sizes:
@@ -80,13 +86,28 @@ class VulkanEngine:
             yield from self._beyond("the push constants", len(step.push_constants) // 2, "maxPushConstantsSize")
 
     def _running_faults(self, plan: Plan) -> Iterator[str]:
+        sizes = {buffer.name: buffer.size for buffer in plan.buffers}
         for step in plan.passes:
             yield from self._grid_faults(step)
+            for binding in step.bindings:
+                yield from self._binding_faults(binding, sizes.get(binding.buffer, 0))
         for buffer in plan.buffers:
             if buffer.kind == "image":
                 yield from filter(None, [image_fault(self._physical, plan, buffer)])
-            elif buffer.kind != "host":
-                yield from self._beyond(f"buffer {buffer.name}", buffer.size, f"max{buffer.kind.title()}BufferRange")
+
+    def _binding_faults(self, binding: Binding, buffer_size: int) -> Iterator[str]:
+        limits, kind = self._physical.limits, binding.descriptor.partition("_")[0].title()
+        if binding.set >= limits.maxBoundDescriptorSets:
+            yield f"set {binding.set} is beyond the device's maxBoundDescriptorSets ({limits.maxBoundDescriptorSets})"
+        if not binding.descriptor.endswith("_buffer"):
+            return
+        if "texel" in binding.descriptor:
+            yield from filter(None, [texel_buffer_fault(self._physical, binding)])
+            return
+        size = binding.size or buffer_size - binding.offset
+        yield from self._beyond(f"buffer {binding.buffer}", size, f"max{kind}BufferRange")
+        if binding.offset % (alignment := getattr(limits, f"min{kind}BufferOffsetAlignment")):
+            yield f"the offset into {binding.buffer} ({binding.offset}) is not a multiple of the device's {alignment}"
 
     def _grid_faults(self, step: Pass) -> Iterator[str]:
         for axis, count in enumerate(step.groups):

@@ -7,7 +7,7 @@ from vkfarm_worker.engines import shaders
 from vkfarm_worker.engines.vulkan.api import Handle, vk
 from vkfarm_worker.engines.vulkan.logical_device import LogicalDevice, barrier
 from vkfarm_worker.engines.vulkan.physical_device import PhysicalDevice
-from vkfarm_worker.engines.vulkan.pipeline import Dispatch
+from vkfarm_worker.engines.vulkan.pipeline import Dispatch, Pipeline
 from vkfarm_worker.engines.vulkan.resources import create_resources
 
 _GROUP_BYTES = 128 * 16 * 16
@@ -19,10 +19,12 @@ _DISCRETE_MEBIBYTES = 512
 
 
 def ballast_size(physical: PhysicalDevice) -> int:
-    heaps = physical.memory.memoryHeaps[0 : physical.memory.memoryHeapCount]
-    local = max(heap.size for heap in heaps if heap.flags & vk.VK_MEMORY_HEAP_DEVICE_LOCAL_BIT)
     wanted = _MEBIBYTES.get(physical.properties.deviceType, _DISCRETE_MEBIBYTES) << 20
-    return int(min(wanted, local // 4, physical.limits.maxStorageBufferRange)) // _GROUP_BYTES * _GROUP_BYTES
+    return (
+        int(min(wanted, physical.local_bytes // 4, physical.limits.maxStorageBufferRange))
+        // _GROUP_BYTES
+        * _GROUP_BYTES
+    )
 
 
 class Eviction:
@@ -35,10 +37,10 @@ class Eviction:
         fill = read.model_copy(update={"push_constants": "01000000"})
         plan = Plan(buffers=(Buffer(name="ballast", dtype="u8", shape=(size,)),), passes=(fill, read))
         resources = create_resources(context, plan, context.objects)
-        spirv = shaders.spirv("evict")
-        self._read = Dispatch(context, read, spirv, resources, context.objects)
+        pipeline = Pipeline(context, read, shaders.spirv("evict"), context.objects)
+        self._read = Dispatch(context, read, pipeline, resources, context.objects)
         with ExitStack() as owner, context.running() as commands:
-            filling = Dispatch(context, fill, spirv, resources, owner)
+            filling = Dispatch(context, fill, pipeline, resources, owner)
             filling.bind(commands)
             filling.launch(commands)
 

@@ -1,12 +1,12 @@
 """This module reads a compiler's statistics through VK_KHR_pipeline_executable_properties."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from contextlib import ExitStack
 
 from vkfarm.model.plan import Plan
 from vkfarm_worker.engines.vulkan.api import Handle, extension, listing, text, vk
 from vkfarm_worker.engines.vulkan.logical_device import LogicalDevice
-from vkfarm_worker.engines.vulkan.pipeline import Pipeline
+from vkfarm_worker.engines.vulkan.pipeline import Pipeline, pipeline_key
 
 _MEMBERS = ("b32", "i64", "u64", "f64")
 """This names the member of the value's union for each `VkPipelineExecutableStatisticFormatKHR`."""
@@ -15,12 +15,14 @@ _MEMBERS = ("b32", "i64", "u64", "f64")
 def plan_statistics(context: LogicalDevice, plan: Plan, modules: Mapping[str, bytes]) -> dict[str, float]:
     """Return the statistics under the driver's names, each prefixed with `pass N: ` if there are several passes."""
     found: dict[str, float] = {}
-    for number, step in enumerate(plan.passes, 1):
-        with ExitStack() as owner:
-            flags = vk.VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR
-            pipeline = Pipeline(context, step, modules[step.spirv], owner, flags)
-            prefix = f"pass {number}: " if len(plan.passes) > 1 else ""
-            found |= {prefix + name: value for name, value in _read(context, pipeline.handle).items()}
+    compiled: dict[Hashable, dict[str, float]] = {}
+    for number, step in enumerate(dict.fromkeys(plan.passes), 1):
+        if (key := pipeline_key(step)) not in compiled:
+            with ExitStack() as owner:
+                flags = vk.VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR
+                compiled[key] = _read(context, Pipeline(context, step, modules[step.spirv], owner, flags).handle)
+        prefix = f"pass {number}: " if len(plan.passes) > 1 else ""
+        found |= {prefix + name: value for name, value in compiled[key].items()}
     return found
 
 

@@ -1,10 +1,11 @@
 """This module asks a device for its features and enables them, by name and through the registry's structures."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from vkfarm.spirv.registry import FeatureStructure, Version, registry
 from vkfarm_worker.engines.vulkan.api import NULL, Struct, ffi
 
+_MOST_FLAGS = 128
 _COMPANIONS = {
     "robustBufferAccess2": "robustBufferAccess",
     "variablePointers": "variablePointersStorageBuffer",
@@ -29,6 +30,32 @@ def companions(names: Collection[str]) -> set[str]:
     """Return what Vulkan wants enabled together with these features or extensions."""
     dependencies = {needed for name in names for needed in registry().dependencies.get(name, ())}
     return dependencies | {_COMPANIONS[name] for name in names if name in _COMPANIONS}
+
+
+def named_features(features: Iterable[str], available: Collection[str]) -> set[str]:
+    """Replace each `TYPE:INDEX` that the registry knows by its name, or drop it if the engine does not enable that."""
+    known = {structure.structure_type: structure.features for structure in registry().structures}
+    named = set()
+    for feature in features:
+        kind, _, index = feature.partition(":")
+        if not index or int(kind) not in known:
+            named.add(feature)
+        else:
+            named.update(name for name in known[int(kind)][int(index) :][:1] if name in available)
+    return named
+
+
+def is_unnamed(feature: str) -> bool:
+    return ":" in feature
+
+
+def unnamed_structures(features: Iterable[str]) -> list[FeatureStructure]:
+    """Return a roomy structure for each type among the features that have no name."""
+    kinds = sorted({int(feature.partition(":")[0]) for feature in filter(is_unnamed, features)})
+    return [
+        FeatureStructure(structure_type=kind, features=tuple(f"{kind}:{index}" for index in range(_MOST_FLAGS)))
+        for kind in kinds
+    ]
 
 
 class FeatureChain:

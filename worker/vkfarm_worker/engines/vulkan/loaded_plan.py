@@ -1,19 +1,23 @@
 """This module gives a plan fresh resources, pipelines and command buffers on the `vulkan` engine, and times it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from itertools import groupby
 
-from vkfarm.model.plan import Plan
-from vkfarm_worker.engines.buffer_bytes import as_array, as_bytes
+from vkfarm.model.plan import Pass, Plan
+from vkfarm_worker.engines.buffer_bytes import as_array
 from vkfarm_worker.engines.interface import Arrays
 from vkfarm_worker.engines.vulkan.api import Handle
+from vkfarm_worker.engines.vulkan.contents import DeviceContents
 from vkfarm_worker.engines.vulkan.eviction import Eviction
 from vkfarm_worker.engines.vulkan.logical_device import COMPUTE, TRANSFER, LogicalDevice, barrier
-from vkfarm_worker.engines.vulkan.pipeline import Dispatch
+from vkfarm_worker.engines.vulkan.pipeline import Dispatch, Pipeline, pipeline_key
 from vkfarm_worker.engines.vulkan.resources import DeviceResource, create_resources
 from vkfarm_worker.engines.vulkan.staging import Staging
+from vkfarm_worker.engines.vulkan.transfers import DeviceTransfer
+
+DeviceStep = Dispatch | DeviceTransfer
 
 
 class DeviceTools:
@@ -26,6 +30,10 @@ class DeviceTools:
     @cached_property
     def staging(self) -> Staging:
         return Staging(self.context)
+
+    @cached_property
+    def contents(self) -> DeviceContents:
+        return DeviceContents(self.context, self.staging)
 
     @cached_property
     def eviction(self) -> Eviction:
@@ -44,23 +52,21 @@ class VulkanLoadedPlan:
         self._eviction = tools.eviction if plan.cache == "cold" else None
         with ExitStack() as owner:
             self._resources = create_resources(context, plan, owner)
-            tools.staging.upload(
-                (resource, as_bytes(resource.buffer, contents)) for resource in self._resources.values()
-            )
-            self._passes = [
-                Dispatch(context, step, modules[step.spirv], self._resources, owner) for step in plan.passes
-            ]
+            tools.contents.fill(list(self._resources.values()), contents)
+            self._passes = _steps(context, plan, modules, self._resources, owner)
             self._objects = owner.pop_all()
         self._zeroed = [resource for resource in self._resources.values() if resource.buffer.zeroed]
-        self._timed = [dispatch for dispatch in self._passes if dispatch.step.timed]
+        self._timed = [step for step in self._passes if step.timed]
         self._prepared = len(self._timed) == len(self._passes)
         self._batches: dict[int, Handle] = {}
         self._stateful = plan.is_stateful
         self._consumed = [
-            (resource, as_bytes(resource.buffer, contents))
+            resource
             for resource in self._resources.values()
             if self._stateful and resource.buffer.role != "input" and resource.buffer.has_contents
         ]
+        consumed = {resource.buffer.name for resource in self._consumed}
+        self._first_contents = {name: content for name, content in contents.items() if name in consumed}
         tools.loaded_plans.add(self)
 
     def outputs(self) -> Arrays:
@@ -92,14 +98,14 @@ class VulkanLoadedPlan:
 
     def _time_afresh(self) -> float:
         """Time one repeat as the check ran it: from the first contents, and through the untimed passes too."""
-        self._tools.staging.upload(self._consumed)
+        self._tools.contents.fill(self._consumed, self._first_contents)
         times = [(self._context.elapsed(commands), timed) for commands, timed in self._stretches]
         return sum(us for us, timed in times if timed)
 
     @cached_property
     def _stretches(self) -> list[tuple[Handle, bool]]:
         """Return a command buffer for each run of timed or untimed passes. Clearing comes first, and is timed."""
-        runs = [(list(run), timed) for timed, run in groupby(self._passes, lambda dispatch: dispatch.step.timed)]
+        runs = [(list(run), timed) for timed, run in groupby(self._passes, lambda step: step.timed)]
         if self._zeroed and not runs[0][1]:
             runs.insert(0, ([], True))
         return [
@@ -112,7 +118,7 @@ class VulkanLoadedPlan:
             self._batches[repeats] = self._stopwatched(self._timed, repeats, self._zeroed)
         return self._batches[repeats]
 
-    def _stopwatched(self, passes: Sequence[Dispatch], repeats: int, zeroed: Sequence[DeviceResource]) -> Handle:
+    def _stopwatched(self, passes: Sequence[DeviceStep], repeats: int, zeroed: Sequence[DeviceResource]) -> Handle:
         with self._context.recording(self._objects) as commands:
             if self._eviction is not None:
                 self._eviction.record(commands)
@@ -121,9 +127,9 @@ class VulkanLoadedPlan:
         return commands
 
     def _record(
-        self, commands: Handle, passes: Sequence[Dispatch], repeats: int, zeroed: Sequence[DeviceResource]
+        self, commands: Handle, passes: Sequence[DeviceStep], repeats: int, zeroed: Sequence[DeviceResource]
     ) -> None:
-        """Record the passes with a barrier between each step and the next, so that nothing overlaps."""
+        """Each step waits for the one before it unless the plan says otherwise, and each repeat waits for the last."""
         bound = None
         for repeat in range(repeats):
             if zeroed:
@@ -132,10 +138,32 @@ class VulkanLoadedPlan:
                 for resource in zeroed:
                     resource.clear(commands)
                 barrier(commands, COMPUTE | TRANSFER, COMPUTE)
-            for place, dispatch in enumerate(passes):
-                if place or (repeat and not zeroed):
+            for place, step in enumerate(passes):
+                only_compute = step.stages == passes[place - 1].stages == COMPUTE
+                if not only_compute:
+                    barrier(commands, COMPUTE | TRANSFER | passes[place - 1].stages, COMPUTE | step.stages)
+                elif step.waits if place else repeat and not zeroed:
                     barrier(commands, COMPUTE, COMPUTE)
-                if dispatch is not bound:
-                    dispatch.bind(commands)
-                    bound = dispatch
-                dispatch.launch(commands)
+                if isinstance(step, Dispatch) and step is not bound:
+                    step.bind(commands)
+                    bound = step
+                step.launch(commands)
+
+
+def _steps(
+    context: LogicalDevice,
+    plan: Plan,
+    modules: Mapping[str, bytes],
+    resources: Mapping[str, DeviceResource],
+    owner: ExitStack,
+) -> list[DeviceStep]:
+    """Return the plan's dispatches and transfers in order. Those that are alike share their Vulkan objects."""
+    pipelines: dict[Hashable, Pipeline] = {}
+    dispatches: dict[Pass, Dispatch] = {}
+    for step in dict.fromkeys(plan.passes):
+        if (key := pipeline_key(step)) not in pipelines:
+            pipelines[key] = Pipeline(context, step, modules[step.spirv], owner)
+        dispatches[step] = Dispatch(context, step, pipelines[key], resources, owner)
+    placed: list[tuple[int, DeviceStep]] = [(move.before, DeviceTransfer(move, resources)) for move in plan.transfers]
+    placed += [(index, dispatches[step]) for index, step in enumerate(plan.passes)]
+    return [step for _, step in sorted(placed, key=lambda pair: pair[0])]

@@ -2,16 +2,17 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from vkfarm.model.plan import Plan
 from vkfarm.spirv.registry import Version
 from vkfarm_worker.engines.interface import EngineError
 from vkfarm_worker.engines.vulkan.api import NULL, Handle, Struct, call, fetch, ffi, lib, vk
-from vkfarm_worker.engines.vulkan.features import FeatureChain, companions
+from vkfarm_worker.engines.vulkan.features import FeatureChain, companions, named_features, unnamed_structures
 from vkfarm_worker.engines.vulkan.physical_device import USUAL, PhysicalDevice
 
+_ADDRESSED = 0x2  # The `vulkan` package has no name for this flag of an allocation.
 _FOREVER = 2**64 - 1
 """Waits have no time limit, since the parent process ends a hang."""
 
@@ -25,6 +26,7 @@ _AFTER_ALL = vk.VkMemoryBarrier(
 )
 COMPUTE = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT
 TRANSFER = vk.VK_PIPELINE_STAGE_TRANSFER_BIT
+INDIRECT = vk.VK_PIPELINE_STAGE_DRAW_INDIRECT_BIT
 
 
 def barrier(commands: Handle, before: int = COMPUTE | TRANSFER, after: int = COMPUTE | TRANSFER) -> None:
@@ -41,10 +43,13 @@ class DeviceRequirements:
     extensions: frozenset[str]
     declared: Version
     """The instance declares this version of Vulkan."""
+    queue_family: int
 
     @classmethod
     def of(cls, plan: Plan, physical: PhysicalDevice) -> "DeviceRequirements":
-        features = set(plan.features)
+        features = named_features(plan.features, physical.features)
+        if any(step.addresses for step in plan.passes):
+            features.add("bufferDeviceAddress")
         if any(step.subgroup_size for step in plan.passes):
             features.add("subgroupSizeControl")
         if any(step.full_subgroups for step in plan.passes):
@@ -60,36 +65,36 @@ class DeviceRequirements:
         }
         while more := companions(extensions) & physical.extensions - extensions:
             extensions |= more
-        return cls(frozenset(features), frozenset(extensions), max(plan.api_version, USUAL))
+        family = physical.queue_family if plan.queue_family is None else plan.queue_family
+        return cls(frozenset(features), frozenset(extensions), max(plan.api_version, USUAL), family)
 
     @property
-    def compilation(self) -> tuple[Version, frozenset[str]]:
-        """Return the requirements that change the compiled code even of a kernel that does not need them."""
-        return self.declared, frozenset(name for name in self.features if name.startswith("robust"))
+    def compilation(self) -> tuple[Version, int, frozenset[str]]:
+        """Return the part that changes how a kernel runs although the kernel does not use it."""
+        return self.declared, self.queue_family, frozenset(name for name in self.features if name.startswith("robust"))
 
     def shared_with(self, others: Iterable["DeviceRequirements"]) -> "DeviceRequirements":
         alike = [other for other in others if other.compilation == self.compilation]
         features = self.features.union(*(other.features for other in alike))
-        return DeviceRequirements(
-            features, self.extensions.union(*(other.extensions for other in alike)), self.declared
-        )
+        extensions = self.extensions.union(*(other.extensions for other in alike))
+        return replace(self, features=features, extensions=extensions)
 
 
 class LogicalDevice:
     def __init__(self, physical: PhysicalDevice, needs: DeviceRequirements) -> None:
-        self.physical = physical
+        self.physical, self._family = physical, needs.queue_family
         self.objects = ExitStack()
         """This owns what lives as long as the device."""
         first, *others = physical.structures
         needed = [structure for structure in others if needs.features & set(structure.features)]
-        chain = FeatureChain([first, *needed], needs.features)
-        queue = vk.VkDeviceQueueCreateInfo(queueFamilyIndex=physical.queue_family, pQueuePriorities=[1.0])
+        chain = FeatureChain([first, *needed, *unnamed_structures(needs.features)], needs.features)
+        queue = vk.VkDeviceQueueCreateInfo(queueFamilyIndex=self._family, pQueuePriorities=[1.0])
         info = vk.VkDeviceCreateInfo(
             pNext=chain.head, pQueueCreateInfos=[queue], ppEnabledExtensionNames=sorted(needs.extensions)
         )
         self.device = fetch("VkDevice", "vkCreateDevice", physical.handle, info, NULL)
         self.objects.callback(lib.vkDestroyDevice, self.device, NULL)
-        self._queue = fetch("VkQueue", "vkGetDeviceQueue", self.device, physical.queue_family, 0)
+        self._queue = fetch("VkQueue", "vkGetDeviceQueue", self.device, self._family, 0)
 
     def create(self, kind: str, info: Struct, owner: ExitStack) -> Handle:
         """Create an object such as a `Buffer`, which is destroyed when `owner` closes."""
@@ -106,8 +111,11 @@ class LogicalDevice:
                     return index
         raise EngineError("the device has no memory of the kind needed")
 
-    def allocate(self, size: int, memory_type: int, owner: ExitStack) -> Handle:
-        info = vk.VkMemoryAllocateInfo(allocationSize=size, memoryTypeIndex=memory_type)
+    def allocate(self, size: int, memory_type: int, owner: ExitStack, *, addressed: bool = False) -> Handle:
+        flags = vk.VkMemoryAllocateFlagsInfo(flags=_ADDRESSED)
+        info = vk.VkMemoryAllocateInfo(
+            pNext=flags if addressed else None, allocationSize=size, memoryTypeIndex=memory_type
+        )
         try:
             memory = fetch("VkDeviceMemory", "vkAllocateMemory", self.device, info, NULL)
         except EngineError as error:
@@ -154,21 +162,14 @@ class LogicalDevice:
         ticks = ffi.new("uint64_t[2]")
         flags = vk.VK_QUERY_RESULT_64_BIT | vk.VK_QUERY_RESULT_WAIT_BIT
         call("vkGetQueryPoolResults", self.device, self._query_pool, 0, 2, 16, ticks, 8, flags)
-        return self.physical.microseconds(ticks[0], ticks[1])
+        return self.physical.microseconds(ticks[0], ticks[1], self._family)
 
     def close(self) -> None:
         self.objects.close()
 
     @cached_property
-    def sampler(self) -> Handle:
-        """Return the sampler, which takes the nearest texel and clamps to the edge."""
-        edge = vk.VK_SAMPLER_ADDRESS_MODE_CLAMP_TO_EDGE
-        info = vk.VkSamplerCreateInfo(addressModeU=edge, addressModeV=edge, addressModeW=edge)
-        return self.create("Sampler", info, self.objects)
-
-    @cached_property
     def _command_pool(self) -> Handle:
-        info = vk.VkCommandPoolCreateInfo(queueFamilyIndex=self.physical.queue_family)
+        info = vk.VkCommandPoolCreateInfo(queueFamilyIndex=self._family)
         return self.create("CommandPool", info, self.objects)
 
     @cached_property

@@ -43,26 +43,32 @@ class PhysicalDevice:
     def memory(self) -> Struct:
         return fetch("VkPhysicalDeviceMemoryProperties", "vkGetPhysicalDeviceMemoryProperties", self.handle)
 
+    @cached_property
+    def compute_families(self) -> dict[int, int]:
+        """Return the valid bits of a timestamp on each queue family that can compute."""
+        families = listing("VkQueueFamilyProperties", "vkGetPhysicalDeviceQueueFamilyProperties", self.handle)
+        return {
+            index: int(family.timestampValidBits)
+            for index, family in enumerate(families)
+            if family.queueFlags & vk.VK_QUEUE_COMPUTE_BIT
+        }
+
     @property
     def queue_family(self) -> int:
-        return self._queue[0]
+        """Return the first compute family that has timestamps, or else the first."""
+        if not self.compute_families:
+            raise EngineError(f"{self.name} has no compute queue")
+        return min(self.compute_families, key=lambda family: self.compute_families[family] == 0)
 
     @property
     def timestamp_bits(self) -> int:
-        return self._queue[1]
+        return self.compute_families[self.queue_family]
 
-    @cached_property
-    def _queue(self) -> tuple[int, int]:
-        """Return the first compute family that has timestamps, or else the first, and its valid bits."""
-        families = listing("VkQueueFamilyProperties", "vkGetPhysicalDeviceQueueFamilyProperties", self.handle)
-        able = [
-            (index, int(family.timestampValidBits))
-            for index, family in enumerate(families)
-            if family.queueFlags & vk.VK_QUEUE_COMPUTE_BIT
-        ]
-        if not able:
-            raise EngineError(f"{self.name} has no compute queue")
-        return min(able, key=lambda family: family[1] == 0)
+    @property
+    def local_bytes(self) -> int:
+        """Return the size of the largest heap of the device's own memory."""
+        heaps = self.memory.memoryHeaps[0 : self.memory.memoryHeapCount]
+        return int(max(heap.size for heap in heaps if heap.flags & vk.VK_MEMORY_HEAP_DEVICE_LOCAL_BIT))
 
     def details(self, stem: str) -> Struct:
         """Return one of the structures that extend `VkPhysicalDeviceProperties2`, such as `SubgroupProperties`."""
@@ -70,9 +76,10 @@ class PhysicalDevice:
         call("vkGetPhysicalDeviceProperties2", self.handle, vk.VkPhysicalDeviceProperties2(pNext=details))
         return details
 
-    def microseconds(self, start: int, end: int) -> float:
-        """Return the time between two timestamps, which may have wrapped."""
-        return float((end - start) % (1 << self.timestamp_bits) * self.limits.timestampPeriod / 1000)
+    def microseconds(self, start: int, end: int, family: int | None = None) -> float:
+        """The time between two timestamps, which may have wrapped."""
+        bits = self.timestamp_bits if family is None else self.compute_families[family]
+        return float((end - start) % (1 << bits) * self.limits.timestampPeriod / 1000)
 
 
 class VulkanInstance:

@@ -1,45 +1,55 @@
 """This module turns one pass into a pipeline, and into a dispatch with its resources bound."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from contextlib import ExitStack
+from typing import Any
 
-from vkfarm.model.plan import Pass
+from vkfarm.model.plan import Binding, Pass, Sampler
 from vkfarm_worker.engines.buffer_bytes import padded
-from vkfarm_worker.engines.vulkan.api import NULL, Handle, Struct, call, fetch, ffi, lib, vk
-from vkfarm_worker.engines.vulkan.logical_device import LogicalDevice
+from vkfarm_worker.engines.vulkan.api import NULL, Handle, Struct, call, extension, fetch, ffi, lib, vk
+from vkfarm_worker.engines.vulkan.logical_device import COMPUTE, INDIRECT, LogicalDevice
 from vkfarm_worker.engines.vulkan.resources import DeviceResource
 
 _STAGE = vk.VK_SHADER_STAGE_COMPUTE_BIT
 _BIND_POINT = vk.VK_PIPELINE_BIND_POINT_COMPUTE
-_FULL_SUBGROUPS = 0x2  # The `vulkan` package defines this flag as None.
+_VARYING_SUBGROUPS, _FULL_SUBGROUPS = 0x1, 0x2  # The `vulkan` package defines these flags as None.
+_OF_THE_DISPATCH = {"bindings", "groups", "push_constants", "timed", "indirect", "addresses", "waits"}
 
 
-def _descriptor_type(descriptor: str) -> int:
-    return int(getattr(vk, f"VK_DESCRIPTOR_TYPE_{descriptor.upper()}"))
+def pipeline_key(step: Pass) -> Hashable:
+    """Return a value that is equal for passes that can share a pipeline."""
+    layout = tuple(sorted(_array_lengths(step).items()))
+    return step.model_dump_json(exclude=_OF_THE_DISPATCH), layout, len(step.push_constants)
+
+
+def _descriptor_type(binding: Binding) -> int:
+    return int(getattr(vk, f"VK_DESCRIPTOR_TYPE_{binding.descriptor.upper()}"))
+
+
+def _array_lengths(step: Pass) -> dict[tuple[int, int, int], int]:
+    """Return the number of descriptors for each set, binding and type."""
+    ordered = sorted(step.bindings, key=lambda binding: binding.element)
+    return {(binding.set, binding.binding, _descriptor_type(binding)): binding.element + 1 for binding in ordered}
 
 
 class Pipeline:
     def __init__(self, context: LogicalDevice, step: Pass, spirv: bytes, owner: ExitStack, flags: int = 0) -> None:
-        self.push_constants = padded(bytes.fromhex(step.push_constants))
-        bindings = [
-            vk.VkDescriptorSetLayoutBinding(
-                binding=binding.binding,
-                descriptorType=_descriptor_type(binding.descriptor),
-                descriptorCount=1,
-                stageFlags=_STAGE,
-            )
-            for binding in step.bindings
-        ]
-        info = vk.VkDescriptorSetLayoutCreateInfo(pBindings=bindings)
-        self.set_layout = context.create("DescriptorSetLayout", info, owner)
-        ranges = [vk.VkPushConstantRange(stageFlags=_STAGE, size=len(self.push_constants))]
+        set_count = 1 + max((binding.set for binding in step.bindings), default=0)
+        self.set_layouts = [_set_layout(context, step, number, owner) for number in range(set_count)]
+        push_size = len(padded(bytes.fromhex(step.push_constants)))
+        ranges = [vk.VkPushConstantRange(stageFlags=_STAGE, size=push_size)]
         info = vk.VkPipelineLayoutCreateInfo(
-            pSetLayouts=[self.set_layout], pPushConstantRanges=ranges if self.push_constants else []
+            pSetLayouts=self.set_layouts, pPushConstantRanges=ranges if push_size else []
         )
         self.layout = context.create("PipelineLayout", info, owner)
+        flags |= step.flags
+        chain = [vk.VkPipelineCreateFlags2CreateInfoKHR(flags=flags) if flags >> 32 else None]
+        if step.robustness:
+            kinds = dict(zip(("storageBuffers", "uniformBuffers", "images"), step.robustness, strict=True))
+            chain.append(vk.VkPipelineRobustnessCreateInfoEXT(pNext=chain[-1], **kinds))
         stage = _stage(context, step, spirv, owner)
-        info = vk.VkComputePipelineCreateInfo(flags=flags, stage=stage, layout=self.layout)
+        info = vk.VkComputePipelineCreateInfo(pNext=chain[-1], flags=flags % 2**32, stage=stage, layout=self.layout)
         self.handle = fetch("VkPipeline", "vkCreateComputePipelines", context.device, NULL, 1, info, NULL)
         owner.callback(lib.vkDestroyPipeline, context.device, self.handle, NULL)
 
@@ -49,43 +59,93 @@ class Dispatch:
         self,
         context: LogicalDevice,
         step: Pass,
-        spirv: bytes,
+        pipeline: Pipeline,
         resources: Mapping[str, DeviceResource],
         owner: ExitStack,
     ) -> None:
-        self.step = step
-        self._pipeline = Pipeline(context, step, spirv, owner)
-        self._sets = [self._descriptor_set(context, resources, owner)] if step.bindings else []
+        self.timed, self.waits = step.timed, step.waits
+        self.stages: int = COMPUTE | INDIRECT if step.indirect else COMPUTE
+        self._step, self._pipeline = step, pipeline
+        self._arguments = step.indirect and (resources[step.indirect.buffer].handle, step.indirect.offset)
+        self._constants = _push_constants(context, step, resources)
+        self._sets = self._descriptor_sets(context, resources, owner) if step.bindings else []
 
     def bind(self, commands: Handle) -> None:
         pipeline = self._pipeline
         lib.vkCmdBindPipeline(commands, _BIND_POINT, pipeline.handle)
         if self._sets:
-            lib.vkCmdBindDescriptorSets(commands, _BIND_POINT, pipeline.layout, 0, 1, self._sets, 0, NULL)
-        if constants := pipeline.push_constants:
-            lib.vkCmdPushConstants(commands, pipeline.layout, _STAGE, 0, len(constants), constants)
+            lib.vkCmdBindDescriptorSets(commands, _BIND_POINT, pipeline.layout, 0, len(self._sets), self._sets, 0, NULL)
+        if self._constants:
+            lib.vkCmdPushConstants(commands, pipeline.layout, _STAGE, 0, len(self._constants), self._constants)
 
     def launch(self, commands: Handle) -> None:
-        lib.vkCmdDispatch(commands, *self.step.groups)
+        if self._arguments:
+            lib.vkCmdDispatchIndirect(commands, *self._arguments)
+        else:
+            lib.vkCmdDispatch(commands, *self._step.groups)
 
-    def _descriptor_set(
+    def _descriptor_sets(
         self, context: LogicalDevice, resources: Mapping[str, DeviceResource], owner: ExitStack
-    ) -> Handle:
-        counts = Counter(_descriptor_type(binding.descriptor) for binding in self.step.bindings)
+    ) -> list[Handle]:
+        counts: Counter[int] = Counter()
+        for (_, _, kind), length in _array_lengths(self._step).items():
+            counts[kind] += length
         sizes = [vk.VkDescriptorPoolSize(type=kind, descriptorCount=count) for kind, count in counts.items()]
-        pool = context.create("DescriptorPool", vk.VkDescriptorPoolCreateInfo(maxSets=1, pPoolSizes=sizes), owner)
-        info = vk.VkDescriptorSetAllocateInfo(descriptorPool=pool, pSetLayouts=[self._pipeline.set_layout])
-        descriptor_set = fetch("VkDescriptorSet", "vkAllocateDescriptorSets", context.device, info)
-        for binding in self.step.bindings:
+        layouts = self._pipeline.set_layouts
+        info = vk.VkDescriptorPoolCreateInfo(maxSets=len(layouts), pPoolSizes=sizes)
+        pool = context.create("DescriptorPool", info, owner)
+        infos = [vk.VkDescriptorSetAllocateInfo(descriptorPool=pool, pSetLayouts=[layout]) for layout in layouts]
+        sets = [fetch("VkDescriptorSet", "vkAllocateDescriptorSets", context.device, info) for info in infos]
+        for binding in self._step.bindings:
             write = vk.VkWriteDescriptorSet(
-                dstSet=descriptor_set,
+                dstSet=sets[binding.set],
                 dstBinding=binding.binding,
+                dstArrayElement=binding.element,
                 descriptorCount=1,
-                descriptorType=_descriptor_type(binding.descriptor),
-                **resources[binding.buffer].descriptor(context, owner),
+                descriptorType=_descriptor_type(binding),
+                **_descriptor(context, binding, resources, owner),
             )
             call("vkUpdateDescriptorSets", context.device, 1, write, 0, NULL)
-        return descriptor_set
+        return sets
+
+
+def _set_layout(context: LogicalDevice, step: Pass, number: int, owner: ExitStack) -> Handle:
+    bindings = [
+        vk.VkDescriptorSetLayoutBinding(binding=binding, descriptorType=kind, descriptorCount=length, stageFlags=_STAGE)
+        for (set_number, binding, kind), length in _array_lengths(step).items()
+        if set_number == number
+    ]
+    return context.create("DescriptorSetLayout", vk.VkDescriptorSetLayoutCreateInfo(pBindings=bindings), owner)
+
+
+def _descriptor(
+    context: LogicalDevice, binding: Binding, resources: Mapping[str, DeviceResource], owner: ExitStack
+) -> dict[str, Any]:
+    sampler = _sampler(context, binding.sampler or Sampler(), owner) if "sampler" in binding.descriptor else None
+    if binding.descriptor == "sampler":
+        return {"pImageInfo": [vk.VkDescriptorImageInfo(sampler=sampler)]}
+    return resources[binding.buffer].descriptor(context, binding, sampler, owner)
+
+
+def _sampler(context: LogicalDevice, sampler: Sampler, owner: ExitStack) -> Handle:
+    info = vk.VkSamplerCreateInfo(
+        **dict(zip(("magFilter", "minFilter"), sampler.filters, strict=True)),
+        **{f"addressMode{axis}": mode for axis, mode in zip("UVW", sampler.address_modes, strict=True)},
+        borderColor=sampler.border,
+        unnormalizedCoordinates=sampler.unnormalised,
+    )
+    return context.create("Sampler", info, owner)
+
+
+def _push_constants(context: LogicalDevice, step: Pass, resources: Mapping[str, DeviceResource]) -> bytes:
+    constants = bytearray(padded(bytes.fromhex(step.push_constants)))
+    for offset, location in step.addresses:
+        suffix = "KHR" if context.physical.version < (1, 2) else ""
+        _, address_of = extension(context.physical.instance, f"vkGetBufferDeviceAddress{suffix}")
+        info = vk.VkBufferDeviceAddressInfo(buffer=resources[location.buffer].handle)
+        address = address_of(context.device, ffi.addressof(info)) + location.offset
+        constants[offset : offset + 8] = address.to_bytes(8, "little")
+    return bytes(constants)
 
 
 def _stage(context: LogicalDevice, step: Pass, spirv: bytes, owner: ExitStack) -> Struct:
@@ -93,10 +153,10 @@ def _stage(context: LogicalDevice, step: Pass, spirv: bytes, owner: ExitStack) -
     size = vk.VkPipelineShaderStageRequiredSubgroupSizeCreateInfo(requiredSubgroupSize=step.subgroup_size)
     return vk.VkPipelineShaderStageCreateInfo(
         pNext=size if step.subgroup_size else None,
-        flags=_FULL_SUBGROUPS if step.full_subgroups else 0,
+        flags=_FULL_SUBGROUPS * step.full_subgroups | _VARYING_SUBGROUPS * step.varying_subgroups,
         stage=_STAGE,
         module=context.create("ShaderModule", info, owner),
-        pName="main",
+        pName=step.entry,
         pSpecializationInfo=_specialisation(step) if step.spec_constants else None,
     )
 

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
-from vkfarm.model.plan import Buffer, Descriptor, Plan, item_size
+from vkfarm.model.plan import Binding, Buffer, Descriptor, Plan, item_size
 from vkfarm_worker.engines.buffer_bytes import whole_words
 from vkfarm_worker.engines.vulkan.api import NULL, Handle, Struct, call, fetch, ffi, lib, vk
 from vkfarm_worker.engines.vulkan.logical_device import TRANSFER, LogicalDevice
@@ -17,6 +17,13 @@ _BLOCK = 1 << 30
 _GENERAL = vk.VK_IMAGE_LAYOUT_GENERAL
 _WHOLE_IMAGE = vk.VkImageSubresourceRange(aspectMask=vk.VK_IMAGE_ASPECT_COLOR_BIT, levelCount=1, layerCount=1)
 _ONE_LAYER = vk.VkImageSubresourceLayers(aspectMask=vk.VK_IMAGE_ASPECT_COLOR_BIT, layerCount=1)
+_BUFFER_USAGES = {
+    "storage_buffer": vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT,
+    "uniform_buffer": vk.VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT,
+    "storage_texel_buffer": vk.VK_BUFFER_USAGE_STORAGE_TEXEL_BUFFER_BIT,
+    "uniform_texel_buffer": vk.VK_BUFFER_USAGE_UNIFORM_TEXEL_BUFFER_BIT,
+}
+_ADDRESSED = 0x20000  # The `vulkan` package has no name for this usage.
 _ZERO = ffi.new("VkClearColorValue *")
 
 
@@ -31,17 +38,24 @@ class Piece:
 class DeviceBuffer:
     kind = "Buffer"
 
-    def __init__(self, context: LogicalDevice, buffer: Buffer, owner: ExitStack) -> None:
+    def __init__(self, context: LogicalDevice, buffer: Buffer, usage: int, owner: ExitStack) -> None:
         self.buffer = buffer
         self.size = max(whole_words(buffer.size), 4)
-        bound = (
-            vk.VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT if buffer.kind == "uniform" else vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT
-        )
-        usage = bound | vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
+        self.addressed = bool(usage & _ADDRESSED)
+        usage |= vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
         self.handle = context.create("Buffer", vk.VkBufferCreateInfo(size=self.size, usage=usage), owner)
 
-    def descriptor(self, context: LogicalDevice, owner: ExitStack) -> dict[str, Any]:
-        return {"pBufferInfo": [vk.VkDescriptorBufferInfo(buffer=self.handle, range=self.size)]}
+    def descriptor(self, context: LogicalDevice, binding: Binding, sampler: Handle, owner: ExitStack) -> dict[str, Any]:
+        if binding.format is None:
+            size = binding.size or self.size - binding.offset
+            return {"pBufferInfo": [vk.VkDescriptorBufferInfo(buffer=self.handle, offset=binding.offset, range=size)]}
+        info = vk.VkBufferViewCreateInfo(
+            buffer=self.handle,
+            format=_named_format(binding.format),
+            offset=binding.offset,
+            range=binding.size or self.buffer.size - binding.offset,
+        )
+        return {"pTexelBufferView": [context.create("BufferView", info, owner)]}
 
     def pieces(self, most: int) -> Iterator[Piece]:
         return (Piece(start, min(most, self.size - start)) for start in range(0, self.size, most))
@@ -65,6 +79,7 @@ class DeviceImage:
     """An image stays in the general layout, so that one pass may write it and the next fetch from it."""
 
     kind = "Image"
+    addressed = False
 
     def __init__(self, context: LogicalDevice, buffer: Buffer, uses: Collection[Descriptor], owner: ExitStack) -> None:
         self.buffer = buffer
@@ -82,7 +97,7 @@ class DeviceImage:
         )
         self.handle = context.create("Image", info, owner)
 
-    def descriptor(self, context: LogicalDevice, owner: ExitStack) -> dict[str, Any]:
+    def descriptor(self, context: LogicalDevice, binding: Binding, sampler: Handle, owner: ExitStack) -> dict[str, Any]:
         info = vk.VkImageViewCreateInfo(
             image=self.handle,
             viewType=vk.VK_IMAGE_VIEW_TYPE_3D if len(self.buffer.shape) == 4 else vk.VK_IMAGE_VIEW_TYPE_2D,
@@ -90,7 +105,7 @@ class DeviceImage:
             subresourceRange=_WHOLE_IMAGE,
         )
         view = context.create("ImageView", info, owner)
-        return {"pImageInfo": [vk.VkDescriptorImageInfo(sampler=context.sampler, imageView=view, imageLayout=_GENERAL)]}
+        return {"pImageInfo": [vk.VkDescriptorImageInfo(sampler=sampler, imageView=view, imageLayout=_GENERAL)]}
 
     def pieces(self, most: int) -> Iterator[Piece]:
         """Yield whole slices where one fits, or else whole rows of one slice."""
@@ -133,28 +148,54 @@ DeviceResource = DeviceBuffer | DeviceImage
 def create_resources(context: LogicalDevice, plan: Plan, owner: ExitStack) -> dict[str, DeviceResource]:
     memory = owner.enter_context(ExitStack())  # Entered first, so it is freed last.
     resources: dict[str, DeviceResource] = {}
+    usages = _buffer_usages(plan)
     for buffer in plan.buffers:
         if buffer.kind == "image":
             resources[buffer.name] = DeviceImage(context, buffer, _uses(plan, buffer), owner)
         elif buffer.kind != "host":
-            resources[buffer.name] = DeviceBuffer(context, buffer, owner)
+            resources[buffer.name] = DeviceBuffer(context, buffer, usages[buffer.name], owner)
     _bind(context, list(resources.values()), memory)
     return resources
 
 
 def image_fault(physical: PhysicalDevice, plan: Plan, buffer: Buffer) -> str:
     """Return why the device cannot hold this image, or an empty string if it can."""
-    if len(buffer.shape) not in (3, 4) or buffer.shape[-1] not in (1, 2, 4):
+    if len(buffer.shape) not in (3, 4) or (buffer.shape[-1] not in (1, 2, 4) and not buffer.format):
         return f"image {buffer.name} is not 2D or 3D with 1, 2 or 4 channels"
     found = ffi.new("VkImageFormatProperties *")
     usage = _image_usage(_uses(plan, buffer))
     query = lib.vkGetPhysicalDeviceImageFormatProperties
     if query(physical.handle, _format(buffer), _image_type(buffer), vk.VK_IMAGE_TILING_OPTIMAL, usage, 0, found) < 0:
-        return f"the device has no {buffer.shape[-1]}-channel {buffer.dtype} image for this use of {buffer.name}"
+        kind = buffer.format or f"{buffer.shape[-1]}-channel {buffer.dtype}"
+        return f"the device has no {kind} image for this use of {buffer.name}"
     largest = (found.maxExtent.width, found.maxExtent.height, found.maxExtent.depth)
     if not all(0 < side <= most for side, most in zip(buffer.shape[-2::-1], largest, strict=False)):
         return f"image {buffer.name} does not fit the device's {'x'.join(map(str, largest))} texels"
     return ""
+
+
+def texel_buffer_fault(physical: PhysicalDevice, binding: Binding) -> str:
+    """Return why the device cannot view a buffer as texels in this way, or nothing if it can."""
+    if binding.format is None:
+        return f"the texel buffer {binding.buffer} has no format"
+    query = "vkGetPhysicalDeviceFormatProperties"
+    able = fetch("VkFormatProperties", query, physical.handle, _named_format(binding.format)).bufferFeatures
+    if able & getattr(vk, f"VK_FORMAT_FEATURE_{binding.descriptor.upper()}_BIT"):
+        return ""
+    return f"the device has no {binding.descriptor.replace('_', ' ')} of {binding.format} for {binding.buffer}"
+
+
+def _buffer_usages(plan: Plan) -> dict[str, int]:
+    usages = {buffer.name: _BUFFER_USAGES.get(f"{buffer.kind}_buffer", 0) for buffer in plan.buffers}
+    for step in plan.passes:
+        for binding in step.bindings:
+            if binding.buffer:
+                usages[binding.buffer] |= _BUFFER_USAGES.get(binding.descriptor, 0)
+        for _, location in step.addresses:
+            usages[location.buffer] |= _ADDRESSED
+        if step.indirect:
+            usages[step.indirect.buffer] |= vk.VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT
+    return usages
 
 
 def _bind(context: LogicalDevice, resources: Sequence[DeviceResource], owner: ExitStack) -> None:
@@ -173,7 +214,7 @@ def _bind(context: LogicalDevice, resources: Sequence[DeviceResource], owner: Ex
         blocks[-1][1].append((resource, offset))
         ends[-1] = offset + needs.size
     for (memory_type, places), size in zip(blocks, ends, strict=True):
-        memory = context.allocate(size, memory_type, owner)
+        memory = context.allocate(size, memory_type, owner, addressed=any(place[0].addressed for place in places))
         for resource, offset in places:
             call(f"vkBind{resource.kind}Memory", context.device, resource.handle, memory, offset)
 
@@ -189,7 +230,11 @@ def _image_type(buffer: Buffer) -> int:
 def _format(buffer: Buffer) -> int:
     channels = "".join(f"{channel}{buffer.dtype[1:]}" for channel in "RGBA"[: buffer.shape[-1]])
     numbers = {"f": "SFLOAT", "i": "SINT", "u": "UINT"}[buffer.dtype[0]]
-    return int(getattr(vk, f"VK_FORMAT_{channels}_{numbers}"))
+    return _named_format(buffer.format or f"{channels}_{numbers}")
+
+
+def _named_format(name: str) -> int:
+    return int(getattr(vk, f"VK_FORMAT_{name}"))
 
 
 def _image_usage(uses: Collection[Descriptor]) -> int:

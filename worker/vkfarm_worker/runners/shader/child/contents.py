@@ -26,9 +26,8 @@ class Contents:
         self._made: dict[Hashable, Array] = {}
 
     def for_device(self, plan: Plan, other_poison: bool = False) -> dict[str, Array]:
-        return {
-            buffer.name: self._first(plan, buffer, other_poison) for buffer in plan.buffers if buffer.kind != "host"
-        }
+        made_here = [buffer for buffer in plan.buffers if buffer.kind != "host" and buffer.stored is None]
+        return {buffer.name: self._first(plan, buffer, other_poison) for buffer in made_here}
 
     def expression(self, plan: Plan, text: str, buffer: Buffer) -> Expression:
         """Return the expression over the buffers' first contents, for the given buffer."""

@@ -79,7 +79,7 @@ class RequestServer:
     def _check(self, request: CheckRequest) -> Checked:
         loader = self._loader(request)
         loaded = loader.load(0)
-        notes = self._checker.check(loader, loaded, request.baseline_name)
+        notes = [] if request.plans[0].check.external else self._checker.check(loader, loaded, request.baseline_name)
         self._clock_ramp.ramp_up()
         pace = Stopwatch(loaded, request.plans[0]).pace()
         loaded.close()

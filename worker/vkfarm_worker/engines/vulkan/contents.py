@@ -1,0 +1,57 @@
+"""Gives resources their first contents. Stored ones stay on the device, since every replicate needs them again."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from vkfarm.model.plan import Buffer, FileRange, Plan
+from vkfarm_worker.engines.buffer_bytes import as_bytes, read_range
+from vkfarm_worker.engines.interface import Arrays
+from vkfarm_worker.engines.vulkan.api import call, vk
+from vkfarm_worker.engines.vulkan.logical_device import LogicalDevice, barrier
+from vkfarm_worker.engines.vulkan.resources import DeviceResource, create_resources
+from vkfarm_worker.engines.vulkan.staging import Staging
+
+_SHARE_OF_MEMORY = 1 / 8
+"""Contents that would take more of the device's memory than this are uploaded each time."""
+
+
+class DeviceContents:
+    def __init__(self, context: LogicalDevice, staging: Staging) -> None:
+        self._context, self._staging = context, staging
+        self._kept: dict[FileRange, tuple[DeviceResource, ExitStack]] = {}
+        context.objects.callback(self.keep_for, [])
+
+    def keep_for(self, plans: Sequence[Plan]) -> None:
+        """Hold the stored contents of these plans on the device, and no others."""
+        buffers = [buffer for plan in plans for buffer in plan.buffers if buffer.kind != "image"]
+        wanted = {extent.source for buffer in buffers for extent in buffer.stored or ()}
+        if sum(source.size for source in wanted) > self._context.physical.local_bytes * _SHARE_OF_MEMORY:
+            wanted = set()
+        for source in self._kept.keys() - wanted:
+            self._kept.pop(source)[1].close()
+        for source in wanted - self._kept.keys():
+            plan = Plan(buffers=(Buffer(name="kept", dtype="u8", shape=(source.size,)),), passes=())
+            with ExitStack() as owner:
+                resource = create_resources(self._context, plan, owner)["kept"]
+                self._staging.upload([(resource, read_range(source))])
+                self._kept[source] = resource, owner.pop_all()
+
+    def fill(self, resources: Sequence[DeviceResource], contents: Arrays) -> None:
+        held = [resource for resource in resources if self._holds(resource.buffer)]
+        others = [resource for resource in resources if not self._holds(resource.buffer)]
+        self._staging.upload((resource, as_bytes(resource.buffer, contents)) for resource in others)
+        if not held:
+            return
+        with self._context.running() as commands:
+            for resource in held:
+                resource.clear(commands)
+            barrier(commands)
+            for resource in held:
+                for extent in resource.buffer.stored or ():
+                    region = vk.VkBufferCopy(dstOffset=extent.at, size=extent.source.size)
+                    call("vkCmdCopyBuffer", commands, self._kept[extent.source][0].handle, resource.handle, 1, region)
+
+    def _holds(self, buffer: Buffer) -> bool:
+        if buffer.stored is None or buffer.kind == "image":
+            return False
+        return all(extent.source in self._kept for extent in buffer.stored)
