@@ -1,6 +1,7 @@
 """An array expression is bound to its buffers here, and computed whole or on a sample."""
 
 import ast
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
@@ -9,7 +10,8 @@ import simpleeval
 from numpy.typing import DTypeLike
 
 from vkfarm.arrays import functions, syntax
-from vkfarm.arrays.lazy import ELEMENT, Array, Index, Lazy, Stored, lengths_of, pieces
+from vkfarm.arrays.lazy import ELEMENT, Array, Index, Lazy, Shape, Stored, lengths_of, pieces
+from vkfarm.arrays.rounding import Bounded, Precision
 from vkfarm.arrays.views import Reshaped
 from vkfarm.errors import InputError
 from vkfarm.model.plan import Scalar
@@ -59,21 +61,36 @@ class Expression:
 
     def compute(self, index: Index | None = None, dtype: DTypeLike | None = None) -> Array:
         """Return the values on a grid, or everywhere. Integers wrap round, as in a shader, when `dtype` is narrow."""
-        lengths = self.shape if index is None else lengths_of(index)
         with self._as_input_error():
-            if (work := self._array.work(lengths)) > MAX_WORK:
-                raise ValueError(f"it needs about {work:.0e} operations, and the limit is {MAX_WORK:.0e}")
-            result = np.empty(lengths, dtype or (np.int64 if self.integer else np.float64))
-            for piece in pieces(lengths):
-                places = [np.arange(span.start, span.stop) for span in piece]
-                if index is not None:
-                    places = [indices[place] for indices, place in zip(index, places, strict=True)]
-                result[piece] = self._array.block(tuple(places))
+            result = np.empty(self._affordable(index), dtype or (np.int64 if self.integer else np.float64))
+            for piece in pieces(result.shape):
+                result[piece] = self._array.block(places_of(piece, index))
         return result
+
+    def bounded(self, index: Index, precision: Precision) -> Bounded:
+        """Return one block's values, with the error that a right kernel of this precision may have in each."""
+        with self._as_input_error():
+            return self._array.bounded(index, precision)
+
+    def work_for_each(self, index: Index | None) -> float:
+        """Return what one element of a grid costs, in units of touching an element."""
+        with self._as_input_error():
+            lengths = self._affordable(index)
+        return self._array.work(lengths) / math.prod(lengths) / ELEMENT
+
+    def index_of(self, offset: int) -> Index:
+        """Return the grid that holds only the element at a row-major offset."""
+        return tuple(np.array([position]) for position in np.unravel_index(offset, self.shape))
 
     def at(self, offset: int) -> Array:
         """Return the element at a row-major offset."""
-        return self.compute(tuple(np.array([position]) for position in np.unravel_index(offset, self.shape))).ravel()
+        return self.compute(self.index_of(offset)).ravel()
+
+    def _affordable(self, index: Index | None) -> Shape:
+        lengths = self.shape if index is None else lengths_of(index)
+        if (work := self._array.work(lengths)) > MAX_WORK:
+            raise ValueError(f"it needs about {work:.0e} operations, and the limit is {MAX_WORK:.0e}")
+        return lengths
 
     @contextmanager
     def _as_input_error(self) -> Iterator[None]:
@@ -91,6 +108,13 @@ class Expression:
             ValueError,
         ) as error:
             raise InputError(f"cannot evaluate `{self.text}`: {error}") from None
+
+
+def places_of(piece: tuple[slice, ...], grid: Index | None) -> Index:
+    """Return the indices of a piece of a grid, or of the whole array."""
+    if grid is None:
+        return tuple(np.arange(span.start, span.stop) for span in piece)
+    return tuple(indices[span] for indices, span in zip(grid, piece, strict=True))
 
 
 def _spread(length: int, count: int, rng: np.random.Generator) -> Array:

@@ -12,6 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from vkfarm.arrays import rounding
+from vkfarm.arrays.rounding import Bounded, Precision
+
 Array = NDArray[Any]
 Index = tuple[NDArray[np.intp], ...]
 Shape = tuple[int, ...]
@@ -38,6 +41,16 @@ class Lazy(ABC):
     def block(self, index: Index) -> Array:
         """Return the values on the grid that `index` spans. Each axis's indices must rise strictly."""
 
+    def bounded(self, index: Index, precision: Precision) -> Bounded:
+        """Return a block with the error that a right kernel may have in each element.
+
+        By default, integers are exact and floats have one rounding. An array that has operands adds their errors.
+        """
+        values, form = self.block(index), precision.operations
+        if self.integer:
+            return Bounded(values)
+        return Bounded(values, np.where(form.holds(values), 0.0, form.unit * np.abs(values)) + form.flushed(values))
+
     @abstractmethod
     def work(self, lengths: Shape) -> float:
         """Estimate what a block with these lengths costs."""
@@ -57,6 +70,13 @@ class Stored(Lazy):
 
     def block(self, index: Index) -> Array:
         return np.asarray(pick(self._array, index), np.int64 if self.integer else np.float64)
+
+    def bounded(self, index: Index, precision: Precision) -> Bounded:
+        if self._array.dtype.kind == "f" and np.finfo(self._array.dtype).nmant <= precision.operations.bits:
+            values, smallest = self.block(index), float(np.finfo(self._array.dtype).smallest_normal)
+            denormal = (values < smallest) & (values > -smallest) & (values != 0)
+            return Bounded(values, np.abs(values) * denormal if denormal.any() else None)
+        return super().bounded(index, precision)
 
     def work(self, lengths: Shape) -> float:
         return ELEMENT * math.prod(lengths)
@@ -85,6 +105,11 @@ class Elementwise(Lazy):
     def block(self, index: Index) -> Array:
         values = [operand.block(_broadcast(operand, index, np.zeros(1, np.intp))) for operand in self._operands]
         return np.asarray(self._function(*values), np.int64 if self.integer else np.float64)
+
+    def bounded(self, index: Index, precision: Precision) -> Bounded:
+        first = np.zeros(1, np.intp)
+        blocks = [operand.bounded(_broadcast(operand, index, first), precision) for operand in self._operands]
+        return rounding.elementwise(self._function, blocks, precision.operations)
 
     def work(self, lengths: Shape) -> float:
         return ELEMENT * math.prod(lengths) + sum(

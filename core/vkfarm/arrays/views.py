@@ -2,29 +2,60 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from abc import abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from vkfarm.arrays import lazy
 from vkfarm.arrays.lazy import ELEMENT, Array, Index, Lazy, Shape, lengths_of
+from vkfarm.arrays.rounding import Bounded, Precision
+
+Reader = Callable[[Lazy, Index], Array]
 
 
-class Sliced(Lazy):
+class View(Lazy):
+    """A view only moves its operands' elements, so their errors move in the same way."""
+
+    @abstractmethod
+    def arranged(self, index: Index, read: Reader) -> Array:
+        """Return a block, made of the operands' blocks as `read` gives them."""
+
+    def block(self, index: Index) -> Array:
+        values = self.arranged(index, lambda operand, part: operand.block(part))
+        return np.asarray(values, np.int64 if self.integer else np.float64)
+
+    def bounded(self, index: Index, precision: Precision) -> Bounded:
+        inexact = False
+        errors: deque[Array] = deque()
+
+        def read(operand: Lazy, part: Index) -> Array:
+            nonlocal inexact
+            block = operand.bounded(part, precision)
+            inexact = inexact or block.error is not None
+            errors.append(block.errors)
+            return block.value
+
+        values = np.asarray(self.arranged(index, read), np.int64 if self.integer else np.float64)
+        return Bounded(values, self.arranged(index, lambda *_: errors.popleft()) if inexact else None)
+
+
+class Sliced(View):
     def __init__(self, operand: Lazy, ranges: Sequence[range]) -> None:
         super().__init__([len(span) for span in ranges], operand.integer)
         self._operand, self._ranges = operand, ranges
 
-    def block(self, index: Index) -> Array:
+    def arranged(self, index: Index, read: Reader) -> Array:
         source = [np.sort(span.start + indices * span.step) for span, indices in zip(self._ranges, index, strict=True)]
         backwards = tuple(axis for axis, span in enumerate(self._ranges) if span.step < 0)
-        return np.flip(self._operand.block(tuple(source)), backwards)
+        return np.flip(read(self._operand, tuple(source)), backwards)
 
     def work(self, lengths: Shape) -> float:
         return self._operand.work(lengths)
 
 
-class Concatenated(Lazy):
+class Concatenated(View):
     """This array joins its parts along an axis."""
 
     def __init__(self, parts: Sequence[Lazy], axis: int) -> None:
@@ -34,15 +65,15 @@ class Concatenated(Lazy):
         super().__init__(_with_length(parts[0].shape, axis, self._starts[-1]), all(part.integer for part in parts))
         self._parts, self._axis = parts, axis
 
-    def block(self, index: Index) -> Array:
+    def arranged(self, index: Index, read: Reader) -> Array:
         axis = self._axis
         shares = np.split(index[axis], np.searchsorted(index[axis], self._starts[1:-1]))
         blocks = [
-            part.block((*index[:axis], share - start, *index[axis + 1 :]))
+            read(part, (*index[:axis], share - start, *index[axis + 1 :]))
             for part, share, start in zip(self._parts, shares, self._starts, strict=False)
             if len(share)
         ]
-        return np.concatenate(blocks, axis, dtype=np.int64 if self.integer else np.float64)
+        return np.concatenate(blocks, axis)
 
     def work(self, lengths: Shape) -> float:
         axis = self._axis
@@ -53,7 +84,7 @@ def _with_length(shape: Shape, axis: int, length: int) -> Shape:
     return (*shape[:axis], length, *shape[axis + 1 :])
 
 
-class Reshaped(Lazy):
+class Reshaped(View):
     """A block of a reshaped array is picked out of the smallest block of its operand that covers it."""
 
     def __init__(self, operand: Lazy, shape: Shape) -> None:
@@ -63,7 +94,7 @@ class Reshaped(Lazy):
         self.operand = operand
         self._groups = list(_groups(shape, operand.shape))
 
-    def block(self, index: Index) -> Array:
+    def arranged(self, index: Index, read: Reader) -> Array:
         cover = [np.zeros(1, np.intp)] * len(self.operand.shape)
         offsets, sizes = [], []
         for own, theirs in self._groups:
@@ -79,8 +110,8 @@ class Reshaped(Lazy):
         if math.prod(sizes) > lazy.BLOCK:
             axis = next(axis for axis, indices in enumerate(index) if len(indices) > 1)
             halves = [(*index[:axis], half, *index[axis + 1 :]) for half in np.array_split(index[axis], 2)]
-            return np.concatenate([self.block(half) for half in halves], axis)
-        return lazy.pick(self.operand.block(tuple(cover)).reshape(sizes), tuple(offsets)).reshape(lengths_of(index))
+            return np.concatenate([self.arranged(half, read) for half in halves], axis)
+        return lazy.pick(read(self.operand, tuple(cover)).reshape(sizes), tuple(offsets)).reshape(lengths_of(index))
 
     def work(self, lengths: Shape) -> float:
         cover = list(self.operand.shape)
@@ -96,7 +127,7 @@ def _groups(own: Shape, theirs: Shape) -> Iterator[tuple[slice, slice]]:
         yield slice(ends[0][low], ends[0][high]), slice(ends[1][low], ends[1][high])
 
 
-class Windows(Lazy):
+class Windows(View):
     """This array holds what a convolution reads of an NCHW array.
 
     Its axes are image, channel, tap row, tap column, output row and output column.
@@ -107,11 +138,11 @@ class Windows(Lazy):
         super().__init__([*operand.shape[:2], *taps, *places], operand.integer)
         self._operand, self._stride, self._dilation = operand, stride, dilation
 
-    def block(self, index: Index) -> Array:
-        read = [index[2 + i][:, None] * self._dilation[i] + index[4 + i] * self._stride[i] for i in (0, 1)]
-        cover = [np.unique(indices) for indices in read]
-        rows, columns = (np.searchsorted(cover[i], read[i]) for i in (0, 1))
-        return self._operand.block((*index[:2], *cover))[:, :, rows[:, None, :, None], columns[None, :, None, :]]
+    def arranged(self, index: Index, read: Reader) -> Array:
+        taps = [index[2 + i][:, None] * self._dilation[i] + index[4 + i] * self._stride[i] for i in (0, 1)]
+        cover = [np.unique(indices) for indices in taps]
+        rows, columns = (np.searchsorted(cover[i], taps[i]) for i in (0, 1))
+        return read(self._operand, (*index[:2], *cover))[:, :, rows[:, None, :, None], columns[None, :, None, :]]
 
     def work(self, lengths: Shape) -> float:
         cover = [min(self._operand.shape[2 + i], lengths[2 + i] * lengths[4 + i]) for i in (0, 1)]
