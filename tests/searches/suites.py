@@ -1,5 +1,7 @@
 """Small suites to tune and to bisect."""
 
+import re
+
 from tests.fixtures.history import SPIN_MANIFEST, SPIN_SHADER
 
 SHORT_SPIN = SPIN_MANIFEST.replace('["200"]', '["40"]') + "software_threshold = 0.4\n"
@@ -43,3 +45,17 @@ def bowl(plan):
 def costing(cost):
     """The grid's suite with a cost of its own, which `constants` reads back."""
     return grid(GRID_KERNEL.replace("A = 1", f"A = {cost}"), "")
+
+
+def sized(sizes, more=""):
+    """Return the grid's kernel with a case for each size, where C carries the size so that a cost can read it."""
+    cases = ", ".join(f"{{ N = {size} }}" for size in sizes)
+    kernel = re.sub(r"(?m)^cases = .*$", f"cases = [{cases}]", GRID_KERNEL)
+    return kernel.replace(", C = 1 }", " }").replace('"C"]', '"N"]') + more
+
+
+def two_bowls(plan):
+    """A made-up time, which is least at A = 2 and B = 7 below a size of 1000, and at A = 6 and B = 3 above it."""
+    a, b, size = constants(plan)
+    best_a, best_b = (2, 7) if size < 1000 else (6, 3)
+    return size * (1 + 0.1 * (a - best_a) ** 2 + 0.1 * (b - best_b) ** 2)

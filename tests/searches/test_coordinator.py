@@ -7,7 +7,7 @@ import pytest
 
 from tests.fixtures.store import device
 from tests.searches.answers import answer
-from tests.searches.suites import bowl, constants, costing, grid
+from tests.searches.suites import bowl, constants, costing, grid, sized, two_bowls
 from vkfarm.errors import InputError
 from vkfarm.model.job import ShaderJob
 from vkfarm.model.repo import Repo
@@ -125,6 +125,18 @@ def test_each_pool_gets_its_own_winner_and_a_second_tuning_screens_nothing(stage
     again = stage.settled(post_tuning(TuneRequest(commit="main"), stage.context)["run"])
     assert again.outcome.overrides == report.outcome.overrides
     assert stage.measured and not any(measurement.replicates for _, measurement in stage.measured)
+
+
+def test_each_pool_gets_its_own_rule(stage, history):
+    history.commit(grid(sized([256, 384, 512, 2048, 4096, 8192]), "tune.parameters = { A = [2, 6], B = [3, 7] }\n"))
+    stage.cost = lambda plan, pool: two_bowls(plan) if pool == "one" else 100.0 / sum(constants(plan)[:2])
+    report = stage.settled(post_tuning(TuneRequest(commit="main", rule=True), stage.context)["run"])
+    assert [(rule.device.name, rule.entries, rule.loss.held_out) for rule in report.outcome.rules] == [
+        ("one", 2, 0),
+        ("two", 1, 0),
+    ]
+    assert "when = \"device == 'two'\"\nparameters = { A = 6, B = 7 }" in report.outcome.overrides
+    assert exit_status(report) == 0
 
 
 def test_a_cancelled_search_leaves_no_job_and_a_bad_one_is_refused(stage, history):

@@ -2,56 +2,13 @@
 
 import pytest
 
-from tests.fixtures.history import History
-from tests.searches.answers import answer, compared
+from tests.searches.answers import compared
+from tests.searches.bench import Bench
 from tests.searches.suites import GRID_KERNEL, GRID_TUNE, bowl, constants, grid
 from vkfarm.errors import InputError
-from vkfarm.git.tree import FolderTree
-from vkfarm.manifest.load import read_manifest, read_suite
+from vkfarm.manifest.load import read_manifest
 from vkfarm.model.result import Verdict
-from vkfarm.model.run import TuneRequest
-from vkfarm.shaders.compiler import Compiler
-from vkfarm.sources.suite.planner import SuitePlanner
-from vkfarm.tuning import outcome, space
-from vkfarm.tuning.study import Study
-from vkfarm.tuning.tuner import Tuner, new_studies
-
-
-class Bench:
-    def __init__(self, folder, pool):
-        self.history, self.pool = History(folder), pool
-        self.cache, self.batches = {}, []
-
-    def tune(self, files, cost=bowl, *, batches=1000, amnesia=False, confirm=None, only=(), **request):
-        self.history.write(files)
-        self.batches = []
-        with FolderTree(self.history.path) as tree, Compiler() as compiler:
-            suite, finished = read_suite(tree), []
-            for study in new_studies(suite, [self.pool], only):
-                tuner = None
-                while len(self.batches) < batches:
-                    if amnesia or tuner is None:
-                        study = Study.model_validate_json(study.model_dump_json())
-                        tuner = Tuner(suite, compiler, TuneRequest(commit="x", **request), study)
-                    study, batch = tuner.ask(study, lambda plans: {p: self.cache[p] for p in plans if p in self.cache})
-                    if batch is None:
-                        break
-                    self.batches.append(batch.measurement)
-                    planted = confirm and batch.measurement.base
-                    study, screenings = Tuner.tell(
-                        study, [confirm] if planted else list(answer(batch.measurement, cost))
-                    )
-                    self.cache |= screenings
-                finished.append(outcome.entry(study))
-        return outcome.outcome(finished).model_dump(mode="json")
-
-    def screened(self):
-        return [constants(arm.plan) for batch in self.batches if batch.replicates for arm in batch.arms[1:]]
-
-    def default(self, manifest, case, pool=None):
-        self.history.write({"vkfarm.toml": manifest})
-        with FolderTree(self.history.path) as tree, Compiler() as compiler:
-            return SuitePlanner(read_suite(tree), compiler).plan("spin", "default", case, pool or self.pool).plan
+from vkfarm.tuning import space
 
 
 @pytest.fixture

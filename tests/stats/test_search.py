@@ -7,7 +7,6 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 from tests.stats.support import distance, searched
-from vkfarm.errors import InputError
 from vkfarm.tuning.optimizer import Evaluation, Optimizer
 
 
@@ -62,9 +61,9 @@ def test_an_empty_space_has_no_proposals():
     assert Optimizer([]).propose([]) == []
 
 
-def test_configurations_must_share_their_parameters():
-    with pytest.raises(InputError, match="same parameters"):
-        Optimizer([{"a": 1}, {"b": 1}])
+def test_a_small_variant_with_parameters_of_its_own_is_not_drowned_by_a_large_one():
+    small = [Evaluation({"type": "other", "depth": depth}, 5.0 + abs(depth - 11)) for depth in range(1, 20)]
+    assert [distance(searched(SPACE + small, seed, 50), small) for seed in range(3)] == [0, 0, 0]
 
 
 def test_a_large_space_with_many_trials_still_leads_downhill():

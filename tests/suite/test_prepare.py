@@ -203,11 +203,11 @@ def test_the_tuners_space(suites):
     with Compiler() as compiler:
         planner = SuitePlanner(read_suite(suites.tree(gemm(add=tune))), compiler)
         space = Space(planner, "gemm", {"M": 64, "N": 64, "K": 64}, POOL)
-        allowed = list(map(space.configuration_at, space.candidates()[0]))
-        assert (space.size, allowed) == (4, [{"TILE": 4}, {"TILE": 16}, {"TILE": 64}])
-        assert space.plan({"TILE": 16}).plan == suites.plan(gemm("TILE = 8", "TILE = 16"))
+        allowed = list(map(space.choice_at, space.candidates()[0]))
+        assert [choice.configuration for choice in allowed] == [{"TILE": 4}, {"TILE": 16}, {"TILE": 64}]
+        assert space.plan(allowed[1]).plan == suites.plan(gemm("TILE = 8", "TILE = 16"))
         with pytest.raises(UnsupportedError, match="4096 invocations"):
-            space.plan({"TILE": 64})
+            space.plan(allowed[2])
 
 
 def test_a_changed_shader_that_no_device_supports_is_not_covered(suites):

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from vkfarm.errors import InputError
-from vkfarm.model.run import BUDGET, LARGEST_BUDGET, TuneRequest
+from vkfarm.model.run import BUDGET, LARGEST_BUDGET, RULE_BUDGET, TuneRequest
 from vkfarm_cli.commands import options, output
 
 app = typer.Typer()
@@ -17,9 +17,18 @@ def tune(
     suite: options.SuitePath = None,
     only: options.Only = None,
     device: options.Devices = None,
+    rule: Annotated[
+        bool, typer.Option("--rule", help="Learn one short rule for all cases, in place of an override for each.")
+    ] = False,
     budget: Annotated[
-        int, typer.Option(metavar="N", min=1, max=LARGEST_BUDGET, help="Configurations for each case and device.")
-    ] = BUDGET,
+        int | None,
+        typer.Option(
+            metavar="N",
+            min=1,
+            max=LARGEST_BUDGET,
+            help=f"Configurations for each case and device.  [default: {BUDGET}, or {RULE_BUDGET} with --rule]",
+        ),
+    ] = None,
     fresh: Annotated[bool, typer.Option("--fresh", help="Measure cached trials again.")] = False,
     fleet: Annotated[bool, typer.Option("--fleet", help="Tune on each pool of the fleet.")] = False,
     repo: options.RepoName = None,
@@ -32,13 +41,19 @@ def tune(
     \b
     Examples:
       vkfarm tune --only conv2d --budget 100
+      vkfarm tune --rule --only matmul
       vkfarm tune main --fleet --wait
     """
     options.check_fleet_options(fleet, repo, wait, suite)
     form = output.form(as_json, False)
     selection = options.selection(only, device, engine=engine)
     request = TuneRequest(
-        repo=repo, commit=revision or "the working tree", selection=selection, budget=budget, fresh=fresh
+        repo=repo,
+        commit=revision or "the working tree",
+        selection=selection,
+        rule=rule,
+        budget=budget or (RULE_BUDGET if rule else BUDGET),
+        fresh=fresh,
     )
     if fleet:
         if revision is None:

@@ -15,8 +15,8 @@ from vkfarm.report.model import Report
 from vkfarm.settings import Settings
 from vkfarm.shaders.compiler import Compiler
 from vkfarm.tuning import outcome
-from vkfarm.tuning.study import Screening, Study
-from vkfarm.tuning.tuner import Tuner, new_studies
+from vkfarm.tuning.studies import AnyTuner, new_studies, tuner_for
+from vkfarm.tuning.study import AnyStudy, Screening, Study
 from vkfarm.util.files import write_atomically
 from vkfarm_cli.local.runner import local_devices
 from vkfarm_cli.local.workspace import Workspace
@@ -51,13 +51,13 @@ def tune_here(workspace: Workspace, head: Commit | None, request: TuneRequest) -
     with workspace.inputs(None, head.hash if head else None) as inputs:
         suite = inputs.head_suite()
         devices = local_devices(request.selection)
-        studies = new_studies(suite, [device.pool for device in devices], request.selection.only)
+        studies = new_studies(suite, [device.pool for device in devices], request)
         finished = []
         for device in devices:
             with Measurer(device) as measurer:
                 for study in (study for study in studies if study.pool == device.pool):
                     with Compiler() as compiler:
-                        tuner = Tuner(suite, compiler, request, study)
+                        tuner = tuner_for(suite, compiler, request, study)
                         finished.append(_finish(study, tuner, device, measurer, request, len(studies)))
     entries = [outcome.entry(study) for study in finished]
     return Report(
@@ -71,21 +71,23 @@ def tune_here(workspace: Workspace, head: Commit | None, request: TuneRequest) -
 
 
 def _finish(
-    study: Study, tuner: Tuner, device: Device, measurer: Measurer, request: TuneRequest, studies: int
-) -> Study:
+    study: AnyStudy, tuner: AnyTuner, device: Device, measurer: Measurer, request: TuneRequest, studies: int
+) -> AnyStudy:
     engine = request.selection.engine
     cache = TrialCache(Settings.read().cache / "trials" / f"{device.pool.key}-{engine or 'any'}")
-    label = f"{study.kernel} {case_name(study.case)} on {device.pool.label}"
+    subject = case_name(study.case) if isinstance(study, Study) else "rule"
+    label = f"{study.kernel} {subject} on {device.pool.label}"
     with LiveProgress() as progress:
         while True:
             study, batch = tuner.ask(study, cache.recall)
             if batch is None:
                 return study
-            screened = sum(trial.screening is not None for trial in study.trials)
-            progress.update(label, screened, min(request.budget, len(study.allowed)))
+            cases = [study] if isinstance(study, Study) else study.cases
+            screened = sum(trial.screening is not None for known in cases for trial in known.trials)
+            progress.update(label, screened, max(screened + 1, min(request.budget, len(study.allowed)) * len(cases)))
             if study.stage == "confirming":
                 measurer.close()  # The process that chose the winner has no say in confirming it.
-            job = ShaderJob(measurements=(batch.measurement,), comparisons=studies, engine=engine)
+            job = ShaderJob(measurements=batch.measurements, comparisons=studies * batch.comparisons, engine=engine)
             with device_lock(device):
                 results = list(measurer.measure(job, batch.modules))
             study, screenings = tuner.tell(study, results)

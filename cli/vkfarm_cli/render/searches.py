@@ -1,6 +1,6 @@
 """This module prints what a tuning or a bisection found."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from rich.table import Table
 from rich.text import Text
@@ -8,7 +8,15 @@ from rich.text import Text
 from vkfarm.report import figures
 from vkfarm.report.headline import headline, subject
 from vkfarm.report.model import Report
-from vkfarm.report.searches import BisectionOutcome, BisectionStep, SearchOutcome, StudySummary, TuningOutcome
+from vkfarm.report.searches import (
+    BisectionOutcome,
+    BisectionStep,
+    RuleSummary,
+    SearchOutcome,
+    StudySummary,
+    TuningOutcome,
+    TuningSummary,
+)
 from vkfarm.util.text import count, listed
 from vkfarm_cli.render.terminal import STYLES, console, headline_style, plain_table, text
 
@@ -32,7 +40,7 @@ def _findings(outcome: SearchOutcome) -> Iterator[Table | Text]:
         yield from _bisection(outcome)
 
 
-def _device(entry: StudySummary | BisectionStep) -> str:
+def _device(entry: TuningSummary | BisectionStep) -> str:
     return f"{entry.device.label}, {entry.device.driver}"
 
 
@@ -61,14 +69,41 @@ def _tuning(outcome: TuningOutcome) -> Iterator[Table | Text]:
             table.add_row(*map(text, cells), _change(study), text(times))
         yield text(device, "bold")
         yield table
-        if remarks := [remark for study in studies for remark in _remarks(study)]:
+        if remarks := [remark for study in studies for remark in _remarks(study, f"{study.kernel} {study.case}")]:
             yield text("\n".join(remarks), "dim")
+    for device in dict.fromkeys(map(_device, outcome.rules)):
+        yield text(device, "bold")
+        yield from _rules([rule for rule in outcome.rules if _device(rule) == device])
     if outcome.overrides:
         yield text(outcome.overrides.rstrip())
 
 
-def _remarks(study: StudySummary) -> Iterator[str]:
-    case = f"{study.kernel} {study.case}"
+def _rules(rules: Sequence[RuleSummary]) -> Iterator[Table | Text]:
+    table = plain_table("rule for", "cases", "trials", "entries", "against default", "loss, unseen cases", "fitted")
+    remarks: list[str] = []
+    for rule in rules:
+        name = f"{rule.kernel}/{rule.variant}"
+        trials = f"{rule.tried:,}" + (f", {rule.cached:,} cached" if rule.cached else "")
+        instead = {"done": "the default stays", "running": "to come", "stopped": "no answer"}[rule.state]
+        change = instead if rule.change is None else figures.percent(rule.change)
+        losses = [figures.percent(rule.loss.held_out), figures.percent(rule.loss.fitted)] if rule.loss else ["", ""]
+        table.add_row(*map(text, (name, str(rule.cases), trials, str(rule.entries), change, *losses)))
+        if rule.loss and rule.loss.worst:
+            remarks.append(
+                f"{name}: the worst loss when unseen is {figures.percent(rule.loss.worst)}, on {rule.loss.worst_case}"
+            )
+        if rule.slower:
+            slower = [f"{case} ({figures.percent(change)})" for case, change in rule.slower.items()]
+            remarks.append(f"{name}: slower than the default on {listed(slower, 10)}")
+        remarks += _remarks(rule, name)
+    yield table
+    if any(rule.loss for rule in rules):
+        remarks.insert(0, "A loss is the mean extra time over each case's best known configuration.")
+    if remarks:
+        yield text("\n".join(remarks), "dim")
+
+
+def _remarks(study: TuningSummary, case: str) -> Iterator[str]:
     if study.detail:
         yield f"{case}: {study.detail}"
     for dropped in study.dropped:

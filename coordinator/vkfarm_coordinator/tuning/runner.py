@@ -16,7 +16,7 @@ from vkfarm.store.fleet import inventory
 from vkfarm.store.runs import DueRun
 from vkfarm.store.search import searches, studies
 from vkfarm.tuning import outcome
-from vkfarm.tuning.study import Study
+from vkfarm.tuning.study import AnyStudy
 from vkfarm_coordinator.context import CoordinatorContext
 from vkfarm_coordinator.mirror import Mirror
 from vkfarm_coordinator.scheduler.inputs import MirrorProject
@@ -24,7 +24,7 @@ from vkfarm_coordinator.scheduler.planner import selected_pools
 from vkfarm_coordinator.scheduler.turns import ANY_POOL, AT_ONCE, LATER, SOON
 
 if TYPE_CHECKING:
-    from vkfarm.tuning.tuner import TrialBatch
+    from vkfarm.tuning.screening import TrialBatch
 
 
 class TuningRunner:
@@ -54,30 +54,30 @@ class TuningRunner:
         if not pools:
             searches.wait_for(connection, search.id, [ANY_POOL])
             return LATER
-        from vkfarm.tuning.tuner import new_studies  # It loads NumPy and SciPy, which a coordinator seldom needs.
+        from vkfarm.tuning.studies import new_studies  # It loads NumPy and SciPy, which a coordinator seldom needs.
 
         with self._suite(connection, search) as suite:
-            studies.add(connection, search.id, new_studies(suite, pools, request.selection.only))
+            studies.add(connection, search.id, new_studies(suite, pools, request))
         _store_outcome(connection, search)
         return AT_ONCE
 
     def _advance_study(
         self, connection: Connection, search: DueRun, request: TuneRequest, due: studies.Unfinished
     ) -> None:
-        from vkfarm.tuning.tuner import Tuner  # It loads NumPy and SciPy, which a coordinator seldom needs.
+        from vkfarm.tuning.studies import tuner_for  # It loads NumPy and SciPy, which a coordinator seldom needs.
 
         study = studies.read(connection, search.id, due.number)
         pool, engine = study.pool.key, request.selection.engine or ""
-        if due.retired:
-            study = study.ended("stopped", "the pool was retired")
-        elif due.step:
-            answers = reports.report(connection, due.step).results()
-            study, screenings = Tuner.tell(
-                study, [result for measured_on, result in answers if measured_on.pool.key == pool]
-            )
-            studies.keep(connection, pool, engine, screenings)
         with self._suite(connection, search) as suite, Compiler() as compiler:
-            tuner = Tuner(suite, compiler, request, study)
+            tuner = tuner_for(suite, compiler, request, study)
+            if due.retired:
+                study = study.ended("stopped", "the pool was retired")
+            elif due.step:
+                answers = reports.report(connection, due.step).results()
+                study, screenings = tuner.tell(
+                    study, [result for measured_on, result in answers if measured_on.pool.key == pool]
+                )
+                studies.keep(connection, pool, engine, screenings)
             study, batch = tuner.ask(study, partial(studies.recall, connection, pool, engine))
         searches.hold(connection, search.id)
         if due.retired and due.step:
@@ -99,16 +99,16 @@ class TuningRunner:
             yield inputs.head_suite()
 
 
-def _queue(connection: Connection, search: DueRun, request: TuneRequest, study: Study, batch: "TrialBatch") -> int:
+def _queue(connection: Connection, search: DueRun, request: TuneRequest, study: AnyStudy, batch: "TrialBatch") -> int:
     step = studies.add_step(connection, search.id, search.priority)
-    job = ShaderJob(
-        measurements=(batch.measurement,),
-        comparisons=studies.count(connection, search.id),
-        engine=request.selection.engine,
-    )
+    comparisons = studies.count(connection, search.id) * batch.comparisons
+    queued = [
+        ShaderJob(measurements=(measurement,), comparisons=comparisons, engine=request.selection.engine)
+        for measurement in batch.measurements
+    ]
     jobs.add_modules(connection, batch.modules)
-    runs.expect(connection, step, study.pool.key, len(job.benchmarks))
-    jobs.add(connection, step, study.pool.key, search.priority, [job])
+    runs.expect(connection, step, study.pool.key, sum(len(job.benchmarks) for job in queued))
+    jobs.add(connection, step, study.pool.key, search.priority, queued)
     return step
 
 

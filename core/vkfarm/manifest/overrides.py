@@ -6,6 +6,7 @@ import tomllib
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from vkfarm.model.benchmark import DEFAULT
 from vkfarm.model.device import Pool
 
 OverrideKeys = dict[str, Any]
@@ -14,9 +15,9 @@ OverrideKeys = dict[str, Any]
 _KEY_ORDER = ("when", "variant", "parameters", "defines")
 
 
-def as_table(kernel: str, override: OverrideKeys) -> str:
-    """Return an override as a table for the end of the manifest."""
-    return "\n".join([_header(kernel), *_assignments(override)])
+def as_table(kernel: str, override: OverrideKeys, variant: str = DEFAULT) -> str:
+    """Return an override of the kernel, or of one of its variants, as a table for the end of the manifest."""
+    return "\n".join([_header(kernel, variant), *_assignments(override)])
 
 
 def as_list_entry(override: OverrideKeys) -> str:
@@ -24,22 +25,22 @@ def as_list_entry(override: OverrideKeys) -> str:
     return f"{{ {', '.join(_assignments(override))} }},"
 
 
-def accepts_table(manifest: str, kernel: str) -> bool:
+def accepts_table(manifest: str, kernel: str, variant: str = DEFAULT) -> bool:
     """Return whether a table may be appended. TOML forbids it when the kernel writes `overrides = [...]`."""
     try:
-        tomllib.loads(f"{manifest}\n{_header(kernel)}\n")
+        tomllib.loads(f"{manifest}\n{_header(kernel, variant)}\n")
     except tomllib.TOMLDecodeError:
         return False
     return True
 
 
-def kernel_path(kernel: str) -> str:
-    """Return the dotted key of a kernel's table."""
-    return f"kernels.{_key(kernel)}"
+def kernel_path(kernel: str, variant: str = DEFAULT) -> str:
+    """Return the dotted key of a kernel's table, or of one of its variants'."""
+    return f"kernels.{_key(kernel)}" + ("" if variant == DEFAULT else f".variants.{_key(variant)}")
 
 
-def _header(kernel: str) -> str:
-    return f"[[{kernel_path(kernel)}.overrides]]"
+def _header(kernel: str, variant: str) -> str:
+    return f"[[{kernel_path(kernel, variant)}.overrides]]"
 
 
 def _assignments(override: OverrideKeys) -> list[str]:

@@ -146,6 +146,8 @@ class PassTable(DispatchTable):
     """The pass binds these buffers, in order; by default, all the kernel's."""
     timed: bool = True
     """Only a timed pass counts towards the time."""
+    when: ScalarExpression = True
+    """The pass runs for the cases, devices and parameters for which this is true."""
 
 
 class Override(Table):
@@ -225,6 +227,15 @@ class Tune(Table):
     """A configuration must meet these conditions."""
 
 
+class RuleTable(Table):
+    """This table says what `vkfarm tune --rule` learns from."""
+
+    cases: list[Case] = []
+    """The rule is learnt from these cases as well as the kernel's. They are not benchmarks."""
+    features: Annotated[list[str], Field(max_length=32)] = []
+    """The rule may test these expressions; by default, the names that the cases set and their products."""
+
+
 class Kernel(Recipe):
     """A kernel is an operation, with the variants that compute it and the cases to try."""
 
@@ -238,8 +249,14 @@ class Kernel(Recipe):
     """This variant is followed across commits; by default, the first."""
     overrides: Annotated[list[KernelOverride], Field(max_length=limits.OVERRIDES)] = []
     """These overrides are applied in order, and the last wins."""
-    tune: Tune | None = None
-    """This table says what the tuner may vary."""
+    tune: Tune | Annotated[list[Tune], Field(max_length=limits.TUNE_TABLES)] | None = None
+    """This table says what the tuner may vary. With several, it chooses among them all."""
+    rule: RuleTable = RuleTable()
+    """This table has further cases, and the features, for `vkfarm tune --rule`."""
+
+    @property
+    def tune_tables(self) -> list[Tune]:
+        return [self.tune] if isinstance(self.tune, Tune) else self.tune or []
 
 
 class Manifest(Table):

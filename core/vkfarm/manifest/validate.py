@@ -19,7 +19,7 @@ from vkfarm.util.text import shortened, suggestion
 DTYPES: tuple[DType, ...] = get_args(DType)
 
 _SCALAR_KEYS = {"push_constants", "spec_constants", "members", "groups", "subgroup_size", "shape", "range", "values"}
-_SCALAR_KEYS |= {"tolerance", "flops", "bytes", "when", "constraints", "dtype"}
+_SCALAR_KEYS |= {"tolerance", "flops", "bytes", "when", "constraints", "features", "dtype"}
 _NO_POOL = Pool(vendor="", name="", driver="", os="")
 
 
@@ -55,8 +55,8 @@ def _owner(key: str, name: str, variant: Variant | None, field: str) -> str:
 
 
 def _scalar_names(kernel: Kernel) -> set[str]:
-    names = {*DEVICE_NAMES, "has", *(kernel.tune.parameters if kernel.tune else ())}
-    names.update(*kernel.cases, *(kernel.software_cases or ()))
+    names = {*DEVICE_NAMES, "has", *(name for table in kernel.tune_tables for name in table.parameters)}
+    names.update(*kernel.cases, *kernel.rule.cases, *(kernel.software_cases or ()))
     tables: list[Kernel | Variant] = [kernel, *kernel.variants.values()]
     for recipe in tables:
         names.update(
@@ -103,7 +103,8 @@ def _check_known(used: Iterable[str], known: Collection[str], key: str, noun: st
 
 
 def _check_cases(kernel: Kernel, key: str) -> None:
-    for field, cases in (("cases", kernel.cases), ("software_cases", kernel.software_cases or [])):
+    lists = {"cases": kernel.cases, "software_cases": kernel.software_cases or [], "rule.cases": kernel.rule.cases}
+    for field, cases in lists.items():
         seen = set()
         for index, case in enumerate(cases):
             if (identity := case_identity(case)) in seen:
@@ -114,7 +115,12 @@ def _check_cases(kernel: Kernel, key: str) -> None:
 def _check_variant_names(kernel: Kernel, key: str) -> None:
     if DEFAULT in kernel.variants:
         raise InputError(f"{key}.variants.{DEFAULT}: this name is kept for the variant that the suite selects")
-    named = {"default": kernel.default, "tune.variant": kernel.tune.variant if kernel.tune else None}
+    named = {"default": kernel.default}
+    for index, table in enumerate(kernel.tune_tables):
+        field = f"tune[{index}].variant" if isinstance(kernel.tune, list) else "tune.variant"
+        if not table.variant and kernel.variants and len(kernel.tune_tables) > 1:
+            raise InputError(f"{key}.{field}: each of several `tune` tables must name its variant")
+        named[field] = table.variant
     named |= {f"overrides[{index}].variant": override.variant for index, override in enumerate(kernel.overrides)}
     for field, name in named.items():
         _check_known([name] if name else [], kernel.variants, f"{key}.{field}", "variant")

@@ -49,7 +49,7 @@ class ManifestFallback(Record):
     commit: str
 
 
-BUDGET = 300
+BUDGET, RULE_BUDGET = 300, 60
 LARGEST_BUDGET = 2000
 
 
@@ -57,7 +57,11 @@ class TuneRequest(Record):
     repo: str | None = None
     commit: str
     selection: Selection = Selection()
-    budget: int = Field(default=BUDGET, ge=1, le=LARGEST_BUDGET)
+    rule: bool = False
+    """Whether to learn one rule for each kernel and pool, in place of an override for each case."""
+    budget: int = Field(
+        default_factory=lambda fields: RULE_BUDGET if fields.get("rule") else BUDGET, ge=1, le=LARGEST_BUDGET
+    )
     """The number of configurations for each case and pool, counting those that are cached or dropped."""
     fresh: bool = False
     """Whether to measure cached trials again."""

@@ -16,7 +16,7 @@ from vkfarm.model.run import ExitStatus
 from vkfarm.report.explanation import Explained
 from vkfarm.report.headline import omissions
 from vkfarm.report.model import Report
-from vkfarm.report.searches import BisectionOutcome, StudySummary, TuningOutcome
+from vkfarm.report.searches import BisectionOutcome, TuningOutcome, TuningSummary
 
 
 class Acceptance(Record):
@@ -213,7 +213,7 @@ def range_status(reports: Iterable[Report]) -> ExitStatus:
     return statuses.pop() if len(statuses) == 1 else ExitStatus.INCOMPLETE
 
 
-def tuning_status(studies: Collection[StudySummary]) -> ExitStatus:
+def tuning_status(studies: Collection[TuningSummary]) -> ExitStatus:
     """Return the status of a tuning, which passes when every study has an answer, whether or not it found a gain."""
     complete = all(study.state == "done" for study in studies) and any(study.tried for study in studies)
     return ExitStatus.PASSED if complete else ExitStatus.INCOMPLETE

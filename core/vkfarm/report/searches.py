@@ -35,11 +35,10 @@ class DroppedTrials(Record):
     detail: str
 
 
-class StudySummary(Record):
-    """The progress and result of tuning one kernel for one case and pool."""
+class TuningSummary(Record):
+    """The progress and result of one study of one kernel on one pool."""
 
     kernel: str
-    case: str
     pool: str
     device: DeviceSummary
     state: Literal["running", "done", "stopped"]
@@ -48,13 +47,7 @@ class StudySummary(Record):
     tried: int
     cached: int
     dropped: tuple[DroppedTrials, ...]
-    parameters: dict[str, Scalar] | None
-    verdict: Verdict | None
     change: float | None
-    interval: tuple[float, float] | None
-    default_us: float | None
-    best_us: float | None
-    engine: str | None
     recommended: bool
     override: str | None
     place: str | None
@@ -62,9 +55,44 @@ class StudySummary(Record):
     detail: str
 
 
+class StudySummary(TuningSummary):
+    """A study of one case."""
+
+    case: str
+    parameters: dict[str, Scalar] | None
+    verdict: Verdict | None
+    interval: tuple[float, float] | None
+    default_us: float | None
+    best_us: float | None
+    engine: str | None
+
+
+class RuleLoss(Record):
+    """How much longer a rule's choice takes than each case's best known configuration, as a fraction."""
+
+    fitted: float
+    """The geometric mean over the cases that the rule was fitted to."""
+    held_out: float
+    """The geometric mean when each case is judged by a rule that was fitted without it."""
+    worst: float
+    worst_case: str
+    """The greatest of those losses, and its case."""
+
+
+class RuleSummary(TuningSummary):
+    """A study of a rule for many cases. Its `change` is their geometric mean."""
+
+    cases: int
+    entries: int
+    loss: RuleLoss | None
+    slower: dict[str, float]
+    """The change of each case on which the rule was confirmed to be slower than the default."""
+
+
 class TuningOutcome(SearchOutcome):
     status: ExitStatus
     tunings: tuple[StudySummary, ...]
+    rules: tuple[RuleSummary, ...] = ()
     overrides: str
     """The text to paste into the manifest."""
 

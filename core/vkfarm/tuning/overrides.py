@@ -1,6 +1,6 @@
 """The override that makes a manifest select a tuned configuration. `manifest.overrides` writes it as text."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -8,6 +8,7 @@ from vkfarm.errors import BenchmarkError, InputError
 from vkfarm.manifest.load import Suite
 from vkfarm.manifest.overrides import accepts_table, as_list_entry, as_table, kernel_path
 from vkfarm.manifest.schema import KernelOverride
+from vkfarm.model.benchmark import DEFAULT
 from vkfarm.model.plan import Scalar
 from vkfarm.sources.suite.planner import SuitePlanner
 from vkfarm.tuning.study import AT_THE_END, Configuration, Study
@@ -35,7 +36,7 @@ def override_for(planner: SuitePlanner, study: Study, configuration: Configurati
 def _case_terms(planner: SuitePlanner, study: Study) -> Iterator[str]:
     """Yield a condition for each name that some case sets and that has a value in every case."""
     kernel = planner.kernel(study.kernel)
-    cases = [study.case, *kernel.cases, *(kernel.software_cases or ())]
+    cases = [study.case, *kernel.cases, *kernel.rule.cases, *(kernel.software_cases or ())]
     for name in dict.fromkeys(name for case in cases for name in case):
         with suppress(BenchmarkError, InputError):
             own, *_ = [_value(planner, study, case, name) for case in cases]
@@ -50,15 +51,22 @@ def _value(planner: SuitePlanner, study: Study, case: Mapping[str, Scalar], name
         return instance.scope.value(name, "cases")
 
 
-def with_override(suite: Suite, kernel: str, override: KernelOverride) -> Suite:
+def with_overrides(suite: Suite, kernel: str, variant: str, added: Sequence[KernelOverride]) -> Suite:
+    """Return the suite with the overrides pasted in: as the kernel's for `default`, or else as the variant's."""
     table = suite.manifest.kernels[kernel]
-    kernels = suite.manifest.kernels | {kernel: table.model_copy(update={"overrides": [*table.overrides, override]})}
+    if variant == DEFAULT:
+        table = table.model_copy(update={"overrides": [*table.overrides, *added]})
+    else:
+        own = table.variants[variant].model_copy(update={"overrides": [*table.variants[variant].overrides, *added]})
+        table = table.model_copy(update={"variants": table.variants | {variant: own}})
+    kernels = suite.manifest.kernels | {kernel: table}
     return replace(suite, manifest=suite.manifest.model_copy(update={"kernels": kernels}))
 
 
-def as_toml(manifest: str, kernel: str, override: KernelOverride) -> tuple[str, str]:
-    """Return where the override goes and its text: a table, or an entry for the kernel's inline list."""
-    keys = override.model_dump(exclude_defaults=True)
-    if accepts_table(manifest, kernel):
-        return AT_THE_END, as_table(kernel, keys)
-    return f"the end of the list `overrides = [...]` in [{kernel_path(kernel)}], after a comma", as_list_entry(keys)
+def as_toml(manifest: str, kernel: str, variant: str, added: Sequence[KernelOverride]) -> tuple[str, str]:
+    """Return where the overrides go and their text: tables, or entries for an inline list."""
+    keys = [override.model_dump(exclude_defaults=True) for override in added]
+    if accepts_table(manifest, kernel, variant):
+        return AT_THE_END, "\n\n".join(as_table(kernel, override, variant) for override in keys)
+    place = f"the end of the list `overrides = [...]` in [{kernel_path(kernel, variant)}], after a comma"
+    return place, "\n".join(map(as_list_entry, keys))

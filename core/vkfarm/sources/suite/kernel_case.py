@@ -99,16 +99,25 @@ class Instance:
             ):
                 defines = self.defines | own.defines
                 scope = self._scope(defines) if own.defines else self.scope
-                passes.append(ResolvedPass(table, scope, self._build(table, defines, scope), bindings))
+                if scope.value(own.when, "passes.when"):
+                    passes.append(ResolvedPass(table, scope, self._build(table, defines, scope), bindings))
+            if not any(chosen.table.timed for chosen in passes):
+                raise ExpressionError("passes: no timed pass has a `when` that is true")
         return passes
 
-    def _scope(self, defines: Mapping[str, Define]) -> Scope:
+    def scope_with(self, parameters: Mapping[str, Scalar]) -> Scope:
+        """Return a fresh scope with these parameters set after the overrides."""
+        return self._scope(self.defines, parameters)
+
+    def _scope(self, defines: Mapping[str, Define], parameters: Mapping[str, Scalar] = {}) -> Scope:
         formulas = {name: define.value for name, define in defines.items() if isinstance(define, Computed)}
         formulas |= self.recipe.values
         numbers: dict[str, Scalar] = {
             name: define for name, define in defines.items() if isinstance(define, int | float) and name not in formulas
         }
-        return Scope(numbers | self.parameters | self.kernel_case.given, formulas, self.kernel_case.pool)
+        return Scope(
+            {**numbers, **self.parameters, **parameters, **self.kernel_case.given}, formulas, self.kernel_case.pool
+        )
 
     def _build(self, table: PassTable, defines: Mapping[str, Define], scope: Scope) -> Build:
         suite, recipe = self.kernel_case.suite, self.recipe

@@ -3,13 +3,17 @@
 from collections.abc import Mapping, Sequence
 
 from psycopg.types.json import Json, Jsonb
+from pydantic import TypeAdapter
 
 from vkfarm.model.record import Record
 from vkfarm.model.run import Priority
-from vkfarm.report.searches import StudySummary
+from vkfarm.report.searches import RuleSummary, StudySummary
 from vkfarm.store.database import Connection, storable
 from vkfarm.tuning import outcome
-from vkfarm.tuning.study import Screening, Study
+from vkfarm.tuning.study import AnyStudy, Screening
+
+_STUDY: TypeAdapter[AnyStudy] = TypeAdapter(AnyStudy)
+_ENTRY: TypeAdapter[StudySummary | RuleSummary] = TypeAdapter(StudySummary | RuleSummary)
 
 
 class Unfinished(Record):
@@ -22,14 +26,14 @@ class Unfinished(Record):
     retired: bool
 
 
-def add(connection: Connection, run: int, studies: Sequence[Study]) -> None:
+def add(connection: Connection, run: int, studies: Sequence[AnyStudy]) -> None:
     connection.cursor().executemany(
         "INSERT INTO studies (run, number, pool, study, entry) VALUES (%s, %s, %s, %s, %s)",
         [(run, number, study.pool.key, *_columns(study)) for number, study in enumerate(studies)],
     )
 
 
-def _columns(study: Study) -> tuple[Json, Json]:
+def _columns(study: AnyStudy) -> tuple[Json, Json]:
     return Json(study.model_dump(mode="json")), Json(outcome.entry(study).model_dump(mode="json"))
 
 
@@ -51,21 +55,21 @@ def unfinished(connection: Connection, run: int) -> list[Unfinished]:
     return [Unfinished(**row) for row in rows]
 
 
-def read(connection: Connection, run: int, number: int) -> Study:
+def read(connection: Connection, run: int, number: int) -> AnyStudy:
     (row,) = connection.execute("SELECT study FROM studies WHERE run = %s AND number = %s", [run, number])
-    return Study.model_validate(row["study"])
+    return _STUDY.validate_python(row["study"])
 
 
-def write(connection: Connection, run: int, number: int, study: Study, step: int | None) -> None:
+def write(connection: Connection, run: int, number: int, study: AnyStudy, step: int | None) -> None:
     connection.execute(
         "UPDATE studies SET study = %s, entry = %s, finished = %s, step = %s WHERE run = %s AND number = %s",
         [*_columns(study), study.finished, step, run, number],
     )
 
 
-def entries(connection: Connection, run: int) -> list[StudySummary]:
+def entries(connection: Connection, run: int) -> list[StudySummary | RuleSummary]:
     rows = connection.execute("SELECT entry FROM studies WHERE run = %s ORDER BY number", [run])
-    return [StudySummary.model_validate(row["entry"]) for row in rows]
+    return [_ENTRY.validate_python(row["entry"]) for row in rows]
 
 
 def add_step(connection: Connection, run: int, priority: Priority) -> int:

@@ -1,0 +1,1 @@
+"""`vkfarm tune --rule` learns a few configurations, and a decision among them, from many cases."""
