@@ -16,6 +16,8 @@ from vkfarm_coordinator.forge.github import feature as github
 from vkfarm_coordinator.forge.github.credentials import git_environment
 from vkfarm_coordinator.mirror import Mirrors
 from vkfarm_coordinator.periodic import PeriodicTask
+from vkfarm_coordinator.repositories import routes as repo_routes
+from vkfarm_coordinator.repositories.listener import StoringListener
 from vkfarm_coordinator.scheduler.dispatcher import Dispatcher
 from vkfarm_coordinator.scheduler.planner import RunPlanner
 
@@ -28,15 +30,17 @@ def serve(host: str, port: int) -> None:
     database_url, redis_url, token = (settings.required(name) for name in ("database_url", "redis_url", "token"))
     if len(token) < SHORTEST_TOKEN:
         raise InputError(f"VKFARM_TOKEN must have at least {SHORTEST_TOKEN} characters")
-    mirrors = Mirrors(settings.home, git_environment)
     tls = certificate_options(settings)
     with listen(host, port) as listener, Database(database_url, connections=16) as database:
         with database.transaction() as connection:
             schema.migrate(connection)
+        mirrors = Mirrors(settings.home, git_environment, StoringListener(database))
         dispatching = PeriodicTask("dispatching", Dispatcher(database, redis_url).step, every=0.5)
         planning = PeriodicTask("planning", RunPlanner(database, mirrors, dispatching.wake).step, every=0.5, threads=3)
         context = CoordinatorContext(database, mirrors, token, settings.dashboard_url, planning.wake, dispatching.wake)
-        features = [Feature(guarded=[routes.router, forge_routes.router], tasks=[dispatching, planning])]
+        features = [
+            Feature(guarded=[routes.router, repo_routes.router, forge_routes.router], tasks=[dispatching, planning])
+        ]
         features += [module.feature(context) for module in FEATURES]
         tasks = [task for feature in features for task in feature.tasks]
         app = create_app(context, features)

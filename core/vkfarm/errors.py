@@ -7,6 +7,8 @@ class ErrorCode(StrEnum):
     """A cause that code acts on. It is stored with a refused run, so that nothing has to read the message."""
 
     NO_MANIFEST = "no_manifest"
+    TIMED_OUT = "timed_out"
+    """The run could not start for a long time, as in an outage. Nothing is known to be wrong with it."""
 
 
 class VkfarmError(Exception):

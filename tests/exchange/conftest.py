@@ -13,6 +13,7 @@ from vkfarm_coordinator.api import routes
 from vkfarm_coordinator.api.app import create_app
 from vkfarm_coordinator.context import CoordinatorContext, Feature
 from vkfarm_coordinator.mirror import Mirrors
+from vkfarm_coordinator.repositories import routes as repo_routes
 
 
 @pytest.fixture
@@ -36,7 +37,7 @@ def context(database, tmp_path):
 
 @pytest.fixture
 def client(context, monkeypatch):
-    app = create_app(context, [Feature(guarded=[routes.router]), exchange.feature(context)])
+    app = create_app(context, [Feature(guarded=[routes.router, repo_routes.router]), exchange.feature(context)])
     found = Client("http://localhost", context.token)
     with TestClient(app, headers={"Authorization": f"Bearer {context.token}"}) as found._http:
         monkeypatch.setattr(Client, "find", lambda: found)

@@ -11,6 +11,7 @@ from vkfarm_coordinator.api import routes
 from vkfarm_coordinator.api.app import create_app
 from vkfarm_coordinator.context import CoordinatorContext, Feature
 from vkfarm_coordinator.mirror import Mirrors
+from vkfarm_coordinator.repositories import routes as repo_routes
 
 TOKEN = "a-token-for-these-tests"
 
@@ -23,7 +24,7 @@ def http(database, database_url, redis_url, tmp_path, monkeypatch):
     with database.transaction() as connection:
         repos.add(connection, Repo(name="r", url="/r", main_branch="main"))
     context = CoordinatorContext(database, Mirrors(tmp_path), TOKEN, None, lambda: None, lambda: None)
-    app = create_app(context, [Feature(guarded=[routes.router]), admin.feature(context)])
+    app = create_app(context, [Feature(guarded=[routes.router, repo_routes.router]), admin.feature(context)])
     client = Client.__new__(Client)
     client._http = TestClient(app, headers={"Authorization": f"Bearer {TOKEN}"})
     monkeypatch.setattr(Client, "find", lambda: client)

@@ -251,3 +251,26 @@ def test_a_request_past_the_limit_is_refused_whether_or_not_it_states_its_size(h
     for content in (body, iter([body])):
         answer = http.post("/api/runs", content=content, headers={"Content-Type": "application/json"})
         assert (answer.status_code, answer.json()) == (413, {"detail": "the request is larger than the limit of 1 MiB"})
+
+
+def test_no_run_waits_for_a_retired_pool_and_none_passes_unmeasured(http, database):
+    shared, job = queue(database, POOL)
+    take(database, job)
+    alone, _ = queue(database, OTHER)
+    with database.transaction() as connection:
+        runs.expect(connection, shared, OTHER.key, 1)
+        jobs.add(connection, shared, OTHER.key, 0, [ShaderJob(measurements=(), comparisons=1)])
+    command("pool", "retire", "other")
+    assert shown(http, shared, "state", "status") == ("done", 0)
+    assert shown(http, alone, "state", "status") == ("cancelled", 3)
+    assert shown(http, alone, "notes") == (["Other Test Card was retired, so this run was cancelled."],)
+    command("pool", "require", "other")
+    for run in (shared, alone):
+        command("retry", run)
+        assert shown(http, run, "state", "status") == ("running", 3)
+
+
+@pytest.mark.parametrize("age", ["6m", "6 m", "6M", "6"])
+def test_prune_refuses_an_age_that_could_be_months(age):
+    with pytest.raises(InputError, match=r"write 180d or 6min|takes a number and"):
+        command("prune", "--older-than", age)

@@ -6,8 +6,10 @@ from tests.fixtures.history import spin
 from tests.fixtures.store import pool, result
 from tests.fixtures.tables import GEMM, MadeUp, timed
 from vkfarm.model.device import Capabilities
+from vkfarm.model.repo import Repo
 from vkfarm.model.run import Request
 from vkfarm.store import reports, runs
+from vkfarm.store.fleet import totals
 from vkfarm_coordinator.history.drivers import DriverWatcher
 from vkfarm_coordinator.history.requeue import Requeuer
 from vkfarm_coordinator.mirror import Mirrors
@@ -120,6 +122,29 @@ def test_waiting_jobs_are_planned_afresh_for_the_new_driver(database, history, t
         report = reports.report(connection, run)
     assert [(part.pool.driver, part.state) for part in report.pools] == [("2.0", "running")]
     assert [note for note in report.notes if "from 1.0 to 2.0" in note] == list(report.notes) != []
+    with database.transaction() as connection:
+        assert totals.jobs_by_pool(connection)[before.pool.key]["cancelled"] == 0, "its job was deleted"
+
+
+def test_a_run_keeps_its_borrowed_manifest_when_it_is_requeued_after_its_merge(database, history, tmp_path, lavapipe):
+    history.commit({"spin.comp": spin()["spin.comp"]})
+    history.git("switch", "--quiet", "--create", "topic")
+    history.commit({"spin.comp": spin("2")["spin.comp"]})
+    history.git("switch", "--quiet", "main")
+    history.commit(spin())
+    farm, mirrors = MadeUp(database, url=str(history.path)), Mirrors(tmp_path)
+    before = farm.join(lavapipe.pool, "host")
+    with database.transaction() as connection:
+        run = runs.create(connection, Request(commit="topic"))
+    assert RunPlanner(database, mirrors, lambda: None).step()
+    history.git("merge", "--quiet", "--no-edit", "topic")
+    history.git("branch", "--delete", "topic")
+    mirrors.open(Repo(name=farm.repo, url=str(history.path), main_branch="main")).fetch()
+    farm.leave(before)
+    after = farm.join(lavapipe.pool.model_copy(update={"driver": "the next"}), "host")
+    notice(farm)
+    Requeuer(database, mirrors, lambda: None).step()
+    assert farm.sql("SELECT pool, state FROM jobs WHERE run = %s", run) == [{"pool": after.pool.key, "state": "queued"}]
 
 
 def test_an_optional_card_that_joins_a_required_pool_leaves_it_required(made_up, old):

@@ -1,11 +1,15 @@
 """Commits that were skipped after an open regression get a run."""
 
+from datetime import timedelta
+
 import pytest
 
 from tests.fixtures.store import pool, result
 from tests.fixtures.tables import timed
 from vkfarm.model.run import Priority, Request, Selection
 from vkfarm.store import runs
+from vkfarm.store.dashboard import branch
+from vkfarm_coordinator.history.creep import CreepChecker
 from vkfarm_coordinator.history.gaps import close_gaps
 
 UNCHANGED = result("unchanged")
@@ -39,7 +43,7 @@ def test_a_fix_in_a_skipped_commit_is_found(made_up, acme, cause, cure):
     assert [(row["head"], row["fixed"]) for row in made_up.index_regressions()] == [(1, 3)]
 
 
-def test_each_gap_is_run_once_and_a_refused_one_again_the_next_day(made_up, acme):
+def test_each_gap_is_run_once_and_one_that_timed_out_again_the_next_day(made_up, acme):
     commits = [made_up.commit() for _ in range(10)]
     made_up.run(commits[1], [(acme, [UNCHANGED])])
     made_up.run(commits[3], [(acme, [timed(0.1)])])
@@ -47,12 +51,50 @@ def test_each_gap_is_run_once_and_a_refused_one_again_the_next_day(made_up, acme
     made_up.run(commits[9], [(acme, [UNCHANGED])])
     made_up.sql("INSERT INTO creep_checks VALUES (%s)", made_up.run(commits[9], [], base=commits[3]))
     assert posted(made_up) == [(6, 3, 4, ())]
-    made_up.sql("UPDATE runs SET stage = 'refused', error = 'the remote is down' WHERE id = 6")
+    made_up.sql("UPDATE runs SET stage = 'refused', error = 'no remote', error_code = 'timed_out' WHERE id = 6")
     assert posted(made_up) == [(7, 6, 8, ())]
     made_up.run(commits[8], [(acme, [UNCHANGED])], base=commits[6], run=7)
     assert posted(made_up) == []
     made_up.sql("UPDATE runs SET created_at = created_at - interval '25 h'")
     assert posted(made_up) == [(8, 3, 4, ())]
+    made_up.sql("UPDATE runs SET stage = 'refused', error = 'the manifest is faulty' WHERE id = 8")
+    made_up.sql("UPDATE runs SET created_at = created_at - interval '25 h'")
+    assert posted(made_up) == [], "it would be refused again"
+
+
+def test_a_removed_repository_gets_no_runs(made_up, acme):
+    commits = [made_up.commit() for _ in range(5)]
+    made_up.run(commits[1], [(acme, [timed(0.1)])])
+    made_up.run(commits[4], [(acme, [UNCHANGED])])
+    made_up.sql("UPDATE repos SET removed_at = now()")
+    CreepChecker(made_up.database, timedelta(), lambda: None).step()
+    assert posted(made_up) == []
+
+
+@pytest.mark.parametrize(("code", "checks"), [(None, 1), ("timed_out", 2)])
+def test_a_refused_check_for_creep_is_posted_again_only_after_an_outage(made_up, acme, code, checks):
+    commits = [made_up.commit() for _ in range(4)]
+    made_up.run(commits[1], [(acme, [timed(0.0)])])
+    for _ in range(2):
+        CreepChecker(made_up.database, timedelta(), lambda: None).step()
+        made_up.sql("UPDATE runs SET stage = 'refused', error = 'no', error_code = %s WHERE id > 1", code)
+    assert len(made_up.sql("SELECT run FROM creep_checks")) == checks
+
+
+def test_a_small_step_does_not_settle_an_undecided_check_for_creep(made_up, acme):
+    def check(head, base, answer):
+        made_up.sql("INSERT INTO creep_checks VALUES (%s)", made_up.run(head, [(acme, [answer])], base=base))
+
+    def undecided():
+        with made_up.database.transaction() as connection:
+            return [row.position for row in branch.undecided(connection, branch.newest_runs(connection, made_up.repo))]
+
+    commits = [made_up.commit() for _ in range(5)]
+    made_up.run(commits[3], [(acme, [timed(0.0)])])
+    check(commits[3], commits[0], result("undecided"))
+    assert undecided() == [3]
+    check(commits[4], commits[1], timed(0.0))
+    assert undecided() == []
 
 
 @pytest.mark.parametrize(("only", "gaps"), [("gemm", [(4, 1, 2, ("gemm",))]), ("sum", [(4, 1, 3, ("gemm",))])])

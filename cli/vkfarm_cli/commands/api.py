@@ -1,6 +1,9 @@
 """The commands reach the farm through these functions, which import the HTTP client only when they are called."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from vkfarm.model.repo import Repo
 
 if TYPE_CHECKING:
     from vkfarm_cli.remote.client import Client
@@ -14,3 +17,13 @@ def connect() -> "Client":
 
 def call(method: str, path: str, body: Any = None) -> Any:
     return connect().call(method, path, body)
+
+
+def chosen_repo(name: str | None) -> str | None:
+    """Return the repository that `--repo` names, or else that of the current clone. None leaves it to the farm."""
+    from vkfarm_cli.remote.clone import repo_of_clone
+
+    if name is not None:
+        return name
+    known = [Repo(**fields) for fields in call("GET", "/api/repos")]
+    return repo_of_clone(Path.cwd(), known) if len(known) > 1 else None

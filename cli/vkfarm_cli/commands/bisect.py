@@ -7,6 +7,7 @@ import typer
 from vkfarm.errors import InputError
 from vkfarm.model.run import RangeRequest
 from vkfarm_cli.commands import options, output
+from vkfarm_cli.commands.api import chosen_repo
 
 app = typer.Typer()
 
@@ -40,7 +41,10 @@ def bisect(
     selection = options.selection(only, device, engine=engine, cache=cache)
     if fleet:
         output.post_search(
-            "/api/bisections", RangeRequest(repo=repo, base=good, commit=bad, selection=selection), wait, form
+            "/api/bisections",
+            RangeRequest(repo=chosen_repo(repo), base=good, commit=bad, selection=selection),
+            wait,
+            form,
         )
 
     from vkfarm_cli.local.bisection import bisect_here

@@ -8,7 +8,7 @@ import typer
 
 from vkfarm.errors import InputError
 from vkfarm_cli.commands import options, output
-from vkfarm_cli.commands.api import connect
+from vkfarm_cli.commands.api import chosen_repo, connect
 
 app = typer.Typer()
 
@@ -64,7 +64,7 @@ def import_(
         raise InputError("give --run, or --head and --base, not both")
     report = importer.compare_files(file, after, device, format, threshold)
     if (head or run) and not dry_run:
-        report = importer.store_figures(report, repo, base, head, run)
+        report = importer.store_figures(report, repo if run else chosen_repo(repo), base, head, run)
     output.conclude(report, form)
 
 

@@ -9,7 +9,7 @@ import typer
 
 from vkfarm.errors import NotFoundError
 from vkfarm_cli.commands import options
-from vkfarm_cli.commands.api import call
+from vkfarm_cli.commands.api import call, chosen_repo
 
 app = typer.Typer(no_args_is_help=True, help="A repository's own benchmark programs, which the farm builds and runs.")
 
@@ -57,6 +57,7 @@ def remove(repo: options.RepoName = None) -> None:
 
 
 def _call(method: str, repo: str | None, body: Any = None) -> Any:
+    repo = chosen_repo(repo)
     return call(method, f"/api/harnesses?{urlencode({'repo': repo} if repo else {})}", body)
 
 

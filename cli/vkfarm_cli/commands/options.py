@@ -35,7 +35,9 @@ Cache = Annotated[CacheChoice | None, typer.Option("--cache", help="Override the
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Markdown = Annotated[bool, typer.Option("--markdown", help="Print the text of the pull-request comment.")]
 Wait = Annotated[bool, typer.Option("--wait", help="Follow the run, and print its report.")]
-RepoName = Annotated[str | None, typer.Option("--repo", metavar="NAME", help="Needed when the farm has several.")]
+RepoName = Annotated[
+    str | None, typer.Option("--repo", metavar="NAME", help="[default: that of this clone, or the only one]")
+]
 SuitePath = Annotated[
     Path | None, typer.Option("--suite", metavar="PATH", help="The manifest.  [default: vkfarm.toml at the root]")
 ]
@@ -43,7 +45,7 @@ HarnessFile = Annotated[
     Path | None,
     typer.Option("--harness", metavar="FILE", help="Also build and run this file's harnesses, in a sandbox."),
 ]
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
 def selection(
@@ -66,8 +68,8 @@ def selection(
 
 def seconds(age: str, option: str) -> float:
     """Parse an age such as `12h`."""
-    if not (found := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", age.strip())):
-        raise InputError(f"{option} takes a number and one of s, m, h, d and w, such as 12h or 90d, not {age!r}")
+    if not (found := re.fullmatch(r"(\d+(?:\.\d+)?) ?(min|[smhdw])", age.strip())):
+        raise InputError(f"{option} takes a number and one of s, min, h, d and w, such as 12h or 90d, not {age!r}")
     return float(found[1]) * _SECONDS[found[2]]
 
 

@@ -1,5 +1,6 @@
-"""`vkfarm repo` adds and lists the repositories that the farm may fetch."""
+"""`vkfarm repo` adds, lists, moves and removes the repositories that the farm may fetch."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +8,7 @@ import typer
 
 from vkfarm.errors import InputError
 from vkfarm.model.repo import Repo, check_accounts, check_name, check_url
+from vkfarm.util.text import count
 from vkfarm_cli.commands.api import call, connect
 from vkfarm_cli.render import listings
 
@@ -40,10 +42,8 @@ def add(
       vkfarm repo add mirror git@git.example.com:kernels.git --poll
       vkfarm repo add mine .
     """
-    if "://" not in url and (Path(url).exists() or ":" not in url):
-        url = str(Path(url).resolve())
     check_name(name)
-    check_url(url)
+    url = _absolute(url)
     try:
         text = manifest.read_text(encoding="utf-8-sig") if manifest else None
     except UnicodeDecodeError:
@@ -82,3 +82,43 @@ def list_repos() -> None:
       vkfarm repo list
     """
     listings.print_repos(call("GET", "/api/repos"))
+
+
+@app.command("set-url")
+def set_url(
+    name: Annotated[str, typer.Argument(metavar="NAME")],
+    url: Annotated[str, typer.Argument(metavar="URL", help="Or a folder that the coordinator can read.")],
+    main_branch: Annotated[str, typer.Option(metavar="BRANCH", help="[default: as before]")] = "",
+) -> None:
+    """Follow a repository that has moved. Its runs and options stay.
+
+    \b
+    Example:
+      vkfarm repo set-url kernels https://github.com/example/gpu-kernels.git
+    """
+    check_name(name)
+    moved = Repo(**call("PATCH", f"/api/repos/{name}", {"url": _absolute(url), "main_branch": main_branch}))
+    print(f"{moved.name} is now fetched from {moved.url}, and its main branch is {moved.main_branch}.")
+
+
+@app.command()
+def remove(name: Annotated[str, typer.Argument(metavar="NAME")]) -> None:
+    """Stop serving a repository, and cancel its unfinished runs. Its results stay.
+
+    \b
+    Example:
+      vkfarm repo remove vkfarm-demo
+    """
+    check_name(name)
+    removed = call("DELETE", f"/api/repos/{name}")
+    cancelled = f", and cancelled {count(len(removed['cancelled']), 'run')}" if removed["cancelled"] else ""
+    undo = f"vkfarm repo set-url {name} {shlex.quote(removed['url'])}"
+    print(f"Removed {name}{cancelled}. Its results stay, and `{undo}` brings it back.")
+
+
+def _absolute(url: str) -> str:
+    """Return the checked URL, with a folder as its absolute path."""
+    if "://" not in url and (Path(url).exists() or ":" not in url):
+        url = str(Path(url).resolve())
+    check_url(url)
+    return url

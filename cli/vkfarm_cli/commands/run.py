@@ -13,7 +13,7 @@ from vkfarm.report.document import document
 from vkfarm.report.policy import range_status
 from vkfarm.util.text import count
 from vkfarm_cli.commands import options, output
-from vkfarm_cli.commands.api import connect
+from vkfarm_cli.commands.api import chosen_repo, connect
 from vkfarm_cli.render import terminal
 
 
@@ -54,9 +54,8 @@ def run(
         if base or patch or bench or as_markdown:
             raise InputError("a range compares each commit with its parent: no --base, --patch, --bench or --markdown")
         first, last = _range_ends(revision)
-        _run_range(RangeRequest(repo=repo, base=first, commit=last, selection=selection), wait, as_json)
+        _run_range(RangeRequest(repo=chosen_repo(repo), base=first, commit=last, selection=selection), wait, as_json)
     request = Request(
-        repo=repo,
         commit=revision,
         base=base,
         patch=None if patch is None else _patch_text(patch.read(), Path(patch.name)),
@@ -64,7 +63,7 @@ def run(
         selection=selection,
     )
     client = connect()
-    number = client.post_run(request)
+    number = client.post_run(request.model_copy(update={"repo": chosen_repo(repo)}))
     report = client.wait_until_settled(number) if wait else client.wait_until_planned(number)
     if report.settled:
         output.conclude(report, form)

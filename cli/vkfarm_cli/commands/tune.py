@@ -7,6 +7,7 @@ import typer
 from vkfarm.errors import InputError
 from vkfarm.model.run import BUDGET, LARGEST_BUDGET, RULE_BUDGET, TuneRequest
 from vkfarm_cli.commands import options, output
+from vkfarm_cli.commands.api import chosen_repo
 
 app = typer.Typer()
 
@@ -58,7 +59,7 @@ def tune(
     if fleet:
         if revision is None:
             raise InputError("--fleet needs a revision that the remote has, such as `vkfarm tune main --fleet`")
-        output.post_search("/api/tunings", request, wait, form)
+        output.post_search("/api/tunings", request.model_copy(update={"repo": chosen_repo(repo)}), wait, form)
 
     from vkfarm_cli.local.tuning import tune_here
     from vkfarm_cli.local.workspace import Workspace

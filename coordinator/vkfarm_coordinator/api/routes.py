@@ -1,39 +1,18 @@
-"""These routes add and read repositories and runs, and list devices."""
+"""These routes post and read runs, and list devices."""
 
 from typing import Any
 
 from fastapi import APIRouter
 
-from vkfarm.errors import InputError, UnavailableError
 from vkfarm.git.repository import check_revision
-from vkfarm.model.repo import Repo, check_name, check_url
 from vkfarm.model.run import Request
 from vkfarm.report.document import document
 from vkfarm.report.model import Report
-from vkfarm.store import reports, repos, runs
+from vkfarm.store import reports, runs
 from vkfarm.store.fleet import inventory
 from vkfarm_coordinator.context import ContextDependency
 
 router = APIRouter(prefix="/api")
-
-
-@router.post("/repos", status_code=201)
-def add_repo(repo: Repo, context: ContextDependency) -> Repo:
-    check_name(repo.name)
-    check_url(repo.url)
-    try:
-        repo = repo.model_copy(update={"main_branch": context.mirrors.open(repo).main_branch()})
-    except UnavailableError as error:
-        raise InputError(str(error)) from None
-    with context.database.transaction() as connection:
-        repos.add(connection, repo)
-    return repo
-
-
-@router.get("/repos")
-def list_repos(context: ContextDependency) -> list[Repo]:
-    with context.database.transaction() as connection:
-        return repos.listing(connection)
 
 
 @router.post("/runs", status_code=202)

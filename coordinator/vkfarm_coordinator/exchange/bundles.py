@@ -16,7 +16,7 @@ def bundle_of(context: CoordinatorContext, run: int) -> Bundle:
         if report.head is None or report.state == "refused":
             why = headline(report) if report.source == "fleet" else "it is of a working tree"
             raise InputError(f"run {run} has no commits to plan ({why})")
-        repo, request = repos.find(connection, report.repo), runs.request(connection, run)
+        repo, request = repos.find_even_removed(connection, report.repo or ""), runs.request(connection, run)
         bundle = Bundle(
             kind=kind,
             repo=repo.name,

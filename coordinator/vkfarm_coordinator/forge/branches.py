@@ -24,7 +24,9 @@ def follow_branches(context: CoordinatorContext, interval: timedelta, is_reporte
     """Follow the repositories that ask for it, and those whose runs are reported to a forge."""
 
     def read(connection: Connection, repo: Repo, seen: str) -> str:
-        return _run_new_commits(connection, context.mirrors.open(repo), seen, watched=is_reported(repo))
+        mirror = context.mirrors.open(repo)
+        mirror.fetch()
+        return _run_new_commits(connection, mirror, seen, watched=is_reported(repo))
 
     with context.database.transaction() as connection:
         followed = [repo for repo in repos.listing(connection) if repo.poll or is_reported(repo)]
@@ -35,9 +37,7 @@ def follow_branches(context: CoordinatorContext, interval: timedelta, is_reporte
 
 def _run_new_commits(connection: Connection, mirror: Mirror, seen: str, *, watched: bool) -> str:
     """Post a run for each commit after `seen` that has none, and return the tip."""
-    repo, branch = mirror.repo, f"refs/heads/{mirror.repo.main_branch}"
-    mirror.fetch(f"+{branch}:{branch}")
-    tip = mirror.repository.commit(branch).hash
+    repo, tip = mirror.repo, mirror.main_tip().hash
     if tip == seen:
         return tip
     commits, skipped = _new_commits(mirror, seen, tip)

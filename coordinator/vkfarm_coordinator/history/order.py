@@ -61,7 +61,7 @@ class BranchRecorder:
 
 
 def _first_parents(mirror: Mirror) -> list[str]:
-    tip = mirror.repository.commit(f"refs/heads/{mirror.repo.main_branch}")
+    tip = mirror.main_tip()
     return mirror.repository.git("rev-list", "--first-parent", "--reverse", tip.hash, "--").split()
 
 

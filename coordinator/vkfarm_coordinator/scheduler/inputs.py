@@ -16,6 +16,7 @@ from vkfarm.store import harnesses, runs
 from vkfarm.store.database import Connection
 from vkfarm.store.fleet import inventory
 from vkfarm_coordinator.mirror import Mirror
+from vkfarm_coordinator.repositories import packs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,8 +66,11 @@ def run_inputs(
     """
     fallback = runs.manifest_fallback(connection, run)
     commits = (base, head, fallback.commit if fallback else None)
-    if not all(mirror.repository.has(commit) for commit in commits if commit):  # Another coordinator fetched them.
-        mirror.sides(request)
+    for missing in packs.recover(connection, mirror, filter(None, commits)):
+        if request.patch and missing == head:
+            mirror.sides(request)
+        else:
+            mirror.commit(missing)
     project = MirrorProject.read(connection, mirror)
     if fallback is None and base and not (request.base or request.patch):
         branches = [branch for branch in (request.target, mirror.repo.main_branch) if branch]

@@ -16,6 +16,7 @@ from vkfarm.store.fleet import inventory
 from vkfarm.store.runs import DueRun
 from vkfarm_coordinator import merging
 from vkfarm_coordinator.mirror import Mirror, Mirrors
+from vkfarm_coordinator.repositories import packs
 from vkfarm_coordinator.scheduler.inputs import StoredFleet, run_inputs
 from vkfarm_coordinator.scheduler.turns import take_turn
 
@@ -44,6 +45,7 @@ class RunPlanner:
             runs.wait_for_a_pool(connection, run.id)
         elif runs.mark_planned(connection, run.id, plan.notes, plan.uncovered):
             queue(connection, run, plan, pools)
+            packs.keep(connection, mirror, filter(None, (base, head)))
             merging.copy_earlier_imports(connection, run.id)
             runs.describe(connection, run.id, plan.compiler, _diffs(mirror, base, head, plan) if base else {})
             log.info("run=%d planned: %d measurements on %d pools", run.id, plan.comparisons, len(pools))

@@ -55,7 +55,7 @@ def _refuse(connection: Connection, run: DueRun, cause: str, code: ErrorCode | N
 
 def _try_later(connection: Connection, run: DueRun, cause: str) -> None:
     if run.age > PATIENCE and not searches.steps(connection, run.id):
-        _refuse(connection, run, cause)
+        _refuse(connection, run, cause, ErrorCode.TIMED_OUT)
     else:
         log.warning("run=%d waits: %s", run.id, cause)
         runs.postpone(connection, run.id, timedelta(seconds=1) + min(run.age, PATIENCE) / 10, cause)

@@ -1,10 +1,12 @@
 """Every git process is started here, so that all of them get the same environment."""
 
 import os
+import re
+import select
 import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -48,12 +50,52 @@ def run_git(folder: Path, *arguments: str, stdin: bytes = b"", environment: Mapp
         try:
             output, errors = git.communicate(stdin, TIME_LIMIT)
         except subprocess.TimeoutExpired:
-            raise UnavailableError(f"git {arguments[0]} took more than {TIME_LIMIT} s") from None
+            raise UnavailableError(f"git {_subcommand(arguments)} took more than {TIME_LIMIT} s") from None
         finally:
             git.kill()
     if git.returncode:
         raise GitError(errors.decode(errors="replace").strip())
     return output.decode(errors="replace").removesuffix("\n")
+
+
+def watch_git(
+    folder: Path, *arguments: str, progress: Callable[[str], None], environment: Mapping[str, str] | None = None
+) -> None:
+    """Run git for as long as it reports progress, and pass each report on. The time limit applies to its silence."""
+    errors = b""
+    with start_git(
+        folder, *arguments, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, environment=environment
+    ) as git:
+        assert git.stderr
+        try:
+            while select.select([git.stderr], [], [], TIME_LIMIT)[0]:
+                if not (piece := os.read(git.stderr.fileno(), 1 << 16)):
+                    git.wait()
+                    break
+                errors = errors[-(1 << 16) :] + piece
+                # git ends a report that the next one will overwrite with a carriage return.
+                for report in re.findall(rb"(?:^|(?<=[\r\n]))([^\r\n]+)\r", errors[-len(piece) - 200 :])[-1:]:
+                    progress(report.decode(errors="replace").strip())
+            else:
+                raise UnavailableError(f"git {_subcommand(arguments)} made no progress for {TIME_LIMIT} s")
+        finally:
+            if git.returncode is None:
+                _kill_with_helpers(git.pid)
+    if git.returncode:
+        raise GitError("\n".join(errors.decode(errors="replace").strip().splitlines()[-20:]))
+
+
+def _kill_with_helpers(pid: int) -> None:
+    import psutil
+
+    git = psutil.Process(pid)
+    for process in (*git.children(recursive=True), git):
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+def _subcommand(arguments: tuple[str, ...]) -> str:
+    return next(word for word in arguments if not word.startswith("-") and "=" not in word)
 
 
 @contextmanager

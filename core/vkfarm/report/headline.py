@@ -21,7 +21,7 @@ def headline(report: Report) -> str:
     if report.state == "refused":
         return f"refused: {report.error}"
     if report.state == "planning":
-        return f"planning: {report.error}" if report.error else "planning"
+        return ": ".join(filter(None, ["planning", report.error or report.summary]))
     parts = [report.summary or _findings(report)]
     if report.state == "cancelled":
         parts.insert(0, "cancelled")

@@ -1,5 +1,6 @@
 """Queries share these parameters and expressions, so that none spells out a verdict or takes a name apart."""
 
+from vkfarm.errors import ErrorCode
 from vkfarm.model.benchmark import DEFAULT
 from vkfarm.model.result import Verdict
 
@@ -15,3 +16,6 @@ VERDICTS = {
 KERNEL = "split_part(benchmark, '/', 1)"
 IS_DEFAULT = f"(split_part(benchmark, '/', 2) = '{DEFAULT}')"
 """These two are `BenchmarkName.kernel` and `BenchmarkName.is_default` for the column `benchmark`."""
+
+REFUSED_FOR_GOOD = f"(stage = 'refused' AND error_code IS DISTINCT FROM '{ErrorCode.TIMED_OUT}')"
+"""This selects the runs that would be refused again if they were posted again."""

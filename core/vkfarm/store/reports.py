@@ -68,7 +68,9 @@ def reports(connection: Connection, runs: Sequence[int], *, results: bool = True
     """Return these runs' reports, newest first. A `brief` one has only enough results for its headline and status."""
     # Runs are read before pools, and pools before results, so whatever is read as finished has all its parts.
     heads = connection.execute(
-        """SELECT runs.*, request ->> 'commit' AS revision, to_jsonb(h) AS head_commit, to_jsonb(b) AS base_commit
+        """SELECT runs.*, request ->> 'commit' AS revision, to_jsonb(h) AS head_commit, to_jsonb(b) AS base_commit,
+                  (SELECT fetch_progress FROM repos WHERE name = repo AND stage = 'planning'
+                     AND fetch_progress_at > now() - interval '1 min') AS fetch_progress
            FROM runs LEFT JOIN commits h ON h.hash = head LEFT JOIN commits b ON b.hash = base
            WHERE id = ANY(%s) ORDER BY id DESC""",
         [list(runs)],
@@ -96,7 +98,7 @@ _BRIEF = f"""
              CASE WHEN coverage_lost OR verdict IN (%(undecided)s, %(broken)s, %(new)s) THEN benchmark END"""
 
 _POOLS = """
-    SELECT pools.*, run, source, expected, work.*,
+    SELECT pools.*, run, source, expected, excused, work.*,
            (SELECT count(*) FROM results WHERE results.run = run_pools.run AND results.pool = key) AS finished,
            EXISTS (SELECT FROM devices WHERE devices.pool = pools.key AND online_until > now()) AS online
     FROM run_pools JOIN pools ON pools.key = run_pools.pool, LATERAL (
@@ -121,7 +123,8 @@ def _report(row: DictRow, pools: list[DictRow], results: dict[tuple[int, str], l
             pool=pool_from(pool),
             state=_pool_state(pool),
             results=tuple(results[row["id"], pool["key"]]),
-            **{name: pool[name] for name in ("source", "required", "expected", "finished")},
+            required=pool["required"] and not pool["excused"],
+            **{name: pool[name] for name in ("source", "expected", "finished")},
         )
         for pool in pools
     )
@@ -140,8 +143,6 @@ def _report(row: DictRow, pools: list[DictRow], results: dict[tuple[int, str], l
         notes=(*row["notes"], *abandoned),
         pools=parts,
         error_code=row["error_code"],
-        **{
-            name: row[name]
-            for name in ("kind", "source", "repo", "created_at", "error", "uncovered", "summary", "outcome")
-        },
+        summary=row["fetch_progress"] or row["summary"],
+        **{name: row[name] for name in ("kind", "source", "repo", "created_at", "error", "uncovered", "outcome")},
     )

@@ -10,26 +10,79 @@ from vkfarm.git.repository import Commit
 from vkfarm.model.repo import Repo, check_accounts
 from vkfarm.store.database import Connection, storable
 
+_COLUMNS = ", ".join(Repo.model_fields)
+
 
 def add(connection: Connection, repo: Repo) -> None:
-    """Add a repository. Adding the same name and URL again updates the rest."""
+    """Add a repository. Adding the same name and URL again updates the rest, and undoes a removal."""
     check_accounts(repo)
     added = connection.execute(
         """INSERT INTO repos (name, url, main_branch, suite, manifest, github, poll, trusted)
            VALUES (%(name)s, %(url)s, %(main_branch)s, %(suite)s, %(manifest)s, %(github)s, %(poll)s, %(trusted)s)
            ON CONFLICT (name) DO UPDATE
            SET main_branch = excluded.main_branch, suite = excluded.suite, manifest = excluded.manifest,
-               github = excluded.github, poll = excluded.poll, trusted = excluded.trusted
+               github = excluded.github, poll = excluded.poll, trusted = excluded.trusted, removed_at = NULL
            WHERE repos.url = excluded.url""",
         repo.model_dump(mode="json"),
     )
     if not added.rowcount:
-        raise InputError(f"{repo.name!r} already names another URL: choose another name")
+        raise InputError(
+            f"{repo.name!r} already names another URL: choose another name, "
+            f"or if the repository has moved, use `vkfarm repo set-url {repo.name} URL`"
+        )
+
+
+def set_location(connection: Connection, repo: Repo) -> None:
+    """Store a repository's new URL and main branch, and undo its removal."""
+    connection.execute(
+        "UPDATE repos SET url = %s, main_branch = %s, removed_at = NULL WHERE name = %s",
+        [repo.url, repo.main_branch, repo.name],
+    )
+
+
+def rename_main_branch(connection: Connection, repo: Repo, branch: str) -> None:
+    connection.execute(
+        "UPDATE repos SET main_branch = %s WHERE (name, url, main_branch) = (%s, %s, %s)",
+        [branch, repo.name, repo.url, repo.main_branch],
+    )
+
+
+def remove(connection: Connection, name: str) -> list[int]:
+    """Stop serving a repository, and return its unfinished runs. Nothing is deleted."""
+    connection.execute("UPDATE repos SET removed_at = now() WHERE name = %s", [name])
+    rows = connection.execute(
+        """SELECT id FROM runs WHERE repo = %s AND (stage IN ('planning', 'waiting', 'searching')
+               OR id IN (SELECT run FROM jobs WHERE state IN ('queued', 'running'))) ORDER BY id""",
+        [name],
+    )
+    return [row["id"] for row in rows]
+
+
+def set_fetch_progress(connection: Connection, name: str, progress: str) -> None:
+    connection.execute(
+        "UPDATE repos SET fetch_progress = %s, fetch_progress_at = now() WHERE name = %s", [storable(progress), name]
+    )
+
+
+def add_pack(connection: Connection, repo: str, commit: str, pack: bytes) -> None:
+    connection.execute("INSERT INTO commit_packs VALUES (%s, %s, %s) ON CONFLICT DO NOTHING", [repo, commit, pack])
+
+
+def pack(connection: Connection, repo: str, commit: str) -> bytes | None:
+    """Return the git pack that holds a commit from outside the main branch, if one was kept."""
+    query = "SELECT pack FROM commit_packs WHERE repo = %s AND commit = %s"
+    row = connection.execute(query, [repo, commit], binary=True).fetchone()
+    return bytes(row["pack"]) if row else None
 
 
 def listing(connection: Connection) -> list[Repo]:
-    rows = connection.execute(f"SELECT {', '.join(Repo.model_fields)} FROM repos ORDER BY name")
+    rows = connection.execute(f"SELECT {_COLUMNS} FROM repos WHERE removed_at IS NULL ORDER BY name")
     return [Repo(**row) for row in rows]
+
+
+def find_even_removed(connection: Connection, name: str) -> Repo:
+    row = connection.execute(f"SELECT {_COLUMNS} FROM repos WHERE name = %s", [name]).fetchone()
+    return Repo(**row) if row else find(connection, name)
 
 
 def find(connection: Connection, name: str | None) -> Repo:

@@ -209,6 +209,9 @@ def retry(connection: Connection, run: int) -> None:
     if not revived.rowcount:
         raise InputError(f"run {run} has nothing to retry: to measure its commit afresh, post it with `vkfarm run`")
     connection.execute("UPDATE runs SET stage = 'planned' WHERE id = %s", [run])
+    connection.execute(
+        "UPDATE run_pools SET excused = false FROM pools WHERE run = %s AND key = pool AND retired_at IS NULL", [run]
+    )
 
 
 def prioritize(connection: Connection, run: int) -> None:

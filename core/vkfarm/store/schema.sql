@@ -12,15 +12,18 @@ CREATE TABLE migrations (
 );
 
 CREATE TABLE repos (
-    name        text NOT NULL,
-    url         text NOT NULL,
-    main_branch text NOT NULL,
-    suite       text NOT NULL,
-    manifest    text,
-    created_at  timestamptz NOT NULL DEFAULT now(),
-    github      text NOT NULL DEFAULT '',
-    poll        boolean NOT NULL DEFAULT false,
-    trusted     text[] NOT NULL DEFAULT '{}',
+    name              text NOT NULL,
+    url               text NOT NULL,
+    main_branch       text NOT NULL,
+    suite             text NOT NULL,
+    manifest          text,
+    created_at        timestamptz NOT NULL DEFAULT now(),
+    github            text NOT NULL DEFAULT '',
+    poll              boolean NOT NULL DEFAULT false,
+    trusted           text[] NOT NULL DEFAULT '{}',
+    removed_at        timestamptz,
+    fetch_progress    text NOT NULL DEFAULT '',
+    fetch_progress_at timestamptz,
     PRIMARY KEY (name)
 );
 
@@ -145,6 +148,7 @@ CREATE TABLE run_pools (
     pool     text NOT NULL,
     source   source NOT NULL DEFAULT 'fleet',
     expected integer NOT NULL,
+    excused  boolean NOT NULL DEFAULT false,
     PRIMARY KEY (run, pool),
     FOREIGN KEY (run) REFERENCES runs(id),
     FOREIGN KEY (pool) REFERENCES pools(key),
@@ -491,6 +495,27 @@ CREATE TABLE manifest_fallbacks (
     branch text NOT NULL,
     commit text NOT NULL,
     PRIMARY KEY (run),
+    FOREIGN KEY (run) REFERENCES runs(id)
+);
+
+-- A git pack of what a commit adds to the main branch, so that a backup has it after its branch is deleted.
+CREATE TABLE commit_packs (
+    repo   text NOT NULL,
+    commit text NOT NULL,
+    pack   bytea NOT NULL,
+    PRIMARY KEY (repo, commit),
+    FOREIGN KEY (repo) REFERENCES repos(name)
+);
+
+-- The commits that a merge queue has made, each for one pull request.
+CREATE TABLE merge_groups (
+    repo   text NOT NULL,
+    commit text NOT NULL,
+    number integer NOT NULL,
+    run    bigint NOT NULL,
+    queued boolean NOT NULL DEFAULT true,
+    PRIMARY KEY (repo, commit),
+    FOREIGN KEY (repo) REFERENCES repos(name),
     FOREIGN KEY (run) REFERENCES runs(id)
 );
 

@@ -24,6 +24,9 @@ def prune(
       vkfarm prune --older-than 180d --dry-run
     """
     seconds = options.seconds(older_than, "--older-than")
+    if (age := older_than.strip()).endswith("m"):
+        number = float(age[:-1])
+        raise InputError(f"{age} could mean months or minutes: write {number * 30:g}d or {number:g}min")
     count = call("POST", "/api/prune", {"seconds": seconds, "dry_run": dry_run})["set_ups"]
     print(f"{'Would delete' if dry_run else 'Deleted'} the raw samples of {count:,} replicates.")
 

@@ -68,23 +68,26 @@ def reached(connection: Connection, runs: list[BranchRun]) -> dict[str, tuple[in
 def undecided(connection: Connection, runs: list[BranchRun]) -> list[UndecidedCommit]:
     """Return the commits of these runs at which a default benchmark is `undecided` on a lineage, newest first.
 
-    That is settled by any of them that decides the benchmark across the commit, or removes it. As for regressions, only
-    a run against an earlier commit of the main branch counts.
+    That is settled by any of them that decides the benchmark across the same commits, or removes it, and a check for
+    creep also by a later one. As for regressions, only a run against an earlier commit of the main branch counts.
     """
     rows = connection.execute(
         f"""SELECT DISTINCT line AS lineage, position, commit FROM (
-               SELECT line, newest.position, newest.commit, verdict,
+               SELECT line, newest.position, newest.commit, verdict, base, creep,
+                      bool_or(creep AND verdict <> %(undecided)s) OVER since AS checked_again,
                       min(CASE verdict WHEN %(undecided)s THEN NULL WHEN %(removed)s THEN -1 ELSE base END)
-                          OVER (PARTITION BY line, benchmark ORDER BY newest.position DESC) AS settled_after
-               FROM (SELECT newest.*, m.position AS base
+                          OVER since AS settled_after
+               FROM (SELECT newest.*, m.position AS base, run IN (SELECT run FROM creep_checks) AS creep
                      FROM unnest(%(runs)s::bigint[], %(positions)s::int[], %(commits)s::text[])
                           AS newest (run, position, commit)
                      JOIN runs ON id = run JOIN main_commits m ON (m.repo, m.commit) = (runs.repo, runs.base)
                      WHERE m.position < newest.position) AS newest
                JOIN results USING (run) JOIN lines USING (pool)
                WHERE (verdict = ANY(%(decided)s) OR verdict IN (%(undecided)s, %(removed)s))
-                 AND {IS_DEFAULT}) AS said
-           WHERE verdict = %(undecided)s AND coalesce(settled_after >= position, true) ORDER BY position DESC""",
+                 AND {IS_DEFAULT}
+               WINDOW since AS (PARTITION BY line, benchmark ORDER BY newest.position DESC)) AS said
+           WHERE verdict = %(undecided)s AND coalesce(settled_after > base, true) AND NOT (creep AND checked_again)
+           ORDER BY position DESC""",
         _parameters(runs),
     )
     return [UndecidedCommit(**row) for row in rows]

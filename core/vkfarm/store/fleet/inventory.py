@@ -9,7 +9,7 @@ from psycopg.types.json import Jsonb
 
 from vkfarm.model.device import Device, Pool
 from vkfarm.model.record import Record
-from vkfarm.store import schema
+from vkfarm.store import runs, schema
 from vkfarm.store.database import Connection, storable
 
 DeviceState = Literal["online", "offline", "draining", "drained", "out of service", "retired"]
@@ -132,8 +132,34 @@ def require(connection: Connection, pools: list[str], required: bool) -> None:
     connection.execute("UPDATE pools SET required = %s, retired_at = NULL WHERE key = ANY(%s)", [required, pools])
 
 
+_ANSWERED = "expected <= (SELECT count(*) FROM results WHERE (results.run, results.pool) = (part.run, part.pool))"
+_OWING = f"""
+    SELECT id, string_agg(name, ' and ') AS names, EXISTS (
+        SELECT FROM run_pools part JOIN pools ON key = pool
+        WHERE run = id AND pool <> ALL(%(pools)s) AND (required AND NOT excused OR {_ANSWERED})) AS has_others
+    FROM runs JOIN run_pools part ON run = id JOIN pools ON key = pool
+    WHERE id IN (SELECT run FROM jobs WHERE pool = ANY(%(pools)s) AND state <> 'done')
+      AND pool = ANY(%(pools)s) AND NOT excused AND NOT {_ANSWERED}
+      AND stage = 'planned' AND kind IN ('compare', 'bench') AND parent IS NULL
+    GROUP BY id ORDER BY id"""
+_EXCUSE = "UPDATE run_pools SET excused = true WHERE run = %(run)s AND pool = ANY(%(pools)s)"
+_CANCEL = """
+    WITH stopped AS (
+        UPDATE jobs SET state = 'cancelled', lease_until = NULL WHERE run = %(run)s AND state IN ('queued', 'running'))
+    UPDATE runs SET stage = 'cancelled' WHERE id = %(run)s"""
+
+
 def retire(connection: Connection, pools: list[str]) -> None:
-    """Give these pools no more jobs, and cancel those that they have. Their results stay."""
+    """Give these pools no more jobs, and cancel those that they have. Their results stay.
+
+    A run that waited for them goes on without them. If no other pool is bound to answer it, it is cancelled, since it
+    would otherwise pass unmeasured.
+    """
+    owing = connection.execute(_OWING, {"pools": pools}).fetchall()
+    for run in owing:
+        ending = "no longer waits for it" if run["has_others"] else "was cancelled"
+        runs.add_note(connection, run["id"], f"{run['names']} was retired, so this run {ending}.")
+        connection.execute(_EXCUSE if run["has_others"] else _CANCEL, {"run": run["id"], "pools": pools})
     connection.execute("UPDATE pools SET retired_at = coalesce(retired_at, now()) WHERE key = ANY(%s)", [pools])
     connection.execute(
         """UPDATE jobs SET state = 'cancelled', lease_until = NULL

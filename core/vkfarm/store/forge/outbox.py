@@ -116,7 +116,8 @@ def postpone(connection: Connection, post: Post, error: str, delay: timedelta) -
 
 
 def undelivered(connection: Connection) -> int:
-    return connection.execute("SELECT FROM outbox WHERE delivered < revision").rowcount
+    query = "SELECT FROM outbox JOIN repos ON name = repo WHERE delivered < revision AND removed_at IS NULL"
+    return connection.execute(query).rowcount
 
 
 def _key(post: Post) -> dict[str, Any]:

@@ -3,15 +3,16 @@
 from datetime import timedelta
 
 from vkfarm.store.database import Connection
+from vkfarm.store.fragments import REFUSED_FOR_GOOD
 
-_DUE = """
-    SELECT name, CASE WHEN stage = 'planned' AND NOT EXISTS (
+_DUE = f"""
+    SELECT name, CASE WHEN {REFUSED_FOR_GOOD} OR stage = 'planned' AND NOT EXISTS (
                           SELECT FROM jobs WHERE run = last.id AND state IN ('abandoned', 'cancelled'))
                       THEN request ->> 'commit' END AS checked
     FROM repos LEFT JOIN LATERAL (
-        SELECT id, request, runs.created_at, stage FROM creep_checks JOIN runs ON id = run WHERE repo = name
-        ORDER BY id DESC LIMIT 1) AS last ON true
-    WHERE coalesce(last.created_at, repos.created_at) <= now() - %s
+        SELECT id, request, runs.created_at, stage, error_code FROM creep_checks JOIN runs ON id = run
+        WHERE repo = name ORDER BY id DESC LIMIT 1) AS last ON true
+    WHERE removed_at IS NULL AND coalesce(last.created_at, repos.created_at) <= now() - %s
       AND coalesce(last.stage NOT IN ('planning', 'waiting'), true)
       AND EXISTS (SELECT FROM runs JOIN jobs ON run = runs.id WHERE repo = name AND state = 'done')"""
 
@@ -25,7 +26,7 @@ _ANCHOR = """
 
 
 def due(connection: Connection, period: timedelta) -> dict[str, str | None]:
-    """Return the repositories whose check is due, each with the commit that its last complete check measured."""
+    """Return the repositories whose check is due, each with the commit that its last check settled, if it did."""
     return {row["name"]: row["checked"] for row in connection.execute(_DUE, [period])}
 
 

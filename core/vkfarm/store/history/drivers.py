@@ -52,7 +52,7 @@ _INHERIT = """
     WHERE key = %(new)s"""
 
 _MEASURED = """
-    SELECT name, main_branch FROM repos WHERE EXISTS (
+    SELECT name, main_branch FROM repos WHERE removed_at IS NULL AND EXISTS (
         SELECT FROM runs JOIN jobs ON run = runs.id
         WHERE repo = name AND state = 'done'
           AND finished_at < (SELECT arrived_at FROM arrivals WHERE device = %(device)s))

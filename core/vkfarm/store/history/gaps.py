@@ -1,7 +1,8 @@
 """A gap is a stretch of the main branch, after an open regression, that no comparison covers."""
 
-from vkfarm.model.run import Request, Selection
+from vkfarm.model.run import Priority, Request, Selection
 from vkfarm.store.database import Connection
+from vkfarm.store.fragments import REFUSED_FOR_GOOD
 from vkfarm.store.history.main_branch import HISTORIC
 
 _WHOLE = """'{"only": [], "devices": []}'::jsonb"""
@@ -32,6 +33,11 @@ _OLDEST_GAPS = f"""
     JOIN main_commits head ON (head.repo, head.position) = (open.repo, upper(gap))
     WHERE head.commit NOT IN (SELECT coalesce(runs.head, request ->> 'commit', '') FROM runs
                               WHERE stage IN ('refused', 'cancelled') AND created_at > now() - interval '1 day')
+      AND (open.repo, base.commit, head.commit) NOT IN (
+          SELECT repo, request ->> 'base', request ->> 'commit' FROM runs
+          WHERE {REFUSED_FOR_GOOD} AND priority = {Priority.BACKGROUND:d} AND request ->> 'base' IS NOT NULL
+            AND parent IS NULL AND repo IS NOT NULL)
+      AND open.repo IN (SELECT name FROM repos WHERE removed_at IS NULL)
     ORDER BY open.repo, gap, filters = {_WHOLE} DESC"""
 
 

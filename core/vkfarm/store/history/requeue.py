@@ -77,6 +77,10 @@ def release(connection: Connection, jobs: StrandedJobs) -> bool:
             f"UPDATE run_pools SET expected = (SELECT count(*) FROM results WHERE {where}) WHERE {where}", names
         )
     else:
+        connection.execute(  # The attempts and their time were spent, and stay counted.
+            f"INSERT INTO job_totals SELECT pool, state, -count(*), 0 FROM jobs WHERE {where} GROUP BY pool, state",
+            names,
+        )
         for table in ("results", "jobs", "run_pools"):
             connection.execute(f"DELETE FROM {table} WHERE {where}", names)
     return bool(waiting)

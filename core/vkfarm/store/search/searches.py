@@ -136,6 +136,7 @@ def examine(connection: Connection, most: int = 200) -> tuple[list[Suspect], boo
                 FROM runs LEFT JOIN commits ON hash = head,
                      LATERAL (SELECT coalesce(base <> parents[1], false) AND request ->> 'target' IS NULL AS spans) AS _
                 WHERE NOT examined AND kind = 'compare' AND stage = 'planned' AND parent IS NULL
+                  AND NOT EXISTS (SELECT FROM repos WHERE name = repo AND removed_at IS NOT NULL)
                   AND (NOT spans OR NOT {owed} OR (NOT {_is_busy("runs.id")} AND {slower}))
                 ORDER BY id LIMIT %(most)s FOR NO KEY UPDATE OF runs SKIP LOCKED)
             UPDATE runs SET examined = true FROM ended WHERE runs.id = ended.id
