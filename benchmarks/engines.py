@@ -19,7 +19,7 @@ from vkfarm_worker.devices.discovery import select_devices
 from vkfarm_worker.engines import overlap
 from vkfarm_worker.engines.interface import Engine
 from vkfarm_worker.engines.selection import Engines
-from vkfarm_worker.runners.shader.child.clock_ramp import ClockRamp
+from vkfarm_worker.runners.shader.child.clock_ramp import clock_ramp_for
 from vkfarm_worker.sensors.detection import sensor_of
 
 STREAM = """
@@ -97,7 +97,7 @@ def measure(device: Device) -> None:
     small, large = affine(), stream(32)
     engines = timed("loading Vulkan", lambda: Engines(device))
     vulkan = engines.vulkan
-    ramp_up = ClockRamp(sensor_of(device), lambda: overlap.slow_counter(vulkan.load), mock.Mock()).ramp_up
+    ramp_up = clock_ramp_for(device, sensor_of(device), lambda: overlap.slow_counter(vulkan.load), mock.Mock()).ramp_up
     timed("first load on vulkan", lambda: small.outputs(vulkan))
     kp = engines.choose([], "kp")
     timed("first load on kp, with its overlap check", lambda: small.outputs(kp))

@@ -26,13 +26,11 @@ services:
     <<: *worker
     profiles: [nvidia]
     command: [worker, --device, nvidia]
+    runtime: nvidia  # Docker's own --gpus brings the libraries, but not the file that names the Vulkan driver.
     environment:
       <<: *environment
-      NVIDIA_DRIVER_CAPABILITIES: graphics,utility
-    deploy:
-      resources:
-        reservations:
-          devices: [{ driver: nvidia, count: all, capabilities: [gpu, graphics, utility] }]
+      NVIDIA_VISIBLE_DEVICES: all
+      NVIDIA_DRIVER_CAPABILITIES: compute,graphics,utility  # The shader compiler's library comes with compute.
 
   amd:
     <<: *mesa

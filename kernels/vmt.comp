@@ -2,7 +2,7 @@
 // An i8 vector times a transposed i8 matrix, summed in i32 (the study of uVkCompute#40).
 //
 // Rows are padded to whole 128-bit words, and neighbouring lanes read neighbouring words. Nothing assumes a
-// subgroup size.
+// subgroup size. ROW_PER_SUBGROUP needs full subgroups: without them, Intel's may be narrower than gl_SubgroupSize.
 //
 // STRATEGY     ROW_PER_WORKGROUP; SHARED_VECTOR, which also stages the vector in shared memory for several rows;
 //              STRIDED, where a fixed number of workgroups stride over the rows; or ROW_PER_SUBGROUP

@@ -55,12 +55,15 @@ class Settings(Variables):
     vulkan_loader: Path | None = None
     lavapipe: Path | None = None
     swiftshader: Path | None = None
+    mesa: Path | None = None
     kp: Path | None = None
     postgres_bin: Path | None = None
     redis_server: Path | None = None
 
     time_limit: float = Field(default=60.0, gt=0)
     """A step on a device (a pipeline's creation, a submission) counts as a hang after this many seconds."""
+    watchdog: float | None = Field(default=None, ge=0)
+    """A GPU's driver allows a submission this many seconds, or any number if it is 0. By default it is found out."""
 
     def required(self, name: str) -> str:
         """Return the value of a setting that the caller cannot do without."""

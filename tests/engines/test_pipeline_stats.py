@@ -1,38 +1,11 @@
-"""These tests read statistics from AMD's real compiler, through RADV's null device."""
-
-import pytest
+"""These tests read statistics from AMD's real compiler."""
 
 from tests.engines.work import MODULES, affine, counting, held, spin, step, work
-from vkfarm_worker.devices.discovery import driver_manifests
-from vkfarm_worker.devices.pipeline_stats import amd_compilers, pipeline_stats
-from vkfarm_worker.engines.interface import UnsupportedPlanError
+from vkfarm_worker.devices.pipeline_stats import pipeline_stats
 from vkfarm_worker.engines.vulkan.executable_properties import is_measure
 
 
-@pytest.fixture(scope="module")
-def compilers():
-    if not any("radeon" in path.name for path in driver_manifests()):
-        pytest.skip("RADV is not installed")
-    return {compiler.environment["RADV_FORCE_FAMILY"]: compiler for compiler in amd_compilers()}
-
-
-def test_compilers_say_what_they_are_and_have_no_engines(compilers):
-    assert {"polaris10", "vega20", "navi21"} <= set(compilers)
-    for family, compiler in compilers.items():
-        assert (compiler.pool.vendor, compiler.pool.name, compiler.engines) == (
-            "AMD",
-            f"RADV compiler for {family}",
-            (),
-        )
-        assert compiler.pool.capabilities.subgroup_size == 64
-
-
-def test_without_radv_there_are_none(monkeypatch, tmp_path):
-    monkeypatch.setenv("VK_DRIVER_FILES", str(tmp_path))
-    assert amd_compilers() == []
-
-
-def test_statistics_follow_the_code(compilers):
+def test_statistics_follow_the_code(compiler_for):
     source = """
     layout(local_size_x = 64) in;
     layout(binding = 0) buffer Y { float y[]; };
@@ -41,7 +14,7 @@ def test_statistics_follow_the_code(compilers):
     tiled = work([held("y", affine().contents["y"], "output")], step(source, "y"))
     lacking = affine().but(features=("shaderTelepathy",))
     plans = [job.plan for job in (affine(), tiled, lacking, counting(True, True))]
-    plain, shared, refused, passes = pipeline_stats(compilers["polaris10"], plans, MODULES)
+    plain, shared, refused, passes = pipeline_stats(compiler_for("polaris10"), plans, MODULES)
     assert (plain["LDS size"], shared["LDS size"]) == (0, 4096)
     assert plain["VGPRs"] > 0 and plain["Instructions"] > 0
     assert not any("hash" in name.lower() for name in plain)
@@ -49,31 +22,26 @@ def test_statistics_follow_the_code(compilers):
     assert passes["pass 1: Code size"] == passes["pass 2: Code size"] > 0
 
 
-def test_a_module_that_brings_the_compiler_down_costs_only_its_plan(compilers):
+def test_a_module_that_brings_the_compiler_down_costs_only_its_plan(compiler_for):
     good = spin(1).plan
     [only] = good.passes
     bad = good.model_copy(update={"passes": (only.model_copy(update={"spirv": "cut"}),)})
     before, failed, after = pipeline_stats(
-        compilers["navi21"], [good, bad, good], MODULES | {"cut": MODULES[only.spirv][:200]}
+        compiler_for("navi31"), [good, bad, good], MODULES | {"cut": MODULES[only.spirv][:200]}
     )
     assert isinstance(failed, str)
     assert before == after and before["Instructions"] > 0
 
 
-def test_a_slow_compiler_is_cut_off(compilers, monkeypatch):
+def test_a_slow_compiler_is_cut_off(compiler_for, monkeypatch):
     body = "".join(f"y[{i}] = asin(y[int(y[{i + 1}])]);" for i in range(300))
     source = f"layout(local_size_x = 64) in; layout(binding = 0) buffer Y {{ float y[]; }}; void main() {{ {body} }}"
     plan = work([held("y", affine().contents["y"], "output")], step(source, "y")).plan
     monkeypatch.setenv("VKFARM_TIME_LIMIT", "0.001")
     monkeypatch.setenv("MESA_SHADER_CACHE_DISABLE", "true")
-    assert pipeline_stats(compilers["vega20"], [plan], MODULES) == [
+    assert pipeline_stats(compiler_for("navi31"), [plan], MODULES) == [
         "the driver's compiler did not finish within 0.001 s"
     ]
-
-
-def test_a_compiler_times_nothing(compilers, open_engines):
-    with open_engines(compilers["polaris10"]) as engines, pytest.raises(UnsupportedPlanError, match="runs nothing"):
-        affine().outputs(engines.choose([affine().plan]))
 
 
 def test_a_device_that_is_gone_answers_for_every_plan(lavapipe):

@@ -63,8 +63,10 @@ def test_secrets_are_private_and_kept_when_the_host_changes(tmp_path):
 
 def test_each_vendor_s_worker_gets_its_device_and_the_images_name_real_programs(folder):
     services = compose(folder / "compose.worker.yaml", "--profile", "*", VKFARM_JOIN="x")["services"]
-    [nvidia] = services["nvidia"]["deploy"]["resources"]["reservations"]["devices"]
-    assert (nvidia["driver"], "graphics" in nvidia["capabilities"]) == ("nvidia", True)
+    nvidia = services["nvidia"]
+    capabilities = set(nvidia["environment"]["NVIDIA_DRIVER_CAPABILITIES"].split(","))
+    assert (nvidia["runtime"], nvidia["environment"]["NVIDIA_VISIBLE_DEVICES"]) == ("nvidia", "all")
+    assert capabilities == {"compute", "graphics", "utility"}
     for vendor in ("amd", "intel"):
         assert [device["source"] for device in services[vendor]["devices"]] == ["/dev/dri"]
     assert all(service["command"] == ["worker", "--device", vendor] for vendor, service in services.items())

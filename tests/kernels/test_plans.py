@@ -1,14 +1,13 @@
-"""These tests check what the shipped suite asks of devices, and that AMD's real compiler accepts it."""
+"""These tests check what the shipped suite asks of devices."""
 
 import random
 from itertools import product
 
 import pytest
 
-from tests.kernels.checking import KERNELS, checking, planning, plans
+from tests.kernels.checking import KERNELS, checking, planning
 from vkfarm.errors import UnsupportedError
 from vkfarm.tuning.space import Space
-from vkfarm_worker.devices.pipeline_stats import amd_compilers, pipeline_stats
 
 SIX = [load + hoisting for load, hoisting in product(("clamp", "branch", "swapped"), ("", "_hoisted"))]
 
@@ -69,25 +68,3 @@ def test_what_a_search_may_try_is_right(kernel, planner, lavapipe):
     )[: len(allowed) // 2]
     with checking(lavapipe) as fault_of:
         assert fault_of(space.plan(random.Random(kernel).choice(small))) == ""
-
-
-def test_amd_s_compiler_takes_every_variant_at_subgroups_of_64(planner):
-    compilers = amd_compilers()
-    if not compilers:
-        pytest.skip("Mesa's RADV is not installed")
-    device = compilers[-1]
-    assert device.pool.capabilities.subgroup_size == 64
-    found = {
-        f"{kernel}/{variant}": planned
-        for kernel in KERNELS
-        for variant, planned in plans(planner, kernel, KERNELS[kernel].cases[-1], device.pool)
-    }
-    found["matmul/tuned, sliced"] = planner.plan("matmul", "tuned", KERNELS["matmul"].cases[0], device.pool)
-    lacks = {name: str(found.pop(name)) for name in list(found) if isinstance(found[name], UnsupportedError)}
-    assert all("cooperativeMatrix" in lack for lack in lacks.values()), lacks
-
-    modules = {name: code for planned in found.values() for name, code in planned.modules.items()}
-    answers = dict(
-        zip(found, pipeline_stats(device, [planned.plan for planned in found.values()], modules), strict=True)
-    )
-    assert {name: answer for name, answer in answers.items() if not isinstance(answer, dict) or not answer} == {}

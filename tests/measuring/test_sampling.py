@@ -102,7 +102,7 @@ def sampler(tmp_path):
     progress = ChildProgress(tmp_path / "progress")
 
     def make(card, sensor):
-        made = sampling.Sampler(sensor, clock_ramp.ClockRamp(sensor, card.steady_load, progress), software=False)
+        made = sampling.Sampler(sensor, clock_ramp.SensedRamp(sensor, card.steady_load, progress), software=False)
 
         def sample(us=300, head_us=None, replicates=None):
             paces = [Pace(device_us=time, host_us=time + 50) for time in (us, head_us or us)]
@@ -177,7 +177,7 @@ def test_a_passing_throttle_flag_does_not_leave_a_card_asleep(sampler, nvml_of, 
     card = Card()
     card.clock = 345
     sample = sampler(card, nvml_of(card))
-    reasons = chain([0, 0, 0x4], repeat(0))
+    reasons = chain([0, 0, 0x20], repeat(0))
     monkeypatch.setattr(nvml.pynvml, "nvmlDeviceGetCurrentClocksEventReasons", lambda _: next(reasons))
     assert sample().timings[1].head_us == TIME
     assert card.ramps == 2

@@ -9,23 +9,19 @@ from vkfarm.report.explanation import Explained, difference, explain
 from vkfarm_cli.demo import sample_history
 from vkfarm_cli.main import app
 from vkfarm_cli.render.explain import headline
-from vkfarm_worker.devices.discovery import driver_manifests
-from vkfarm_worker.devices.pipeline_stats import amd_compilers
-
-
-@pytest.fixture(scope="module")
-def radv():
-    if not any("radeon" in path.name for path in driver_manifests()):
-        pytest.skip("RADV is not installed")
-    return amd_compilers()
+from vkfarm_worker.devices.probing import Survey
 
 
 @pytest.fixture
-def explained(radv, lavapipe, monkeypatch, tmp_path):
+def explained(compiler_for, lavapipe, monkeypatch, tmp_path):
     """`vkfarm explain` in the sample history, on a machine with no GPU. The devices are looked for only once."""
     sample_history.build(tmp_path)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("vkfarm_cli.local.explain.amd_compilers", lambda: radv)
+
+    def compilers_for(chips):
+        return Survey(devices=[compiler_for(chip.name) for chip in chips if chip.name in ("polaris10", "navi31")])
+
+    monkeypatch.setattr("vkfarm_cli.local.explain.compilers_for", compilers_for)
     monkeypatch.setattr("vkfarm_cli.local.explain.select_devices", lambda _: [lavapipe])
     return lambda *arguments: CliRunner().invoke(app, ["explain", *arguments], catch_exceptions=False)
 
@@ -76,14 +72,14 @@ def test_the_table_says_that_it_is_an_estimate_and_what_does_not_build(explained
     edited = manifest.read_text().replace('default = "branch"', 'default = "clamp"').replace('"SWAPPED"', '"?"', 1)
     manifest.write_text(edited)
     only = [part for name in ("default", "swapped") for part in ("--only", f"conv2d/{name}/N=8,Cin=32,*")]
-    outcome = explained("HEAD", *only, "--device", "navi21")
+    outcome = explained("HEAD", *only, "--device", "navi31")
     assert outcome.exit_code == 1 and "polaris10" not in outcome.stdout
     for words in ("the compiler's estimate, not a timing", "and 1 more case", "registers", "failed: conv2d/swapped/"):
         assert words in outcome.stdout
 
 
 def test_no_change_is_said_so_and_no_compiler_is_not_a_pass(explained):
-    same = explained("main~1", "main", "--only", "conv2d/default", "--device", "vega20")
+    same = explained("main~1", "main", "--only", "conv2d/default", "--device", "navi31")
     assert (same.exit_code, same.stdout.splitlines()[1]) == (0, "no kernel changed")
     mute = explained("main~3", "main", "--device", "llvmpipe")
     assert (mute.exit_code, mute.stdout.splitlines()[1]) == (3, "no compiler here gives statistics")

@@ -25,6 +25,7 @@ def explain(
     Examples:
       vkfarm explain HEAD                      the edits not yet committed
       vkfarm explain main my-branch --only conv2d/default --device polaris10
+      vkfarm explain HEAD --device intel       needs no Intel card; nor does amd
     """
     from vkfarm.report.policy import explain_status
     from vkfarm_cli.local.explain import compilers, explain_prepared

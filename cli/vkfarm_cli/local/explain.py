@@ -12,35 +12,31 @@ from vkfarm.model.result import Verdict
 from vkfarm.planning.prepare import RunPlan
 from vkfarm.report import explanation
 from vkfarm.report.explanation import Explained
+from vkfarm_worker.devices.compilers import CHIPS, compilers_for
 from vkfarm_worker.devices.discovery import select_devices
-from vkfarm_worker.devices.pipeline_stats import PipelineStats, amd_compilers, pipeline_stats
+from vkfarm_worker.devices.pipeline_stats import PipelineStats, pipeline_stats
 
 EXTENSION = "VK_KHR_pipeline_executable_properties"
 
 
 def compilers(filters: Sequence[str]) -> tuple[list[Device], list[str]]:
-    """Return one device for each pool that has statistics to give, and notes on the others."""
-    devices = list({device.pool.key: device for device in _selected(filters)}.values())
+    """Return one device for each pool that has statistics to give, and notes on the others.
+
+    Without filters, compilers that need no card stand in for the vendors whose cards this machine lacks.
+    """
+    cards = select_devices([])
+    if filters:
+        chips = [chip for chip in CHIPS if any(map(chip.matches, filters))]
+        others = [text for text in filters if not any(chip.matches(text) for chip in CHIPS)]
+        cards = [card for card in cards if any(map(card.pool.matches, filters))]
+        cards += select_devices(others) if others else []
+    else:
+        chips = [chip for chip in CHIPS if chip.vendor not in {card.pool.vendor for card in cards}]
+    found = compilers_for(chips)
+    devices = list({device.pool.key: device for device in (*cards, *found.devices)}.values())
     supported = [device for device in devices if EXTENSION in device.pool.capabilities.extensions]
     notes = [f"{device.pool.label} gives no statistics." for device in devices if device not in supported]
-    if not filters and not _has_amd(devices):
-        notes.append("With Mesa's RADV installed (mesa-vulkan-drivers), AMD's compiler answers without an AMD card.")
-    return supported, notes
-
-
-def _selected(filters: Sequence[str]) -> list[Device]:
-    """Return the devices that --device names. AMD's compilers count as devices, though they need no card."""
-    usual = select_devices([])
-    if not filters:
-        return usual if _has_amd(usual) else usual + amd_compilers()
-    amd = amd_compilers()
-    others = [text for text in filters if not any(compiler.pool.matches(text) for compiler in amd)]
-    named = select_devices(others) if others else []
-    return named + [device for device in usual + amd if any(map(device.pool.matches, filters))]
-
-
-def _has_amd(devices: Sequence[Device]) -> bool:
-    return any(device.pool.vendor == "AMD" for device in devices)
+    return supported, [*notes, *found.faults]
 
 
 def explain_prepared(preparation: RunPlan, devices: Sequence[Device]) -> list[Explained]:

@@ -83,7 +83,7 @@ def _print_tables(explained: Sequence[Explained]) -> None:
         out.print()
         out.print(terminal.text(row[0].benchmark + more, "bold"), soft_wrap=True)
         if any(entry.is_estimate for entry in row):
-            out.print(terminal.text(f"AMD without a card: {ESTIMATE}", "yellow"))
+            out.print(terminal.text(f"{row[0].device.pool.vendor} without a card: {ESTIMATE}", "yellow"))
         out.print(_table(row))
 
 

@@ -17,6 +17,8 @@ class Capabilities(Record):
     """The names are among basic, vote, arithmetic, ballot, shuffle, shuffle_relative, clustered and quad."""
     cores: int = 0
     """The number of multiprocessors or compute units, or 0 where the driver does not say."""
+    units: str = ""
+    """The size of a chip whose name is shared by chips of other sizes, such as `96 EUs`."""
     extensions: tuple[str, ...] = ()
     features: tuple[str, ...] = ()
     """The features that the device has and the `vulkan` engine can enable, such as `shaderFloat16`."""
@@ -56,12 +58,13 @@ class Pool(Record):
     @property
     def key(self) -> str:
         identity = (self.vendor, self.name, self.driver, self.os, str(self.capabilities.subgroup_size))
-        return digest("\0".join(identity).encode())[:16]
+        return digest("\0".join((*identity, *filter(None, [self.capabilities.units]))).encode())[:16]
 
     @property
     def label(self) -> str:
         """Return the device's name, in a form that never lets a software device pass for a GPU."""
-        return _label(self.name, self.software)
+        units = self.capabilities.units
+        return _label(f"{self.name} ({units})" if units else self.name, self.software)
 
     @property
     def summary(self) -> DeviceSummary:
@@ -86,6 +89,12 @@ class Device(Record):
     engines: tuple[str, ...] = ("vulkan",)
     job_kinds: tuple[str, ...] = ("shader",)
     """Its worker takes these kinds of job from a farm."""
+    integrated: bool = False
+    drives_display: bool = False
+    watchdog_seconds: float | None = None
+    """The driver resets the GPU when one submission has run for this long."""
+    queue_family: str = ""
+    """This describes the queue family that plans run on by default, such as `1, compute only`."""
 
     @property
     def key(self) -> str:

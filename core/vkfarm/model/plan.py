@@ -236,7 +236,7 @@ class Plan(Record):
     cache: Literal["warm", "cold"] = "warm"
     transfers: tuple[Transfer, ...] = ()
     queue_family: int | None = None
-    """By default the first that can compute and has timestamps."""
+    """By default the device's own choice, which is one that does not draw where it has one."""
 
     @property
     def is_stateful(self) -> bool:

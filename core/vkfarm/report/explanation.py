@@ -14,11 +14,11 @@ Statistics = Mapping[str, float]
 _NAMES: dict[Topic, tuple[str, ...]] = {
     "registers": ("vgprs", "sgprs", "register count", "max live registers"),
     "instructions": ("instructions", "instruction count"),
-    "branches": ("branches", "loop count"),
+    "branches": ("branches", "loop count", "loops"),
     "spills": (
         *("spilled vgprs", "spilled sgprs", "scratch size"),
         *("stack size", "local memory size"),
-        *("spill count", "fill count", "scratch memory size"),
+        *("spill count", "fill count", "scratch memory size", "spills", "fills"),
     ),
     "shared memory": ("lds size", "shared memory size", "workgroup memory size"),
     "code size": ("code size", "binary size"),

@@ -119,6 +119,11 @@ class Decoration(IntEnum):
     OFFSET = 35
 
 
+class BuiltIn(IntEnum):
+    NUM_WORKGROUPS = 24
+    SUBGROUP_SIZE = 36
+
+
 class Storage(IntEnum):
     UNIFORM_CONSTANT = 0
     UNIFORM = 2
@@ -245,6 +250,12 @@ class Declarations:
             self._matrices[operands[1]] = operands[0]
         if op == Op.COOPERATIVE_MATRIX_MUL_ADD_KHR and all(operand in self._matrices for operand in operands[2:5]):
             self.products.add((*(self._matrices[operand] for operand in operands[2:5]), operands[0]))
+
+    @property
+    def built_ins(self) -> set[int]:
+        """Return the built-in variables that the code reads."""
+        decorations = (self.decorations[variable] for variable in self.used & self.variables.keys())
+        return {found[Decoration.BUILT_IN] for found in decorations if Decoration.BUILT_IN in found}
 
     def scalar(self, type_id: int) -> str:
         """Return a type as the manifest spells it, such as `u32`, or "" if it is no scalar."""

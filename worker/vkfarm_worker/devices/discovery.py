@@ -13,6 +13,7 @@ from vkfarm.errors import InputError, UnavailableError
 from vkfarm.model.device import Device
 from vkfarm.settings import Settings
 from vkfarm_worker.devices.probing import Survey, driver_variables, probe, program_variables
+from vkfarm_worker.devices.watchdog import with_watchdog
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +33,10 @@ def discover() -> list[Device]:
 
 
 def select_devices(texts: Sequence[str]) -> list[Device]:
-    """Return the devices that `--device` names. The default is the GPUs, or lavapipe where there are none."""
+    """Return the devices that `--device` names. The default is the GPUs, or lavapipe where there are none.
+
+    An integrated GPU beside a discrete one is taken only for a text that does not name the discrete one too.
+    """
     if not texts:
         return _default_devices(Settings.read())
     devices = discover()
@@ -43,7 +47,8 @@ def select_devices(texts: Sequence[str]) -> list[Device]:
                 for device in devices
             ]
             raise InputError("\n".join([f"no device matches {text!r}. This host has:", *(lines or ["  none"])]))
-    return [device for device in devices if any(_named(device, text) for text in texts)]
+    named = [_discrete_first([device for device in devices if _named(device, text)]) for text in texts]
+    return [device for device in devices if any(device in matches for matches in named)]
 
 
 def driver_manifests() -> list[Path]:
@@ -63,10 +68,16 @@ def _named(device: Device, text: str) -> bool:
     return text == device.key or device.pool.matches(text)
 
 
+def _discrete_first(devices: Sequence[Device]) -> list[Device]:
+    """Leave the integrated GPUs out if there is a discrete one. They are slow, and usually draw the desktop."""
+    has_discrete = any(not (device.integrated or device.pool.software) for device in devices)
+    return [device for device in devices if not (has_discrete and device.integrated)]
+
+
 def _default_devices(settings: Settings) -> list[Device]:
     system = _reported(_together([partial(_system, settings)]))
     devices = (
-        [device for device in system if not device.pool.software]
+        _discrete_first([device for device in system if not device.pool.software])
         or _reported(_together(_lavapipes(settings)))
         or system
         or _reported(_together(_swiftshader(settings)))
@@ -103,7 +114,7 @@ def _system(settings: Settings) -> Survey:
         found = _together(partial(_driver, settings, manifest, {}) for manifest in driver_manifests())
         found = Survey(devices=found.devices, faults=found.faults or (f"the system's Vulkan drivers: {error}",))
     wanted = [device for device in found.devices if not (device.pool.software and settings.lavapipe)]
-    return Survey(devices=tuple(wanted), faults=found.faults)
+    return Survey(devices=tuple(with_watchdog(device, settings.watchdog) for device in wanted), faults=found.faults)
 
 
 def _lavapipes(settings: Settings) -> list[Probe]:

@@ -1,11 +1,7 @@
-"""This module asks a driver's compiler for plans' statistics, in a child process. AMD's needs no AMD card."""
+"""This module asks a driver's compiler for plans' statistics, in a child process."""
 
 import subprocess
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from functools import partial
-from pathlib import Path
 from queue import Empty, SimpleQueue
 from tempfile import TemporaryFile
 from threading import Thread
@@ -13,28 +9,20 @@ from typing import IO
 
 from pydantic import ConfigDict, TypeAdapter
 
-from vkfarm.errors import UnavailableError
 from vkfarm.model.device import Device
 from vkfarm.model.plan import Plan
 from vkfarm.model.record import Record
 from vkfarm.settings import Settings
-from vkfarm_worker.devices.discovery import driver_manifests
 from vkfarm_worker.devices.environment import probe_environment
 from vkfarm_worker.devices.probing import (
     child_command,
     describe_exit,
-    driver_variables,
-    probe,
-    program_variables,
 )
 
 PipelineStats = dict[str, float] | str
 """This holds a plan's statistics under the driver's own names, or why there are none."""
 
 ANSWER_MARK = "vkfarm-answer "
-
-GENERATIONS = (("polaris10",), ("vega20",), ("navi21",), ("navi31", "gfx1100"))
-"""This lists a chip of GCN 4, GCN 5, RDNA 2 and RDNA 3, under each name that Mesa has had for it."""
 
 _START_SECONDS = 30.0
 
@@ -55,27 +43,6 @@ def pipeline_stats(device: Device, plans: Sequence[Plan], modules: Mapping[str, 
         needed = {step.spirv: modules[step.spirv] for plan in rest for step in plan.passes}
         answers += _ask(StatsRequest(device=device, plans=rest, modules=needed), time_limit)
     return answers
-
-
-def amd_compilers() -> list[Device]:
-    """Return RADV's compiler for each generation that the installed Mesa knows.
-
-    These have no engines and time nothing.
-    """
-    manifests = [path for path in driver_manifests() if path.name.startswith("radeon_icd")]
-    with ThreadPoolExecutor(len(GENERATIONS)) as threads:
-        found = threads.map(partial(_compiler, Settings.read().model_copy(update={"kp": None}), manifests), GENERATIONS)
-    return [device for devices in found for device in devices]
-
-
-def _compiler(settings: Settings, manifests: Sequence[Path], names: Sequence[str]) -> tuple[Device, ...]:
-    for name in names:
-        for manifest in manifests:
-            variables = program_variables(settings) | driver_variables(manifest) | {"RADV_FORCE_FAMILY": name}
-            with suppress(UnavailableError):  # RADV aborts on a name that it does not know.
-                if devices := probe(variables, settings.time_limit).devices:
-                    return devices[:1]
-    return ()
 
 
 def _ask(stats_request: StatsRequest, time_limit: float) -> list[PipelineStats]:

@@ -36,9 +36,16 @@ def find_devices() -> Survey:
         pool = description.pool(physical)
         if fault := description.timing_fault(physical):
             faults.append(f"{pool.name}: {fault}")
-        slot = description.slot(physical)
         devices.append(
-            Device(pool=pool, host=socket.gethostname(), slot=slot, index=index, engines=() if fault else engines)
+            Device(
+                pool=pool,
+                host=socket.gethostname(),
+                slot=description.slot(physical),
+                index=index,
+                engines=() if fault else engines,
+                integrated=physical.integrated,
+                queue_family=description.queue_family(physical),
+            )
         )
     return Survey(devices=tuple(devices), faults=tuple(faults))
 

@@ -3,6 +3,7 @@
 import re
 
 RADV = 3
+ANV = 6
 _NVIDIA = 4
 _INTEL_WINDOWS = 5
 
@@ -23,7 +24,7 @@ _DRIVERS = {
     RADV: "radv",
     _NVIDIA: "NVIDIA",
     _INTEL_WINDOWS: "Intel",
-    6: "anv",
+    ANV: "anv",
     10: "SwiftShader",
     13: "lavapipe",
     14: "MoltenVK",

@@ -9,6 +9,7 @@ from vkfarm.errors import VkfarmError
 from vkfarm.model.plan import Plan
 
 Arrays = Mapping[str, NDArray[Any]]
+DEVICE_LOST = "VK_ERROR_DEVICE_LOST"
 
 
 class EngineError(VkfarmError):

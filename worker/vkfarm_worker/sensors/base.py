@@ -7,6 +7,8 @@ from vkfarm.model.record import Record
 
 BUSY = 0.05
 """Another program disturbs when it takes this share of the GPU's time. An idle desktop takes less."""
+FULL_CLOCK = 0.98
+"""A card counts as downclocked below this share of the clock that it reaches under load."""
 
 
 class SensorReading(Record):
@@ -20,6 +22,14 @@ class Sensor:
 
     def __call__(self) -> SensorReading:
         return SensorReading()
+
+    def follows_clock(self) -> bool:
+        """Return whether `is_downclocked` can tell. A card that sleeps between submissions has no clock to read."""
+        return False
+
+    def how_to_hold_clock(self) -> str:
+        """Return a command with which the card's owner can fix its clock, or nothing if it is fixed or unknown."""
+        return ""
 
     def is_downclocked(self) -> bool:
         """Return whether load would raise the clock. This is quick, and is no part of any reading."""

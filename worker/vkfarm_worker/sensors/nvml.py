@@ -7,12 +7,12 @@ from contextlib import suppress
 
 import pynvml
 
-from vkfarm_worker.sensors.base import BUSY, Sensor, SensorReading
+from vkfarm_worker.sensors.base import BUSY, FULL_CLOCK, Sensor, SensorReading
 
-THROTTLES = {0x4: "power cap", 0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
+POWER_CAP = "power cap"
+"""Some cards report this at idle too, so it does not keep a card from being woken."""
+THROTTLES = {0x4: POWER_CAP, 0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
 IDLE_CLOCK = "clock lowered for want of work"
-FULL_CLOCK = 0.98
-"""A card counts as downclocked below this share of the clock that it reaches under load."""
 UNDISTURBED = 0.9
 """A clock above this share of the highest seen is no disturbance. A card loses some percents as it warms up."""
 
@@ -22,6 +22,7 @@ class NvmlSensor(Sensor):
 
     def __init__(self, slot: str) -> None:
         pynvml.nvmlInit()
+        self._slot = slot
         only = pynvml.nvmlDeviceGetCount() == 1  # In a container, Vulkan may not know the card's real address.
         self._card = pynvml.nvmlDeviceGetHandleByIndex(0) if only else pynvml.nvmlDeviceGetHandleByPciBusId(slot)
         self._since = time.time_ns() // 1000
@@ -50,9 +51,17 @@ class NvmlSensor(Sensor):
             disturbances |= {"another program"} if busy else set()
         return SensorReading(values=values, disturbances=tuple(sorted(disturbances)))
 
+    def follows_clock(self) -> bool:
+        with suppress(pynvml.NVMLError):
+            return self._expected > 0 and self._clock() > 0
+        return False
+
+    def how_to_hold_clock(self) -> str:
+        return f"sudo nvidia-smi --id={self._slot} --lock-gpu-clocks=MHZ,MHZ (a clock that it sustains under load)"
+
     def is_downclocked(self) -> bool:
         with suppress(pynvml.NVMLError):
-            return self._clock() < FULL_CLOCK * self._expected and not self._throttles()
+            return self._clock() < FULL_CLOCK * self._expected and not self._throttles() - {POWER_CAP}
         return False
 
     def note_full_load(self) -> None:

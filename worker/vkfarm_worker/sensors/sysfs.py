@@ -18,11 +18,20 @@ VALUES: dict[str, dict[str, float]] = {
     "busy_percent": {"gpu_busy_percent": 1},
 }
 THROTTLED = {"drm/card*/gt/gt0/throttle_reason_status": 1.0, "tile0/gt0/freq0/throttle/status": 1.0}
-AMD_METRICS = struct.Struct("<2xBB64xI")
-"""This unpacks the revisions and `throttle_status` of gpu_metrics_v1_1 to v1_3.
+AMD_METRICS = struct.Struct("<2xBB2xH60xI")
+"""This unpacks the revisions, the hotspot's temperature and `throttle_status` of gpu_metrics_v1_1 to v1_3.
 
-Other revisions are laid out differently.
+Other revisions are laid out differently, and the status bits mean something else on each chip.
 """
+AMD_COMMON_STATUS = struct.Struct("<112xQ")
+"""This unpacks `indep_throttle_status` of v1_3, whose bits are the same on every chip."""
+AMD_CAUSES = {0xFFFF: "power cap", 0xFFFF << 16: "current limit", 0xFFFF << 32: "heat", 0xFFFF << 48: "throttling"}
+HOTSPOT = 1 << 36
+"""RDNA 3 and 4 set this bit even at idle, so it counts only within `HOTSPOT_MARGIN` degrees of the hotspot's limit."""
+HOTSPOT_MARGIN = 10
+USUAL_HOTSPOT_LIMIT = 110
+CLOCK_RANGES = {"drm/card*/gt_min_freq_mhz": "gt_max_freq_mhz", "tile0/gt0/freq0/min_freq": "max_freq"}
+"""This gives the file of the lowest clock on i915 and on xe, with the name of the highest's beside it."""
 SEARCH_EVERY = 5.0
 """/proc is searched for the card's other users once in this many seconds."""
 
@@ -36,9 +45,21 @@ class SysfsSensor(Sensor):
         values = {name: value for name, files in VALUES.items() if (value := self._first(files)) is not None}
         if values.get("clock_mhz") == 0:  # The card was asleep at this instant.
             del values["clock_mhz"]
-        disturbances = ["throttling"] if self._first(THROTTLED) or self._amd_throttled() else []
+        disturbances = ["throttling"] if self._first(THROTTLED) else self._amd_throttles()
         values["other_processes"], busy = self._users.read()
         return SensorReading(values=values, disturbances=(*(["another program"] if busy else []), *disturbances))
+
+    def how_to_hold_clock(self) -> str:
+        with suppress(OSError):
+            level = self._card / "power_dpm_force_performance_level"
+            is_held = level.read_text().strip() not in ("auto", "manual")
+            return "" if is_held else f"echo profile_standard | sudo tee {level}"
+        for pattern, name in CLOCK_RANGES.items():
+            with suppress(OSError, StopIteration):
+                lowest = next(self._card.glob(pattern))
+                highest = lowest.with_name(name).read_text().strip()
+                return "" if lowest.read_text().strip() == highest else f"echo {highest} | sudo tee {lowest}"
+        return ""
 
     def _first(self, files: dict[str, float]) -> float | None:
         for pattern, divisor in files.items():
@@ -46,11 +67,19 @@ class SysfsSensor(Sensor):
                 return int(next(self._card.glob(pattern)).read_bytes()) / divisor
         return None
 
-    def _amd_throttled(self) -> bool:
+    def _amd_throttles(self) -> list[str]:
         with suppress(OSError, struct.error):
-            layout, revision, status = AMD_METRICS.unpack_from((self._card / "gpu_metrics").read_bytes())
-            return layout == 1 and 1 <= revision <= 3 and status not in (0, 0xFFFFFFFF)
-        return False
+            table = (self._card / "gpu_metrics").read_bytes()
+            layout, revision, hotspot, status = AMD_METRICS.unpack_from(table)
+            if layout != 1 or not 1 <= revision <= 3:
+                return []
+            if revision < 3 or (common := AMD_COMMON_STATUS.unpack_from(table)[0]) == 2**64 - 1:  # All ones: not given.
+                return ["throttling"] if status not in (0, 2**32 - 1) else []
+            limit = self._first({"hwmon/hwmon*/temp2_crit": 1e3}) or USUAL_HOTSPOT_LIMIT
+            if hotspot < limit - HOTSPOT_MARGIN:
+                common &= ~HOTSPOT
+            return [cause for bits, cause in AMD_CAUSES.items() if common & bits]
+        return []
 
 
 class _Users:

@@ -12,7 +12,14 @@ from numpy.typing import NDArray
 from vkfarm.model.plan import Pass, Plan
 from vkfarm_worker.engines import overlap
 from vkfarm_worker.engines.buffer_bytes import Bytes, as_array, as_bytes, padded
-from vkfarm_worker.engines.interface import Arrays, EngineError, LoadedPlan, UnsupportedPlanError
+from vkfarm_worker.engines.interface import (
+    DEVICE_LOST,
+    Arrays,
+    EngineError,
+    LoadedPlan,
+    UnsupportedPlanError,
+    VulkanCallError,
+)
 from vkfarm_worker.engines.kp import limits
 from vkfarm_worker.engines.vulkan.physical_device import PhysicalDevice
 
@@ -29,6 +36,8 @@ def _translated() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
+        if "ErrorDeviceLost" in str(error):  # kp passes on only the text of Vulkan-Hpp's exception, with its code.
+            raise VulkanCallError("kp", DEVICE_LOST) from None
         raise EngineError(f"kp: {error}") from None
 
 

@@ -83,6 +83,8 @@ class DeviceRequirements:
 class LogicalDevice:
     def __init__(self, physical: PhysicalDevice, needs: DeviceRequirements) -> None:
         self.physical, self._family = physical, needs.queue_family
+        if self._family not in physical.compute_families:  # Vulkan wants each instance asked before a family is used.
+            raise EngineError(f"{physical.name} cannot compute on queue family {self._family}")
         self.objects = ExitStack()
         """This owns what lives as long as the device."""
         first, *others = physical.structures

@@ -20,6 +20,7 @@ class PhysicalDevice:
         self.limits = self.properties.limits
         self.name = text(self.properties.deviceName)
         self.software: bool = self.properties.deviceType == vk.VK_PHYSICAL_DEVICE_TYPE_CPU
+        self.integrated: bool = self.properties.deviceType == vk.VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU
         packed = self.properties.apiVersion
         self.version: Version = min((packed >> 22 & 0x7F, packed >> 12 & 0x3FF), NEWEST)
 
@@ -44,21 +45,27 @@ class PhysicalDevice:
         return fetch("VkPhysicalDeviceMemoryProperties", "vkGetPhysicalDeviceMemoryProperties", self.handle)
 
     @cached_property
+    def _families(self) -> Struct:
+        return listing("VkQueueFamilyProperties", "vkGetPhysicalDeviceQueueFamilyProperties", self.handle)
+
+    @cached_property
     def compute_families(self) -> dict[int, int]:
         """Return the valid bits of a timestamp on each queue family that can compute."""
-        families = listing("VkQueueFamilyProperties", "vkGetPhysicalDeviceQueueFamilyProperties", self.handle)
         return {
             index: int(family.timestampValidBits)
-            for index, family in enumerate(families)
+            for index, family in enumerate(self._families)
             if family.queueFlags & vk.VK_QUEUE_COMPUTE_BIT
         }
 
-    @property
+    def draws(self, family: int) -> bool:
+        return bool(self._families[family].queueFlags & vk.VK_QUEUE_GRAPHICS_BIT)
+
+    @cached_property
     def queue_family(self) -> int:
-        """Return the first compute family that has timestamps, or else the first."""
+        """Return a compute family with timestamps, and if possible one that the desktop cannot be drawing on."""
         if not self.compute_families:
             raise EngineError(f"{self.name} has no compute queue")
-        return min(self.compute_families, key=lambda family: self.compute_families[family] == 0)
+        return min(self.compute_families, key=lambda family: (self.compute_families[family] == 0, self.draws(family)))
 
     @property
     def timestamp_bits(self) -> int:

@@ -14,6 +14,7 @@ from typing import BinaryIO
 from vkfarm.errors import InputError, VkfarmError
 from vkfarm.model.device import Device
 from vkfarm_worker.devices.locks import busy_lock
+from vkfarm_worker.engines.interface import DEVICE_LOST, VulkanCallError
 from vkfarm_worker.runners.shader.messages import ChildFault, ChildFaultError, ChildReply, decode, encode
 from vkfarm_worker.runners.shader.progress import ChildProgress
 
@@ -52,6 +53,9 @@ def _guarded(device: Device, work: Callable[[], ChildReply]) -> ChildReply:
     except ChildFaultError as error:
         return error.fault
     except VkfarmError as error:
+        if isinstance(error, VulkanCallError) and error.result == DEVICE_LOST and device.drives_display:
+            # An error would be tried again, and each try may freeze or end the user's desktop.
+            return ChildFault(kind="hang", text=f"the driver reset the GPU: {error}")
         return ChildFault(kind="invalid" if isinstance(error, InputError) else "error", text=str(error))
     except MemoryError as error:
         return ChildFault(kind="error", text=f"the host is out of memory: {error}")

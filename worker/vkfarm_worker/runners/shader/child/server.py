@@ -12,8 +12,9 @@ from vkfarm_worker.engines.interface import Engine, UnsupportedPlanError
 from vkfarm_worker.engines.overlap import slow_counter
 from vkfarm_worker.engines.selection import Engines
 from vkfarm_worker.runners.shader.child.checking import Checker
-from vkfarm_worker.runners.shader.child.clock_ramp import ClockRamp
+from vkfarm_worker.runners.shader.child.clock_ramp import clock_ramp_for
 from vkfarm_worker.runners.shader.child.contents import Contents
+from vkfarm_worker.runners.shader.child.pilot import refuse_if_too_long
 from vkfarm_worker.runners.shader.child.plan_loader import PlanLoader
 from vkfarm_worker.runners.shader.child.sampling import Sampler
 from vkfarm_worker.runners.shader.child.stopwatch import Stopwatch
@@ -46,7 +47,9 @@ class RequestServer:
         self._progress.on_host("opening the device")
         self._engines = Engines(self._device)
         sensor = sensor_of(self._device)
-        self._clock_ramp = ClockRamp(sensor, lambda: slow_counter(self._engines.vulkan.load), self._progress)
+        self._clock_ramp = clock_ramp_for(
+            self._device, sensor, lambda: slow_counter(self._engines.vulkan.load), self._progress
+        )
         self._sampler = Sampler(sensor, self._clock_ramp, self._device.pool.software)
         return Done()
 
@@ -62,7 +65,7 @@ class RequestServer:
             case SampleRequest():
                 return self._sample(request)
             case DispatchRequest():
-                self._loader(request).outputs(0)
+                self._piloted(request).outputs(0)
             case ReleaseRequest():
                 self._checker.forget()
                 self._contents.keep_only([])
@@ -77,7 +80,7 @@ class RequestServer:
         return Chosen(engine=cast(EngineName, engine.name), refusals=tuple(map(engine.refusal, request.plans)))
 
     def _check(self, request: CheckRequest) -> Checked:
-        loader = self._loader(request)
+        loader = self._piloted(request)
         loaded = loader.load(0)
         notes = [] if request.plans[0].check.external else self._checker.check(loader, loaded, request.baseline_name)
         self._clock_ramp.ramp_up()
@@ -110,6 +113,13 @@ class RequestServer:
         self._progress.on_host("opening the engine")
         # A forced engine is not shown the plans, since it may refuse some and still run the others.
         return self._engines.choose([] if work.engine else work.plans, work.engine)
+
+    def _piloted(self, work: PlanSet) -> PlanLoader:
+        """Return a loader for plans of which the first has not run yet, unless that would meet the watchdog."""
+        loader = self._loader(work)
+        pilot = replace(loader, engine=self._engines.vulkan)
+        refuse_if_too_long(pilot, self._device.watchdog_seconds, self._clock_ramp.ramp_up)
+        return loader
 
     def _loader(self, work: PlanSet) -> PlanLoader:
         self._contents.keep_only(work.plans)

@@ -54,6 +54,10 @@ class MeasurementTask:
         name = BenchmarkName(self.measurement.arms[place].benchmarks[0])
         return name.variant or name.kernel
 
+    def queue_family(self, place: int) -> str:
+        family = self.plans[place].queue_family
+        return self._children.device.queue_family if family is None else str(family)
+
     def begin(self, seconds: float) -> None:
         try:
             chosen = self._ask(ChooseRequest(plans=tuple(self.plans), engine=self.engine), Chosen)

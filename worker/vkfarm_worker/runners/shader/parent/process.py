@@ -21,9 +21,11 @@ from vkfarm_worker.runners.shader.messages import (
     ChildFaultError,
     ChildRequest,
     Done,
+    SampleRequest,
     decode,
     encode,
 )
+from vkfarm_worker.runners.shader.parent.resets import DisplayResets
 from vkfarm_worker.runners.shader.progress import ChildProgress, ChildStep
 
 HOST_LIMIT = 600.0
@@ -177,7 +179,8 @@ class ChildSupervisor:
     """This keeps one child running for a device, and starts another when it has ended or is retired."""
 
     def __init__(self, device: Device) -> None:
-        self._device, self._time_limit = device, Settings.read().time_limit
+        self.device, self._time_limit = device, Settings.read().time_limit
+        self._resets = DisplayResets(device)
         self._child: ChildProcess | None = None
         self._checks = 0
         self._unusable: ChildFaultError | None = None
@@ -188,11 +191,12 @@ class ChildSupervisor:
 
     def ask(self, request: ChildRequest, reply_type: type[ReplyT]) -> ReplyT:
         """Return the child's reply, or raise a `ChildFaultError`, after which the next request gets a fresh child."""
-        if not (self._child and self.running):
-            self.retire()
-            self._child = self._started()
-        self._checks += isinstance(request, CheckRequest)
-        return self._child.ask(request, reply_type)
+        with self._resets.guarding(request.plans if isinstance(request, CheckRequest | SampleRequest) else ()):
+            if not (self._child and self.running):
+                self.retire()
+                self._child = self._started()
+            self._checks += isinstance(request, CheckRequest)
+            return self._child.ask(request, reply_type)
 
     def retire(self) -> None:
         if self._child:
@@ -211,11 +215,11 @@ class ChildSupervisor:
         if self._unusable:
             raise ChildFaultError(self._unusable.fault)
         try:
-            return ChildProcess(self._device, self._time_limit)
+            return ChildProcess(self.device, self._time_limit)
         except ChildFaultError:
             pass  # A driver may need a moment after a lost device.
         try:
-            return ChildProcess(self._device, self._time_limit)
+            return ChildProcess(self.device, self._time_limit)
         except ChildFaultError as error:
             self._unusable = error
             raise

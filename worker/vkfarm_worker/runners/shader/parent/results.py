@@ -88,7 +88,8 @@ def _timed(task: MeasurementTask, place: int) -> tuple[dict[str, Any], list[str]
         "samples": samples,
         "base_statistics": task.checked[faultless[0]].statistics if at else {},
         "head_statistics": task.checked[place].statistics,
-        "conditions": {"cache": task.plans[place].cache} | _conditions(all_series, at),
+        "conditions": {"cache": task.plans[place].cache, "queue_family": task.queue_family(place)}
+        | _conditions(all_series, at),
     }
     return fields, [*notes, *task.checked[place].notes, *disturbances(all_series), *task.notes]
 
