@@ -204,6 +204,10 @@ class Mirror:
             with suppress(UnavailableError):
                 self._fetch(commit)
 
+    def is_on_main_branch(self, commit: str) -> bool:
+        main = f"refs/heads/{self.repo.main_branch}"
+        return self.repository.has(main) and self.repository.is_ancestor(commit, main)
+
     def sides(self, request: Request) -> tuple[Commit | None, Commit]:
         """Return the request's base and head."""
         self.fetch()

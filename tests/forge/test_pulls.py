@@ -5,7 +5,7 @@ import pytest
 from tests.fixtures.history import spin
 from tests.fixtures.store import device, result
 from tests.forge.support import AMD, NVIDIA, A, B, C
-from vkfarm.report.policy import Acceptance
+from vkfarm.report.model import Acceptance
 from vkfarm.store import results, runs
 from vkfarm.store.fleet import inventory
 from vkfarm.store.history import acceptances

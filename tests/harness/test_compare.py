@@ -9,10 +9,11 @@ from tests.harness.support import harness, verdicts
 from vkfarm.errors import InputError
 from vkfarm.formats import Row, Section
 from vkfarm.model.classify import SideOutcome
+from vkfarm.model.gap import NO_BASE
 from vkfarm.sources.harness.task import HarnessSide, HarnessTask
 from vkfarm_worker.runners.harness.compare import compare_programs
 from vkfarm_worker.runners.harness.execution import CommandOutcome
-from vkfarm_worker.runners.harness.program import HarnessOutput, ProgramError, complaints, own_rows
+from vkfarm_worker.runners.harness.program import HarnessOutput, ProgramError, own_rows
 
 
 class Simulated:
@@ -53,9 +54,10 @@ def test_each_row_gets_its_own_verdict():
     results = {result.case: result for result in judged(base, head | {"mended": 3})}
     assert verdicts(results.values()) == {
         **{"slow": "slower", "fast": "faster", "same": "same", "added": "new", "mended": "new"},
-        **{"gone": "removed", "cut": "unsupported", "error": "failed", "old": "broken"},
+        **{"gone": "removed", "cut": "unsupported", "error": "failed", "old": "failed"},
     }
     assert {name for name, result in results.items() if result.coverage_lost} == {"gone", "cut"}
+    assert [name for name, result in results.items() if NO_BASE in result.gaps] == ["mended"]
     slow = results["slow"]
     assert (slow.benchmark, slow.base_us, slow.head_us) == ("own/default/slow", 100, 120)
     assert slow.interval[0] < slow.change == pytest.approx(0.2) and slow.conditions["confirming_set_ups"] >= 2
@@ -121,25 +123,11 @@ def test_a_base_that_fails_late_takes_no_verdict_back():
     assert verdicts(results) == {"slow": "slower", "noisy": "undecided", "gone": "removed", "fickle": "undecided"}
 
 
-@pytest.mark.parametrize(
-    ("base", "head", "verdict"),
-    [
-        ("", "", "broken"),
-        ("a.cpp:7: FAIL add 0.31 (12 ms)", "new: OK\na.cpp:9: FAIL add 0.52 (3 ms)", "broken"),
-        ("FAIL add\nFAIL mul", "FAIL add", "broken"),
-        ("FAIL add", "FAIL add\nFAIL mul", "wrong"),
-        ("FAIL add", "FAIL add\nFAIL add", "wrong"),
-        ("1 of 900 differ", "900 of 900 differ", "wrong"),
-    ],
-)
-def test_base_excuses_only_the_failures_that_it_has_too(base, head, verdict):
-    sides = (
-        ProgramError("the check failed", "", SideOutcome.WRONG, complaints(CommandOutcome(1, out)))
-        for out in (base, head)
-    )
-    task = HarnessTask(
-        name="own", harness=harness(), origin="", threshold=0.01, base=None, head=HarnessSide(plan="h" * 64)
-    )
+@pytest.mark.parametrize(("base_plan", "verdict"), [("h" * 64, "broken"), ("b" * 64, "wrong")])
+def test_a_fault_on_base_excuses_only_an_untouched_harness(base_plan, verdict):
+    sides = [ProgramError("the check failed", "", SideOutcome.WRONG)] * 2
+    base, head = HarnessSide(plan=base_plan, archive="a"), HarnessSide(plan="h" * 64, archive="a")
+    task = HarnessTask(name="own", harness=harness(), origin="", threshold=0.01, base=base, head=head)
     assert verdicts(compare_programs(task, *sides, 1)) == {"(all rows)": verdict}
 
 

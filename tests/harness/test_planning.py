@@ -102,7 +102,7 @@ def test_too_large_a_source_fails_the_harness_alone(history, monkeypatch):
     results = work(history, small, large).results
     assert verdicts(results) == {"(all rows)": "failed"} and "limit of 1000 bytes" in results[0].detail
     [task] = tasks(work(history, large, small))
-    assert task.base is None and task.note.startswith("base does not build")
+    assert not task.base.archive and task.note.startswith("base does not build")
 
 
 def members(archive):

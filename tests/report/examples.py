@@ -2,7 +2,7 @@
 
 from tests.fixtures.store import answers, pool, report, result
 from vkfarm.git.repository import Commit
-from vkfarm.report.policy import Acceptance
+from vkfarm.report.model import Acceptance
 
 NVIDIA, AMD, INTEL = pool("NVIDIA"), pool("AMD"), pool("Intel")
 SOFT = pool("Mesa", "llvmpipe (256 bits)", software=True)

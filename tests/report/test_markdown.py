@@ -12,15 +12,19 @@ from tests.report.examples import ACCEPTANCES, REPORTS, timed
 from vkfarm.git.repository import Commit
 from vkfarm.model.result import Verdict
 from vkfarm.report.markdown import markdown
-from vkfarm.report.policy import Acceptance
+from vkfarm.report.model import Acceptance
 
 DASHBOARD = "https://farm.example.com/"
+
+
+def with_acceptance(found, acceptance):
+    return found.model_copy(update={"acceptance": acceptance})
 
 
 @pytest.mark.parametrize("kind", REPORTS)
 def test_the_exact_text(kind):
     expected = (Path(__file__).parent / "comments" / f"{kind}.md").read_text(encoding="utf-8")
-    assert markdown(REPORTS[kind], DASHBOARD, ACCEPTANCES.get(kind)) + "\n" == expected
+    assert markdown(with_acceptance(REPORTS[kind], ACCEPTANCES.get(kind)), DASHBOARD) + "\n" == expected
 
 
 class Page(HTMLParser):
@@ -59,7 +63,7 @@ def everywhere(text):
         notes=(f"{text}x",),
         uncovered=(f"x{text}",),
     )
-    return Page(markdown(found, DASHBOARD, Acceptance(author=text, reason=f"x{text}"), [text]))
+    return Page(markdown(with_acceptance(found, Acceptance(author=text, reason=f"x{text}")), DASHBOARD, [text]))
 
 
 PIECES = [
@@ -138,6 +142,6 @@ def test_no_headline_is_green_over_missing_data(verdicts, accepted, required, ga
     results += [[result("undecided")], [result("removed", coverage_lost=True)], [], []][gap]
     absent = [answers(pool("AMD"), state="missing", expected=1, required=required)] * (gap == 2)
     found = report(answers(pool("NVIDIA"), *results), *absent, uncovered=("a.cpp",) * (gap == 3))
-    heading = markdown(found, None, Acceptance(author="a", reason="b") if accepted else None).split("\n")[1]
+    heading = markdown(with_acceptance(found, Acceptance(author="a", reason="b") if accepted else None)).split("\n")[1]
     assert "🟢" not in heading
     assert "not measured" in heading

@@ -23,18 +23,18 @@ def edited(old="", new="", add=""):
         (edited(A, A + ", value = 'zeros((M, K))'"), "contents or role of a"),
         (edited(A, A + ", zeroed = true"), ""),
         (edited("output = true", "output = true, value = 'a @ b'"), "contents or role of c"),
-        (edited("output = true", "scratch = true"), "contents or role of c"),
-        (
-            edited('"c", dtype = "f32", shape = ["M", "N"], output', '"d", dtype = "f32", shape = ["M", "N"], scratch'),
-            "c",
-        ),
     ],
-    ids=range(9),
+    ids=range(7),
 )
 def test_head_is_planned_as_if_it_had_left_the_check_alone(suites, head, note):
     arm = suites.arm(GEMM, head)
     assert arm.plan == suites.plan(edited())
     assert note in arm.note
+
+
+def test_a_manifest_that_would_check_nothing_once_it_is_base_fails(suites):
+    result = suites.result(GEMM, edited("output = true", "scratch = true"))
+    assert (result.verdict, "none has output = true" in result.detail) == ("failed", True)
 
 
 def test_values_that_the_reference_names_are_bases_while_heads_own_expressions_keep_heads(suites):
@@ -52,7 +52,7 @@ def test_values_that_the_reference_names_are_bases_while_heads_own_expressions_k
 def test_a_new_case_and_a_new_variant_are_held_to_bases_check(suites):
     head = gemm("M = 64", "M = 65", add='[kernels.gemm.variants.loose]\ntolerance = 9\nreference = "b"')
     work = suites.work(gemm(add="tolerance = 1e-6"), head)
-    (arm,) = [arm for measurement in work.measurements for arm in measurement.arms]
+    (arm,) = [arm for measurement in work.measurements for arm in measurement.arms if "M=65" in arm.benchmarks[0]]
     assert arm.benchmarks == ("gemm/default/M=65,N=64,K=64", "gemm/loose/M=65,N=64,K=64")
     assert (arm.plan.check.tolerance, arm.plan.check.references) == (1e-6, {"c": REFERENCE})
 

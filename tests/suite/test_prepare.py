@@ -138,10 +138,12 @@ def test_whose_fault_a_build_is(suites):
     broken = gemm(shader=BROKEN)
     assert suites.result(GEMM, broken).verdict == "failed"
     assert suites.result(GEMM, broken).detail.startswith("gemm.comp:12: error: 'totl'")
-    assert suites.result(broken, gemm(shader=BROKEN.replace("void", "\n\nvoid"))).verdict == "broken"
+    assert suites.result(broken, broken).verdict == "broken"
+    assert suites.result(broken, gemm(shader=BROKEN.replace("k < K", "k < 1"))).verdict == "failed"
+    assert suites.result(broken, gemm("TILE = 8", "TILE = 4", shader=BROKEN)).verdict == "failed"
     assert suites.result(broken, gemm(shader=BROKEN.replace("totl", "ttl"))).verdict == "failed"
     measurement = suites.work(broken, GEMM).measurements[0]
-    assert measurement.base is None
+    assert (measurement.base, [gap.kind for gap in measurement.arms[0].gaps]) == (None, ["no_base"])
     assert measurement.arms[0].note.startswith("base does not build: gemm.comp:12: error")
 
 

@@ -29,6 +29,9 @@ def compare(
     engine: options.ForcedEngine = None,
     cache: options.Cache = None,
     harnesses: options.HarnessFile = None,
+    accept: Annotated[
+        str | None, typer.Option(metavar="REASON", help="Pass a change that is meant, such as a removed case.")
+    ] = None,
     save: Save = None,
     as_json: options.Json = False,
     as_markdown: options.Markdown = False,
@@ -42,15 +45,20 @@ def compare(
       vkfarm compare main --harness harnesses.toml
       vkfarm compare main my-branch --save results.json
     """
+    from vkfarm.report.model import Acceptance
     from vkfarm_cli.exchange.files import measure_and_save
     from vkfarm_cli.local.runner import run_here
     from vkfarm_cli.local.workspace import Workspace
 
     form = output.form(as_json, as_markdown)
+    if accept is not None and not accept.strip():
+        raise InputError("--accept needs a reason, which the report shows")
     workspace = Workspace.find(suite).with_harnesses(harnesses)
     sides = workspace.repository.commit(base), _head(workspace, head, save)
     selection = options.selection(only, device, everything, engine, cache)
     report = measure_and_save(save, partial(run_here, workspace, *sides, selection))
+    if accept:
+        report = report.model_copy(update={"acceptance": Acceptance(author="the command's user", reason=accept)})
     output.conclude(report, form, selection.only)
 
 

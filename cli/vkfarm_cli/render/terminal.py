@@ -12,9 +12,10 @@ from rich.text import Text
 
 from vkfarm.model.result import Result, Verdict
 from vkfarm.report import figures
+from vkfarm.report.gaps import TITLES, gap_groups
 from vkfarm.report.headline import headline, subject
 from vkfarm.report.model import PoolReport, Report
-from vkfarm.report.policy import Colour, RunFacts, colour
+from vkfarm.report.policy import Colour, RunFacts, colour, how_to_accept
 from vkfarm.util.text import count, listed, printable
 
 STYLES = {
@@ -31,6 +32,7 @@ STYLES = {
 _HEADLINE_STYLES = {Colour.GREEN: "green", Colour.RED: "red", Colour.ERROR: "red"}
 UNCHANGED_ROWS = 20
 """More unchanged benchmarks than this are counted and not listed."""
+MOST_GAPS = 12
 COLUMN_WIDTH = 35
 """A verdict with its interval needs this many characters."""
 
@@ -66,7 +68,7 @@ def print_report(report: Report) -> None:
     for part in _rankings(report) if report.kind == "bench" else _comparison(report, out.width):
         out.print()
         out.print(part, soft_wrap=isinstance(part, Text))
-    if remarks := [*_details(report), *(text(f"Note: {note}") for note in report.notes)]:
+    if remarks := [*_details(report), *_gaps(report), *(text(f"Note: {note}") for note in report.notes)]:
         out.print()
         for remark in remarks:
             out.print(remark, soft_wrap=True)
@@ -163,6 +165,20 @@ def _rankings(report: Report) -> list[Table | Text]:
 
 def _fastest_first(result: Result) -> tuple[bool, float, bool]:
     return result.head_us is None, result.head_us or 0, not result.benchmark.is_default
+
+
+def _gaps(report: Report) -> list[Text]:
+    """Return what the run cannot vouch for, and what to do about it."""
+    groups = gap_groups(report)
+    lines = [
+        Text.assemble(text(f"{TITLES[gap.kind]}: {listed(benchmarks, 2)}", "yellow"), text(f"\n    {gap.message}"))
+        for gap, benchmarks, _ in groups[:MOST_GAPS]
+    ]
+    if len(groups) > MOST_GAPS:
+        lines.append(text(f"--json has {count(len(groups) - MOST_GAPS, 'more gap')}.", "dim"))
+    if acceptance := report.acceptance:
+        lines.append(text(f"Accepted by {acceptance.author}: {acceptance.reason}"))
+    return [*lines, *([text(offer)] if (offer := how_to_accept(report)) else [])]
 
 
 def _details(report: Report) -> list[Text]:

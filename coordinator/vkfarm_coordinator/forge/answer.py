@@ -8,32 +8,30 @@ from vkfarm.model.result import Verdict
 from vkfarm.report.markdown import markdown, run_url, title
 from vkfarm.report.markup import one_line
 from vkfarm.report.model import Report
-from vkfarm.report.policy import Acceptance, RunFacts, check_state, is_untouched
+from vkfarm.report.policy import RunFacts, check_state, is_untouched
 from vkfarm.store import reports
 from vkfarm.store.database import Connection
 from vkfarm.store.forge.outbox import CheckPost, TextPost
-from vkfarm.store.history import acceptances
 
 
 @dataclass(frozen=True)
 class Answer:
     report: Report
     dashboard_url: str | None
-    acceptance: Acceptance | None
     only: tuple[str, ...]
     edited: bool
     """The sources or the manifest changed, of a kernel that is not `unchanged`."""
 
     @cached_property
     def markdown(self) -> str:
-        return markdown(self.report, self.dashboard_url, self.acceptance, self.only)
+        return markdown(self.report, self.dashboard_url, self.only)
 
     @cached_property
     def facts(self) -> RunFacts:
-        return RunFacts(self.report, accepted=self.acceptance is not None, filtered=bool(self.only), edited=self.edited)
+        return RunFacts(self.report, filtered=bool(self.only), edited=self.edited)
 
     def check(self, remark: str, *, with_summary: bool) -> CheckPost:
-        line = title(self.report, self.acceptance, self.only)
+        line = title(self.report, self.only)
         if is_untouched(self.facts) and self.report.nothing_ran:
             line = "No kernel changed"
         line = ": ".join(filter(None, [line, self.report.error])) + (f"; {remark}" if remark else "")
@@ -59,6 +57,5 @@ class Answer:
 
 def answer(connection: Connection, run: int, dashboard_url: str | None) -> Answer:
     report = reports.report(connection, run)
-    acceptance = acceptances.of_runs(connection, [run]).get(run)
     only, edited = reports.filters(connection, run), reports.has_edits(connection, run)
-    return Answer(report, dashboard_url, acceptance, only, edited)
+    return Answer(report, dashboard_url, only, edited)

@@ -4,7 +4,8 @@ from vkfarm.errors import InputError
 from vkfarm.model.record import digest
 from vkfarm.model.repo import Repo
 from vkfarm.report.markdown import MARKER
-from vkfarm.report.policy import Acceptance, is_regression
+from vkfarm.report.model import Acceptance
+from vkfarm.report.policy import needs_acceptance
 from vkfarm.store import locks, reports
 from vkfarm.store.database import Connection
 from vkfarm.store.forge import inbox, outbox, pulls, watches
@@ -110,8 +111,8 @@ def _accept(connection: Connection, stored: StoredPull, prefix: str, acceptance:
         fault = "is short for several commits" if found else "is not a commit that was run for this pull request"
         raise InputError(f"`{prefix}` {fault}.")
     ((commit, run),) = found.items()
-    if not any(is_regression(result) for _, result in reports.report(connection, run).results()):
-        raise InputError(f"`{commit[:7]}` has no regression to accept. Missing results cannot be accepted.")
+    if not needs_acceptance(reports.report(connection, run)):
+        raise InputError(f"`{commit[:7]}` has nothing to accept. Missing results cannot be accepted.")
     acceptances.add(connection, stored.repo, commit, acceptance)
 
 

@@ -5,11 +5,9 @@ import logging
 from vkfarm.errors import UnavailableError
 from vkfarm.model.record import digest
 from vkfarm.report.model import Report
-from vkfarm.report.policy import Acceptance
 from vkfarm.store import locks, reports
 from vkfarm.store.forge import outbox, pulls, watches
 from vkfarm.store.forge.watches import Watch
-from vkfarm.store.history import acceptances
 from vkfarm.store.locks import Lock
 from vkfarm_coordinator.context import CoordinatorContext
 from vkfarm_coordinator.forge.answer import answer
@@ -31,9 +29,8 @@ def report_changes(context: CoordinatorContext, forge: Forge) -> bool:
         if not due:
             return False
         runs = [watch.run for watch in due]
-        accepted = acceptances.of_runs(guard, runs)
         outlines = {outline.run or 0: outline for outline in reports.reports(guard, runs, results=False)}
-        changed = [watch for watch in due if watch.seen != _fingerprint(outlines[watch.run], accepted.get(watch.run))]
+        changed = [watch for watch in due if watch.seen != _fingerprint(outlines[watch.run])]
         reported = [_report(context, forge, watch) for watch in changed]
         busy = [run for run, outline in outlines.items() if not outline.settled]
         watches.reschedule(guard, runs, busy, [run for run, outline in outlines.items() if _awaits_pools(outline)])
@@ -45,13 +42,13 @@ def _awaits_pools(outline: Report) -> bool:
     return outline.state == "waiting" or (outline.state == "done" and missing)
 
 
-def _fingerprint(outline: Report, acceptance: Acceptance | None) -> str:
+def _fingerprint(outline: Report) -> str:
     """Return a digest of all that is worth an edit, which each single result of a running pool is not."""
     pools = [
         (pool.pool.key, pool.state, pool.required, pool.expected, pool.state != "running" and pool.finished)
         for pool in outline.pools
     ]
-    return digest(repr((outline.state, outline.error, outline.notes, pools, acceptance)).encode())
+    return digest(repr((outline.state, outline.error, outline.notes, pools, outline.acceptance)).encode())
 
 
 def _report(context: CoordinatorContext, forge: Forge, watch: Watch) -> bool:
@@ -63,7 +60,7 @@ def _report(context: CoordinatorContext, forge: Forge, watch: Watch) -> bool:
             outbox.put(connection, watch.repo, "check", watch.commit, check, watch.run, watch.number is not None)
             if watch.number and (pull := pulls.find(connection, watch.repo, watch.number)) and pull.run == watch.run:
                 outbox.put(connection, watch.repo, "comment", str(watch.number), said.comment(watch.number))
-            watches.mark_seen(connection, watch.run, _fingerprint(said.report, said.acceptance))
+            watches.mark_seen(connection, watch.run, _fingerprint(said.report))
     except UnavailableError:
         raise
     except Exception:

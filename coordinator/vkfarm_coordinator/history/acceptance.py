@@ -4,7 +4,7 @@ from fastapi import APIRouter
 from pydantic import Field
 
 from vkfarm.model.record import Record
-from vkfarm.report import policy
+from vkfarm.report.model import Acceptance
 from vkfarm.store import repos
 from vkfarm.store.history import acceptances
 from vkfarm_coordinator.context import ContextDependency
@@ -24,5 +24,5 @@ def accept(asked: AcceptanceRequest, context: ContextDependency) -> AcceptanceRe
     with context.database.transaction() as connection:
         repo = repos.find(connection, asked.repo).name
         commit = repos.find_commit(connection, repo, asked.commit).hash
-        acceptances.add(connection, repo, commit, policy.Acceptance(author=asked.author, reason=asked.reason))
+        acceptances.add(connection, repo, commit, Acceptance(author=asked.author, reason=asked.reason))
     return asked.model_copy(update={"repo": repo, "commit": commit})

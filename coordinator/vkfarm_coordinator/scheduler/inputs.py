@@ -1,6 +1,6 @@
 """A farm run's inputs, from the repository's mirror and the database."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -8,11 +8,10 @@ from typing import Self
 
 from vkfarm.manifest.load import ExternalFile
 from vkfarm.model.device import Pool
-from vkfarm.model.repo import Repo
 from vkfarm.model.run import Request
 from vkfarm.planning.inputs import Project, RunInputs, stored_manifest
 from vkfarm.sources.base import FleetView
-from vkfarm.store import harnesses, runs
+from vkfarm.store import harnesses, results, runs
 from vkfarm.store.database import Connection
 from vkfarm.store.fleet import inventory
 from vkfarm_coordinator.mirror import Mirror
@@ -23,34 +22,37 @@ from vkfarm_coordinator.repositories import packs
 class MirrorProject(Project):
     """A project that the farm keeps a mirror of."""
 
-    repo: Repo
+    mirror: Mirror
 
     @classmethod
     def read(cls, connection: Connection, mirror: Mirror) -> Self:
         repo = mirror.repo
         text = harnesses.file(connection, repo.name)
         harness_file = ExternalFile(f"the harnesses of {repo.name}", text.encode()) if text else None
-        return cls(mirror.repository.path, repo.suite, stored_manifest(repo.manifest), harness_file, repo=repo)
+        return cls(mirror.repository.path, repo.suite, stored_manifest(repo.manifest), harness_file, mirror=mirror)
 
     @property
     def origin(self) -> str:
-        return self.repo.url
+        return self.mirror.repo.url
 
     def trusts(self, commit: str, *, is_head: bool) -> bool:
         """Trust only what is on the main branch."""
-        main = f"refs/heads/{self.repo.main_branch}"
-        return self.repository.has(main) and self.repository.is_ancestor(commit, main)
+        return self.mirror.is_on_main_branch(commit)
 
 
 class StoredFleet(FleetView):
     """This answers a source's questions about the pools from the database."""
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    def __init__(self, connection: Connection, checking: Collection[str] = ()) -> None:
+        """`checking` holds the keys of the pools that are to measure the unchanged plans which they have never run."""
+        self._connection, self._checking = connection, checking
         self._pools_taking = cache(lambda job_kind: inventory.pools_taking(connection, job_kind))
 
     def takes(self, pool: Pool, job_kind: str) -> bool:
         return pool.key in self._pools_taking(job_kind)
+
+    def owes_check(self, pool: Pool, plan: str) -> bool:
+        return pool.key in self._checking and not results.has_run(self._connection, pool.key, plan)
 
     def known_rows(self, pool: Pool, plan: str) -> list[str]:
         return harnesses.known_rows(self._connection, pool.key, plan)

@@ -44,6 +44,8 @@ class RunPlanner:
         if not pools:
             runs.wait_for_a_pool(connection, run.id)
         elif runs.mark_planned(connection, run.id, plan.notes, plan.uncovered):
+            if run.parent is None and mirror.is_on_main_branch(head):
+                runs.mark_on_main_branch(connection, run.id)
             queue(connection, run, plan, pools)
             packs.keep(connection, mirror, filter(None, (base, head)))
             merging.copy_earlier_imports(connection, run.id)
@@ -63,8 +65,20 @@ def prepare_commits(
 ) -> RunPlan:
     """Return the plan of a run's settled commits for these pools."""
     request = Request.model_validate(run.request)
+    fleet = StoredFleet(connection, _checking_pools(connection, mirror, run, head))
     with run_inputs(connection, mirror, run.id, request, base, head) as inputs:
-        return prepare(inputs, pools, request.selection, request.kind, fleet=StoredFleet(connection))
+        return prepare(inputs, pools, request.selection, request.kind, fleet=fleet)
+
+
+def _checking_pools(connection: Connection, mirror: Mirror, run: DueRun, head: str) -> set[str]:
+    """Return the pools that measure the unchanged plans which they have never run.
+
+    Only the main branch waits for an offline pool to do so. The steps of a search measure only what they ask about.
+    """
+    if run.parent is not None:
+        return set()
+    on_main_branch = mirror.is_on_main_branch(head)
+    return {pool.key for pool, online in inventory.active_pools(connection) if online or on_main_branch}
 
 
 def queue(connection: Connection, run: DueRun, plan: RunPlan, pools: list[tuple[Pool, int]]) -> None:

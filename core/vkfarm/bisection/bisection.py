@@ -9,6 +9,7 @@ from vkfarm.bisection.narrowing import Found, Narrowing, Span
 from vkfarm.errors import InputError
 from vkfarm.git.repository import Commit, Repository
 from vkfarm.model.device import Pool
+from vkfarm.model.gap import GapKind
 from vkfarm.model.result import Result, Verdict
 from vkfarm.model.run import RangeRequest, Selection
 from vkfarm.report.model import Report
@@ -102,7 +103,9 @@ def _targets(overall: Report) -> tuple[list[Target], int]:
     regressed = [
         Target(pool.pool, result)
         for pool, result in overall.results()
-        if result.verdict in (Verdict.SLOWER, Verdict.WRONG) and pool.source in ("fleet", "local")
+        if result.verdict in (Verdict.SLOWER, Verdict.WRONG)
+        and pool.source in ("fleet", "local")
+        and not any(gap.kind is GapKind.NO_BASE for gap in result.gaps)  # The fault may be older than the range.
     ]
     targets = [target for target in regressed if target.result.benchmark.is_default] or regressed
     pools: dict[str, list[Target]] = defaultdict(list)

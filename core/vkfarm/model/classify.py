@@ -1,8 +1,10 @@
 """The one rule that turns the outcomes of base and head into a verdict."""
 
+from collections.abc import Iterable
 from enum import Enum, auto
 from typing import NamedTuple
 
+from vkfarm.model.gap import NO_BASE, Gap
 from vkfarm.model.result import Verdict
 
 
@@ -29,7 +31,7 @@ def classify(
 ) -> Classification:
     """Return the verdict for a benchmark, from what became of it on each side.
 
-    `same_fault` says that base is at fault in the same way as head, which each source judges by its own evidence.
+    `same_fault` says that the change did not touch the benchmark, so that head's fault is base's too.
     `timed` is the verdict on the two sides' times, and counts only when both sides are sound.
     """
     if head is SideOutcome.ABSENT:
@@ -42,3 +44,14 @@ def classify(
     if SideOutcome.UNKNOWN in (base, head):
         return Classification(Verdict.UNDECIDED)
     return Classification(timed if base is SideOutcome.SOUND else Verdict.NEW)
+
+
+def base_gaps(base: SideOutcome, verdict: Verdict) -> list[Gap]:
+    """Return the gap of a head that ran beside a base that is at fault. Head may be wrong, but is not the first."""
+    faulty = base in (SideOutcome.FAILED, SideOutcome.WRONG)
+    return [NO_BASE] if faulty and verdict in (Verdict.NEW, Verdict.WRONG) else []
+
+
+def timed_verdict(verdict: Verdict, gaps: Iterable[Gap]) -> Verdict:
+    """Return the verdict on two times. A head that does other work than base is `new`, however long it takes."""
+    return Verdict.NEW if any(gap.kind.spoils_timing for gap in gaps) else verdict

@@ -8,12 +8,21 @@ from typing import Any, Literal, Self
 from pydantic import AliasChoices, Field
 
 from vkfarm.model.benchmark import BenchmarkName
+from vkfarm.model.gap import Gap
 from vkfarm.model.plan import Plan
 from vkfarm.model.record import Record
 
 EngineName = Literal["kp", "vulkan"]
 
 PLANS_IN_A_JOB = 40
+
+
+class OwnCheck(Record):
+    """Head's plan under the check of its own manifest, which it must pass as well as base's."""
+
+    plan: Plan
+    gap: Gap | None = None
+    """Where head expects other outputs than base, it may pass this check alone, and its result then has this gap."""
 
 
 class Arm(Record):
@@ -27,6 +36,11 @@ class Arm(Record):
     """Planning's remark, which opens the result's detail."""
     undo: dict[str, Any] = {}
     """The keys of an override that reverts the change, which the result passes on."""
+    purpose: Literal["change", "new_case", "first_check"] = "change"
+    """For a new case, the measurement's base only gives the expected output. A first check is of base's own plan."""
+    own_check: OwnCheck | None = None
+    gaps: tuple[Gap, ...] = ()
+    """The gaps that planning found."""
 
 
 class Measurement(Record):

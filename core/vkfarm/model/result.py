@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import Any
 
 from vkfarm.model.benchmark import BenchmarkName
+from vkfarm.model.gap import Gap
 from vkfarm.model.record import Record
 
 
@@ -35,7 +36,7 @@ class Verdict(StrEnum):
 
     @property
     def is_new_fault(self) -> bool:
-        """Head is wrong or fails, and base did not in the same way."""
+        """Head is wrong or fails, and its plan is not base's."""
         return self in (Verdict.WRONG, Verdict.FAILED)
 
     @property
@@ -102,6 +103,8 @@ class Result(Record):
     threshold: float | None = None
     coverage_lost: bool = False
     """Base could be measured here and head cannot."""
+    gaps: tuple[Gap, ...] = ()
+    """What the verdict does not vouch for."""
     base_plan: str | None = None
     head_plan: str | None = None
     flops: float | None = None

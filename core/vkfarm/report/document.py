@@ -3,6 +3,7 @@
 from typing import Any
 
 from vkfarm.model.result import Result
+from vkfarm.report.gaps import gaps_of
 from vkfarm.report.headline import headline
 from vkfarm.report.model import PoolReport, Report
 from vkfarm.report.policy import exit_status
@@ -28,6 +29,7 @@ def document(report: Report) -> dict[str, Any]:
         "error": report.error,
         "notes": list(report.notes),
         "uncovered": list(report.uncovered),
+        "acceptance": report.acceptance and report.acceptance.model_dump(),
         "pools": [
             {"device": _device(part), **part.model_dump(include={"state", "required", "expected", "finished"})}
             for part in report.pools
@@ -41,4 +43,5 @@ def _device(part: PoolReport) -> dict[str, Any]:
 
 
 def _result(part: PoolReport, result: Result) -> dict[str, Any]:
-    return {**result.model_dump(mode="json", include=_RESULT_KEYS), "device": _device(part)}
+    gaps = [gap.model_dump(mode="json") for gap in gaps_of(result)]
+    return {**result.model_dump(mode="json", include=_RESULT_KEYS), "device": _device(part), "gaps": gaps}

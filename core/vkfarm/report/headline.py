@@ -3,11 +3,18 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
+from vkfarm.model.gap import GapKind
 from vkfarm.model.result import Result, Verdict
+from vkfarm.report.gaps import TITLES, benchmarks_with
 from vkfarm.report.model import Report
-from vkfarm.util.text import count, listed
+from vkfarm.util.text import count, listed, shortened
 
 _OUTCOMES = ("wrong", "failed", "faster", "faster and slower", "slower")
+_CAVEATS = (
+    *(GapKind.LOOSENED, GapKind.UNCHECKED, GapKind.OTHER_PROBLEM),
+    *(GapKind.OTHER_REFERENCE, GapKind.UNTIMED_WORK, GapKind.NO_BASE),
+)
+"""These gaps qualify what was measured. The others are omissions."""
 
 
 def subject(report: Report) -> str:
@@ -27,6 +34,9 @@ def headline(report: Report) -> str:
         parts.insert(0, "cancelled")
     if running := [label for label, pool in report.labelled_pools() if pool.state == "running"]:
         parts.append(f"still running on {listed(running)}")
+    for kind in _CAVEATS:
+        if names := benchmarks_with(report, kind):
+            parts.append(f"{TITLES[kind]}: {listed(sorted({name.kernel for name in names}), 3)}")
     if gaps := omissions(report):
         parts.append(f"not measured: {', '.join(gaps)}")
     return "; ".join(filter(None, parts))
@@ -42,7 +52,7 @@ def omissions(report: Report) -> list[str]:
         gaps.append(f"{count(len(undecided), 'benchmark')} undecided")
     if lost := {result.benchmark for result in results if result.coverage_lost}:
         gaps.append(f"{count(len(lost), 'benchmark')} that base had")
-    if broken := {result.benchmark for result in results if result.verdict == Verdict.BROKEN}:
+    if broken := benchmarks_with(report, GapKind.KNOWN_FAULT):
         gaps.append(f"{count(len(broken), 'benchmark')} already broken")
     if report.uncovered:
         gaps.append(f"changes to {listed(list(report.uncovered), 3)}")
@@ -58,10 +68,11 @@ def _findings(report: Report) -> str:
         unsure = Verdict.UNDECIDED in (result.verdict for _, result in report.results() if result.benchmark.is_default)
         return f"{'' if unsure else 'no change in what runs by default; '}variants {variants}"
     if not verdicts:
-        return ""
+        finished = report.state == "done" and report.pools and all(pool.state == "done" for pool in report.pools)
+        return "nothing could run: no benchmark is for these devices" if finished else ""
     if report.nothing_ran:
-        return "nothing could run"
-    new = {result.benchmark for _, result in report.results() if result.verdict == Verdict.NEW}
+        return f"nothing could run: {_why_nothing_ran(report)}"
+    new = {result.benchmark for _, result in report.results() if _is_new(result)}
     if report.kind == "bench":
         return f"{count(len(new), 'benchmark')} timed"
     findings = []
@@ -69,11 +80,28 @@ def _findings(report: Report) -> str:
         findings.append("no change found" if verdicts[Verdict.UNDECIDED] else "no change in speed")
     if new:
         findings.append(count(len(new), "new benchmark"))
-    if not findings and not verdicts[Verdict.UNDECIDED] and report.state == "done":
+    if not findings and not verdicts[Verdict.UNDECIDED] and not verdicts[Verdict.NEW] and report.state == "done":
         complete = all(pool.state == "done" for pool in report.pools)
         dropped = verdicts[Verdict.REMOVED] or any(result.coverage_lost for _, result in report.results())
         return ("no other kernel changed" if dropped else "no kernel changed") if complete else ""
     return ", ".join(findings)
+
+
+def _is_new(result: Result) -> bool:
+    """Return whether base lacks the benchmark, as opposed to having one that head cannot be compared with."""
+    incomparable = any(gap.kind.spoils_timing or gap.kind is GapKind.NO_BASE for gap in result.gaps)
+    return result.verdict is Verdict.NEW and not incomparable
+
+
+def _why_nothing_ran(report: Report) -> str:
+    causes = {
+        "head has none of base's benchmarks"
+        if result.verdict is Verdict.REMOVED
+        else result.detail[:300] or result.verdict
+        for _, result in report.results()
+    }
+    first, *others = sorted({cause.strip().partition("\n")[0] for cause in causes})
+    return shortened(first, 160) + (f", and {count(len(others), 'other cause')}" if others else "")
 
 
 def _by_vendor(report: Report, counts: Callable[[Result], bool]) -> str:

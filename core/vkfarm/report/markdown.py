@@ -1,18 +1,19 @@
 """A report as the pull-request comment. Each part has its share of the room, and the folded rest gets what is left."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from urllib.parse import quote
 
 from vkfarm.manifest.overrides import as_list_entry
-from vkfarm.model.result import Result, Verdict
+from vkfarm.model.result import Verdict
 from vkfarm.report import markdown_tables as tables
 from vkfarm.report.advice import Advice, advice
+from vkfarm.report.gaps import TITLES, gap_groups
 from vkfarm.report.headline import headline
 from vkfarm.report.markdown_tables import TableRow
 from vkfarm.report.markup import code, fenced, folded, left_out, log, plain, size, within
 from vkfarm.report.model import Report
-from vkfarm.report.policy import Acceptance, RunFacts, colour, has_known_fault
+from vkfarm.report.policy import RunFacts, colour, how_to_accept
 from vkfarm.util.text import count, listed
 
 ROOM = 60_000
@@ -22,25 +23,17 @@ MARKER = "<!-- vkfarm"
 LARGEST = 8
 OPEN_FAULTS = 3
 
-_GAPS: dict[str, Callable[[Result], bool]] = {
-    "Undecided": lambda result: result.verdict == Verdict.UNDECIDED,
-    "Measured on base, but not on head": lambda result: result.coverage_lost,
-    "Already broken on base": lambda result: result.verdict == Verdict.BROKEN,
-    "Unchanged, and at fault when last run": has_known_fault,
-}
 _SOURCES = {"recorded": "replayed from a recording", "imported": "imported from elsewhere"}
 
 
-def markdown(
-    report: Report, dashboard_url: str | None = None, acceptance: Acceptance | None = None, only: Sequence[str] = ()
-) -> str:
+def markdown(report: Report, dashboard_url: str | None = None, only: Sequence[str] = ()) -> str:
     """Return the comment. `only` holds the run's filters."""
-    rows = tables.rows(report)
+    rows, acceptance = tables.rows(report), report.acceptance
     largest = [] if report.kind == "bench" else tables.largest(rows, LARGEST)
-    icon = colour(RunFacts(report, accepted=acceptance is not None, filtered=bool(only)))
+    icon = colour(RunFacts(report, filtered=bool(only)))
     marker = f"{MARKER} run {report.run} -->" if report.run else f"{MARKER} -->"
     parts = [
-        f"{marker}\n### {icon} {plain(title(report, acceptance, only), 500)}",
+        f"{marker}\n### {icon} {plain(title(report, only), 500)}",
         _subject(report, dashboard_url),
         log(report.error, 30) if report.error else "",
         f"Accepted by {plain(acceptance.author)}: {code(acceptance.reason, 500)}" if acceptance else "",
@@ -48,7 +41,8 @@ def markdown(
         *_faults(rows, 12_000),
         f"**Largest changes**\n\n{tables.results(largest, 6_000)}" if largest else "",
         *within(map(_advice, advice(report)), 8_000),
-        _list("**Not measured**", list(_gaps(report, rows)), 8_000),
+        _list("**Not measured**", list(_gaps(report)), 8_000),
+        how_to_accept(report),
         _list("**Notes**", [*_sources(report), *(plain(note, 400) for note in report.notes)], 3_000),
         _details(rows, 4_000),
     ]
@@ -56,10 +50,10 @@ def markdown(
     return "\n\n".join(filter(None, [text, _rest(report, rows, largest, ROOM - size(text) - 500)]))
 
 
-def title(report: Report, acceptance: Acceptance | None = None, only: Sequence[str] = ()) -> str:
+def title(report: Report, only: Sequence[str] = ()) -> str:
     """Return the headline as a sentence of plain text."""
     line = {"refused": "could not run", "planning": "planning"}.get(report.state) or headline(report)
-    if acceptance:
+    if report.acceptance:
         line = f"accepted: {line}"
     if only:
         line = f"{line}; only {listed(list(only))} was run"
@@ -125,16 +119,22 @@ def _advice(given: Advice) -> str:
     return f"{opening} It loses on {losers}. With the old code and the new as two variants, an override can choose."
 
 
-def _gaps(report: Report, rows: Sequence[TableRow]) -> Iterator[str]:
+def _gaps(report: Report) -> Iterator[str]:
     owing = [(label, pool) for label, pool in report.labelled_pools() if pool.state == "missing"]
     if owing:
         names = [f"{plain(label)} ({count(pool.expected - pool.finished, 'result')})" for label, pool in owing]
         yield f"No answer from {listed(names, 20)}"
     if report.uncovered:
         yield f"Changed, and read by no benchmark: {listed([code(path) for path in report.uncovered], 12)}"
-    for heading, applies in _GAPS.items():
-        if found := [row for row in rows if applies(row.result)]:
-            yield f"{heading}: {_places(found, 4)}"
+    for gap, benchmarks, devices in gap_groups(report):
+        places = f"{listed([code(name) for name in benchmarks], 4)} on {listed([plain(name) for name in devices])}"
+        yield f"{TITLES[gap.kind].capitalize()}: {places}. {_with_code(gap.message)}"
+
+
+def _with_code(message: str) -> str:
+    """Return a message as plain text, but for the parts between backticks."""
+    parts = message.split("`")
+    return " ".join(code(part, 600) if at % 2 else plain(part, 600) for at, part in enumerate(parts) if part.strip())
 
 
 def _details(rows: Sequence[TableRow], room: int) -> str:

@@ -17,6 +17,13 @@ from vkfarm.report.searches import AnySearchOutcome, SearchOutcome
 RunState = Literal["planning", "waiting", "running", "done", "refused", "cancelled"]
 
 
+class Acceptance(Record):
+    """A maintainer's word that a commit is meant as it is. The policy says what that covers."""
+
+    author: str
+    reason: str
+
+
 class PoolReport(Record):
     """One pool's part of a run."""
 
@@ -69,6 +76,9 @@ class Report(Record):
     notes: tuple[str, ...] = ()
     uncovered: tuple[str, ...] = ()
     """The changed files under `watch` that no benchmark reads."""
+    on_main_branch: bool = False
+    """Head was on the main branch when the farm planned the run."""
+    acceptance: Acceptance | None = None
     pools: tuple[PoolReport, ...] = ()
     summary: str = ""
     """What a search has found, in one line."""

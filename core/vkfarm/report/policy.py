@@ -10,20 +10,24 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from vkfarm.model.record import Record
+from vkfarm.model.gap import GapKind
 from vkfarm.model.result import Result, Verdict
 from vkfarm.model.run import ExitStatus
 from vkfarm.report.explanation import Explained
+from vkfarm.report.gaps import TITLES, benchmarks_with, gaps_of, has_known_fault
 from vkfarm.report.headline import omissions
 from vkfarm.report.model import Report
 from vkfarm.report.searches import BisectionOutcome, TuningOutcome, TuningSummary
 
-
-class Acceptance(Record):
-    """A maintainer's acknowledgement of a commit's regressions."""
-
-    author: str
-    reason: str
+ACCEPTABLE = frozenset(
+    (
+        *(GapKind.UNCHECKED, GapKind.OTHER_PROBLEM, GapKind.OTHER_REFERENCE, GapKind.UNTIMED_WORK),
+        *(GapKind.NO_BASE, GapKind.COVERAGE_LOST),
+    )
+)
+"""These gaps may be what the commit means to do. They leave a run incomplete until it is accepted."""
+MISSING = frozenset((GapKind.UNDECIDED, GapKind.NOT_RUN))
+"""These gaps are results that are missing, for which no acceptance makes up."""
 
 
 class CheckState(StrEnum):
@@ -62,7 +66,6 @@ class RunFacts:
     """A report, with what else the rules need to know about its run."""
 
     report: Report
-    accepted: bool = False
     filtered: bool = False
     """The run was limited by `--only`."""
     edited: bool = False
@@ -85,9 +88,34 @@ def is_regression(result: Result) -> bool:
     return result.verdict.is_new_fault or (result.verdict is Verdict.SLOWER and result.benchmark.is_default)
 
 
-def has_known_fault(result: Result) -> bool:
-    """Return whether a result's plan is unchanged, and was at fault when it last ran."""
-    return result.verdict is Verdict.UNCHANGED and "last_verdict" in result.conditions
+def _open_gaps(result: Result, report: Report) -> set[GapKind]:
+    """Return the kinds of gap that the commit answers for. Only the main branch answers for an unchanged plan."""
+    inherited = result.verdict is Verdict.UNCHANGED and not report.on_main_branch
+    return set() if inherited else {gap.kind for gap in gaps_of(result)}
+
+
+def needs_acceptance(report: Report) -> bool:
+    """Return whether an acceptance would cover anything in the run."""
+    return any(is_regression(result) or _open_gaps(result, report) & ACCEPTABLE for _, result in report.results())
+
+
+def how_to_accept(report: Report) -> str:
+    """Return the sentence that offers an acceptance, or an empty string where none would help."""
+    if report.acceptance or report.kind != "compare" or not needs_acceptance(report):
+        return ""
+    if report.run is not None and report.head:
+        command = f"/vkfarm accept {report.head.hash[:7]} REASON"
+        return f"If this is meant, a maintainer can comment `{command}`, or post to `/api/acceptances`."
+    # Without a farm there is only the exit status, and that keeps a regression whatever is accepted.
+    helps = report.source == "local" and exit_status(report) is ExitStatus.INCOMPLETE
+    return "If this is meant, run `vkfarm compare` again with `--accept REASON`." if helps else ""
+
+
+def blemish(result: Result) -> str:
+    """Return a few words on what keeps a result from being drawn green, or an empty string."""
+    if gaps := gaps_of(result):
+        return TITLES[gaps[0].kind]
+    return str(result.verdict) if result.verdict.is_problem else ""
 
 
 def is_untouched(run: RunFacts) -> bool:
@@ -96,16 +124,28 @@ def is_untouched(run: RunFacts) -> bool:
     finished = report.state == "done" and all(pool.state == "done" for pool in report.pools)
     if not finished or report.uncovered or run.filtered or run.search_status is not None:
         return False
+    if benchmarks_with(report, GapKind.LOOSENED):
+        return False
     return all(result.verdict is Verdict.UNCHANGED or _was_unusable_before(result, run) for result in run.results)
 
 
 def _was_unusable_before(result: Result, run: RunFacts) -> bool:
     unusable = result.verdict in (Verdict.UNSUPPORTED, Verdict.BROKEN)
-    return unusable and not (run.edited or result.coverage_lost or result.head_plan)
+    untouched = result.head_plan == result.base_plan if result.head_plan else not run.edited
+    return unusable and untouched and not result.coverage_lost
 
 
 def _is_refused(run: RunFacts) -> bool:
     return run.report.state == "refused"
+
+
+def _main_branch_is_faulty(run: RunFacts) -> bool:
+    """The main branch answers for the faults that it inherits, and a pull request does not."""
+    return run.report.on_main_branch and any(map(has_known_fault, run.results))
+
+
+def _only_inherits_gaps(run: RunFacts) -> bool:
+    return is_untouched(run) and any(map(blemish, run.results))
 
 
 def _has_regression(run: RunFacts) -> bool:
@@ -113,7 +153,7 @@ def _has_regression(run: RunFacts) -> bool:
 
 
 def _has_open_regression(run: RunFacts) -> bool:
-    return not run.accepted and _has_regression(run)
+    return not run.report.acceptance and _has_regression(run)
 
 
 def _is_cancelled(run: RunFacts) -> bool:
@@ -127,8 +167,10 @@ def _awaits_results(run: RunFacts) -> bool:
 def _is_inconclusive(run: RunFacts) -> bool:
     if run.search_status is not None:
         return run.search_status is ExitStatus.INCOMPLETE
-    unsure = any(result.verdict is Verdict.UNDECIDED or result.coverage_lost for result in run.results)
-    return unsure or run.report.nothing_ran
+    kinds = {kind for result in run.results for kind in _open_gaps(result, run.report)}
+    if run.report.acceptance and needs_acceptance(run.report):
+        return bool(kinds & MISSING)
+    return bool(kinds & (MISSING | ACCEPTABLE)) or run.report.nothing_ran
 
 
 def _is_filtered(run: RunFacts) -> bool:
@@ -136,7 +178,9 @@ def _is_filtered(run: RunFacts) -> bool:
 
 
 def _has_gaps(run: RunFacts) -> bool:
-    return bool(omissions(run.report)) or any(map(has_known_fault, run.results))
+    # A ranking's slower variants are its answer, and so are those that a search tried.
+    judged = run.results if run.report.kind == "compare" else ()
+    return bool(omissions(run.report)) or any(map(blemish, judged))
 
 
 class PolicyRule(NamedTuple):
@@ -147,21 +191,23 @@ class PolicyRule(NamedTuple):
 
 
 # Each column is decided by the first row that applies and has an entry in it. A `None` is a difference by design:
-# - An untouched commit passes its check even if nothing could run, so that a change to documents can be merged.
-# - An acceptance lets a commit be merged, but its regressions still fail the command. It never makes up for gaps.
+# - An untouched commit can be merged even if nothing could run, so that a change to documents is never blocked.
+# - An acceptance lets a commit be merged, but its regressions still fail the command, and it is never green.
 # - A filter is what the command's user asked for, but it cannot turn a check green.
 # fmt: off
 RULES = (
-    PolicyRule(_is_refused,          ExitStatus.BAD_INPUT,  CheckState.REFUSED,    Colour.ERROR),
-    PolicyRule(is_untouched,         None,                  CheckState.PASSED,     None),
-    PolicyRule(_has_open_regression, ExitStatus.REGRESSED,  CheckState.REGRESSED,  Colour.RED),
-    PolicyRule(_has_regression,      ExitStatus.REGRESSED,  None,                  None),
-    PolicyRule(_is_cancelled,        ExitStatus.INCOMPLETE, CheckState.CANCELLED,  Colour.GREY),
-    PolicyRule(_awaits_results,      ExitStatus.INCOMPLETE, CheckState.PENDING,    Colour.WAITING),
-    PolicyRule(_is_inconclusive,     ExitStatus.INCOMPLETE, CheckState.INCOMPLETE, Colour.YELLOW),
-    PolicyRule(_is_filtered,         None,                  CheckState.INCOMPLETE, Colour.YELLOW),
-    PolicyRule(_has_gaps,            ExitStatus.PASSED,     CheckState.PARTIAL,    Colour.YELLOW),
-    PolicyRule(lambda run: True,     ExitStatus.PASSED,     CheckState.PASSED,     Colour.GREEN),
+    PolicyRule(_is_refused,            ExitStatus.BAD_INPUT,  CheckState.REFUSED,    Colour.ERROR),
+    PolicyRule(_main_branch_is_faulty, ExitStatus.REGRESSED,  CheckState.REGRESSED,  Colour.RED),
+    PolicyRule(_only_inherits_gaps,    None,                  CheckState.PARTIAL,    None),
+    PolicyRule(is_untouched,           None,                  CheckState.PASSED,     None),
+    PolicyRule(_has_open_regression,   ExitStatus.REGRESSED,  CheckState.REGRESSED,  Colour.RED),
+    PolicyRule(_has_regression,        ExitStatus.REGRESSED,  None,                  None),
+    PolicyRule(_is_cancelled,          ExitStatus.INCOMPLETE, CheckState.CANCELLED,  Colour.GREY),
+    PolicyRule(_awaits_results,        ExitStatus.INCOMPLETE, CheckState.PENDING,    Colour.WAITING),
+    PolicyRule(_is_inconclusive,       ExitStatus.INCOMPLETE, CheckState.INCOMPLETE, Colour.YELLOW),
+    PolicyRule(_is_filtered,           None,                  CheckState.INCOMPLETE, Colour.YELLOW),
+    PolicyRule(_has_gaps,              ExitStatus.PASSED,     CheckState.PARTIAL,    Colour.YELLOW),
+    PolicyRule(lambda run: True,       ExitStatus.PASSED,     CheckState.PASSED,     Colour.GREEN),
 )
 # fmt: on
 
@@ -202,7 +248,12 @@ def dashboard_label(report: Report) -> DashboardLabel:
         return DashboardLabel("accent", f"● {report.state}")
     if report.state != "done":
         return DashboardLabel("unsure", report.state)
-    return DashboardLabel("accent", "done") if report.summary else _LABELS[exit_status(report)]
+    if report.summary:
+        return DashboardLabel("accent", "done")
+    status = exit_status(report)
+    if status is ExitStatus.PASSED and colour(RunFacts(report)) is not Colour.GREEN:
+        return DashboardLabel("unsure", "passed, with gaps")
+    return _LABELS[status]
 
 
 def range_status(reports: Iterable[Report]) -> ExitStatus:

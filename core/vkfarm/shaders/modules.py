@@ -109,6 +109,16 @@ class Modules:
             return closure.paths
         return frozenset()
 
+    def source_digest(self, build: Build) -> str:
+        """Return a text that is equal for two trees in which the build reads the same contents."""
+        if build.ready_made:
+            try:
+                return digest(required_file(self._tree, build.path).content)
+            except BenchmarkError as fault:
+                return str(fault)
+        closure = self._closure(build.path, build.folders)
+        return closure if isinstance(closure, str) else closure.digest
+
     def _gather(self, path: str, folders: tuple[str, ...]) -> Closure | str:
         try:
             return gather(self._tree, path, folders)

@@ -19,6 +19,10 @@ class FleetView:
         """Return whether some worker of the pool runs this kind of job."""
         return True
 
+    def owes_check(self, pool: Pool, plan: str) -> bool:
+        """Return whether the pool should measure this plan although base has it too, since it never has."""
+        return False
+
     def known_rows(self, pool: Pool, plan: str) -> list[str]:
         """Return the rows that a program has printed on the pool under this plan's digest."""
         return []

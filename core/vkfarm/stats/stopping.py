@@ -132,12 +132,14 @@ def _verdict(found: Estimate, rule: Rule) -> Verdict:
 
 
 def _judgement(verdict: Verdict, found: Estimate, replicates: Sequence[Samples], rule: Rule) -> Judgement:
+    """Head's time is base's with the change applied: two separate medians can disagree with the pairs, even in sign."""
+    base_us = typical([samples.base for samples in replicates])
     return Judgement(
         verdict=verdict,
         change=math.expm1(found.centre),
         interval=_interval(verdict, found, rule.threshold) if len(replicates) > 1 else None,
-        base_us=typical([samples.base for samples in replicates]),
-        head_us=typical([samples.head for samples in replicates]),
+        base_us=base_us,
+        head_us=base_us * math.exp(found.centre),
     )
 
 

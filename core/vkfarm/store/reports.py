@@ -70,7 +70,9 @@ def reports(connection: Connection, runs: Sequence[int], *, results: bool = True
     heads = connection.execute(
         """SELECT runs.*, request ->> 'commit' AS revision, to_jsonb(h) AS head_commit, to_jsonb(b) AS base_commit,
                   (SELECT fetch_progress FROM repos WHERE name = repo AND stage = 'planning'
-                     AND fetch_progress_at > now() - interval '1 min') AS fetch_progress
+                     AND fetch_progress_at > now() - interval '1 min') AS fetch_progress,
+                  (SELECT jsonb_build_object('author', a.author, 'reason', a.reason) FROM acceptances a
+                   WHERE (a.repo, a.commit) = (runs.repo, runs.head) AND kind = 'compare') AS acceptance
            FROM runs LEFT JOIN commits h ON h.hash = head LEFT JOIN commits b ON b.hash = base
            WHERE id = ANY(%s) ORDER BY id DESC""",
         [list(runs)],
@@ -92,10 +94,15 @@ def reports(connection: Connection, runs: Sequence[int], *, results: bool = True
 # A headline counts some verdicts by benchmark. Of the rest it asks only whether a pool has one, by default or not.
 _BRIEF = f"""
     WITH found AS MATERIALIZED (
-        SELECT run, pool, benchmark, verdict, coverage_lost FROM results WHERE run = ANY(%(runs)s))
-    SELECT run, pool, verdict, coverage_lost, min(benchmark COLLATE "C") AS benchmark FROM found
-    GROUP BY run, pool, verdict, coverage_lost, {IS_DEFAULT},
-             CASE WHEN coverage_lost OR verdict IN (%(undecided)s, %(broken)s, %(new)s) THEN benchmark END"""
+        SELECT run, pool, benchmark, verdict, coverage_lost, coalesce(gaps, '[]') AS gaps,
+               conditions -> 'last_verdict' AS last_verdict,
+               CASE WHEN verdict IN (%(unsupported)s, %(broken)s) THEN left(detail, 300) ELSE '' END AS detail
+        FROM results WHERE run = ANY(%(runs)s))
+    SELECT run, pool, verdict, coverage_lost, gaps, detail, min(benchmark COLLATE "C") AS benchmark,
+           jsonb_strip_nulls(jsonb_build_object('last_verdict', last_verdict)) AS conditions FROM found
+    GROUP BY run, pool, verdict, coverage_lost, gaps, detail, last_verdict, {IS_DEFAULT},
+             CASE WHEN coverage_lost OR gaps <> '[]' OR last_verdict IS NOT NULL
+                    OR verdict IN (%(undecided)s, %(broken)s, %(new)s) THEN benchmark END"""
 
 _POOLS = """
     SELECT pools.*, run, source, expected, excused, work.*,
@@ -143,6 +150,8 @@ def _report(row: DictRow, pools: list[DictRow], results: dict[tuple[int, str], l
         notes=(*row["notes"], *abandoned),
         pools=parts,
         error_code=row["error_code"],
+        acceptance=row["acceptance"],
+        on_main_branch=row["on_main_branch"],
         summary=row["fetch_progress"] or row["summary"],
         **{name: row[name] for name in ("kind", "source", "repo", "created_at", "error", "uncovered", "outcome")},
     )

@@ -8,6 +8,7 @@ from psycopg.rows import DictRow
 from psycopg.types.json import Jsonb
 from pydantic_core import to_json
 
+from vkfarm.model.gap import Gap, GapKind
 from vkfarm.model.result import Result, Samples, Verdict
 from vkfarm.store.database import Connection, storable
 from vkfarm.store.fragments import VERDICTS
@@ -19,11 +20,17 @@ COLUMNS = ", ".join([*_PLAIN, "low", "high"])
 
 def result_from(row: DictRow) -> Result:
     interval = None if row["low"] is None else (row["low"], row["high"])
-    return Result(interval=interval, **{name: row[name] for name in _PLAIN})
+    return Result(interval=interval, **{name: row[name] for name in _PLAIN} | {"gaps": row["gaps"] or ()})
+
+
+def _stored_gaps(result: Result) -> list[dict[str, str]]:
+    return [{"kind": gap.kind, "message": storable(gap.message)} for gap in result.gaps]
 
 
 def _values(result: Result) -> list[Any]:
     def column(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return Jsonb(_stored_gaps(result))
         return Jsonb(value) if isinstance(value, dict) else storable(value) if isinstance(value, str) else value
 
     return [*(column(getattr(result, name)) for name in _PLAIN), *(result.interval or (None, None))]
@@ -47,6 +54,7 @@ def as_json(result: Result) -> str:
     """Return a result as the SQL function `add_result` reads it."""
     fields = {name: storable(value) if isinstance(value, str) else value for name, value in result.model_dump().items()}
     fields["low"], fields["high"] = result.interval or (None, None)
+    fields["gaps"] = _stored_gaps(result)
     return to_json(fields, inf_nan_mode="strings").decode()
 
 
@@ -55,7 +63,7 @@ def add_settled(connection: Connection, run: int, pool: str, results: Sequence[R
     plans = list({result.head_plan for result in results if result.verdict == Verdict.UNCHANGED})
     rows = connection.execute(
         """SELECT plan, last.* FROM unnest(%(plans)s::text[]) AS plan, LATERAL (
-               SELECT run, verdict, head_us, engine, detail FROM results
+               SELECT run, verdict, head_us, engine, detail, gaps FROM results
                WHERE pool = %(pool)s AND head_plan = plan AND job IS NOT NULL
                  AND (%(engine)s::text IS NULL OR engine = %(engine)s)
                  AND (head_us IS NOT NULL OR verdict = ANY(%(faults)s))
@@ -69,12 +77,22 @@ def add_settled(connection: Connection, run: int, pool: str, results: Sequence[R
             copy.write_row([run, pool, *_values(_with_last_known(result, last) if last else result)])
 
 
+def has_run(connection: Connection, pool: str, plan: str) -> bool:
+    """Return whether a worker of the pool has timed the plan, or found it at fault or beyond the device."""
+    query = """SELECT FROM results WHERE pool = %(pool)s AND head_plan = %(plan)s AND job IS NOT NULL
+                 AND (head_us IS NOT NULL OR verdict = ANY(%(faults)s) OR verdict = %(unsupported)s) LIMIT 1"""
+    return bool(connection.execute(query, {**VERDICTS, "pool": pool, "plan": plan}).rowcount)
+
+
 def _with_last_known(result: Result, last: DictRow) -> Result:
     if last["head_us"] is None:
         detail = f"{last['verdict']} in run {last['run']}: {last['detail']}"
         update = {"detail": detail, "conditions": {"last_verdict": last["verdict"], "last_run": last["run"]}}
     else:
         update = {"head_us": last["head_us"], "conditions": {"last_run": last["run"]}}
+    if last["verdict"] == Verdict.UNCHANGED:  # A first check had nothing to compare with, and nothing has had since.
+        gaps = (Gap(**gap) for gap in last["gaps"] or () if gap["kind"] == GapKind.UNCHECKED)
+        update["gaps"] = (*result.gaps, *gaps)
     return result.model_copy(update={**update, "engine": last["engine"]})
 
 

@@ -132,6 +132,10 @@ def mark_planned(connection: Connection, run: int, notes: Sequence[str], uncover
     return bool(changed.rowcount)
 
 
+def mark_on_main_branch(connection: Connection, run: int) -> None:
+    connection.execute("UPDATE runs SET on_main_branch = true WHERE id = %s", [run])
+
+
 def describe(connection: Connection, run: int, compiler: str, diffs: Mapping[str, str]) -> None:
     connection.execute("UPDATE runs SET compiler = %s WHERE id = %s", [compiler, run])
     connection.cursor().executemany(

@@ -86,10 +86,11 @@ class HarnessSource(BenchmarkSource):
         harness = task.harness
         matches_nothing = not any(snapshot.matching(harness.paths) for snapshot in (self.base, self.head) if snapshot)
         unchanged = task.base == task.head and not request.selection.all
+        owing = [pool for pool in pools if unchanged and self._owes_check(task, pool, request)]
         too_large = ""
-        if not matches_nothing and not unchanged:
+        if not matches_nothing and (owing or not unchanged):
             try:
-                task = self._with_archives(task, plan.archives)
+                task = self._with_archives(task, plan.archives, head_only=unchanged)
             except SnapshotTooLargeError as error:
                 too_large = str(error)
         for pool in pools:
@@ -98,7 +99,7 @@ class HarnessSource(BenchmarkSource):
             job = HarnessJob(task=own)
             if matches_nothing:
                 work.results.extend(own.refused("its paths match no file, so no change would ever trigger it"))
-            elif unchanged:
+            elif unchanged and (too_large or pool not in owing):
                 work.results.extend(_unchanged(own, request.fleet.known_rows(pool, own.head.plan)))
             elif too_large:
                 work.results.extend(own.whole(Verdict.FAILED, too_large))
@@ -107,14 +108,22 @@ class HarnessSource(BenchmarkSource):
             else:
                 work.jobs.append(job)
 
-    def _with_archives(self, task: HarnessTask, archives: dict[str, bytes]) -> HarnessTask:
+    @staticmethod
+    def _owes_check(task: HarnessTask, pool: Pool, request: PlanRequest) -> bool:
+        fleet, plan = request.fleet, task.head.plan
+        willing = fleet.takes(pool, HarnessJob(task=task).kind)
+        return (
+            willing and not fleet.known_rows(pool, plan) and fleet.owes_check(pool, names.row_plan(plan, names.WHOLE))
+        )
+
+    def _with_archives(self, task: HarnessTask, archives: dict[str, bytes], head_only: bool) -> HarnessTask:
         def packed(side: HarnessSide, snapshot: Snapshot) -> HarnessSide:
             archives[name := digest(snapshot.archive)] = snapshot.archive
             return HarnessSide(plan=side.plan, archive=name, trusted=snapshot.trusted)
 
-        head, base, notes = packed(task.head, self.head), None, []
+        head, base, notes = packed(task.head, self.head), task.base, []
         try:
-            base = packed(task.base, self.base) if task.base and self.base else None
+            base = packed(task.base, self.base) if task.base and self.base and not head_only else task.base
         except SnapshotTooLargeError as error:
             notes.append(f"base does not build: {error}")
         if submodules := self.head.submodules:

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import ConfigDict, Field
 
 from vkfarm.model.benchmark import BenchmarkName
+from vkfarm.model.gap import Gap, GapKind
 from vkfarm.model.job import Job
 from vkfarm.model.record import Record
 from vkfarm.model.result import Result, Verdict
@@ -32,6 +33,27 @@ class HarnessTask(Record):
     only: tuple[str, ...] = ()
     note: str = ""
 
+    @property
+    def is_untouched(self) -> bool:
+        """Both sides have the same plan."""
+        return self.base is not None and self.base.plan == self.head.plan
+
+    @property
+    def is_first_check(self) -> bool:
+        """Head runs alone, since base has the same plan and the pool has never run it."""
+        return self.base is not None and self.is_untouched and not self.base.archive
+
+    @property
+    def gaps(self) -> list[Gap]:
+        """Return the gaps of every row that head times."""
+        if self.base is None or self.harness.check or self.is_untouched:
+            return []
+        message = (
+            f"The harness {self.name} has no check, so its times may be those of wrong code. "
+            'Add `check = "COMMAND"` to it: a command that fails when the output is wrong.'
+        )
+        return [Gap(kind=GapKind.UNCHECKED, message=message)]
+
     def result(self, row: str, verdict: Verdict, *details: str, **fields: Any) -> Result:
         return Result(
             benchmark=BenchmarkName.of(self.name, case=row),
@@ -50,7 +72,8 @@ class HarnessTask(Record):
 
     def refused(self, cause: str) -> list[Result]:
         """Return the results for a pool that could have run the harness and did not: the run is incomplete."""
-        return self.whole(Verdict.UNSUPPORTED, cause, coverage_lost=True)
+        gap = Gap(kind=GapKind.NOT_RUN, message=cause)
+        return self.whole(Verdict.UNSUPPORTED, cause, coverage_lost=True, gaps=(gap,))
 
 
 class HarnessJob(Job):

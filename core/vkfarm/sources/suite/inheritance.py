@@ -16,6 +16,10 @@ from vkfarm.sources.suite.layout import Layout, holds, scalars_named
 class InheritedLayout:
     layout: Layout
     notes: tuple[str, ...] = ()
+    sides: tuple[Layout, Layout] | None = None
+    """Where the manifests differ, these are base's layout and head's own, both under base's names."""
+    fits: bool = True
+    """Base's check applies to head's buffers."""
 
 
 def with_tolerance(head: Layout, tolerance: float | None) -> Layout:
@@ -28,7 +32,7 @@ def inherit(base: Layout, head: Layout, compared: bool) -> InheritedLayout:
         return InheritedLayout(head)
     head = _under_base_names(base, head)
     checked = _checked_buffers(base)
-    if _applies(base, head, checked):
+    if fits := _applies(base, head, checked):
         result = _under_base_check(base, head, checked, compared)
         notes = list(_reference_notes(base, head, result))
     elif base.check.references and not head.check.references:
@@ -43,7 +47,7 @@ def inherit(base: Layout, head: Layout, compared: bool) -> InheritedLayout:
         notes.append(f"head changes the contents or role of {', '.join(changed)}; base's were used")
     if base.check.tolerance is None and default_tolerance(_outputs(result)) > default_tolerance(base.buffers) > 0:
         notes.append("head's output has a coarser type than base's, and the tolerance follows it")
-    return InheritedLayout(result, tuple(notes))
+    return InheritedLayout(result, tuple(notes), (base, head), fits)
 
 
 def _reference_notes(base: Layout, head: Layout, result: Layout) -> Iterator[str]:

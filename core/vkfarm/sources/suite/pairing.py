@@ -28,6 +28,8 @@ class Pair:
     """The instance whose check head must pass. It is base's wherever base has the kernel."""
     new_variant: str = ""
     """The name of a variant that base lacks, in which case `base` is base's default."""
+    head_threshold: float = 0.0
+    """The threshold that holds once head is the base."""
 
 
 def attempt(action: Callable[[], _Value], *, on_base: bool) -> _Value | BenchmarkError:
@@ -99,7 +101,8 @@ def _pair(
         new_variant = variant if base else ""
     check_from = _check_from(before, head.variant) if before and isinstance(head, Instance) else None
     owner = next((side.variant for side in (base, check_from, head) if isinstance(side, Instance)), variant)
-    return Pair(benchmark, head, base, judge.threshold(owner), check_from, new_variant)
+    head_threshold = after.threshold(head.variant) if after and isinstance(head, Instance) else 0.0
+    return Pair(benchmark, head, base, judge.threshold(owner), check_from, new_variant, head_threshold)
 
 
 def _check_from(before: KernelCase, variant: str) -> SideInstance:

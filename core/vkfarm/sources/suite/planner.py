@@ -116,6 +116,10 @@ class SuitePlanner:
     def modules(self, instance: Instance) -> list[Module]:
         return [self._modules.get(resolved_pass.build) for resolved_pass in instance.passes]
 
+    def source_digests(self, instance: Instance) -> list[str]:
+        """Return, for each pass, a text that changes when the contents of its source files do."""
+        return [self._modules.source_digest(resolved_pass.build) for resolved_pass in instance.passes]
+
     def paths_read(self, kernel: str, built_only: bool) -> set[str]:
         """Return the paths that the kernel's supported builds read; unless `built_only`, also all that it might."""
         builds = [build for build in self._builds.get(kernel, ()) if self._supported.get(build, True)]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Self
 
 from vkfarm.errors import BenchmarkError, InputError, NotFoundError
@@ -73,7 +74,10 @@ class SuiteSource(BenchmarkSource):
     def plan(self, request: PlanRequest) -> SourcePlan:
         sides, wanted = self._sides, benchmark_filter(request.selection.only)
         builder = WorkBuilder(sides, request.selection, request.ranking)
-        work = {pool.key: builder.work(pairs(sides.base, sides.head, pool, wanted)) for pool in request.pools}
+        work = {
+            pool.key: builder.work(pairs(sides.base, sides.head, pool, wanted), partial(request.fleet.owes_check, pool))
+            for pool in request.pools
+        }
         built_only = bool(request.pools) and not request.selection.only
         paths = {name: sorted(sides.head.paths_read(name, built_only)) for name in sides.head.suite.manifest.kernels}
         return SourcePlan(

@@ -1,26 +1,28 @@
 """Pairs of instances become a pool's work: the measurements to take, and the results that need no device."""
 
-import re
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from vkfarm.errors import BenchmarkError, InputError, UnsupportedError, VkfarmError
 from vkfarm.model import limits
 from vkfarm.model.benchmark import BenchmarkName
 from vkfarm.model.classify import SideOutcome, classify
-from vkfarm.model.job import Arm, Measurement, ShaderJob
+from vkfarm.model.comparison import unchecked
+from vkfarm.model.gap import NEVER_COMPARED, NO_BASE, Gap, GapKind
+from vkfarm.model.job import Arm, Measurement, OwnCheck, ShaderJob
 from vkfarm.model.result import Result, Verdict
 from vkfarm.model.run import Selection
 from vkfarm.sources.base import Work
+from vkfarm.sources.suite import manifest_changes
 from vkfarm.sources.suite.inheritance import InheritedLayout, inherit, with_tolerance
 from vkfarm.sources.suite.kernel_case import Instance
 from vkfarm.sources.suite.layout import tolerance
 from vkfarm.sources.suite.pairing import Pair, SideInstance, attempt
 from vkfarm.sources.suite.planner import CompiledPlan, SuitePlanner
 from vkfarm.sources.suite.revert_override import revert_override
-from vkfarm.util.text import shortened
+from vkfarm.util.text import listed, shortened
 
 
 class MissingBuildError(VkfarmError):
@@ -42,7 +44,25 @@ class _PendingBenchmark:
     head: CompiledPlan
     threshold: float
     notes: tuple[str, ...]
+    gaps: tuple[Gap, ...] = ()
+    own_check: OwnCheck | None = None
     undo: dict[str, Any] = field(default_factory=dict)
+    purpose: Literal["change", "new_case", "first_check"] = "change"
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        """Return what the benchmarks that share an arm have in common."""
+        own = self.own_check.plan.digest if self.own_check else ""
+        return self.base.digest if self.base else "", self.head.digest, own, self.purpose, self.gaps
+
+
+class _Head(NamedTuple):
+    """Head's plan under base's check, with what follows from the differences between the two manifests."""
+
+    planned: CompiledPlan | BenchmarkError | None
+    notes: tuple[str, ...] = ()
+    gaps: tuple[Gap, ...] = ()
+    own_check: OwnCheck | None = None
 
 
 class WorkBuilder:
@@ -56,13 +76,14 @@ class WorkBuilder:
         self._ranking = ranking
         self._deadline = 0.0
         # The plans of the case in hand, which `default` shares with the variant that it selects.
-        self._heads: dict[
-            tuple[Instance, SideInstance, bool], tuple[CompiledPlan | BenchmarkError, tuple[str, ...]]
-        ] = {}
+        self._heads: dict[tuple[Instance, SideInstance, bool], _Head] = {}
         self._bases: dict[tuple[Instance, str | None], CompiledPlan | BenchmarkError] = {}
 
-    def work(self, cases: Iterable[list[Pair]]) -> Work:
-        """Return the work for the pairs of each case. All builds are started before the first is waited for."""
+    def work(self, cases: Iterable[list[Pair]], owes_check: Callable[[str], bool]) -> Work:
+        """Return the work for the pairs of each case. All builds are started before the first is waited for.
+
+        `owes_check` says of a plan's digest whether the pool should measure it even if it is unchanged.
+        """
         self._deadline = time.thread_time() + limits.PLANNING_SECONDS
         started = [self._started(pairs) for pairs in cases]
         results: list[Result] = []
@@ -71,14 +92,13 @@ class WorkBuilder:
         while started:
             self._heads.clear()
             self._bases.clear()
-            arms: dict[tuple[str, str], list[_PendingBenchmark]] = {}
-            for outcome in map(self._settle, started.pop()):
+            arms: dict[tuple[object, ...], list[_PendingBenchmark]] = {}
+            for pair in started.pop():
+                outcome = self._settle(pair, owes_check)
                 if isinstance(outcome, Result):
                     results.append(outcome)
                 else:
-                    arms.setdefault((outcome.base.digest if outcome.base else "", outcome.head.digest), []).append(
-                        outcome
-                    )
+                    arms.setdefault(outcome.key, []).append(outcome)
             groups = [list(arms.values())] if self._ranking and arms else [[arm] for arm in arms.values()]
             measurements.extend(map(self._measurement, groups))
         job = ShaderJob(measurements=tuple(measurements), engine=self._selection.engine)
@@ -102,18 +122,31 @@ class WorkBuilder:
         if planner and isinstance(side, Instance):
             attempt(lambda: planner.start(side), on_base=on_base)  # A fault comes again when the plan is finished.
 
-    def _head(
-        self, instance: Instance, check_from: SideInstance, compared: bool
-    ) -> tuple[CompiledPlan | BenchmarkError, tuple[str, ...]]:
+    def _head(self, instance: Instance, check_from: SideInstance, compared: bool) -> _Head:
         key = (instance, check_from, compared)
         if key not in self._heads:
-            inherited = attempt(lambda: _inherited(instance, check_from, compared), on_base=False)
-            if isinstance(inherited, BenchmarkError):
-                return inherited, ()
-            cache = self._selection.cache
-            planned = attempt(lambda: self._sides.head.finish(instance, inherited.layout, cache), on_base=False)
-            self._heads[key] = planned, inherited.notes
+            head = attempt(lambda: self._plan_head(instance, check_from, compared), on_base=False)
+            self._heads[key] = _Head(head) if isinstance(head, BenchmarkError) else head
         return self._heads[key]
+
+    def _plan_head(self, instance: Instance, check_from: SideInstance, compared: bool) -> _Head:
+        inherited = _inherited(instance, check_from, compared)
+        planned = self._sides.head.finish(instance, inherited.layout, self._selection.cache)
+        if inherited.sides is None or not isinstance(check_from, Instance):
+            return _Head(planned, inherited.notes)
+        before, after = inherited.sides
+        advice = manifest_changes.layout_advice(check_from, instance)
+        gaps = manifest_changes.loosened(before, after)
+        if compared:
+            gaps += manifest_changes.other_problem(before, after, fits=inherited.fits, advice=advice)
+            gaps += manifest_changes.precomputed(before, inherited.layout)
+        own_check = None
+        if manifest_changes.changes_check(before, after):
+            own = self._sides.head.finish(instance, instance.layout, self._selection.cache)
+            may_replace = manifest_changes.changes_expectation(before, after)
+            gap = manifest_changes.other_reference(advice) if may_replace else None
+            own_check = OwnCheck(plan=own.plan, gap=gap) if own.digest != planned.digest else None
+        return _Head(planned, inherited.notes, tuple(gaps), own_check)
 
     def _base(self, pair: Pair) -> CompiledPlan | BenchmarkError | None:
         """Return base's plan in head's cache mode, since times in different modes cannot be compared."""
@@ -121,7 +154,7 @@ class WorkBuilder:
         if not planner or not isinstance(instance, Instance):
             return instance if isinstance(instance, BenchmarkError) else None
         if instance is pair.head and attempt(lambda: self._same_modules(planner, instance), on_base=True) is True:
-            return self._head(instance, pair.check_from, compared=True)[0]
+            return self._head(instance, pair.check_from, compared=True).planned
         cache = self._selection.cache or (pair.head.recipe.cache if isinstance(pair.head, Instance) else None)
         if (instance, cache) not in self._bases:
             self._bases[instance, cache] = attempt(
@@ -135,42 +168,110 @@ class WorkBuilder:
         )
         return before == after
 
-    def _settle(self, pair: Pair) -> Result | _PendingBenchmark:
+    def _settle(self, pair: Pair, owes_check: Callable[[str], bool]) -> Result | _PendingBenchmark:
         self._check_time()
         try:
-            return self._compare(pair)
+            return self._compare(pair, owes_check)
         except MissingBuildError as error:  # One side is never timed without the other.
             verdict = classify(SideOutcome.UNKNOWN, SideOutcome.UNKNOWN).verdict
-            return Result(benchmark=pair.benchmark, verdict=verdict, detail=f"not measured: {error}")
+            gap = Gap(kind=GapKind.NOT_RUN, message=str(error))
+            return Result(benchmark=pair.benchmark, verdict=verdict, detail=f"not measured: {error}", gaps=(gap,))
 
-    def _compare(self, pair: Pair) -> Result | _PendingBenchmark:
+    def _compare(self, pair: Pair, owes_check: Callable[[str], bool]) -> Result | _PendingBenchmark:
         base = self._base(pair)
         compared = isinstance(base, CompiledPlan) and (self._sides.shared or not base.undeclared)
-        head, notes = (
-            self._head(pair.head, pair.check_from, compared) if isinstance(pair.head, Instance) else (pair.head, ())
+        found = (
+            self._head(pair.head, pair.check_from, compared) if isinstance(pair.head, Instance) else _Head(pair.head)
         )
-        base, head = _fault_undeclared(base, head, self._sides.shared)
+        base, head = _fault_undeclared(base, found.planned, self._sides.shared)
         if not isinstance(head, CompiledPlan):
             return self._unmeasured(pair, None if pair.new_variant else base, head)
-        if isinstance(base, BenchmarkError):
-            cause = "is unsupported here" if isinstance(base, UnsupportedError) else "does not build"
-            notes = (f"base {cause}: {shortened(str(base).splitlines()[0], 300)}", *notes)
-            return _PendingBenchmark(pair.benchmark, None, head, pair.threshold, notes)
+        gaps = (*found.gaps, *manifest_changes.raised_threshold(pair.threshold, pair.head_threshold))
+        pending = _PendingBenchmark(pair.benchmark, None, head, pair.threshold, found.notes, gaps, found.own_check)
+        if not isinstance(base, CompiledPlan):
+            return self._without_base(pair, pending, base)
         if pair.new_variant:
-            notes = (f"the variant {pair.new_variant} is new, and is compared with base's default", *notes)
-        if base is None or base.digest != head.digest or self._selection.all:
-            return _PendingBenchmark(
-                pair.benchmark, base, head, pair.threshold, notes, self._reverting_override(pair, base, head)
-            )
+            note = f"the variant {pair.new_variant} is new, and is compared with base's default"
+            pending = replace(pending, notes=(note, *pending.notes))
+        if base.digest != head.digest or found.own_check or self._selection.all:
+            gaps = (*gaps, *self._untimed_work(pair, base, head))
+            if base.digest != head.digest:
+                gaps = (*gaps, *_unchecked(pending, base))
+            return replace(pending, base=base, gaps=gaps, undo=self._reverting_override(pair, base, head))
+        if owes_check(head.digest):
+            gaps = (*gaps, NEVER_COMPARED) if _unchecked(pending, None) else gaps
+            return replace(pending, purpose="first_check", gaps=gaps)
         return Result(
             benchmark=pair.benchmark,
             verdict=Verdict.UNCHANGED,
-            detail="; ".join(notes),
+            detail="; ".join(pending.notes),
             threshold=pair.threshold,
+            gaps=gaps,
             base_plan=base.digest,
             head_plan=head.digest,
             flops=head.flops,
             bytes=head.bytes,
+        )
+
+    def _without_base(self, pair: Pair, pending: _PendingBenchmark, fault: BenchmarkError | None) -> _PendingBenchmark:
+        """Return the work for a benchmark that base lacks or cannot run."""
+        if self._sides.base is None:
+            return pending
+        if fault:
+            unsupported = isinstance(fault, UnsupportedError)
+            cause = "is unsupported here" if unsupported else "does not build"
+            notes = (f"base {cause}: {shortened(str(fault).splitlines()[0], 300)}", *pending.notes)
+            pending = replace(pending, notes=notes, gaps=pending.gaps if unsupported else (*pending.gaps, NO_BASE))
+        elif _unchecked(pending, None) and (witness := self._base_on_new_case(pair)):
+            notes = ("the case is new and has no reference, so base's shader gives its expected output", *pending.notes)
+            pending = replace(pending, base=witness, notes=notes, purpose="new_case")
+        return replace(pending, gaps=(*pending.gaps, *_unchecked(pending, pending.base)))
+
+    def _base_on_new_case(self, pair: Pair) -> CompiledPlan | None:
+        planner, instance = self._sides.base, pair.check_from
+        if not (planner and isinstance(instance, Instance) and instance.serves):
+            return None
+        self._start(planner, instance, on_base=True)
+        planned = self._base(replace(pair, base=instance))
+        return planned if isinstance(planned, CompiledPlan) and not planned.undeclared else None
+
+    def _untimed_work(self, pair: Pair, base: CompiledPlan, head: CompiledPlan) -> list[Gap]:
+        """Return a gap if head has an untimed pass that base lacks, or edits one along with the timed ones."""
+        planner, before, after = self._sides.base, pair.base, pair.head
+        if not (planner and isinstance(before, Instance) and isinstance(after, Instance)):
+            return []
+        if all(step.timed for step in head.plan.passes):
+            return []
+        old = list(zip(base.plan.passes, planner.source_digests(before), strict=True))
+        spare = [(step.spirv, source) for step, source in old if not step.timed]
+        timed_before, timed_after = ([step for step in side.plan.passes if step.timed] for side in (base, head))
+        if timed_before == timed_after and len(head.plan.passes) <= len(base.plan.passes):
+            return []
+        paths = []
+        sources = self._sides.head.source_digests(after)
+        for step, source, resolved in zip(head.plan.passes, sources, after.passes, strict=True):
+            if not step.timed:
+                if known := next((entry for entry in spare if step.spirv == entry[0] or source == entry[1]), None):
+                    spare.remove(known)
+                else:
+                    paths.append(resolved.build.path)
+        message = (
+            f"Head has untimed work that base lacks, in {listed(paths)}. "
+            "Remove `timed = false` from that pass, or edit an untimed pass in a commit of its own."
+        )
+        return [Gap(kind=GapKind.UNTIMED_WORK, message=message)] if paths else []
+
+    def _is_untouched(self, pair: Pair) -> bool:
+        """Return whether a benchmark that has no plan has the same sources and the same manifest entry as in base."""
+        planner, before, after = self._sides.base, pair.base, pair.head
+        if not (planner and isinstance(before, Instance) and isinstance(after, Instance)):
+            return True
+
+        def described(side: SuitePlanner, instance: Instance) -> tuple[object, ...]:
+            return instance.recipe, instance.parameters, instance.defines, side.source_digests(instance)
+
+        return (
+            attempt(lambda: described(planner, before) == described(self._sides.head, after), on_base=True) is not False
         )
 
     def _reverting_override(self, pair: Pair, base: CompiledPlan | None, head: CompiledPlan) -> dict[str, Any]:
@@ -184,7 +285,7 @@ class WorkBuilder:
             if (found := revert_override(before, after)) is None:
                 return {}
             self._sides.head.start(found[1])
-            planned, _ = self._head(found[1], before, compared=True)
+            planned = self._head(found[1], before, compared=True).planned
         except (BenchmarkError, InputError, MissingBuildError):
             return {}
         return found[0] if isinstance(planned, CompiledPlan) and planned.digest == base.digest else {}
@@ -192,11 +293,7 @@ class WorkBuilder:
     def _unmeasured(
         self, pair: Pair, base: CompiledPlan | BenchmarkError | None, head: BenchmarkError | None
     ) -> Result:
-        same_fault = (
-            isinstance(base, BenchmarkError)
-            and head is not None
-            and _without_locations(base) == _without_locations(head)
-        )
+        same_fault = isinstance(base, BenchmarkError) and str(base) == str(head) and self._is_untouched(pair)
         verdict, coverage_lost = classify(
             _outcome(base), _outcome(head), same_fault=same_fault and not self._sides.shared
         )
@@ -234,6 +331,9 @@ def _arm(entries: list[_PendingBenchmark]) -> Arm:
         flops=head.flops,
         bytes=head.bytes,
         undo=entries[0].undo,
+        purpose=entries[0].purpose,
+        own_check=entries[0].own_check,
+        gaps=entries[0].gaps,
         note="; ".join(dict.fromkeys(note for entry in entries for note in entry.notes)),
     )
 
@@ -275,7 +375,8 @@ def _fault_undeclared(
     return base, head
 
 
-def _without_locations(fault: BenchmarkError) -> list[str]:
-    """Return a fault's text without its files, lines and warnings, which an unrelated edit may move."""
-    lines = (line for line in str(fault).splitlines() if ": warning: " not in line and not line.endswith("generated."))
-    return [re.sub(r"^.*?:\d+: (?=error: )", "", line) for line in lines]
+def _unchecked(pending: _PendingBenchmark, base: CompiledPlan | None) -> list[Gap]:
+    """Return the gap of a head that neither base's check nor its own holds to anything."""
+    if pending.own_check and not unchecked(pending.own_check.plan, None):
+        return []
+    return unchecked(pending.head.plan, base.plan if base else None)

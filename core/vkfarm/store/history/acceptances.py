@@ -1,8 +1,6 @@
-"""An acceptance acknowledges the regressions of one commit."""
+"""An acceptance acknowledges what one commit changes on purpose."""
 
-from collections.abc import Sequence
-
-from vkfarm.report.policy import Acceptance
+from vkfarm.report.model import Acceptance
 from vkfarm.store.database import Connection, storable
 from vkfarm.store.forge import watches
 
@@ -15,13 +13,3 @@ def add(connection: Connection, repo: str, commit: str, acceptance: Acceptance) 
         [repo, commit, storable(acceptance.author), storable(acceptance.reason)],
     )
     watches.refresh(connection, repo, commit)
-
-
-def of_runs(connection: Connection, runs: Sequence[int]) -> dict[int, Acceptance]:
-    """Return the acceptance of each of these comparisons that has one."""
-    rows = connection.execute(
-        """SELECT id, author, reason FROM runs JOIN acceptances ON acceptances.repo = runs.repo AND commit = head
-           WHERE id = ANY(%s) AND kind = 'compare'""",
-        [list(runs)],
-    )
-    return {row["id"]: Acceptance(author=row["author"], reason=row["reason"]) for row in rows}

@@ -3,6 +3,7 @@
 One invocation of each side is one replicate, since the spread within an invocation understates that between two.
 """
 
+import math
 import random
 import time
 from collections.abc import Callable
@@ -11,7 +12,8 @@ from functools import partial
 from typing import Protocol
 
 from vkfarm.formats import Match, Row, match_rows
-from vkfarm.model.classify import SideOutcome, classify
+from vkfarm.model.classify import SideOutcome, base_gaps, classify, timed_verdict
+from vkfarm.model.gap import Gap, GapKind
 from vkfarm.model.result import Result, Samples, Verdict
 from vkfarm.sources.harness import names
 from vkfarm.sources.harness.task import HarnessTask
@@ -146,7 +148,8 @@ def compare_programs(
     if new.fault:
         return _faulted(task, old.fault, new.fault)
     notes = [new.output.note, _about_base(old.fault)]
-    results = [_result(task, state, notes) for state in states]
+    lacks_base = bool(old.fault) or (task.base is not None and base is None and not task.is_first_check)
+    results = [_result(task, state, notes, lacks_base) for state in states]
     for row in names.spelt_out(task.only, task.name):
         if row == names.WHOLE:  # As a bisection asks, when it follows a failed check.
             results.append(task.result(row, Verdict.NEW, "head builds, passes its check and runs", notes[1]))
@@ -172,12 +175,11 @@ def _about_base(fault: ProgramError | None) -> str:
 
 def _faulted(task: HarnessTask, base: ProgramError | None, head: ProgramError) -> list[Result]:
     base_outcome = base.outcome if base else SideOutcome.UNKNOWN
-    verdict = classify(base_outcome, head.outcome, same_fault=bool(base and base.excuses(head))).verdict
+    verdict = classify(base_outcome, head.outcome, same_fault=task.is_untouched).verdict
     if verdict is Verdict.BROKEN:
         return task.whole(verdict, f"base has the same fault: {head}\n{head.log}".strip())
-    otherwise = ", but with other complaints" if str(base) == str(head) else ""
-    text = "; ".join(filter(None, [str(head), _about_base(base) + otherwise]))
-    return task.whole(verdict, f"{text}\n{head.log}".strip())
+    text = "; ".join(filter(None, [str(head), _about_base(base)]))
+    return task.whole(verdict, f"{text}\n{head.log}".strip(), gaps=base_gaps(base_outcome, verdict))
 
 
 def _outcome(row: Row | None) -> SideOutcome:
@@ -188,16 +190,31 @@ def _outcome(row: Row | None) -> SideOutcome:
     return SideOutcome.SOUND if row.us else SideOutcome.FAILED
 
 
-def _result(task: HarnessTask, state: _RowState, notes: list[str]) -> Result:
+def _other_problem(before: Row | None, after: Row | None) -> list[Gap]:
+    """Return a gap if the two sides state different work for a row. Programs round what they print."""
+    if not (before and after and before.flops and after.flops) or math.isclose(before.flops, after.flops, rel_tol=0.02):
+        return []
+    message = (
+        f"Head's row does {after.flops:.3g} operations and base's did {before.flops:.3g}. "
+        "Keep base's row, and give the new size a row with another name."
+    )
+    return [Gap(kind=GapKind.OTHER_PROBLEM, message=message)]
+
+
+def _result(task: HarnessTask, state: _RowState, notes: list[str], lacks_base: bool) -> Result:
     before, after, test, judged = state.before, state.after, state.test, state.test.judgement
     interrupted = state.cut_short and state.paired and test.is_undecided
+    head = _outcome(after)
+    base = SideOutcome.FAILED if lacks_base and before is None else _outcome(before)
+    base = SideOutcome.UNKNOWN if interrupted else head if task.is_first_check else base
+    gaps = [*task.gaps, *_other_problem(before, after)] if head is SideOutcome.SOUND else []
+    timed = timed_verdict(judged.verdict if judged else Verdict.UNDECIDED, gaps)
     verdict, coverage_lost = classify(
-        SideOutcome.UNKNOWN if interrupted else _outcome(before),
-        _outcome(after),
-        same_fault=bool(before and after and (before.state, before.reason) == (after.state, after.reason)),
-        timed=judged.verdict if judged else Verdict.UNDECIDED,
+        base, head, same_fault=task.is_untouched, timed=Verdict.UNCHANGED if task.is_first_check else timed
     )
-    result = partial(task.result, state.name, verdict, coverage_lost=coverage_lost)
+    result = partial(
+        task.result, state.name, verdict, coverage_lost=coverage_lost, gaps=[*gaps, *base_gaps(base, verdict)]
+    )
     if after is None:
         return result("head does not print this row")
     if verdict is Verdict.UNSUPPORTED:

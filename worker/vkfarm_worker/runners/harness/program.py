@@ -1,8 +1,7 @@
 """This module checks and invokes one side's built program, and reads the rows that it prints."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from vkfarm.errors import InputError, VkfarmError
@@ -18,31 +17,14 @@ MOST_ROWS = 10_000
 LONGEST_NAME = 2000
 """A row's name may have this many bytes, which is what Postgres can index."""
 _NOT_STARTED = (126, 127)
-_COMPLAINT = re.compile(r"error|fail|wrong|mismatch|assert|expect", re.IGNORECASE)
-_INCIDENTAL = re.compile(r"0x[0-9a-f]++|(?<!\d)\d++(?:\.\d++(?:e[-+]?\d++)?| ?[mun]?s\b)|(?<=\w):\d++|\s++")
-"""This matches addresses, fractions, durations, line numbers and spacing, which vary while a fault stays the same."""
 
 
 class ProgramError(VkfarmError):
     """A whole side has no times."""
 
-    def __init__(
-        self, text: str, log: str = "", outcome: SideOutcome = SideOutcome.FAILED, complaints: Iterable[str] = ()
-    ) -> None:
+    def __init__(self, text: str, log: str = "", outcome: SideOutcome = SideOutcome.FAILED) -> None:
         super().__init__(text)
-        self.log, self.outcome, self.complaints = log, outcome, Counter(complaints)
-
-    def excuses(self, head: "ProgramError") -> bool:
-        """Return whether base has all of head's faults. One failing test must not excuse a head that fails others."""
-        return str(self) == str(head) and head.complaints <= self.complaints
-
-
-def complaints(outcome: CommandOutcome) -> list[str]:
-    """Return the lines in which a command says what is wrong, or else all. One that was cut off gives none."""
-    if outcome.exceeded:
-        return []
-    lines = f"{outcome.out}\n{outcome.err}".splitlines()
-    return [_INCIDENTAL.sub("", line) for line in list(filter(_COMPLAINT.search, lines)) or lines]
+        self.log, self.outcome = log, outcome
 
 
 @dataclass(frozen=True)
@@ -62,7 +44,7 @@ class BuiltProgram:
         if self.harness.check and (outcome := self._execute(self.harness.check)).fault:
             judged = not outcome.exceeded and outcome.status < 128 and outcome.status not in _NOT_STARTED
             side = SideOutcome.WRONG if judged else SideOutcome.FAILED
-            raise ProgramError(f"the check {outcome.fault}", outcome.log, side, complaints(outcome))
+            raise ProgramError(f"the check {outcome.fault}", outcome.log, side)
 
     def invoke(self) -> HarnessOutput:
         outcome = self._execute(self.harness.run)

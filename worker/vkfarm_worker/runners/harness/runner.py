@@ -11,7 +11,7 @@ from vkfarm_worker.runners.base import JobContext, Runner
 from vkfarm_worker.runners.harness.builds import FOLDER, Builder
 from vkfarm_worker.runners.harness.execution import CommandOutcome
 from vkfarm_worker.runners.harness.gpu import with_device
-from vkfarm_worker.runners.harness.program import BuiltProgram, ProgramError, complaints
+from vkfarm_worker.runners.harness.program import BuiltProgram, ProgramError
 from vkfarm_worker.runners.harness.sandbox import Mount, Sandbox, SandboxError
 from vkfarm_worker.runners.harness.settings import HarnessSettings
 
@@ -50,12 +50,13 @@ class HarnessRunner(Runner[HarnessJob]):
 
         def program(built: Path | CommandOutcome) -> BuiltProgram | ProgramError:
             if isinstance(built, CommandOutcome):
-                return ProgramError(f"the build {built.fault}", built.log, complaints=complaints(built))
+                return ProgramError(f"the build {built.fault}", built.log)
             sandbox = for_programs.adding([Mount(built, FOLDER)], {}, FOLDER)
             return BuiltProgram(harness, sandbox, device, context.raise_if_cancelled)
 
         builder = Builder(task, for_builds, context.fetch_archive, context.raise_if_cancelled, context.report)
-        *base, head = map(program, builder.build(device, [task.base, task.head] if task.base else [task.head]))
+        sides = [task.base, task.head] if task.base and task.base.archive else [task.head]
+        *base, head = map(program, builder.build(device, sides))
         context.report(f"{task.name}: running on {device.pool.label}")
         yield from compare_programs(task, base[0] if base else None, head, job.comparisons)
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from vkfarm.model.benchmark import BenchmarkName
+from vkfarm.model.gap import Gap
 from vkfarm.model.job import EngineName, Measurement, ShaderJob
 from vkfarm_worker.runners.shader.messages import (
     BASELINE_IS_WRONG,
@@ -33,6 +34,7 @@ class MeasurementTask:
         self.faults: dict[int, ChildFault] = {}
         self.checked: dict[int, Checked] = {}
         self.notes: list[str] = []
+        self.gaps: list[Gap] = []
         self.sampled: Sampled | None = None
         """This holds the times of the plans that have no fault, in their order."""
         self.found: ReplicateSeries | None = None
@@ -72,6 +74,7 @@ class MeasurementTask:
                 )
         while waiting := [place for place in self.faultless if place not in self.checked]:
             self._check(waiting[0])
+        self._check_own()
         if not (self.measurement.base and 1 in self.faults):
             self.sample(seconds)
 
@@ -105,6 +108,30 @@ class MeasurementTask:
             return
         if self.checked[place].too_short and not self._job.engine and self.engine != "vulkan":
             self.engine, self.checked = "vulkan", {}
+
+    def _check_own(self) -> None:
+        """Hold head to the check of its own manifest too, which is the one that later commits inherit.
+
+        That check may stand in for base's where head expects other outputs, or where base fails base's check as well.
+        """
+        own, place = self.measurement.arms[-1].own_check, len(self.plans) - 1
+        fault = self.faults.get(place)
+        base_fault = self.faults.get(0) if self.measurement.base else None
+        if own is None or (fault and (fault.kind != "wrong" or not (own.gap or base_fault))):
+            return
+        inherited, self.plans[place] = self.plans[place], own.plan
+        try:
+            checked = self._ask(CheckRequest(**self._work([place])), Checked)
+        except ChildFaultError as error:
+            text = f"under head's own check, {error.fault.text}"
+            self._blame([place], error.fault.model_copy(update={"text": text}))
+            return
+        if fault is None:
+            self.plans[place] = inherited
+            return
+        del self.faults[place]
+        self.checked[place] = checked
+        self.gaps += [own.gap] if own.gap and not base_fault else []
 
     def _find_culprits(self, places: Sequence[int], fault: ChildFault) -> None:
         """Find the plans that caused a fault.

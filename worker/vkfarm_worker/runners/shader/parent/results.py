@@ -3,7 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from vkfarm.model.classify import SideOutcome, classify
+from vkfarm.model.classify import SideOutcome, base_gaps, classify, timed_verdict
+from vkfarm.model.comparison import unchecked
+from vkfarm.model.gap import Gap
+from vkfarm.model.job import Arm
 from vkfarm.model.result import Result, Verdict
 from vkfarm.util.text import count
 from vkfarm_worker.runners.shader.messages import ChildFault, ReplicateSeries
@@ -18,13 +21,15 @@ BASE_FAULTS = {"wrong": "base is wrong", "unsupported": "base is unsupported", "
 def results_of(task: MeasurementTask) -> Iterator[Result]:
     measurement = task.measurement
     for place, arm in enumerate(measurement.arms, start=1 if measurement.base else 0):
-        fields, notes = _faulted(task, place) if place in task.faults else _timed(task, place)
+        gaps = _gaps(task, arm, place)
+        fields, notes = _faulted(task, arm, place) if place in task.faults else _timed(task, arm, place, gaps)
         fields |= {
             "detail": "; ".join(filter(None, [arm.note, *notes])),
             "engine": task.engine,
             "threshold": measurement.threshold,
-            "base_plan": measurement.base.digest if measurement.base else None,
-            "head_plan": arm.plan.digest,
+            "gaps": [*gaps, *base_gaps(_base_outcome(task, arm), fields["verdict"])],
+            "base_plan": _base_digest(task, arm),
+            "head_plan": task.plans[place].digest,
             "flops": arm.flops,
             "bytes": arm.bytes,
             "undo": arm.undo,
@@ -33,18 +38,33 @@ def results_of(task: MeasurementTask) -> Iterator[Result]:
             yield Result(benchmark=benchmark, **fields)
 
 
+def _base_digest(task: MeasurementTask, arm: Arm) -> str | None:
+    base = {"change": task.measurement.base, "first_check": arm.plan, "new_case": None}[arm.purpose]
+    return base.digest if base else None
+
+
+def _gaps(task: MeasurementTask, arm: Arm, place: int) -> list[Gap]:
+    gaps = [*arm.gaps, *task.gaps]
+    if task.measurement.base and 0 in task.faults and place not in task.faults:
+        gaps += unchecked(arm.own_check.plan if arm.own_check else arm.plan, None)
+    return list(dict.fromkeys(gaps))
+
+
 def _outcome(fault: ChildFault | None) -> SideOutcome:
     return SIDE_OUTCOMES.get(fault.kind, SideOutcome.FAILED) if fault else SideOutcome.SOUND
 
 
-def _base_outcome(task: MeasurementTask) -> SideOutcome:
-    return _outcome(task.faults.get(0)) if task.measurement.base else SideOutcome.ABSENT
+def _base_outcome(task: MeasurementTask, arm: Arm) -> SideOutcome:
+    if arm.purpose == "first_check":
+        return _outcome(task.faults.get(0))
+    return _outcome(task.faults.get(0)) if task.measurement.base and arm.purpose == "change" else SideOutcome.ABSENT
 
 
-def _faulted(task: MeasurementTask, place: int) -> tuple[dict[str, Any], list[str]]:
+def _faulted(task: MeasurementTask, arm: Arm, place: int) -> tuple[dict[str, Any], list[str]]:
     fault = task.faults[place]
     base = task.faults.get(0) if task.measurement.base else None
-    classified = classify(_base_outcome(task), _outcome(fault), same_fault=bool(base and _same_way(base, fault)))
+    untouched = _base_digest(task, arm) == task.plans[place].digest
+    classified = classify(_base_outcome(task, arm), _outcome(fault), same_fault=untouched)
     text = fault.text
     if classified.verdict is Verdict.BROKEN:
         text = f"base has the same fault: {text}"
@@ -53,28 +73,20 @@ def _faulted(task: MeasurementTask, place: int) -> tuple[dict[str, Any], list[st
     return classified._asdict(), [f"{text}\n{fault.log}".strip()]
 
 
-def _same_way(base: ChildFault, head: ChildFault) -> bool:
-    """Return whether base has head's fault.
-
-    One bad element in base must not excuse a head that spoils them all. A race may move the count a little.
-    """
-    if base.kind == head.kind == "wrong":
-        return base.way == head.way and head.count <= 1.1 * base.count
-    return base.kind == head.kind and (base.kind in ("hang", "crash") or base.text == head.text)
-
-
 def _about_base(fault: ChildFault) -> str:
     return f"{BASE_FAULTS.get(fault.kind, 'base failed')}: {fault.text}"
 
 
-def _timed(task: MeasurementTask, place: int) -> tuple[dict[str, Any], list[str]]:
+def _timed(task: MeasurementTask, arm: Arm, place: int, gaps: list[Gap]) -> tuple[dict[str, Any], list[str]]:
     assert task.sampled
     faultless = task.faultless
     at = faultless.index(place)
     timing = task.sampled.timings[at]
     all_series = [task.found, task.sampled.series] if task.found else [task.sampled.series]
     samples = [samples for series in all_series for samples in series.replicates[at]]
-    verdict = classify(_base_outcome(task), SideOutcome.SOUND, timed=timing.verdict).verdict
+    is_first_check = arm.purpose == "first_check"
+    timed = Verdict.UNCHANGED if is_first_check else timed_verdict(timing.verdict, gaps)
+    verdict = classify(_base_outcome(task, arm), SideOutcome.SOUND, timed=timed).verdict
     notes = []
     if task.measurement.base and 0 in task.faults:
         notes.append(_about_base(task.faults[0]))
