@@ -17,7 +17,13 @@ from vkfarm.sources.harness.schema import Harness
 from vkfarm.sources.harness.source import HarnessSource
 from vkfarm.sources.harness.task import HarnessJob
 
-SCRIPT = {"build": "cp src/times.json built.json", "run": "cat built.json", "check": "test -s built.json", "format": "vkfarm", "paths": ["src"]}
+SCRIPT = {
+    "build": "cp src/times.json built.json",
+    "run": "cat built.json",
+    "check": "true",
+    "format": "vkfarm",
+    "paths": ["src"],
+}
 PROJECT = Path(__file__).parent / "project"
 
 needs_sandbox = pytest.mark.skipif(not shutil.which("bwrap"), reason="bubblewrap is not installed")

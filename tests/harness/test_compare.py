@@ -12,7 +12,6 @@ from vkfarm.model.classify import SideOutcome
 from vkfarm.model.gap import NO_BASE
 from vkfarm.sources.harness.task import HarnessSide, HarnessTask
 from vkfarm_worker.runners.harness.compare import compare_programs
-from vkfarm_worker.runners.harness.execution import CommandOutcome
 from vkfarm_worker.runners.harness.program import HarnessOutput, ProgramError, own_rows
 
 

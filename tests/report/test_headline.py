@@ -46,7 +46,11 @@ SECOND = "gemm/default/M=128"
             1,
         ),
         ([answers(AMD, result("same"), result("new", SECOND))], "no change in speed, 1 new benchmark", 0),
-        ([answers(AMD, result("unsupported", detail="it lacks shaderFloat16"))], "nothing could run: it lacks shaderFloat16", 3),
+        (
+            [answers(AMD, result("unsupported", detail="it lacks shaderFloat16"))],
+            "nothing could run: it lacks shaderFloat16",
+            3,
+        ),
         (
             [answers(AMD, result("same"), result("undecided", SECOND))],
             "no change found; not measured: 1 benchmark undecided",
