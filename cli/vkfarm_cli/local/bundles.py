@@ -12,7 +12,8 @@ from vkfarm.model.device import Pool
 from vkfarm.model.run import Selection
 from vkfarm.planning.prepare import RunPlan
 from vkfarm.report.model import Report
-from vkfarm.shaders.compiler import Compiler, CompilerOutput
+from vkfarm.shaders.compiler import Compiler
+from vkfarm.shaders.languages.base import CompilerOutput
 from vkfarm_cli.toolchain.provision import provide
 
 

@@ -16,8 +16,9 @@ from vkfarm.model.record import Record, digest
 from vkfarm.model.run import Selection
 from vkfarm.planning.inputs import RunInputs, stored_manifest
 from vkfarm.planning.prepare import RunPlan, prepare
-from vkfarm.shaders.compiler import Compiler, CompilerOutput
+from vkfarm.shaders.compiler import Compiler
 from vkfarm.shaders.includes import Closure
+from vkfarm.shaders.languages.base import CompilerOutput
 from vkfarm.sources.suite.work import MissingBuildError
 
 

@@ -1,15 +1,16 @@
-"""A shader's include closure is gathered here, and rewritten so that glslc can reach nothing else.
+"""A shader's include closure is gathered here, and rewritten so that its compiler can reach nothing else.
 
-glslc opens any path that a directive names, and quotes what it read. So it never sees a path of the user's: each
-directive that is understood here names a numbered copy, and every other use of the word `include`, however it is
+A compiler opens any path that a directive names, and quotes what it read. So it never sees a path of the user's:
+each directive that is understood here names a numbered copy, and every other use of the word `include`, however it is
 hidden, is respelt and so is no directive.
 """
 
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
 from vkfarm.errors import BenchmarkError
 from vkfarm.git.tree import File, TooLargeError, Tree
@@ -19,22 +20,22 @@ from vkfarm.util.text import shortened
 
 RESPELT = "vkfarm_not_a_directive"
 
-_SPLICES = r"(?:\\\n)*+"
+SPLICES = r"(?:\\\n)*+"
 _GAP = r"(?:[ \t]|\\\n|/\*[^\n]{0,200}?\*/){0,200}+"
-_WORD = _SPLICES.join("include") + r"(?![A-Za-z0-9_])"
+_WORD = SPLICES.join("include") + r"(?![A-Za-z0-9_])"
 _INCLUDE = re.compile(
     rf'#{_GAP}{_WORD}{_GAP}(?:"(?P<quoted>[^"\n]{{1,1000}})"|<(?P<angled>[^>\n]{{1,1000}})>)|(?<![A-Za-z0-9_]){_WORD}'
 )
-_COPY = re.compile(r"vkfarm-(\d{1,9})\.glsl")
+_COPY = re.compile(r"vkfarm-(\d{1,9})\.[a-z]+")
 
 
-def copy_name(number: int) -> str:
-    return f"vkfarm-{number}.glsl"
+def copy_name(number: int, suffix: str) -> str:
+    return f"vkfarm-{number}{suffix}"
 
 
 @dataclass(frozen=True)
 class Copy:
-    """A copy is one source file as glslc will see it."""
+    """A copy is one source file as the compiler will see it."""
 
     label: str
     """Logs call the file by this name."""
@@ -48,6 +49,12 @@ class Copy:
 class Closure:
     copies: tuple[Copy, ...]
     """The shader comes first."""
+    suffix: str
+    """The copies have the extension of their language."""
+
+    @property
+    def first_copy(self) -> str:
+        return copy_name(0, self.suffix)
 
     @cached_property
     def digest(self) -> str:
@@ -62,7 +69,7 @@ class Closure:
         return frozenset(path for number in _COPY.findall(text) for path in self.copies[int(number)].paths)
 
     def restored(self, log: str) -> str:
-        """Return glslc's log with the tree's own file names."""
+        """Return the compiler's log with the tree's own file names."""
         labels = {str(number): copy.label for number, copy in enumerate(self.copies)}
         log = log.replace(f"invalid directive: {RESPELT}", 'write an include as #include "FILE" or #include <FILE>')
         return _COPY.sub(lambda match: labels.get(match[1], match[0]), log).replace(RESPELT, "include")
@@ -78,35 +85,41 @@ def required_file(tree: Tree, path: str) -> File:
     return file
 
 
-def gather(tree: Tree, path: str, folders: Sequence[str]) -> Closure:
-    builder = _ClosureBuilder(tree, folders)
-    try:
-        builder.add(path, required_file(tree, path), 0)
-    except TooLargeError as error:
-        raise BenchmarkError(str(error)) from None
-    return Closure(tuple(builder.copies))
+class ClosureBuilder:
+    """The builder follows `#include`. A language with other ways to read a file extends it."""
 
-
-class _ClosureBuilder:
-    """A file has a copy for each depth at which it is included, so that a cycle without guards ends at the limit."""
-
-    def __init__(self, tree: Tree, folders: Sequence[str]) -> None:
+    def __init__(self, tree: Tree, folders: Sequence[str], suffix: str) -> None:
         self.copies: list[Copy] = []
         self._tree = tree
-        self._folders = folders
-        self._numbers: dict[tuple[str, tuple[str, ...], int], int] = {}
+        self.folders = folders
+        self._suffix = suffix
+        self._numbers: dict[Hashable, int] = {}
         self._files: dict[str, File | None] = {}
         self._size = 0
 
-    def add(self, path: str, file: File, depth: int) -> int:
-        key = (file.path, file.links, depth)
+    def gather(self, path: str) -> Closure:
+        try:
+            self._add(path, required_file(self._tree, path), 0)
+        except TooLargeError as error:
+            raise BenchmarkError(str(error)) from None
+        return Closure(tuple(self.copies), self._suffix)
+
+    def identity(self, file: File, depth: int) -> Hashable:
+        """Give a file a copy for each depth at which it is included, so that a cycle ends at the limit."""
+        return file.path, file.links, depth
+
+    def rewritten(self, text: str, folder: str, depth: int) -> str:
+        return _INCLUDE.sub(lambda match: self._directive(match, folder, depth), text)
+
+    def _add(self, path: str, file: File, depth: int) -> int:
+        key = self.identity(file, depth)
         if key not in self._numbers:
             self._size += len(file.content)
             if self._size > limits.SOURCE_BYTES:
                 raise TooLargeError(f"{file.path}, with the files that include it", limits.SOURCE_BYTES)
             number = self._numbers[key] = self._append(Copy(file.path))
             text = re.sub(r"\r\n?", "\n", file.content.decode("utf-8-sig", errors="replace"))
-            text = _INCLUDE.sub(lambda match: self._rewritten(match, posixpath.dirname(path), depth + 1), text)
+            text = self.rewritten(text, posixpath.dirname(path), depth + 1)
             self.copies[number] = Copy(file.path, text + "\n", (file.path, *file.links))
         return self._numbers[key]
 
@@ -116,21 +129,23 @@ class _ClosureBuilder:
         self.copies.append(copy)
         return len(self.copies) - 1
 
-    def _rewritten(self, match: re.Match[str], folder: str, depth: int) -> str:
+    def _directive(self, match: re.Match[str], folder: str, depth: int) -> str:
         splices = "\\\n" * match[0].count("\n")  # The line numbers must stay the same.
         name = match["quoted"] or match["angled"]
         if not name:
             return RESPELT + splices
-        folders = [folder, *self._folders] if match["quoted"] else self._folders
-        return f'#{splices}include "{copy_name(self._number(name, folders, depth))}"'
+        folders = [folder, *self.folders] if match["quoted"] else self.folders
+        return f'#{splices}include "{copy_name(self.number([name], folders, depth), self._suffix)}"'
 
-    def _number(self, name: str, folders: Sequence[str], depth: int) -> int:
+    def number(self, spellings: Sequence[str], folders: Sequence[str], depth: int) -> int:
+        """Return the number of the copy of the first file that has one of these names in one of the folders."""
+        name = spellings[0]
         if depth > limits.INCLUDE_DEPTH:
             return self._append(Copy(f"{shortened(name)} (past the limit of {limits.INCLUDE_DEPTH} nested includes)"))
-        for folder in folders:
-            path = posixpath.join(folder, name.replace("\\", "/"))
+        for folder, spelling in product(folders, spellings):
+            path = posixpath.join(folder, spelling.replace("\\", "/"))
             if path not in self._files:
                 self._files[path] = self._tree.read(path, limits.SOURCE_BYTES)
             if file := self._files[path]:
-                return self.add(path, file, depth)
+                return self._add(path, file, depth)
         return self._append(Copy(f"{shortened(name)} (no such file in the repository)"))

@@ -2,16 +2,19 @@
 
 import re
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, lru_cache
 
 from vkfarm.errors import BenchmarkError
 from vkfarm.git.tree import Tree
 from vkfarm.model import limits
 from vkfarm.model.record import digest
-from vkfarm.shaders.compiler import Compiler, CompilerOutput
-from vkfarm.shaders.includes import Closure, gather, required_file
+from vkfarm.shaders.compiler import Compiler
+from vkfarm.shaders.includes import Closure, required_file
+from vkfarm.shaders.languages import language_of
+from vkfarm.shaders.languages.base import BuildSettings, CompilerOutput
 from vkfarm.spirv.binary import Declarations, Decoration, Storage, without_names
 from vkfarm.spirv.capabilities import needs
 from vkfarm.spirv.reflect import reflect, slot
@@ -28,7 +31,7 @@ class Build:
     path: str
     ready_made: bool = False
     folders: tuple[str, ...] = ()
-    options: tuple[str, ...] = ()
+    settings: BuildSettings = field(default_factory=BuildSettings)
 
 
 @contextmanager
@@ -41,20 +44,19 @@ def _readable(label: str) -> Iterator[None]:
 
 
 class Module:
-    def __init__(self, label: str, code: bytes, named: bytes | None = None) -> None:
+    def __init__(self, label: str, code: bytes, named: bytes | None = None, entry: str | None = None) -> None:
         """Read a module. `named` is its build without optimisation; without one, unused declarations may be gone."""
         self.label = label
         self.code = code
         self.digest = digest(code)
         self.complete = named is not None
-        self.identity = (label, self.digest, digest(named or b""))
+        self.identity = (label, self.digest, digest(named or b""), entry)
         """Modules with the same identity give the same plans and the same faults."""
         self._footprints: dict[tuple[tuple[int, str], ...], Footprint] = {}
         with _readable(label):
-            final = self._declarations = Declarations(code)
-            if final.main is None:
-                raise ValueError("it has no compute entry point called main")
-            source = Declarations(named) if named else final
+            final = self._declarations = Declarations(code, entry)
+            self.entry = final.entry_name()
+            source = Declarations(named, entry) if named else final
             self.interface = reflect(source)
             self.needs = needs(final, source)
         used = final.used & final.variables.keys()
@@ -85,7 +87,8 @@ class Modules:
         if build not in self._outcomes and not build.ready_made:
             closure = self._closure(build.path, build.folders)
             if isinstance(closure, Closure):
-                self._compiler.start(closure, build.options)
+                with suppress(BenchmarkError):  # The fault comes again when the module is asked for.
+                    self._start(closure, build)
 
     def get(self, build: Build) -> Module:
         if build not in self._outcomes:
@@ -121,24 +124,27 @@ class Modules:
 
     def _gather(self, path: str, folders: tuple[str, ...]) -> Closure | str:
         try:
-            return gather(self._tree, path, folders)
+            return language_of(path).gather(self._tree, path, folders)
         except BenchmarkError as fault:
             return str(fault)
 
+    def _start(self, closure: Closure, build: Build) -> Future[CompilerOutput]:
+        return self._compiler.start(closure, language_of(build.path).options(closure, build.settings))
+
     def _load(self, build: Build) -> Module:
         file = required_file(self._tree, build.path)
-        return Module(file.path, file.content)
+        return Module(file.path, file.content, entry=build.settings.entry)
 
     def _compile(self, build: Build) -> Module:
         closure = self._closure(build.path, build.folders)
         if isinstance(closure, str):
             raise BenchmarkError(closure)
-        output = self._compiler.start(closure, build.options).result()
+        output = self._start(closure, build).result()
         if not output.code:
             raise BenchmarkError(_log(closure, output))
         self.sources[build] = closure.paths_in(output.dependencies)
         read = _read_module_cached if len(output.code) + len(output.named) <= _LARGEST_CACHED else _read_module
-        return read(closure.copies[0].label, output.code, output.named, "-g" in build.options)
+        return read(closure.copies[0].label, output.code, output.named, "-g" in build.settings.flags)
 
 
 def _read_module(label: str, code: bytes, named: bytes, debug: bool) -> Module:

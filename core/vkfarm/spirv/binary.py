@@ -28,6 +28,7 @@ class Op(IntEnum):
     TYPE_VECTOR = 23
     TYPE_MATRIX = 24
     TYPE_IMAGE = 25
+    TYPE_SAMPLER = 26
     TYPE_SAMPLED_IMAGE = 27
     TYPE_ARRAY = 28
     TYPE_RUNTIME_ARRAY = 29
@@ -114,6 +115,7 @@ class Decoration(IntEnum):
     ARRAY_STRIDE = 6
     MATRIX_STRIDE = 7
     BUILT_IN = 11
+    NON_WRITABLE = 24
     BINDING = 33
     DESCRIPTOR_SET = 34
     OFFSET = 35
@@ -133,6 +135,7 @@ class Storage(IntEnum):
 
 
 _COMPUTE_MODEL = 5
+_FLOAT_ENCODINGS = {0: "bf16", 4214: "f8e4m3", 4215: "f8e5m2"}
 _SUBGROUP_OPERATIONS = range(Op.GROUP_NON_UNIFORM_ALL, Op.GROUP_NON_UNIFORM_QUAD_SWAP + 1)
 _DEBUG_INSTRUCTIONS = {
     Op.SOURCE_CONTINUED,
@@ -150,7 +153,7 @@ _ATOMIC_UPDATES = (
 )
 # For each instruction that may name a variable, this gives the operands that do.
 _POINTER_OPERANDS: dict[int, slice] = {
-    Op.FUNCTION_CALL: slice(3, None),
+    Op.FUNCTION_CALL: slice(2, None),
     Op.COPY_MEMORY: slice(0, 2),
     **dict.fromkeys((Op.STORE, Op.ATOMIC_STORE), slice(0, 1)),
     **dict.fromkeys((Op.LOAD, Op.ATOMIC_LOAD, *_ATOMIC_UPDATES), slice(2, 3)),
@@ -191,12 +194,13 @@ class Declarations:
     A malformed module raises a ValueError or a LookupError, here or when its tables are followed.
     """
 
-    def __init__(self, code: bytes) -> None:
+    def __init__(self, code: bytes, entry: str | None = None) -> None:
+        """Read a module for one of its compute entry points: `entry`, or else `main`, or else the only one."""
         self.capabilities: set[int] = set()
         self.extensions: set[str] = set()
         """These are SPIR-V's extensions, and GLSL's where the module still lists them."""
-        self.main: int | None = None
-        self.modes: dict[int, Words] = {}
+        self.entry_points: dict[str, int] = {}
+        self._modes: defaultdict[int, dict[int, Words]] = defaultdict(dict)
         self.names: dict[int | tuple[int, int], str] = {}
         self.decorations: defaultdict[int | tuple[int, int], dict[int, int]] = defaultdict(dict)
         """Names and decorations are keyed by id, or by a struct's id and a member's index."""
@@ -205,26 +209,47 @@ class Declarations:
         """A constant has its opcode, type and operands, and comes after those that it uses."""
         self.variables: dict[int, tuple[int, int]] = {}
         """A variable has its storage class and the type that it points to."""
-        self.used: set[int] = set()
+        self._uses: defaultdict[int, set[int]] = defaultdict(set)
+        """These are the variables and functions that each function names."""
+        self._function = 0
         self.subgroup_types: set[int] = set()
         self.products: set[Words] = set()
         """A cooperative-matrix product has the types of A, B, C and the result."""
         self._matrices: dict[int, int] = {}
-        in_functions = False
         for op, operands in instructions(code):
-            in_functions = in_functions or op == Op.FUNCTION
-            (self._note_use if in_functions else self._declare)(op, operands)
+            if op == Op.FUNCTION:
+                self._function = operands[1]
+            (self._note_use if self._function else self._declare)(op, operands)
         self.version = (code[6], code[5])
+        self._entry = entry or (next(iter(self.entry_points)) if len(self.entry_points) == 1 else "main")
+        start = self.entry_points.get(self._entry, 0)
+        self.modes = self._modes[start]
+        self.used = self._reached_from(start)
+
+    def entry_name(self) -> str:
+        """Return the name of the entry point that was read, or raise ValueError if the module lacks it."""
+        if self._entry not in self.entry_points:
+            others = f"; name one of {', '.join(self.entry_points)[:200]} in `entry`" if self.entry_points else ""
+            raise ValueError(f"it has no compute entry point called {self._entry}{others}")
+        return self._entry
+
+    def _reached_from(self, function: int) -> set[int]:
+        reached, pending = set[int](), [function]
+        while pending:
+            found = self._uses.get(pending.pop(), set()) - reached
+            reached |= found
+            pending += found
+        return reached
 
     def _declare(self, op: int, operands: Words) -> None:
         if op == Op.CAPABILITY:
             self.capabilities.add(operands[0])
         elif op in (Op.EXTENSION, Op.SOURCE_EXTENSION):
             self.extensions.add(_text(operands))
-        elif op == Op.ENTRY_POINT and operands[0] == _COMPUTE_MODEL and _text(operands[2:]) == "main":
-            self.main = operands[1]
-        elif op in (Op.EXECUTION_MODE, Op.EXECUTION_MODE_ID) and operands[0] == self.main:
-            self.modes[operands[1]] = operands[2:]
+        elif op == Op.ENTRY_POINT and operands[0] == _COMPUTE_MODEL:
+            self.entry_points[_text(operands[2:])] = operands[1]
+        elif op in (Op.EXECUTION_MODE, Op.EXECUTION_MODE_ID):
+            self._modes[operands[0]][operands[1]] = operands[2:]
         elif op == Op.NAME:
             self.names[operands[0]] = _text(operands[1:])
         elif op == Op.MEMBER_NAME:
@@ -243,7 +268,7 @@ class Declarations:
 
     def _note_use(self, op: int, operands: Words) -> None:
         if op in _POINTER_OPERANDS:
-            self.used.update(operands[_POINTER_OPERANDS[op]])
+            self._uses[self._function].update(operands[_POINTER_OPERANDS[op]])
         elif op in _SUBGROUP_OPERATIONS:
             self.subgroup_types.add(operands[0])
         if operands[1:] and self.types.get(operands[0], (0,))[0] == Op.TYPE_COOPERATIVE_MATRIX_KHR:
@@ -263,9 +288,9 @@ class Declarations:
         if op == Op.TYPE_INT:
             return f"{'i' if operands[1] else 'u'}{operands[0]}"
         if op == Op.TYPE_FLOAT:
-            return f"{'bf' if operands[1:] else 'f'}{operands[0]}"
+            return _FLOAT_ENCODINGS[operands[1]] if operands[1:] else f"f{operands[0]}"
         return "bool" if op == Op.TYPE_BOOL else ""
 
 
 def scalar_size(scalar: str) -> int:
-    return 4 if scalar == "bool" else int(scalar.lstrip("biuf")) // 8
+    return 4 if scalar == "bool" else int(scalar.lstrip("biuf").partition("e")[0]) // 8
