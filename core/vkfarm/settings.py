@@ -52,6 +52,7 @@ class Settings(Variables):
 
     # Programs. `vkfarm setup` provides its own where these name none.
     glslc: Path | None = None
+    slangc: Path | None = None
     vulkan_loader: Path | None = None
     lavapipe: Path | None = None
     swiftshader: Path | None = None

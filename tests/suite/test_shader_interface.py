@@ -113,7 +113,7 @@ def test_bindings_that_disagree(suites, old, new, message):
 
 def test_another_descriptor_set_is_named(suites):
     files = small("layout(set = 1, binding = 0) buffer Far { float far[]; };", "out_[0] = far[0];")
-    assert "('Far') is in set 1" in suites.refusal(files)
+    assert "binding 0 of set 1 ('Far') has no buffer" in suites.refusal(files)
 
 
 def test_passes_set_their_own_keys_over_the_kernels(suites):

@@ -5,6 +5,7 @@ import sys
 import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from vkfarm.model.record import digest
 
@@ -18,11 +19,13 @@ class Tool:
     title: str
     variable: str
     packages: tuple[str, ...]
-    """These conda-forge packages are the program itself, or for kp the tools that build it."""
+    """These packages are the program itself, or for kp the tools that build it."""
     entry: str
     """The variable names this path, which is relative to the program's folder."""
     contains: str = ""
     """Where the variable names a folder, a file in it must match this pattern."""
+    registry: Literal["conda-forge", "pypi"] = "conda-forge"
+    """The packages come from here. Slang's makers publish slangc inside a wheel."""
 
     def folder(self, cache: Path) -> Path:
         """Return the program's folder. It is named after the pins, so that new pins never meet old files."""
@@ -41,6 +44,14 @@ PROGRAMS = {
     for program in (
         Tool(
             "glslc", "glslc", "VKFARM_GLSLC", ("shaderc=2026.3",), "Library/bin/glslc.exe" if WINDOWS else "bin/glslc"
+        ),
+        Tool(
+            "slangc",
+            "slangc",
+            "VKFARM_SLANGC",
+            ("slangtorch==1.3.22",),
+            f"slangtorch/bin/slangc{'.exe' * WINDOWS}",
+            registry="pypi",
         ),
         Tool(
             "vulkan", "the Vulkan loader", "VKFARM_VULKAN_LOADER", ("libvulkan-loader=1.4.357",), "lib/libvulkan.so.1"

@@ -16,6 +16,7 @@ import psutil
 
 from vkfarm.errors import InputError, UnavailableError
 from vkfarm.settings import Settings
+from vkfarm.shaders.programs import install_with
 from vkfarm_cli.toolchain.programs import PROGRAMS, WINDOWS, Tool, failure_note, finished_mark
 
 LINUX_ONLY = ("vulkan", "lavapipe", "kp", "validation")
@@ -48,6 +49,7 @@ def provide(*names: str, retry: bool = False) -> None:
     absent = [found.program for found in map(locate, wanted) if found.source in ("system", "missing")]
     _install([program for program in absent if retry or not _failed_lately(program, cache)], cache)
     export(*wanted)
+    install_with(provide)  # The compilers of other languages than GLSL are fetched when a suite first needs them.
 
 
 def export(*names: str) -> None:
@@ -80,7 +82,7 @@ def locate(name: str) -> ProgramLocation:
 
 def _named(program: Tool, text: str) -> Path:
     path = Path(text).expanduser()
-    if program.name in ("glslc", "redis"):
+    if program.name in ("glslc", "slangc", "redis"):
         if command := shutil.which(path):
             return Path(command).absolute()
         problem = "is not a program that can be run" if path.exists() else "does not exist"

@@ -173,6 +173,9 @@ class Scope:
             self._known[name] = self._resolve(name)
         return self._known[name]
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._given or name in self._formulas or name in DEVICE_NAMES
+
     def value(self, expression: Scalar, key: str) -> Scalar:
         """Evaluate an expression. `key` says where it stands in the manifest."""
         if not isinstance(expression, str):

@@ -63,6 +63,8 @@ class Suite:
     """This is the manifest as it was written."""
     folder: str = ""
     """The manifest's paths start at this folder of the tree."""
+    is_external: bool = False
+    """Whether the manifest is kept outside the repository, and so spans changes of the shaders' interfaces."""
 
     @property
     def text(self) -> str:
@@ -77,7 +79,9 @@ def read_suite(
 ) -> Suite:
     """Return the suite at `path`, or that of an external manifest. A manifest equal to `like`'s is not parsed again."""
     if external:
-        return Suite(read_manifest(external.content, external.name), tree, external.name, external.content)
+        return Suite(
+            read_manifest(external.content, external.name), tree, external.name, external.content, is_external=True
+        )
     path = posixpath.normpath(path.replace("\\", "/"))
     file = tree.read(path, limits.MANIFEST_BYTES)
     if file is None:

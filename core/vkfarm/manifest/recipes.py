@@ -17,6 +17,8 @@ def _combined(result: type[_Merged], under: DispatchTable, over: DispatchTable) 
     keys = {key: value for key, value in vars(under).items() if key in result.model_fields}
     if over.shader or over.spirv:
         keys |= {"shader": None, "spirv": None}
+    if over.groups or over.indirect:
+        keys |= {"groups": None, "indirect": None}
     for key in over.model_fields_set & result.model_fields.keys():
         value = getattr(over, key)
         by_key = key in _MERGED_BY_KEY and isinstance(value, dict) and isinstance(keys[key], dict)

@@ -37,6 +37,22 @@ Identifier = Annotated[
     str,
     AfterValidator(_matching(r"[A-Za-z_][A-Za-z0-9_]{0,99}", "a name has letters, digits and _, and no digit first")),
 ]
+DefineName = Annotated[
+    str,
+    AfterValidator(
+        _matching(
+            r"(?a)[A-Za-z_]\w{0,99}(\([\w, ]{0,200}\))?",
+            "a name has letters, digits and _, and no digit first; parameters may follow, as in F(a, b)",
+        )
+    ),
+]
+BindingName = Annotated[
+    str,
+    AfterValidator(
+        _matching(r"(?a)(\d{1,4}|[A-Za-z_]\w{0,99})(\[\d{1,3}\])?", "give a number or a name, perhaps with an [index]")
+    ),
+]
+BindingPlace = Annotated[int, Field(ge=0, lt=1 << 16)] | BindingName
 Title = Annotated[
     str, AfterValidator(_matching(r"\w[\w.+-]{0,99}", "a name has up to 100 letters, digits and _ . + -"))
 ]
@@ -87,7 +103,7 @@ class Typed(Table):
 Define = Annotated[ScalarExpression, AfterValidator(_matching(DEFINE_TEXT, DEFINE_RULE))] | Computed
 Constant = TypeAliasType("Constant", "ScalarExpression | Typed | list[Constant]")
 Constants = list[Constant] | Annotated[dict[str, Constant], Field(max_length=limits.NAMES)]
-Defines = Annotated[dict[Identifier, Define], Field(max_length=limits.NAMES)]
+Defines = Annotated[dict[DefineName, Define], Field(max_length=limits.NAMES)]
 Parameters = Annotated[dict[Identifier, Setting], Field(max_length=limits.NAMES)]
 
 
@@ -100,8 +116,8 @@ class BufferTable(Table):
     """The type is f16, f32, f64, i8, u8, i16, u16, i32, u32, i64 or u64, or an expression that gives one."""
     shape: Annotated[list[ScalarExpression], Field(min_length=1, max_length=16)] | None = None
     """The shape is row-major. An image's is [height, width, channels] or [depth, height, width, channels]."""
-    kind: Literal["storage", "uniform", "image", "host"] = "storage"
-    """A host buffer is not bound, and only feeds array expressions."""
+    kind: Literal["storage", "uniform", "image", "texel", "host"] = "storage"
+    """A texel buffer's last axis is its channels. A host buffer is not bound, and only feeds array expressions."""
     output: bool = False
     """An output is checked after the run."""
     scratch: bool = False
@@ -114,17 +130,21 @@ class BufferTable(Table):
     """This array expression over earlier buffers gives the contents, in place of random ones."""
     members: Constants | None = None
     """A uniform buffer may list its constants here, in place of dtype and shape."""
-    binding: Annotated[int, Field(ge=0, lt=1 << 16)] | None = None
-    """By default, the binding number is one more than the previous buffer's."""
+    binding: BindingPlace | Annotated[list[BindingPlace], Field(max_length=limits.BUFFERS)] | None = None
+    """Give a number or the shader's own name, "name[1]" for one of an array, or a list. By default, the next number."""
+    set: Annotated[int, Field(ge=0, lt=32)] | None = None
+    """A numbered binding is in this descriptor set; by default, that of the buffer before it."""
 
 
 class DispatchTable(Table):
     """A kernel, a variant and a pass share these keys."""
 
     shader: PathText | None = None
-    """This is the path of the GLSL source."""
+    """This is the path of the source: HLSL if it ends in .hlsl, Slang in .slang, and otherwise GLSL."""
     spirv: PathText | None = None
     """This is the path of a ready-made module, in place of shader."""
+    entry: Identifier | None = None
+    """This is the entry point; by default, main or the only one."""
     defines: Defines = {}
     """A define is a number, text taken as it is, "" for an empty define, or { value = "EXPRESSION" }."""
     push_constants: Constants = []
@@ -133,6 +153,8 @@ class DispatchTable(Table):
     """Give a list by constant_id, or a table by the shader's own names or ids."""
     groups: Annotated[list[ScalarExpression], Field(min_length=1, max_length=3)] | None = None
     """This many workgroups are dispatched in x, y and z."""
+    indirect: Identifier | None = None
+    """The device reads the grid from the first three numbers of this buffer, in place of groups."""
     subgroup_size: ScalarExpression = 0
     """This fixes the subgroup size; 0 leaves it to the driver."""
     full_subgroups: bool = False
@@ -142,8 +164,10 @@ class DispatchTable(Table):
 class PassTable(DispatchTable):
     """A pass is one of several dispatches."""
 
-    bindings: Annotated[list[Identifier], Field(max_length=limits.BUFFERS)] | None = None
-    """The pass binds these buffers, in order; by default, all the kernel's."""
+    bindings: Annotated[list[Identifier] | dict[BindingName, Identifier], Field(max_length=limits.BUFFERS)] | None = (
+        None
+    )
+    """The pass binds these buffers, in order or by the shader's own names; by default, all the kernel's."""
     timed: bool = True
     """Only a timed pass counts towards the time."""
     when: ScalarExpression = True
@@ -184,7 +208,7 @@ class Recipe(DispatchTable):
     values: Annotated[dict[Identifier, ScalarExpression], Field(max_length=limits.NAMES)] = {}
     """Values are named expressions, which may use each other."""
     buffers: Annotated[list[BufferTable], Field(max_length=limits.BUFFERS)] = []
-    """These are the buffers and images of set 0, in binding order."""
+    """These are the buffers and images, in binding order."""
     passes: Annotated[list[PassTable], Field(max_length=limits.PASSES)] = []
     """These dispatches run in order."""
     requires: Annotated[list[Requirement], Field(max_length=64)] = []

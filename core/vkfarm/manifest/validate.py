@@ -1,6 +1,7 @@
 """These checks find what is wrong in a manifest without a device or a compiler."""
 
 import keyword
+import re
 from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 from typing import get_args
@@ -10,6 +11,7 @@ from vkfarm.errors import InputError
 from vkfarm.manifest.expressions import DEVICE_NAMES, Scope, parse
 from vkfarm.manifest.recipes import case_identity, case_name, recipes, whole_passes
 from vkfarm.manifest.schema import BufferTable, Computed, Kernel, Manifest, Recipe, Table, Typed, Variant
+from vkfarm.manifest.slots import Slot, kernel_slots, pass_slots
 from vkfarm.model import limits
 from vkfarm.model.benchmark import DEFAULT
 from vkfarm.model.device import Pool
@@ -20,6 +22,7 @@ DTYPES: tuple[DType, ...] = get_args(DType)
 
 _SCALAR_KEYS = {"push_constants", "spec_constants", "members", "groups", "subgroup_size", "shape", "range", "values"}
 _SCALAR_KEYS |= {"tolerance", "flops", "bytes", "when", "constraints", "features", "dtype"}
+_BLOCK_KEY = re.compile(r"\.(push_constants|members)[.\[]")
 _NO_POOL = Pool(vendor="", name="", driver="", os="")
 
 
@@ -40,8 +43,10 @@ def validate(manifest: Manifest) -> None:
         names = _scalar_names(kernel)
         _check_cases(kernel, key)
         _check_variant_names(kernel, key)
+        buffers = {buffer.name for recipe in (kernel, *kernel.variants.values()) for buffer in recipe.buffers}
         for place, expression in _expressions(kernel, key, scalar=False):
-            _check_expression(expression, place, names)
+            if not (expression in buffers and _BLOCK_KEY.search(place)):  # That is the buffer's address.
+                _check_expression(expression, place, names)
         for variant, recipe in recipes(kernel).items():
             own = kernel.variants.get(variant)
             _check_passes(recipe, f"{key}.variants.{variant}" if own else key)
@@ -88,7 +93,8 @@ def _check_expression(expression: str, key: str, names: set[str]) -> None:
     try:
         used = parse(expression).names
     except InputError as error:
-        raise InputError(f"{key}: {error}") from None
+        hint = '; to take the grid from a buffer, write indirect = "BUFFER"' * (".groups[" in key and "[" in expression)
+        raise InputError(f"{key}: {error}{hint}") from None
     if key.endswith(".dtype") and expression.isidentifier() and expression not in names:
         raise InputError(f"{key}: '{expression}' is no parameter, and none of the types {', '.join(DTYPES)}")
     _check_known(used, names, key, "name")
@@ -132,9 +138,14 @@ def _check_passes(recipe: Recipe, key: str) -> None:
         place = f"{key}.passes[{index}]" if len(recipe.passes) > 1 or dispatch.bindings else key
         if bool(dispatch.shader) == bool(dispatch.spirv):
             raise InputError(f"{place}: give either `shader` or `spirv`")
-        if not dispatch.groups:
+        if not dispatch.groups and not dispatch.indirect:
             raise InputError(f"{place}.groups: this key is missing")
-        _check_known(dispatch.bindings or (), bound, f"{place}.bindings", "buffer")
+        if dispatch.groups and dispatch.indirect:
+            raise InputError(f"{place}: give either `groups` or `indirect`")
+        _check_known([dispatch.indirect] if dispatch.indirect else [], bound, f"{place}.indirect", "buffer")
+        _check_known(
+            (slot.buffer for slot in pass_slots(dispatch.bindings or ())), bound, f"{place}.bindings", "buffer"
+        )
     if not any(dispatch.timed for dispatch in recipe.passes):
         raise InputError(f"{key}.passes: at least one must be timed")
     for name, define in recipe.defines.items():
@@ -143,15 +154,6 @@ def _check_passes(recipe: Recipe, key: str) -> None:
                 f"{key}.defines.{name}: a parameter or value has this name too, so the shader and the expressions"
                 f' could disagree; write {name} = {{ value = "{name}" }}'
             )
-
-
-def binding_numbers(buffers: Iterable[BufferTable]) -> list[tuple[int, str]]:
-    numbers: list[tuple[int, str]] = []
-    for buffer in buffers:
-        if buffer.kind != "host":
-            following = numbers[-1][0] + 1 if numbers else 0
-            numbers.append((following if buffer.binding is None else buffer.binding, buffer.name))
-    return numbers
 
 
 def _check_buffers(recipe: Recipe, key: str, names: set[str]) -> None:
@@ -164,10 +166,10 @@ def _check_buffers(recipe: Recipe, key: str, names: set[str]) -> None:
         if buffer.value is not None:
             _check_array(buffer.value, f"{key}[{index}].value", names | earlier)
         earlier.add(buffer.name)
-    owners: dict[int, str] = {}
-    for number, name in binding_numbers(recipe.buffers):
-        if owners.setdefault(number, name) != name:
-            raise InputError(f"{key}: '{owners[number]}' and '{name}' both have binding {number}")
+    owners: dict[Slot, str] = {}
+    for slot in kernel_slots(recipe.buffers):
+        if (owner := owners.setdefault(slot._replace(buffer="", stated=True), slot.buffer)) != slot.buffer:
+            raise InputError(f"{key}: '{owner}' and '{slot.buffer}' both have binding {slot.binding}")
 
 
 def _buffer_error(buffer: BufferTable, earlier: set[str]) -> str:

@@ -106,6 +106,8 @@ class Buffer(Record):
     """Contents that the engine reads from files, with zeros between. A scratch buffer gets them for each repeat."""
     format: str | None = None
     """An image's format by Vulkan's name, such as `R8G8B8A8_UNORM`. By default it follows `dtype` and the channels."""
+    addresses: tuple[tuple[int, Location], ...] = ()
+    """The engine writes each location's device address into the contents, at the offset that goes with it."""
 
     @property
     def size(self) -> int:
@@ -252,6 +254,12 @@ class Plan(Record):
     def repeats_singly(self) -> bool:
         """Return whether untimed work comes before every repeat, so that each needs timestamps of its own."""
         return self.cache == "cold" or self.is_stateful
+
+    @property
+    def addressed(self) -> set[str]:
+        """Return the names of the buffers whose device addresses it needs."""
+        holders: tuple[Buffer | Pass, ...] = (*self.buffers, *self.passes)
+        return {location.buffer for holder in holders for _, location in holder.addresses}
 
     @property
     def timed_passes(self) -> int:

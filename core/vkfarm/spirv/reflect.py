@@ -1,21 +1,27 @@
 """Reflection finds what a shader expects of its caller: descriptors, push constants and specialisation constants."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 
 from vkfarm.model import limits
+from vkfarm.model.fields import BufferField
 from vkfarm.spirv.binary import Declarations, Decoration, Op, Storage, scalar_size
 from vkfarm.spirv.specialisation import constant_values, local_size_ids
+from vkfarm.spirv.storage import SLANG_WRAPPERS, storage_fields
 
 _DIMENSIONS = {1: 2, 2: 3}
+_TEXEL_BUFFER = 5
 _STORAGE_IMAGE = 2
 # A manifest can describe these of SPIR-V's image formats, each as a type and a number of channels.
 _FORMATS = {1: "f32x4", 2: "f16x4", 3: "f32x1", 6: "f32x2", 7: "f16x2", 9: "f16x1"}
 _FORMATS |= {21: "i32x4", 22: "i16x4", 23: "i8x4", 24: "i32x1", 25: "i32x2", 26: "i16x2", 27: "i8x2", 28: "i16x1"}
 _FORMATS |= {29: "i8x1", 30: "u32x4", 31: "u16x4", 32: "u8x4", 33: "u32x1", 35: "u32x2", 36: "u16x2", 37: "u8x2"}
 _FORMATS |= {38: "u16x1", 39: "u8x1", 40: "u64x1", 41: "i64x1"}
+# The shader sees these integers as floats between 0 or -1 and 1.
+_FORMATS |= {4: "u8x4", 5: "i8x4", 10: "u16x4", 12: "u16x2", 13: "u8x2", 14: "u16x1", 15: "u8x1", 16: "i16x4"}
+_FORMATS |= {17: "i16x2", 18: "i8x2", 19: "i16x1", 20: "i8x1"}
 
 
 @dataclass(frozen=True)
@@ -49,7 +55,8 @@ class Block:
 
 @dataclass(frozen=True)
 class ShaderResource:
-    name: str
+    names: tuple[str, ...]
+    """A manifest may call it by its variable's name, or else by its block's or its only member's."""
     set: int
     binding: int
     descriptor: str
@@ -57,8 +64,23 @@ class ShaderResource:
     block: Block = Block()
     dimensions: int = 0
     texel: str = ""
-    """An image holds this kind of number: f, i or u."""
+    """The shader sees the texels of an image or a texel buffer as this kind of number: f, i or u."""
     format: str = ""
+    fields: tuple[BufferField, ...] = ()
+    """This is the layout of a storage buffer."""
+    count: int = 1
+    """An array of descriptors has this length, which is 0 where the shader leaves it open."""
+    used: bool = True
+    writable: bool = False
+
+    @property
+    def name(self) -> str:
+        return (*self.names, "unnamed")[0]
+
+    @property
+    def kind(self) -> str:
+        """Return the kind of buffer that it takes."""
+        return "image" if self.dimensions else "uniform" if self.descriptor == "uniform_buffer" else "storage"
 
 
 @dataclass(frozen=True)
@@ -96,26 +118,49 @@ def slot(module: Declarations, variable: int) -> tuple[int, int]:
 def _resource(module: Declarations, values: Mapping[int, int], variable: int) -> ShaderResource:
     storage, type_id = module.variables[variable]
     op, operands = module.types.get(type_id, (0, ()))
-    place = (module.names.get(variable) or module.names.get(type_id) or "unnamed", *slot(module, variable))
+    count = 1
+    if op in (Op.TYPE_ARRAY, Op.TYPE_RUNTIME_ARRAY):
+        count, type_id = values[operands[1]] if op == Op.TYPE_ARRAY else 0, operands[0]
+        op, operands = module.types.get(type_id, (0, ()))
+    if count > limits.DESCRIPTORS:
+        raise ValueError(f"an array has more than the limit of {limits.DESCRIPTORS} descriptors")
+    members = [(type_id, index) for index in range(len(operands))] if op == Op.TYPE_STRUCT else []
+    owners = [variable] if module.names.get(variable) else [type_id, *(members if len(members) == 1 else ())]
+    names = tuple(filter(None, map(module.names.get, owners)))
+    read_only = [Decoration.NON_WRITABLE in module.decorations[owner] for owner in (variable, *members)]
+    writable = not (read_only[0] or (members and all(read_only[1:])))
+    resource = ShaderResource(names, *slot(module, variable), "sampler", count=count, used=variable in module.used)
     if op == Op.TYPE_STRUCT:
         if storage == Storage.STORAGE_BUFFER or Decoration.BUFFER_BLOCK in module.decorations[type_id]:
-            return ShaderResource(*place, "storage_buffer")
-        return ShaderResource(*place, "uniform_buffer", _block(module, values, type_id))
-    if op not in (Op.TYPE_IMAGE, Op.TYPE_SAMPLED_IMAGE):
-        return ShaderResource(
-            *place, "an array of descriptors" if op in (Op.TYPE_ARRAY, Op.TYPE_RUNTIME_ARRAY) else "a lone sampler"
-        )
+            fields = storage_fields(module, values, type_id)
+            return replace(resource, descriptor="storage_buffer", fields=fields, writable=writable)
+        return replace(resource, descriptor="uniform_buffer", block=_block(module, values, type_id))
+    if op in (Op.TYPE_IMAGE, Op.TYPE_SAMPLED_IMAGE):
+        return _image(module, replace(resource, writable=writable), type_id)
+    return resource if op == Op.TYPE_SAMPLER else replace(resource, descriptor="neither a buffer nor an image")
+
+
+def _image(module: Declarations, resource: ShaderResource, type_id: int) -> ShaderResource:
+    op, operands = module.types[type_id]
     texel, dimension, _, arrayed, multisampled, usage, form, *_ = (
         operands if op == Op.TYPE_IMAGE else module.types[operands[0]][1]
     )
-    if dimension not in _DIMENSIONS or arrayed or multisampled:
-        return ShaderResource(*place, "an image that is not plain 2D or 3D")
+    if dimension not in (*_DIMENSIONS, _TEXEL_BUFFER) or arrayed or multisampled:
+        return replace(resource, descriptor="an image that is not plain 2D or 3D")
     if form and form not in _FORMATS:
-        return ShaderResource(*place, "an image of a normalised or packed format")
-    alone = "storage_image" if usage == _STORAGE_IMAGE else "sampled_image"
-    descriptor = alone if op == Op.TYPE_IMAGE else "combined_image_sampler"
-    return ShaderResource(
-        *place, descriptor, Block(), _DIMENSIONS[dimension], module.scalar(texel)[0], _FORMATS.get(form, "")
+        return replace(resource, descriptor="an image of a packed format")
+    stored = usage == _STORAGE_IMAGE
+    if dimension == _TEXEL_BUFFER:
+        descriptor = "storage_texel_buffer" if stored else "uniform_texel_buffer"
+    else:
+        descriptor = "storage_image" if stored else "sampled_image" if op == Op.TYPE_IMAGE else "combined_image_sampler"
+    return replace(
+        resource,
+        descriptor=descriptor,
+        dimensions=_DIMENSIONS.get(dimension, 0),
+        texel=module.scalar(texel)[0],
+        format=_FORMATS.get(form, ""),
+        writable=resource.writable and stored,
     )
 
 
@@ -130,7 +175,9 @@ def _block(module: Declarations, values: Mapping[int, int], type_id: int) -> Blo
             for index, inner in enumerate(operands):
                 own = module.decorations[type_id, index]
                 label = module.names.get((type_id, index)) or f"member{index}"
-                yield from parts(inner, f"{name}.{label}".lstrip("."), offset + own[Decoration.OFFSET], own, 0)
+                if name and len(operands) == 1 and module.names.get(type_id, "").startswith(SLANG_WRAPPERS):
+                    label = ""
+                yield from parts(inner, f"{name}.{label}".strip("."), offset + own[Decoration.OFFSET], own, 0)
         elif op in (Op.TYPE_VECTOR, Op.TYPE_MATRIX, Op.TYPE_ARRAY):
             count, inner_step = operands[1], 0
             if op == Op.TYPE_ARRAY:

@@ -9,7 +9,7 @@ USUAL = ("glslc", "vulkan", "lavapipe", "kp", "postgres", "redis")
 
 def setup(
     programs: Annotated[
-        list[str] | None, typer.Argument(help=f"Only these, among {', '.join(USUAL)}.", show_default=False)
+        list[str] | None, typer.Argument(help=f"Only these, among {', '.join(USUAL)}, slangc.", show_default=False)
     ] = None,
 ) -> None:
     """Download the programs that vkfarm needs, and build kp.

@@ -1,13 +1,13 @@
 """The manifest's constants are encoded as the bytes that a shader expects."""
 
 import struct
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
 
 from vkfarm.errors import BenchmarkError
 from vkfarm.manifest.expressions import Scope
 from vkfarm.manifest.schema import Constant, Constants, Typed
-from vkfarm.model.plan import Scalar
+from vkfarm.model.plan import Buffer, Location, Scalar
 from vkfarm.spirv.binary import scalar_size
 from vkfarm.spirv.reflect import Block, Member, SpecConstant
 from vkfarm.util.text import shortened, suggestion
@@ -21,6 +21,13 @@ class _ConstantEntry:
     expression: Scalar
     marked: str | None
     by_position: bool
+
+
+@dataclass(frozen=True)
+class EncodedBlock:
+    content: bytes = b""
+    addresses: tuple[tuple[int, Location], ...] = ()
+    """The engine writes these buffers' addresses at these offsets."""
 
 
 def _entries(constant: Constant, by_position: bool, marked: str | None = None) -> Iterator[_ConstantEntry]:
@@ -48,7 +55,7 @@ def _encoded(entry: _ConstantEntry, name: str, scalar: str, scope: Scope, key: s
             return struct.pack(_FLOATS[scalar], value)
         if value != int(value):
             raise BenchmarkError(f"{key}: '{name}' is {scalar}, but {shortened(str(entry.expression))!r} gives {value}")
-        if scalar.startswith("bf") or (scalar == "bool" and value not in (0, 1)):
+        if scalar.startswith(("bf", "f8")) or (scalar == "bool" and value not in (0, 1)):
             raise OverflowError
         return int(value).to_bytes(scalar_size(scalar), "little", signed=value < 0 if untyped else scalar[0] == "i")
     except OverflowError:
@@ -66,12 +73,17 @@ def _by_position(block: Block, constants: list[Constant], key: str) -> list[tupl
     return list(zip(block.members, entries, strict=True))
 
 
-def _by_name(block: Block, constants: dict[str, Constant], key: str) -> list[tuple[Member, _ConstantEntry]]:
+def _by_name(
+    block: Block, constants: dict[str, Constant], key: str, buffers: Collection[str]
+) -> list[tuple[Member, _ConstantEntry]]:
     """Match members with constants by name. Extra names are ignored, so that one table can serve several shaders."""
     given: dict[str, tuple[Member, _ConstantEntry]] = {}
     for name, constant in constants.items():
         if members := block.by_name.get(name):
             entries = list(_entries(constant, by_position=False))
+            if constant in list(buffers) and [member.scalar for member in members] == ["u32", "u32"]:
+                entries.append(_ConstantEntry(0, None, by_position=False))  # A uvec2 can hold an address.
+                members = [replace(members[0], scalar="u64"), members[1]]
             if len(entries) != len(members):
                 raise BenchmarkError(
                     f"{key}: '{name}' has {len(members)} components, but the manifest gives {len(entries)}"
@@ -88,14 +100,29 @@ def _listed(names: list[str]) -> str:
     return ", ".join(repr(shortened(name)) for name in names[:8]) + (", ..." if names[8:] else "")
 
 
-def block_bytes(block: Block, constants: Constants, scope: Scope, key: str) -> bytes:
-    """Return a whole block of push constants or of a uniform buffer. Every member needs a value."""
-    pairs = _by_position(block, constants, key) if isinstance(constants, list) else _by_name(block, constants, key)
-    content = bytearray(block.size)
+def encode_block(
+    block: Block, constants: Constants, scope: Scope, key: str, buffers: Mapping[str, Buffer]
+) -> EncodedBlock:
+    """Return a whole block of push constants or of a uniform buffer. Every member needs a value.
+
+    A buffer's name stands for its address, unless a scalar has that name too.
+    """
+    names = [name for name in buffers if name not in scope]
+    if isinstance(constants, list):
+        pairs = _by_position(block, constants, key)
+    else:
+        pairs = _by_name(block, constants, key, names)
+    content, addresses = bytearray(block.size), []
     for member, entry in pairs:
-        encoded = _encoded(entry, member.name, member.scalar, scope, key)
-        content[member.offset : member.offset + len(encoded)] = encoded
-    return bytes(content)
+        if entry.expression in names:
+            buffer = buffers[str(entry.expression)]
+            if member.scalar != "u64" or buffer.kind != "storage":
+                raise BenchmarkError(f"{key}: '{member.name}' cannot hold the address of '{entry.expression}'")
+            addresses.append((member.offset, Location(buffer=buffer.name)))
+        else:
+            encoded = _encoded(entry, member.name, member.scalar, scope, key)
+            content[member.offset : member.offset + len(encoded)] = encoded
+    return EncodedBlock(bytes(content), tuple(addresses))
 
 
 def spec_values(

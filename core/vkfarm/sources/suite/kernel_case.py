@@ -10,9 +10,10 @@ from vkfarm.manifest.expressions import ExpressionError, Scope
 from vkfarm.manifest.load import Suite
 from vkfarm.manifest.recipes import ONLY_VARIANT, as_text, case_name, recipes, whole_passes
 from vkfarm.manifest.schema import DEFINE_RULE, DEFINE_TEXT, Computed, Define, Kernel, Override, PassTable, Recipe
-from vkfarm.manifest.validate import binding_numbers
+from vkfarm.manifest.slots import Slot, kernel_slots, pass_slots
 from vkfarm.model.device import Pool
 from vkfarm.model.plan import Scalar
+from vkfarm.shaders.languages.base import BuildSettings
 from vkfarm.shaders.modules import Build
 from vkfarm.sources.suite.layout import Layout, layout
 
@@ -25,10 +26,8 @@ class ResolvedVariant:
         self.overrides = overrides
         """The overrides that can reach it, in order."""
         self.passes = whole_passes(recipe)
-        everything = binding_numbers(recipe.buffers)
-        self.bindings = [
-            everything if table.bindings is None else list(enumerate(table.bindings)) for table in self.passes
-        ]
+        everything = kernel_slots(recipe.buffers)
+        self.bindings = [everything if table.bindings is None else pass_slots(table.bindings) for table in self.passes]
 
 
 def resolve_variants(kernel: Kernel) -> dict[str, ResolvedVariant]:
@@ -49,7 +48,7 @@ class ResolvedPass:
     table: PassTable
     scope: Scope
     build: Build
-    bindings: list[tuple[int, str]]
+    bindings: list[Slot]
 
 
 class Instance:
@@ -122,10 +121,12 @@ class Instance:
     def _build(self, table: PassTable, defines: Mapping[str, Define], scope: Scope) -> Build:
         suite, recipe = self.kernel_case.suite, self.recipe
         if table.spirv:
-            return Build(suite.path(table.spirv), ready_made=True)
-        macros = sorted(f"-D{name}={_define_text(name, define, scope)}" for name, define in defines.items())
-        options = (f"--target-env={recipe.target}", *recipe.flags, *macros)
-        return Build(suite.path(table.shader or ""), False, tuple(map(suite.path, recipe.include)), options)
+            return Build(suite.path(table.spirv), ready_made=True, settings=BuildSettings(entry=table.entry))
+        macros = sorted(
+            f"{name.replace(' ', '')}={_define_text(name, define, scope)}" for name, define in defines.items()
+        )
+        settings = BuildSettings(recipe.target, tuple(recipe.flags), tuple(macros), table.entry)
+        return Build(suite.path(table.shader or ""), False, tuple(map(suite.path, recipe.include)), settings)
 
 
 def _define_text(name: str, define: Define, scope: Scope) -> str:

@@ -61,13 +61,13 @@ def _buffer(table: BufferTable, scope: Scope) -> Buffer:
     key = f"buffers.{table.name}"
     dtype = _dtype(table.dtype, scope, f"{key}.dtype")
     shape = tuple(scope.integer(length, f"{key}.shape", 1) for length in table.shape)
-    if table.kind == "image" and shape[-1] not in (1, 2, 4):
-        raise scope.error(table.shape[-1], f"{key}.shape", f"an image has 1, 2 or 4 channels, not {shape[-1]}")
+    if table.kind in ("image", "texel") and shape[-1] not in (1, 2, 4):
+        raise scope.error(table.shape[-1], f"{key}.shape", f"a texel has 1, 2 or 4 channels, not {shape[-1]}")
     return Buffer(
         name=table.name,
         dtype=dtype,
         shape=shape,
-        kind=table.kind,
+        kind="storage" if table.kind == "texel" else table.kind,
         role="output" if table.output else "scratch" if table.scratch else "input",
         zeroed=table.zeroed,
         range=_range(table.range, dtype, scope, f"{key}.range") if table.range else None,

@@ -12,12 +12,12 @@ from vkfarm.manifest.schema import Kernel
 from vkfarm.model import limits
 from vkfarm.model.benchmark import DEFAULT
 from vkfarm.model.device import Pool
-from vkfarm.model.plan import Buffer, Pass, Plan, Scalar
+from vkfarm.model.plan import Buffer, Location, Pass, Plan, Scalar
 from vkfarm.shaders import device_support
 from vkfarm.shaders.compiler import Compiler
 from vkfarm.shaders.modules import Build, Module, Modules
-from vkfarm.sources.suite.bindings import bind
-from vkfarm.sources.suite.constants import block_bytes, spec_values
+from vkfarm.sources.suite.bindings import BoundBuffers, bind, is_normalised, vulkan_format
+from vkfarm.sources.suite.constants import EncodedBlock, encode_block, spec_values
 from vkfarm.sources.suite.kernel_case import Instance, KernelCase, ResolvedPass, ResolvedVariant, resolve_variants
 from vkfarm.sources.suite.layout import Layout, amount
 from vkfarm.spirv.specialisation import Footprint
@@ -190,27 +190,25 @@ class _Assembly:
 
     def _pass(self, resolved_pass: ResolvedPass, module: Module) -> tuple[Pass, Footprint]:
         table, scope = resolved_pass.table, resolved_pass.scope
-        bindings, declared = bind(module, resolved_pass.bindings, self._buffers)
-        for number, name in resolved_pass.bindings:
-            self._note_undeclared(
-                f"buffer {name}", "" if name in declared else f"no binding {number} for buffer '{name}'", module
-            )
+        texels = [buffer.name for buffer in self._instance.recipe.buffers if buffer.kind == "texel"]
+        bound = bind(
+            module, resolved_pass.bindings, self._buffers, texels, self._instance.kernel_case.suite.is_external
+        )
         try:
-            for buffer in self._instance.recipe.buffers:
-                if buffer.members is not None and buffer.name in declared:
-                    key = f"buffers.{buffer.name}.members"
-                    self._fill(buffer.name, block_bytes(declared[buffer.name].block, buffer.members, scope, key))
+            self._complete_buffers(bound, resolved_pass)
             push_constants = self._push_constants(resolved_pass, module)
+            indirect = self._indirect(table.indirect) if table.indirect else None
             spec_constants = self._spec_constants(resolved_pass, module)
         except BenchmarkError as fault:
             raise BenchmarkError(f"{module.label}: {fault}") from None
+        self._note_buffers(bound, module, [indirect, *(place for _, place in push_constants.addresses)])
         footprint = module.footprint(spec_constants)
         if not 0 < math.prod(footprint.local_size) <= limits.INVOCATIONS:
             size = " x ".join(map(str, footprint.local_size))
             raise BenchmarkError(
                 f"{module.label}: the local size is {size}; it must hold 1 to {limits.INVOCATIONS} invocations"
             )
-        x, y, z, *_ = (*(scope.integer(count, "groups", 1) for count in table.groups or ()), 1, 1)
+        x, y, z, *_ = (*(scope.integer(count, "groups", 1) for count in table.groups or ()), 1, 1, 1)
         subgroup_size = device_support.subgroup_size(
             scope.integer(table.subgroup_size, "subgroup_size", 0), self._device
         )
@@ -218,20 +216,56 @@ class _Assembly:
         self._required.update(["computeFullSubgroups"] if table.full_subgroups else [])
         return Pass(
             spirv=module.digest,
-            bindings=bindings,
+            bindings=tuple(bound.bindings),
             groups=(x, y, z),
             spec_constants=spec_constants,
-            push_constants=push_constants.hex(),
+            push_constants=push_constants.content.hex(),
             subgroup_size=subgroup_size,
             full_subgroups=table.full_subgroups,
             timed=table.timed,
+            entry=module.entry,
+            indirect=indirect,
+            addresses=push_constants.addresses,
         ), footprint
 
-    def _push_constants(self, resolved_pass: ResolvedPass, module: Module) -> bytes:
+    def _note_buffers(self, bound: BoundBuffers, module: Module, places: list[Location | None]) -> None:
+        """Note which buffers the shader declares. One that it reaches by an address or as its grid needs no binding."""
+        places += [place for name in bound.declared for _, place in self._buffers[name].addresses]
+        reached = {place.buffer for place in places if place}
+        for name, buffer in self._buffers.items():
+            if name in bound.declared or buffer.name in reached:
+                self._note_undeclared(f"buffer {name}", "", module)
+            elif name in bound.undeclared:
+                self._note_undeclared(f"buffer {name}", bound.undeclared[name], module)
+
+    def _complete_buffers(self, bound: BoundBuffers, resolved_pass: ResolvedPass) -> None:
+        """Add to the buffers what only the shader knows of them."""
+        for table in self._instance.recipe.buffers:
+            if not (resources := bound.declared.get(table.name)):
+                continue
+            buffer, resource = self._buffers[table.name], resources[-1]
+            if table.members is not None:
+                key = f"buffers.{table.name}.members"
+                block = encode_block(resource.block, table.members, resolved_pass.scope, key, self._buffers)
+                self._fill(table.name, block)
+            elif buffer.kind == "image" and is_normalised(resource, buffer.dtype):
+                normalised = vulkan_format(resource, buffer.dtype, buffer.shape[-1])
+                self._buffers[table.name] = buffer.model_copy(update={"format": normalised})
+
+    def _indirect(self, name: str) -> Location:
+        buffer = self._buffers[name]
+        if buffer.kind != "storage" or buffer.dtype not in ("u32", "i32") or math.prod(buffer.shape) < 3:
+            raise BenchmarkError(f"indirect: '{name}' must be a storage buffer of three or more u32")
+        if buffer.role == "input" and not buffer.has_contents:
+            raise BenchmarkError(f"indirect: '{name}' would be random; give it a `value`, or let a pass write it")
+        return Location(buffer=buffer.name)
+
+    def _push_constants(self, resolved_pass: ResolvedPass, module: Module) -> EncodedBlock:
         given = resolved_pass.table.push_constants
         if not module.uses_push_constants and not (given and module.complete):
-            return b""
-        return block_bytes(module.interface.push_constants, given, resolved_pass.scope, "push_constants")
+            return EncodedBlock()
+        block = module.interface.push_constants
+        return encode_block(block, given, resolved_pass.scope, "push_constants", self._buffers)
 
     def _spec_constants(self, resolved_pass: ResolvedPass, module: Module) -> tuple[tuple[int, str], ...]:
         declared = module.interface.spec_constants
@@ -244,10 +278,15 @@ class _Assembly:
             self._note_undeclared(f"constant {name}", message, module)
         return values
 
-    def _fill(self, name: str, content: bytes) -> None:
-        earlier = self._buffers[name]
+    def _fill(self, name: str, block: EncodedBlock) -> None:
+        earlier, content = self._buffers[name], block.content
         if earlier.content and earlier.content != content.hex():
             raise BenchmarkError(f"buffers.{name}.members: the passes declare this block differently")
         self._buffers[name] = Buffer(
-            name=earlier.name, dtype="u8", shape=(len(content),), kind="uniform", content=content.hex()
+            name=earlier.name,
+            dtype="u8",
+            shape=(len(content),),
+            kind="uniform",
+            content=content.hex(),
+            addresses=block.addresses,
         )

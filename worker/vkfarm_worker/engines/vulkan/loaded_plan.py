@@ -5,15 +5,17 @@ from contextlib import ExitStack
 from functools import cached_property
 from itertools import groupby
 
+import numpy as np
+
 from vkfarm.model.plan import Pass, Plan
-from vkfarm_worker.engines.buffer_bytes import as_array
+from vkfarm_worker.engines.buffer_bytes import as_array, as_bytes
 from vkfarm_worker.engines.interface import Arrays
 from vkfarm_worker.engines.vulkan.api import Handle
 from vkfarm_worker.engines.vulkan.contents import DeviceContents
 from vkfarm_worker.engines.vulkan.eviction import Eviction
 from vkfarm_worker.engines.vulkan.logical_device import COMPUTE, TRANSFER, LogicalDevice, barrier
 from vkfarm_worker.engines.vulkan.pipeline import Dispatch, Pipeline, pipeline_key
-from vkfarm_worker.engines.vulkan.resources import DeviceResource, create_resources
+from vkfarm_worker.engines.vulkan.resources import DeviceResource, create_resources, with_addresses
 from vkfarm_worker.engines.vulkan.staging import Staging
 from vkfarm_worker.engines.vulkan.transfers import DeviceTransfer
 
@@ -52,7 +54,7 @@ class VulkanLoadedPlan:
         self._eviction = tools.eviction if plan.cache == "cold" else None
         with ExitStack() as owner:
             self._resources = create_resources(context, plan, owner)
-            tools.contents.fill(list(self._resources.values()), contents)
+            tools.contents.fill(list(self._resources.values()), _with_addresses(context, self._resources, contents))
             self._passes = _steps(context, plan, modules, self._resources, owner)
             self._objects = owner.pop_all()
         self._zeroed = [resource for resource in self._resources.values() if resource.buffer.zeroed]
@@ -148,6 +150,16 @@ class VulkanLoadedPlan:
                     step.bind(commands)
                     bound = step
                 step.launch(commands)
+
+
+def _with_addresses(context: LogicalDevice, resources: Mapping[str, DeviceResource], contents: Arrays) -> Arrays:
+    """Return the contents with the device addresses that they hold, which exist only once the resources do."""
+    complete = dict(contents)
+    for name, resource in resources.items():
+        if addresses := resource.buffer.addresses:
+            block = as_bytes(resource.buffer, contents).tobytes()
+            complete[name] = np.frombuffer(with_addresses(context, block, addresses, resources), np.uint8)
+    return complete
 
 
 def _steps(

@@ -48,7 +48,7 @@ class DeviceRequirements:
     @classmethod
     def of(cls, plan: Plan, physical: PhysicalDevice) -> "DeviceRequirements":
         features = named_features(plan.features, physical.features)
-        if any(step.addresses for step in plan.passes):
+        if plan.addressed:
             features.add("bufferDeviceAddress")
         if any(step.subgroup_size for step in plan.passes):
             features.add("subgroupSizeControl")

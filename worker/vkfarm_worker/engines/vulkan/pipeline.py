@@ -7,9 +7,9 @@ from typing import Any
 
 from vkfarm.model.plan import Binding, Pass, Sampler
 from vkfarm_worker.engines.buffer_bytes import padded
-from vkfarm_worker.engines.vulkan.api import NULL, Handle, Struct, call, extension, fetch, ffi, lib, vk
+from vkfarm_worker.engines.vulkan.api import NULL, Handle, Struct, call, fetch, ffi, lib, vk
 from vkfarm_worker.engines.vulkan.logical_device import COMPUTE, INDIRECT, LogicalDevice
-from vkfarm_worker.engines.vulkan.resources import DeviceResource
+from vkfarm_worker.engines.vulkan.resources import DeviceResource, with_addresses
 
 _STAGE = vk.VK_SHADER_STAGE_COMPUTE_BIT
 _BIND_POINT = vk.VK_PIPELINE_BIND_POINT_COMPUTE
@@ -67,7 +67,7 @@ class Dispatch:
         self.stages: int = COMPUTE | INDIRECT if step.indirect else COMPUTE
         self._step, self._pipeline = step, pipeline
         self._arguments = step.indirect and (resources[step.indirect.buffer].handle, step.indirect.offset)
-        self._constants = _push_constants(context, step, resources)
+        self._constants = with_addresses(context, padded(bytes.fromhex(step.push_constants)), step.addresses, resources)
         self._sets = self._descriptor_sets(context, resources, owner) if step.bindings else []
 
     def bind(self, commands: Handle) -> None:
@@ -135,17 +135,6 @@ def _sampler(context: LogicalDevice, sampler: Sampler, owner: ExitStack) -> Hand
         unnormalizedCoordinates=sampler.unnormalised,
     )
     return context.create("Sampler", info, owner)
-
-
-def _push_constants(context: LogicalDevice, step: Pass, resources: Mapping[str, DeviceResource]) -> bytes:
-    constants = bytearray(padded(bytes.fromhex(step.push_constants)))
-    for offset, location in step.addresses:
-        suffix = "KHR" if context.physical.version < (1, 2) else ""
-        _, address_of = extension(context.physical.instance, f"vkGetBufferDeviceAddress{suffix}")
-        info = vk.VkBufferDeviceAddressInfo(buffer=resources[location.buffer].handle)
-        address = address_of(context.device, ffi.addressof(info)) + location.offset
-        constants[offset : offset + 8] = address.to_bytes(8, "little")
-    return bytes(constants)
 
 
 def _stage(context: LogicalDevice, step: Pass, spirv: bytes, owner: ExitStack) -> Struct:

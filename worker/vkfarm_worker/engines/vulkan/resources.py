@@ -1,13 +1,13 @@
 """This module puts a plan's buffers and images in the device's own memory."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
-from vkfarm.model.plan import Binding, Buffer, Descriptor, Plan, item_size
+from vkfarm.model.plan import Binding, Buffer, Descriptor, Location, Plan, item_size
 from vkfarm_worker.engines.buffer_bytes import whole_words
-from vkfarm_worker.engines.vulkan.api import NULL, Handle, Struct, call, fetch, ffi, lib, vk
+from vkfarm_worker.engines.vulkan.api import NULL, Handle, Struct, call, extension, fetch, ffi, lib, vk
 from vkfarm_worker.engines.vulkan.logical_device import TRANSFER, LogicalDevice
 from vkfarm_worker.engines.vulkan.physical_device import PhysicalDevice
 
@@ -158,6 +158,23 @@ def create_resources(context: LogicalDevice, plan: Plan, owner: ExitStack) -> di
     return resources
 
 
+def with_addresses(
+    context: LogicalDevice,
+    block: bytes,
+    addresses: Sequence[tuple[int, Location]],
+    resources: Mapping[str, DeviceResource],
+) -> bytes:
+    """Return a block of constants with each location's device address at its offset."""
+    constants = bytearray(block)
+    for offset, location in addresses:
+        suffix = "KHR" if context.physical.version < (1, 2) else ""
+        _, address_of = extension(context.physical.instance, f"vkGetBufferDeviceAddress{suffix}")
+        info = vk.VkBufferDeviceAddressInfo(buffer=resources[location.buffer].handle)
+        address = address_of(context.device, ffi.addressof(info)) + location.offset
+        constants[offset : offset + 8] = address.to_bytes(8, "little")
+    return bytes(constants)
+
+
 def image_fault(physical: PhysicalDevice, plan: Plan, buffer: Buffer) -> str:
     """Return why the device cannot hold this image, or an empty string if it can."""
     if len(buffer.shape) not in (3, 4) or (buffer.shape[-1] not in (1, 2, 4) and not buffer.format):
@@ -191,10 +208,10 @@ def _buffer_usages(plan: Plan) -> dict[str, int]:
         for binding in step.bindings:
             if binding.buffer:
                 usages[binding.buffer] |= _BUFFER_USAGES.get(binding.descriptor, 0)
-        for _, location in step.addresses:
-            usages[location.buffer] |= _ADDRESSED
         if step.indirect:
             usages[step.indirect.buffer] |= vk.VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT
+    for name in plan.addressed:
+        usages[name] |= _ADDRESSED
     return usages
 
 
