@@ -13,7 +13,8 @@ from vkfarm.manifest import schema
 from vkfarm.manifest.load import read_manifest
 from vkfarm.model import limits
 
-MANUAL = (Path(__file__).parents[2] / "docs/manifest.md").read_text(encoding="utf-8")
+DOCS = Path(__file__).parents[2] / "docs"
+MANUAL = "".join((DOCS / f"{page}.md").read_text(encoding="utf-8") for page in ("manifest", "buffers"))
 
 
 @pytest.mark.parametrize(
