@@ -13,7 +13,15 @@ from vkfarm.shaders.programs import BuildInterruptedError, CompilerProgram
 
 _OPTIMISING = ("-O", "-Os")
 _REGISTER = re.compile(r"\bregister\s*\(\s*([tubs])(\d+)\s*(?:,\s*space(\d+)\s*)?\)")
-_REGISTER_BASES = ("-fuav-binding-base", "100", "-fcbuffer-binding-base", "200", "-fsampler-binding-base", "300")
+_REGISTER_BASES = (
+    "-fhlsl-iomap",
+    "-fuav-binding-base",
+    "100",
+    "-fcbuffer-binding-base",
+    "200",
+    "-fsampler-binding-base",
+    "300",
+)
 
 
 class Glsl(Language):
