@@ -98,7 +98,7 @@ class Bot:
 
     def follow(self):
         self.sql("UPDATE cursors SET due = now()")
-        follow_branches(self.context, self.forge.poll_interval, self.forge.serves)
+        follow_branches(self.context, self.forge)
         self.work()
 
     def deliver(self, event, payload, **more):

@@ -1,7 +1,7 @@
 """The pull-request bot works with any forge through `interface.Forge`, which `github/` implements.
 
     webhook, polling -> inbox -> events (commands) -> runs -> reporter -> outbox -> sender -> the forge
-                     -> branches ----------------------^
+                     -> branches, merge_queue ---------^
 
 Every arrow passes through Postgres, so any step can die or run on a second coordinator.
 """

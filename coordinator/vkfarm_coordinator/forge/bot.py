@@ -15,7 +15,7 @@ class BotTasks:
     """`branches` needs only git. The tasks in `pull_requests` need the forge's credentials."""
 
     def __init__(self, context: CoordinatorContext, forge: Forge) -> None:
-        follow = partial(follow_branches, context, forge.poll_interval, forge.serves)
+        follow = partial(follow_branches, context, forge)
         self.branches = PeriodicTask("following branches", follow, every=1, threads=2)
         self._events = PeriodicTask("reading the inbox", partial(handle_event, context, forge), every=1)
         sender = PeriodicTask("sending the outbox", partial(send, context, forge), every=1)

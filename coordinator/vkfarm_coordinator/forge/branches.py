@@ -1,8 +1,6 @@
 """Each new commit of a main branch is run against its first parent. Only git is asked, so any remote will do."""
 
 import logging
-from collections.abc import Callable
-from datetime import timedelta
 
 from vkfarm.errors import NotFoundError
 from vkfarm.git.repository import Commit
@@ -12,7 +10,8 @@ from vkfarm.store import repos, runs
 from vkfarm.store.database import Connection
 from vkfarm.store.forge import watches
 from vkfarm_coordinator.context import CoordinatorContext
-from vkfarm_coordinator.forge import feeds
+from vkfarm_coordinator.forge import feeds, merge_queue
+from vkfarm_coordinator.forge.interface import Forge
 from vkfarm_coordinator.mirror import Mirror
 
 log = logging.getLogger(__name__)
@@ -20,17 +19,19 @@ log = logging.getLogger(__name__)
 LARGEST_PUSH = 50
 
 
-def follow_branches(context: CoordinatorContext, interval: timedelta, is_reported: Callable[[Repo], bool]) -> bool:
-    """Follow the repositories that ask for it, and those whose runs are reported to a forge."""
+def follow_branches(context: CoordinatorContext, forge: Forge) -> bool:
+    """Follow the repositories that ask for it, and those that the forge serves, with their merge queues."""
 
     def read(connection: Connection, repo: Repo, seen: str) -> str:
         mirror = context.mirrors.open(repo)
         mirror.fetch()
-        return _run_new_commits(connection, mirror, seen, watched=is_reported(repo))
+        if forge.serves(repo):
+            merge_queue.follow(connection, forge, mirror)
+        return _run_new_commits(connection, mirror, seen, watched=forge.serves(repo))
 
     with context.database.transaction() as connection:
-        followed = [repo for repo in repos.listing(connection) if repo.poll or is_reported(repo)]
-    if feeds.read_due(context.database, followed, "branch", interval, read):
+        followed = [repo for repo in repos.listing(connection) if repo.poll or forge.serves(repo)]
+    if feeds.read_due(context.database, followed, "branch", forge.poll_interval, read):
         context.wake_planner()
     return False
 

@@ -3,12 +3,13 @@
 from vkfarm.errors import InputError
 from vkfarm.model.record import digest
 from vkfarm.model.repo import Repo
+from vkfarm.model.run import Priority
 from vkfarm.report.markdown import MARKER
 from vkfarm.report.model import Acceptance
 from vkfarm.report.policy import needs_acceptance
-from vkfarm.store import locks, reports
+from vkfarm.store import locks, reports, runs
 from vkfarm.store.database import Connection
-from vkfarm.store.forge import inbox, outbox, pulls, watches
+from vkfarm.store.forge import inbox, merge_groups, outbox, pulls, watches
 from vkfarm.store.forge.inbox import InboxEvent
 from vkfarm.store.forge.pulls import StoredPull
 from vkfarm.store.history import acceptances
@@ -18,6 +19,7 @@ from vkfarm_coordinator.forge import pull_runs
 from vkfarm_coordinator.forge.command import AcceptCommand, CancelCommand, RunCommand, command_line, parse
 from vkfarm_coordinator.forge.errors import RateLimitError, RejectedError, backoff, cause, warn
 from vkfarm_coordinator.forge.interface import Forge, PullRequest, served_repos
+from vkfarm_coordinator.mirror import Mirror
 
 RETRIES_WHEN_GONE = 20
 """This lasts about five hours, since a pull request also seems gone while the bot has lost its access."""
@@ -27,6 +29,24 @@ def add_comment(connection: Connection, repo: str, number: int, comment_id: int,
     """Store a comment's command, if it has a new one. One that is both delivered and polled is obeyed once."""
     line = command_line(body)
     return bool(line) and inbox.add(connection, repo, f"comment {comment_id}", number, author, line)
+
+
+def add_rerun(connection: Connection, repo: str, key: str, commit: str, author: str) -> bool:
+    """Act on a press of a check's Re-run button, and return whether it is new and has something to run."""
+    if sharing := pulls.with_head(connection, repo, commit):
+        # The hash is cut short, so that the button approves nothing.
+        return inbox.add(connection, repo, key, sharing[0].number, author, f"/vkfarm run {commit[:12]}")
+    watch = watches.latest(connection, repo, commit)
+    if watch is None or (watch.number and not merge_groups.has(connection, repo, commit)):
+        return False
+    if not inbox.add_handled(connection, repo, key):
+        return False
+    runs.cancel(connection, watch.run)
+    request = runs.request(connection, watch.run).model_copy(update={"commit": commit})
+    run = runs.create(connection, request, Priority.INTERACTIVE)
+    watches.add(connection, run, repo, commit, watch.number)
+    merge_groups.set_run(connection, repo, commit, run)
+    return True
 
 
 def handle_event(context: CoordinatorContext, forge: Forge) -> bool:
@@ -40,7 +60,7 @@ def handle_event(context: CoordinatorContext, forge: Forge) -> bool:
             return False
         try:
             with connection.transaction():
-                _handle(connection, forge, served[event.repo], event)
+                _handle(connection, forge, context.mirrors.open(served[event.repo]), event)
                 inbox.finish(connection, event)
         except RateLimitError:
             return False
@@ -53,13 +73,15 @@ def handle_event(context: CoordinatorContext, forge: Forge) -> bool:
     return True
 
 
-def _handle(connection: Connection, forge: Forge, repo: Repo, event: InboxEvent) -> None:
+def _handle(connection: Connection, forge: Forge, mirror: Mirror, event: InboxEvent) -> None:
+    repo = mirror.repo
     pull = forge.pull_request(repo, event.number)
     stale = not pull.matches(pulls.find(connection, repo.name, pull.number))
     trusted = (stale or bool(event.command)) and pull.open and _is_trusted(forge, repo, pull)
     allowed = bool(event.command) and forge.can_write(repo, event.author)
+    untouched = stale and pull.open and not trusted and pull_runs.touches_nothing(connection, mirror, pull)
     locks.acquire(connection, Lock.PULLS, repo.name)
-    stored = pull_runs.follow(connection, repo.name, pull, trusted)
+    stored = pull_runs.follow(connection, repo.name, pull, trusted=trusted, untouched=untouched)
     if allowed:
         try:
             _obey(connection, stored, event, trusted)

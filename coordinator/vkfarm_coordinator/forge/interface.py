@@ -27,6 +27,14 @@ class PullRequest:
         return stored is not None and (self.head, self.target, self.open) == (stored.head, stored.target, stored.open)
 
 
+@dataclass(frozen=True)
+class QueueEntry:
+    """A merge queue holds this pull request, which is meant for this branch."""
+
+    number: int
+    target: str
+
+
 class Forge(Protocol):
     """A request may raise `RejectedError` or `RateLimitError`. After any other error it may have taken effect."""
 
@@ -41,6 +49,9 @@ class Forge(Protocol):
 
     def is_rate_limited(self, connection: Connection, *, writing: bool = False) -> bool:
         """Return whether a request must wait."""
+
+    def queue_entry(self, ref: str) -> QueueEntry | None:
+        """Return what a ref stands for, if it is one that a merge queue makes."""
 
     def pull_request(self, repo: Repo, number: int) -> PullRequest: ...
 

@@ -1,6 +1,10 @@
 """The bot starts and stops a pull request's runs, and asks for approval where it does not trust the author."""
 
+import logging
+
+from vkfarm.errors import VkfarmError
 from vkfarm.model.run import Priority, Request, Selection
+from vkfarm.planning.reach import may_affect
 from vkfarm.report.markdown import MARKER
 from vkfarm.report.policy import CheckState
 from vkfarm.store import runs
@@ -9,10 +13,14 @@ from vkfarm.store.forge import outbox, pulls, watches
 from vkfarm.store.forge.outbox import CheckPost, TextPost
 from vkfarm.store.forge.pulls import StoredPull
 from vkfarm_coordinator.forge.interface import PullRequest
+from vkfarm_coordinator.mirror import Mirror
+from vkfarm_coordinator.scheduler.inputs import MirrorProject
+
+log = logging.getLogger(__name__)
 
 
-def follow(connection: Connection, repo: str, pull: PullRequest, trusted: bool) -> StoredPull:
-    """Catch up with a pull request's present state."""
+def follow(connection: Connection, repo: str, pull: PullRequest, *, trusted: bool, untouched: bool) -> StoredPull:
+    """Catch up with a pull request's present state. One that is `untouched` passes even if it may not be run."""
     before = pulls.find(connection, repo, pull.number)
     if before and pull.matches(before):
         return before
@@ -26,8 +34,26 @@ def follow(connection: Connection, repo: str, pull: PullRequest, trusted: bool) 
         return pulls.save(connection, now)
     if trusted or run:
         return start(connection, now)
-    _ask_for_approval(connection, now)
+    (_pass_without_running if untouched else _ask_for_approval)(connection, now)
     return pulls.save(connection, now)
+
+
+def touches_nothing(connection: Connection, mirror: Mirror, pull: PullRequest) -> bool:
+    """Return whether the pull request is known to change nothing that is measured or watched. None of it is run.
+
+    The check belongs to the commit, so this must hold for the target of every pull request that has this head.
+    """
+    others = [
+        other for other in pulls.with_head(connection, mirror.repo.name, pull.head) if other.number != pull.number
+    ]
+    try:
+        mirror.fetch()
+        project, head = MirrorProject.read(connection, mirror), mirror.commit(pull.head).hash
+        targets = {pull.target, *(other.target for other in others)}
+        return not any(may_affect(project, mirror.commit(f"refs/heads/{target}").hash, head) for target in targets)
+    except VkfarmError as error:
+        log.info("%s: cannot tell what pull request %d touches: %s", mirror.repo.name, pull.number, error)
+        return False
 
 
 def start(connection: Connection, pull: StoredPull, only: tuple[str, ...] = ()) -> StoredPull:
@@ -47,13 +73,24 @@ def cancel(connection: Connection, pull: StoredPull) -> bool:
 
 
 def _ask_for_approval(connection: Connection, pull: StoredPull) -> None:
-    """Ask in the check. No new comment is posted, since nobody knows yet whether the commit touches a kernel."""
+    """Ask in the check. No new comment is posted, since there is nothing to report yet."""
     command = f"/vkfarm run {pull.head}"
     body = (
         f"{MARKER} waiting -->\n### ⏳ Waiting for approval\n\n`{pull.head[:7]}` has not been run. "
         f"Someone with write permission can approve this commit with a comment:\n\n```text\n{command}\n```"
     )
     check = CheckPost(state=CheckState.PENDING, title=f"Waiting for a maintainer to comment: {command}", summary=body)
+    _show(connection, pull, check)
+
+
+def _pass_without_running(connection: Connection, pull: StoredPull) -> None:
+    title = "No kernel changed"
+    body = f"{MARKER} untouched -->\n### 🟢 {title}\n\n`{pull.head[:7]}` touches nothing that is measured or watched."
+    _show(connection, pull, CheckPost(state=CheckState.PASSED, title=title, summary=body))
+
+
+def _show(connection: Connection, pull: StoredPull, check: CheckPost) -> None:
+    """Post the check of a head that has no run, and put its summary in the comment if there is one."""
     outbox.put(connection, pull.repo, "check", pull.head, check)
-    text = TextPost(number=pull.number, body=body, may_post=False)
+    text = TextPost(number=pull.number, body=check.summary, may_post=False)
     outbox.put(connection, pull.repo, "comment", str(pull.number), text)

@@ -1,6 +1,7 @@
 """The reporter notices that a watched run has changed, and puts its new check and comment in the outbox."""
 
 import logging
+from dataclasses import replace
 
 from vkfarm.errors import UnavailableError
 from vkfarm.model.record import digest
@@ -12,6 +13,7 @@ from vkfarm.store.locks import Lock
 from vkfarm_coordinator.context import CoordinatorContext
 from vkfarm_coordinator.forge.answer import answer
 from vkfarm_coordinator.forge.interface import Forge, served_repos
+from vkfarm_coordinator.forge.merge_queue import with_inherited_acceptance
 
 log = logging.getLogger(__name__)
 
@@ -55,12 +57,14 @@ def _report(context: CoordinatorContext, forge: Forge, watch: Watch) -> bool:
     try:
         with context.database.transaction() as connection:
             said = answer(connection, watch.run, context.dashboard_url)
+            fingerprint = _fingerprint(said.report)
+            said = replace(said, report=with_inherited_acceptance(connection, said.report))
             check = said.check(watch.remark, with_summary=forge.shows_summary)
             locks.acquire(connection, Lock.PULLS, watch.repo)
             outbox.put(connection, watch.repo, "check", watch.commit, check, watch.run, watch.number is not None)
             if watch.number and (pull := pulls.find(connection, watch.repo, watch.number)) and pull.run == watch.run:
                 outbox.put(connection, watch.repo, "comment", str(watch.number), said.comment(watch.number))
-            watches.mark_seen(connection, watch.run, _fingerprint(said.report))
+            watches.mark_seen(connection, watch.run, fingerprint)
     except UnavailableError:
         raise
     except Exception:

@@ -96,7 +96,17 @@ def _open_gaps(result: Result, report: Report) -> set[GapKind]:
 
 def needs_acceptance(report: Report) -> bool:
     """Return whether an acceptance would cover anything in the run."""
-    return any(is_regression(result) or _open_gaps(result, report) & ACCEPTABLE for _, result in report.results())
+    return bool(acceptable_findings(report))
+
+
+def acceptable_findings(report: Report) -> set[tuple[str, str, str]]:
+    """Return all that an acceptance would cover: each pool and benchmark, with its verdict or its kind of gap."""
+    return {
+        (part.pool.key, result.benchmark, finding)
+        for part in report.pools
+        for result in part.results
+        for finding in (*[result.verdict] * is_regression(result), *_open_gaps(result, report) & ACCEPTABLE)
+    }
 
 
 def how_to_accept(report: Report) -> str:

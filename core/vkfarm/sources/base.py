@@ -102,6 +102,13 @@ class BenchmarkSource(ABC):
         """Return whether `--only GLOB` could match one of its benchmarks."""
         return any(map(benchmark_filter([glob]), self.benchmarks()))
 
+    def watches(self, changed: Sequence[str]) -> bool:
+        """Return whether a change to these paths may matter on any device. Nothing is built to find out.
+
+        A source that returns False has read, from the run's head tree, every file that it might measure.
+        """
+        return True
+
     @abstractmethod
     def plan(self, request: PlanRequest) -> SourcePlan:
         """Return each pool's jobs, and the results that need no device."""

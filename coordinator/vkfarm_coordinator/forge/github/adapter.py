@@ -1,5 +1,6 @@
 """This implements the `Forge` interface for GitHub."""
 
+import re
 from datetime import timedelta
 
 from vkfarm.model.repo import Repo
@@ -11,7 +12,9 @@ from vkfarm_coordinator.forge.github.payloads import PullPayload
 from vkfarm_coordinator.forge.github.posting import SETTLING_TIME, Poster
 from vkfarm_coordinator.forge.github.rest import RestClient
 from vkfarm_coordinator.forge.github.settings import GitHubSettings
-from vkfarm_coordinator.forge.interface import PullRequest
+from vkfarm_coordinator.forge.interface import PullRequest, QueueEntry
+
+_QUEUE_REF = re.compile(r"refs/heads/gh-readonly-queue/(?P<target>.+)/pr-(?P<number>[1-9]\d{0,8})-[0-9a-f]+")
 
 
 class GitHubForge:
@@ -33,6 +36,10 @@ class GitHubForge:
 
     def is_rate_limited(self, connection: Connection, *, writing: bool = False) -> bool:
         return is_rate_limited(connection, writing=writing)
+
+    def queue_entry(self, ref: str) -> QueueEntry | None:
+        found = _QUEUE_REF.fullmatch(ref)
+        return QueueEntry(int(found["number"]), found["target"]) if found else None
 
     def pull_request(self, repo: Repo, number: int) -> PullRequest:
         rest = self.rest(repo)

@@ -7,6 +7,7 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 from vkfarm_coordinator.forge.interface import PullRequest
 
 IssueNumber = Annotated[int, Field(gt=0, lt=2**31)]
+CommitHash = Annotated[str, Field(pattern="^[0-9a-f]{40}$")]
 
 
 class Payload(BaseModel):
@@ -24,7 +25,7 @@ class RepositoryPayload(Payload):
 
 class BranchPayload(Payload):
     ref: str
-    sha: Annotated[str, Field(pattern="^[0-9a-f]{40}$")]
+    sha: CommitHash
     repo: RepositoryPayload | None = None
 
 
@@ -61,6 +62,13 @@ class IssuePayload(Payload):
     pull_request: dict[str, object] | None = None
 
 
+class CheckPayload(Payload):
+    """This is a check run, or a check suite, which has no name."""
+
+    head_sha: CommitHash
+    name: str | None = None
+
+
 class WebhookPayload(Payload):
     action: str = ""
     repository: RepositoryPayload | None = None
@@ -69,3 +77,6 @@ class WebhookPayload(Payload):
     pull_request: IssuePayload | None = None
     issue: IssuePayload | None = None
     comment: CommentPayload | None = None
+    check_run: CheckPayload | None = None
+    check_suite: CheckPayload | None = None
+    sender: AccountPayload | None = None

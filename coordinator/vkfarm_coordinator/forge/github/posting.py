@@ -33,11 +33,15 @@ _STATES = {
 """Each maps to a commit status's state and a check run's conclusion."""
 
 
+def check_name(repo: str) -> str:
+    return f"vkfarm/{repo}"
+
+
 class Poster:
     def __init__(self, database: Database, rest: RestClient, post: Post) -> None:
         self._database, self._rest, self._post = database, rest, post
         self._remote = post.remote
-        self._name = f"vkfarm/{post.repo}"
+        self._name = check_name(post.repo)
 
     def deliver(self) -> None:
         if self._post.kind != "check":

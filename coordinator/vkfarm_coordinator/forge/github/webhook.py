@@ -16,10 +16,11 @@ from vkfarm.store.forge import cursors, inbox
 from vkfarm_coordinator.forge import events
 from vkfarm_coordinator.forge.github.adapter import GitHubForge
 from vkfarm_coordinator.forge.github.payloads import WebhookPayload
+from vkfarm_coordinator.forge.github.posting import check_name
 
 LARGEST_BODY = 25 * 2**20
 """GitHub sends nothing larger."""
-_EVENTS = ("pull_request", "issue_comment", "push")
+_EVENTS = ("pull_request", "issue_comment", "push", "merge_group", "check_run", "check_suite")
 _PULL_ACTIONS = ("opened", "synchronize", "reopened", "ready_for_review", "edited", "closed")
 
 
@@ -65,17 +66,26 @@ def _receive(github: GitHubForge, request: Request, body: bytes) -> str:
     name = delivery.repository.full_name.lower() if delivery.repository else None
     with github.database.transaction() as connection:
         meant = [repo for repo in repos.listing(connection) if (github.settings.name_of(repo) or "").lower() == name]
-        stored = [_store(connection, repo, event, key, delivery) for repo in meant if repo.poll or github.serves(repo)]
+        stored = [
+            _store(connection, github, repo, event, key, delivery) for repo in meant if repo.poll or github.serves(repo)
+        ]
     if not stored:
         return f"ignored: {'the bot has no token or App' if meant else 'this repository is not registered'}"
     return "queued" if any(stored) else "ignored: there is nothing new to do"
 
 
-def _store(connection: Connection, repo: Repo, event: str, key: str, delivery: WebhookPayload) -> bool:
+def _store(
+    connection: Connection, github: GitHubForge, repo: Repo, event: str, key: str, delivery: WebhookPayload
+) -> bool:
     issue, comment = delivery.issue, delivery.comment
-    if event == "push" and delivery.ref == f"refs/heads/{repo.main_branch}" and not delivery.deleted:
+    moves_main = delivery.ref == f"refs/heads/{repo.main_branch}" and not delivery.deleted
+    # Only an App gets `merge_group`. A repository's own webhook sees the queue push its branches.
+    if event == "merge_group" or (event == "push" and (moves_main or github.queue_entry(delivery.ref or ""))):
         cursors.make_due(connection, repo.name, "branch")
         return True
+    check = delivery.check_run or delivery.check_suite
+    if check and delivery.action == "rerequested" and delivery.sender and check.name in (None, check_name(repo.name)):
+        return events.add_rerun(connection, repo.name, key, check.head_sha, delivery.sender.login)
     if event == "pull_request" and delivery.pull_request and delivery.action in _PULL_ACTIONS:
         return inbox.add(connection, repo.name, key, delivery.pull_request.number)
     if event == "issue_comment" and delivery.action == "created" and comment and comment.user and issue:

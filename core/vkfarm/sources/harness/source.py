@@ -46,6 +46,9 @@ class HarnessSource(BenchmarkSource):
     def may_select(self, glob: str) -> bool:
         return any(names.may_select(glob, name) for name in self.harnesses)
 
+    def watches(self, changed: Sequence[str]) -> bool:
+        return any(map(path_filter(glob for harness in self.harnesses.values() for glob in harness.paths), changed))
+
     def plan_digest(self, pool: Pool, benchmark: BenchmarkName) -> str:
         return self._head_digests[benchmark.kernel]
 

@@ -71,6 +71,12 @@ class SuiteSource(BenchmarkSource):
                     for variant in (DEFAULT, *kernel.variants):
                         yield BenchmarkName.of(name, variant, case_name(case))
 
+    def watches(self, changed: Sequence[str]) -> bool:
+        head = self._sides.head
+        named = {path for name in head.suite.manifest.kernels for path in head.paths_read(name, built_only=False)}
+        watched = path_filter(head.suite.manifest.watch)
+        return any(path in named or watched(path) for path in changed)
+
     def plan(self, request: PlanRequest) -> SourcePlan:
         sides, wanted = self._sides, benchmark_filter(request.selection.only)
         builder = WorkBuilder(sides, request.selection, request.ranking)

@@ -25,6 +25,12 @@ def add(connection: Connection, repo: str, key: str, number: int, author: str = 
     return bool(added.rowcount)
 
 
+def add_handled(connection: Connection, repo: str, key: str) -> bool:
+    """Store the key of an event that the caller handles at once, or return False if it has been seen before."""
+    query = "INSERT INTO inbox (repo, key, number, done) VALUES (%s, %s, 0, true) ON CONFLICT DO NOTHING"
+    return bool(connection.execute(query, [repo, key]).rowcount)
+
+
 def requeue(connection: Connection, repo: str, number: int) -> None:
     """Queue another look at a pull request that polling finds to differ from the stored one."""
     connection.execute(

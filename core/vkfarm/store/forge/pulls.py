@@ -31,3 +31,11 @@ def save(connection: Connection, pull: StoredPull) -> StoredPull:
 
 def run_was_cancelled(connection: Connection, pull: StoredPull) -> bool:
     return bool(connection.execute("SELECT FROM runs WHERE id = %s AND stage = 'cancelled'", [pull.run]).rowcount)
+
+
+def with_head(connection: Connection, repo: str, head: str) -> list[StoredPull]:
+    """Return the open pull requests of this commit, which share its check. That of the latest run comes first."""
+    rows = connection.execute(
+        "SELECT * FROM pulls WHERE repo = %s AND head = %s AND open ORDER BY run DESC NULLS LAST", [repo, head]
+    )
+    return [StoredPull(**row) for row in rows]

@@ -63,3 +63,12 @@ def of_pull(connection: Connection, repo: str, number: int, prefix: str) -> dict
         [repo, number, prefix],
     )
     return {row["commit"]: row["run"] for row in rows}
+
+
+def latest(connection: Connection, repo: str, commit: str) -> Watch | None:
+    """Return the watch whose run the commit's check shows."""
+    row = connection.execute(
+        f"SELECT {', '.join(Watch.model_fields)} FROM watches WHERE repo = %s AND commit = %s ORDER BY run DESC",
+        [repo, commit],
+    ).fetchone()
+    return Watch(**row) if row else None
