@@ -63,7 +63,7 @@ def test_each_new_commit_of_main_is_run_once(bot, github, history, monkeypatch):
     with bot.database.transaction() as connection:
         runs.create(connection, Request(commit=posted))
     bot.deliver("push", {"ref": "refs/heads/main", "repository": {"full_name": github.name}})
-    branches.follow_branches(bot.context, bot.forge.poll_interval, bot.forge.serves)
+    branches.follow_branches(bot.context, bot.forge)
     bot.follow()
     assert [commit for commit, _ in bot.runs()] == [tip, posted, merge]
     assert [row["priority"] for row in bot.sql("SELECT priority FROM runs ORDER BY id")] == [3, 0, 3]

@@ -12,7 +12,7 @@ from vkfarm.store.database import Connection
 from vkfarm.store.forge import inbox, merge_groups, outbox, pulls, watches
 from vkfarm.store.forge.inbox import InboxEvent
 from vkfarm.store.forge.pulls import StoredPull
-from vkfarm.store.history import acceptances
+from vkfarm.store.history import acceptances, main_branch
 from vkfarm.store.locks import Lock
 from vkfarm_coordinator.context import CoordinatorContext
 from vkfarm_coordinator.forge import pull_runs
@@ -37,9 +37,10 @@ def add_rerun(connection: Connection, repo: str, key: str, commit: str, author: 
         # The hash is cut short, so that the button approves nothing.
         return inbox.add(connection, repo, key, sharing[0].number, author, f"/vkfarm run {commit[:12]}")
     watch = watches.latest(connection, repo, commit)
-    if watch is None or (watch.number and not merge_groups.has(connection, repo, commit)):
-        return False
-    if not inbox.add_handled(connection, repo, key):
+    current = (
+        merge_groups.has(connection, repo, commit) or main_branch.position_of(connection, repo, commit) is not None
+    )
+    if watch is None or (watch.number and not current) or not inbox.add_handled(connection, repo, key):
         return False
     runs.cancel(connection, watch.run)
     request = runs.request(connection, watch.run).model_copy(update={"commit": commit})

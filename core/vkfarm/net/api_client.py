@@ -35,6 +35,10 @@ class ApiClient:
     def __exit__(self, *_: object) -> None:
         self._http.close()
 
+    def wait_without_limit(self) -> None:
+        """Let the answers to later calls take as long as they need, as one does that waits for a first fetch."""
+        self._http.timeout = httpx.Timeout(self._http.timeout.connect, read=None)
+
     def call(self, method: str, path: str, body: Any = None) -> Any:
         """Return the JSON of the answer. A 4xx status raises InputError, and any other failure UnavailableError."""
         try:
