@@ -204,6 +204,12 @@ class Mirror:
             with suppress(UnavailableError):
                 self._fetch(commit)
 
+    def within(self, name: str, url: str) -> "Mirror":
+        """Return the mirror of a submodule. It is kept inside this one, and is removed with it."""
+        return Mirrors(self.repository.path, self._credentials).open(
+            self.repo.model_copy(update={"name": name, "url": url})
+        )
+
     def is_on_main_branch(self, commit: str) -> bool:
         main = f"refs/heads/{self.repo.main_branch}"
         return self.repository.has(main) and self.repository.is_ancestor(commit, main)

@@ -52,6 +52,8 @@ def test_a_removed_case_is_incomplete(history, one):
     history.write({"vkfarm.toml": STARTER["vkfarm.toml"].replace(", { M = 33, N = 17, K = 129 }", "")})
     outcome = vkfarm("compare", "HEAD", *one, "--json", cwd=history.path)
     assert (outcome.status, sorted(outcome.verdicts().values())) == (3, ["removed", "unchanged"])
+    outcome = vkfarm("compare", "HEAD", *one, "--accept", "It is too small to time", cwd=history.path)
+    assert (outcome.status, "It is too small to time" in outcome.out) == (0, True)
 
 
 def test_a_suite_may_be_kept_outside_the_repository(history, tmp_path, one):

@@ -39,6 +39,18 @@ def test_overview_names_the_vendor_the_commit_and_what_is_not_measured(show, mad
     assert "accepted A. Maintainer: Worth it" in show("history").text
 
 
+def test_an_inherited_fault_or_a_slower_variant_at_the_tip_is_never_green(show, made_up, acme, globex):
+    made_up.commit()
+    still_wrong = result("unchanged", GEMM, conditions={"last_verdict": "wrong"})
+    run = made_up.run(made_up.commit(), [(acme, [still_wrong]), (globex, [timed(0.3, "gemm/tiled/M=1")])])
+    made_up.index_regressions()
+    overview, page = show("overview").text, show("run", run=run).text
+    assert "“already broken” on Acme" in overview
+    assert "“slower variant” on Globex" in overview
+    assert "Already broken: gemm" in page
+    assert "✓" not in overview + page
+
+
 def test_creep_and_its_culprit(show, made_up, acme):
     commits = [made_up.commit(f"Step {number}") for number in range(11)]
     run = made_up.run(commits[-1], [(acme, [timed(0.04)])], base=commits[0])

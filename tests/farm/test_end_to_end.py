@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import uuid
 
 import httpx
 import psycopg
@@ -58,6 +59,36 @@ def test_a_documentation_change_is_not_timed_and_shows_the_last_times(farm, spli
     ]
     with psycopg.connect(farm.database_url) as connection:
         assert not connection.execute("SELECT FROM jobs WHERE run = %s", [outcome.json["run"]]).rowcount
+
+
+def test_a_fault_that_was_never_run_fails_the_main_branch_and_blocks_no_other(farm, history, lavapipe):
+    history.commit(spin())
+    history.commit({"spin.comp": spin()["spin.comp"].replace("2.0 * x[i]", "2.125 * x[i]")})
+    repo = add_repo(farm, history)
+
+    def run(revision):
+        history.commit({"README.md": uuid.uuid4().hex})
+        request = {"repo": repo, "commit": revision, "selection": {"devices": [lavapipe.pool.key]}}
+        found = settled(farm, api(farm).post("/api/runs", json=request).json()["run"])
+        [result] = found["results"]
+        return found["status"], result["verdict"], [gap["kind"] for gap in result["gaps"]]
+
+    assert run("main") == (1, "broken", ["known_fault"])
+    assert run("main") == (1, "unchanged", ["known_fault"])
+    history.git("switch", "--quiet", "--create", "words")
+    assert run("words") == (0, "unchanged", ["known_fault"])
+
+
+def test_a_resized_case_passes_once_it_is_accepted(farm, history, lavapipe):
+    history.commit(spin())
+    history.git("switch", "--quiet", "--create", "smaller")
+    head = history.commit({"vkfarm.toml": SPIN_MANIFEST.replace("2048", "128")})
+    client, repo = api(farm), add_repo(farm, history)
+    request = {"repo": repo, "commit": head, "selection": {"devices": [lavapipe.pool.key]}}
+    run = client.post("/api/runs", json=request).json()["run"]
+    assert settled(farm, run)["status"] == 3
+    client.post("/api/acceptances", json={"repo": repo, "commit": head, "author": "Ada", "reason": "Smaller"})
+    assert (settled(farm, run)["status"], settled(farm, run)["acceptance"]["author"]) == (0, "Ada")
 
 
 def test_a_root_commit_posted_over_http_is_new(farm, history):

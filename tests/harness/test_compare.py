@@ -58,7 +58,7 @@ def test_each_row_gets_its_own_verdict():
     assert {name for name, result in results.items() if result.coverage_lost} == {"gone", "cut"}
     assert [name for name, result in results.items() if NO_BASE in result.gaps] == ["mended"]
     slow = results["slow"]
-    assert (slow.benchmark, slow.base_us, slow.head_us) == ("own/default/slow", 100, 120)
+    assert (slow.benchmark, slow.base_us, slow.head_us) == ("own/default/slow", 100, pytest.approx(120))
     assert slow.interval[0] < slow.change == pytest.approx(0.2) and slow.conditions["confirming_set_ups"] >= 2
     assert len({result.head_plan for result in results.values()}) == len(results)
 

@@ -230,3 +230,14 @@ def test_an_impossible_time_is_an_error(time):
 def test_an_impossible_threshold_is_an_error(threshold):
     with pytest.raises(InputError, match="fraction"):
         Rule(threshold, 1)
+
+
+def test_the_change_is_the_ratio_of_the_two_times():
+    rng = random.Random(3)
+    for _ in range(50):
+        replicates = [
+            Samples(**{side: [rng.lognormvariate(5, 0.5) for _ in range(4)] for side in ("base", "head")})
+            for _ in range(5)
+        ]
+        found = judge(replicates, Rule(0.01, 1))
+        assert found.head_us / found.base_us - 1 == pytest.approx(found.change)

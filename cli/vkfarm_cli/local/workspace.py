@@ -9,11 +9,31 @@ from typing import Literal, Self
 
 from vkfarm.errors import InputError, NotFoundError, UnavailableError
 from vkfarm.git.repository import Commit, Repository
+from vkfarm.git.tree import File, FolderTree, GitTree, IgnoredFileError
 from vkfarm.manifest.load import ExternalFile
 from vkfarm.model.device import Pool
 from vkfarm.model.run import Selection
 from vkfarm.planning.inputs import MANIFEST, Project
 from vkfarm.planning.prepare import RunPlan, prepare
+
+
+class _CommitInCheckout(GitTree):
+    """This tree refuses a source that the checkout has and git ignores, such as a generated include.
+
+    The checkout's copy cannot stand in for it: both sides would then hide a change to whatever generates it.
+    """
+
+    def __init__(self, root: Path, commit: str, manifest: str) -> None:
+        super().__init__(root, commit)
+        self._root, self._manifest = root, manifest
+
+    def read(self, path: str, limit: int) -> File | None:
+        file = super().read(path, limit)
+        if file is None and (found := FolderTree(self._root).read(path, limit)) and found.path != self._manifest:
+            listing = ("--literal-pathspecs", "ls-files", "--others", "--ignored", "--exclude-standard", "--")
+            if Repository(self._root).git(*listing, found.path):
+                raise IgnoredFileError(found.path)
+        return file
 
 
 class Workspace(Project):
@@ -60,6 +80,9 @@ class Workspace(Project):
             if edits <= {ignoring.resolve()} and (self.external_manifest or self.repository.has(f"HEAD:{self.suite}")):
                 return commit
         return None
+
+    def tree(self, commit: str) -> GitTree:
+        return _CommitInCheckout(self.root, commit, self.suite)
 
     def trusts(self, commit: str, *, is_head: bool) -> bool:
         """Trust a base on which the checkout builds, and never a head."""

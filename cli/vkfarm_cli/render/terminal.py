@@ -12,7 +12,7 @@ from rich.text import Text
 
 from vkfarm.model.result import Result, Verdict
 from vkfarm.report import figures
-from vkfarm.report.gaps import TITLES, gap_groups
+from vkfarm.report.gaps import MOST_GAPS, TITLES, gap_groups
 from vkfarm.report.headline import headline, subject
 from vkfarm.report.model import PoolReport, Report
 from vkfarm.report.policy import Colour, RunFacts, colour, how_to_accept
@@ -32,7 +32,6 @@ STYLES = {
 _HEADLINE_STYLES = {Colour.GREEN: "green", Colour.RED: "red", Colour.ERROR: "red"}
 UNCHANGED_ROWS = 20
 """More unchanged benchmarks than this are counted and not listed."""
-MOST_GAPS = 12
 COLUMN_WIDTH = 35
 """A verdict with its interval needs this many characters."""
 

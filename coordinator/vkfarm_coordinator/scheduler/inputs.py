@@ -3,9 +3,10 @@
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Self
 
+from vkfarm.git.tree import GitTree
 from vkfarm.manifest.load import ExternalFile
 from vkfarm.model.device import Pool
 from vkfarm.model.run import Request
@@ -16,6 +17,7 @@ from vkfarm.store.database import Connection
 from vkfarm.store.fleet import inventory
 from vkfarm_coordinator.mirror import Mirror
 from vkfarm_coordinator.repositories import packs
+from vkfarm_coordinator.scheduler.submodules import find_submodule
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +36,9 @@ class MirrorProject(Project):
     @property
     def origin(self) -> str:
         return self.mirror.repo.url
+
+    def tree(self, commit: str) -> GitTree:
+        return GitTree(self.root, commit, partial(find_submodule, self.mirror, commit))
 
     def trusts(self, commit: str, *, is_head: bool) -> bool:
         """Trust only what is on the main branch."""

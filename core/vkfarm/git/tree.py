@@ -4,19 +4,29 @@ import re
 import stat
 import subprocess
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import Literal, Protocol, Self
 
 from vkfarm.errors import InputError, NotFoundError, UnavailableError
+from vkfarm.git import submodules
 from vkfarm.git.process import start_git
 from vkfarm.model import limits
 from vkfarm.util.units import MIB, in_units
 
 EntryKind = Literal["file", "folder", "link", "absent"]
 
-_GIT_MODES: dict[bytes, EntryKind] = {b"100": "file", b"400": "folder", b"040": "folder", b"120": "link"}
+_GIT_MODES: dict[bytes, EntryKind] = {
+    b"100": "file",
+    b"400": "folder",
+    b"040": "folder",
+    b"120": "link",
+    b"160": "folder",
+}
+_SUBMODULE = b"160000"
 _LINK_BYTES = 4096
 _FOLDER_BYTES = 256 * MIB
 
@@ -33,6 +43,14 @@ class File:
 class TooLargeError(InputError):
     def __init__(self, path: str, limit: int) -> None:
         super().__init__(f"{path}: larger than the limit of {in_units(limit)}")
+
+
+class IgnoredFileError(InputError):
+    def __init__(self, path: str) -> None:
+        super().__init__(
+            f"{path}: git ignores this file, so no commit has it, and nothing says what it held on base. "
+            f"Commit it with `git add --force {path}`; `vkfarm bench` times the working tree as it is"
+        )
 
 
 class Tree(Protocol):
@@ -123,15 +141,20 @@ class FolderTree(_WalkedTree):
 class GitTree(_WalkedTree):
     """This tree reads a commit, or any git tree. It lists only the folders on the way to a file."""
 
-    def __init__(self, git_dir: Path, commit: str) -> None:
+    def __init__(self, git_dir: Path, commit: str, find_submodule: Callable[[str, str], Path] | None = None) -> None:
+        """`find_submodule` gives the repository for a submodule's path and commit. By default a checkout has it."""
         if not re.fullmatch(r"[^\s\0]+", commit):
             raise NotFoundError(f"{commit!r} is not a revision")
         self._git_dir = git_dir
         self._commit = commit
         self._git: subprocess.Popen[bytes] | None = None
+        self._find_submodule = find_submodule or partial(submodules.in_checkout, git_dir)
+        self._submodules: dict[tuple[str, ...], GitTree] = {}
         self._folders: dict[tuple[str, ...], dict[bytes, tuple[bytes, bytes]]] = {}
 
     def close(self) -> None:
+        for submodule in self._submodules.values():
+            submodule.close()
         if self._git:
             git, self._git = self._git, None
             git.kill()
@@ -145,14 +168,26 @@ class GitTree(_WalkedTree):
         return self._content(parts, _LINK_BYTES).decode(errors="replace")
 
     def _content(self, parts: tuple[str, ...], limit: int) -> bytes:
-        return self._object(self._entry(parts)[1].hex(), "/".join(parts), limit)[1]
+        name = self._entry(parts)[1].hex()
+        return self._owner(parts[:-1])._object(name, "/".join(parts), limit)[1]
+
+    def _owner(self, folder: tuple[str, ...]) -> "GitTree":
+        """Return the tree whose repository has a folder's objects: the innermost submodule around it, or this one."""
+        if not folder:
+            return self
+        mode, commit = self._entry(folder)
+        if mode != _SUBMODULE:
+            return self._owner(folder[:-1])
+        if folder not in self._submodules:
+            self._submodules[folder] = GitTree(self._find_submodule("/".join(folder), commit.hex()), commit.hex())
+        return self._submodules[folder]
 
     def _entry(self, parts: tuple[str, ...]) -> tuple[bytes, bytes]:
         """Return the mode and the object's id."""
         folder = parts[:-1]
         if folder not in self._folders:
-            name = self._entry(folder)[1].hex() if folder else f"{self._commit}^{{tree}}"
-            identity, listing = self._object(name, "/".join(folder), _FOLDER_BYTES)
+            name = self._entry(folder)[1].hex() if folder else self._commit
+            identity, listing = self._owner(folder)._object(f"{name}^{{tree}}", "/".join(folder), _FOLDER_BYTES)
             entries = re.findall(rb"(\d+) ([^\0]*)\0(.{%d})" % (len(identity) // 2), listing, re.DOTALL)
             self._folders[folder] = {name: (mode, child) for mode, name, child in entries}
         return self._folders[folder].get(parts[-1].encode(errors="replace"), (b"", b""))

@@ -85,14 +85,17 @@ class Project:
         """Return whether the commit's build may write to the compiler cache, which later builds read."""
         return False
 
+    def tree(self, commit: str) -> GitTree:
+        return GitTree(self.root, commit)
+
     @contextmanager
     def inputs(
         self, base: str | None, head: str | None, fallback: ManifestFallback | None = None
     ) -> Iterator[RunInputs]:
         """Open the inputs for two commits. A `base` of None is no base; a `head` of None is the working tree."""
         with ExitStack() as stack:
-            base_tree: Tree | None = stack.enter_context(GitTree(self.root, base)) if base else None
-            head_tree: Tree = stack.enter_context(GitTree(self.root, head) if head else FolderTree(self.root))
+            base_tree: Tree | None = stack.enter_context(self.tree(base)) if base else None
+            head_tree: Tree = stack.enter_context(self.tree(head) if head else FolderTree(self.root))
             notes = []
             if fallback:
                 path, manifest = self._manifest_path, self._manifest_at(fallback.commit)
@@ -127,7 +130,7 @@ class Project:
         return posixpath.normpath(self.suite.replace("\\", "/"))
 
     def _manifest_at(self, commit: str) -> File | None:
-        with GitTree(self.root, commit) as tree:
+        with self.tree(commit) as tree:
             return tree.read(self._manifest_path, limits.MANIFEST_BYTES)
 
     def _extra_sources(self, base: str | None, head: str | None, stack: ExitStack) -> Iterator[BenchmarkSource]:

@@ -21,6 +21,8 @@ _KNOWN_FAULT = Gap(
     message="This was at fault before this commit. Fix it, or run again with `--all` if the device was to blame.",
 )
 
+MOST_GAPS = 12
+"""A view lists at most this many distinct gaps."""
 TITLES = {
     GapKind.LOOSENED: "check loosened",
     GapKind.UNCHECKED: "checked against nothing",

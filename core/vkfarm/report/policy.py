@@ -125,6 +125,8 @@ def blemish(result: Result) -> str:
     """Return a few words on what keeps a result from being drawn green, or an empty string."""
     if gaps := gaps_of(result):
         return TITLES[gaps[0].kind]
+    if result.verdict is Verdict.SLOWER and not result.benchmark.is_default:
+        return "slower variant"
     return str(result.verdict) if result.verdict.is_problem else ""
 
 

@@ -10,6 +10,7 @@ import streamlit as st
 from vkfarm.model.benchmark import BenchmarkName
 from vkfarm.model.result import Result, Verdict
 from vkfarm.report import figures
+from vkfarm.report.gaps import TITLES, gaps_of
 from vkfarm.report.model import PoolReport, Report
 from vkfarm.report.policy import is_regression
 from vkfarm.util.text import count
@@ -106,7 +107,7 @@ def _cell(report: Report, line: ResultsByPool, key: str) -> HtmlContent:
     lead, below = _words(result)
     kept = {name: page.parameter(name) or None for name in ("show", "only", "skip")}
     return tag(
-        f"a.cell.{'undecided' if result.coverage_lost else result.verdict}",
+        f"a.cell.{'undecided' if gaps_of(result) and not result.verdict.is_problem else result.verdict}",
         tag("strong" if result.verdict.is_change or result.verdict.is_new_fault else "span", lead),
         below and tag("small", below),
         href=url("run", run=report.run, pool=key, benchmark=result.benchmark, **kept),
@@ -117,6 +118,10 @@ def _cell(report: Report, line: ResultsByPool, key: str) -> HtmlContent:
 
 def _words(result: Result) -> tuple[str, str]:
     sign, time = theme.SIGNS.get(result.verdict, ""), figures.duration(result.head_us) if result.head_us else ""
+    if result.gaps and time:
+        return time if result.change is None else f"{sign} {figures.percent(result.change)}", TITLES[
+            result.gaps[0].kind
+        ]
     if result.verdict == Verdict.NEW and time:
         return time, "new" if result.change is None else figures.percent(result.change)
     if result.change is not None:
@@ -133,4 +138,4 @@ def _heat(result: Result) -> int:
     if result.verdict.is_change:
         size = abs(math.log1p(max(result.change or 0, -0.99)))
         return round(18 + 44 * min(math.sqrt(size / 0.35), 1))
-    return 20 if result.verdict in (Verdict.UNDECIDED, Verdict.BROKEN) or result.coverage_lost else 8
+    return 20 if gaps_of(result) else 8

@@ -1,5 +1,6 @@
 """The Overview page shows what is slower or wrong on the main branch, on which vendor, and since which commit."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 import streamlit as st
@@ -8,6 +9,7 @@ from vkfarm.git.repository import Commit
 from vkfarm.model.repo import Repo
 from vkfarm.report.figures import percent
 from vkfarm.report.model import Report
+from vkfarm.report.policy import blemish
 from vkfarm.store import reports
 from vkfarm.store.dashboard import branch, drivers, regressions
 from vkfarm.store.database import Connection
@@ -42,6 +44,8 @@ class Overview:
     measured: set[int]
     reached: dict[str, int | None]
     undecided: list[branch.UndecidedCommit]
+    blemishes: dict[str, set[str]]
+    """For each reason that the newest results are not green, the lineages that have it."""
     columns: PoolColumns
     open: list[regressions.Incident]
     drivers: list[drivers.DriverChange]
@@ -61,12 +65,16 @@ def _read(connection: Connection, repo: str) -> Overview:
     reached = branch.reached(connection, newest)
     found = regressions.incidents(connection, repo, "open", COMMITS)
     unfinished = [report.run for report in polled.unfinished if report.run]
+    blemishes: dict[str, set[str]] = defaultdict(set)
+    for lineage, result in branch.latest_remarkable(connection, newest):
+        blemishes[blemish(result)].add(lineage)
     return Overview(
         polled=polled,
         tip=main_branch.commits(connection, repo, [polled.tip]).get(polled.tip),
         measured={run.position for run in newest},
         reached={key: position for key, (position, _) in reached.items()},
         undecided=branch.undecided(connection, newest),
+        blemishes=blemishes,
         columns=PoolColumns.read(
             connection, regressions.unfixed_on(connection, repo) | {key: source for key, (_, source) in reached.items()}
         ),
@@ -117,6 +125,10 @@ def _headline(overview: Overview, repo: Repo) -> str:
         return f"{repo.main_branch} is {', '.join(clauses)}"
     blind_spots = _blind_spots(overview, overview.columns.keys, "its tip")
     gaps = [f"{reason} on {overview.columns.named(set(keys))}" for reason, keys in blind_spots.items()]
+    gaps += [
+        f"{reason} on {overview.columns.named(set(keys))}"
+        for reason, keys in _blemishes(overview, overview.columns.keys).items()
+    ]
     caveat = f", but {', and '.join(gaps)}" if gaps else ""
     return f"No open regression on {repo.main_branch}{caveat}"
 
@@ -131,6 +143,12 @@ def _blind_spots(overview: Overview, keys: list[str], tip: str) -> dict[str, lis
         f"{listed(commits, 3)} {'are' if commits[1:] else 'is'} undecided": [key for key in keys if key in unsure],
     }
     return {reason: found for reason, found in blind_spots.items() if found}
+
+
+def _blemishes(overview: Overview, keys: list[str]) -> dict[str, list[str]]:
+    """Return the pools whose newest results are not green, by the reason, whether or not a regression is open."""
+    found = {reason: [key for key in keys if key in lineages] for reason, lineages in overview.blemishes.items()}
+    return {f"some results are marked “{reason}”": pools for reason, pools in sorted(found.items()) if pools}
 
 
 def _vendor_name(columns: PoolColumns, vendor: str) -> str:
@@ -166,6 +184,7 @@ def _card(overview: Overview, vendor: str) -> HtmlContent:
     keys = columns.vendors[vendor]
     blind_spots = _blind_spots(overview, keys, "The tip")
     if not figures:
+        blind_spots |= _blemishes(overview, keys)
         known = any(overview.reached.get(key) is not None for key in keys)
         unsure = "? none so far" if known else "? not measured"
         figures = [tag("span.toned.unsure", unsure) if blind_spots else tag("span.toned.good", "✓ none open")]

@@ -1,12 +1,13 @@
 """The Run page shows which devices got faster, which got slower, and whether the output is still right."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from vkfarm.model.result import Result, Verdict
 from vkfarm.report import figures
+from vkfarm.report.gaps import MOST_GAPS, TITLES, gap_groups
 from vkfarm.report.headline import headline
 from vkfarm.report.model import PoolReport, Report
-from vkfarm.report.policy import dashboard_label
+from vkfarm.report.policy import blemish, dashboard_label, how_to_accept, is_regression
 from vkfarm.report.searches import BisectionOutcome, TuningOutcome
 from vkfarm.store import reports
 from vkfarm.store.dashboard import run_details
@@ -104,7 +105,12 @@ def _context(report: Report, origin: HtmlContent) -> HtmlContent:
 
 
 def _verdict(report: Report) -> HtmlContent:
-    return banner(dashboard_label(report).tone, headline(report), *report.notes)
+    gaps = [
+        f"{TITLES[gap.kind].capitalize()}: {listed(benchmarks, 2)}. {gap.message}"
+        for gap, benchmarks, _ in gap_groups(report)[:MOST_GAPS]
+    ]
+    offer = filter(None, [how_to_accept(report)])
+    return banner(dashboard_label(report).tone, headline(report), *report.notes, *gaps, *offer)
 
 
 def _split(report: Report, columns: PoolColumns) -> HtmlContent:
@@ -144,6 +150,12 @@ def _card(report: Report, columns: PoolColumns, vendor: str) -> HtmlContent:
             extremes += [max((result.change or 0.0 for result in hit), key=abs)] if speed else []
     if lost := {result.benchmark for result in results if result.coverage_lost}:
         shown.append(theme.flag(Verdict.UNDECIDED, f"{len(lost)} no longer measured"))
+    remarks = Counter(
+        blemish(result)
+        for result in results
+        if not (is_regression(result) or result.coverage_lost or result.verdict is Verdict.UNDECIDED)
+    )
+    shown += [theme.flag(Verdict.UNDECIDED, f"{number} {remark}") for remark, number in remarks.items() if remark]
     unfinished = [columns.short(part.pool.key) for part in parts if part.state != "done"]
     timed = any(result.verdict.is_steady for result in results)
     return theme.card(

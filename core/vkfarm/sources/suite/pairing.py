@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from vkfarm.errors import BenchmarkError, InputError
+from vkfarm.git.tree import IgnoredFileError
 from vkfarm.manifest.recipes import case_identity, case_name, cases
 from vkfarm.manifest.schema import Case, Manifest
 from vkfarm.model.benchmark import DEFAULT, BenchmarkName
@@ -39,7 +40,7 @@ def attempt(action: Callable[[], _Value], *, on_base: bool) -> _Value | Benchmar
     except BenchmarkError as fault:
         return type(fault)(str(fault))
     except InputError as error:
-        if not on_base:
+        if not on_base or isinstance(error, IgnoredFileError):
             raise
         return BenchmarkError(str(error))
 

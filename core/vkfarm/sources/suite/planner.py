@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
-from vkfarm.errors import BenchmarkError, NotFoundError, UnsupportedError
+from vkfarm.errors import BenchmarkError, InputError, NotFoundError, UnsupportedError
 from vkfarm.manifest.load import Suite
 from vkfarm.manifest.recipes import case_name
 from vkfarm.manifest.schema import Kernel
@@ -129,7 +130,8 @@ class SuitePlanner:
                 folders = tuple(map(self.suite.path, resolved.recipe.include))
                 for table in resolved.passes:
                     build = Build(self.suite.path(table.spirv or table.shader or ""), bool(table.spirv), folders)
-                    paths |= self._modules.reachable(build)
+                    with suppress(InputError):  # A file that cannot be read matters only to a build that is made.
+                        paths |= self._modules.reachable(build)
         return paths
 
     def _variants_of(self, kernel: str) -> dict[str, ResolvedVariant]:

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 
+from vkfarm.model.result import Result
 from vkfarm.model.run import Origin
 from vkfarm.store.database import Connection
 from vkfarm.store.fragments import IS_DEFAULT, VERDICTS
 from vkfarm.store.history.main_branch import HISTORIC
+from vkfarm.store.results import COLUMNS, result_from
 
 RECENT = 30
 """This many commits at the tip count as the present."""
@@ -91,6 +93,23 @@ def undecided(connection: Connection, runs: list[BranchRun]) -> list[UndecidedCo
         _parameters(runs),
     )
     return [UndecidedCommit(**row) for row in rows]
+
+
+def latest_remarkable(connection: Connection, runs: list[BranchRun]) -> list[tuple[str, Result]]:
+    """Return each lineage's results at the newest commit that it has run, but for those that are plainly sound."""
+    rows = connection.execute(
+        f"""WITH newest AS (
+                SELECT run, pool, line, rank() OVER (PARTITION BY line ORDER BY position DESC) AS age
+                FROM unnest(%(runs)s::bigint[], %(positions)s::int[]) AS newest (run, position)
+                JOIN run_pools USING (run) JOIN lines USING (pool)
+                WHERE (SELECT true FROM results r WHERE (r.run, r.pool) = (newest.run, run_pools.pool) LIMIT 1))
+            SELECT * FROM (
+                SELECT DISTINCT ON (line, benchmark) line, {COLUMNS} FROM newest JOIN results USING (run, pool)
+                WHERE age = 1 ORDER BY line, benchmark, run DESC) AS latest
+            WHERE verdict = ANY(%(problems)s) OR coverage_lost OR gaps <> '[]' OR conditions ? 'last_verdict'""",
+        _parameters(runs),
+    )
+    return [(row["line"], result_from(row)) for row in rows]
 
 
 def benchmarks(connection: Connection, runs: list[BranchRun]) -> list[str]:

@@ -131,6 +131,7 @@ class MeasurementTask:
             return
         del self.faults[place]
         self.checked[place] = checked
+        self.notes.append("head fails base's check and passes its own")
         self.gaps += [own.gap] if own.gap and not base_fault else []
 
     def _find_culprits(self, places: Sequence[int], fault: ChildFault) -> None:
