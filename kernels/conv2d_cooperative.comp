@@ -15,6 +15,7 @@ layout(local_size_x_id = 0) in;                // SUBGROUPS full subgroups
 layout(constant_id = 1) const uint MMA_M = 16;  // the device's matrix shape
 layout(constant_id = 2) const uint MMA_N = 16;
 layout(constant_id = 3) const uint MMA_K = 16;
+layout(constant_id = 4) const uint TILE_K = 64;  // output channels in a tile
 
 #define Left coopmat<float16_t, gl_ScopeSubgroup, MMA_M, MMA_K, gl_MatrixUseA>
 #define Right coopmat<float16_t, gl_ScopeSubgroup, MMA_K, MMA_N, gl_MatrixUseB>
@@ -22,7 +23,7 @@ layout(constant_id = 3) const uint MMA_K = 16;
 
 // Each subgroup owns a strip of MMA_N pixels through all the tile's output channels.
 const uint THREADS = gl_WorkGroupSize.x, SUBGROUPS = 4;
-const uint TILE_K = 64, TILE_CRS = 32, TILE_NPQ = SUBGROUPS * MMA_N;
+const uint TILE_CRS = 32, TILE_NPQ = SUBGROUPS * MMA_N;
 const uint WEIGHT_PITCH = TILE_CRS + 8, INPUT_PITCH = TILE_NPQ + 8;
 
 shared float16_t weight_tile[TILE_K * WEIGHT_PITCH];

@@ -5,8 +5,7 @@
 // matrix deep. While one side is multiplied, the next is read from shared memory, the one after is written there,
 // and the step after that travels from memory to registers, in words of eight halves.
 //
-// ALIGNED      1 if K and N are divisible by 8, so that a word is one access
-// HALF_RESULT  1 if the device has f16 accumulators too, so that sums can be rounded while they are a matrix
+// ALIGNED  1 if K and N are divisible by 8, so that a word is one access
 
 #extension GL_EXT_control_flow_attributes : require
 #extension GL_EXT_shader_16bit_storage : require
@@ -37,11 +36,7 @@ layout(binding = 2) writeonly buffer C { Stored c[]; };
 #define Left coopmat<float16_t, gl_ScopeSubgroup, MMA_M, MMA_K, gl_MatrixUseA>
 #define Right coopmat<float16_t, gl_ScopeSubgroup, MMA_K, MMA_N, gl_MatrixUseB>
 #define Sum coopmat<float, gl_ScopeSubgroup, MMA_M, MMA_N, gl_MatrixUseAccumulator>
-#if HALF_RESULT
 #define Result coopmat<float16_t, gl_ScopeSubgroup, MMA_M, MMA_N, gl_MatrixUseAccumulator>
-#else
-#define Result
-#endif
 #define ROW_MAJOR gl_CooperativeMatrixLayoutRowMajor
 
 const uint THREADS = gl_WorkGroupSize.x;
@@ -53,19 +48,10 @@ const bool WHOLE_M = M % TILE_M == 0, WHOLE_N = N % TILE_N == 0, WHOLE_K = K % T
 const uint A_WORDS = TILE_K / 8, B_WORDS = TILE_N / 8;  // words in a row
 const uint A_PITCH = A_WORDS + 1, B_PITCH = B_WORDS + 1;
 const uint A_SIZE = TILE_M * A_PITCH, B_AT = 2 * A_SIZE, STAGED = B_AT + TILE_K * B_PITCH;
-// Each thread loads a whole number of words, or else some threads are spare and the others load one.
-const bool A_SPARE = THREADS > TILE_M * A_WORDS, B_SPARE = THREADS > MMA_K * B_WORDS;
-const uint A_LOADS = A_SPARE ? 1 : TILE_M * A_WORDS / THREADS, B_LOADS = B_SPARE ? 1 : MMA_K * B_WORDS / THREADS;
+const uint A_LOADS = TILE_M * A_WORDS / THREADS, B_LOADS = MMA_K * B_WORDS / THREADS;  // both must be whole
 const uint RESULT_ROWS = SUBGROUPS_M * MMA_M;  // rows that pass through shared memory at a time
-#if HALF_RESULT
-#define WIDEN(words) words
-#define RESULT_PITCH B_PITCH
-#else
-#define WIDEN(words) 2 * (words)
-#define RESULT_PITCH (2 * B_WORDS + 1)
-#endif
 
-shared uvec4 pool[STAGED > RESULT_ROWS * RESULT_PITCH ? STAGED : RESULT_ROWS * RESULT_PITCH];
+shared uvec4 pool[STAGED > RESULT_ROWS * B_PITCH ? STAGED : RESULT_ROWS * B_PITCH];
 
 uvec4 a_fetched[A_LOADS], b_fetched[2][B_LOADS];
 Left left[2][DOWN];
@@ -91,9 +77,6 @@ uint a_row(uint i) {
 }
 uint b_row(uint side, uint i) { return side * MMA_K + gl_LocalInvocationID.x / B_WORDS + i * (THREADS / B_WORDS); }
 
-bool loads_a() { return !A_SPARE || gl_LocalInvocationID.x < TILE_M * A_WORDS; }
-bool loads_b() { return !B_SPARE || gl_LocalInvocationID.x < MMA_K * B_WORDS; }
-
 // Beyond the last step, these fetch it again: that costs less than a branch.
 
 void fetch_a(uvec2 corner, uint step) {
@@ -101,7 +84,7 @@ void fetch_a(uvec2 corner, uint step) {
     [[unroll]] for (uint i = 0; i < A_LOADS; i++) {
         const uint m = corner.x + a_row(i);
         a_fetched[i] = uvec4(0);
-        if (loads_a() && (WHOLE_M || m < M) && (WHOLE_K || 8 * word < K)) LOAD_WORD(a_fetched[i], a, m, word, K);
+        if ((WHOLE_M || m < M) && (WHOLE_K || 8 * word < K)) LOAD_WORD(a_fetched[i], a, m, word, K);
     }
 }
 
@@ -110,19 +93,19 @@ void fetch_b(uvec2 corner, uint step, uint side) {
     [[unroll]] for (uint i = 0; i < B_LOADS; i++) {
         const uint k = min(step, STEPS - 1) * TILE_K + b_row(side, i);
         b_fetched[side][i] = uvec4(0);
-        if (loads_b() && (WHOLE_K || k < K) && (WHOLE_N || 8 * word < N)) LOAD_WORD(b_fetched[side][i], b, k, word, N);
+        if ((WHOLE_K || k < K) && (WHOLE_N || 8 * word < N)) LOAD_WORD(b_fetched[side][i], b, k, word, N);
     }
 }
 
 void stash_a(uint step) {
     [[unroll]] for (uint i = 0; i < A_LOADS; i++) {
-        if (loads_a()) pool[step % 2 * A_SIZE + a_row(i) * A_PITCH + gl_LocalInvocationID.x % A_WORDS] = a_fetched[i];
+        pool[step % 2 * A_SIZE + a_row(i) * A_PITCH + gl_LocalInvocationID.x % A_WORDS] = a_fetched[i];
     }
 }
 
 void stash_b(uint side) {
     [[unroll]] for (uint i = 0; i < B_LOADS; i++) {
-        if (loads_b()) pool[B_AT + b_row(side, i) * B_PITCH + gl_LocalInvocationID.x % B_WORDS] = b_fetched[side][i];
+        pool[B_AT + b_row(side, i) * B_PITCH + gl_LocalInvocationID.x % B_WORDS] = b_fetched[side][i];
     }
 }
 
@@ -178,28 +161,18 @@ void store_word(uint m, uint word, uvec4 value) {
 #endif
 }
 
-#if HALF_RESULT
-#define result_word(at) pool[at]
-#else
-uvec4 result_word(uint at) {
-    const vec4 low = uintBitsToFloat(pool[at]), high = uintBitsToFloat(pool[at + 1]);
-    return uvec4(packFloat2x16(f16vec2(low.xy)), packFloat2x16(f16vec2(low.zw)),
-                 packFloat2x16(f16vec2(high.xy)), packFloat2x16(f16vec2(high.zw)));
-}
-#endif
-
 // The results pass through shared memory, so that stores are whole words and can stop at an edge.
 void store_sums(uvec2 corner) {
     const uint word = gl_LocalInvocationID.x % B_WORDS;
     [[unroll]] for (uint i = 0; i < DOWN; i++) {
         barrier();
         [[unroll]] for (uint j = 0; j < ACROSS; j++) {
-            coopMatStore(Result(sums[i][j]), pool, my_row(0) * RESULT_PITCH + WIDEN(my_word(j)), RESULT_PITCH, ROW_MAJOR);
+            coopMatStore(Result(sums[i][j]), pool, my_row(0) * B_PITCH + my_word(j), B_PITCH, ROW_MAJOR);
         }
         barrier();
         [[unroll]] for (uint j = 0; j < RESULT_ROWS * B_WORDS / THREADS; j++) {
             const uint row = b_row(0, j);
-            store_word(corner.x + i * RESULT_ROWS + row, corner.y / 8 + word, result_word(row * RESULT_PITCH + WIDEN(word)));
+            store_word(corner.x + i * RESULT_ROWS + row, corner.y / 8 + word, pool[row * B_PITCH + word]);
         }
     }
 }
