@@ -59,6 +59,14 @@ def test_a_new_driver_inherits_the_role_and_the_regressions_and_times_the_tip_on
     assert [row["state"] for row in made_up.index_regressions()] == ["fixed"]
 
 
+def test_a_pool_hands_its_history_on_when_its_chip_s_size_becomes_known(made_up, old):
+    sized = OLD.model_copy(update={"capabilities": OLD.capabilities.model_copy(update={"units": "96 EUs"})})
+    made_up.leave(old)
+    made_up.join(sized, "host")
+    assert (notice(made_up), retired(made_up)) == ([(sized.key, OLD.key)], {OLD.key})
+    assert [(row["line"], row["state"]) for row in made_up.index_regressions()] == [(sized.key, "open")]
+
+
 def test_going_back_to_the_old_driver(made_up, old):
     made_up.leave(old)
     new = made_up.join(NEW, "host")

@@ -10,7 +10,7 @@ from vkfarm.git.tree import FolderTree
 from vkfarm.manifest.load import read_suite
 from vkfarm_worker.devices.probing import probe
 
-NEED_MATRICES = {"conv2d/f16_cooperative", "matmul_f16/cooperative", "matmul_f16/tuned"}
+NEED_MATRICES = {"conv2d/f16_cooperative", "matmul_f16/cooperative", "matmul_f16/lean", "matmul_f16/tuned"}
 NEED_NVIDIA = {"matmul_f16/workgroup_scope"}
 
 ODD_CONVOLUTION = {"N": 2, "Cin": 19, "H": 9, "W": 21, "Cout": 35, "KH": 3, "KW": 2, "padding": 1}

@@ -1,9 +1,11 @@
 """These tests cover retakes, the clock ramp and placements, on simulated cards that behave as an H200 did."""
 
 from itertools import chain, repeat
+from unittest.mock import Mock
 
 import pytest
 
+from vkfarm.model.device import Device, Pool
 from vkfarm.model.plan import Pass, Plan
 from vkfarm_worker.runners.shader.child import clock_ramp, sampling
 from vkfarm_worker.runners.shader.child.contents import Contents
@@ -63,6 +65,7 @@ class SteadyLoad:
         self.batches += 1
         if self.batches > 5:
             self.card.clock, self.card.since_load = self.card.loaded_clock, 0
+        return 100 * 1980 / self.card.clock
 
     def close(self):
         pass
@@ -101,8 +104,10 @@ def sampler(tmp_path):
     (tmp_path / "progress").touch()
     progress = ChildProgress(tmp_path / "progress")
 
-    def make(card, sensor):
-        made = sampling.Sampler(sensor, clock_ramp.SensedRamp(sensor, card.steady_load, progress), software=False)
+    def make(card, sensor, ramp=None):
+        made = sampling.Sampler(
+            sensor, ramp or clock_ramp.SensedRamp(sensor, card.steady_load, progress), software=False
+        )
 
         def sample(us=300, head_us=None, replicates=None):
             paces = [Pace(device_us=time, host_us=time + 50) for time in (us, head_us or us)]
@@ -173,6 +178,27 @@ def test_a_card_that_is_asleep_when_first_seen_is_woken(sampler, nvml_of):
     assert times(sampler(card, nvml_of(card))()) == {TIME}
 
 
+@pytest.mark.parametrize("has_nvml", [False, True], ids=["no readable clock", "a power cap at idle"])
+def test_every_card_is_woken(sampler, nvml_of, has_nvml):
+    card = Card(stays_for=6)
+    card.clock, card.reasons = 345, 0x4
+    sensor = nvml_of(card) if has_nvml else Sensor()
+    device = Device(pool=Pool(vendor="", name="", driver="", os=""), host="", slot="", index=0)
+    ramp = clock_ramp.clock_ramp_for(device, sensor, card.steady_load, Mock())
+    assert times(sampler(card, sensor, ramp)(replicates=12)) == {TIME}
+
+
+def test_a_card_without_a_sensor_that_is_awake_costs_one_submission(nvml_of):
+    card, loads = Card(), []
+    ramp = clock_ramp.TimedRamp(lambda: loads.append(card.steady_load()) or loads[-1], Mock())
+    for _ in range(2):
+        ramp.ramp_up()
+    card.clock = card.loaded_clock = 1500  # It has warmed up, and is slower for good.
+    for _ in range(2):
+        ramp.ramp_up()
+    assert [load.batches == 1 for load in loads] == [False, True, False, True]
+
+
 def test_a_passing_throttle_flag_does_not_leave_a_card_asleep(sampler, nvml_of, monkeypatch):
     card = Card()
     card.clock = 345
@@ -200,7 +226,13 @@ def test_a_card_that_falls_and_cannot_be_woken_gets_a_verdict_that_says_so(sampl
 
 @pytest.mark.parametrize(
     ("clock", "reasons", "downclocked", "causes"),
-    [(1965, 0, False, ()), (1890, 0, True, ()), (720, 0, True, (nvml.IDLE_CLOCK,)), (720, 0x20, False, ("heat",))],
+    [
+        (1965, 0, False, ()),
+        (1890, 0, True, ()),
+        (720, 0, True, (nvml.IDLE_CLOCK,)),
+        (720, 0x20, False, ("heat",)),
+        (720, 0x4, True, ("power cap",)),
+    ],
 )
 def test_nvml_tells_an_idle_clock_from_a_throttled_one(nvml_of, clock, reasons, downclocked, causes):
     card = Card()

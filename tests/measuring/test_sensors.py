@@ -28,9 +28,9 @@ def card(root, files):
     return sensor_of(Device(pool=Pool(vendor="", name="", driver="", os=""), host="", slot=SLOT, index=0), root)
 
 
-def metrics(revision, status):
-    """Pack a header, ten temperatures, activities and powers, two counters, fourteen clocks and the throttle status."""
-    return struct.pack("@HBB10H2Q14HI", 120, 1, revision, *[7] * 26, status)
+def metrics(revision, status, common=0, hotspot=41):
+    """Pack a gpu_metrics_v1_3, with the chip's own throttle status and, at its end, the one common to all chips."""
+    return struct.pack("@HBB10H2Q14HI4H2I4HQ4HQ", 120, 1, revision, 38, hotspot, *[7] * 24, status, *[7] * 15, common)
 
 
 def test_amdgpu(tmp_path):
@@ -43,8 +43,40 @@ def test_amdgpu(tmp_path):
     sensor = card(tmp_path, {f"hwmon/hwmon3/{name}": files[name] for name in files} | {"gpu_busy_percent": 99})
     expected = {"clock_mhz": 1850, "memory_clock_mhz": 875, "temperature_c": 61, "power_w": 92.5, "busy_percent": 99}
     assert sensor() == SensorReading(values=expected | {"other_processes": 0})
-    for table, causes in ((metrics(3, 0), ()), (metrics(3, 64), ("throttling",)), (metrics(9, 64), ()), (b"", ())):
-        assert card(tmp_path, {"gpu_metrics": table})().disturbances == causes
+
+
+@pytest.mark.parametrize(
+    ("table", "causes"),
+    [
+        (metrics(3, 0), ()),
+        (metrics(3, 2, 1 << 36), ()),
+        (metrics(3, 0x4002, 1 << 36 | 1, hotspot=75), ("power cap",)),
+        (metrics(3, 2, 1 << 36, hotspot=108), ("heat",)),
+        (metrics(3, 64, 1 << 34 | 1 << 16), ("current limit", "heat")),
+        (metrics(3, 64, 2**64 - 1), ("throttling",)),
+        (metrics(1, 64), ("throttling",)),
+        (metrics(9, 64), ()),
+        (b"", ()),
+    ],
+    ids=["calm", "RDNA 3 at idle", "RDNA 4 capped", "hot", "two", "no common bits", "old", "unknown", "empty"],
+)
+def test_amd_s_throttling_is_told_from_the_hotspot_bit_that_is_always_set(tmp_path, table, causes):
+    assert card(tmp_path, {"gpu_metrics": table, "hwmon/hwmon3/temp2_crit": 110_000})().disturbances == causes
+
+
+@pytest.mark.parametrize(
+    ("files", "command"),
+    [
+        ({"power_dpm_force_performance_level": "auto"}, "echo profile_standard | sudo tee"),
+        ({"power_dpm_force_performance_level": "profile_standard"}, ""),
+        ({"drm/card1/gt_min_freq_mhz": 300, "drm/card1/gt_max_freq_mhz": 1300}, "echo 1300 | sudo tee"),
+        ({"tile0/gt0/freq0/min_freq": 400, "tile0/gt0/freq0/max_freq": 2850}, "echo 2850 | sudo tee"),
+        ({"tile0/gt0/freq0/min_freq": 2850, "tile0/gt0/freq0/max_freq": 2850}, ""),
+    ],
+)
+def test_the_owner_is_told_how_to_hold_a_clock_that_is_free(tmp_path, files, command):
+    expected = command and f"{command} {tmp_path}/sys/bus/pci/devices/{SLOT}/{next(iter(files))}"
+    assert card(tmp_path, files).how_to_hold_clock() == expected
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@
 
 import pytest
 
-from tests.kernels.checking import KERNELS, planning
+from tests.kernels.checking import KERNELS, checking, planning
 from tests.vendors.submitting import modules_of, shipped_variants, spills, submit, supported
 from vkfarm.model.job import Arm, Measurement, ShaderJob
 from vkfarm_worker.devices import compilers, discovery
@@ -54,7 +54,15 @@ def test_the_f16_product_does_not_spill(device, planner):
     assert all(answers) and [spills(answer) for answer in answers] == [{}] * len(planned)
 
 
-def test_a_driver_without_a_card_is_no_device_and_gives_no_time(device, planner, monkeypatch):
+def test_the_tiles_that_intel_gets_are_right(planner, lavapipe):
+    product, convolution = KERNELS["matmul_f16"].software_cases[-1], KERNELS["conv2d"].software_cases[0]
+    with checking(lavapipe) as fault_of:
+        assert fault_of(planner.plan("matmul_f16", "lean", product, lavapipe.pool, {"TILE_M": 64, "TILE_N": 64})) == ""
+        assert fault_of(planner.plan("conv2d", "f16_cooperative", convolution, lavapipe.pool, {"CHANNELS": 16})) == ""
+
+
+def test_a_driver_without_a_card_is_no_device_and_gives_no_time(compiler_for, planner, monkeypatch):
+    device = compiler_for("dg2")
     planned = planner.plan("vmt", "default", KERNELS["vmt"].software_cases[0], device.pool)
     measurement = Measurement(arms=[Arm(benchmarks=["vmt/default/"], plan=planned.plan)], threshold=0.01)
     with Measurer(device) as measurer:

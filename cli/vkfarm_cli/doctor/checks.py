@@ -2,11 +2,12 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from vkfarm.errors import InputError, VkfarmError
+from vkfarm.model.device import Device
 from vkfarm.settings import Settings
 from vkfarm_cli.doctor.finding import Finding
 from vkfarm_cli.doctor.github import check_github
@@ -14,7 +15,9 @@ from vkfarm_cli.remote.address import find_farm, local_address
 from vkfarm_cli.remote.client import Client
 from vkfarm_cli.toolchain import provision
 from vkfarm_cli.toolchain.programs import WINDOWS
-from vkfarm_worker.devices.discovery import survey
+from vkfarm_worker.devices.discovery import discrete_first, survey
+from vkfarm_worker.sensors.base import Sensor
+from vkfarm_worker.sensors.detection import sensor_of
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 DRIVER_PACKAGES = {
@@ -46,6 +49,7 @@ def devices() -> Iterator[Finding]:
     for device in found.devices:
         pool = device.pool
         yield Finding("ok", f"{pool.label}: {pool.vendor}, {pool.driver}; engines: {', '.join(device.engines)}")
+        yield from advice(device, found.devices, sensor_of(device))
     for fault in found.faults:
         yield Finding("fault", fault, "Reinstall that driver, or remove it.")
     gpus = {device.pool.vendor for device in found.devices if not device.pool.software}
@@ -54,6 +58,21 @@ def devices() -> Iterator[Finding]:
         yield Finding("fault", "No Vulkan device.", "Install your GPU's Vulkan driver, or run `vkfarm setup lavapipe`.")
     elif not gpus:
         yield Finding("note", "No GPU. Software devices check results, but their times say nothing about a GPU's.")
+
+
+def advice(device: Device, neighbours: Sequence[Device], sensor: Sensor) -> Iterator[Finding]:
+    """Say what limits the measuring on a GPU, and what its owner can do about that."""
+    if device not in discrete_first(neighbours):
+        yield Finding(
+            "note", "It is integrated, and left out beside a discrete GPU.", f"`--device {device.key}` asks for it."
+        )
+    if device.watchdog_seconds:
+        where = "It drives a display, and its" if device.drives_display else "Its"
+        text = f"{where} driver allows a dispatch {device.watchdog_seconds:g} s, so longer benchmarks are not run."
+        yield Finding("note", text, "If you have lengthened that limit, set VKFARM_WATCHDOG to it.")
+    if command := sensor.how_to_hold_clock():
+        text = "vkfarm wakes it before timing, but its times are steadier at a fixed clock."
+        yield Finding("note", text, f"To hold the clock until the next boot: {command}")
 
 
 def cards_without_driver(vendors: set[str], bus: Path) -> Iterator[Finding]:

@@ -15,7 +15,7 @@ from vkfarm.shaders.compiler import Compiler
 from vkfarm.shaders.includes import Closure, required_file
 from vkfarm.shaders.languages import language_of
 from vkfarm.shaders.languages.base import BuildSettings, CompilerOutput
-from vkfarm.spirv.binary import Declarations, Decoration, Storage, without_names
+from vkfarm.spirv.binary import BuiltIn, Declarations, Decoration, Storage, without_names
 from vkfarm.spirv.capabilities import needs
 from vkfarm.spirv.reflect import reflect, slot
 from vkfarm.spirv.specialisation import Footprint, footprint
@@ -59,6 +59,8 @@ class Module:
             source = Declarations(named, entry) if named else final
             self.interface = reflect(source)
             self.needs = needs(final, source)
+        self.reads_nominal_subgroup_size = BuiltIn.SUBGROUP_SIZE in final.built_ins and final.version < (1, 6)
+        """Before SPIR-V 1.6, gl_SubgroupSize is the device's usual size, however wide the subgroups really are."""
         used = final.used & final.variables.keys()
         self.used_slots = {
             slot(final, variable) for variable in used if Decoration.BINDING in final.decorations[variable]

@@ -47,7 +47,7 @@ def select_devices(texts: Sequence[str]) -> list[Device]:
                 for device in devices
             ]
             raise InputError("\n".join([f"no device matches {text!r}. This host has:", *(lines or ["  none"])]))
-    named = [_discrete_first([device for device in devices if _named(device, text)]) for text in texts]
+    named = [discrete_first([device for device in devices if _named(device, text)]) for text in texts]
     return [device for device in devices if any(device in matches for matches in named)]
 
 
@@ -68,7 +68,7 @@ def _named(device: Device, text: str) -> bool:
     return text == device.key or device.pool.matches(text)
 
 
-def _discrete_first(devices: Sequence[Device]) -> list[Device]:
+def discrete_first(devices: Sequence[Device]) -> list[Device]:
     """Leave the integrated GPUs out if there is a discrete one. They are slow, and usually draw the desktop."""
     has_discrete = any(not (device.integrated or device.pool.software) for device in devices)
     return [device for device in devices if not (has_discrete and device.integrated)]
@@ -77,7 +77,7 @@ def _discrete_first(devices: Sequence[Device]) -> list[Device]:
 def _default_devices(settings: Settings) -> list[Device]:
     system = _reported(_together([partial(_system, settings)]))
     devices = (
-        _discrete_first([device for device in system if not device.pool.software])
+        discrete_first([device for device in system if not device.pool.software])
         or _reported(_together(_lavapipes(settings)))
         or system
         or _reported(_together(_swiftshader(settings)))

@@ -1,7 +1,7 @@
 """The suite's planner compiles an instance's shaders and assembles its plan."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -49,6 +49,8 @@ class SuitePlanner:
         self._builds: dict[str, set[Build]] = {}
         self._supported: dict[Build, bool] = {}
         """Whether any device could run each build."""
+        self.warnings: set[str] = set()
+        """These name faults that the plans so far would show on some device, which need not be one of this run's."""
 
     def kernel(self, name: str) -> Kernel:
         kernels = self.suite.manifest.kernels
@@ -112,6 +114,7 @@ class SuitePlanner:
                 self._supported.setdefault(build, False)
             raise
         self._supported.update(dict.fromkeys(builds, True))
+        self.warnings.update(_subgroup_warnings(instance, modules))
         return planned
 
     def modules(self, instance: Instance) -> list[Module]:
@@ -138,6 +141,17 @@ class SuitePlanner:
         if kernel not in self._variants:
             self._variants[kernel] = resolve_variants(self.kernel(kernel))
         return self._variants[kernel]
+
+
+def _subgroup_warnings(instance: Instance, modules: list[Module]) -> Iterator[str]:
+    for resolved_pass, module in zip(instance.passes, modules, strict=True):
+        table = resolved_pass.table
+        is_fixed = table.full_subgroups or resolved_pass.scope.integer(table.subgroup_size, "subgroup_size", 0)
+        if module.reads_nominal_subgroup_size and not is_fixed:
+            yield (
+                f"{module.label} reads gl_SubgroupSize, which on Intel is 32 even where only 8 or 16 invocations of "
+                "a subgroup run. Set `full_subgroups = true` or `subgroup_size`, here and in your program."
+            )
 
 
 class _Assembly:

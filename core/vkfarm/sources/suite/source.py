@@ -89,7 +89,7 @@ class SuiteSource(BenchmarkSource):
         return SourcePlan(
             work,
             modules=builder.modules,
-            notes=list(self._notes),
+            notes=[*self._notes, *sorted(sides.head.warnings)],
             paths=paths,
             uncovered=self._uncovered(request.changed, paths, built_only) if request.changed else set(),
             compiler=self._compiler.identity if builder.modules else "",
