@@ -200,7 +200,7 @@ def test_a_worker_whose_clock_is_days_behind_keeps_its_lease(cluster):
 def test_a_worker_cut_off_for_many_leases_is_named_as_missing_and_then_catches_up(cluster):
     with ExitStack() as cable:
         with cluster.in_mid_job(cluster.other) as caught:
-            cable.enter_context(hosts.cut_off(cluster.context, cluster.forge))
+            cable.enter_context(hosts.cut_off(cluster.server))
             start = time.monotonic()
         assert cluster.incomplete(caught, cluster.other)["status"] == 3
         time.sleep(max(0, start + 4 * LEASE - time.monotonic()))
@@ -215,7 +215,7 @@ def test_from_another_host_postgres_admits_only_workers_and_only_over_tls(cluste
     owner = cluster.farm.database_url.replace("127.0.0.1", hosts.SERVER)
     worker = cluster.worker.environment["VKFARM_DATABASE_URL"].replace("127.0.0.1", hosts.SERVER)
     with cluster.far.entered():
-        assert postgres_connection_error(worker) == ""
+        assert postgres_connection_error(worker) is None
         assert "no encryption" in postgres_connection_error(worker.replace("verify-full", "disable"))
         assert "rejects" in postgres_connection_error(owner)
 
