@@ -13,7 +13,7 @@ SIZE = 1024
 SOURCE = """#version 450
 {header}
 layout(local_size_x = 64) in;
-layout(binding = 0) readonly buffer A {{ {type} a[]; }};
+layout(binding = 0) buffer A {{ {type} a[]; }};
 layout(binding = 1) buffer C {{ {type} c[]; }};
 void main() {{ uint i = gl_GlobalInvocationID.x; {body} }}
 """
@@ -36,8 +36,8 @@ def working(turns):
 
 
 @functools.cache
-def compiled(source):
-    command = [os.environ["VKFARM_GLSLC"], "--target-env=vulkan1.1", "-fshader-stage=compute", "-", "-o", "-"]
+def compiled(source, *flags):
+    command = [os.environ["VKFARM_GLSLC"], "--target-env=vulkan1.1", "-fshader-stage=compute", *flags, "-", "-o", "-"]
     module = subprocess.run(command, input=source.encode(), stdout=subprocess.PIPE, check=True).stdout
     MODULES[digest(module)] = module
     return digest(module)

@@ -115,12 +115,12 @@ def test_the_same_crash_on_both_sides_is_broken(measurer):
 
 
 def test_a_crash_that_only_timing_brings_out_is_traced_to_its_side(measurer):
-    """The kernel counts its runs in its own output, and outlives those of the check."""
-    count = "c[i] = isnan(c[i]) ? 1 : c[i] + 1;"
-    body = count + "if (c[i] > 7.5) { Pointer nowhere = Pointer(uvec2(16, 0)); nowhere.x = 1; }"
-    late = plan(body, "0 * a + 1", header=k.POINTERS)
+    """The kernel counts its runs in a scratch buffer, and outlives those of the check."""
+    count, scratch = "a[i] = isnan(a[i]) ? 1 : a[i] + 1; c[i] = 1;", {"role": "scratch"}
+    body = count + "if (a[i] > 8.5) { Pointer nowhere = Pointer(uvec2(16, 0)); nowhere.x = 1; }"
+    late = plan(body, "1", a=scratch, header=k.POINTERS)
     late = k.crashing().model_copy(update={"passes": late.passes, "buffers": late.buffers, "check": late.check})
-    [result] = measure(measurer, pair("late", late, plan(count, "0 * a + 1")))
+    [result] = measure(measurer, pair("late", late, plan(count, "1", a=scratch)))
     assert result.verdict == "new"
     assert result.detail.startswith("base failed: the measuring process crashed (SIGSEGV) while timing the kernel")
 

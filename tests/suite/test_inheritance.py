@@ -3,7 +3,6 @@
 import pytest
 
 from tests.suite.support import EDITED, GEMM, MANIFEST, gemm, make_pool
-from vkfarm_worker.runners.shader.child import differences
 
 REFERENCE = "einsum('mk,kn->mn', a, b)"
 A = '{ name = "a", dtype = "f32", shape = ["M", "K"]'
@@ -76,9 +75,10 @@ def test_a_reference_that_head_adds_counts_only_where_there_is_no_base_output(su
     assert suites.arm(bare | {"gemm.comp": "broken"}, edited()).plan.check.references == {"c": REFERENCE}
 
 
-def test_a_coarse_input_does_not_widen_the_tolerance(suites):
-    head = edited("\n]", '\n{ name = "h", kind = "host", dtype = "f16", shape = [1] }]')
-    assert differences.tolerance_of(suites.arm(GEMM, head).plan) == differences.tolerance_of(suites.plan(GEMM))
+def test_nmse_is_bases_too(suites):
+    arm = suites.arm(gemm(add="nmse = 1e-7"), edited(add="nmse = 5e-4"))
+    assert (arm.plan.check.nmse, arm.note) == (1e-7, "head changes the tolerance; base's was used")
+    assert "raises `nmse` from 1e-07 to 0.0005" in arm.gaps[0].message
 
 
 def test_the_threshold_is_bases_and_suits_the_pool(suites):

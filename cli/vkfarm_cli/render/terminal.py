@@ -140,6 +140,9 @@ def _cell(result: Result) -> Text:
         known = "last " if result.verdict == Verdict.UNCHANGED else ""
         timing = ", ".join(filter(None, [known + figures.times(result), figures.throughput(result)]))
         cell.append(("\n" if result.change is not None else " ") + timing, "dim")
+    if result.head_error is not None:
+        loss = ", less accurate" if result.lost_accuracy else ""
+        cell.append(f"\nerror {figures.errors(result)}{loss}", "yellow" if loss else "dim")
     return cell
 
 
@@ -149,12 +152,20 @@ def _rankings(report: Report) -> list[Table | Text]:
         cases: dict[str, list[Result]] = defaultdict(list)
         for result in pool_report.results:
             cases[f"{result.kernel} {result.case}"].append(result)
-        table = plain_table("case", "variant", "time", "throughput", "against default", "engine")
+        table = plain_table("case", "variant", "time", "throughput", "against default", "error", "engine")
         for case in sorted(cases, key=figures.natural_order):
             ranked = sorted(cases[case], key=_fastest_first)
             for place, result in enumerate(ranked):
                 time = str(result.verdict) if result.head_us is None else figures.duration(result.head_us)
-                cells = (result.variant, time, figures.throughput(result), figures.change(result), result.engine or "")
+                error = figures.errors(result.model_copy(update={"base_error": None}))
+                cells = (
+                    result.variant,
+                    time,
+                    figures.throughput(result),
+                    figures.change(result),
+                    error,
+                    result.engine or "",
+                )
                 style = STYLES.get(result.verdict, "bold" if result.benchmark.is_default and len(ranked) > 1 else "")
                 table.add_row(text("" if place else case), *(text(cell, style) for cell in cells))
         if table.row_count:

@@ -218,7 +218,9 @@ class Recipe(DispatchTable):
     reference: str | dict[Identifier, str] = {}
     """This array expression gives the expected output. With several outputs, give a table of them."""
     tolerance: ScalarExpression | None = None
-    """This error is allowed, as a share of |expected| + rms(expected). By default it follows the data types."""
+    """This error is allowed, as a share of |expected| + rms(expected). By default each element has its own."""
+    nmse: ScalarExpression | None = None
+    """This normalised mean squared error is allowed. Without a tolerance, no element is then judged alone."""
     flops: ScalarExpression | None = None
     """One run does this many floating-point operations, which gives its throughput."""
     bytes: ScalarExpression | None = None

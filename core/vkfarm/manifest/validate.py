@@ -21,7 +21,7 @@ from vkfarm.util.text import shortened, suggestion
 DTYPES: tuple[DType, ...] = get_args(DType)
 
 _SCALAR_KEYS = {"push_constants", "spec_constants", "members", "groups", "subgroup_size", "shape", "range", "values"}
-_SCALAR_KEYS |= {"tolerance", "flops", "bytes", "when", "constraints", "features", "dtype"}
+_SCALAR_KEYS |= {"tolerance", "nmse", "flops", "bytes", "when", "constraints", "features", "dtype"}
 _BLOCK_KEY = re.compile(r"\.(push_constants|members)[.\[]")
 _NO_POOL = Pool(vendor="", name="", driver="", os="")
 

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, PlainSerializer
@@ -25,8 +25,11 @@ Robustness = tuple[_Behaviour, _Behaviour, _Behaviour]
 """A pipeline's own robustness for storage buffers, uniform buffers and images, in Vulkan's numbers."""
 Scalar = bool | int | float | str
 
-TOLERANCES = {"f16": 4e-3, "f32": 5e-5, "f64": 1e-12}
-"""The f32 tolerance is some thirty times the rounding of a sum of 4096 terms, and a 300th of one such term."""
+TOLERANCES = {"bf16": 3e-2, "f16": 4e-3, "f32": 5e-5, "f64": 1e-12}
+"""Two right kernels differ by less than this share of an element's scale.
+
+For f32 that is some thirty times the rounding of a sum of 4096 terms, and a 300th of one such term.
+"""
 
 
 def _stored_form(value: Scalar) -> Scalar | list[str]:
@@ -123,9 +126,9 @@ class Buffer(Record):
         return self.has_contents if self.role == "output" else self.role == "scratch" and self.stored is not None
 
 
-def default_tolerance(buffers: Iterable[Buffer]) -> float:
-    """Return the tolerance of the least precise type among the inputs and outputs."""
-    return max((TOLERANCES.get(buffer.dtype, 0.0) for buffer in buffers if buffer.role != "scratch"), default=0.0)
+def output_tolerance(buffers: Iterable[Buffer]) -> float:
+    """Return the tolerance of the least precise type among the outputs."""
+    return max((TOLERANCES.get(buffer.dtype, 0.0) for buffer in buffers if buffer.role == "output"), default=0.0)
 
 
 class Sampler(Record):
@@ -216,9 +219,19 @@ class Check(Record):
     references: dict[str, str] = {}
     """An array expression for each output that has one. The others are checked against base's output."""
     tolerance: float | None = None
-    """The error allowed, as a share of |expected| + rms(expected). By default it follows the data types."""
+    """The error allowed, as a share of |expected| + rms(expected). By default each element has its own."""
+    nmse: float | None = None
+    """The normalised mean squared error allowed. Without a tolerance, no element is then judged alone."""
     external: bool = False
     """Whoever made the plan has checked it, as a replay is checked against its recording, so measuring does not."""
+
+    @property
+    def is_stated(self) -> bool:
+        """Return whether the manifest says what error is allowed."""
+        return self.tolerance is not None or self.nmse is not None
+
+    def with_references(self, references: Mapping[str, str]) -> "Check":
+        return self.model_copy(update={"references": dict(sorted(references.items()))})
 
 
 class Plan(Record):
@@ -236,6 +249,8 @@ class Plan(Record):
     """
     extensions: tuple[str, ...] = ()
     cache: Literal["warm", "cold"] = "warm"
+    restored: bool = False
+    """Whether every output and scratch buffer starts each repeat afresh. The check sets it where it finds state."""
     transfers: tuple[Transfer, ...] = ()
     queue_family: int | None = None
     """By default the device's own choice, which is one that does not draw where it has one."""
@@ -248,7 +263,8 @@ class Plan(Record):
         """
         last_timed = max((place for place, step in enumerate(self.passes) if step.timed), default=0)
         prepared = {name for step in self.passes[:last_timed] if not step.timed for name in step.buffers}
-        return any(buffer.name in prepared if buffer.zeroed else buffer.is_updated_in_place for buffer in self.buffers)
+        consumed = (buffer.name in prepared if buffer.zeroed else buffer.is_updated_in_place for buffer in self.buffers)
+        return self.restored or any(consumed)
 
     @property
     def repeats_singly(self) -> bool:

@@ -98,6 +98,9 @@ class Result(Record):
     interval: tuple[float, float] | None = None
     base_us: float | None = None
     head_us: float | None = None
+    base_error: float | None = None
+    head_error: float | None = None
+    """Each is the least `tolerance` under which that side's float outputs would pass against their references."""
     engine: str | None = None
     detail: str = ""
     threshold: float | None = None
@@ -117,6 +120,11 @@ class Result(Record):
     """The sensors' readings, the cache mode, and how many replicates were retaken."""
     undo: dict[str, Any] = {}
     """The keys of an override under which head gives base's plan, where there is one."""
+
+    @property
+    def lost_accuracy(self) -> bool:
+        """Return whether head's error is several times base's, and more than a few roundings in f32."""
+        return self.base_error is not None and (self.head_error or 0) > max(4 * self.base_error, 1e-6)
 
     @property
     def kernel(self) -> str:

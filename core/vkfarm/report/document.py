@@ -11,6 +11,7 @@ from vkfarm.report.policy import exit_status
 _RESULT_KEYS = {
     *("benchmark", "verdict", "change", "interval", "base_us", "head_us", "engine", "detail", "threshold"),
     *("coverage_lost", "flops", "bytes", "base_statistics", "head_statistics", "conditions"),
+    *("base_error", "head_error"),
 }
 
 

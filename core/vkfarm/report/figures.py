@@ -38,6 +38,13 @@ def times(result: Result) -> str:
     return " → ".join(duration(side) for side in (result.base_us, result.head_us) if side is not None)
 
 
+def errors(result: Result) -> str:
+    """Return each side's measured error, as far as the result has them."""
+    return " → ".join(
+        f"{side:.1e}" if side else "0" for side in (result.base_error, result.head_error) if side is not None
+    )
+
+
 def throughput(result: Result) -> str:
     """Return head's FLOP/s and GB/s, as far as the manifest states the work."""
     if not result.head_us:

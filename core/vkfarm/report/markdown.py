@@ -32,6 +32,7 @@ def markdown(report: Report, dashboard_url: str | None = None, only: Sequence[st
     largest = [] if report.kind == "bench" else tables.largest(rows, LARGEST)
     icon = colour(RunFacts(report, filtered=bool(only)))
     marker = f"{MARKER} run {report.run} -->" if report.run else f"{MARKER} -->"
+    coarser = [row for row in rows if row.result.lost_accuracy and report.kind != "bench"]
     parts = [
         f"{marker}\n### {icon} {plain(title(report, only), 500)}",
         _subject(report, dashboard_url),
@@ -40,6 +41,7 @@ def markdown(report: Report, dashboard_url: str | None = None, only: Sequence[st
         tables.devices(report, 10_000) if report.pools else "",
         *_faults(rows, 12_000),
         f"**Largest changes**\n\n{tables.results(largest, 6_000)}" if largest else "",
+        f"**Less accurate than base**\n\n{tables.results(coarser, 3_000)}" if coarser else "",
         *within(map(_advice, advice(report)), 8_000),
         _list("**Not measured**", list(_gaps(report)), 8_000),
         how_to_accept(report),

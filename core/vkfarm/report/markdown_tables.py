@@ -71,6 +71,8 @@ def _extremes(pool: PoolReport) -> list[str]:
 
 
 def results(shown: Sequence[TableRow], room: int) -> str:
+    headings = ["Benchmark", "Device", "Verdict", "Change in time", "Base → head"]
+    headings += ["Error"] * any(figures.errors(result) for _, result in shown)
     lines = (
         [
             cell_code(result.benchmark),
@@ -78,10 +80,11 @@ def results(shown: Sequence[TableRow], room: int) -> str:
             _MARKS.get(result.verdict, "") + result.verdict,
             figures.change(result) + (" (no interval)" if result.change is not None and not result.interval else ""),
             figures.times(result),
-        ]
+            figures.errors(result),
+        ][: len(headings)]
         for device, result in shown
     )
-    return table(["Benchmark", "Device", "Verdict", "Change in time", "Base → head"], lines, len(shown), room)
+    return table(headings, lines, len(shown), room)
 
 
 def ranking(shown: Sequence[TableRow], room: int) -> str:

@@ -224,6 +224,8 @@ CREATE TABLE results (
     conditions      jsonb NOT NULL DEFAULT '{}',
     undo            jsonb NOT NULL DEFAULT '{}',
     gaps            jsonb,
+    base_error      double precision,
+    head_error      double precision,
     PRIMARY KEY (id),
     UNIQUE (run, pool, benchmark),
     FOREIGN KEY (job) REFERENCES jobs(id),

@@ -1,6 +1,6 @@
 """This is the interface that every engine offers to the measuring child."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 from numpy.typing import NDArray
@@ -32,7 +32,16 @@ class LoadedPlan(Protocol):
     """A loaded plan holds one plan's fresh pipelines, buffers and command buffers."""
 
     def outputs(self) -> Arrays:
-        """Run every pass once, in order, and read the outputs back. Call it first, if at all."""
+        """Run every pass once, in order, and read the outputs back."""
+
+    def last_outputs(self) -> Arrays:
+        """Read back the outputs of the last timed repeat, after running any untimed passes that follow it."""
+
+    def read(self, names: Iterable[str]) -> Arrays:
+        """Read back what these buffers hold now."""
+
+    def write(self, contents: Arrays) -> None:
+        """Give these buffers other contents."""
 
     def time(self, repeats: int) -> float:
         """Run the timed passes `repeats` times, never overlapping, and give the device's microseconds for each."""

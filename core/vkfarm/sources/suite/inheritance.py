@@ -8,7 +8,7 @@ from math import prod
 from vkfarm.arrays import syntax
 from vkfarm.errors import BenchmarkError
 from vkfarm.manifest.validate import array_names
-from vkfarm.model.plan import Buffer, Check, default_tolerance
+from vkfarm.model.plan import Buffer, Check, output_tolerance
 from vkfarm.sources.suite.layout import Layout, holds, scalars_named
 
 
@@ -22,8 +22,8 @@ class InheritedLayout:
     """Base's check applies to head's buffers."""
 
 
-def with_tolerance(head: Layout, tolerance: float | None) -> Layout:
-    return Layout(head.buffers, Check(references=head.check.references, tolerance=tolerance), head.values)
+def with_limits(head: Layout, limits: Check) -> Layout:
+    return Layout(head.buffers, limits.with_references(head.check.references), head.values)
 
 
 def inherit(base: Layout, head: Layout, compared: bool) -> InheritedLayout:
@@ -41,11 +41,11 @@ def inherit(base: Layout, head: Layout, compared: bool) -> InheritedLayout:
         result = _layout(_buffers(base, head, checked=set()), head.check.references, head, base)
         whose = "head's reference was used with base's tolerance" if head.check.references else "base's tolerance holds"
         notes = [f"head's buffers differ from base's, so {whose}"]
-    if head.check.tolerance != base.check.tolerance:
+    if head.check.with_references({}) != base.check.with_references({}):
         notes.append("head changes the tolerance; base's was used")
     if changed := [new.name for old, new in zip(head.buffers, result.buffers, strict=True) if _differ(old, new)]:
         notes.append(f"head changes the contents or role of {', '.join(changed)}; base's were used")
-    if base.check.tolerance is None and default_tolerance(_outputs(result)) > default_tolerance(base.buffers) > 0:
+    if base.check.tolerance is None and output_tolerance(result.buffers) > output_tolerance(base.buffers) > 0:
         notes.append("head's output has a coarser type than base's, and the tolerance follows it")
     return InheritedLayout(result, tuple(notes), (base, head), fits)
 
@@ -132,12 +132,8 @@ def _under_base_check(base: Layout, head: Layout, checked: set[str], compared: b
 
 
 def _layout(buffers: tuple[Buffer, ...], references: dict[str, str], scalars: Layout, base: Layout) -> Layout:
-    """Return a layout with base's tolerance. Where that follows the types, a coarser input does not widen it."""
-    tolerance = base.check.tolerance
-    allowed = default_tolerance([*base.buffers, *(buffer for buffer in buffers if buffer.role == "output")])
-    if tolerance is None and default_tolerance(buffers) > allowed > 0:
-        tolerance = allowed
-    check = Check(references=dict(sorted(references.items())), tolerance=tolerance)
+    """Return a layout with the errors that base allows."""
+    check = base.check.with_references(references)
     return Layout(buffers, check, {name: scalars.values[name] for name in scalars_named(buffers, check)})
 
 
@@ -178,7 +174,7 @@ def _renamed(layout: Layout, names: Mapping[str, str]) -> Layout:
         names.get(name, name): _renamed_expression(text, names) for name, text in layout.check.references.items()
     }
     values = {names.get(name, name): value for name, value in layout.values.items()}
-    return Layout(buffers, Check(references=expected, tolerance=layout.check.tolerance), values)
+    return Layout(buffers, layout.check.with_references(expected), values)
 
 
 def _renamed_expression(expression: str, names: Mapping[str, str]) -> str:

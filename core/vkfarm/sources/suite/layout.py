@@ -38,12 +38,13 @@ def layout(recipe: Recipe, scope: Scope) -> Layout:
     references = recipe.reference
     if isinstance(references, str):
         references = {buffer.name: references for buffer in buffers if buffer.role == "output"}
-    check = Check(references=dict(sorted(references.items())), tolerance=tolerance(recipe, scope))
+    check = stated_limits(recipe, scope).with_references(references)
     return Layout(buffers, check, {name: scope.value(name, "reference") for name in scalars_named(buffers, check)})
 
 
-def tolerance(recipe: Recipe, scope: Scope) -> float | None:
-    return amount(recipe.tolerance, scope, "tolerance")
+def stated_limits(recipe: Recipe, scope: Scope) -> Check:
+    """Return a check with the errors that the manifest allows, and no references."""
+    return Check(tolerance=amount(recipe.tolerance, scope, "tolerance"), nmse=amount(recipe.nmse, scope, "nmse"))
 
 
 def amount(expression: Scalar | None, scope: Scope, key: str) -> float | None:

@@ -9,7 +9,7 @@ from math import prod
 
 from vkfarm.arrays import syntax
 from vkfarm.model.gap import Gap, GapKind
-from vkfarm.model.plan import TOLERANCES, Buffer
+from vkfarm.model.plan import Buffer, output_tolerance
 from vkfarm.sources.suite.kernel_case import Instance
 from vkfarm.sources.suite.layout import Layout
 from vkfarm.util.text import listed
@@ -62,6 +62,10 @@ def _concessions(base: Layout, head: Layout) -> Iterator[str]:
     before, after = _tolerance(base), _tolerance(head)
     if after > before:
         yield f"raises the tolerance from {before:g} to {after:g}"
+    if head.check.nmse is not None and head.check.tolerance is None and _judges_elements(base):
+        yield "judges outputs only as a whole, by `nmse`"
+    elif base.check.nmse is not None and (head.check.nmse or 0) > base.check.nmse:
+        yield f"raises `nmse` from {base.check.nmse:g} to {head.check.nmse:g}"
     for old, new in _shared(base, head):
         if old.role == "output" and new.role != "output":
             yield f"stops checking {old.name}"
@@ -71,10 +75,14 @@ def _concessions(base: Layout, head: Layout) -> Iterator[str]:
             yield f"narrows the contents of {old.name}"
 
 
+def _judges_elements(layout: Layout) -> bool:
+    return layout.check.nmse is None or layout.check.tolerance is not None
+
+
 def _tolerance(layout: Layout) -> float:
     if layout.check.tolerance is not None:
         return layout.check.tolerance
-    return max((TOLERANCES.get(buffer.dtype, 0.0) for buffer in layout.buffers if buffer.role == "output"), default=0.0)
+    return output_tolerance(layout.buffers)
 
 
 def _narrows(old: Buffer, new: Buffer) -> bool:

@@ -12,13 +12,14 @@ from vkfarm.model.classify import SideOutcome, classify
 from vkfarm.model.comparison import unchecked
 from vkfarm.model.gap import NEVER_COMPARED, NO_BASE, Gap, GapKind
 from vkfarm.model.job import Arm, Measurement, OwnCheck, ShaderJob
+from vkfarm.model.plan import Check
 from vkfarm.model.result import Result, Verdict
 from vkfarm.model.run import Selection
 from vkfarm.sources.base import Work
 from vkfarm.sources.suite import manifest_changes
-from vkfarm.sources.suite.inheritance import InheritedLayout, inherit, with_tolerance
+from vkfarm.sources.suite.inheritance import InheritedLayout, inherit, with_limits
 from vkfarm.sources.suite.kernel_case import Instance
-from vkfarm.sources.suite.layout import tolerance
+from vkfarm.sources.suite.layout import stated_limits
 from vkfarm.sources.suite.pairing import Pair, SideInstance, attempt
 from vkfarm.sources.suite.planner import CompiledPlan, SuitePlanner
 from vkfarm.sources.suite.revert_override import revert_override
@@ -342,14 +343,14 @@ def _inherited(instance: Instance, check_from: SideInstance, compared: bool) -> 
     own = instance.layout
     if check_from is None:
         return InheritedLayout(own)
-    allowed: float | BenchmarkError | None = None
+    allowed: Check | BenchmarkError = Check()
     if isinstance(check_from, Instance):
         theirs = attempt(lambda: check_from.layout, on_base=True)
         if not isinstance(theirs, BenchmarkError):
             return inherit(theirs, own, compared)
-        allowed = attempt(lambda: tolerance(check_from.recipe, check_from.scope), on_base=True)
+        allowed = attempt(lambda: stated_limits(check_from.recipe, check_from.scope), on_base=True)
     note = "base's manifest cannot describe this case, so head's reference was used with base's tolerance"
-    return InheritedLayout(with_tolerance(own, None if isinstance(allowed, BenchmarkError) else allowed), (note,))
+    return InheritedLayout(with_limits(own, Check() if isinstance(allowed, BenchmarkError) else allowed), (note,))
 
 
 def _fault_undeclared(

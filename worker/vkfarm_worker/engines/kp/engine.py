@@ -1,7 +1,7 @@
 """This module loads and times plans with Kompute."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 from typing import Any
@@ -111,7 +111,8 @@ class KpLoadedPlan:
     ) -> None:
         self._engine = engine
         self._batched = batched
-        self._outputs = [buffer for buffer in plan.buffers if buffer.role == "output" and buffer.kind != "host"]
+        self._buffers = {buffer.name: buffer for buffer in plan.buffers if buffer.kind != "host"}
+        self._outputs = [name for name, buffer in self._buffers.items() if buffer.role == "output"]
         self._tensors = {}
         with _translated(), ExitStack() as owner:
             for buffer in plan.buffers:
@@ -126,13 +127,26 @@ class KpLoadedPlan:
 
     def outputs(self) -> Arrays:
         self._run_all()
-        tensors = [self._tensors[buffer.name] for buffer in self._outputs]
+        return self.read(self._outputs)
+
+    def last_outputs(self) -> Arrays:
+        for dispatch in self._passes[self._passes.index(self._timed[-1]) + 1 :]:
+            self._submit([dispatch])
+        return self.read(self._outputs)
+
+    def read(self, names: Iterable[str]) -> Arrays:
+        tensors = {name: self._tensors[name] for name in names}
         if tensors:
-            self._submit([self._engine.kp.OpTensorSyncLocal(tensors)])
+            self._submit([self._engine.kp.OpTensorSyncLocal(list(tensors.values()))])
         return {
-            buffer.name: as_array(buffer, tensor.data().copy().view(np.uint8))
-            for buffer, tensor in zip(self._outputs, tensors, strict=True)
+            name: as_array(self._buffers[name], found.data().copy().view(np.uint8)) for name, found in tensors.items()
         }
+
+    def write(self, contents: Arrays) -> None:
+        for name in contents:
+            self._tensors[name].data()[:] = _words(as_bytes(self._buffers[name], contents))
+        if contents:
+            self._submit([self._engine.kp.OpTensorSyncDevice([self._tensors[name] for name in contents])])
 
     def time(self, repeats: int) -> float:
         if not self._prepared:

@@ -1,9 +1,9 @@
 """This module gives a plan fresh resources, pipelines and command buffers on the `vulkan` engine, and times it."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, takewhile
 
 import numpy as np
 
@@ -65,7 +65,7 @@ class VulkanLoadedPlan:
         self._consumed = [
             resource
             for resource in self._resources.values()
-            if self._stateful and resource.buffer.role != "input" and resource.buffer.has_contents
+            if self._stateful and resource.buffer.role != "input" and (plan.restored or resource.buffer.has_contents)
         ]
         consumed = {resource.buffer.name for resource in self._consumed}
         self._first_contents = {name: content for name, content in contents.items() if name in consumed}
@@ -73,11 +73,21 @@ class VulkanLoadedPlan:
 
     def outputs(self) -> Arrays:
         self._run_all()
-        return {
-            name: as_array(resource.buffer, self._tools.staging.download(resource))
-            for name, resource in self._resources.items()
-            if resource.buffer.role == "output"
-        }
+        return self._read_outputs()
+
+    def last_outputs(self) -> Arrays:
+        if not self._stateful and (after := list(takewhile(lambda step: not step.timed, reversed(self._passes)))):
+            with self._context.running() as commands:
+                self._record(commands, after[::-1], 1, ())
+        return self._read_outputs()
+
+    def read(self, names: Iterable[str]) -> Arrays:
+        resources = {name: self._resources[name] for name in names}
+        return {name: as_array(found.buffer, self._tools.staging.download(found)) for name, found in resources.items()}
+
+    def write(self, contents: Arrays) -> None:
+        resources = [self._resources[name] for name in contents if not self._resources[name].buffer.addresses]
+        self._tools.contents.fill(resources, contents)
 
     def time(self, repeats: int) -> float:
         if self._stateful:
@@ -92,6 +102,9 @@ class VulkanLoadedPlan:
     def close(self) -> None:
         self._tools.loaded_plans.discard(self)
         self._objects.close()
+
+    def _read_outputs(self) -> Arrays:
+        return self.read(name for name, resource in self._resources.items() if resource.buffer.role == "output")
 
     def _run_all(self) -> None:
         with self._context.running() as commands:

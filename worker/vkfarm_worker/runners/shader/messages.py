@@ -20,8 +20,7 @@ class ChildFault(Record):
     text: str
     log: str = ""
     way: str = ""
-    count: int = 0
-    """`way` and `count` say how the output is wrong, and in how many elements."""
+    """This says how an output is wrong."""
     arm: int = 0
     """This is the index, among the request's plans, of the one that was on the device."""
 
@@ -30,12 +29,27 @@ class Done(Record):
     pass
 
 
+class InputDraw(Record):
+    """A draw says how the random inputs are made. By default they are uniform, and wide integers are small."""
+
+    edges: bool = False
+    """Zeros and the ends of the ranges are strewn among them."""
+    packed: frozenset[str] = frozenset()
+    numbers: frozenset[str] = frozenset()
+    floats: frozenset[str] = frozenset()
+    """These integer buffers use their full width: as bits, as numbers of any size, or as the bits of finite floats."""
+
+
 class PlanSet(Record):
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
     plans: tuple[Plan, ...]
     modules: dict[str, bytes] = {}
     engine: EngineName | None
+    base: Plan | None = None
+    """Base's code decides the inputs and the precision that is expected, even if base itself cannot run."""
+    inputs: InputDraw | None = None
+    """The first check chooses the draw, which all later requests repeat."""
 
 
 class ChooseRequest(PlanSet):
@@ -47,10 +61,18 @@ class Chosen(Record):
     refusals: tuple[str, ...]
 
 
+class Accuracy(Record):
+    """An output's errors against its reference are shares of |expected| + rms(expected), as a `tolerance` is."""
+
+    largest: float
+    typical: float
+
+
 class CheckRequest(PlanSet):
     """Check the first plan. A second one is the baseline: it has passed, and stands in for a missing reference."""
 
     baseline_name: str = ""
+    base_accuracy: dict[str, Accuracy] = {}
 
 
 class Pace(Record):
@@ -60,9 +82,20 @@ class Pace(Record):
     host_us: float
 
 
-class Checked(Record):
-    pace: Pace
+class Findings(Record):
+    """The check of a plan that passed found these things."""
+
     notes: tuple[str, ...] = ()
+    inputs: InputDraw = InputDraw()
+    accuracy: dict[str, Accuracy] = {}
+    fingerprint: int = 0
+    """This is a checksum of the outputs."""
+    carried_state: str = ""
+    """If a repeat differs from the first run unless all buffers are restored, this says how."""
+
+
+class Checked(Findings):
+    pace: Pace
     too_short: bool = False
     """The kernel is too short for this engine to time well."""
     statistics: dict[str, float] = {}
@@ -88,6 +121,7 @@ class SampleRequest(PlanSet):
     """Take replicates until the rule decides or `seconds` have passed."""
 
     paces: tuple[Pace, ...]
+    fingerprints: tuple[int, ...] = ()
     ranking: bool
     threshold: float
     comparisons: int

@@ -1,29 +1,40 @@
 """This module makes what buffers hold before a kernel runs."""
 
 import math
-import zlib
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 
 import numpy as np
 
 from vkfarm.arrays import syntax
 from vkfarm.arrays.expression import Expression
-from vkfarm.arrays.lazy import BLOCK, Array
-from vkfarm.errors import InputError
+from vkfarm.arrays.lazy import Array
 from vkfarm.model.plan import Buffer, DType, Plan, item_size, numpy_type
+from vkfarm_worker.runners.shader.child.draws import random_contents
+from vkfarm_worker.runners.shader.messages import InputDraw
 
 POISON = {"f16": 0x7EAD, "f32": 0x7FC0DEAD, "f64": 0x7FF8DEADDEADDEAD}
 """These are quiet NaNs that no arithmetic produces."""
 INTEGER_POISON = 0xA5A5A5A5A5A5A5A5
-WIDE_INTEGERS = 100
-"""Integers of over 8 bits are drawn from within this of zero, so that long sums of their products fit 32 bits."""
+
+Alteration = Callable[[Buffer, Array], Array]
+"""This returns other contents for a buffer that has these random ones."""
 
 
 class Contents:
     """This makes each buffer once, for all the plans that describe it alike."""
 
     def __init__(self) -> None:
+        self.draw = InputDraw()
+        self._made_by = self.draw
         self._made: dict[Hashable, Array] = {}
+        self._altered: Callable[[Plan, Buffer], Array] | None = None
+
+    def altered(self, alteration: Alteration) -> "Contents":
+        """Return contents whose random buffers are altered, and whose other buffers follow from those."""
+        other = Contents()
+        other.draw = self.draw
+        other._altered = lambda plan, buffer: alteration(buffer, self._first(plan, buffer))
+        return other
 
     def for_device(self, plan: Plan, other_poison: bool = False) -> dict[str, Array]:
         made_here = [buffer for buffer in plan.buffers if buffer.kind != "host" and buffer.stored is None]
@@ -43,6 +54,8 @@ class Contents:
             return np.zeros(buffer.shape, numpy_type(buffer.dtype))
         if is_poisoned(buffer):
             return np.broadcast_to(poison(buffer.dtype, other_poison), buffer.shape)
+        if self._made_by != self.draw:
+            self._made, self._made_by = {}, self.draw
         if (key := recipe(plan, buffer)) not in self._made:
             self._made[key] = self._make(plan, buffer).reshape(buffer.shape)
         return self._made[key]
@@ -52,11 +65,16 @@ class Contents:
             return np.frombuffer(bytes.fromhex(buffer.content), numpy_type(buffer.dtype))
         if buffer.value is not None:
             return self.expression(plan, buffer.value, buffer).compute(dtype=numpy_type(buffer.dtype))
-        return _random(buffer)
+        return self._altered(plan, buffer) if self._altered else random_contents(buffer, self.draw)
 
 
 def is_poisoned(buffer: Buffer) -> bool:
     return buffer.role != "input" and not buffer.zeroed and not buffer.has_contents
+
+
+def is_random(buffer: Buffer) -> bool:
+    given = buffer.zeroed or (buffer.value, buffer.content, buffer.stored) != (None, None, None)
+    return not given and not is_poisoned(buffer)
 
 
 def poison(dtype: DType, other: bool = False) -> Array:
@@ -81,22 +99,3 @@ def meaning(plan: Plan, text: str) -> Hashable:
 def _read_by(plan: Plan, text: str) -> list[Buffer]:
     names = syntax.names(text)
     return [buffer for buffer in plan.buffers if buffer.name in names]
-
-
-def _random(buffer: Buffer) -> Array:
-    """Return random contents. The seed is the name alone, so both sides get the same numbers in any float type."""
-    rng = np.random.default_rng(zlib.crc32(buffer.name.encode()))
-    dtype, count = np.dtype(numpy_type(buffer.dtype)), math.prod(buffer.shape)
-    if dtype.kind == "f":
-        low, high = buffer.range or (-1, 1)
-        array = np.empty(count, dtype)
-        for start in range(0, count, BLOCK):
-            array[start : start + BLOCK] = rng.uniform(low, high, min(BLOCK, count - start))
-        return array
-    limits = np.iinfo(dtype)
-    widest = 255 if dtype.itemsize == 1 else WIDE_INTEGERS
-    low, high = buffer.range or (-widest, widest)
-    least, most = max(math.ceil(low), limits.min), min(math.floor(high), limits.max)
-    if least > most:
-        raise InputError(f"the range of {buffer.name}, [{low:g}, {high:g}], holds no {buffer.dtype}")
-    return rng.integers(least, most, count, dtype, endpoint=True)

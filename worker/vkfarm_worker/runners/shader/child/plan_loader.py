@@ -1,6 +1,6 @@
 """This module loads a request's plans on their engine, and announces each step on the device to the parent."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from vkfarm.model.plan import Plan
@@ -18,6 +18,18 @@ class ReportingPlan:
     def outputs(self) -> Arrays:
         self.progress.on_device("running the kernel", self.arm)
         return self.loaded.outputs()
+
+    def last_outputs(self) -> Arrays:
+        self.progress.on_device("reading the outputs", self.arm)
+        return self.loaded.last_outputs()
+
+    def read(self, names: Iterable[str]) -> Arrays:
+        self.progress.on_device("reading the buffers", self.arm)
+        return self.loaded.read(names)
+
+    def write(self, contents: Arrays) -> None:
+        self.progress.on_device("writing the buffers", self.arm)
+        self.loaded.write(contents)
 
     def time(self, repeats: int) -> float:
         self.progress.on_device("timing the kernel", self.arm)
@@ -38,9 +50,12 @@ class PlanLoader:
 
     def load(self, arm: int, *, other_poison: bool = False) -> LoadedPlan:
         self.progress.on_host("making the inputs", arm)
-        first = self.contents.for_device(self.plans[arm], other_poison)
+        return self.load_as(arm, self.plans[arm], self.contents.for_device(self.plans[arm], other_poison))
+
+    def load_as(self, arm: int, plan: Plan, first: Arrays) -> LoadedPlan:
+        """Load a plan that stands for an arm's own."""
         self.progress.on_device("creating pipelines and buffers", arm)
-        return ReportingPlan(self.engine.load(self.plans[arm], self.modules, first, self.plans), arm, self.progress)
+        return ReportingPlan(self.engine.load(plan, self.modules, first, self.plans), arm, self.progress)
 
     def reopen_if_apart(self) -> None:
         self.progress.on_host("reopening the device")

@@ -14,6 +14,7 @@ from vkfarm.model.result import Samples, Verdict
 from vkfarm.stats.ordering import MIN_ROUNDS, ROUNDS, mirrored_orders, take_replicate
 from vkfarm.stats.sequential import SequentialTest, find_and_confirm
 from vkfarm.stats.stopping import Rule, typical
+from vkfarm_worker.engines.interface import LoadedPlan
 from vkfarm_worker.runners.shader.child.clock_ramp import ClockRamp
 from vkfarm_worker.runners.shader.child.plan_loader import PlanLoader
 from vkfarm_worker.runners.shader.child.stopwatch import Stopwatch, repeats_for
@@ -41,6 +42,12 @@ RESIDENT_BYTES = 2 << 30
 """A ranking with more bytes of buffers than this is loaded in groups, each beside the first arm."""
 
 TimesByArm = dict[int, tuple[float, ...]]
+Recheck = Callable[[int, LoadedPlan], None]
+"""This raises if the outputs that an arm's timed repeats have left are wrong."""
+
+
+def _trust(arm: int, loaded: LoadedPlan) -> None:
+    """Check nothing."""
 
 
 class Sampler:
@@ -48,10 +55,12 @@ class Sampler:
         self._sensor, self._clock_ramp = sensor, clock_ramp
         self._kind = "software" if software else "gpu"
         self._rng = random.Random()
+        self._recheck: Recheck = _trust
         self._lasting: set[str] = set()
         """Retaking did not get rid of these disturbances, such as the power cap that some cards always run at."""
 
-    def sample(self, request: SampleRequest, loader: PlanLoader) -> Sampled:
+    def sample(self, request: SampleRequest, loader: PlanLoader, recheck: Recheck = _trust) -> Sampled:
+        self._recheck = recheck
         series = request.series if request.series.repeats else self._sized(request)
         experiment = _ShaderExperiment(request, series, partial(self._extended, loader=loader))
         self._sensor()  # What other programs did before now is no disturbance.
@@ -118,6 +127,8 @@ class Sampler:
                 timer()  # The first batch makes the command buffer, whose place must follow the order too.
         self._clock_ramp.ramp_up()
         times = take_replicate(timers, self._rng, rounds=series.rounds)
+        for arm in order:
+            self._recheck(arm, loaded[arm])
         for arm in reversed(order):  # So that the driver's free places lie as they did before.
             loaded[arm].close()
         return dict(zip(order, times, strict=True))

@@ -11,7 +11,7 @@ from vkfarm.model.job import EngineName
 from vkfarm_worker.engines.interface import Engine, UnsupportedPlanError
 from vkfarm_worker.engines.overlap import slow_counter
 from vkfarm_worker.engines.selection import Engines
-from vkfarm_worker.runners.shader.child.checking import Checker
+from vkfarm_worker.runners.shader.child.check.checker import Checker, Rechecker
 from vkfarm_worker.runners.shader.child.clock_ramp import clock_ramp_for
 from vkfarm_worker.runners.shader.child.contents import Contents
 from vkfarm_worker.runners.shader.child.pilot import refuse_if_too_long
@@ -26,6 +26,7 @@ from vkfarm_worker.runners.shader.messages import (
     Chosen,
     DispatchRequest,
     Done,
+    InputDraw,
     PlanSet,
     ReleaseRequest,
     Sampled,
@@ -81,13 +82,12 @@ class RequestServer:
 
     def _check(self, request: CheckRequest) -> Checked:
         loader = self._piloted(request)
-        loaded = loader.load(0)
-        notes = [] if request.plans[0].check.external else self._checker.check(loader, loaded, request.baseline_name)
+        loaded, findings = self._checker.check(loader, request)
         self._clock_ramp.ramp_up()
         pace = Stopwatch(loaded, request.plans[0]).pace()
         loaded.close()
         too_short = pace.device_us < loader.engine.shortest_us * request.plans[0].timed_passes
-        return Checked(pace=pace, notes=tuple(notes), too_short=too_short, statistics=self._statistics(request))
+        return Checked(**dict(findings), pace=pace, too_short=too_short, statistics=self._statistics(request))
 
     def _sample(self, request: SampleRequest) -> Sampled:
         self._checker.forget()
@@ -98,7 +98,7 @@ class RequestServer:
             loaded = replace(loader, engine=self._engines.vulkan).load(0)
             self._clock_keeps_up = Stopwatch(loaded, first).verify()
             loaded.close()
-        return self._sampler.sample(request, loader)
+        return self._sampler.sample(request, loader, Rechecker(self._checker, loader, request))
 
     def _statistics(self, request: CheckRequest) -> dict[str, float]:
         """Return the compiler's statistics. They cost a compilation, so plans with the same pipelines share them."""
@@ -123,6 +123,7 @@ class RequestServer:
 
     def _loader(self, work: PlanSet) -> PlanLoader:
         self._contents.keep_only(work.plans)
+        self._contents.draw = work.inputs or InputDraw()
         return PlanLoader(self._engine(work), work.plans, work.modules, self._contents, self._progress)
 
 

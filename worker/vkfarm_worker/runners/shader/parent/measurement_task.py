@@ -15,6 +15,7 @@ from vkfarm_worker.runners.shader.messages import (
     ChildRequest,
     ChooseRequest,
     Chosen,
+    InputDraw,
     ReplicateSeries,
     Sampled,
     SampleRequest,
@@ -39,6 +40,8 @@ class MeasurementTask:
         """This holds the times of the plans that have no fault, in their order."""
         self.found: ReplicateSeries | None = None
         """This holds the replicates in which a change was found, once its confirmation has begun."""
+        self._inputs: InputDraw | None = None
+        self._restored = False
 
     @property
     def faultless(self) -> list[int]:
@@ -95,7 +98,9 @@ class MeasurementTask:
     def _check(self, place: int) -> None:
         baseline = [earlier for earlier in self.faultless if earlier in self.checked][:1]
         request = CheckRequest(
-            **self._work([place, *baseline]), baseline_name=self.name(baseline[0]) if baseline else ""
+            **self._work([place, *baseline]),
+            baseline_name=self.name(baseline[0]) if baseline else "",
+            base_accuracy=self.checked[0].accuracy if baseline and self.measurement.base else {},
         )
         try:
             self.checked[place] = self._ask(request, Checked)
@@ -106,7 +111,10 @@ class MeasurementTask:
             else:
                 self._blame([place], error.fault)
             return
-        if self.checked[place].too_short and not self._job.engine and self.engine != "vulkan":
+        self._inputs = self.checked[place].inputs
+        if self.checked[place].carried_state:
+            self._restore_between_repeats(place)
+        elif self.checked[place].too_short and not self._job.engine and self.engine != "vulkan":
             self.engine, self.checked = "vulkan", {}
 
     def _check_own(self) -> None:
@@ -152,6 +160,16 @@ class MeasurementTask:
             text = f"{fault.text}, though only when set up beside the other plans"
             self._blame([places[fault.arm or 1]], fault.model_copy(update={"text": text}))
 
+    def _restore_between_repeats(self, place: int) -> None:
+        """Start again with every plan restored before each repeat, so that all are still timed alike."""
+        cause = self.checked.pop(place).carried_state
+        if self._job.engine == "kp":
+            text = f"{cause}; the kp engine cannot restore the buffers between repeats, and the vulkan engine can"
+            self._blame([place], ChildFault(kind="wrong", text=text, way="state"))
+            return
+        self.notes.append(f"all buffers were restored before each repeat, since {self.name(place)} keeps state")
+        self.engine, self.checked, self._restored = "vulkan", {}, True
+
     def _blame(self, places: Sequence[int], fault: ChildFault) -> None:
         self.faults |= dict.fromkeys(self.faultless if fault.kind == "unusable" else places, fault)
 
@@ -174,6 +192,7 @@ class MeasurementTask:
         return SampleRequest(
             **self._work(places),
             paces=tuple(self.checked[place].pace for place in places),
+            fingerprints=tuple(self.checked[place].fingerprint for place in places),
             ranking=self.measurement.base is None or len(places) == 1,
             threshold=self.measurement.threshold,
             comparisons=self._job.comparisons,
@@ -184,6 +203,9 @@ class MeasurementTask:
         )
 
     def _work(self, places: Sequence[int]) -> dict[str, Any]:
-        plans = [self.plans[place] for place in places]
-        modules = {step.spirv: self._modules[step.spirv] for plan in plans for step in plan.passes}
-        return {"plans": plans, "modules": modules, "engine": self.engine}
+        plans, base = [self.plans[place] for place in places], self.measurement.base
+        if self._restored:
+            plans = [plan.model_copy(update={"restored": True}) for plan in plans]
+        steps = [step for plan in (*plans, base) if plan for step in plan.passes]
+        modules = {step.spirv: self._modules[step.spirv] for step in steps}
+        return {"plans": plans, "modules": modules, "engine": self.engine, "base": base, "inputs": self._inputs}

@@ -9,7 +9,7 @@ from vkfarm.model.gap import Gap
 from vkfarm.model.job import Arm
 from vkfarm.model.result import Result, Verdict
 from vkfarm.util.text import count
-from vkfarm_worker.runners.shader.messages import ChildFault, ReplicateSeries
+from vkfarm_worker.runners.shader.messages import Checked, ChildFault, ReplicateSeries
 from vkfarm_worker.runners.shader.parent.measurement_task import MeasurementTask
 from vkfarm_worker.sensors.base import summary
 
@@ -98,12 +98,18 @@ def _timed(task: MeasurementTask, arm: Arm, place: int, gaps: list[Gap]) -> tupl
     fields = timing.model_dump() | {
         "verdict": verdict,
         "samples": samples,
+        "base_error": _error(task.checked[faultless[0]]) if at else None,
+        "head_error": _error(task.checked[place]),
         "base_statistics": task.checked[faultless[0]].statistics if at else {},
         "head_statistics": task.checked[place].statistics,
         "conditions": {"cache": task.plans[place].cache, "queue_family": task.queue_family(place)}
         | _conditions(all_series, at),
     }
     return fields, [*notes, *task.checked[place].notes, *disturbances(all_series), *task.notes]
+
+
+def _error(checked: Checked) -> float | None:
+    return max((accuracy.largest for accuracy in checked.accuracy.values()), default=None)
 
 
 def _conditions(all_series: list[ReplicateSeries], at: int) -> dict[str, float | str]:

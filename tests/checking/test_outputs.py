@@ -1,4 +1,4 @@
-"""These tests give the checks outputs that NumPy made and spoiled. Real kernels meet them in test_measurer.py."""
+"""These tests give the checks outputs that NumPy made and spoiled. Real kernels meet them in the files beside it."""
 
 import numpy as np
 import pytest
@@ -6,31 +6,52 @@ import pytest
 from vkfarm.arrays import expression
 from vkfarm.errors import InputError
 from vkfarm.model.plan import Buffer, Check, Plan
-from vkfarm_worker.runners.shader.child.checking import Checker
+from vkfarm_worker.runners.shader.child.check.checker import Checker
 from vkfarm_worker.runners.shader.child.contents import Contents, poison
 from vkfarm_worker.runners.shader.child.plan_loader import PlanLoader
-from vkfarm_worker.runners.shader.messages import BASELINE_IS_WRONG, ChildFaultError
+from vkfarm_worker.runners.shader.messages import BASELINE_IS_WRONG, CheckRequest, ChildFaultError
 from vkfarm_worker.runners.shader.progress import ChildProgress
 
 
 class HostKernel:
-    """This engine, which is also its own loaded plan, runs a Python function on copies of the buffers."""
+    """This loaded plan runs a Python function on copies of the buffers."""
 
+    def __init__(self, kernel, plan, contents):
+        self._kernel, self._first, self._buffers = kernel, contents, {}
+        self._zeroed = [buffer.name for buffer in plan.buffers if buffer.zeroed]
+        self._reset = [buffer.name for buffer in plan.buffers if buffer.zeroed or buffer.is_updated_in_place]
+        self.write(contents)
+
+    def write(self, contents):
+        self._buffers |= {name: np.array(array) for name, array in contents.items()}
+
+    def outputs(self):
+        self.write({name: self._first[name] for name in self._zeroed})
+        self._kernel(**self._buffers)
+        return self.last_outputs()
+
+    def time(self, repeats):
+        self.write({name: self._first[name] for name in self._reset})
+        self._kernel(**self._buffers)
+
+    def last_outputs(self):
+        return {"c": self._buffers["c"].copy()}
+
+    def close(self):
+        pass
+
+
+class HostEngine:
     name = "host"
 
     def __init__(self, kernels):
         self._kernels = kernels
 
+    def refusal(self, plan):
+        return "its buffers cannot have guards"
+
     def load(self, plan, modules, contents, beside):
-        self._buffers = {name: np.array(array) for name, array in contents.items()}
-        self._kernels[plan.values.get("side", 0)](**self._buffers)
-        return self
-
-    def outputs(self):
-        return {"c": self._buffers["c"]}
-
-    def close(self):
-        pass
+        return HostKernel(self._kernels[plan.values.get("side", 0)], plan, contents)
 
 
 @pytest.fixture
@@ -39,8 +60,9 @@ def check(tmp_path):
 
     def run(plan, *kernels, baseline=None):
         plans = [plan, (baseline or plan).model_copy(update={"values": {"side": 1}})][: len(kernels)]
-        loader = PlanLoader(HostKernel(kernels), plans, {}, Contents(), ChildProgress(tmp_path / "progress"))
-        return Checker().check(loader, loader.load(0), "base" if len(plans) > 1 else "")
+        loader = PlanLoader(HostEngine(kernels), plans, {}, Contents(), ChildProgress(tmp_path / "progress"))
+        request = CheckRequest(plans=plans, engine=None, baseline_name="base" if len(plans) > 1 else "")
+        return list(Checker().check(loader, request)[1].notes)
 
     return run
 

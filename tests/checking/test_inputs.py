@@ -1,0 +1,95 @@
+"""Inputs exercise the code, and never send it astray."""
+
+import pytest
+
+from tests.checking.support import buffer, kernel, output, passes, step, wrong
+from tests.measuring.kernels import MODULES
+from vkfarm.model.plan import Check
+from vkfarm_worker.runners.shader.child.check.inputs import hardest_draw
+from vkfarm_worker.runners.shader.child.check.traits import Traits
+
+WORDS = [buffer("w", 512, dtype="u32"), output("c", 512, dtype="u32")]
+FLOATS = [buffer("a", 512), buffer("b", 512), output("c", 512)]
+
+
+def words(body, reference=None, **keys):
+    return kernel(body, WORDS, 512, reference, **keys)
+
+
+@pytest.mark.parametrize(
+    ("right", "careless"),
+    [
+        ("(w[i] & 255) + (w[i] >> 8 & 255) + (w[i] >> 24)", "(w[i] & 255) + (w[i] >> 8 & 255)"),
+        ("max(w[i], w[i ^ 1])", "max(int(w[i]), int(w[i ^ 1]))"),
+        ("w[i ^ 1]", "w[i ^ 1] & 0xFFFF"),
+        ("uint(64 + 8 * dot(unpackHalf2x16(w[i]), vec2(1)))", "uint(64 + 8 * unpackHalf2x16(w[i]).x)"),
+    ],
+)
+def test_every_bit_of_a_word_counts(compare, right, careless):
+    wrong(compare(words(f"c[i] = {right};"), words(f"c[i] = {careless};")))
+
+
+@pytest.mark.parametrize(
+    ("body", "is_wide"),
+    [
+        ("c[i] = w[w[i]];", False),
+        ("c[i] = w[w[i] >> 2];", False),
+        ("c[i] = w[w[i] & 0xFFFF];", False),
+        ("c[i] = 1; for (uint k = 0; k < w[i]; k++) c[i] *= 3;", False),
+        ("c[i] = 1; for (uint k = 0; ; k++) { c[i] *= 3; if (k > w[i] / 2) break; }", False),
+        ("tile[i % 8] = w[i]; barrier(); c[tile[7 - i % 8]] = i;", False),
+        ("c[i] = uint(sqrt(float(w[i])));", False),
+        ("c[i] = w[w[i] & 255];", True),
+        ("c[i] = w[w[i] >> 24];", True),
+        ("tile[i % 8] = w[i]; barrier(); c[i] = bitCount(tile[7 - i % 8]);", True),
+    ],
+)
+def test_an_index_or_a_count_stays_small(body, is_wide):
+    draw = hardest_draw(Traits(words(body, header="shared uint tile[8];"), MODULES))
+    assert ("w" in draw.packed | draw.numbers) == is_wide
+
+
+def test_an_index_stays_small_through_an_earlier_pass():
+    buffers = [*WORDS, buffer("copy", 512, dtype="u32", role="scratch")]
+    plan = kernel("c[copy[i]] = i;", buffers, 512, before=[step("copy[i] = w[i] + 1;", buffers, 512)])
+    assert not hardest_draw(Traits(plan, MODULES)).numbers
+
+
+def test_sums_that_overflow_get_small_integers_and_say_so(compare):
+    result = passes(compare(None, words("c[i] = (w[i] + w[i]) / 3;", "(w + w) // 3")))
+    assert "small ones were used" in result.detail
+    wrong(compare(None, words("c[i] = w[i] & 15;", "(w & 15) + (w >> 28)")))
+
+
+@pytest.mark.parametrize("reference", ["where(a > 0, b, 2 * b)", None])
+def test_zeros_appear(compare, reference):
+    base, head = (kernel(f"c[i] = a[i] {test} 0 ? b[i] : 2 * b[i];", FLOATS, 512, reference) for test in (">", ">="))
+    wrong(compare(base, head))
+
+
+@pytest.mark.parametrize("reference", ["a / sqrt(sum(a * a) + 1e-7)", None])
+def test_a_norm_needs_its_epsilon(compare, reference):
+    body = "float s = {}; for (int k = 0; k < 512; k++) s += a[k] * a[k]; c[i] = a[i] / sqrt(s);"
+    base, head = (kernel(body.format(first), FLOATS, 512, reference) for first in (1e-7, 0))
+    assert wrong(compare(base, head)).startswith("on inputs that are all zeros: c[0] is NaN")
+    passes(compare(head.model_copy(update={"check": Check()}), base.model_copy(update={"check": Check()})))
+
+
+@pytest.mark.parametrize("reference", ["amax(a)", None])
+def test_a_maximum_cannot_start_from_zero(compare, reference):
+    body = "float top = {}; for (int k = 0; k < 512; k++) top = max(top, a[k]); c[i] = top;"
+    base, head = (kernel(body.format(first), FLOATS, 512, reference) for first in (-1e30, 0))
+    assert wrong(compare(base, head)).startswith("on inputs that are in the lower half of their range")
+
+
+def test_zeros_stay_away_from_a_loop_that_only_the_data_ends():
+    assert not hardest_draw(Traits(kernel("c[i] = abs(a[i]); while (c[i] < 1) c[i] *= 2;", FLOATS, 512), MODULES)).edges
+    assert hardest_draw(
+        Traits(kernel("for (uint k = 0; k < i && a[k] < 1; k++) c[i] = a[k];", FLOATS, 512), MODULES)
+    ).edges
+
+
+@pytest.mark.parametrize("reference", ["a / b * b", None])
+def test_zeros_stay_away_from_a_kernel_that_is_undefined_on_them(compare, reference):
+    base = kernel("precise float ratio = a[i] / b[i]; c[i] = ratio * b[i];", FLOATS, 512, reference)
+    passes(compare(base, kernel("c[i] = a[i];", FLOATS, 512, reference)))
