@@ -44,12 +44,18 @@ def test_from_webhook_to_comment(github, history, lavapipe, tmp_path):
         concluded(slow, "success")
         eventually(lambda: any("Accepted" in body for body in github.said()))
         (comment,) = github.said()
-        assert "### 🟢 Accepted: slower on llvmpipe" in comment
+        assert "### 🟡 Accepted: slower on llvmpipe" in comment
         assert (
             f"`Ask @octocat about <b>it` against `{fork[:7]}` · [Dashboard](http://dashboard.test/run?run=2)" in comment
         )
         assert vkfarm("show", 2, "--markdown", farm=farm).out == comment + "\n"
         assert github.said(2) == []
+        history.git("switch", "--quiet", "--create", f"gh-readonly-queue/main/pr-1-{moved}")
+        queued = history.commit(spin("20"))
+        deliver("merge_group", {"action": "checks_requested", "repository": {"full_name": NAME}})
+        concluded(queued, "success")
+        assert "Accepted" in github.status(queued)[1]
+        assert {status["state"] for status in github.statuses if status["sha"] == queued} <= {"pending", "success"}
         with psycopg.connect(farm.database_url) as connection:
             stored = connection.execute("SELECT schema_to_xml('public', true, false, '')::text").fetchone()[0]
         assert "it buys accuracy" in stored
