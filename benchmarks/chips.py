@@ -59,7 +59,8 @@ def main() -> int:
     options = parser.parse_args()
     provide("glslc", "vulkan", "validation")
     found = compilers_for([chip for chip in CHIPS if not options.chip or chip.name in options.chip])
-    print(*found.faults, sep="\n", end="")
+    for fault in found.faults:
+        print(fault)
     sound = bool(found.devices)
     with planning() as planner:
         for device in found.devices:

@@ -36,6 +36,7 @@ def test_the_report_has_every_part_that_ran_and_nothing_personal(lavapipe, monke
 
 
 def test_every_shipped_variant_is_tried(compiler_for):
+    assert (card_report.SHIPPED / "vkfarm.toml").is_file()
     with planning() as planner:
         names = map(BenchmarkName, card_report._benchmarks(planner, compiler_for("navi31").pool))
         tried = {(name.kernel, name.variant) for name in names}

@@ -38,7 +38,7 @@ from vkfarm_cli.local.runner import measure_prepared
 
 T = TypeVar("T")
 
-SHIPPED = Path(str(files("vkfarm_kernels")))
+SHIPPED = Path(str(files("vkfarm_kernels") / "vkfarm.toml")).parent
 TRUE_CLOCK = (0.5, 1.05)
 """The device's time for a long batch must lie within these shares of the host's, as it must when measuring."""
 _PATH = re.compile(r"""(?<![\w)])(?:[A-Za-z]:\\|~?/)[^\s'"]+""")

@@ -90,7 +90,8 @@ def pools_condition(chosen: Sequence[Pool], pools: Sequence[Pool]) -> str | None
 
 
 def _traits(pool: Pool) -> dict[str, object]:
-    return {"device": pool.name, "driver": pool.driver, "subgroup_size": pool.capabilities.subgroup_size}
+    device = pool.capabilities
+    return {"device": pool.name, "driver": pool.driver, "subgroup_size": device.subgroup_size, "cores": device.cores}
 
 
 def cases_condition(chosen: Collection[str], cases: Collection[str]) -> str | None:

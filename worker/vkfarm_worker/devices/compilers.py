@@ -64,17 +64,16 @@ CHIPS = (
 
 
 def compilers_for(chips: Sequence[Chip]) -> Survey:
-    """Return a device for each chip that this host's Mesa knows, and what to install for a vendor that has none."""
+    """Return a device for each chip that this host's Mesa knows, and what to install for the others."""
     mesa = _Mesa(Settings.read().model_copy(update={"kp": None}))
     with ThreadPoolExecutor(4) as threads:
-        devices = tuple(filter(None, threads.map(mesa.compiler, chips)))
+        found = dict(zip(chips, threads.map(mesa.compiler, chips), strict=True))
     faults = [
-        f"No answer for {', '.join(chip.name for chip in chips if chip.vendor == vendor)}: without a card, "
-        f"{vendor}'s compiler needs Linux, {needs}, new enough to know the chip."
+        f"No answer for {names}: without a card, {vendor}'s compiler needs Linux, {needs}, new enough for the chip."
         for vendor, needs in _NEEDS.items()
-        if vendor in {chip.vendor for chip in chips} - {device.pool.vendor for device in devices}
+        if (names := ", ".join(chip.name for chip in chips if chip.vendor == vendor and not found[chip]))
     ]
-    return Survey(devices=devices, faults=tuple(faults))
+    return Survey(devices=tuple(filter(None, found.values())), faults=tuple(faults))
 
 
 class _Mesa:
