@@ -58,7 +58,7 @@ class Contraction(Lazy):
         if self._extreme:
             return Bounded(value, np.fmax(np.fmax(value - first, second - value), 0.0))
         sums = None if self.integer else precision.sums
-        return Bounded(value, rounding.summed(value, first, second, self._count, sums))
+        return Bounded(value, rounding.summed(value, first, second, self._count, sums, len(self._terms) > 1))
 
     def work(self, lengths: Shape) -> float:
         asked = self._lengths | dict(zip(self._output, lengths, strict=True))

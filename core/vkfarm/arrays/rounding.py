@@ -28,7 +28,7 @@ class FloatFormat:
     slack: int = 1
     """An operation may be off by this many ulps. Wide types can afford room for algebraic rewrites."""
     shortest_chain: int = 1
-    """A shorter sum is allowed the rounding of one this long, which is room for Winograd's method and the like."""
+    """A shorter sum is allowed the rounding of one this long, which is room for regrouping its factors."""
 
     @property
     def ulp(self) -> float:
@@ -150,7 +150,12 @@ def elementwise(function: Callable[..., Array], operands: Sequence[Bounded], for
             own = np.where(whole & form.holds(result), 0.0, own)
         parts.append(own)
     errors = [part for part in parts if part is not None]
-    return Bounded(result, _finite(functools.reduce(np.add, errors), result) if errors else None)
+    error = _finite(functools.reduce(np.add, errors), result) if errors else None
+    if result.dtype.kind != "f":  # Vulkan does not say what integer or truth a NaN gives.
+        for value in values:
+            if value.dtype.kind == "f" and np.isnan(value).any():
+                error = np.where(np.isnan(value), np.inf, Bounded(result, error).errors)
+    return Bounded(result, error)
 
 
 def _moved(
@@ -179,16 +184,19 @@ def _finite(error: Array, result: Array) -> Array:
     return error if np.isfinite(error).all() else np.where(np.isnan(error) | np.isinf(result), 0.0, error)
 
 
-def summed(total: Array, squares: Array, error_squares: Array, terms: int, sums: FloatFormat | None) -> Array:
+def summed(
+    total: Array, squares: Array, error_squares: Array, terms: int, sums: FloatFormat | None, is_product: bool = False
+) -> Array:
     """Return the error of a sum in any order, from the sums of its terms' squares and of their errors' squares.
 
     The terms' errors are partly independent, and partly a common factor, which scales the total. `sums` is None for
-    integers, whose additions are exact.
+    integers, whose additions are exact. A product in a wide type has room for Winograd's method and the like.
     """
     size, scattered = np.sqrt(squares), np.sqrt(error_squares)
     common = np.abs(total) * np.where(size > 0, scattered / size, 0.0)
     error = np.minimum(SPREAD * scattered + common, math.sqrt(terms) * scattered)
     if sums and terms > 1:
-        chain = min(max(terms, sums.shortest_chain), LONGEST_CHAIN)
+        shortest = LONGEST_CHAIN if is_product and not _is_half(sums) else sums.shortest_chain
+        chain = min(max(terms, shortest), LONGEST_CHAIN)
         error = error + 2 * sums.unit * math.sqrt(chain) * (np.abs(total) + size) + sums.flushed(total)
     return _finite(error, total)

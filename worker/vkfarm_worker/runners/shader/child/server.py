@@ -35,6 +35,9 @@ from vkfarm_worker.runners.shader.messages import (
 from vkfarm_worker.runners.shader.progress import ChildProgress
 from vkfarm_worker.sensors.detection import sensor_of
 
+KEPT_REFERENCE = 16 << 20
+"""A reference of up to this many bytes stays while its plans are timed, for outputs that vary from run to run."""
+
 
 class RequestServer:
     def __init__(self, device: Device, progress: ChildProgress) -> None:
@@ -90,7 +93,7 @@ class RequestServer:
         return Checked(**dict(findings), pace=pace, too_short=too_short, statistics=self._statistics(request))
 
     def _sample(self, request: SampleRequest) -> Sampled:
-        self._checker.forget()
+        self._checker.forget(KEPT_REFERENCE)
         _return_free_memory()
         loader, first = self._loader(request), request.plans[0]
         # Both engines read one clock. `vulkan` hides the least from it, unless untimed work precedes each repeat.

@@ -37,8 +37,10 @@ class Checker:
         self._outputs: dict[Hashable, Arrays] = {}
         self._probes: dict[str, Checker] = {}
 
-    def forget(self) -> None:
-        self._references, self._outputs, self._probes = {}, {}, {}
+    def forget(self, keep_bytes: int = 0) -> None:
+        """Drop what is held, but for references of up to this size."""
+        self._references = {key: known for key, known in self._references.items() if known.values.nbytes <= keep_bytes}
+        self._outputs, self._probes = {}, {}
 
     def check(self, loader: PlanLoader, request: CheckRequest) -> tuple[LoadedPlan, Findings]:
         """Raise if the first plan is wrong. Otherwise return it, loaded, with what was found."""
