@@ -9,7 +9,7 @@ import typer
 
 from vkfarm.errors import UnavailableError, VkfarmError
 from vkfarm.model.run import ExitStatus
-from vkfarm_cli.commands import bisect, compare, exchange, explain, harness, init, repo, run, tune
+from vkfarm_cli.commands import bisect, compare, exchange, explain, harness, init, recording, repo, run, tune
 from vkfarm_cli.commands.admin import data, devices, runs
 from vkfarm_cli.commands.host import demo, doctor, secrets, services, setup, up
 
@@ -30,7 +30,7 @@ for command in (
     app.command()(command)
 app.add_typer(repo.app, name="repo")
 app.add_typer(harness.app, name="harness")
-for group in (tune, explain, bisect, exchange, services, runs, data, secrets, devices):
+for group in (recording, tune, explain, bisect, exchange, services, runs, data, secrets, devices):
     app.add_typer(group.app)
 
 

@@ -58,6 +58,7 @@ class Settings(Variables):
     swiftshader: Path | None = None
     mesa: Path | None = None
     kp: Path | None = None
+    recorder: Path | None = None
     postgres_bin: Path | None = None
     redis_server: Path | None = None
 

@@ -17,7 +17,9 @@ def bisect(
     good: Annotated[str, typer.Argument(metavar="GOOD", help="A commit from before the regression.")],
     bad: Annotated[str, typer.Argument(metavar="BAD", help="A later one that has it.")],
     suite: options.SuitePath = None,
-    harnesses: options.HarnessFile = None,
+    harness_file: options.HarnessFile = None,
+    preset: options.Preset = None,
+    model: options.Model = None,
     only: options.Only = None,
     device: options.Devices = None,
     fleet: Annotated[bool, typer.Option("--fleet", help="Bisect on the pools where BAD is slower.")] = False,
@@ -35,6 +37,7 @@ def bisect(
       vkfarm bisect v1.0 main --fleet --device amd --wait
     """
     options.check_fleet_options(fleet, repo, wait, suite)
+    harnesses = options.harnesses(harness_file, preset, model)
     if fleet and harnesses:
         raise InputError("--harness is for this machine; the fleet runs those that `vkfarm harness set` gave it")
     form = output.form(as_json, False)

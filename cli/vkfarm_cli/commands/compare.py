@@ -28,7 +28,9 @@ def compare(
     everything: options.All = False,
     engine: options.ForcedEngine = None,
     cache: options.Cache = None,
-    harnesses: options.HarnessFile = None,
+    harness_file: options.HarnessFile = None,
+    preset: options.Preset = None,
+    model: options.Model = None,
     accept: Annotated[
         str | None, typer.Option(metavar="REASON", help="Pass a change that is meant, such as a removed case.")
     ] = None,
@@ -42,6 +44,7 @@ def compare(
     Examples:
       vkfarm compare HEAD                      the edits not yet committed
       vkfarm compare main my-branch --only conv2d
+      vkfarm compare main --preset llama.cpp
       vkfarm compare main --harness harnesses.toml
       vkfarm compare main my-branch --save results.json
     """
@@ -53,6 +56,7 @@ def compare(
     form = output.form(as_json, as_markdown)
     if accept is not None and not accept.strip():
         raise InputError("--accept needs a reason, which the report shows")
+    harnesses = options.harnesses(harness_file, preset, model)
     workspace = Workspace.find(suite).with_harnesses(harnesses)
     sides = workspace.repository.commit(base), _head(workspace, head, save)
     selection = options.selection(only, device, everything, engine, cache)
@@ -74,7 +78,9 @@ def bench(
     plans: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Measure a bundle from `vkfarm export --plans` instead.")
     ] = None,
-    harnesses: options.HarnessFile = None,
+    harness_file: options.HarnessFile = None,
+    preset: options.Preset = None,
+    model: options.Model = None,
     save: Save = None,
     as_json: options.Json = False,
     as_markdown: options.Markdown = False,
@@ -92,6 +98,7 @@ def bench(
     from vkfarm_cli.local.workspace import Workspace
 
     form = output.form(as_json, as_markdown)
+    harnesses = options.harnesses(harness_file, preset, model)
     selection = options.selection(only, device, everything, engine, cache)
     if once and (save or plans or harnesses):
         raise InputError("--once dispatches one of the suite's shaders: leave out --save, --plans and --harness")

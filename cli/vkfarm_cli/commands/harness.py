@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import urlencode
 
 import typer
@@ -10,6 +10,9 @@ import typer
 from vkfarm.errors import NotFoundError
 from vkfarm_cli.commands import options
 from vkfarm_cli.commands.api import call, chosen_repo
+
+if TYPE_CHECKING:
+    from vkfarm.manifest.load import ExternalFile
 
 app = typer.Typer(no_args_is_help=True, help="A repository's own benchmark programs, which the farm builds and runs.")
 
@@ -23,12 +26,16 @@ def set_harnesses(file: Annotated[Path, typer.Argument(metavar="FILE")], repo: o
       vkfarm harness set harnesses.toml --repo llama.cpp
     """
     from vkfarm.manifest.load import ExternalFile
+
+    store_harnesses(ExternalFile.read(file, "the harnesses"), repo)
+
+
+def store_harnesses(file: "ExternalFile", repo: str | None) -> None:
     from vkfarm.sources.harness.schema import read_harnesses
     from vkfarm.util.text import listed, printable
 
-    content = ExternalFile.read(file, "the harnesses").content
-    names = list(read_harnesses(content, str(file)))
-    stored = _call("PUT", repo, {"file": content.decode("utf-8-sig")})
+    names = list(read_harnesses(file.content, file.name))
+    stored = _call("PUT", repo, {"file": file.content.decode("utf-8-sig")})
     print(f"{stored['repo']} now runs {listed(names)}.")
     if pools := printable(listed(stored["unwilling"])):
         print(f"No worker for {pools} has opted in: start it with VKFARM_ALLOW_HARNESSES=1.", file=sys.stderr)

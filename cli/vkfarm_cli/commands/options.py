@@ -1,14 +1,18 @@
 """Several commands share these options and the checks on them."""
 
+import os
 import re
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from vkfarm.errors import InputError
 from vkfarm.model.run import Selection
+
+if TYPE_CHECKING:
+    from vkfarm.manifest.load import ExternalFile
 
 
 class EngineChoice(StrEnum):
@@ -45,6 +49,12 @@ HarnessFile = Annotated[
     Path | None,
     typer.Option("--harness", metavar="FILE", help="Also build and run this file's harnesses, in a sandbox."),
 ]
+Preset = Annotated[
+    str | None, typer.Option("--preset", metavar="NAME", help="Use the ready-made harnesses of a project: llama.cpp.")
+]
+Model = Annotated[
+    str | None, typer.Option("--model", metavar="FILE", help="With --preset, also time a whole run of this model.")
+]
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
@@ -64,6 +74,29 @@ def selection(
             "cache": cache and cache.value,
         }
     )
+
+
+def harnesses(file: Path | None, preset_name: str | None, model: str | None) -> "ExternalFile | None":
+    """Return the harnesses that a command on this machine is given, and offer them the model's folder."""
+    from vkfarm.manifest.load import ExternalFile
+    from vkfarm.sources.harness.presets import MODELS
+
+    if file and preset_name:
+        raise InputError("give --harness or --preset, not both")
+    if model and preset_name:
+        path = Path(model).expanduser().resolve()
+        if not path.is_file() or "," in str(path.parent):
+            raise InputError(f"--model {model} is not a file, or its folder's name holds a comma")
+        os.environ["VKFARM_HARNESS_DATA"], model = f"{MODELS}={path.parent}", path.name
+    return preset_file(preset_name, model) or (ExternalFile.read(file, "the harnesses") if file else None)
+
+
+def preset_file(name: str | None, model: str | None) -> "ExternalFile | None":
+    from vkfarm.sources.harness.presets import preset
+
+    if model and not name:
+        raise InputError("--model needs --preset")
+    return preset(name, model) if name else None
 
 
 def seconds(age: str, option: str) -> float:

@@ -9,7 +9,9 @@ import typer
 from vkfarm.errors import InputError
 from vkfarm.model.repo import Repo, check_accounts, check_name, check_url
 from vkfarm.util.text import count
+from vkfarm_cli.commands import options
 from vkfarm_cli.commands.api import call, connect
+from vkfarm_cli.commands.harness import store_harnesses
 from vkfarm_cli.render import listings
 
 app = typer.Typer(no_args_is_help=True, help="The repositories that the farm may fetch.")
@@ -33,6 +35,8 @@ def add(
         list[str] | None,
         typer.Option(metavar="ACCOUNT", help="Run this author's pull requests without approval. Repeatable."),
     ] = None,
+    preset: options.Preset = None,
+    model: options.Model = None,
 ) -> None:
     """Add a repository, or set all the options of one anew.
 
@@ -41,7 +45,9 @@ def add(
       vkfarm repo add kernels https://github.com/example/kernels.git
       vkfarm repo add mirror git@git.example.com:kernels.git --poll
       vkfarm repo add mine .
+      vkfarm repo add llama https://github.com/ggml-org/llama.cpp --preset llama.cpp
     """
+    harnesses = options.preset_file(preset, model)
     check_name(name)
     url = _absolute(url)
     try:
@@ -63,6 +69,8 @@ def add(
     client = connect()
     added = Repo(**client.call("POST", "/api/repos", repo.model_dump()))
     print(f"Added {added.name}, whose main branch is {added.main_branch}.")
+    if harnesses:
+        store_harnesses(harnesses, name)
     bot = client.call("GET", "/api/github")
     on_github = next(known["github"] for known in bot["repos"] if known["name"] == name)
     if on_github and bot["credentials"]:

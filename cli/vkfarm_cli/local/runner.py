@@ -10,6 +10,7 @@ from vkfarm.model.result import Result
 from vkfarm.model.run import Selection
 from vkfarm.planning.prepare import RunPlan
 from vkfarm.report.model import PoolReport, Report
+from vkfarm.sources.harness.task import HarnessJob
 from vkfarm_cli.local.workspace import Workspace
 from vkfarm_cli.render.progress import LiveProgress
 from vkfarm_cli.toolchain.provision import provide
@@ -54,6 +55,9 @@ def run_here(
 
 def measure_prepared(plan: RunPlan, devices: Sequence[Device]) -> tuple[PoolReport, ...]:
     """Run each device's jobs, one device after another."""
+    jobs = [job for work in plan.work.values() for job in work.jobs]
+    if any(isinstance(job, HarnessJob) and job.task.harness.record for job in jobs):
+        provide("recorder")
     with LiveProgress() as progress:
         return tuple(_measure_pool(plan, device, progress) for device in devices)
 

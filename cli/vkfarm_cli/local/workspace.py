@@ -58,13 +58,13 @@ class Workspace(Project):
             return cls(root, manifest.relative_to(root).as_posix())
         return cls(root, external_manifest=ExternalFile.read(manifest, "the manifest"))
 
-    def with_harnesses(self, file: Path | None) -> Self:
+    def with_harnesses(self, file: ExternalFile | None) -> Self:
         """Return the workspace with the harnesses of this file, if one is given."""
         if file is None:
             return self
         if sys.platform != "linux":
             raise UnavailableError("harnesses run only in a sandbox, which needs Linux")
-        return replace(self, harnesses=ExternalFile.read(file, "the harnesses"))
+        return replace(self, harnesses=file)
 
     @property
     def repository(self) -> Repository:

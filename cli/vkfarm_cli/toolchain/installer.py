@@ -18,7 +18,7 @@ from filelock import FileLock, Timeout
 
 from vkfarm.errors import UnavailableError
 from vkfarm.settings import Variables
-from vkfarm_cli.toolchain import kompute_build
+from vkfarm_cli.toolchain import kompute_build, recorder_build
 from vkfarm_cli.toolchain.programs import PROGRAMS, Tool, failure_note, finished_mark
 
 
@@ -44,6 +44,8 @@ def install(program: Tool, folder: Path, cache: Path) -> None:
             _build_kp(program, folder, cache)
         elif program.registry == "pypi":
             _unpack_wheels(program, folder)
+        elif program.name == "recorder":
+            _build_recorder(program, folder, cache)
         else:
             asyncio.run(download(program, folder, cache, cache / "packages"))
         if program.name == "validation":
@@ -63,7 +65,7 @@ async def download(program: Tool, prefix: Path, cache: Path, packages: Path) -> 
         gateway=rattler.Gateway(cache_dir=cache / "repodata" / program.name),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
-    what = "the tools that build kp" if program.name == "kp" else program.title
+    what = f"the tools that build {program.title}" if program.built_for() else program.title
     _say(f"Downloading {what} (up to {sum(record.size or 0 for record in records) >> 20} MiB)")
     # rattler takes turns at this folder anyway, but never removes what an interrupted download half unpacked.
     with FileLock(f"{packages}.lock"):
@@ -90,6 +92,13 @@ def _build_kp(program: Tool, folder: Path, cache: Path) -> None:
         asyncio.run(download(program, scratch / "tools", cache, scratch / "packages"))
         _say("Building kp (about a minute, once)")
         kompute_build.build(scratch / "tools", folder / program.entry, Path(f"{folder}.log"))
+
+
+def _build_recorder(program: Tool, folder: Path, cache: Path) -> None:
+    with kompute_build.scratch(folder) as scratch:
+        asyncio.run(download(program, scratch / "tools", cache, scratch / "packages"))
+        _say("Building the recording layer (some seconds, once)")
+        recorder_build.build(scratch / "tools", folder / program.entry, Path(f"{folder}.log"))
 
 
 def _point_at_library(manifest: Path, libraries: Path) -> None:

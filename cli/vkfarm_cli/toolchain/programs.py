@@ -3,11 +3,13 @@
 import os
 import sys
 import sysconfig
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from vkfarm.model.record import digest
+from vkfarm_cli.toolchain import recorder_build
 
 WINDOWS = sys.platform == "win32"
 SYSTEM_CACHE = Path("/var/cache/vkfarm")
@@ -19,18 +21,19 @@ class Tool:
     title: str
     variable: str
     packages: tuple[str, ...]
-    """These packages are the program itself, or for kp the tools that build it."""
+    """These packages are the program itself, or the tools that build it."""
     entry: str
     """The variable names this path, which is relative to the program's folder."""
     contains: str = ""
     """Where the variable names a folder, a file in it must match this pattern."""
     registry: Literal["conda-forge", "pypi"] = "conda-forge"
     """The packages come from here. Slang's makers publish slangc inside a wheel."""
+    built_for: Callable[[], str] = str
+    """A program that is built here is built again when this text changes."""
 
     def folder(self, cache: Path) -> Path:
         """Return the program's folder. It is named after the pins, so that new pins never meet old files."""
-        abi = sysconfig.get_config_var("SOABI") if self.name == "kp" else ""
-        version = digest(f"{self.packages} {sysconfig.get_platform()} {abi}".encode())[:8]
+        version = digest(f"{self.packages} {sysconfig.get_platform()} {self.built_for()}".encode())[:8]
         if self.name == "postgres" and is_root() and not open_to_all(cache):
             cache = SYSTEM_CACHE  # Postgres refuses root, and another user cannot enter root's home.
         return cache.absolute() / "programs" / f"{self.name}-{version}"
@@ -70,6 +73,15 @@ PROGRAMS = {
             ("gxx=13", "cmake=4", "make=4", "fmt=10", "pybind11=2.13", "libvulkan-headers=1.3", "libvulkan-loader=1.3"),
             "module",
             contains="kp*",
+            built_for=lambda: sysconfig.get_config_var("SOABI"),
+        ),
+        Tool(
+            "recorder",
+            "the recording layer",
+            "VKFARM_RECORDER",
+            ("gxx=13", "libvulkan-headers=1.4.341"),
+            "libvkfarm_recorder.so",
+            built_for=recorder_build.sources_digest,
         ),
         Tool("postgres", "Postgres", "VKFARM_POSTGRES_BIN", ("postgresql=18.6",), "bin", contains="initdb"),
         Tool("redis", "Redis", "VKFARM_REDIS_SERVER", ("redis-server=8.8.0",), "bin/redis-server"),

@@ -19,7 +19,7 @@ from vkfarm.settings import Settings
 from vkfarm.shaders.programs import install_with
 from vkfarm_cli.toolchain.programs import PROGRAMS, WINDOWS, Tool, failure_note, finished_mark
 
-LINUX_ONLY = ("vulkan", "lavapipe", "kp", "validation")
+LINUX_ONLY = ("vulkan", "lavapipe", "kp", "recorder", "validation")
 """On Windows the GPU's driver brings the loader, and the others are done without."""
 RETRY_AFTER = 3600
 """An optional program's failed download is not retried for this many seconds. kp waits for `vkfarm setup`."""
@@ -154,7 +154,7 @@ def _failed(program: Tool, cache: Path, cause: str) -> None:
     problem = f"Could not install {program.title}: {cause.rstrip('.')}."
     if standin := _on_system(program):
         instead = f"Using {standin}."
-    elif program.name in ("kp", "lavapipe"):
+    elif program.name in ("kp", "lavapipe", "recorder"):
         instead = "Using the vulkan engine." if program.name == "kp" else "Going on without it."
     else:
         raise UnavailableError(f"{problem} Try again, or name an installed one in {program.variable}.")

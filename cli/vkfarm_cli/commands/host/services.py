@@ -49,13 +49,14 @@ def worker(context: typer.Context, device: options.Devices = None) -> None:
     from vkfarm_cli.stack.workers import run_workers
     from vkfarm_cli.toolchain.provision import provide
     from vkfarm_worker.devices.discovery import select_devices
+    from vkfarm_worker.runners.harness.settings import HarnessSettings
     from vkfarm_worker.runners.registry import Runners
     from vkfarm_worker.service import serve
 
     if token := os.environ.pop("VKFARM_JOIN", ""):
         os.environ.update(JoinToken.decode(token).variables(Settings.read().home / "authorities"))
     _start("database_url", "redis_url")
-    provide("vulkan", "lavapipe", "kp")
+    provide("vulkan", "lavapipe", "kp", *(["recorder"] if HarnessSettings.read().allow_harnesses else []))
     devices = select_devices(device or ())
     if len(devices) > 1:
         ended_cleanly = run_workers([found.key for found in devices])

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-USUAL = ("glslc", "vulkan", "lavapipe", "kp", "postgres", "redis")
+USUAL = ("glslc", "vulkan", "lavapipe", "kp", "recorder", "postgres", "redis")
 
 
 def setup(
@@ -12,7 +12,7 @@ def setup(
         list[str] | None, typer.Argument(help=f"Only these, among {', '.join(USUAL)}, slangc.", show_default=False)
     ] = None,
 ) -> None:
-    """Download the programs that vkfarm needs, and build kp.
+    """Download the programs that vkfarm needs, and build kp and the recording layer.
 
     Other commands do this by themselves for what they need. Run it to prepare a machine, or to try again after a
     failure. Everything goes into the cache folder (VKFARM_CACHE).

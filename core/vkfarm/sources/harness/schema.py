@@ -1,8 +1,8 @@
 """An operator describes harnesses in a TOML file with these tables."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from vkfarm.manifest.load import read_tables
 from vkfarm.manifest.schema import Fraction, PathText, Table, Title
@@ -41,7 +41,8 @@ Seconds = Annotated[float, Field(gt=0, le=DAY)]
 class Harness(Table):
     build: Command
     run: Command
-    format: Annotated[str, AfterValidator(_format)]
+    format: Annotated[str, AfterValidator(_format)] | None = None
+    """Only a harness that records can do without one."""
     paths: Annotated[list[PathText], Field(min_length=1, max_length=200)]
     """Globs of the files whose change triggers it."""
     check: Command | None = None
@@ -57,11 +58,20 @@ class Harness(Table):
     """The time allowed for finding changes. As much again is allowed for confirming them."""
     build_time_limit: Seconds = 3600
     run_time_limit: Seconds = 600
+    record: bool | Command = False
+    """Whether to record the GPU work and replay it. A command is recorded in place of `run`."""
+
+    @model_validator(mode="after")
+    def _has_rows(self) -> Self:
+        if not self.format and not self.record:
+            raise ValueError("give a format, or record = true")
+        return self
 
     @property
     def digest(self) -> str:
         """Return the digest of all that bears on what is measured."""
-        return digest(self.model_dump_json(exclude={"devices", "budget"}).encode())
+        left_out = {"devices", "budget", *(() if self.record else ("record",))}
+        return digest(self.model_dump_json(exclude=left_out).encode())
 
 
 class Harnesses(Table):

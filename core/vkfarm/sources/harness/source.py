@@ -9,6 +9,7 @@ from vkfarm.model.benchmark import BenchmarkName
 from vkfarm.model.device import Pool
 from vkfarm.model.record import digest
 from vkfarm.model.result import Result, Verdict
+from vkfarm.recording import BLIND_SPOT
 from vkfarm.sources.base import BenchmarkSource, PlanRequest, SourcePlan, Work
 from vkfarm.sources.harness import names
 from vkfarm.sources.harness.schema import Harness
@@ -71,7 +72,10 @@ class HarnessSource(BenchmarkSource):
                 self._add_task(self._task(name, only), served, request, plan)
             elif request.pools:
                 plan.notes.append(f"The harness {name} did not run: it is only for {listed(harness.devices)}.")
-        if not any(work.jobs for work in plan.work.values()):
+        jobs = [job for work in plan.work.values() for job in work.jobs]
+        if any(isinstance(job, HarnessJob) and job.task.harness.record for job in jobs):
+            plan.notes.append(BLIND_SPOT)
+        if not jobs:
             plan.archives.clear()
         return plan
 

@@ -20,6 +20,7 @@ from vkfarm_worker.runners.harness.sandbox import PATH, Mount, Sandbox
 
 FOLDER = "/build"
 """Both sides have the same path, so that neither the compiler cache nor the programs can tell them apart by it."""
+DRIVER_CACHE = "driver-cache"
 _TOOLCHAIN = ("/usr/bin", "/usr/local/bin", "/usr/include", "/etc/ld.so.cache")
 
 Fetch = Callable[[str], bytes]
@@ -116,11 +117,19 @@ class Builder:
         return inside.adding([Mount(cache, "/ccache", "bind" if side.trusted else "ro-bind")], variables)
 
 
+def state_folder(build: Path, device: Device) -> Path:
+    """Return the folder for what outlasts one run of a build on a device. No other build can reach it."""
+    folder = build.with_name(f"state-{build.name}-{device.key}")
+    (folder / DRIVER_CACHE).mkdir(parents=True, exist_ok=True)
+    os.utime(folder)
+    return folder
+
+
 def trim(root: Path, needed: Collection[Path], room: int) -> None:
     """Remove what a killed worker left, and then what was used longest ago. The caller holds `host_lock`."""
     for left in root.glob("partial-*"):
         disk.remove(left)
-    kept = [*root.glob("build-*"), *root.glob("ccache-*")]
+    kept = [*root.glob("build-*"), *root.glob("ccache-*"), *root.glob("state-*")]
     for folder in sorted(kept, key=lambda folder: (folder not in needed, -folder.stat().st_mtime)):
         room -= disk.size(folder)
         if room < 0 and folder not in needed:

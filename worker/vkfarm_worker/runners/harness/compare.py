@@ -6,7 +6,7 @@ One invocation of each side is one replicate, since the spread within an invocat
 import math
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Protocol
@@ -146,16 +146,23 @@ def compare_programs(
         _HarnessExperiment(old, new, states, lambda: (clock() - start) / task.harness.budget, rng or random.Random())
     )
     if new.fault:
-        return _faulted(task, old.fault, new.fault)
-    notes = [new.output.note, _about_base(old.fault)]
+        return faulted(task, old.fault, new.fault)
+    notes = [new.output.note, about_base(old.fault)]
     lacks_base = bool(old.fault) or (task.base is not None and base is None and not task.is_first_check)
-    results = [_result(task, state, notes, lacks_base) for state in states]
+    return [*(_result(task, state, notes, lacks_base) for state in states), *unanswered(task, matches, notes[1])]
+
+
+def unanswered(task: HarnessTask, answered: Collection[str], note: str) -> list[Result]:
+    """Return a result for each row that `--only` names in vain, or one for the whole harness if there is no other."""
+    results = []
     for row in names.spelt_out(task.only, task.name):
         if row == names.WHOLE:  # As a bisection asks, when it follows a failed check.
-            results.append(task.result(row, Verdict.NEW, "head builds, passes its check and runs", notes[1]))
-        elif row not in matches:
-            results.append(task.result(row, Verdict.UNSUPPORTED, "the program prints no such row", notes[1]))
-    return results or task.whole(Verdict.UNSUPPORTED, "the program prints no row that --only matches")
+            results.append(task.result(row, Verdict.NEW, "head builds, passes its check and runs", note))
+        elif row not in answered:
+            results.append(task.result(row, Verdict.UNSUPPORTED, "the program prints no such row", note))
+    if results or answered:
+        return results
+    return task.whole(Verdict.UNSUPPORTED, "the program prints no row that --only matches")
 
 
 def _matches(task: HarnessTask, old: _Side, new: _Side) -> dict[str, Match]:
@@ -169,16 +176,16 @@ def _matches(task: HarnessTask, old: _Side, new: _Side) -> dict[str, Match]:
     return matches
 
 
-def _about_base(fault: ProgramError | None) -> str:
+def about_base(fault: ProgramError | None) -> str:
     return f"base {'is wrong' if fault.outcome is SideOutcome.WRONG else 'failed'}: {fault}" if fault else ""
 
 
-def _faulted(task: HarnessTask, base: ProgramError | None, head: ProgramError) -> list[Result]:
+def faulted(task: HarnessTask, base: ProgramError | None, head: ProgramError) -> list[Result]:
     base_outcome = base.outcome if base else SideOutcome.UNKNOWN
     verdict = classify(base_outcome, head.outcome, same_fault=task.is_untouched).verdict
     if verdict is Verdict.BROKEN:
         return task.whole(verdict, f"base has the same fault: {head}\n{head.log}".strip())
-    text = "; ".join(filter(None, [str(head), _about_base(base)]))
+    text = "; ".join(filter(None, [str(head), about_base(base)]))
     return task.whole(verdict, f"{text}\n{head.log}".strip(), gaps=base_gaps(base_outcome, verdict))
 
 

@@ -51,7 +51,11 @@ class CommandOutcome:
         return "\n".join(filter(None, (text.strip()[-LOG_CHARACTERS // 2 :] for text in (self.out, self.err))))
 
 
-def execute(sandbox: Sandbox, command: str, seconds: float, tick: Tick = lambda: None) -> CommandOutcome:
+def execute(
+    sandbox: Sandbox, command: str, seconds: float, tick: Tick = lambda: None, terminal: int | None = None
+) -> CommandOutcome:
+    """Run the command. Given a terminal, it prints all its output there, and the outcome holds none."""
+    command = command if terminal is None else f"exec 2>&1\n{command}"
     reader, writer = os.pipe()
     with os.fdopen(reader, "rb") as status:
         try:
@@ -60,7 +64,7 @@ def execute(sandbox: Sandbox, command: str, seconds: float, tick: Tick = lambda:
                 sandbox.arguments(command, writer),
                 env={},
                 stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
+                stdout=subprocess.PIPE if terminal is None else terminal,
                 stderr=subprocess.PIPE,
                 pass_fds=[writer],
             )
@@ -140,10 +144,10 @@ def _follow(process: "subprocess.Popen[bytes]", watch: _Watch) -> tuple[str, str
     bubblewrap holds the pipes open until it ends.
     """
     out, err, exceeded = bytearray(), bytearray(), ""
-    assert process.stdout and process.stderr
     with selectors.DefaultSelector() as pipes:
-        pipes.register(process.stdout, selectors.EVENT_READ, out)
-        pipes.register(process.stderr, selectors.EVENT_READ, err)
+        for pipe, text in ((process.stdout, out), (process.stderr, err)):
+            if pipe:
+                pipes.register(pipe, selectors.EVENT_READ, text)
         while not exceeded and (pipes.get_map() or process.poll() is None):
             for key, _ in pipes.select(LOOK_EVERY if pipes.get_map() else 0.002):
                 if chunk := os.read(key.fd, 64 * KIB):

@@ -20,6 +20,7 @@ from vkfarm_worker.runners.harness.execution import execute
 from vkfarm_worker.runners.harness.sandbox import Mount, Sandbox, SandboxError
 
 LOADER = "/run/vulkan/libvulkan.so.1"
+_CACHE = "/cache"
 _SYSFS = ("bus", "class", "dev", "devices", "module")
 _MANIFESTS = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES", "VK_ADD_DRIVER_FILES")
 
@@ -38,6 +39,12 @@ def with_device(sandbox: Sandbox, device: Device) -> Sandbox:
     index = str(_index(sandbox, device))
     naming = {"GGML_VK_VISIBLE_DEVICES": index, "VKFARM_DEVICE_INDEX": index, "VKFARM_DEVICE_NAME": device.pool.name}
     return sandbox.adding((), naming)
+
+
+def with_driver_cache(sandbox: Sandbox, folder: Path) -> Sandbox:
+    """Return the sandbox with a lasting cache, without which the driver compiles every shader at every start."""
+    variables = dict.fromkeys(("MESA_SHADER_CACHE_DIR", "__GL_SHADER_DISK_CACHE_PATH", "XDG_CACHE_HOME"), _CACHE)
+    return sandbox.adding([Mount(folder, _CACHE, "bind")], variables)
 
 
 def device_files(device: Device, root: Path = Path("/")) -> list[Path]:

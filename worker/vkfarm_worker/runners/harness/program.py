@@ -1,8 +1,10 @@
 """This module checks and invokes one side's built program, and reads the rows that it prints."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
 
 from vkfarm.errors import InputError, VkfarmError
 from vkfarm.formats import Row, Section, read
@@ -13,6 +15,7 @@ from vkfarm.util.text import listed
 from vkfarm_worker.runners.harness.execution import CommandOutcome, Tick, execute
 from vkfarm_worker.runners.harness.sandbox import Sandbox
 
+ONLY = "VKFARM_ONLY"
 MOST_ROWS = 10_000
 LONGEST_NAME = 2000
 """A row's name may have this many bytes, which is what Postgres can index."""
@@ -39,6 +42,12 @@ class BuiltProgram:
     sandbox: Sandbox
     device: Device
     tick: Tick
+    state: Path
+    """This folder keeps the build's driver cache and its recording."""
+
+    def narrowed(self, names: Sequence[str]) -> Self:
+        """Return the program, told that only these rows or operations are wanted. No names stand for all."""
+        return replace(self, sandbox=self.sandbox.adding((), {ONLY: ",".join(names)})) if names else self
 
     def check(self) -> None:
         if self.harness.check and (outcome := self._execute(self.harness.check)).fault:
@@ -57,17 +66,21 @@ class BuiltProgram:
             )
         except InputError as error:
             raise ProgramError(f"the output cannot be used: {error}", outcome.log) from None
-        if len(output.rows) > MOST_ROWS:
-            raise ProgramError(f"the output has more than the limit of {MOST_ROWS:,} rows")
-        if any(re.search("[\0\ud800-\udfff]", name) for name in output.rows):
-            raise ProgramError("a row's name holds a character that cannot be stored")
-        if any(len(name.encode()) > LONGEST_NAME for name in output.rows):
-            raise ProgramError(f"a row's name is longer than the limit of {LONGEST_NAME:,} bytes")
+        check_row_names(output.rows)
         return output
 
     def _execute(self, command: str) -> CommandOutcome:
         self.tick()
         return execute(self.sandbox, command, self.harness.run_time_limit, self.tick)
+
+
+def check_row_names(names: Collection[str]) -> None:
+    if len(names) > MOST_ROWS:
+        raise ProgramError(f"the output has more than the limit of {MOST_ROWS:,} rows")
+    if any(re.search("[\0\ud800-\udfff]", name) for name in names):
+        raise ProgramError("a row's name holds a character that cannot be stored")
+    if any(len(name.encode()) > LONGEST_NAME for name in names):
+        raise ProgramError(f"a row's name is longer than the limit of {LONGEST_NAME:,} bytes")
 
 
 def own_rows(sections: Sequence[Section], device: str) -> HarnessOutput:

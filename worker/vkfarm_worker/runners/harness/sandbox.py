@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -44,6 +44,10 @@ class Sandbox:
 
     def adding(self, mounts: Sequence[Mount], variables: Mapping[str, str], folder: str = "") -> "Sandbox":
         return Sandbox(self.settings, (*self.mounts, *mounts), {**self.variables, **variables}, folder or self.folder)
+
+    def with_only(self, variables: Mapping[str, str]) -> "Sandbox":
+        """Return the sandbox with these variables in place of its own."""
+        return replace(self, variables=variables)
 
     def arguments(self, command: str, status: int) -> list[str]:
         """Return bubblewrap's command line, which makes it report on the descriptor `status`."""

@@ -1,5 +1,6 @@
 """These settings say what a worker allows harnesses. Neither the farm nor a commit can set them."""
 
+import os
 from pathlib import Path
 
 from pydantic import Field, field_validator
@@ -17,6 +18,8 @@ class HarnessSettings(Variables):
     """One build may use this much disk."""
     builds_gib: float = Field(default=20, gt=0, le=2**20)
     """All the builds and compiler caches that are kept may use this much disk."""
+    recorders: int = Field(default_factory=lambda: max(1, min(16, (os.cpu_count() or 1) // 2)), ge=1, le=64)
+    """A program that can share its rows out is recorded in this many processes at once."""
     builds: Path = Field(default_factory=lambda: Settings.read().cache / "builds")
 
     @field_validator("harness_data")

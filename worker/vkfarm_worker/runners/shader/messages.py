@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import ConfigDict
 
 from vkfarm.model.job import EngineName
-from vkfarm.model.plan import Plan
+from vkfarm.model.plan import Expectation, Plan
 from vkfarm.model.record import Record
 from vkfarm.model.result import Samples, Verdict
 from vkfarm_worker.sensors.base import SensorReading
@@ -151,12 +151,32 @@ class DispatchRequest(PlanSet):
     """Run every pass one time."""
 
 
+class ReproduceRequest(PlanSet):
+    """Does the plan, which replays part of a recording, leave what is expected of it?"""
+
+    expectations: tuple[Expectation, ...]
+    numerically: bool = False
+    run_twice: bool = False
+
+
+class Reproduced(Record):
+    total: int
+    differing: int
+    """The number of bytes that are not as expected."""
+    spread: int
+    """The most bytes in which two runs of the plan differ, if it missed."""
+    error: float
+    """The relative error, if the comparison was numerical."""
+    drifts: bool
+    """Whether a second run, on what the first left, gave other outputs."""
+
+
 class ReleaseRequest(Record):
     """Drop the inputs and references that are held."""
 
 
-ChildRequest = ChooseRequest | CheckRequest | SampleRequest | DispatchRequest | ReleaseRequest
-ChildReply = Chosen | Checked | Sampled | Done | ChildFault
+ChildRequest = ChooseRequest | CheckRequest | SampleRequest | DispatchRequest | ReproduceRequest | ReleaseRequest
+ChildReply = Chosen | Checked | Sampled | Reproduced | Done | ChildFault
 MESSAGES: dict[str, type[Record]] = {
     kind.__name__: kind
     for kind in (
@@ -164,10 +184,12 @@ MESSAGES: dict[str, type[Record]] = {
         CheckRequest,
         SampleRequest,
         DispatchRequest,
+        ReproduceRequest,
         ReleaseRequest,
         Chosen,
         Checked,
         Sampled,
+        Reproduced,
         Done,
         ChildFault,
     )

@@ -16,6 +16,7 @@ from vkfarm_worker.runners.shader.child.clock_ramp import clock_ramp_for
 from vkfarm_worker.runners.shader.child.contents import Contents
 from vkfarm_worker.runners.shader.child.pilot import refuse_if_too_long
 from vkfarm_worker.runners.shader.child.plan_loader import PlanLoader
+from vkfarm_worker.runners.shader.child.reproduction import reproduce
 from vkfarm_worker.runners.shader.child.sampling import Sampler
 from vkfarm_worker.runners.shader.child.stopwatch import Stopwatch
 from vkfarm_worker.runners.shader.messages import (
@@ -29,6 +30,7 @@ from vkfarm_worker.runners.shader.messages import (
     InputDraw,
     PlanSet,
     ReleaseRequest,
+    ReproduceRequest,
     Sampled,
     SampleRequest,
 )
@@ -68,6 +70,8 @@ class RequestServer:
                 return self._check(request)
             case SampleRequest():
                 return self._sample(request)
+            case ReproduceRequest():
+                return reproduce(request, self._loader(request))
             case DispatchRequest():
                 self._piloted(request).outputs(0)
             case ReleaseRequest():

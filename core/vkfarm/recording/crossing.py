@@ -1,0 +1,73 @@
+"""Finds out whether head's steps can run on base's inputs, and which of base's outputs they should then give."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from vkfarm.model.plan import Expectation, FileRange
+from vkfarm.recording.model import Blob, SavedRange, Use
+from vkfarm.recording.plans import Excerpt, Replay
+
+
+class Crossing(NamedTuple):
+    """Head's replay on base's inputs, with base's outputs to expect of it."""
+
+    replay: Replay
+    expectations: list[Expectation]
+
+
+def cross(base: Excerpt, head: Excerpt) -> Crossing | None:
+    """Return nothing unless both sides read ranges of the same sizes, and their last dispatches write such ranges."""
+    if not all(side.dispatches and (side.chained or len(side.distinct) == 1) for side in (base, head)):
+        return None
+    inputs = _matched_inputs(base, head)
+    (base_last, base_outputs), (head_last, head_outputs) = _outputs(base), _outputs(head)
+    sizes = [[saved.before.size for saved in outputs] for outputs in (base_outputs, head_outputs)]
+    if inputs is None or not base_outputs or sizes[0] != sizes[1]:
+        return None
+    replay, step = Replay(head, inputs), base.steps[base_last]
+    assert step.pipeline
+    variables = base.file.reflection(step.pipeline.module).bindings
+    expectations = []
+    for theirs, ours in zip(base_outputs, head_outputs, strict=True):
+        assert theirs.after
+        whole = step.uses[theirs.use]
+        bound = [variables.get((use.set, use.binding)) for use in step.uses if whole.contains(use)]
+        scalar = max(filter(None, bound), default=(False, ""))[1]
+        expectations.append(replay.expectation(head_last, ours, base.file.locate(theirs.after), scalar))
+    return Crossing(replay, expectations)
+
+
+def _outputs(excerpt: Excerpt) -> tuple[int, list[SavedRange]]:
+    last = next(entry.step for entry in reversed(excerpt.order) if excerpt.steps[entry.step].is_dispatch)
+    changed = [saved for saved in excerpt.steps[last].saved or () if saved.after]
+    return last, sorted(changed, key=lambda saved: saved.before.size)
+
+
+def _first_uses(excerpt: Excerpt) -> Iterator[SavedRange]:
+    """Yield the ranges whose first contents come from outside the excerpt. Each side keeps its own parameters."""
+    seen: list[Use] = []
+    for step in excerpt.dispatches:
+        for saved in step.saved or ():
+            use = step.uses[saved.use]
+            if not use.is_parameter and not any(use.overlaps(earlier) for earlier in seen):
+                yield saved
+        seen += step.uses
+
+
+def _matched_inputs(base: Excerpt, head: Excerpt) -> dict[Blob, FileRange] | None:
+    """Pair ranges of one size: first those that start alike, then the rest in the order of their use."""
+    theirs, ours = list(_first_uses(base)), list(_first_uses(head))
+    inputs = {}
+    for by_contents in (True, False):
+        for saved in list(ours):
+            if twin := next((other for other in theirs if _alike(saved, other, by_contents)), None):
+                inputs[saved.before] = base.file.locate(twin.before)
+                theirs.remove(twin)
+                ours.remove(saved)
+    return inputs if all(saved.after for saved in (*theirs, *ours)) else None
+
+
+def _alike(ours: SavedRange, theirs: SavedRange, by_contents: bool) -> bool:
+    same_kind = (ours.before.size, ours.after is None) == (theirs.before.size, theirs.after is None)
+    starts_alike = ours.after is None and ours.before.fingerprint == theirs.before.fingerprint
+    return same_kind and (starts_alike or not by_contents)

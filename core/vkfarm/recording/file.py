@@ -1,0 +1,164 @@
+"""A recording's file: a header, the modules and contents, a compressed JSON index, and a footer that locates it."""
+
+import os
+import shutil
+import struct
+import tempfile
+import threading
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from pydantic import ValidationError
+
+from vkfarm.errors import InputError
+from vkfarm.model.device import Pool
+from vkfarm.model.plan import FileRange
+from vkfarm.recording.model import Blob, Recording
+from vkfarm.recording.reflection import Reflection, reflect
+
+VERSION = 1
+MAX_INDEX_BYTES = 256 << 20
+MAX_MODULE_BYTES = 16 << 20
+CHUNK_BYTES = 1 << 20
+
+_MAGIC = b"vkfarm recording"
+_HEADER = struct.Struct("<16sI")
+_FOOTER = struct.Struct("<Q16s")
+_FINGERPRINTED_BYTES = 1 << 16
+_SPARE_DISK = 1 << 30
+_ZEROS = bytes(CHUNK_BYTES)
+
+
+@dataclass(frozen=True, eq=False)
+class RecordingFile:
+    path: Path
+    recording: Recording
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        """Read and validate the index. The contents stay on disk."""
+        try:
+            index, contents_end = _read_index(path)
+            recording = Recording.model_validate_json(index)
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}") from None
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise InputError(f"{path} is damaged: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+        if any(blob.offset + blob.size > contents_end for blob in recording.blobs):
+            raise InputError(f"{path} is damaged: it names contents that it does not hold")
+        if any(blob.size > MAX_MODULE_BYTES for blob in recording.modules.values()):
+            raise InputError(f"{path} holds a module beyond the limit of {MAX_MODULE_BYTES >> 20} MiB")
+        return cls(path.absolute(), recording)
+
+    def require_pool(self, pool: Pool) -> None:
+        own = self.recording.pool
+        if own.key != pool.key:
+            raise InputError(
+                f"{self.path} was recorded on {own.label} ({own.driver}), and cannot be replayed on {pool.label} "
+                f"({pool.driver}), since a program chooses its work by the device. Record it again there."
+            )
+
+    def module(self, name: str) -> bytes:
+        blob = self.recording.modules[name]
+        with self.path.open("rb") as file:
+            file.seek(blob.offset)
+            return file.read(blob.size)
+
+    def reflection(self, name: str) -> Reflection:
+        return reflect(self.module(name))
+
+    def locate(self, blob: Blob) -> FileRange:
+        return FileRange(path=str(self.path), offset=blob.offset, size=blob.size)
+
+
+def _read_index(path: Path) -> tuple[bytes, int]:
+    """Return the index, and the offset at which the contents end."""
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is not a file")
+    with path.open("rb") as file:
+        size, header = path.stat().st_size, file.read(_HEADER.size)
+        if not size:
+            raise InputError(f"{path} is empty")
+        if not _MAGIC.startswith(header[: len(_MAGIC)]):
+            raise InputError(f"{path} is not a recording; `vkfarm record` makes one")
+        if size < _HEADER.size + _FOOTER.size:
+            raise InputError(f"{path} is cut short")
+        if (version := _HEADER.unpack(header)[1]) != VERSION:
+            raise InputError(f"{path} has version {version} of the format, and this vkfarm reads version {VERSION}")
+        file.seek(size - _FOOTER.size)
+        start, magic = _FOOTER.unpack(file.read())
+        if magic != _MAGIC or not _HEADER.size <= start <= size - _FOOTER.size:
+            raise InputError(f"{path} is cut short")
+        file.seek(start)
+        stream = zlib.decompressobj()
+        try:
+            index = stream.decompress(file.read(min(size - _FOOTER.size - start, MAX_INDEX_BYTES)), MAX_INDEX_BYTES)
+        except zlib.error as error:
+            raise InputError(f"{path} is damaged: {error}") from None
+    if len(index) == MAX_INDEX_BYTES:
+        raise InputError(f"{path} is too large: its index passes the limit of {MAX_INDEX_BYTES >> 20} MiB")
+    if not stream.eof:
+        raise InputError(f"{path} is cut short")
+    return index, start
+
+
+class RecordingWriter:
+    """Writes a recording beside its path, and gives it that name only when it is whole. Threads may share one."""
+
+    def __init__(self, path: Path, limit: int) -> None:
+        if path.exists() and not path.is_file():
+            raise InputError(f"cannot write {path}: it is not a file")
+        try:
+            self._descriptor, partial = tempfile.mkstemp(prefix=f".{path.name[:100]}.", dir=path.parent)
+        except OSError as error:
+            raise InputError(f"cannot write {path}: {error.strerror}") from None
+        self._path, self._partial = path, Path(partial)
+        self._limit = min(limit, shutil.disk_usage(path.parent).free - _SPARE_DISK)
+        self._lock = threading.Lock()
+        self.size = os.write(self._descriptor, _HEADER.pack(_MAGIC, VERSION))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._descriptor)
+        self._partial.unlink(missing_ok=True)
+
+    @property
+    def room(self) -> int:
+        return self._limit - self.size
+
+    def append(self, size: int, chunks: Iterable[bytes]) -> Blob:
+        """Store `size` bytes. Chunks of zeros become holes, which take no disk."""
+        with self._lock:
+            start = offset = self.size
+            self.size += size
+        fingerprint = 0
+        for chunk in chunks:
+            if offset == start:
+                fingerprint = zlib.crc32(chunk[:_FINGERPRINTED_BYTES])
+            if chunk != _ZEROS:
+                self._write(chunk, offset)
+            offset += len(chunk)
+        return Blob(offset=start, size=size, fingerprint=fingerprint)
+
+    def finish(self, recording: Recording) -> RecordingFile:
+        index = recording.model_dump_json(exclude_defaults=True).encode()
+        if len(index) >= MAX_INDEX_BYTES:
+            raise InputError(f"the recording is too large: its index passes the limit of {MAX_INDEX_BYTES >> 20} MiB")
+        try:
+            self._write(zlib.compress(index, 1) + _FOOTER.pack(self.size, _MAGIC), self.size)
+            self._partial.replace(self._path)
+        except OSError as error:
+            raise InputError(f"cannot write {self._path}: {error.strerror}") from None
+        return RecordingFile(self._path.absolute(), recording)
+
+    def _write(self, content: bytes, offset: int) -> None:
+        rest = memoryview(content)
+        while rest:
+            written = os.pwrite(self._descriptor, rest, offset)
+            rest, offset = rest[written:], offset + written

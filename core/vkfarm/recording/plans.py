@@ -1,0 +1,223 @@
+"""Builds the plan that replays some of a recording's steps, and says what the program's own run left behind."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from vkfarm.model.plan import (
+    Binding,
+    Buffer,
+    Check,
+    Copy,
+    Expectation,
+    Extent,
+    FileRange,
+    Fill,
+    Location,
+    Pass,
+    Plan,
+    Transfer,
+)
+from vkfarm.recording.file import RecordingFile
+from vkfarm.recording.model import Blob, LoopEntry, SavedRange, Step, Use
+from vkfarm.recording.texel_formats import TEXEL_FORMATS
+
+_ALIGNMENT = 256
+"""A range keeps its offset modulo this, so that its accesses align as they did in the program."""
+_VARYING_SUBGROUPS, _FULL_SUBGROUPS = 0x1, 0x2
+_WINDOW_EXTENSIONS = ("swapchain", "present", "display", "hdr_metadata", "full_screen")
+
+
+class Excerpt(NamedTuple):
+    """Steps of one recording in the order in which to replay them."""
+
+    file: RecordingFile
+    steps: Sequence[Step]
+    order: Sequence[LoopEntry]
+    chained: bool = False
+    """Chained steps share the memory that they shared in the program. Otherwise each has buffers of its own."""
+
+    @property
+    def distinct(self) -> list[int]:
+        return list(dict.fromkeys(entry.step for entry in self.order))
+
+    @property
+    def dispatches(self) -> list[Step]:
+        """Return each distinct dispatch once."""
+        return [self.steps[index] for index in self.distinct if self.steps[index].is_dispatch]
+
+    @property
+    def modules(self) -> dict[str, bytes]:
+        names = {step.pipeline.module for step in self.dispatches if step.pipeline}
+        return {name: self.file.module(name) for name in names}
+
+    @property
+    def fault(self) -> str:
+        """Return why it cannot be replayed, or nothing if it can."""
+        steps = [self.steps[index] for index in self.distinct]
+        if any(step.lacks_contents for step in steps):
+            return "its contents were not saved, since they passed the recording's limit"
+        return next((step.fault for step in steps if step.fault), "")
+
+    def alone(self, index: int) -> "Excerpt":
+        return Excerpt(self.file, self.steps, [LoopEntry(step=index)])
+
+
+@dataclass
+class _Region:
+    """One buffer or image of the plan, which covers ranges that overlap."""
+
+    name: str
+    first: Use
+    start: int
+    end: int
+    initial: list[Extent] = field(default_factory=list)
+    written: bool = False
+
+
+class Replay:
+    """An excerpt's plan. `inputs` puts other contents in the place of some that were saved."""
+
+    def __init__(self, excerpt: Excerpt, inputs: Mapping[Blob, FileRange] | None = None) -> None:
+        self._excerpt = excerpt
+        self._regions: list[_Region] = []
+        self._homes: dict[tuple[int, int], _Region] = {}
+        distinct = excerpt.distinct
+        for chain in [distinct] if excerpt.chained else [[index] for index in distinct]:
+            self._lay_out(chain)
+        for index in reversed(distinct):  # Later extents win, and what counts is the first use of each byte.
+            for saved in excerpt.steps[index].saved or ():
+                source = (inputs or {}).get(saved.before) or excerpt.file.locate(saved.before)
+                region = self._homes[index, saved.use]
+                region.initial.append(Extent(at=self._locate(index, saved.use).offset, source=source))
+                region.written |= saved.after is not None
+        for region in self._regions:
+            region.initial = list(_visible(region.initial))
+
+    def plan(self, *, read_back: Iterable[Expectation] = (), restored: bool = False) -> Plan:
+        """Return the plan. If it is `restored`, what it writes to gets its first contents back before each repeat."""
+        steps, recording = self._excerpt.steps, self._excerpt.file.recording
+        outputs = {expectation.buffer for expectation in read_back}
+        passes: list[Pass] = []
+        transfers: list[Transfer] = []
+        for entry in self._excerpt.order:
+            if steps[entry.step].is_dispatch:
+                passes.append(self._pass(entry))
+            else:
+                transfers.append(self._transfer(entry.step, len(passes)))
+        used = [recording.settings[steps[index].settings] for index in self._excerpt.distinct]
+        extensions = {name for settings in used for name in settings.extensions}
+        return Plan(
+            buffers=tuple(_buffer(region, region.name in outputs, restored) for region in self._regions),
+            passes=tuple(passes),
+            transfers=tuple(transfers),
+            check=Check(external=True),
+            api_version=max(min(used[-1].api_version, recording.pool.capabilities.api_version), (1, 1)),
+            features=tuple(sorted({f"{kind}:{index}" for settings in used for kind, index in settings.features})),
+            extensions=tuple(sorted(name for name in extensions if not any(w in name for w in _WINDOW_EXTENSIONS))),
+            queue_family=used[-1].queue_family,
+        )
+
+    def expectations(self) -> list[Expectation]:
+        """Return what the program's run left in each range that its dispatches changed."""
+        layers: dict[str, list[Extent]] = {region.name: [] for region in self._regions}
+        for entry in self._excerpt.order:
+            step = self._excerpt.steps[entry.step]
+            for saved in step.saved or ():
+                if saved.after:
+                    found = self.expectation(entry.step, saved, self._excerpt.file.locate(saved.after))
+                    layers[found.buffer].append(found.extent)
+            if not step.is_dispatch:  # Nothing was saved of what a transfer leaves.
+                target = self._locate(entry.step, len(step.uses) - 1)
+                unknown = FileRange(path="", offset=0, size=step.uses[-1].size)
+                layers[target.buffer].append(Extent(at=target.offset, source=unknown))
+        visible = [(name, extent) for name, extents in layers.items() for extent in _visible(extents)]
+        return [Expectation(buffer=name, extent=extent) for name, extent in visible if extent.source.path]
+
+    def expectation(self, index: int, saved: SavedRange, source: FileRange, scalar: str = "") -> Expectation:
+        place = self._locate(index, saved.use)
+        return Expectation(buffer=place.buffer, extent=Extent(at=place.offset, source=source), scalar=scalar)
+
+    def _lay_out(self, chain: Sequence[int]) -> None:
+        steps = self._excerpt.steps
+        uses = [(use, index, place) for index in chain for place, use in enumerate(steps[index].uses) if use.byte_count]
+        region = None
+        for use, index, place in sorted(uses, key=lambda item: (item[0].memory, item[0].offset)):
+            if region is None or region.first.memory != use.memory or use.offset >= region.end:
+                region = _Region(f"memory{len(self._regions)}", use, use.offset - use.offset % _ALIGNMENT, 0)
+                self._regions.append(region)
+            region.end = max(region.end, use.offset + use.byte_count)
+            self._homes[index, place] = region
+
+    def _locate(self, index: int, place: int) -> Location:
+        region = self._homes[index, place]
+        return Location(buffer=region.name, offset=self._excerpt.steps[index].uses[place].offset - region.start)
+
+    def _pass(self, entry: LoopEntry) -> Pass:
+        step = self._excerpt.steps[entry.step]
+        assert step.pipeline
+        pipeline, bindings, addresses, indirect = step.pipeline, [], [], None
+        for place, use in enumerate(step.uses):
+            home = self._locate(entry.step, place) if use.byte_count else Location(buffer="")
+            if use.role == "address":
+                addresses.append((use.binding, home))
+            elif use.role == "indirect":
+                indirect = home
+            else:
+                bindings.append(_binding(use, home))
+        return Pass(
+            spirv=pipeline.module,
+            entry=pipeline.entry,
+            bindings=tuple(bindings),
+            groups=step.groups,
+            indirect=indirect,
+            spec_constants=pipeline.constants,
+            push_constants=step.push,
+            addresses=tuple(addresses),
+            subgroup_size=pipeline.subgroup_size,
+            full_subgroups=bool(pipeline.stage_flags & _FULL_SUBGROUPS),
+            varying_subgroups=bool(pipeline.stage_flags & _VARYING_SUBGROUPS),
+            robustness=pipeline.robustness,
+            flags=pipeline.flags,
+            waits=entry.waits,
+        )
+
+    def _transfer(self, index: int, before: int) -> Transfer:
+        step = self._excerpt.steps[index]
+        if step.command == "fill":
+            return Fill(before=before, target=self._locate(index, 0), size=step.uses[0].size, word=step.word)
+        return Copy(before=before, source=self._locate(index, 0), target=self._locate(index, 1), regions=step.regions)
+
+
+def _binding(use: Use, home: Location) -> Binding:
+    return Binding.model_validate(
+        {
+            **use.model_dump(include={"set", "binding", "element", "sampler"}),
+            **home.model_dump(),
+            "descriptor": use.role,
+            "size": use.size or None,
+            "format": TEXEL_FORMATS[use.format].name if "texel" in use.role else None,
+        }
+    )
+
+
+def _buffer(region: _Region, is_output: bool, restored: bool) -> Buffer:
+    role = "output" if is_output else "scratch" if restored and region.written else "input"
+    fields = {"name": region.name, "dtype": "u8", "role": role, "stored": region.initial}
+    if not region.first.extent:
+        return Buffer.model_validate(fields | {"shape": (region.end - region.start,)})
+    texel = TEXEL_FORMATS[region.first.format]
+    image = {"kind": "image", "shape": (*region.first.extent, texel.size), "format": texel.name}
+    return Buffer.model_validate(fields | image)
+
+
+def _visible(layers: Sequence[Extent]) -> Iterator[Extent]:
+    """Yield the parts of each extent that no later one covers."""
+    for index, extent in enumerate(layers):
+        spans = [(extent.at, extent.end)]
+        for later in layers[index + 1 :]:
+            halves = (half for low, high in spans for half in ((low, min(high, later.at)), (max(low, later.end), high)))
+            spans = [(low, high) for low, high in halves if low < high]
+        for low, high in spans:
+            part = {"offset": extent.source.offset + low - extent.at, "size": high - low}
+            yield Extent(at=low, source=extent.source.model_copy(update=part))

@@ -1,0 +1,120 @@
+"""What recording needs to know of a module: the bindings that it uses, and the layout and names of its constants."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import islice
+from typing import NamedTuple
+
+from vkfarm.spirv.binary import Declarations, Decoration, Op, Storage, scalar_size
+
+_NON_WRITABLE = 24
+_PHYSICAL_ADDRESSES = 5347
+_MAX_PUSH_BYTES = 4096
+
+
+class Member(NamedTuple):
+    """One scalar of the push constants."""
+
+    name: str
+    offset: int
+    scalar: str
+
+
+class BoundVariable(NamedTuple):
+    writable: bool
+    scalar: str
+    """The type of the first scalar in it."""
+
+
+@dataclass(frozen=True)
+class Reflection:
+    bindings: dict[tuple[int, int], BoundVariable] = field(default_factory=dict)
+    """They go by set and binding."""
+    push_members: tuple[Member, ...] = ()
+    constants: dict[int, Member] = field(default_factory=dict)
+    uses_addresses: bool = False
+    readable: bool = False
+
+    @property
+    def push_size(self) -> int:
+        return max((member.offset + scalar_size(member.scalar) for member in self.push_members), default=0)
+
+    @property
+    def address_offsets(self) -> list[int]:
+        """Return the places in the push constants that may hold a buffer's address."""
+        return [member.offset for member in self.push_members if self.uses_addresses and member.scalar == "u64"]
+
+    def without_padding(self, push: bytes) -> bytearray:
+        """Return the push constants with zeros wherever the module declares nothing."""
+        kept = bytearray(self.push_size)
+        for member in self.push_members:
+            part = push[member.offset : member.offset + scalar_size(member.scalar)]
+            kept[member.offset : member.offset + len(part)] = part
+        return kept
+
+
+@lru_cache(maxsize=256)
+def reflect(code: bytes) -> Reflection:
+    """Read a module. One that is malformed gives a reflection that is not `readable`."""
+    try:
+        return _reflect(Declarations(code))
+    except (ValueError, LookupError, RecursionError):
+        return Reflection()
+
+
+def _reflect(module: Declarations) -> Reflection:
+    bindings: dict[tuple[int, int], BoundVariable] = {}
+    push: list[Member] = []
+    for variable, (storage, type_id) in module.variables.items():
+        decorations = module.decorations[variable]
+        if variable not in module.used:
+            continue
+        if storage == Storage.PUSH_CONSTANT:
+            push += islice(_members(module, type_id, "", 0), _MAX_PUSH_BYTES)
+        elif Decoration.BINDING in decorations:
+            place = decorations.get(Decoration.DESCRIPTOR_SET, 0), decorations[Decoration.BINDING]
+            first = next(_members(module, type_id, "", 0), Member("", 0, ""))
+            found = BoundVariable(_is_writable(module, variable, type_id), first.scalar)
+            bindings[place] = max(bindings.get(place, found), found)  # Several variables may alias one binding.
+    constants = {
+        module.decorations[name][Decoration.SPEC_ID]: Member(module.names.get(name, ""), 0, module.scalar(type_id))
+        for name, (_, type_id, _) in module.constants.items()
+        if Decoration.SPEC_ID in module.decorations[name]
+    }
+    members = tuple(member for member in push if member.offset < _MAX_PUSH_BYTES)
+    return Reflection(bindings, members, constants, _PHYSICAL_ADDRESSES in module.capabilities, readable=True)
+
+
+def _is_writable(module: Declarations, variable: int, type_id: int) -> bool:
+    op, members = module.types[type_id]
+    decorated = [(type_id, index) for index in range(len(members))] if op == Op.TYPE_STRUCT else [variable]
+    if _NON_WRITABLE in module.decorations[variable]:
+        return False
+    return not all(_NON_WRITABLE in module.decorations[name] for name in decorated)
+
+
+def _members(module: Declarations, type_id: int, name: str, offset: int, column_stride: int = 0) -> Iterator[Member]:
+    op, operands = module.types.get(type_id, (0, ()))
+    if scalar := module.scalar(type_id):
+        yield Member(name, offset, scalar)
+    elif op == Op.TYPE_POINTER:
+        yield Member(name, offset, "u64")
+    elif op == Op.TYPE_STRUCT:
+        for index, member in enumerate(operands):
+            decorations = module.decorations[type_id, index]
+            path = ".".join(filter(None, [name, module.names.get((type_id, index), "")]))
+            start = offset + decorations.get(Decoration.OFFSET, 0)
+            yield from _members(module, member, path, start, decorations.get(Decoration.MATRIX_STRIDE, 0))
+    elif op in (Op.TYPE_VECTOR, Op.TYPE_MATRIX, Op.TYPE_ARRAY, Op.TYPE_RUNTIME_ARRAY):
+        count, stride = 1, module.decorations[type_id].get(Decoration.ARRAY_STRIDE, column_stride)
+        if op == Op.TYPE_VECTOR:
+            count, stride = operands[1], scalar_size(module.scalar(operands[0]))
+        elif op == Op.TYPE_MATRIX:
+            count = operands[1]
+        elif op == Op.TYPE_ARRAY:
+            count = module.constants[operands[1]][2][0]
+        for index in range(min(count, _MAX_PUSH_BYTES)):
+            yield from _members(
+                module, operands[0], name and f"{name}[{index}]", offset + index * stride, column_stride
+            )

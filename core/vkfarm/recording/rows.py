@@ -1,0 +1,150 @@
+"""Turns what a program submitted and printed into the rows of a recording."""
+
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from vkfarm.errors import InputError
+from vkfarm.formats import Row, read
+from vkfarm.recording.folding import Numbers, Run, innermost_loop, widest_loop
+from vkfarm.recording.model import MAX_STEPS, LoopEntry, RecordedRow, Step
+
+_CONTEXT_LINES = 100
+
+
+class Submission(NamedTuple):
+    line: int
+    """How many lines the program had printed by then."""
+    steps: Numbers
+    """Each is twice an index into the trace's steps, plus one if a barrier came before it."""
+
+
+@dataclass
+class Trace:
+    """All that one run of a program submitted, before it is divided into rows."""
+
+    steps: list[Step] = field(default_factory=list)
+    """They differ in their work or in where their ranges lie."""
+    submissions: list[Submission] = field(default_factory=list)
+    snapshots: dict[tuple[str, str], dict[int, Step]] = field(default_factory=lambda: defaultdict(dict))
+    """The steps that have contents, by their work and then by their line."""
+
+
+def recorded_rows(trace: Trace, output: str, format: str | None = None) -> list[RecordedRow]:
+    """Give each printed row the work that came since the row before it. Without rows, all the work is one."""
+    submissions = sorted(trace.submissions, key=lambda submission: submission.line)
+    lines = [submission.line for submission in submissions]
+    printed, format = _read_rows(output, format)
+    ends = _row_ends(output.split("\n"), sorted(set(lines)), printed, format) if printed else []
+    folder = _Folder(trace)
+    if not ends:
+        return [folder.row(None, submissions)] if submissions else []
+    found: dict[str, RecordedRow] = {}
+    first = 0
+    for row, line in ends:
+        last = bisect_left(lines, line + 1)
+        if row.name not in found:
+            found[row.name] = folder.row(row, submissions[first:last])
+        first = last
+    return [found.get(row.name) or RecordedRow(printed=row) for row in {row.name: row for row in printed}.values()]
+
+
+def _read_rows(text: str, format: str | None) -> tuple[list[Row], str | None]:
+    try:
+        reading = read(text, format)
+    except InputError:
+        return [], format
+    return reading.rows, reading.format
+
+
+def _row_ends(text: list[str], busy: list[int], printed: list[Row], format: str | None) -> list[tuple[Row, int]]:
+    """Return each timed row with the line in which its last work came. `busy` lists the lines that had work."""
+    ends = list(_first_rows(text, busy, format))
+    timed = [row for row in printed if row.us]
+    by_name = {row.name: row for row in timed}
+    if all(name in by_name for name, _ in ends):
+        return [(by_name[name], line) for name, line in ends]
+    # A format may name a row by what tells it from the others, which a piece of the output does not show.
+    return [(row, line) for row, (_, line) in zip(timed, ends, strict=True)] if len(timed) == len(ends) else []
+
+
+def _first_rows(text: list[str], busy: list[int], format: str | None) -> Iterator[tuple[str, int]]:
+    """Read what was printed after each stretch of work, under the heading that preceded the first row."""
+    heading: list[str] | None = None
+    start = 0
+    for line, end in zip(busy, [*busy[1:], len(text)], strict=False):
+        piece = text[max(start, line - _CONTEXT_LINES) : end]
+        rows, _ = _read_rows("\n".join([*(heading or ()), *piece]), format)
+        if name := next((row.name for row in rows if row.us), None):
+            yield name, line
+            heading = text[max(0, line - _CONTEXT_LINES) : line] if heading is None else heading
+            start = end
+
+
+class _Folder:
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+        numbers: dict[tuple[str, str], int] = {}
+        self._works = np.array([numbers.setdefault(step.work, len(numbers)) for step in trace.steps], np.int64)
+        self._is_dispatch = np.array([step.is_dispatch for step in trace.steps], bool)
+        # A transfer to or from the host's memory is an upload or a read-back.
+        self._on_device = self._is_dispatch | [all(use.local for use in step.uses) for step in trace.steps]
+
+    def row(self, printed: Row | None, submissions: Sequence[Submission]) -> RecordedRow:
+        sequence, barriers = np.divmod(np.concatenate([submission.steps for submission in submissions]), 2)
+        kept = np.flatnonzero(self._on_device[sequence])
+        sequence, barriers_so_far = sequence[kept], np.cumsum(barriers)[kept]
+        places, waits = self._loop(sequence, barriers_so_far) if printed else ([], [])
+        works, loop = self._works[sequence], sequence[places].tolist()
+        listed = self._is_dispatch[sequence] | np.isin(works, works[places])
+        distinct, firsts, counts = np.unique(works[listed], return_index=True, return_counts=True)
+        if max(len(distinct), len(loop)) > MAX_STEPS:
+            return RecordedRow(printed=printed, fault=f"its work has more than the limit of {MAX_STEPS:,} steps")
+        order = np.argsort(firsts)
+        index = {work: place for place, work in enumerate(distinct[order].tolist())}
+        examples = sequence[listed][firsts[order]].tolist()
+        for step in loop:
+            if not self._is_dispatch[step]:
+                examples[index[self._works[step]]] = step
+        entries = [LoopEntry(step=index[self._works[step]], waits=wait) for step, wait in zip(loop, waits, strict=True)]
+        counts = counts[order].tolist()
+        per_repeat = Counter(entry.step for entry in entries)
+        lines = range(submissions[0].line, submissions[-1].line + 1)
+        return RecordedRow(
+            printed=printed,
+            steps=tuple(self._with_contents(self._trace.steps[step], lines) for step in examples),
+            counts=counts,
+            loop=tuple(entries),
+            repeats=min((counts[step] // count for step, count in per_repeat.items()), default=1),
+            chained=len(set(loop)) == len(per_repeat),
+        )
+
+    def _loop(self, sequence: Numbers, barriers_so_far: Numbers) -> tuple[list[int], list[bool]]:
+        """Return the places of one repeat in the sequence, and for each whether it waits for the one before."""
+        everything = np.arange(len(sequence))
+        dispatches = everything[self._is_dispatch[sequence]]
+        # Transfers often use a fresh staging buffer in each repeat, and some programs make all their buffers anew.
+        if run := innermost_loop(sequence):
+            among = everything
+        elif len(among := dispatches):
+            exact = sequence[among]
+            run = innermost_loop(exact) or widest_loop(self._works[exact]) or Run(0, len(among), 1)
+        else:
+            return [], []
+        repeats = among[run.start : run.end].reshape(run.repeats, run.period)
+        # Where a submission happens to end is no barrier of the loop's, so one counts only if every repeat has it.
+        parted = (np.diff(barriers_so_far[repeats], axis=1) > 0).all(axis=0)
+        waits = dict(zip(repeats[-1, 1:].tolist(), parted.tolist(), strict=True))
+        first = repeats[-2, -1] + 1 if run.repeats > 1 else repeats[0, 0]
+        places = list(range(first, repeats[-1, -1] + 1))
+        return places, [waits.get(place, True) for place in places]
+
+    def _with_contents(self, step: Step, lines: range) -> Step:
+        """Prefer the contents that were saved during this row to those of the same work in another."""
+        saved = self._trace.snapshots.get(step.work, {})
+        twin = min(saved.items(), key=lambda item: item[0] not in lines, default=(0, step))[1]
+        return twin.model_copy(update={"settings": step.settings})

@@ -1,0 +1,1 @@
+"""Records a program through the Vulkan layer, whose sources are in `layer/`."""

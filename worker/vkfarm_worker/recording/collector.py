@@ -1,0 +1,132 @@
+"""Gathers the steps of one run of a program, and decides whose contents are worth saving."""
+
+import threading
+from collections import Counter
+from collections.abc import Collection, Hashable
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+from vkfarm.errors import InputError
+from vkfarm.model.record import digest
+from vkfarm.recording.file import RecordingWriter
+from vkfarm.recording.model import Blob, DeviceSettings, Step
+from vkfarm.recording.rows import Submission, Trace
+from vkfarm.spirv.binary import without_names
+
+MAX_DISTINCT_STEPS = 500_000
+MAX_SUBMITTED_STEPS = 100_000_000
+MAX_MODULES_BYTES = 1 << 30
+_SNAPSHOTS_OF_ONE_WORK = 4
+_VARIANTS_OF_ONE_SHAPE = 64
+_SEARCH_TRIES, _SEARCH_BYTES = 16, 256 << 20
+"""Uniforms are known only once a dispatch has run. So many runs in a row are copied in search of new values."""
+
+
+class Answer(IntEnum):
+    """What the layer is told when it asks whether to copy a dispatch's contents."""
+
+    NOT_IN_THIS_LINE = 0
+    NOT_NOW = 1
+    WANTED = 2
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """Which dispatches get their contents saved."""
+
+    shapes: Collection[str] | None = None
+    largest: float = float("inf")
+    """The most bytes to save of one dispatch."""
+
+
+@dataclass
+class Tables:
+    """What the runs that go into one file share."""
+
+    writer: RecordingWriter
+    modules: dict[str, Blob] = field(default_factory=dict)
+    settings: dict[DeviceSettings, int] = field(default_factory=dict)
+    lock: threading.RLock = field(default_factory=threading.RLock)
+
+    def add_module(self, code: bytes) -> str:
+        name = digest(without_names(code))
+        with self.lock:
+            if name not in self.modules:
+                if sum(blob.size for blob in self.modules.values()) > MAX_MODULES_BYTES:
+                    raise InputError(f"its modules pass the limit of {MAX_MODULES_BYTES >> 20} MiB")
+                self.modules[name] = self.writer.append(len(code), [code])
+        return name
+
+    def add_settings(self, settings: DeviceSettings) -> int:
+        with self.lock:
+            return self.settings.setdefault(settings, len(self.settings))
+
+
+class Collector:
+    """The processes of one run share it, each from its own thread."""
+
+    def __init__(self, tables: Tables, wishes: Wishes) -> None:
+        self.tables, self.trace = tables, Trace()
+        self.memory_refused = threading.Event()
+        self._wishes = wishes
+        self._indices: dict[Hashable, int] = {}
+        self._submitted = 0
+        self._promised: dict[str, int] = {}
+        """The bytes that the layer is to copy in command buffers that it has yet to submit, by shape."""
+        self._tries: Counter[tuple[str, int]] = Counter()
+        self._variants: Counter[str] = Counter()
+
+    def index(self, step: Step) -> int:
+        """Return the step's index in the trace. Steps that differ only in their labels are one."""
+        key = step.work, step.settings, tuple((use.memory, use.offset) for use in step.uses)
+        with self.tables.lock:
+            if key not in self._indices:
+                if len(self._indices) >= MAX_DISTINCT_STEPS:
+                    raise InputError(f"its work has more than the limit of {MAX_DISTINCT_STEPS:,} distinct steps")
+                self._indices[key] = len(self.trace.steps)
+                self.trace.steps.append(step)
+            return self._indices[key]
+
+    def submit(self, submission: Submission) -> None:
+        with self.tables.lock:
+            self._submitted += len(submission.steps)
+            if self._submitted > MAX_SUBMITTED_STEPS:
+                raise InputError(f"its work has more than the limit of {MAX_SUBMITTED_STEPS:,} steps")
+            self.trace.submissions.append(submission)
+            self._promised.clear()
+
+    def wants_copy(self, step: Step, line: int, size: int) -> Answer:
+        """Decide on a dispatch that is being written into a command buffer."""
+        wishes, shape = self._wishes, step.shape
+        with self.tables.lock:
+            room = min(wishes.largest, self.tables.writer.room - sum(self._promised.values()))
+            if step.fault or size > room or (wishes.shapes is not None and shape not in wishes.shapes):
+                return Answer.NOT_IN_THIS_LINE
+            if any(use.is_parameter for use in step.uses):
+                tries = self._tries[shape, line]
+                if tries >= _SEARCH_TRIES or tries * size > _SEARCH_BYTES:
+                    return Answer.NOT_IN_THIS_LINE
+                self._tries[shape, line] += 1
+            elif not self._lacks(step, line):
+                return Answer.NOT_IN_THIS_LINE
+            elif shape in self._promised:
+                return Answer.NOT_NOW
+            self._promised[shape] = self._promised.get(shape, 0) + size
+            return Answer.WANTED
+
+    def wants_contents(self, step: Step, line: int, size: int) -> bool:
+        """Decide on a copy that the device has made, now that the dispatch's parameters are known."""
+        with self.tables.lock:
+            is_known = step.work in self.trace.snapshots
+            has_place = is_known or self._variants[step.shape] < _VARIANTS_OF_ONE_SHAPE
+            return has_place and size <= self.tables.writer.room and self._lacks(step, line)
+
+    def keep(self, step: Step, line: int) -> None:
+        with self.tables.lock:
+            self._variants[step.shape] += step.work not in self.trace.snapshots
+            self.trace.snapshots[step.work][line] = step
+            self._tries[step.shape, line] = 1
+
+    def _lacks(self, step: Step, line: int) -> bool:
+        saved = self.trace.snapshots.get(step.work, {})
+        return line not in saved and len(saved) < _SNAPSHOTS_OF_ONE_WORK

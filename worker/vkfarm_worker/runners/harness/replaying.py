@@ -1,0 +1,236 @@
+"""Compares two builds of a harness by replaying their recordings, and times through the program only what it must."""
+
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from vkfarm.formats import benchmark_name
+from vkfarm.model.benchmark import BenchmarkName, benchmark_filter
+from vkfarm.model.result import Result
+from vkfarm.recording.pairing import PART_MARK, RecordedBenchmark, RowPair, benchmarks_of, located_rows, pair_rows
+from vkfarm.recording.plans import Excerpt
+from vkfarm.sources.harness.names import WHOLE, spelt_out
+from vkfarm.sources.harness.task import HarnessTask
+from vkfarm_worker.recording.collector import Wishes
+from vkfarm_worker.runners.base import JobContext
+from vkfarm_worker.runners.harness.compare import about_base, compare_programs, faulted, unanswered
+from vkfarm_worker.runners.harness.program import BuiltProgram, ProgramError
+from vkfarm_worker.runners.harness.recording import ProgramRecorder
+from vkfarm_worker.runners.replay.replayer import Replayer
+
+_MAX_LIST_BYTES = 100_000
+"""Linux allows one variable 128 KiB, so a longer list of rows is not passed on."""
+
+
+@dataclass
+class RecordedComparison:
+    task: HarnessTask
+    base: BuiltProgram | ProgramError | None
+    head: BuiltProgram
+    layer: Path
+    comparisons: int
+    context: JobContext
+    _recorders: dict[str, ProgramRecorder] = field(default_factory=dict)
+
+    def results(self) -> list[Result]:
+        """Return at least one result."""
+        for label, side in (("base", self.base), ("head", self.head)):
+            if isinstance(side, BuiltProgram):
+                self._recorders[label] = ProgramRecorder(side, self.layer, label, self._say)
+        with tempfile.TemporaryDirectory(prefix="partial-", dir=self.head.sandbox.settings.kept) as scratch:
+            try:
+                found = self._compare(Path(scratch))
+            except ProgramError as error:
+                return faulted(self.task, self.base if isinstance(self.base, ProgramError) else None, error)
+        note = about_base(self.base if isinstance(self.base, ProgramError) else None)
+        results = [self._own(result, note) for result in found]
+        return results + unanswered(self.task, {result.case for result in results}, note)
+
+    def _compare(self, scratch: Path) -> list[Result]:
+        """Raise head's fault. One of base's makes head's rows new."""
+        only = narrowing(self.task)
+        base_rows = []
+        if "base" in self._recorders:
+            try:
+                base_rows = located_rows(self._recorders["base"].survey(scratch, only))
+            except ProgramError as error:
+                self.base = error
+        pairs = pair_rows(base_rows, located_rows(self._recorders["head"].survey(scratch, only)))
+        replayer = Replayer(
+            self.head.device,
+            self.task.threshold,
+            self._name,
+            self.context,
+            self.comparisons,
+            checked_by_program=self.task.harness.check is not None,
+        )
+        results, wanted = [], []
+        for pair in pairs:
+            if settled := replayer.without_work(pair):
+                results += [settled] if self._is_selected(pair, "") else []
+            elif benchmarks := self._benchmarks(pair):
+                wanted.append((pair, benchmarks))
+        changed = [pair for pair, benchmarks in wanted if any(map(replayer.needs_replay, benchmarks))]
+        recounted = self._recounted([pair for pair, _ in wanted], scratch)
+        suspects = [*(pair.names[0] for pair in changed), *replayer.unreplayed, *recounted]
+        if suspects or WHOLE in spelt_out(self.task.only, self.task.name):
+            self._check(suspects)
+        among = sum(replayer.needs_replay(benchmark) for _, benchmarks in wanted for benchmark in benchmarks)
+        for batch in self._batches(wanted, replayer, scratch):
+            results += replayer.results(batch, among)
+        return self._through_program(results, replayer.unreplayed | recounted, among)
+
+    def _batches(
+        self, wanted: Sequence[tuple[RowPair, list[RecordedBenchmark]]], replayer: Replayer, scratch: Path
+    ) -> Iterator[list[RecordedBenchmark]]:
+        """Yield the benchmarks. Those that lack contents are recorded again, as many at a time as the disk may hold."""
+        ready: list[RecordedBenchmark] = []
+        batches: list[list[RowPair]] = [[]]
+        room = limit = self.head.sandbox.settings.disk
+        for pair, benchmarks in wanted:
+            sides = [
+                side for found in filter(replayer.needs_replay, benchmarks) for side in (found.base, found.head) if side
+            ]
+            if not any(step.lacks_contents for side in sides for step in side.dispatches):
+                ready += benchmarks
+                continue
+            size = max(
+                _contents_size(side for side in sides if side.file is own.file) for own in (pair.base, pair.head) if own
+            )
+            if batches[-1] and size > room:
+                batches.append([])
+                room = limit
+            batches[-1].append(pair)
+            room -= size
+        for number, batch in enumerate(filter(None, batches)):
+            again = self._recorded_again(batch, scratch, replayer)
+            yield [*(ready if number == 0 else ()), *(found for pair in again for found in self._benchmarks(pair))]
+        if not batches[0]:
+            yield ready
+
+    def _recorded_again(self, pairs: list[RowPair], scratch: Path, replayer: Replayer) -> list[RowPair]:
+        """Return the pairs with their contents. A row that the program does not repeat stays as it was."""
+        timed = [found for pair in pairs for found in self._benchmarks(pair) if replayer.needs_replay(found)]
+        for label in ("base", "head"):
+            sides = [getattr(pair, label) for pair in pairs]
+            steps = [step for found in timed if (excerpt := getattr(found, label)) for step in excerpt.dispatches]
+            if not any(step.lacks_contents for step in steps):
+                continue
+            wishes, names = Wishes({step.shape for step in steps}), [side.row.name for side in sides if side]
+            try:
+                file = self._recorders[label].record(scratch / f"{label}-contents", wishes, _listable(names))
+            except ProgramError:
+                if label == "head":
+                    raise
+                continue
+            fresh = {side.row.name: side for side in located_rows(file) if side.row.steps}
+            sides = [side and fresh.get(side.row.name, side) for side in sides]
+            pairs = [pair._replace(**{label: side}) for pair, side in zip(pairs, sides, strict=True)]
+        return pairs
+
+    def _recounted(self, pairs: Sequence[RowPair], scratch: Path) -> dict[str, str]:
+        """Return the rows whose loop head repeats more or less often, although base's count is always the same.
+
+        One repeat does not stand for such a row. Where the count follows the clock, it varies in base too.
+        """
+        counts = {
+            base.row.name: (base.row.repeats, head.row.repeats, head.row.name)
+            for base, head, _ in pairs
+            if base and head and base.row.steps and base.row.repeats != head.row.repeats
+        }
+        if not counts:
+            return {}
+        try:
+            again = self._recorders["base"].record(scratch / "base-counts", Wishes(shapes=()), _listable(list(counts)))
+            repeats = {row.name: row.repeats for row in again.recording.rows}
+        except ProgramError:
+            repeats = {}
+        return {
+            name: f"head repeats its loop {after:,} times and base {before:,}"
+            for old_name, (before, after, name) in counts.items()
+            if repeats.get(old_name, before) == before
+        }
+
+    def _check(self, rows: Sequence[str]) -> None:
+        """Run head's check on the operations of these rows. Base's matters only if head's fails."""
+        kernels = _listable(sorted({BenchmarkName(benchmark_name(row)).kernel if row else "" for row in rows}))
+        if self.task.harness.check:
+            self._say("Checking head")
+        try:
+            self.head.narrowed(kernels).check()
+        except ProgramError:
+            try:
+                if isinstance(self.base, BuiltProgram):
+                    self.base.narrowed(kernels).check()
+            except ProgramError as error:
+                self.base = error
+            raise
+
+    def _through_program(self, results: list[Result], reasons: dict[str, str], among: int) -> list[Result]:
+        """Replace the results of rows that no replay stands for by the program's own times."""
+        names: dict[str, str] = {self._name(row, ""): reason for row, reason in reasons.items() if row}
+        names = {result.benchmark: names[result.benchmark] for result in results if result.benchmark in names}
+        if not names or not self.task.harness.format:
+            return results
+        self._say(f"Timing {len(names)} rows through the program")
+        unchecked = self.task.harness.model_copy(update={"check": None})
+        only = _listable([BenchmarkName(name).case for name in names])
+
+        def program(side: BuiltProgram) -> BuiltProgram:
+            return replace(side.narrowed(only), harness=unchecked)
+
+        task = self.task.model_copy(update={"only": tuple(names), "note": ""})
+        base = program(self.base) if isinstance(self.base, BuiltProgram) else self.base
+        timed = compare_programs(task, base, program(self.head), self.comparisons * (2 if among else 1))
+        for index, result in enumerate(timed):
+            why = f"timed through the program, since {names.get(result.benchmark, 'it could not be replayed')}"
+            timed[index] = result.model_copy(update={"detail": "; ".join(filter(None, [why, result.detail]))})
+        answered = {result.benchmark for result in timed}
+        return [*(result for result in results if result.benchmark not in answered), *timed]
+
+    def _benchmarks(self, pair: RowPair) -> list[RecordedBenchmark]:
+        return [found for found in benchmarks_of(pair) if self._is_selected(pair, found.part)]
+
+    def _is_selected(self, pair: RowPair, part: str) -> bool:
+        return any(map(benchmark_filter(self.task.only), (self._name(row, part) for row in pair.names)))
+
+    def _name(self, row: str, part: str) -> str:
+        return BenchmarkName.of(self.task.name, case=PART_MARK.join(filter(None, [row, part])))
+
+    def _own(self, result: Result, note: str) -> Result:
+        """Add the task's notes. A result that has no digest of its work gets that of its row."""
+        update = {"detail": "; ".join(filter(None, [self.task.note, result.detail, note]))}
+        if not result.head_plan and not result.base_plan:
+            update |= self.task.result(result.case, result.verdict).model_dump(include={"base_plan", "head_plan"})
+        return result.model_copy(update=update)
+
+    def _say(self, text: str) -> None:
+        self.context.report(f"{self.task.name}: {text[0].lower()}{text[1:]}")
+
+
+def narrowing(task: HarnessTask) -> list[str]:
+    """Return the rows or operations that `--only` comes down to, or nothing if it may match any."""
+    start, found = BenchmarkName.of(task.name, case=""), []
+    for glob in task.only:
+        case = glob.removeprefix(start).partition(PART_MARK)[0]
+        operation = re.match(r"\w+(?=\()", case)
+        if not glob.startswith(start) or not operation:
+            return []
+        found.append(operation[0] if {"*", "?"} & set(case) else case)
+    return _listable(list(dict.fromkeys(found)))
+
+
+def _listable(names: list[str]) -> list[str]:
+    return names if all(names) and len(",".join(names).encode()) <= _MAX_LIST_BYTES else []
+
+
+def _contents_size(excerpts: Iterator[Excerpt]) -> int:
+    """Return the most that their dispatches can take, before and after."""
+    steps = {step.work: step for excerpt in excerpts for step in excerpt.dispatches}
+    return sum(
+        2 * size
+        for step in steps.values()
+        for size in {(use.memory, use.offset): use.byte_count for use in step.uses}.values()
+    )

@@ -1,0 +1,171 @@
+"""Gives recorded benchmarks their verdicts: each is verified, and then timed like any other measurement."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any
+
+from vkfarm.model.classify import SideOutcome, classify
+from vkfarm.model.device import Device
+from vkfarm.model.job import Arm, Measurement, ShaderJob
+from vkfarm.model.result import Result, Verdict
+from vkfarm.recording.changes import describe_changes
+from vkfarm.recording.pairing import LocatedRow, RecordedBenchmark, RowPair
+from vkfarm.recording.plans import Replay
+from vkfarm_worker.runners.base import JobContext
+from vkfarm_worker.runners.replay.verification import TOLERANCE, UnfaithfulError, Verifier
+from vkfarm_worker.runners.shader.parent.measurer import Measurer
+from vkfarm_worker.runners.shader.parent.process import ChildSupervisor
+
+_STATISTICS_UP_TO = 8
+"""The compiler's statistics are left out of a result that has more distinct dispatches than this."""
+
+
+@dataclass(frozen=True)
+class _Ready:
+    benchmark: RecordedBenchmark
+    measurement: Measurement
+    modules: dict[str, bytes]
+    conditions: dict[str, float | str]
+
+
+@dataclass
+class Replayer:
+    device: Device
+    threshold: float
+    name: Callable[[str, str], str]
+    """It gives the benchmark's name for a row and a part of it."""
+    context: JobContext
+    comparisons: int = 1
+    """The number of comparisons in the run. All these benchmarks together count as one of them."""
+    checked_by_program: bool = False
+    """Head has passed its harness's own check, which outranks a comparison with base's outputs."""
+    everything: bool = False
+    unreplayed: dict[str, str] = field(default_factory=dict)
+    """For each row that could not be replayed, this comes to hold the reason."""
+
+    def needs_replay(self, benchmark: RecordedBenchmark) -> bool:
+        return benchmark.head is not None and (self.everything or not benchmark.is_unchanged)
+
+    def results(self, benchmarks: Sequence[RecordedBenchmark], among: int = 0) -> Iterator[Result]:
+        """Yield a result for each benchmark. They share an error rate with `among` in all, if that is more."""
+        wanted = [benchmark for benchmark in benchmarks if self.needs_replay(benchmark)]
+        yield from (self._settled(benchmark) for benchmark in benchmarks if not self.needs_replay(benchmark))
+        ready: dict[str, _Ready] = {}
+        children = ChildSupervisor(self.device)
+        verifier = Verifier(children)
+        try:
+            for number, benchmark in enumerate(wanted):
+                self.context.raise_if_cancelled()
+                if number % 20 == 0:
+                    self.context.report(f"Checking replays against their recordings: {number} of {len(wanted)}")
+                prepared = self._prepare(benchmark, verifier)
+                if isinstance(prepared, Result):
+                    yield prepared
+                else:
+                    ready[self.name(benchmark.row, benchmark.part)] = prepared
+        finally:
+            children.retire()
+        if ready:
+            yield from self._timed(ready, max(among, len(ready)))
+
+    def without_work(self, pair: RowPair) -> Result | None:
+        """Return the result of a row that has nothing to replay on some side, or nothing if it has."""
+        base, head = _outcome(pair.base), _outcome(pair.head)
+        if head is SideOutcome.SOUND and pair.head:
+            sides = {"head": pair.head} | ({"base": pair.base} if pair.base and base is SideOutcome.SOUND else {})
+            for label, side in sides.items():
+                if not side.row.steps:
+                    reason = side.row.fault or f"{label} did no GPU work for it that was recorded"
+                    return self._not_measured(pair.names[0], "", reason)
+            return None
+        printed = [side.row.printed if side else None for side in (pair.base, pair.head)]
+        reasons = [row.reason or row.state if row else "head does not print this row" for row in printed]
+        verdict, lost = classify(base, head, same_fault=base is head and reasons[0] == reasons[1])
+        return Result(benchmark=self.name(pair.names[0], ""), verdict=verdict, coverage_lost=lost, detail=reasons[1])
+
+    def _settled(self, benchmark: RecordedBenchmark) -> Result:
+        if benchmark.head is None:
+            return self._result(benchmark, Verdict.REMOVED, "head no longer makes this dispatch")
+        return self._result(benchmark, Verdict.UNCHANGED)
+
+    def _prepare(self, benchmark: RecordedBenchmark, verifier: Verifier) -> _Ready | Result:
+        sides = {}
+        for label, excerpt in (("base", benchmark.base), ("head", benchmark.head)):
+            try:
+                if excerpt:
+                    sides[label] = verifier.verify(excerpt, is_loop=benchmark.is_loop)
+            except UnfaithfulError as error:
+                return self._not_measured(
+                    benchmark.row, benchmark.part, f"in {label}, {error}" if benchmark.base else str(error)
+                )
+        base, head, notes = sides.get("base"), sides["head"], []
+        replay = Replay(head.excerpt)
+        if base:
+            notes.append("equal work" if benchmark.is_unchanged else describe_changes(base.excerpt, head.excerpt))
+            crossed = verifier.cross_check(base.excerpt, head.excerpt)
+            if crossed and crossed.error <= TOLERANCE:
+                replay = crossed.replay  # Time can depend on the data, so both sides get the same.
+            elif crossed:
+                differs = f"on base's inputs, head's output differs from base's by {min(crossed.error, 10):.0%}"
+                if benchmark.holds_all_changes and not self.checked_by_program:
+                    return self._result(benchmark, Verdict.WRONG, differs, *notes)
+                notes.append(f"{differs}, which another layout could explain")
+            elif head.excerpt.dispatches and not self.checked_by_program:
+                notes.append("head's output was not compared with base's, since they are not laid out alike")
+        restored = any(side.drifts for side in sides.values())
+        name = self.name(benchmark.row, benchmark.part)
+        arm = Arm(
+            benchmarks=(name,),
+            plan=replay.plan(restored=restored),
+            note="; ".join(filter(None, [benchmark.note, *notes])),
+        )
+        base_plan = Replay(base.excerpt).plan(restored=restored) if base else None
+        exact = all(side.exact for side in sides.values())
+        return _Ready(
+            benchmark,
+            Measurement(base=base_plan, arms=(arm,), threshold=self.threshold),
+            {name: code for side in sides.values() for name, code in side.excerpt.modules.items()},
+            {"replay": "exact" if exact else "within its own spread", "count": benchmark.count},
+        )
+
+    def _timed(self, ready: dict[str, _Ready], among: int) -> Iterator[Result]:
+        measurements = tuple(entry.measurement for entry in ready.values())
+        modules = {name: code for entry in ready.values() for name, code in entry.modules.items()}
+        job = ShaderJob(measurements=measurements, comparisons=max(self.comparisons, 1) * among, engine="vulkan")
+        self.context.report(f"Timing {len(ready)} replays on {self.device.pool.label}")
+        with Measurer(self.device) as measurer, closing(measurer.measure(job, modules)) as results:
+            for result in results:
+                self.context.raise_if_cancelled()
+                entry = ready[result.benchmark]
+                update: dict[str, Any] = {"conditions": result.conditions | entry.conditions, **entry.benchmark.digests}
+                if entry.benchmark.head and len(entry.benchmark.head.dispatches) > _STATISTICS_UP_TO:
+                    update |= {"base_statistics": {}, "head_statistics": {}}
+                yield result.model_copy(update=update | dict(entry.benchmark.amounts))
+
+    def _not_measured(self, row: str, part: str, reason: str) -> Result:
+        if not part:
+            self.unreplayed[row] = reason
+        verdict, lost = classify(SideOutcome.SOUND, SideOutcome.UNSUPPORTED)
+        return Result(
+            benchmark=self.name(row, part), verdict=verdict, coverage_lost=lost, detail=f"not measured: {reason}"
+        )
+
+    def _result(self, benchmark: RecordedBenchmark, verdict: Verdict, *details: str) -> Result:
+        return Result.model_validate(
+            {
+                "benchmark": self.name(benchmark.row, benchmark.part),
+                "verdict": verdict,
+                "detail": "; ".join(filter(None, [*details, benchmark.note])),
+                "threshold": self.threshold,
+                **benchmark.digests,
+            }
+        )
+
+
+def _outcome(side: LocatedRow | None) -> SideOutcome:
+    if side is None:
+        return SideOutcome.ABSENT
+    if side.row.printed is None or side.row.printed.us:
+        return SideOutcome.SOUND
+    return SideOutcome.UNSUPPORTED if side.row.printed.state in ("unsupported", "skipped") else SideOutcome.FAILED

@@ -1,0 +1,89 @@
+"""Decides whether a replay can be trusted, and whether head gives base's outputs on base's inputs."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from vkfarm.errors import UnavailableError, VkfarmError
+from vkfarm.model.plan import Expectation
+from vkfarm.recording.crossing import cross
+from vkfarm.recording.plans import Excerpt, Replay
+from vkfarm_worker.runners.shader.messages import ChildFaultError, Reproduced, ReproduceRequest
+from vkfarm_worker.runners.shader.parent.process import ChildSupervisor
+
+TOLERANCE = 0.05
+"""Two builds may round differently, as when one sums in f16. Beyond this relative error, their outputs differ."""
+_SPREADS = 2
+"""A kernel whose runs differ may miss the program's output by so many times what its replays miss each other by."""
+
+
+class UnfaithfulError(VkfarmError):
+    """The steps cannot be replayed, or their replay does not give the program's output."""
+
+
+@dataclass(frozen=True)
+class Verified:
+    excerpt: Excerpt
+    """Its steps are no longer chained if they reproduce the program's output only one by one."""
+    exact: bool
+    drifts: bool
+    """A second run gives other outputs, as when a dispatch updates a buffer in place."""
+
+
+class CrossCheck(NamedTuple):
+    replay: Replay
+    error: float
+
+
+class Verifier:
+    def __init__(self, children: ChildSupervisor) -> None:
+        self._children = children
+        self._dispatches: dict[tuple[object, ...], Verified] = {}
+
+    def verify(self, excerpt: Excerpt, *, is_loop: bool) -> Verified:
+        """Replay the steps, or raise an `UnfaithfulError`. A loop of the program's own is not tested for drift."""
+        if excerpt.fault:
+            raise UnfaithfulError(excerpt.fault)
+        if excerpt.chained and len(excerpt.order) > 1:
+            try:
+                return self._verify(excerpt, is_loop)
+            except UnfaithfulError:
+                pass  # The contents of its steps may come from different repeats.
+        parts = []
+        for index in excerpt.distinct:
+            if (step := excerpt.steps[index]).is_dispatch:
+                if (key := (excerpt.file, step.work, step.saved, is_loop and excerpt.chained)) not in self._dispatches:
+                    self._dispatches[key] = self._verify(excerpt.alone(index), is_loop and excerpt.chained)
+                parts.append(self._dispatches[key])
+        exact, drifts = all(part.exact for part in parts), any(part.drifts for part in parts)
+        return Verified(excerpt._replace(chained=False), exact, drifts)
+
+    def cross_check(self, base: Excerpt, head: Excerpt) -> CrossCheck | None:
+        """Run head on base's inputs. Return nothing if their layouts differ, or if head cannot run on them."""
+        if (crossing := cross(base, head)) is None:
+            return None
+        try:
+            found = self._reproduce(crossing.replay, head, crossing.expectations, numerically=True)
+        except UnfaithfulError:
+            return None
+        return CrossCheck(crossing.replay, found.error)
+
+    def _verify(self, excerpt: Excerpt, is_loop: bool) -> Verified:
+        replay = Replay(excerpt)
+        found = self._reproduce(replay, excerpt, replay.expectations(), run_twice=not is_loop)
+        if found.differing > _SPREADS * found.spread:
+            raise UnfaithfulError(
+                f"its replay differs from the program's output in {found.differing:,} of {found.total:,} bytes"
+            )
+        return Verified(excerpt, not found.differing, found.drifts)
+
+    def _reproduce(self, replay: Replay, excerpt: Excerpt, expectations: list[Expectation], **how: bool) -> Reproduced:
+        plans = (replay.plan(read_back=expectations),)
+        request = ReproduceRequest(
+            plans=plans, modules=excerpt.modules, engine="vulkan", expectations=tuple(expectations), **how
+        )
+        try:
+            return self._children.ask(request, Reproduced)
+        except ChildFaultError as error:
+            if error.fault.kind == "unusable":
+                raise UnavailableError(error.fault.text) from None
+            raise UnfaithfulError(f"its replay failed: {error.fault.text}") from None

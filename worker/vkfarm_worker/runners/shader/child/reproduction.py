@@ -1,0 +1,73 @@
+"""In the measuring child, runs a replay and compares what it leaves with what a program left."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vkfarm.model.plan import Expectation
+from vkfarm_worker.engines.buffer_bytes import Bytes, read_range
+from vkfarm_worker.engines.interface import Arrays
+from vkfarm_worker.runners.shader.child.plan_loader import PlanLoader
+from vkfarm_worker.runners.shader.messages import Reproduced, ReproduceRequest
+
+_BLOCK = 1 << 24
+_FURTHER_RUNS = 3
+"""A replay that misses is run up to so many more times, to see how far its own runs differ."""
+_FLOATS = {"f16": "<f2", "f32": "<f4", "f64": "<f8"}
+
+
+def reproduce(request: ReproduceRequest, loader: PlanLoader) -> Reproduced:
+    expected = [read_range(expectation.extent.source) for expectation in request.expectations]
+    loaded = loader.load(0)
+    got = _ranges(loaded.outputs(), request.expectations)
+    drifts = request.run_twice and bool(_differing(got, _ranges(loaded.outputs(), request.expectations)))
+    loaded.close()
+    loader.progress.on_host("comparing the outputs")
+    differing, spread, error = _differing(got, expected), 0, 0.0
+    if differing and request.numerically:
+        scalars = [expectation.scalar for expectation in request.expectations]
+        error = max(map(_relative_error, got, expected, scalars))
+    elif differing:
+        for _ in range(_FURTHER_RUNS):
+            spread = max(spread, _differing(got, _ranges(loader.outputs(0), request.expectations)))
+            if spread >= differing:
+                break
+    total = sum(content.size for content in expected)
+    return Reproduced(total=total, differing=differing, spread=spread, error=min(error, 1e9), drifts=drifts)
+
+
+def _ranges(outputs: Arrays, expectations: Sequence[Expectation]) -> list[Bytes]:
+    return [outputs[item.buffer].reshape(-1)[item.extent.at : item.extent.end] for item in expectations]
+
+
+def _blocks(first: NDArray[Any], second: NDArray[Any]) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+    return ((first[start : start + _BLOCK], second[start : start + _BLOCK]) for start in range(0, first.size, _BLOCK))
+
+
+def _differing(got: Sequence[Bytes], expected: Sequence[Bytes]) -> int:
+    pairs = (pair for ranges in zip(got, expected, strict=True) for pair in _blocks(*ranges))
+    return sum(int(np.count_nonzero(ours != theirs)) for ours, theirs in pairs)
+
+
+def _relative_error(got: Bytes, expected: Bytes, scalar: str) -> float:
+    """Return the error's root mean square as a share of that of the expected numbers.
+
+    Other types count as 32-bit words in any order, since a selection such as top-k promises none. Their error is the
+    share of the words that have no equal.
+    """
+    dtype = np.dtype(_FLOATS.get(scalar, "<u4"))
+    ours, theirs = (content[: content.size - content.size % dtype.itemsize].view(dtype) for content in (got, expected))
+    if scalar not in _FLOATS:
+        (values, counts), (others, other_counts) = (np.unique(words, return_counts=True) for words in (ours, theirs))
+        _, here, there = np.intersect1d(values, others, assume_unique=True, return_indices=True)
+        return 1 - float(np.minimum(counts[here], other_counts[there]).sum()) / max(ours.size, 1)
+    error = scale = 0.0
+    with np.errstate(all="ignore"):
+        for mine, truth in _blocks(ours, theirs):
+            finite = np.isfinite(truth)
+            error += float(np.square(mine[finite].astype("f8") - truth[finite]).sum())
+            scale += float(np.square(truth[finite].astype("f8")).sum())
+    return 0.0 if error == 0 else math.sqrt(error / scale) if scale and math.isfinite(error) else math.inf
