@@ -23,4 +23,4 @@ def pytest_configure(config):
     home = tempfile.TemporaryDirectory(prefix="vkfarm-home-")
     config.add_cleanup(home.cleanup)
     os.environ["VKFARM_HOME"] = home.name
-    provide("glslc", "vulkan", "lavapipe", "kp", "validation")
+    provide("glslc", "vulkan", "lavapipe", "kp", "recorder", "validation")

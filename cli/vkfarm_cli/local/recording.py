@@ -125,7 +125,7 @@ def _device_for(file: RecordingFile, texts: Sequence[str]) -> Device:
 
 
 def _name(row: str, part: str) -> str:
-    """A row has the name that it gets in a paste. Without rows, a dispatch's label is the kernel and its grid the case."""
+    """Name a row as a paste would. Without rows, a dispatch's label is the kernel and its grid the case."""
     if not row:
         return benchmark_name(part)
     name = BenchmarkName(benchmark_name(row))

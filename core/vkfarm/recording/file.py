@@ -99,7 +99,7 @@ def _read_index(path: Path) -> tuple[bytes, int]:
             index = stream.decompress(file.read(min(size - _FOOTER.size - start, MAX_INDEX_BYTES)), MAX_INDEX_BYTES)
         except zlib.error as error:
             raise InputError(f"{path} is damaged: {error}") from None
-    if len(index) == MAX_INDEX_BYTES:
+    if max(len(index), size - _FOOTER.size - start) >= MAX_INDEX_BYTES:
         raise InputError(f"{path} is too large: its index passes the limit of {MAX_INDEX_BYTES >> 20} MiB")
     if not stream.eof:
         raise InputError(f"{path} is cut short")

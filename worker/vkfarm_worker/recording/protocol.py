@@ -198,8 +198,8 @@ def _with_parameters(step: Step, digits: str) -> Step:
     if step.fault or not any(use.is_parameter for use in step.uses):
         return step
     if len(digits) != 2 * sum(use.size for use in step.uses if use.is_parameter):
-        return Step(**dict(step) | {"fault": "there was no room to copy its uniforms"})
-    return Step(**dict(step) | {"parameters": digits})
+        return step.model_copy(update={"fault": "there was no room to copy its uniforms"})
+    return step.model_copy(update={"parameters": bytes.fromhex(digits).hex()})
 
 
 def _fault(reflection: Reflection, uses: Sequence[Use]) -> str:

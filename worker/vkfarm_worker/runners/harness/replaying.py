@@ -119,8 +119,9 @@ class RecordedComparison:
             if not any(step.lacks_contents for step in steps):
                 continue
             wishes, names = Wishes({step.shape for step in steps}), [side.row.name for side in sides if side]
+            (path := scratch / f"{label}-contents").unlink(missing_ok=True)
             try:
-                file = self._recorders[label].record(scratch / f"{label}-contents", wishes, _listable(names))
+                file = self._recorders[label].record(path, wishes, _listable(names))
             except ProgramError:
                 if label == "head":
                     raise

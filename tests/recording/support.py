@@ -1,0 +1,48 @@
+"""These helpers record real programs on lavapipe, and make recordings by hand."""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from vkfarm.model.device import Pool
+from vkfarm.recording.file import RecordingWriter
+from vkfarm.recording.model import DeviceSettings, RecordedPipeline, Recording, Step, Use
+from vkfarm.recording.rows import Submission, Trace, recorded_rows
+
+PROGRAMS = Path(__file__).parent / "programs"
+POOL = Pool(vendor="Mesa", name="A made-up device", driver="none 1.0", os="Linux", software=True)
+
+
+def wgpu_app(**choices):
+    return [sys.executable, str(PROGRAMS / "wgpu_app.py"), json.dumps(choices)]
+
+
+def dispatch(module="m", memory=1, size=256, groups=1, label="", constants=()):
+    pipeline = RecordedPipeline(module=module, constants=constants)
+    uses = (Use(role="storage_buffer", memory=memory, size=size),)
+    return Step(command="dispatch", pipeline=pipeline, groups=(groups, 1, 1), uses=uses, label=label)
+
+
+def fill(memory=9):
+    return Step(command="fill", uses=(Use(role="target", memory=memory, size=64),))
+
+
+def rows_of(*stretches, output=None):
+    """Each stretch of steps is followed by a printed row, unless another output is given."""
+    steps = list(dict.fromkeys(step for stretch in stretches for step in stretch))
+    submissions = [
+        Submission(line, np.array([2 * steps.index(step) + 1 for step in stretch]))
+        for line, stretch in enumerate(stretches)
+    ]
+    lines = [json.dumps({"timings": [{"name": f"row{line}", "us": 1}]}) + "\n" for line in range(len(stretches))]
+    return recorded_rows(Trace(steps, submissions), "".join(lines) if output is None else output)
+
+
+def written(path, rows):
+    with RecordingWriter(path, 1 << 20) as writer:
+        names = {step.pipeline.module for row in rows for step in row.steps if step.pipeline}
+        modules = {name: writer.append(4, [b"none"]) for name in names}
+        settings = (DeviceSettings(api_version=(1, 3)),)
+        return writer.finish(Recording(pool=POOL, command=("made",), settings=settings, modules=modules, rows=rows))

@@ -1,0 +1,117 @@
+"""A harness with `record = true` is built, recorded in the sandbox and replayed, here and in a whole farm."""
+
+import json
+import sys
+import sysconfig
+from pathlib import Path
+
+import httpx
+import pytest
+import tomli_w
+
+from tests.fixtures.farm import eventually, vkfarm
+from tests.forge.conftest import github  # noqa: F401
+from tests.forge.support import signed
+from tests.harness.support import harness, needs_sandbox, prepared
+from tests.recording.support import PROGRAMS
+from vkfarm.errors import InputError
+from vkfarm.sources.harness.presets import preset
+from vkfarm.sources.harness.schema import read_harnesses
+from vkfarm.sources.harness.task import HarnessSide, HarnessTask
+from vkfarm_cli.stack.farm import local_farm
+from vkfarm_worker.runners.base import LocalContext
+from vkfarm_worker.runners.harness import recording
+from vkfarm_worker.runners.harness.replaying import narrowing
+from vkfarm_worker.runners.harness.runner import HarnessRunner
+
+PYTHON = f"/data/python/{Path(sys.executable).resolve().relative_to(Path(sys.base_prefix).resolve())}"
+DATA = f"python={sys.base_prefix},packages={sysconfig.get_path('purelib')}"
+KEYS = {
+    "build": "true",
+    "run": f'{PYTHON} src/app.py "$(cat src/choices.json)"',
+    "format": "vkfarm",
+    "paths": ["src"],
+    "record": True,
+    "data": ["python", "packages"],
+    "environment": {"PYTHONPATH": "/data/packages", "LD_LIBRARY_PATH": "/data/python/lib"},
+}
+
+
+def project(**choices):
+    return {"src/app.py": (PROGRAMS / "wgpu_app.py").read_text(), "src/choices.json": json.dumps(choices)}
+
+
+@needs_sandbox
+def test_a_slowdown_in_host_code_reaches_the_pull_requests_comment(github, history, lavapipe, tmp_path):  # noqa: F811
+    history.commit(project())
+    history.git("switch", "--quiet", "--detach")
+    history.git("update-ref", "refs/pull/1/head", slow := history.commit(project(turns=600)))
+    history.git("switch", "--quiet", "main")
+    (tmp_path / "harnesses.toml").write_text(tomli_w.dumps({"harnesses": {"app": KEYS}}))
+    variables = {"VKFARM_ALLOW_HARNESSES": "1", "VKFARM_HARNESS_DATA": DATA, "VKFARM_GITHUB_POLL_SECONDS": "3600"}
+    variables["VKFARM_BUILDS"] = str(tmp_path / "builds")
+    with local_farm(tmp_path / "farm", port=0, devices=[lavapipe.key], dashboard=False, environment=variables) as farm:
+        vkfarm("repo", "add", "app", github.git_url, farm=farm)
+        vkfarm("harness", "set", tmp_path / "harnesses.toml", farm=farm)
+        request = signed("pull_request", github.push(1, slow)) | {"url": f"{farm.url}/webhooks/github"}
+        httpx.post(**request, trust_env=False).raise_for_status()
+        eventually(lambda: (github.status(slow) or ["pending"])[0] != "pending")
+        comment = eventually(lambda: next((body for body in github.said() if "scale(n=4096)" in body), None))
+    assert github.status(slow)[0] == "failure"
+    assert "slower" in comment.lower() and "changed: module" in comment and "host overhead" in comment, comment
+
+
+@needs_sandbox
+def test_contents_follow_a_survey_and_base_is_recorded_once(history, lavapipe, tmp_path, monkeypatch):
+    monkeypatch.setenv("VKFARM_HARNESS_DATA", DATA)
+    monkeypatch.setenv("VKFARM_BUILDS", str(tmp_path / "builds"))
+    monkeypatch.setattr(recording, "_SURVEY_DISPATCH_BYTES", 0)
+    keys = KEYS | {"record": f"test -w $MESA_SHADER_CACHE_DIR; {KEYS['run']} $VKFARM_ONLY", "budget": 0.1}
+    keys["check"] = 'echo "error in $VKFARM_ONLY"; ! grep -q 33 src/choices.json'
+    base = history.commit(project())
+
+    def run(**choices):
+        plan, said = prepared(history, base, history.commit(project(**choices)), [lavapipe.pool], **keys), []
+        [job] = plan.work[lavapipe.pool.key].jobs
+        results = HarnessRunner(lavapipe).run(job, LocalContext(archives=plan.archives, say=said.append))
+        return {result.case: result for result in results}, [line for line in said if line.endswith("recording base")]
+
+    results, recorded = run(turns=600)
+    assert {row: result.verdict for row, result in results.items()} == {
+        "scale(n=4096)": "slower",
+        "shift(n=1024)": "unchanged",
+    }
+    assert results["scale(n=4096)"].conditions["replay"] == "exact" and len(recorded) == 2
+
+    results, recorded = run(turns=33)
+    assert results["(all rows)"].verdict == "wrong" and results["(all rows)"].detail.endswith("error in scale")
+    assert recorded == []
+
+    results, _ = run(repeats=5)
+    assert (
+        "timed through the program, since head repeats its loop 5 times and base 3" in results["scale(n=4096)"].detail
+    )
+
+
+@pytest.mark.parametrize(
+    ("only", "expected"),
+    [
+        (["own/default/ADD(n=[1,2])", "own/default/MUL(*"], ["ADD(n=[1,2])", "MUL"]),
+        (["own/default/ADD(n=1) > norm/1x1x1"], ["ADD(n=1)"]),
+        (["own/default/ADD(n=1)", "own/default/MUL*"], []),
+        (["own"], []),
+    ],
+)
+def test_only_narrows_the_program_where_it_can(only, expected):
+    task = HarnessTask(
+        name="own", harness=harness(), origin="", base=None, head=HarnessSide(plan=""), threshold=0, only=only
+    )
+    assert narrowing(task) == expected
+
+
+def test_the_preset_is_a_file_of_harnesses_and_a_model_adds_llama_bench():
+    assert list(read_harnesses(preset("llama.cpp").content, "")) == ["backend-ops"]
+    harnesses = read_harnesses(preset("llama.cpp", 'a "b".gguf').content, "")
+    assert harnesses["backend-ops"].record and harnesses["llama-bench"].environment == {"MODEL": 'a "b".gguf'}
+    with pytest.raises(InputError, match=r"choose among llama\.cpp"):
+        preset("llama.cpp.model")

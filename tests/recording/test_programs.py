@@ -1,0 +1,136 @@
+"""Real programs are recorded through the layer on lavapipe, and replayed."""
+
+import json
+import sys
+
+import pytest
+from typer.testing import CliRunner
+
+from tests.recording.support import PROGRAMS, wgpu_app
+from vkfarm.errors import InputError
+from vkfarm.recording.file import RecordingFile
+from vkfarm.recording.pairing import benchmarks_of, located_rows, pair_rows
+from vkfarm_cli.local import recording
+from vkfarm_cli.main import app
+from vkfarm_worker.runners.replay.verification import UnfaithfulError, Verifier
+from vkfarm_worker.runners.shader.parent.process import ChildSupervisor
+
+
+@pytest.fixture(scope="module")
+def record(lavapipe, tmp_path_factory):
+    def run(command, device=lavapipe, path=None, limit=1 << 30):
+        path = path or tmp_path_factory.mktemp("recording") / "program.rec"
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(recording, "select_devices", lambda _: [device])
+            return recording.record_command(path, list(map(str, command)), [], limit)
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def usual(record):
+    return record(wgpu_app())
+
+
+@pytest.fixture(scope="module")
+def verifier(lavapipe):
+    children = ChildSupervisor(lavapipe)
+    yield Verifier(children)
+    children.retire()
+
+
+@pytest.fixture
+def replay(lavapipe, monkeypatch):
+    monkeypatch.setattr(recording, "discover", lambda: [lavapipe])
+
+    def run(*files):
+        outcome = CliRunner().invoke(
+            app, ["replay", *(str(file.path) for file in files), "--json"], catch_exceptions=False
+        )
+        return outcome.exit_code, {result["benchmark"]: result for result in json.loads(outcome.stdout)["results"]}
+
+    return run
+
+
+def excerpts(file):
+    found = (benchmark for pair in pair_rows([], located_rows(file)) for benchmark in benchmarks_of(pair))
+    return {benchmark.part or benchmark.row: benchmark.head for benchmark in found}
+
+
+def test_a_constant_and_a_uniform_that_host_code_changed_are_found(record, usual, replay):
+    status, results = replay(usual, record(wgpu_app(scale=3.0, turns=21)))
+    wrong = results["scale/default/n=4096"]
+    assert (status, wrong["verdict"]) == (1, "wrong")
+    assert "differs from base's by 50%" in wrong["detail"] and "uniform 1.0 at byte 0" in wrong["detail"]
+    assert results["shift/default/n=1024"]["verdict"] in ("same", "undecided")
+
+
+def test_the_same_program_twice_is_unchanged_although_its_inputs_differ(record, usual, replay):
+    again = record(wgpu_app())
+    assert usual.recording.blobs != again.recording.blobs
+    status, results = replay(usual, again)
+    assert (status, [result["verdict"] for result in results.values()]) == (0, ["unchanged"] * 2)
+
+
+def test_a_program_without_rows_gives_each_dispatch_with_its_count(record, verifier):
+    file = record(wgpu_app(rows=False, indirect=True))
+    found = excerpts(file)
+    assert {"total", "scale/indirect", "shift/indirect"} <= found.keys()
+    assert set(file.recording.rows[0].counts) == {3}
+    scale, shift = (verifier.verify(found[f"{name}/indirect"], is_loop=False) for name in ("scale", "shift"))
+    assert (scale.exact, scale.drifts, shift.exact, shift.drifts) == (True, False, True, True)
+
+
+def test_ncnn_replays_exactly(record, verifier):
+    file = record([sys.executable, PROGRAMS / "ncnn_app.py"])
+    [row] = file.recording.rows
+    assert (row.name, row.repeats) == ("tiny", 4)
+    assert len(excerpts(file)["tiny"].dispatches) >= 2
+    assert verifier.verify(excerpts(file)["tiny"], is_loop=True).exact
+
+
+def test_the_rest_of_vulkan_is_recorded_without_a_validation_error(record, lavapipe, validation, verifier, tmp_path):
+    (tmp_path / "device").write_text(lavapipe.model_copy(update={"index": 0}).model_dump_json())
+    command = [sys.executable, "-m", "tests.recording.programs.engine_app", tmp_path / "device"]
+    found = excerpts(record(command, validation.watch(lavapipe)))
+    assert validation.messages() == ""
+    everything = verifier.verify(found["everything"], is_loop=True)
+    assert everything.exact and everything.excerpt.chained
+    assert sum(saved.after is not None for saved in found["everything"].dispatches[0].saved) >= 3
+    assert [step.regions for step in found["copy"].steps] == [((0, 0, 64), (128, 64, 64))]
+    with pytest.raises(UnfaithfulError, match="addresses that are not in its push constants"):
+        verifier.verify(found["hidden"], is_loop=True)
+
+
+def test_a_replay_that_misses_the_programs_output_is_not_trusted(usual, replay, tmp_path):
+    after = next(saved.after for saved in usual.recording.rows[0].steps[0].saved if saved.after)
+    content = bytearray(usual.path.read_bytes())
+    content[after.offset + 5] ^= 1
+    (tmp_path / "altered").write_bytes(content)
+    status, results = replay(RecordingFile.open(tmp_path / "altered"))
+    assert (
+        "not measured: its replay differs from the program's output in 1 of"
+        in results["scale/default/n=4096"]["detail"]
+    )
+    assert status == 3 and results["shift/default/n=1024"]["head_us"] > 0
+
+
+def test_contents_stop_at_the_limit(record):
+    file = record(wgpu_app(), limit=30_000)
+    assert file.path.stat().st_size < 35_000
+    assert [bool(excerpt.fault) for excerpt in excerpts(file).values()] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        (wgpu_app(crash=True), "crashed with signal 6"),
+        (["true"], "nothing was recorded"),
+        (["no-such-program"], "cannot run"),
+    ],
+)
+def test_a_failed_run_loses_nothing(record, tmp_path, command, message):
+    (tmp_path / "kept").write_text("an earlier recording")
+    with pytest.raises(InputError, match=message):
+        record(command, path=tmp_path / "kept")
+    assert list(tmp_path.iterdir()) == [tmp_path / "kept"] and (tmp_path / "kept").read_text() == "an earlier recording"
