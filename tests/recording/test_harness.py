@@ -19,6 +19,7 @@ from vkfarm.sources.harness.presets import preset
 from vkfarm.sources.harness.schema import read_harnesses
 from vkfarm.sources.harness.task import HarnessSide, HarnessTask
 from vkfarm_cli.stack.farm import local_farm
+from vkfarm_worker.devices.locks import device_lock
 from vkfarm_worker.runners.base import LocalContext
 from vkfarm_worker.runners.harness import recording
 from vkfarm_worker.runners.harness.replaying import narrowing
@@ -73,7 +74,8 @@ def test_contents_follow_a_survey_and_base_is_recorded_once(history, lavapipe, t
     def run(**choices):
         plan, said = prepared(history, base, history.commit(project(**choices)), [lavapipe.pool], **keys), []
         [job] = plan.work[lavapipe.pool.key].jobs
-        results = HarnessRunner(lavapipe).run(job, LocalContext(archives=plan.archives, say=said.append))
+        with device_lock(lavapipe):
+            results = list(HarnessRunner(lavapipe).run(job, LocalContext(archives=plan.archives, say=said.append)))
         return {result.case: result for result in results}, [line for line in said if line.endswith("recording base")]
 
     results, recorded = run(turns=600)

@@ -76,7 +76,8 @@ def test_a_program_without_rows_gives_each_dispatch_with_its_count(record, verif
     file = record(wgpu_app(rows=False, indirect=True))
     found = excerpts(file)
     assert {"total", "scale/indirect", "shift/indirect"} <= found.keys()
-    assert set(file.recording.rows[0].counts) == {3}
+    [row] = file.recording.rows
+    assert [count for step, count in zip(row.steps, row.counts, strict=True) if step.label == "scale"] == [3]
     scale, shift = (verifier.verify(found[f"{name}/indirect"], is_loop=False) for name in ("scale", "shift"))
     assert (scale.exact, scale.drifts, shift.exact, shift.drifts) == (True, False, True, True)
 

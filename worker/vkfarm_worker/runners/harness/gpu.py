@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shlex
-import site
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -90,7 +89,7 @@ def _driver_files(device: Device) -> Iterator[Path]:
 def _index(sandbox: Sandbox, device: Device) -> int:
     """Return the device's index in the sandbox, which need not be the host's. vkfarm is mounted only for this probe."""
     packages = [Path(package.__path__[0]).parent for package in (vkfarm, vkfarm_worker)]
-    imports = [*packages, *(path for path in [Path(site.getusersitepackages())] if str(path) in sys.path)]
+    imports = [*packages, *(path for path in map(Path, sys.path) if path.name.endswith("-packages") and path.is_dir())]
     folders = sorted({Path(sys.base_prefix), Path(sys.prefix), *imports} - {Path("/usr")})
     variables = {"PYTHONPATH": os.pathsep.join(map(str, imports)), "PYTHONHOME": "", "OPENBLAS_NUM_THREADS": "1"}
     if "VKFARM_VULKAN_LOADER" in device.environment:

@@ -48,7 +48,7 @@ class ProgramRecorder:
     def can_narrow(self) -> bool:
         return ONLY in self._command
 
-    def survey(self, scratch: Path, only: Sequence[str]) -> RecordingFile:
+    def survey(self, scratch: Path, only: Sequence[str], *, in_full: bool = False) -> RecordingFile:
         """Record all rows, or those that are asked for. A recording of all is kept with the build."""
         only = only if self.can_narrow else ()
         key = digest(f"{self._command} {self.program.harness.format} {self.layer}".encode())[:32]
@@ -57,7 +57,7 @@ class ProgramRecorder:
             return RecordingFile.open(path)
         for stale in self.program.state.glob("*recording-*") if not only else ():
             stale.unlink()
-        if self.can_narrow:
+        if self.can_narrow and not in_full:
             return self.record(path, Wishes(largest=_SURVEY_DISPATCH_BYTES), only, _SURVEY_BYTES)
         return self.record(path, Wishes(), only)
 

@@ -57,7 +57,7 @@ class RecordedComparison:
                 base_rows = located_rows(self._recorders["base"].survey(scratch, only))
             except ProgramError as error:
                 self.base = error
-        pairs = pair_rows(base_rows, located_rows(self._recorders["head"].survey(scratch, only)))
+        pairs = pair_rows(base_rows, located_rows(self._recorders["head"].survey(scratch, only, in_full=not base_rows)))
         replayer = Replayer(
             self.head.device,
             self.task.threshold,

@@ -126,7 +126,7 @@ class Replayer:
             benchmark,
             Measurement(base=base_plan, arms=(arm,), threshold=self.threshold),
             {name: code for side in sides.values() for name, code in side.excerpt.modules.items()},
-            {"replay": "exact" if exact else "within its own spread", "count": benchmark.count},
+            {"replay": "exact" if exact else "within its own spread", "count": float(benchmark.count)},
         )
 
     def _timed(self, ready: dict[str, _Ready], among: int) -> Iterator[Result]:
