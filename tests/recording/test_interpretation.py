@@ -148,3 +148,8 @@ def test_too_large_an_index_and_another_device_are_refused(whole, monkeypatch):
     monkeypatch.setattr(file_format, "MAX_INDEX_BYTES", 100)
     with pytest.raises(InputError, match="is too large"):
         RecordingFile.open(whole.path)
+
+
+def test_a_run_without_work_keeps_its_rows():
+    [row] = rows_of(output="  SUB(n=1): not supported\n")
+    assert (row.name, row.steps) == ("SUB(n=1)", ())

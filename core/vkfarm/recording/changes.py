@@ -91,7 +91,8 @@ def _traits(excerpt: Excerpt, step: Step, naming: Excerpt, named: Step) -> dict[
 
 
 def _parameters(step: Step) -> dict[str, str]:
-    content, traits = bytes.fromhex(step.parameters), {}
+    content = bytes.fromhex(step.parameters)
+    traits: dict[str, str] = {}
     for use in step.uses:
         if use.is_parameter:
             own, content = content[: use.size], content[use.size :]

@@ -6,10 +6,11 @@ from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
-from vkfarm.spirv.binary import Declarations, Decoration, Op, Storage, scalar_size
+from vkfarm.spirv.binary import Declarations, Decoration, Op, Storage, instructions, scalar_size
 
 _NON_WRITABLE = 24
 _PHYSICAL_ADDRESSES = 5347
+_CONVERT_U_TO_PTR = 120
 _MAX_PUSH_BYTES = 4096
 
 
@@ -58,12 +59,12 @@ class Reflection:
 def reflect(code: bytes) -> Reflection:
     """Read a module. One that is malformed gives a reflection that is not `readable`."""
     try:
-        return _reflect(Declarations(code))
+        return _reflect(Declarations(code), code)
     except (ValueError, LookupError, RecursionError):
         return Reflection()
 
 
-def _reflect(module: Declarations) -> Reflection:
+def _reflect(module: Declarations, code: bytes) -> Reflection:
     bindings: dict[tuple[int, int], BoundVariable] = {}
     push: list[Member] = []
     for variable, (storage, type_id) in module.variables.items():
@@ -83,7 +84,21 @@ def _reflect(module: Declarations) -> Reflection:
         if Decoration.SPEC_ID in module.decorations[name]
     }
     members = tuple(member for member in push if member.offset < _MAX_PUSH_BYTES)
-    return Reflection(bindings, members, constants, _PHYSICAL_ADDRESSES in module.capabilities, readable=True)
+    return Reflection(bindings, members, constants, _uses_addresses(module, code), readable=True)
+
+
+def _uses_addresses(module: Declarations, code: bytes) -> bool:
+    """Return whether the module takes pointers from its data.
+
+    The capability does not say so: a cooperative matrix's decoding function has it too, and gets its pointer from a
+    binding.
+    """
+    if _PHYSICAL_ADDRESSES not in module.capabilities:
+        return False
+    pointers = {name for name, (op, _) in module.types.items() if op == Op.TYPE_POINTER}
+    holders = (Op.TYPE_STRUCT, Op.TYPE_ARRAY, Op.TYPE_RUNTIME_ARRAY)
+    held = any(op in holders and pointers.intersection(parts) for op, parts in module.types.values())
+    return held or any(op == _CONVERT_U_TO_PTR for op, _ in instructions(code))
 
 
 def _is_writable(module: Declarations, variable: int, type_id: int) -> bool:

@@ -41,8 +41,8 @@ def recorded_rows(trace: Trace, output: str, format: str | None = None) -> list[
     printed, format = _read_rows(output, format)
     ends = _row_ends(output.split("\n"), sorted(set(lines)), printed, format) if printed else []
     folder = _Folder(trace)
-    if not ends:
-        return [folder.row(None, submissions)] if submissions else []
+    if submissions and not ends and (not printed or any(row.us for row in printed)):
+        return [folder.row(None, submissions)]
     found: dict[str, RecordedRow] = {}
     first = 0
     for row, line in ends:
@@ -92,7 +92,9 @@ class _Folder:
         self._works = np.array([numbers.setdefault(step.work, len(numbers)) for step in trace.steps], np.int64)
         self._is_dispatch = np.array([step.is_dispatch for step in trace.steps], bool)
         # A transfer to or from the host's memory is an upload or a read-back.
-        self._on_device = self._is_dispatch | [all(use.local for use in step.uses) for step in trace.steps]
+        self._on_device = self._is_dispatch | np.array(
+            [all(use.local for use in step.uses) for step in trace.steps], bool
+        )
 
     def row(self, printed: Row | None, submissions: Sequence[Submission]) -> RecordedRow:
         sequence, barriers = np.divmod(np.concatenate([submission.steps for submission in submissions]), 2)
@@ -137,7 +139,7 @@ class _Folder:
             return [], []
         repeats = among[run.start : run.end].reshape(run.repeats, run.period)
         # Where a submission happens to end is no barrier of the loop's, so one counts only if every repeat has it.
-        parted = (np.diff(barriers_so_far[repeats], axis=1) > 0).all(axis=0)
+        parted = np.diff(barriers_so_far[repeats], axis=1).min(axis=0).astype(bool)
         waits = dict(zip(repeats[-1, 1:].tolist(), parted.tolist(), strict=True))
         first = repeats[-2, -1] + 1 if run.repeats > 1 else repeats[0, 0]
         places = list(range(first, repeats[-1, -1] + 1))

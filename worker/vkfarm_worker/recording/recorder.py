@@ -31,6 +31,10 @@ _DRIVER_LISTS = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES")
 _LINGER_SECONDS = 5
 
 
+class NothingRecordedError(InputError):
+    """The program reached the layer, and dispatched nothing."""
+
+
 class Recorder:
     def __init__(
         self, device: Device, layer: Path, tables: Tables, wishes: Wishes, echo: Callable[[bytes], None] | None = None
@@ -160,7 +164,7 @@ class Recorder:
 def finish(tables: Tables, device: Device, command: Sequence[str], rows: Sequence[RecordedRow]) -> RecordingFile:
     """Write the index, unless the recording would be empty or too large."""
     if not any(row.steps or row.fault for row in rows):
-        raise InputError(f"nothing was recorded: the program dispatched no compute work on {device.pool.label}")
+        raise NothingRecordedError(f"nothing was recorded: the program dispatched nothing on {device.pool.label}")
     if len(rows) > MAX_ROWS:
         raise InputError(f"the program prints more than the limit of {MAX_ROWS:,} rows")
     recording = Recording(

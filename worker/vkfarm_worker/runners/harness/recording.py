@@ -14,7 +14,7 @@ from vkfarm.recording.file import RecordingFile, RecordingWriter
 from vkfarm.recording.model import RecordedRow
 from vkfarm.util.units import GIB, MIB
 from vkfarm_worker.recording.collector import Tables, Wishes
-from vkfarm_worker.recording.recorder import Recorder, finish
+from vkfarm_worker.recording.recorder import NothingRecordedError, Recorder, finish
 from vkfarm_worker.runners.harness.execution import LOG_CHARACTERS, LOOK_EVERY, execute
 from vkfarm_worker.runners.harness.program import ONLY, BuiltProgram, ProgramError, check_row_names
 from vkfarm_worker.runners.harness.sandbox import Mount
@@ -23,6 +23,10 @@ SHARD = "VKFARM_SHARD"
 _SURVEY_BYTES, _SURVEY_DISPATCH_BYTES = 2 * GIB, 64 * MIB
 """A program that can run chosen rows again has only small contents saved at first, since most rows do not change."""
 _REPORT_EVERY = 15.0
+
+
+class EmptyRecordingError(ProgramError):
+    """The program ended well, and dispatched nothing."""
 
 
 class _StoppedError(Exception):
@@ -52,7 +56,9 @@ class ProgramRecorder:
         """Record all rows, or those that are asked for. A recording of all is kept with the build."""
         only = only if self.can_narrow else ()
         key = digest(f"{self._command} {self.program.harness.format} {self.layer}".encode())[:32]
-        path = scratch / f"{self.label}-survey" if only else self.program.state / f"recording-{key}"
+        path = (
+            scratch / f"{self.label}-{digest(repr(only).encode())}" if only else self.program.state / f"recording-{key}"
+        )
         with suppress(InputError):
             return RecordingFile.open(path)
         for stale in self.program.state.glob("*recording-*") if not only else ():
@@ -73,6 +79,8 @@ class ProgramRecorder:
                     return finish(tables, self.program.device, [self._command], rows)
             except _CrowdedError:
                 self.shards //= 2
+            except NothingRecordedError as error:
+                raise EmptyRecordingError(str(error)) from None
             except InputError as error:
                 raise ProgramError(str(error)) from None
 

@@ -11,13 +11,13 @@ from vkfarm.model.benchmark import BenchmarkName, benchmark_filter
 from vkfarm.model.result import Result
 from vkfarm.recording.pairing import PART_MARK, RecordedBenchmark, RowPair, benchmarks_of, located_rows, pair_rows
 from vkfarm.recording.plans import Excerpt
-from vkfarm.sources.harness.names import WHOLE, spelt_out
+from vkfarm.sources.harness.names import WHOLE, selected_rows, spelt_out
 from vkfarm.sources.harness.task import HarnessTask
 from vkfarm_worker.recording.collector import Wishes
 from vkfarm_worker.runners.base import JobContext
 from vkfarm_worker.runners.harness.compare import about_base, compare_programs, faulted, unanswered
 from vkfarm_worker.runners.harness.program import BuiltProgram, ProgramError
-from vkfarm_worker.runners.harness.recording import ProgramRecorder
+from vkfarm_worker.runners.harness.recording import EmptyRecordingError, ProgramRecorder
 from vkfarm_worker.runners.replay.replayer import Replayer
 
 _MAX_LIST_BYTES = 100_000
@@ -33,6 +33,8 @@ class RecordedComparison:
     comparisons: int
     context: JobContext
     _recorders: dict[str, ProgramRecorder] = field(default_factory=dict)
+    _aliases: dict[str, str] = field(default_factory=dict)
+    _answered: set[str] = field(default_factory=set)
 
     def results(self) -> list[Result]:
         """Return at least one result."""
@@ -46,18 +48,26 @@ class RecordedComparison:
                 return faulted(self.task, self.base if isinstance(self.base, ProgramError) else None, error)
         note = about_base(self.base if isinstance(self.base, ProgramError) else None)
         results = [self._own(result, note) for result in found]
-        return results + unanswered(self.task, {result.case for result in results}, note)
+        return results + unanswered(self.task, self._answered | {result.case for result in results}, note)
 
     def _compare(self, scratch: Path) -> list[Result]:
         """Raise head's fault. One of base's makes head's rows new."""
-        only = narrowing(self.task)
-        base_rows = []
-        if "base" in self._recorders:
-            try:
-                base_rows = located_rows(self._recorders["base"].survey(scratch, only))
-            except ProgramError as error:
-                self.base = error
-        pairs = pair_rows(base_rows, located_rows(self._recorders["head"].survey(scratch, only, in_full=not base_rows)))
+        only, built_base = narrowing(self.task), self.base
+        try:
+            pairs = self._survey(scratch, only)
+        except EmptyRecordingError:
+            if only == _operations(only):
+                raise
+            pairs = []
+        one_sided = self.base and not all(pair.base and pair.head for pair in pairs)
+        if only != _operations(only) and (one_sided or not pairs):
+            self.base = built_base
+            pairs = self._survey(scratch, _operations(only))  # One side may know a row by other parameters.
+        for pair in pairs:
+            # A row whose parameters have changed is still found under the name that it had.
+            asked = selected_rows(self.task.only, self.task.name, pair.names)
+            self._answered.update(asked)
+            self._aliases[pair.names[0]] = (asked or pair.names)[0]
         replayer = Replayer(
             self.head.device,
             self.task.threshold,
@@ -81,6 +91,16 @@ class RecordedComparison:
         for batch in self._batches(wanted, replayer, scratch):
             results += replayer.results(batch, among)
         return self._through_program(results, replayer.unreplayed | recounted, among)
+
+    def _survey(self, scratch: Path, only: Sequence[str]) -> list[RowPair]:
+        base_rows = []
+        if isinstance(self.base, BuiltProgram):
+            try:
+                base_rows = located_rows(self._recorders["base"].survey(scratch, only))
+            except ProgramError as error:
+                self.base = error
+        head = self._recorders["head"].survey(scratch, only, in_full=not base_rows)
+        return pair_rows(base_rows, located_rows(head))
 
     def _batches(
         self, wanted: Sequence[tuple[RowPair, list[RecordedBenchmark]]], replayer: Replayer, scratch: Path
@@ -156,7 +176,7 @@ class RecordedComparison:
 
     def _check(self, rows: Sequence[str]) -> None:
         """Run head's check on the operations of these rows. Base's matters only if head's fails."""
-        kernels = _listable(sorted({BenchmarkName(benchmark_name(row)).kernel if row else "" for row in rows}))
+        kernels = _operations(rows)
         if self.task.harness.check:
             self._say("Checking head")
         try:
@@ -198,7 +218,7 @@ class RecordedComparison:
         return any(map(benchmark_filter(self.task.only), (self._name(row, part) for row in pair.names)))
 
     def _name(self, row: str, part: str) -> str:
-        return BenchmarkName.of(self.task.name, case=PART_MARK.join(filter(None, [row, part])))
+        return BenchmarkName.of(self.task.name, case=PART_MARK.join(filter(None, [self._aliases.get(row, row), part])))
 
     def _own(self, result: Result, note: str) -> Result:
         """Add the task's notes. A result that has no digest of its work gets that of its row."""
@@ -221,6 +241,10 @@ def narrowing(task: HarnessTask) -> list[str]:
             return []
         found.append(operation[0] if {"*", "?"} & set(case) else case)
     return _listable(list(dict.fromkeys(found)))
+
+
+def _operations(rows: Sequence[str]) -> list[str]:
+    return _listable(list(dict.fromkeys(BenchmarkName(benchmark_name(row)).kernel if row else "" for row in rows)))
 
 
 def _listable(names: list[str]) -> list[str]:
