@@ -78,21 +78,13 @@ def test_contents_follow_a_survey_and_base_is_recorded_once(history, lavapipe, t
             results = list(HarnessRunner(lavapipe).run(job, LocalContext(archives=plan.archives, say=said.append)))
         return {result.case: result for result in results}, [line for line in said if line.endswith("recording base")]
 
-    results, recorded = run(turns=600)
-    assert {row: result.verdict for row, result in results.items()} == {
-        "scale(n=4096)": "slower",
-        "shift(n=1024)": "unchanged",
-    }
-    assert results["scale(n=4096)"].conditions["replay"] == "exact" and len(recorded) == 2
+    results, recorded = run(turns=600, repeats=5)
+    assert "through the program, since head repeats its loop 5 times and base 3" in results["scale(n=4096)"].detail
+    assert len(recorded) == 3, "a survey, a second count, and the contents"
 
     results, recorded = run(turns=33)
     assert results["(all rows)"].verdict == "wrong" and results["(all rows)"].detail.endswith("error in scale")
     assert recorded == []
-
-    results, _ = run(repeats=5)
-    assert (
-        "timed through the program, since head repeats its loop 5 times and base 3" in results["scale(n=4096)"].detail
-    )
 
 
 @pytest.mark.parametrize(

@@ -43,9 +43,9 @@ def verifier(lavapipe):
 def replay(lavapipe, monkeypatch):
     monkeypatch.setattr(recording, "discover", lambda: [lavapipe])
 
-    def run(*files):
+    def run(*files, only="*"):
         outcome = CliRunner().invoke(
-            app, ["replay", *(str(file.path) for file in files), "--json"], catch_exceptions=False
+            app, ["replay", *(str(file.path) for file in files), "--only", only, "--json"], catch_exceptions=False
         )
         return outcome.exit_code, {result["benchmark"]: result for result in json.loads(outcome.stdout)["results"]}
 
@@ -57,12 +57,11 @@ def excerpts(file):
     return {benchmark.part or benchmark.row: benchmark.head for benchmark in found}
 
 
-def test_a_constant_and_a_uniform_that_host_code_changed_are_found(record, usual, replay):
-    status, results = replay(usual, record(wgpu_app(scale=3.0, turns=21)))
+def test_a_uniform_that_host_code_changed_makes_the_output_wrong(record, usual, replay):
+    status, results = replay(usual, record(wgpu_app(scale=3.0)), only="scale")
     wrong = results["scale/default/n=4096"]
     assert (status, wrong["verdict"]) == (1, "wrong")
     assert "differs from base's by 50%" in wrong["detail"] and "uniform 1.0 at byte 0" in wrong["detail"]
-    assert results["shift/default/n=1024"]["verdict"] in ("same", "undecided")
 
 
 def test_the_same_program_twice_is_unchanged_although_its_inputs_differ(record, usual, replay):

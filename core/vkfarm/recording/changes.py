@@ -69,7 +69,7 @@ def _traits(excerpt: Excerpt, step: Step, naming: Excerpt, named: Step) -> dict[
     """Return a dispatch's properties by name. Constants take their names from the module of `named`."""
     if not step.pipeline or not named.pipeline:
         return {}
-    pipeline, names = step.pipeline, naming.file.reflection(named.pipeline.module)
+    pipeline, names = step.pipeline, naming.file.reflection(named.pipeline)
     traits = {"module": pipeline.module[:8], "entry point": pipeline.entry}
     for number, value in pipeline.constants:
         constant = names.constants.get(number, Member("", 0, ""))
@@ -81,7 +81,7 @@ def _traits(excerpt: Excerpt, step: Step, naming: Excerpt, named: Step) -> dict[
     traits["pipeline flags"] = f"{pipeline.flags:#x}/{pipeline.stage_flags:#x}"
     traits |= _parameters(step)
     push = bytes.fromhex(step.push)
-    for member in excerpt.file.reflection(pipeline.module).push_members:
+    for member in excerpt.file.reflection(pipeline).push_members:
         value = _number(push[member.offset : member.offset + scalar_size(member.scalar)], member.scalar)
         traits[f"push constant {member.name or f'at byte {member.offset}'}"] = value
     for use in step.uses:

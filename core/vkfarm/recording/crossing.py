@@ -26,7 +26,7 @@ def cross(base: Excerpt, head: Excerpt) -> Crossing | None:
         return None
     replay, step = Replay(head, inputs), base.steps[base_last]
     assert step.pipeline
-    variables = base.file.reflection(step.pipeline.module).bindings
+    variables = base.file.reflection(step.pipeline).bindings
     expectations = []
     for theirs, ours in zip(base_outputs, head_outputs, strict=True):
         assert theirs.after

@@ -16,7 +16,7 @@ from pydantic import ValidationError
 from vkfarm.errors import InputError
 from vkfarm.model.device import Pool
 from vkfarm.model.plan import FileRange
-from vkfarm.recording.model import Blob, Recording
+from vkfarm.recording.model import Blob, RecordedPipeline, Recording
 from vkfarm.recording.reflection import Reflection, reflect
 
 VERSION = 1
@@ -68,8 +68,8 @@ class RecordingFile:
             file.seek(blob.offset)
             return file.read(blob.size)
 
-    def reflection(self, name: str) -> Reflection:
-        return reflect(self.module(name))
+    def reflection(self, pipeline: RecordedPipeline) -> Reflection:
+        return reflect(self.module(pipeline.module), pipeline.entry)
 
     def locate(self, blob: Blob) -> FileRange:
         return FileRange(path=str(self.path), offset=blob.offset, size=blob.size)

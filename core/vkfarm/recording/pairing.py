@@ -45,6 +45,8 @@ class RecordedBenchmark:
     """The program itself repeated these steps with nothing in between."""
     holds_all_changes: bool = True
     """No other dispatch of the row changed, so the layout of what it reads and writes is likely the same."""
+    has_parts: bool = False
+    """Each of its dispatches that changed is a benchmark too, whose output is checked by itself."""
     amounts: Mapping[str, float | None] = field(default_factory=dict)
     """The `flops` and `bytes` of one repeat, where the program prints them."""
 
@@ -110,8 +112,9 @@ def benchmarks_of(pair: RowPair) -> list[RecordedBenchmark]:
     )
     if base is None and pair.base is None and len(parts) > 1:
         return [whole, *parts]
-    listed = parts if len(parts) - len(outside) >= _MODEL_DISPATCHES else outside
-    return [whole, *(part for part in listed if base and not part.is_unchanged)]
+    is_model = len(parts) - len(outside) >= _MODEL_DISPATCHES
+    listed = [part for part in (parts if is_model else outside) if base and not part.is_unchanged]
+    return [replace(whole, has_parts=is_model), *listed]
 
 
 def _repeats_note(base: LocatedRow | None, head: LocatedRow) -> str:
@@ -136,7 +139,7 @@ def _total(base: LocatedRow | None, head: LocatedRow) -> RecordedBenchmark:
         return Excerpt(side.file, side.row.steps, [LoopEntry(step=i) for i, n in enumerate(counts) for _ in range(n)])
 
     note = f"the time is that of 1/{divisor} of the run" if divisor > 1 else ""
-    return RecordedBenchmark("", TOTAL, excerpt(base) if base else None, excerpt(head), note, divisor)
+    return RecordedBenchmark("", TOTAL, excerpt(base) if base else None, excerpt(head), note, divisor, has_parts=True)
 
 
 def _parts(base: LocatedRow | None, head: LocatedRow) -> Iterator[RecordedBenchmark]:

@@ -56,10 +56,10 @@ class Reflection:
 
 
 @lru_cache(maxsize=256)
-def reflect(code: bytes) -> Reflection:
+def reflect(code: bytes, entry: str) -> Reflection:
     """Read a module. One that is malformed gives a reflection that is not `readable`."""
     try:
-        return _reflect(Declarations(code), code)
+        return _reflect(Declarations(code, entry), code)
     except (ValueError, LookupError, RecursionError):
         return Reflection()
 
@@ -67,9 +67,10 @@ def reflect(code: bytes) -> Reflection:
 def _reflect(module: Declarations, code: bytes) -> Reflection:
     bindings: dict[tuple[int, int], BoundVariable] = {}
     push: list[Member] = []
+    used = module.used if len(module.entry_points) > 1 else module.used_anywhere
     for variable, (storage, type_id) in module.variables.items():
         decorations = module.decorations[variable]
-        if variable not in module.used:
+        if variable not in used:
             continue
         if storage == Storage.PUSH_CONSTANT:
             push += islice(_members(module, type_id, "", 0), _MAX_PUSH_BYTES)

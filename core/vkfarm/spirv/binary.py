@@ -275,6 +275,11 @@ class Declarations:
             raise ValueError(f"it has no compute entry point called {self._entry}{others}")
         return self._entry
 
+    @property
+    def used_anywhere(self) -> set[int]:
+        """Return what any function names, even one that only a cooperative matrix's operation calls back."""
+        return set[int]().union(*self._uses.values())
+
     def _reached_from(self, function: int) -> set[int]:
         reached, pending = set[int](), [function]
         while pending:

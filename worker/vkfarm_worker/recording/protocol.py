@@ -120,7 +120,7 @@ class Conversation:
         if message["size"] > MAX_MODULE_BYTES:
             raise InputError(f"one of its modules passes the limit of {MAX_MODULE_BYTES >> 20} MiB")
         code, fields = b"".join(self._chunks(message["size"])), message["description"]
-        reflection, recorded = reflect(code), None
+        reflection, recorded = reflect(code, fields["entry"]), None
         if reflection.readable:
             fields["constants"] = sorted(item for item in fields["constants"] if item[0] in reflection.constants)
             fields["flags"] &= _COMPILING_FLAGS

@@ -197,7 +197,7 @@ def _outcome(row: Row | None) -> SideOutcome:
     return SideOutcome.SOUND if row.us else SideOutcome.FAILED
 
 
-def _other_problem(before: Row | None, after: Row | None) -> list[Gap]:
+def other_problem(before: Row | None, after: Row | None) -> list[Gap]:
     """Return a gap if the two sides state different work for a row. Programs round what they print."""
     if not (before and after and before.flops and after.flops) or math.isclose(before.flops, after.flops, rel_tol=0.02):
         return []
@@ -214,7 +214,7 @@ def _result(task: HarnessTask, state: _RowState, notes: list[str], lacks_base: b
     head = _outcome(after)
     base = SideOutcome.FAILED if lacks_base and before is None else _outcome(before)
     base = SideOutcome.UNKNOWN if interrupted else head if task.is_first_check else base
-    gaps = [*task.gaps, *_other_problem(before, after)] if head is SideOutcome.SOUND else []
+    gaps = [*task.gaps, *other_problem(before, after)] if head is SideOutcome.SOUND else []
     timed = timed_verdict(judged.verdict if judged else Verdict.UNDECIDED, gaps)
     verdict, coverage_lost = classify(
         base, head, same_fault=task.is_untouched, timed=Verdict.UNCHANGED if task.is_first_check else timed

@@ -5,9 +5,12 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from vkfarm.formats import benchmark_name
 from vkfarm.model.benchmark import BenchmarkName, benchmark_filter
+from vkfarm.model.classify import SideOutcome, base_gaps, timed_verdict
+from vkfarm.model.gap import Gap
 from vkfarm.model.result import Result
 from vkfarm.recording.pairing import PART_MARK, RecordedBenchmark, RowPair, benchmarks_of, located_rows, pair_rows
 from vkfarm.recording.plans import Excerpt
@@ -15,7 +18,7 @@ from vkfarm.sources.harness.names import WHOLE, selected_rows, spelt_out
 from vkfarm.sources.harness.task import HarnessTask
 from vkfarm_worker.recording.collector import Wishes
 from vkfarm_worker.runners.base import JobContext
-from vkfarm_worker.runners.harness.compare import about_base, compare_programs, faulted, unanswered
+from vkfarm_worker.runners.harness.compare import about_base, compare_programs, faulted, other_problem, unanswered
 from vkfarm_worker.runners.harness.program import BuiltProgram, ProgramError
 from vkfarm_worker.runners.harness.recording import EmptyRecordingError, ProgramRecorder
 from vkfarm_worker.runners.replay.replayer import Replayer
@@ -34,6 +37,7 @@ class RecordedComparison:
     context: JobContext
     _recorders: dict[str, ProgramRecorder] = field(default_factory=dict)
     _aliases: dict[str, str] = field(default_factory=dict)
+    _gaps: dict[str, list[Gap]] = field(default_factory=dict)
     _answered: set[str] = field(default_factory=set)
 
     def results(self) -> list[Result]:
@@ -68,6 +72,8 @@ class RecordedComparison:
             asked = selected_rows(self.task.only, self.task.name, pair.names)
             self._answered.update(asked)
             self._aliases[pair.names[0]] = (asked or pair.names)[0]
+            printed = (side.row.printed if side else None for side in (pair.base, pair.head))
+            self._gaps[self._name(pair.names[0], "")] = other_problem(*printed)
         replayer = Replayer(
             self.head.device,
             self.task.threshold,
@@ -75,6 +81,7 @@ class RecordedComparison:
             self.context,
             self.comparisons,
             checked_by_program=self.task.harness.check is not None,
+            is_untouched=self.task.is_untouched,
         )
         results, wanted = [], []
         for pair in pairs:
@@ -85,7 +92,7 @@ class RecordedComparison:
         changed = [pair for pair, benchmarks in wanted if any(map(replayer.needs_replay, benchmarks))]
         recounted = self._recounted([pair for pair, _ in wanted], scratch)
         suspects = [*(pair.names[0] for pair in changed), *replayer.unreplayed, *recounted]
-        if suspects or WHOLE in spelt_out(self.task.only, self.task.name):
+        if suspects or self.task.is_first_check or WHOLE in spelt_out(self.task.only, self.task.name):
             self._check(suspects)
         among = sum(replayer.needs_replay(benchmark) for _, benchmarks in wanted for benchmark in benchmarks)
         for batch in self._batches(wanted, replayer, scratch):
@@ -99,8 +106,9 @@ class RecordedComparison:
                 base_rows = located_rows(self._recorders["base"].survey(scratch, only))
             except ProgramError as error:
                 self.base = error
-        head = self._recorders["head"].survey(scratch, only, in_full=not base_rows)
-        return pair_rows(base_rows, located_rows(head))
+        alone = not base_rows and not self.task.is_first_check
+        head_rows = located_rows(self._recorders["head"].survey(scratch, only, in_full=alone))
+        return pair_rows(head_rows if self.task.is_first_check else base_rows, head_rows)
 
     def _batches(
         self, wanted: Sequence[tuple[RowPair, list[RecordedBenchmark]]], replayer: Replayer, scratch: Path
@@ -136,7 +144,7 @@ class RecordedComparison:
         for label in ("base", "head"):
             sides = [getattr(pair, label) for pair in pairs]
             steps = [step for found in timed if (excerpt := getattr(found, label)) for step in excerpt.dispatches]
-            if not any(step.lacks_contents for step in steps):
+            if label not in self._recorders or not any(step.lacks_contents for step in steps):
                 continue
             wishes, names = Wishes({step.shape for step in steps}), [side.row.name for side in sides if side]
             (path := scratch / f"{label}-contents").unlink(missing_ok=True)
@@ -161,7 +169,7 @@ class RecordedComparison:
             for base, head, _ in pairs
             if base and head and base.row.steps and base.row.repeats != head.row.repeats
         }
-        if not counts:
+        if not counts or "base" not in self._recorders:
             return {}
         try:
             again = self._recorders["base"].record(scratch / "base-counts", Wishes(shapes=()), _listable(list(counts)))
@@ -221,11 +229,16 @@ class RecordedComparison:
         return BenchmarkName.of(self.task.name, case=PART_MARK.join(filter(None, [self._aliases.get(row, row), part])))
 
     def _own(self, result: Result, note: str) -> Result:
-        """Add the task's notes. A result that has no digest of its work gets that of its row."""
-        update = {"detail": "; ".join(filter(None, [self.task.note, result.detail, note]))}
+        """Add the task's notes and gaps. A result that has no digest of its work gets that of its row."""
+        lacks_base = self.task.base and not isinstance(self.base, BuiltProgram) and not self.task.is_first_check
+        gaps = [*result.gaps, *base_gaps(SideOutcome.FAILED if lacks_base else SideOutcome.SOUND, result.verdict)]
+        update: dict[str, Any] = {"detail": "; ".join(filter(None, [self.task.note, result.detail, note]))}
+        if result.change is not None:
+            gaps += self._gaps.get(result.benchmark, ())
+            update["verdict"] = timed_verdict(result.verdict, gaps)
         if not result.head_plan and not result.base_plan:
             update |= self.task.result(result.case, result.verdict).model_dump(include={"base_plan", "head_plan"})
-        return result.model_copy(update=update)
+        return result.model_copy(update=update | {"gaps": tuple(dict.fromkeys(gaps))})
 
     def _say(self, text: str) -> None:
         self.context.report(f"{self.task.name}: {text[0].lower()}{text[1:]}")

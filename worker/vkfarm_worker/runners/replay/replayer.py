@@ -7,6 +7,7 @@ from typing import Any
 
 from vkfarm.model.classify import SideOutcome, classify
 from vkfarm.model.device import Device
+from vkfarm.model.gap import Gap, GapKind
 from vkfarm.model.job import Arm, Measurement, ShaderJob
 from vkfarm.model.result import Result, Verdict
 from vkfarm.recording.changes import describe_changes
@@ -19,6 +20,11 @@ from vkfarm_worker.runners.shader.parent.process import ChildSupervisor
 
 _STATISTICS_UP_TO = 8
 """The compiler's statistics are left out of a result that has more distinct dispatches than this."""
+_UNCHECKED = Gap(
+    kind=GapKind.UNCHECKED,
+    message="Head's output could not be checked against base's, since the two lay their buffers out differently. "
+    "Use a harness with a `check`.",
+)
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,8 @@ class Replayer:
     checked_by_program: bool = False
     """Head has passed its harness's own check, which outranks a comparison with base's outputs."""
     everything: bool = False
+    is_untouched: bool = False
+    """Both sides were built from the same files."""
     unreplayed: dict[str, str] = field(default_factory=dict)
     """For each row that could not be replayed, this comes to hold the reason."""
 
@@ -79,10 +87,10 @@ class Replayer:
                     reason = side.row.fault or f"{label} did no GPU work for it that was recorded"
                     return self._not_measured(pair.names[0], "", reason)
             return None
-        printed = [side.row.printed if side else None for side in (pair.base, pair.head)]
-        reasons = [row.reason or row.state if row else "head does not print this row" for row in printed]
-        verdict, lost = classify(base, head, same_fault=base is head and reasons[0] == reasons[1])
-        return Result(benchmark=self.name(pair.names[0], ""), verdict=verdict, coverage_lost=lost, detail=reasons[1])
+        row = pair.head.row.printed if pair.head else None
+        verdict, lost = classify(base, head, same_fault=self.is_untouched)
+        detail = row.reason or row.state if row else "head does not print this row"
+        return Result(benchmark=self.name(pair.names[0], ""), verdict=verdict, coverage_lost=lost, detail=detail)
 
     def _settled(self, benchmark: RecordedBenchmark) -> Result:
         if benchmark.head is None:
@@ -100,23 +108,23 @@ class Replayer:
                     benchmark.row, benchmark.part, f"in {label}, {error}" if benchmark.base else str(error)
                 )
         base, head, notes = sides.get("base"), sides["head"], []
-        replay = Replay(head.excerpt)
+        replay, is_checked = Replay(head.excerpt), base is None or self.checked_by_program or benchmark.is_unchanged
         if base:
             notes.append("equal work" if benchmark.is_unchanged else describe_changes(base.excerpt, head.excerpt))
             crossed = verifier.cross_check(base.excerpt, head.excerpt)
             if crossed and crossed.error <= TOLERANCE:
-                replay = crossed.replay  # Time can depend on the data, so both sides get the same.
+                replay, is_checked = crossed.replay, True  # Time can depend on the data, so both sides get the same.
             elif crossed:
                 differs = f"on base's inputs, head's output differs from base's by {min(crossed.error, 10):.0%}"
-                if benchmark.holds_all_changes and not self.checked_by_program:
+                if benchmark.holds_all_changes and not is_checked:
                     return self._result(benchmark, Verdict.WRONG, differs, *notes)
                 notes.append(f"{differs}, which another layout could explain")
-            elif head.excerpt.dispatches and not self.checked_by_program:
-                notes.append("head's output was not compared with base's, since they are not laid out alike")
+        gaps = () if is_checked or benchmark.has_parts or not head.excerpt.dispatches else (_UNCHECKED,)
         restored = any(side.drifts for side in sides.values())
         name = self.name(benchmark.row, benchmark.part)
         arm = Arm(
             benchmarks=(name,),
+            gaps=gaps,
             plan=replay.plan(restored=restored),
             note="; ".join(filter(None, [benchmark.note, *notes])),
         )
@@ -146,9 +154,13 @@ class Replayer:
     def _not_measured(self, row: str, part: str, reason: str) -> Result:
         if not part:
             self.unreplayed[row] = reason
-        verdict, lost = classify(SideOutcome.SOUND, SideOutcome.UNSUPPORTED)
+        gap = Gap(kind=GapKind.NOT_RUN, message="This could not be replayed. Time it through a harness's program.")
         return Result(
-            benchmark=self.name(row, part), verdict=verdict, coverage_lost=lost, detail=f"not measured: {reason}"
+            benchmark=self.name(row, part),
+            verdict=Verdict.UNSUPPORTED,
+            coverage_lost=True,
+            detail=f"not measured: {reason}",
+            gaps=(gap,),
         )
 
     def _result(self, benchmark: RecordedBenchmark, verdict: Verdict, *details: str) -> Result:
