@@ -12,6 +12,7 @@ from tests.fixtures.history import spin
 from tests.fixtures.store import device
 from vkfarm.exchange.run_file import RunFile
 from vkfarm.model.run import Request, Selection
+from vkfarm.store import results
 from vkfarm.store.fleet import inventory
 from vkfarm_cli.exchange import importer
 from vkfarm_coordinator import merging
@@ -27,7 +28,9 @@ def commits(client, history):
 
 
 @pytest.fixture
-def post(client, context, commits, lavapipe):
+def post(client, context, commits, lavapipe, monkeypatch):
+    monkeypatch.setattr(results, "has_run", lambda *_: True)  # No worker is there to run the plan a first time.
+
     def planned(**more):
         run = client.post_run(Request(commit=commits["head"], **more))
         assert RunPlanner(context.database, context.mirrors, lambda: None).step()

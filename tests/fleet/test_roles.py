@@ -13,6 +13,7 @@ from tests.fixtures.store import device, pool, result
 from tests.fleet.work import BENCHMARK, LEASE, MODULE, command, queue
 from vkfarm.errors import InputError
 from vkfarm.model.device import Capabilities
+from vkfarm.model.gap import NO_BASE
 from vkfarm.model.result import Result, Samples
 from vkfarm.net.broker import celery_app, queue_name, redis_client
 from vkfarm.net.join_token import Endpoint, JoinToken, with_credentials
@@ -50,6 +51,7 @@ def test_a_worker_can_do_its_job_and_every_field_of_a_result_arrives(http, datab
         **{"base_statistics": {"VGPRs": 3}, "head_statistics": {"VGPRs": 4}, "conditions": {"cache": "warm"}},
         "samples": (Samples(base=(1.0, 2.5), head=(3.0, 4.0)), Samples(head=(6.0,))),
         "undo": {"TILE": 8},
+        "gaps": (NO_BASE,),
     }
     sent = result("slower", **whole)
     assert sent.model_fields_set == Result.model_fields.keys()

@@ -99,8 +99,8 @@ def test_a_new_kernel_that_no_device_supports_is_not_green(bot, github):
     bot.push(A)
     bot.plan(1, [AMD])
     bot.sql("INSERT INTO diffs VALUES (1, 'gemm', '+ a line')")
-    bot.finish(1, AMD, result("unsupported"))
-    assert (headlines(github), github.status(A)[0]) == (["### 🟡 Nothing could run"], "error")
+    bot.finish(1, AMD, result("unsupported", detail="it lacks shaderInt8"))
+    assert (headlines(github), github.status(A)[0]) == (["### 🟡 Nothing could run: it lacks shaderInt8"], "error")
 
 
 def test_a_pool_that_answers_late_and_imported_results_reach_the_comment(bot, github):
@@ -170,11 +170,11 @@ def test_whose_pull_requests_run_unasked(bot, github):
     assert github.status(A) == ("pending", "Planning")
 
 
-def test_accepting_turns_regressions_green_and_never_missing_data(bot, github):
+def test_accepting_passes_regressions_and_never_missing_data(bot, github):
     bot.push(A)
     bot.plan(1, [AMD, NVIDIA], asleep=[NVIDIA])
     bot.say(f"/vkfarm accept {A} in advance")
-    assert "no regression to accept" in github.said()[-1]
+    assert "nothing to accept" in github.said()[-1]
     bot.finish(1, AMD, SLOWER)
     bot.say(f"/vkfarm accept {B} another commit")
     assert github.status(A)[0] == "failure"
@@ -188,6 +188,13 @@ def test_accepting_turns_regressions_green_and_never_missing_data(bot, github):
     assert "Accepted by maintainer: `needed for @everyone`" in text
     bot.measure(B, SLOWER)
     assert github.status(B)[0] == "failure"
+
+
+def test_a_removed_case_can_be_accepted(bot, github):
+    bot.measure(A, result("removed", coverage_lost=True))
+    assert github.status(A)[0] == "error"
+    bot.say(f"/vkfarm accept {A} nobody uses that size")
+    assert github.status(A)[0] == "success"
 
 
 def test_cancel_and_a_filtered_run_are_not_green(bot, github):
@@ -273,13 +280,15 @@ def from_an_old_branch(bot, history, then, change, now, target="main"):
 )
 def test_documentation_on_a_branch_from_before_the_manifest_passes(bot, github, history, then, target):
     head = from_an_old_branch(bot, history, then, {"README": "More words"}, spin(), target)
+    if bot.sql("SELECT FROM jobs"):  # Where the old shader builds, the pool runs its plan for the first time.
+        bot.finish(1, AMD, result("unchanged", "spin/default/N=2048", head_us=1.0))
     assert (github.status(head), github.said()) == (("success", "No kernel changed"), [])
 
 
 def test_a_changed_shader_that_the_borrowed_manifest_does_not_fit_is_not_green(bot, github, history):
     then, change = ({"spin.comp": f"#version 450\nlayout(local_size_x = {x}) in;\nvoid main() {{}}"} for x in (1, 2))
     state, description = github.status(from_an_old_branch(bot, history, then, change, spin()))
-    assert (state, description) == ("error", "Nothing could run; not measured: 1 benchmark already broken")
+    assert (state, description) == ("failure", "Failed on AMD")
 
 
 def test_a_shader_on_a_branch_from_before_the_manifest_is_measured(bot, github, history):

@@ -106,7 +106,7 @@ def run(history, monkeypatch):
 def test_a_program_cannot_change_its_build(run):
     assert verdicts(run()) == {"a": "slower"}
     [result] = run(run="touch mark; cat built.json")
-    assert result.verdict == "broken" and "Read-only file system" in result.detail
+    assert result.verdict == "failed" and "Read-only file system" in result.detail
 
 
 @needs_sandbox

@@ -7,12 +7,18 @@ import pytest
 
 from tests.fixtures.history import spin
 from tests.fixtures.store import pool
-from tests.harness.support import file, prepared, tasks, times, verdicts
+from tests.harness.support import file, harness, prepared, tasks, times, verdicts
+from tests.harness.test_compare import Simulated
 from vkfarm.errors import InputError
 from vkfarm.git import snapshot
 from vkfarm.git.repository import Repository
 from vkfarm.git.snapshot import Snapshot, working_tree
+from vkfarm.model.run import Selection
+from vkfarm.sources.base import FleetView, PlanRequest
 from vkfarm.sources.harness.schema import read_harnesses
+from vkfarm.sources.harness.source import HarnessSource
+from vkfarm_worker.runners.harness.compare import compare_programs
+from vkfarm_worker.runners.harness.program import ProgramError
 
 POOL = pool()
 
@@ -130,3 +136,25 @@ def test_the_working_tree_is_what_would_be_committed_and_the_checkout_is_left_al
     assert (history.git("status", "--porcelain"), history.git("count-objects")) == before
     assert set(members(archive)) == {".gitignore", "edited", "untracked"}
     assert archive == Snapshot(Repository(history.path), history.commit({})).archive
+
+
+def test_a_harness_that_a_pool_never_ran_is_run_once_and_one_without_a_check_is_not_trusted(history):
+    class NewFleet(FleetView):
+        def owes_check(self, pool, plan):
+            return True
+
+    card = pool("Acme")
+    base, words, head = (history.commit(files) for files in (times(a=1), {"README": "Words"}, times(a=2)))
+    snapshots = [Snapshot(Repository(history.path), commit) for commit in (base, words, head)]
+
+    def task(before, after):
+        source = HarnessSource({"own": harness(check=None)}, "", before, after)
+        request = PlanRequest([card], Selection(), [], ranking=False, fleet=NewFleet())
+        return tasks(source.plan(request).work[card.key])[0]
+
+    first = task(*snapshots[:2])
+    assert (first.is_first_check, first.gaps) == (True, [])
+    assert verdicts(compare_programs(first, None, Simulated({"a": 1}), 1)) == {"a": "unchanged"}
+    assert verdicts(compare_programs(first, None, ProgramError("it failed"), 1)) == {"(all rows)": "broken"}
+    [changed] = compare_programs(task(*snapshots[1:]), Simulated({"a": 1}), Simulated({"a": 1}), 1)
+    assert (changed.verdict, [gap.kind for gap in changed.gaps]) == ("same", ["unchecked"])

@@ -109,7 +109,7 @@ def _verdict(report: Report) -> HtmlContent:
         f"{TITLES[gap.kind].capitalize()}: {listed(benchmarks, 2)}. {gap.message}"
         for gap, benchmarks, _ in gap_groups(report)[:MOST_GAPS]
     ]
-    offer = filter(None, [how_to_accept(report)])
+    offer = filter(None, [how_to_accept(report) if gaps else ""])
     return banner(dashboard_label(report).tone, headline(report), *report.notes, *gaps, *offer)
 
 
