@@ -151,4 +151,4 @@ def worst(offsets: Array, errors: Array, sizes: Array, each: int) -> Array:
     with np.errstate(all="ignore"):
         distances = np.abs(errors)
         tops = [np.argpartition(key, -each)[-each:] for key in (distances, distances / sizes)]
-    return offsets[np.unique([*tops, np.linspace(0, offsets.size - 1, each).astype(np.intp)])]
+    return offsets.take(np.unique([*tops, np.linspace(0, offsets.size - 1, each).astype(np.intp)]))

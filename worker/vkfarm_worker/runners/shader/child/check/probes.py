@@ -8,13 +8,13 @@ from vkfarm.arrays.lazy import Array
 from vkfarm.model.plan import Buffer
 from vkfarm.spirv.dataflow import Use
 from vkfarm_worker.runners.shader.child.check.judge import Judge
-from vkfarm_worker.runners.shader.child.check.reference import CHEAP_WORK
 from vkfarm_worker.runners.shader.child.check.traits import Traits
 from vkfarm_worker.runners.shader.child.contents import Alteration
 from vkfarm_worker.runners.shader.child.draws import float_range
 
-LARGEST = 32 << 20
-"""A plan with more bytes of buffers than this is not probed, nor one whose reference is costly."""
+LARGEST = 16 << 20
+COSTLIEST = 5e6
+"""A plan with more bytes of buffers than this is not probed, nor one whose reference takes more element operations."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ def probes_for(judge: Judge, standard: Traits) -> list[Probe]:
     plan, references = judge.traits.plan, judge.references
     outputs = {buffer.name for buffer in plan.buffers if buffer.role == "output"}
     is_small = sum(buffer.size for buffer in plan.buffers) <= LARGEST
-    is_cheap = all(reference.work <= CHEAP_WORK and reference.sample is None for reference in references.values())
+    is_cheap = all(reference.work <= COSTLIEST and reference.sample is None for reference in references.values())
     if not (is_small and is_cheap and outputs <= {*references, *judge.baselines}) or standard.has_open_loop:
         return []
     data = {buffer.name for buffer in standard.plan.buffers if Use.STEERS not in standard.fate(buffer)}

@@ -11,8 +11,8 @@ from vkfarm.arrays.rounding import Bounded, Precision
 from vkfarm.errors import InputError
 from vkfarm_worker.runners.shader.child.check.differences import find, rms
 
-CHEAP_WORK = 1e7
-"""Up to this many element operations, some tens of milliseconds, every element's error is worked out at once."""
+CHEAP_WORK = 1e6
+"""Up to this many element operations, some ten milliseconds, every element's error is worked out at once."""
 THOROUGH_WORK = 3e8
 """Up to this many, that is done to count the elements of an output that is already known to be wrong."""
 GROUP = 4096
