@@ -6,9 +6,10 @@ from itertools import accumulate
 from vkfarm.spirv.binary import ATOMIC_UPDATES, Declarations, Decoration, Op, Storage, Words
 from vkfarm.spirv.code import MOVES, Extended, Instruction, body, component
 
+_MATRIX_PRODUCTS = (Op.COOPERATIVE_MATRIX_MUL_ADD_KHR, Op.COOPERATIVE_MATRIX_MUL_ADD_NV)
 _SUMS = {
     *(Op.F_ADD, Op.F_SUB, Op.DOT, Op.VECTOR_TIMES_MATRIX, Op.MATRIX_TIMES_VECTOR, Op.MATRIX_TIMES_MATRIX),
-    *(Op.GROUP_NON_UNIFORM_F_ADD, Op.ATOMIC_F_ADD_EXT, Op.COOPERATIVE_MATRIX_MUL_ADD_KHR),
+    *(Op.GROUP_NON_UNIFORM_F_ADD, Op.ATOMIC_F_ADD_EXT, *_MATRIX_PRODUCTS),
 }
 _EXTENDED_SUMS = (Extended.FMA, Extended.LENGTH, Extended.DISTANCE, Extended.NORMALIZE)
 _OPERATIONS = {Op.EXT_INST, *range(Op.F_ADD, Op.DOT + 1), *_SUMS}
@@ -42,7 +43,7 @@ def arithmetic(code: bytes) -> Arithmetic:
                 operations.add(scalar)
             if step.op in _SUMS or step.extended in _EXTENDED_SUMS:
                 sums.add(scalar)
-        if step.op == Op.COOPERATIVE_MATRIX_MUL_ADD_KHR:
+        if step.op in _MATRIX_PRODUCTS:
             operations.update(_float_type(module, types.get(factor, 0), factor) for factor in step.ids[:2])
         elif step.op == Op.QUANTIZE_TO_F16:
             operations.add("f16")

@@ -142,8 +142,12 @@ class Op(IntEnum):
     COOPERATIVE_MATRIX_LOAD_KHR = 4457
     COOPERATIVE_MATRIX_STORE_KHR = 4458
     COOPERATIVE_MATRIX_MUL_ADD_KHR = 4459
+    TYPE_COOPERATIVE_MATRIX_NV = 5358
+    COOPERATIVE_MATRIX_MUL_ADD_NV = 5361
     ATOMIC_F_MIN_EXT = 5614
     ATOMIC_F_MAX_EXT = 5615
+    DECORATE_STRING = 5632
+    MEMBER_DECORATE_STRING = 5633
     ATOMIC_F_ADD_EXT = 6035
 
 
@@ -176,6 +180,7 @@ class Storage(IntEnum):
     PHYSICAL_STORAGE_BUFFER = 5349
 
 
+COOPERATIVE_MATRICES = (Op.TYPE_COOPERATIVE_MATRIX_KHR, Op.TYPE_COOPERATIVE_MATRIX_NV)
 _COMPUTE_MODEL = 5
 _FLOAT_ENCODINGS = {0: "bf16", 4214: "f8e4m3", 4215: "f8e5m2"}
 _SUBGROUP_OPERATIONS = range(Op.GROUP_NON_UNIFORM_ALL, Op.GROUP_NON_UNIFORM_QUAD_SWAP + 1)
@@ -305,7 +310,7 @@ class Declarations:
             self.decorations[operands[0]][operands[1]] = operands[2] if operands[2:] else 0
         elif op == Op.MEMBER_DECORATE:
             self.decorations[operands[0], operands[1]][operands[2]] = operands[3] if operands[3:] else 0
-        elif Op.TYPE_BOOL <= op <= Op.TYPE_POINTER or op == Op.TYPE_COOPERATIVE_MATRIX_KHR:
+        elif Op.TYPE_BOOL <= op <= Op.TYPE_POINTER or op in COOPERATIVE_MATRICES:
             self.types[operands[0]] = (op, operands[1:])
         elif Op.CONSTANT_TRUE <= op <= Op.SPEC_CONSTANT_OP:
             self.constants[operands[1]] = (op, operands[0], operands[2:])

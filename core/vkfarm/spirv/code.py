@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
-from vkfarm.spirv.binary import Declarations, Op, Words, instructions
+from vkfarm.spirv.binary import COOPERATIVE_MATRICES, Declarations, Op, Words, instructions
 
 
 class Extended(IntEnum):
@@ -25,6 +25,7 @@ class Extended(IntEnum):
 
 MOVES = frozenset({Op.PHI, Op.SELECT, Op.BITCAST, *range(Op.VECTOR_EXTRACT_DYNAMIC, Op.COPY_OBJECT + 1)})
 """These instructions pass their operands' bits on unchanged."""
+_FIRST_EXTENSION = 4096
 _ID_OPERANDS: dict[int, slice] = {
     **dict.fromkeys((Op.LOAD, Op.COMPOSITE_EXTRACT, Op.ARRAY_LENGTH, Op.BRANCH_CONDITIONAL, Op.SWITCH), slice(1)),
     **dict.fromkeys((Op.STORE, Op.COPY_MEMORY, Op.VECTOR_SHUFFLE, Op.COMPOSITE_INSERT), slice(2)),
@@ -56,12 +57,14 @@ class Instruction(NamedTuple):
 
 def body(module: Declarations, code: bytes) -> Iterator[Instruction]:
     """Yield the instructions of all functions, without debugging information."""
-    in_functions, void = False, 0
+    in_functions, void, types = False, 0, set(module.types)
     for op, words in instructions(code):
         in_functions = in_functions or op == Op.FUNCTION
         if op == Op.TYPE_VOID:
             void = words[0]
-        elif in_functions and words[1:] and (words[0] in module.types or words[0] == void):
+        elif not in_functions and op >= _FIRST_EXTENSION and op not in (Op.DECORATE_STRING, Op.MEMBER_DECORATE_STRING):
+            types.update(words[:1])  # An extension's declaration is a type, or begins with one.
+        elif in_functions and words[1:] and (words[0] in types or words[0] == void):
             if op != Op.EXT_INST or words[0] != void:
                 yield Instruction(op, words[0], words[1], words[2:])
         elif in_functions:
@@ -71,6 +74,6 @@ def body(module: Declarations, code: bytes) -> Iterator[Instruction]:
 def component(module: Declarations, type_id: int) -> str:
     """Return the scalar type of a scalar, a vector or a matrix, or "" for any other type."""
     op, operands = module.types.get(type_id, (0, ()))
-    if op in (Op.TYPE_VECTOR, Op.TYPE_MATRIX, Op.TYPE_COOPERATIVE_MATRIX_KHR):
+    if op in (Op.TYPE_VECTOR, Op.TYPE_MATRIX, *COOPERATIVE_MATRICES):
         return component(module, operands[0])
     return module.scalar(type_id)

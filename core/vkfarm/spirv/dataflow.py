@@ -21,6 +21,7 @@ Edges = defaultdict[int, set[int]]
 _CHAINS = (Op.ACCESS_CHAIN, Op.IN_BOUNDS_ACCESS_CHAIN, Op.PTR_ACCESS_CHAIN, Op.IMAGE_TEXEL_POINTER)
 _LOADS = (Op.LOAD, Op.ATOMIC_LOAD, Op.COOPERATIVE_MATRIX_LOAD_KHR)
 _STORES = (Op.STORE, Op.ATOMIC_STORE, Op.COOPERATIVE_MATRIX_STORE_KHR, Op.COPY_MEMORY)
+_IMAGES = (Op.TYPE_IMAGE, Op.TYPE_SAMPLED_IMAGE)
 _SHIFTS = (Op.SHIFT_RIGHT_LOGICAL, Op.SHIFT_RIGHT_ARITHMETIC)
 _FIELDS = (Op.BIT_FIELD_S_EXTRACT, Op.BIT_FIELD_U_EXTRACT)
 _UNPACKING: set[int] = {*_SHIFTS, *_FIELDS, Op.BITWISE_AND, Op.BITWISE_XOR, Op.BIT_REVERSE, Op.BIT_COUNT}
@@ -155,7 +156,7 @@ class _Flow:
             self._mark(ids[1:], Use.STEERS)
         elif step.op == Op.ARRAY_LENGTH:
             self._mark(ids, Use.MEASURED)
-        elif step.op == Op.LOAD and self._module.types[step.type][0] in (Op.TYPE_IMAGE, Op.TYPE_SAMPLED_IMAGE):
+        elif step.op == Op.LOAD and self._module.types.get(step.type, (0,))[0] in _IMAGES:
             self._roots[step.result] = self._root(ids[0])
         elif step.op in (*_LOADS, *ATOMIC_UPDATES, Op.IMAGE_FETCH, Op.IMAGE_READ):
             self._move(ids[:1], step.result)
