@@ -12,10 +12,11 @@ from rich.text import Text
 
 from vkfarm.model.result import Result, Verdict
 from vkfarm.report import figures
+from vkfarm.report.advice import advice
 from vkfarm.report.gaps import MOST_GAPS, TITLES, gap_groups
 from vkfarm.report.headline import headline, subject
 from vkfarm.report.model import PoolReport, Report
-from vkfarm.report.policy import Colour, RunFacts, colour, how_to_accept
+from vkfarm.report.policy import Colour, RunFacts, accepted_by, colour, how_to_accept
 from vkfarm.util.text import count, listed, printable
 
 STYLES = {
@@ -64,7 +65,10 @@ def print_report(report: Report) -> None:
     out = console()
     out.print(text(subject(report), "dim"))
     out.print(text(headline(report), f"bold {headline_style(report)}"))
-    for part in _rankings(report) if report.kind == "bench" else _comparison(report, out.width):
+    if report.acceptance:
+        out.print(text(f"{accepted_by(report)}: {report.acceptance.reason}", "yellow"))
+    results = _rankings(report) if report.kind == "bench" else _comparison(report, out.width)
+    for part in [*results, *_advice(report)]:
         out.print()
         out.print(part, soft_wrap=isinstance(part, Text))
     if remarks := [*_details(report), *_gaps(report), *(text(f"Note: {note}") for note in report.notes)]:
@@ -94,7 +98,7 @@ def _comparison(report: Report, width: int) -> list[Table | Text]:
     if shown and max(map(len, shown)) + COLUMN_WIDTH * len(report.pools) <= width:
         parts.append(_side_by_side(report, shown))
     elif shown:
-        parts += [_one_pool(pool_report, shown) for pool_report in report.pools]
+        parts += [_one_pool(report, pool_report, shown) for pool_report in report.pools]
     if hidden:
         parts.append(text(f"{count(len(hidden), 'benchmark')} unchanged, and not timed", "dim"))
     return parts
@@ -112,26 +116,27 @@ def _side_by_side(report: Report, rows: ResultGrid) -> Table:
         cells = (
             _cell(row[pool_report.pool.key])
             if pool_report.pool.key in row
-            else text(_absence_text(pool_report.state), "dim")
+            else text(_absence_text(report, pool_report), "dim")
             for pool_report in report.pools
         )
         table.add_row(text(name), *cells)
     return table
 
 
-def _one_pool(pool_report: PoolReport, rows: ResultGrid) -> Text:
+def _one_pool(report: Report, pool_report: PoolReport, rows: ResultGrid) -> Text:
     """List one pool's results, for a terminal that is too narrow to give each pool a column."""
     lines = [text(", ".join(_heading(pool_report)), "bold")]
     for name, row in rows.items():
         if result := row.get(pool_report.pool.key):
             lines += [text(f"  {name}"), Text.assemble("      ", Text("   ").join(_cell(result).split("\n")))]
-    if absent := _absence_text(pool_report.state):
+    if absent := _absence_text(report, pool_report):
         lines.append(text(f"  {count(pool_report.expected - pool_report.finished, 'result')}: {absent}", "dim"))
     return Text("\n").join(lines)
 
 
-def _absence_text(state: str) -> str:
-    return {"running": "to come", "missing": "no answer"}.get(state, "")
+def _absence_text(report: Report, pool_report: PoolReport) -> str:
+    missing = "cancelled" if report.state == "cancelled" else "no answer"
+    return {"running": "to come", "missing": missing}.get(pool_report.state, "")
 
 
 def _cell(result: Result) -> Text:
@@ -177,6 +182,16 @@ def _fastest_first(result: Result) -> tuple[bool, float, bool]:
     return result.head_us is None, result.head_us or 0, not result.benchmark.is_default
 
 
+def _advice(report: Report) -> list[Text]:
+    """Return what to do about each kernel that gains on some devices and loses on others."""
+    return [
+        Text.assemble(
+            text(f"Advice for {given.kernel}: ", "bold"), text(f"{given.words()}\n\n{given.manifest}".strip())
+        )
+        for given in advice(report)
+    ]
+
+
 def _gaps(report: Report) -> list[Text]:
     """Return what the run cannot vouch for, and what to do about it."""
     groups = gap_groups(report)
@@ -186,8 +201,6 @@ def _gaps(report: Report) -> list[Text]:
     ]
     if len(groups) > MOST_GAPS:
         lines.append(text(f"--json has {count(len(groups) - MOST_GAPS, 'more gap')}.", "dim"))
-    if acceptance := report.acceptance:
-        lines.append(text(f"Accepted by {acceptance.author}: {acceptance.reason}"))
     return [*lines, *([text(offer)] if (offer := how_to_accept(report)) else [])]
 
 

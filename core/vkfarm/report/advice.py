@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from vkfarm.manifest.overrides import OverrideKeys, all_of, as_table, cases_condition, pools_condition
@@ -11,6 +11,7 @@ from vkfarm.model.benchmark import DEFAULT
 from vkfarm.model.device import Pool
 from vkfarm.model.result import Result, Verdict
 from vkfarm.report.model import Report
+from vkfarm.util.text import listed
 
 CaseResults = dict[str, Result]
 """One case's results on one pool, by variant."""
@@ -35,6 +36,22 @@ class Advice:
     def manifest(self) -> str:
         """Return the overrides as tables for the end of the manifest."""
         return "\n\n".join(as_table(self.kernel, override) for override in self.overrides)
+
+    def words(self, device: Callable[[str], str] = str, variant: Callable[[str], str] = str) -> str:
+        """Return the advice as prose that leads up to `manifest`. The two functions format the names in it."""
+        gainers, losers = (listed([device(name) for name in names]) for names in (self.gainers, self.losers))
+        scope = f"for {gainers} only" if gainers else "only for the cases that gain"
+        if not self.variant:
+            text, purpose = f"keep this {scope}.", f"To undo the loss on {losers}"
+        elif losers:
+            text = f"use the variant {variant(self.variant)} {scope}."
+            purpose = f"To select it without the loss on {losers}"
+        else:
+            text = f"use the variant {variant(self.variant)}. It is faster on {gainers}, and lost on no device here."
+            purpose = "To select it"
+        if self.overrides:
+            return f"{text} {purpose}, add this to the end of the manifest:"
+        return f"{text} It loses on {losers}. With the old code and the new as two variants, an override can choose."
 
 
 def advice(report: Report) -> Iterator[Advice]:

@@ -46,7 +46,9 @@ def omissions(report: Report) -> list[str]:
     """Return a phrase for each kind of thing that the run did not measure."""
     gaps = ["no worker has joined the farm, and the run is kept until one does"] if report.state == "waiting" else []
     if missing := [label for label, pool in report.labelled_pools() if pool.state == "missing"]:
-        gaps.append(f"{listed(missing)} did not answer")
+        gaps.append(
+            f"the rest on {listed(missing)}" if report.state == "cancelled" else f"{listed(missing)} did not answer"
+        )
     results = [result for _, result in report.results()]
     if undecided := {result.benchmark for result in results if result.verdict == Verdict.UNDECIDED}:
         gaps.append(f"{count(len(undecided), 'benchmark')} undecided")

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from urllib.parse import quote
 
 from vkfarm.manifest.overrides import as_list_entry
@@ -13,7 +14,7 @@ from vkfarm.report.headline import headline
 from vkfarm.report.markdown_tables import TableRow
 from vkfarm.report.markup import code, fenced, folded, left_out, log, plain, size, within
 from vkfarm.report.model import Report
-from vkfarm.report.policy import RunFacts, colour, how_to_accept
+from vkfarm.report.policy import RunFacts, accepted_by, colour, how_to_accept, is_accepted
 from vkfarm.util.text import count, listed
 
 ROOM = 60_000
@@ -37,7 +38,7 @@ def markdown(report: Report, dashboard_url: str | None = None, only: Sequence[st
         f"{marker}\n### {icon} {plain(title(report, only), 500)}",
         _subject(report, dashboard_url),
         log(report.error, 30) if report.error else "",
-        f"Accepted by {plain(acceptance.author)}: {code(acceptance.reason, 500)}" if acceptance else "",
+        f"{plain(accepted_by(report), 300)}: {code(acceptance.reason, 500)}" if acceptance else "",
         tables.devices(report, 10_000) if report.pools else "",
         *_faults(rows, 12_000),
         f"**Largest changes**\n\n{tables.results(largest, 6_000)}" if largest else "",
@@ -55,7 +56,7 @@ def markdown(report: Report, dashboard_url: str | None = None, only: Sequence[st
 def title(report: Report, only: Sequence[str] = ()) -> str:
     """Return the headline as a sentence of plain text."""
     line = {"refused": "could not run", "planning": "planning"}.get(report.state) or headline(report)
-    if report.acceptance:
+    if is_accepted(report):
         line = f"accepted: {line}"
     if only:
         line = f"{line}; only {listed(list(only))} was run"
@@ -102,30 +103,21 @@ def _faults(rows: Sequence[TableRow], room: int) -> list[str]:
 
 
 def _advice(given: Advice) -> str:
-    gainers, losers = (listed([plain(name) for name in names]) for names in (given.gainers, given.losers))
-    scope = f"for {gainers} only" if gainers else "only for the cases that gain"
-    if not given.variant:
-        text, purpose = f"keep this {scope}.", f"To undo the loss on {losers}"
-    elif losers:
-        text, purpose = f"use the variant {code(given.variant)} {scope}.", f"To select it without the loss on {losers}"
-    else:
-        text = f"use the variant {code(given.variant)}. It is faster on {gainers}, and lost on no device here."
-        purpose = "To select it"
-    opening = f"💡 **Advice for {code(given.kernel)}:** {text}"
-    if given.manifest and size(given.manifest) < 3_000:
-        entries = fenced("\n".join(map(as_list_entry, given.overrides)), "toml")
-        other = folded("Or to the end of the kernel's inline list of overrides", entries)
-        return (
-            f"{opening} {purpose}, add this to the end of the manifest:\n\n{fenced(given.manifest, 'toml')}\n\n{other}"
-        )
-    return f"{opening} It loses on {losers}. With the old code and the new as two variants, an override can choose."
+    if size(given.manifest) >= 3_000:
+        given = replace(given, overrides=())
+    text = f"💡 **Advice for {code(given.kernel)}:** {given.words(plain, code)}"
+    if not given.overrides:
+        return text
+    entries = fenced("\n".join(map(as_list_entry, given.overrides)), "toml")
+    other = folded("Or to the end of the kernel's inline list of overrides", entries)
+    return f"{text}\n\n{fenced(given.manifest, 'toml')}\n\n{other}"
 
 
 def _gaps(report: Report) -> Iterator[str]:
     owing = [(label, pool) for label, pool in report.labelled_pools() if pool.state == "missing"]
     if owing:
         names = [f"{plain(label)} ({count(pool.expected - pool.finished, 'result')})" for label, pool in owing]
-        yield f"No answer from {listed(names, 20)}"
+        yield f"{'Cancelled on' if report.state == 'cancelled' else 'No answer from'} {listed(names, 20)}"
     if report.uncovered:
         yield f"Changed, and read by no benchmark: {listed([code(path) for path in report.uncovered], 12)}"
     for gap, benchmarks, devices in gap_groups(report):

@@ -22,6 +22,8 @@ class Acceptance(Record):
 
     author: str
     reason: str
+    covers: frozenset[tuple[str, str, str]] | None = Field(default=None, exclude=True)
+    """Where only some regressions were accepted, this has the pool, the benchmark and the verdict of each."""
 
 
 class PoolReport(Record):

@@ -109,9 +109,22 @@ def acceptable_findings(report: Report) -> set[tuple[str, str, str]]:
     }
 
 
+def is_accepted(report: Report) -> bool:
+    """Return whether the run has an acceptance that leaves nothing out."""
+    acceptance = report.acceptance
+    return acceptance is not None and (acceptance.covers is None or acceptable_findings(report) <= acceptance.covers)
+
+
+def accepted_by(report: Report) -> str:
+    """Return the words that lead up to the reason of the run's acceptance, or an empty string if it has none."""
+    if report.acceptance is None:
+        return ""
+    return f"{'Accepted' if is_accepted(report) else 'Accepted in part'} by {report.acceptance.author}"
+
+
 def how_to_accept(report: Report) -> str:
     """Return the sentence that offers an acceptance, or an empty string where none would help."""
-    if report.acceptance or report.kind != "compare" or not needs_acceptance(report):
+    if is_accepted(report) or report.kind != "compare" or not needs_acceptance(report):
         return ""
     if report.run is not None and report.head:
         command = f"/vkfarm accept {report.head.hash[:7]} REASON"
@@ -165,7 +178,7 @@ def _has_regression(run: RunFacts) -> bool:
 
 
 def _has_open_regression(run: RunFacts) -> bool:
-    return not run.report.acceptance and _has_regression(run)
+    return not is_accepted(run.report) and _has_regression(run)
 
 
 def _is_cancelled(run: RunFacts) -> bool:
@@ -180,7 +193,7 @@ def _is_inconclusive(run: RunFacts) -> bool:
     if run.search_status is not None:
         return run.search_status is ExitStatus.INCOMPLETE
     kinds = {kind for result in run.results for kind in _open_gaps(result, run.report)}
-    if run.report.acceptance and needs_acceptance(run.report):
+    if is_accepted(run.report) and needs_acceptance(run.report):
         return bool(kinds & MISSING)
     return bool(kinds & (MISSING | ACCEPTABLE)) or run.report.nothing_ran
 
@@ -263,6 +276,8 @@ def dashboard_label(report: Report) -> DashboardLabel:
     if report.summary:
         return DashboardLabel("accent", "done")
     status = exit_status(report)
+    if is_accepted(report) and needs_acceptance(report) and check_state(RunFacts(report)) is CheckState.PARTIAL:
+        return DashboardLabel("unsure", "accepted")
     if status is ExitStatus.PASSED and colour(RunFacts(report)) is not Colour.GREEN:
         return DashboardLabel("unsure", "passed, with gaps")
     return _LABELS[status]
