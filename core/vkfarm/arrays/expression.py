@@ -9,7 +9,7 @@ import numpy as np
 import simpleeval
 from numpy.typing import DTypeLike
 
-from vkfarm.arrays import functions, syntax
+from vkfarm.arrays import functions, syntax, vocabulary
 from vkfarm.arrays.lazy import ELEMENT, Array, Index, Lazy, Shape, Stored, lengths_of, pieces
 from vkfarm.arrays.rounding import Bounded, Precision
 from vkfarm.arrays.views import Reshaped
@@ -29,20 +29,20 @@ class Expression:
         self.text = text
         tree = syntax.parse(text)
         evaluator = simpleeval.SimpleEval(
-            functions.OPERATORS,
-            functions.FUNCTIONS,
+            vocabulary.OPERATORS,
+            vocabulary.FUNCTIONS,
             {**values, **{name: Stored(array) for name, array in buffers.items()}},
             allowed_attrs={},
         )
         evaluator.nodes[ast.Tuple] = evaluator.nodes[ast.List] = lambda node: tuple(map(evaluator._eval, node.elts))
-        evaluator.nodes[ast.Subscript] = lambda node: functions.subscript(
+        evaluator.nodes[ast.Subscript] = lambda node: vocabulary.SUBSCRIPT(
             *map(evaluator._eval, (node.value, node.slice))
         )
         with self._as_input_error():
             result = functions.array(evaluator.eval(text, tree))
             evaluator.names = {}  # It refers to itself, and would keep the buffers until the next collection.
             if not result.shape:
-                result = functions.OPERATORS[ast.Add](result, functions.FUNCTIONS["zeros"](size))
+                result = vocabulary.OPERATORS[ast.Add](result, vocabulary.FUNCTIONS["zeros"](size))
             if result.size != size:
                 raise ValueError(f"it gives the shape {list(result.shape)}, and the buffer has {size} elements")
         self._array: Lazy = result.operand if isinstance(result, Reshaped) and result.operand.shape else result
@@ -98,16 +98,14 @@ class Expression:
             with np.errstate(all="ignore"):
                 yield
         except simpleeval.NameNotDefined as error:
+            if "." in error.name:
+                raise InputError(syntax.no_attributes(error.name.partition(".")[2], self.text)) from None
             raise InputError(f"cannot evaluate `{self.text}`: {error.name} is not defined") from None
-        except (
-            simpleeval.InvalidExpression,
-            ArithmeticError,
-            LookupError,
-            RecursionError,
-            TypeError,
-            ValueError,
-        ) as error:
+        except ValueError as error:
             raise InputError(f"cannot evaluate `{self.text}`: {error}") from None
+        except (simpleeval.InvalidExpression, ArithmeticError, LookupError, RecursionError, TypeError):
+            cause = "it is nested too deeply, a number is out of range, or an operand is of the wrong kind"
+            raise InputError(f"cannot evaluate `{self.text}`: {cause}") from None
 
 
 def places_of(piece: tuple[slice, ...], grid: Index | None) -> Index:

@@ -27,6 +27,9 @@ MAX_AXIS = 1 << 31
 
 
 class Lazy(ABC):
+    is_mask = False
+    """Whether it holds the outcomes of comparisons, which as an index select elements."""
+
     def __init__(self, shape: Sequence[int], integer: bool) -> None:
         if not all(0 < length <= MAX_AXIS for length in shape):
             raise ValueError(f"an array of shape {list(shape)} is empty or too large")
@@ -99,8 +102,18 @@ class Arange(Lazy):
 class Elementwise(Lazy):
     def __init__(self, function: Callable[..., Array], operands: Sequence[Lazy]) -> None:
         trial = function(*(np.ones(1, np.int64 if operand.integer else np.float64) for operand in operands))
-        super().__init__(np.broadcast_shapes(*(operand.shape for operand in operands)), trial.dtype.kind != "f")
+        try:
+            shape = np.broadcast_shapes(*(operand.shape for operand in operands))
+        except ValueError:
+            raise ValueError(
+                f"the shapes {' and '.join(str(list(part.shape)) for part in operands)} disagree"
+            ) from None
+        super().__init__(shape, trial.dtype.kind != "f")
         self._function, self._operands = function, operands
+        joins_masks = function in (np.bitwise_and, np.bitwise_or, np.bitwise_xor) and all(
+            part.is_mask for part in operands
+        )
+        self.is_mask = trial.dtype.kind == "b" or joins_masks
 
     def block(self, index: Index) -> Array:
         values = [operand.block(_broadcast(operand, index, np.zeros(1, np.intp))) for operand in self._operands]

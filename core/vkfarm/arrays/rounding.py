@@ -53,6 +53,8 @@ class FloatFormat:
 FORMATS = {
     entry.name: entry
     for entry in (
+        FloatFormat("f8e5m2", 2, 2.0**-14, 57344.0),
+        FloatFormat("f8e4m3", 3, 2.0**-6, 448.0),
         FloatFormat("bf16", 7, 2.0**-126, 3.3895313892515355e38),
         FloatFormat("f16", 10, 2.0**-14, 65504.0),
         FloatFormat("f32", 23, 2.0**-126, 3.4028234663852886e38, slack=4, shortest_chain=256),
@@ -111,6 +113,10 @@ def _sine(form: FloatFormat, result: Array, x: Array) -> Array:
     return np.asarray((2.0**-7 if _is_half(form) else 2.0**-11) + form.unit * np.abs(x))
 
 
+def _arc(form: FloatFormat, result: Array, *_: Array) -> Array:
+    return np.asarray((5 if _is_half(form) else 4096) * form.ulp * np.maximum(np.abs(result), 1))
+
+
 def _composite(form: FloatFormat, result: Array, *operands: Array) -> Array:
     """A function such as tanh is made of exponentials near 1. One that only selects an operand is exact."""
     selected = functools.reduce(np.logical_or, (result == operand for operand in operands))
@@ -127,6 +133,8 @@ _ROUNDING: dict[object, Callable[..., Array] | None] = {
     **dict.fromkeys((np.exp, np.exp2), _exponential),
     **dict.fromkeys((np.log, np.log2, np.log10, np.log1p), _logarithm),
     **dict.fromkeys((np.sin, np.cos), _sine),
+    np.tan: lambda form, result, x: _sine(form, result, x) * (1 + np.abs(result)) * np.hypot(1, result),
+    **dict.fromkeys((np.arcsin, np.arccos, np.arctan, np.arctan2), _arc),
     np.power: _power,
 }
 """Each function's own rounding follows Vulkan's table of precisions. Any other function is `_composite`."""

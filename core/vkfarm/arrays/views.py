@@ -44,7 +44,7 @@ class View(Lazy):
 class Sliced(View):
     def __init__(self, operand: Lazy, ranges: Sequence[range]) -> None:
         super().__init__([len(span) for span in ranges], operand.integer)
-        self._operand, self._ranges = operand, ranges
+        self._operand, self._ranges, self.is_mask = operand, ranges, operand.is_mask
 
     def arranged(self, index: Index, read: Reader) -> Array:
         source = [np.sort(span.start + indices * span.step) for span, indices in zip(self._ranges, index, strict=True)]
@@ -91,7 +91,7 @@ class Reshaped(View):
         super().__init__(shape, operand.integer)
         if self.size != operand.size:
             raise ValueError(f"cannot reshape {list(operand.shape)} to {list(shape)}")
-        self.operand = operand
+        self.operand, self.is_mask = operand, operand.is_mask
         self._groups = list(_groups(shape, operand.shape))
 
     def arranged(self, index: Index, read: Reader) -> Array:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TypeVar, cast
 
-from vkfarm.manifest.schema import Case, DispatchTable, Kernel, PassTable, Recipe
+from vkfarm.manifest.schema import Case, DispatchTable, Kernel, Manifest, PassTable, Recipe
 from vkfarm.model.plan import Scalar
 
 ONLY_VARIANT = ""
@@ -33,6 +33,19 @@ def recipes(kernel: Kernel) -> dict[str, Recipe]:
         name: recipe.model_copy(update={"passes": recipe.passes or [PassTable()]})
         for name, recipe in (merged or {ONLY_VARIANT: kernel}).items()
     }
+
+
+def for_base(manifest: Manifest) -> Manifest:
+    """Return the manifest as it applies to base, when it serves both sides."""
+    kernels = {name: _combined(Kernel, kernel, kernel.base) for name, kernel in manifest.kernels.items() if kernel.base}
+    return manifest.model_copy(update={"kernels": manifest.kernels | kernels}) if kernels else manifest
+
+
+def shader_paths(manifest: Manifest) -> set[str]:
+    """Return the paths of all the shaders and modules that the manifest names."""
+    kernels = [*manifest.kernels.values(), *for_base(manifest).kernels.values()]
+    passes = (table for kernel in kernels for recipe in recipes(kernel).values() for table in whole_passes(recipe))
+    return {table.shader or table.spirv or "" for table in passes}
 
 
 def whole_passes(recipe: Recipe) -> list[PassTable]:

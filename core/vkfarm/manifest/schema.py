@@ -37,6 +37,15 @@ Identifier = Annotated[
     str,
     AfterValidator(_matching(r"[A-Za-z_][A-Za-z0-9_]{0,99}", "a name has letters, digits and _, and no digit first")),
 ]
+BufferName = Annotated[
+    str,
+    AfterValidator(
+        _matching(
+            r"(?a)[A-Za-z_]\w{0,99}(\.[A-Za-z_]\w{0,99}){0,8}",
+            "a name has letters, digits and _, and no digit first; a struct's member follows a dot",
+        )
+    ),
+]
 DefineName = Annotated[
     str,
     AfterValidator(
@@ -110,10 +119,12 @@ Parameters = Annotated[dict[Identifier, Setting], Field(max_length=limits.NAMES)
 class BufferTable(Table):
     """This table describes a buffer or an image."""
 
-    name: Identifier
-    """Bindings and array expressions use this name."""
+    name: BufferName
+    """Bindings and array expressions use this name. "particles.mass" is the member mass of a buffer of structs."""
     dtype: str | None = None
-    """The type is f16, f32, f64, i8, u8, i16, u16, i32, u32, i64 or u64, or an expression that gives one."""
+    """The type is a float (f16, f32, f64, bf16, f8e4m3, f8e5m2), an integer (i8 to u64), one of ggml's blocks such as
+    q4_K, or an expression that gives one.
+    """
     shape: Annotated[list[ScalarExpression], Field(min_length=1, max_length=16)] | None = None
     """The shape is row-major. An image's is [height, width, channels] or [depth, height, width, channels]."""
     kind: Literal["storage", "uniform", "image", "texel", "host"] = "storage"
@@ -128,12 +139,29 @@ class BufferTable(Table):
     """The random contents lie between these two values."""
     value: str | None = None
     """This array expression over earlier buffers gives the contents, in place of random ones."""
+    indexes: BufferName | None = None
+    """The random contents are indices along the first axis of this other buffer."""
+    unordered: bool = False
+    """The rows of this output may come in any order."""
+    partial: bool = False
+    """The kernel writes only part of this output. The rest counts as zeros, and its reference may end early."""
+    reinterpret: bool = False
+    """The shader is meant to read these bits as another type than dtype."""
     members: Constants | None = None
     """A uniform buffer may list its constants here, in place of dtype and shape."""
     binding: BindingPlace | Annotated[list[BindingPlace], Field(max_length=limits.BUFFERS)] | None = None
     """Give a number or the shader's own name, "name[1]" for one of an array, or a list. By default, the next number."""
     set: Annotated[int, Field(ge=0, lt=32)] | None = None
     """A numbered binding is in this descriptor set; by default, that of the buffer before it."""
+
+    @property
+    def whole(self) -> str:
+        """Return the name of the buffer that a shader gets, of which this may be one member."""
+        return self.name.partition(".")[0]
+
+    @property
+    def member(self) -> str:
+        return self.name.partition(".")[2]
 
 
 class DispatchTable(Table):
@@ -215,7 +243,7 @@ class Recipe(DispatchTable):
     """The device needs these features, extensions and cooperative-matrix shapes, besides the module's own."""
     robust: bool = False
     """Enable robust buffer access."""
-    reference: str | dict[Identifier, str] = {}
+    reference: str | dict[BufferName, str] = {}
     """This array expression gives the expected output. With several outputs, give a table of them."""
     tolerance: ScalarExpression | None = None
     """This error is allowed, as a share of |expected| + rms(expected). By default each element has its own."""
@@ -277,6 +305,8 @@ class Kernel(Recipe):
     """These overrides are applied in order, and the last wins."""
     tune: Tune | Annotated[list[Tune], Field(max_length=limits.TUNE_TABLES)] | None = None
     """This table says what the tuner may vary. With several, it chooses among them all."""
+    base: Recipe | None = None
+    """When this manifest serves both base and head, base takes these keys over the kernel's."""
     rule: RuleTable = RuleTable()
     """This table has further cases, and the features, for `vkfarm tune --rule`."""
 

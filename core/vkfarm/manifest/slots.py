@@ -30,16 +30,17 @@ def kernel_slots(buffers: Iterable[BufferTable]) -> list[Slot]:
     slots: list[Slot] = []
     following: dict[int, int] = {}
     descriptor_set = 0
+    firsts: dict[str, BufferTable] = {}
     for buffer in buffers:
-        if buffer.kind == "host":
+        if buffer.kind == "host" or firsts.setdefault(buffer.whole, buffer) is not buffer:
             continue
         descriptor_set = descriptor_set if buffer.set is None else buffer.set
         if buffer.binding is None:
             number = following.get(descriptor_set, 0)
-            own = [Slot(buffer.name, number, descriptor_set, stated=buffer.set is not None)]
+            own = [Slot(buffer.whole, number, descriptor_set, stated=buffer.set is not None)]
         else:
             places = buffer.binding if isinstance(buffer.binding, list) else [buffer.binding]
-            own = [_slot(buffer.name, place, descriptor_set) for place in places]
+            own = [_slot(buffer.whole, place, descriptor_set) for place in places]
         slots += own
         if own and isinstance(own[0].binding, int):
             following[descriptor_set] = own[0].binding + 1

@@ -2,23 +2,24 @@
 
 import keyword
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 from functools import lru_cache
 from typing import get_args
 
 from vkfarm.arrays import syntax
 from vkfarm.errors import InputError
 from vkfarm.manifest.expressions import DEVICE_NAMES, Scope, parse
-from vkfarm.manifest.recipes import case_identity, case_name, recipes, whole_passes
+from vkfarm.manifest.recipes import case_identity, case_name, for_base, recipes, whole_passes
 from vkfarm.manifest.schema import BufferTable, Computed, Kernel, Manifest, Recipe, Table, Typed, Variant
 from vkfarm.manifest.slots import Slot, kernel_slots, pass_slots
 from vkfarm.model import limits
 from vkfarm.model.benchmark import DEFAULT
 from vkfarm.model.device import Pool
+from vkfarm.model.encodings import ENCODINGS
 from vkfarm.model.plan import DType
 from vkfarm.util.text import shortened, suggestion
 
-DTYPES: tuple[DType, ...] = get_args(DType)
+DTYPES: tuple[str, ...] = (*get_args(DType), *ENCODINGS)
 
 _SCALAR_KEYS = {"push_constants", "spec_constants", "members", "groups", "subgroup_size", "shape", "range", "values"}
 _SCALAR_KEYS |= {"tolerance", "nmse", "flops", "bytes", "when", "constraints", "features", "dtype"}
@@ -31,7 +32,21 @@ def array_names(expression: str) -> frozenset[str]:
     return frozenset(syntax.names(expression))
 
 
+def is_type_name(text: str, scalars: Container[str]) -> bool:
+    """Return whether a `dtype` is a type. A scalar hides an encoding's name, which manifests have been free to use."""
+    return text in DTYPES and not (text in ENCODINGS and text in scalars)
+
+
 def validate(manifest: Manifest) -> None:
+    _check_kernels(manifest)
+    if (before := for_base(manifest)) is not manifest:
+        try:
+            _check_kernels(before)
+        except InputError as error:
+            raise InputError(f"{error} (with the keys of `base`)") from None
+
+
+def _check_kernels(manifest: Manifest) -> None:
     count = sum(
         (len(kernel.variants) + 1) * max(len(kernel.cases), len(kernel.software_cases or ()))
         for kernel in manifest.kernels.values()
@@ -43,7 +58,7 @@ def validate(manifest: Manifest) -> None:
         names = _scalar_names(kernel)
         _check_cases(kernel, key)
         _check_variant_names(kernel, key)
-        buffers = {buffer.name for recipe in (kernel, *kernel.variants.values()) for buffer in recipe.buffers}
+        buffers = {buffer.whole for recipe in (kernel, *kernel.variants.values()) for buffer in recipe.buffers}
         for place, expression in _expressions(kernel, key, scalar=False):
             if not (expression in buffers and _BLOCK_KEY.search(place)):  # That is the buffer's address.
                 _check_expression(expression, place, names)
@@ -77,7 +92,7 @@ def _expressions(item: object, key: str, scalar: bool) -> Iterator[tuple[str, st
     if isinstance(item, Computed | Typed):
         yield from _expressions(item.value, key, scalar=True)
     elif isinstance(item, Table):
-        for field in sorted(item.model_fields_set - {"cases", "software_cases"}):
+        for field in sorted(item.model_fields_set - {"cases", "software_cases", "base"}):
             yield from _expressions(getattr(item, field), f"{key}.{field}", field in _SCALAR_KEYS)
     elif isinstance(item, dict):
         for name, value in item.items():
@@ -133,7 +148,7 @@ def _check_variant_names(kernel: Kernel, key: str) -> None:
 
 
 def _check_passes(recipe: Recipe, key: str) -> None:
-    bound = [buffer.name for buffer in recipe.buffers if buffer.kind != "host"]
+    bound = [buffer.whole for buffer in recipe.buffers if buffer.kind != "host"]
     for index, dispatch in enumerate(whole_passes(recipe)):
         place = f"{key}.passes[{index}]" if len(recipe.passes) > 1 or dispatch.bindings else key
         if bool(dispatch.shader) == bool(dispatch.spirv):
@@ -161,8 +176,12 @@ def _check_buffers(recipe: Recipe, key: str, names: set[str]) -> None:
         raise InputError(f"{key}: this key is missing")
     earlier: set[str] = set()
     for index, buffer in enumerate(recipe.buffers):
-        if cause := _buffer_error(buffer, earlier):
+        if cause := _buffer_error(buffer, earlier) or _member_error(buffer, recipe.buffers[:index]):
             raise InputError(f"{key}[{index}] ({buffer.name}): {cause}")
+        if buffer.indexes:
+            _check_known(
+                [buffer.indexes], [other.name for other in recipe.buffers], f"{key}[{index}].indexes", "buffer"
+            )
         if buffer.value is not None:
             _check_array(buffer.value, f"{key}[{index}].value", names | earlier)
         earlier.add(buffer.name)
@@ -173,12 +192,13 @@ def _check_buffers(recipe: Recipe, key: str, names: set[str]) -> None:
 
 
 def _buffer_error(buffer: BufferTable, earlier: set[str]) -> str:
-    contents = [key for key in ("range", "value", "members") if getattr(buffer, key) is not None]
+    contents = [key for key in ("range", "value", "members", "indexes") if getattr(buffer, key) is not None]
     contents += ["zeroed"] * buffer.zeroed
     sized = [buffer.dtype is not None, buffer.shape is not None]
     rules = {
         "an earlier buffer has this name": buffer.name in earlier,
-        "expressions cannot use this word as a name": keyword.iskeyword(buffer.name),
+        "expressions cannot use this word as a name": any(map(keyword.iskeyword, buffer.name.split("."))),
+        "`unordered` and `partial` describe an output": (buffer.unordered or buffer.partial) and not buffer.output,
         "it cannot be both `output` and `scratch`": buffer.output and buffer.scratch,
         f"`{'` and `'.join(contents)}` each give its contents; keep one": len(contents) > 1,
         '`members` needs kind = "uniform"': buffer.members is not None and buffer.kind != "uniform",
@@ -189,6 +209,18 @@ def _buffer_error(buffer: BufferTable, earlier: set[str]) -> str:
         "a host buffer has no binding": buffer.kind == "host" and buffer.binding is not None,
         "an image's shape is [height, width, channels] or [depth, height, width, channels]": buffer.kind == "image"
         and len(buffer.shape or ()) not in (3, 4),
+    }
+    return next((cause for cause, broken in rules.items() if broken), "")
+
+
+def _member_error(buffer: BufferTable, earlier: list[BufferTable]) -> str:
+    siblings = [other for other in earlier if other.whole == buffer.whole]
+    rules = {
+        "only a storage buffer has members with dots": buffer.member and buffer.kind != "storage",
+        f"'{buffer.whole}' is described both whole and by its members": siblings
+        and not (buffer.member and siblings[0].member),
+        f"the members of '{buffer.whole}' must follow each other": siblings and earlier[-1] is not siblings[-1],
+        "only the first member has `binding` and `set`": siblings and (buffer.binding, buffer.set) != (None, None),
     }
     return next((cause for cause, broken in rules.items() if broken), "")
 
@@ -211,4 +243,7 @@ def _check_array(expression: str, key: str, names: set[str]) -> None:
         used = array_names(expression)
     except InputError as error:
         raise InputError(f"{key}: {error}") from None
+    for name in sorted(used - names):
+        if "." in name and name.partition(".")[0] in names:
+            raise InputError(f"{key}: {syntax.no_attributes(name.partition('.')[2], expression)}")
     _check_known(used, names, key, "name")

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, PlainSerializer
 
+from vkfarm.model.fields import BufferField
 from vkfarm.model.record import Record, digest
 
 DType = Literal["f16", "f32", "f64", "i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64"]
@@ -111,6 +112,12 @@ class Buffer(Record):
     """An image's format by Vulkan's name, such as `R8G8B8A8_UNORM`. By default it follows `dtype` and the channels."""
     addresses: tuple[tuple[int, Location], ...] = ()
     """The engine writes each location's device address into the contents, at the offset that goes with it."""
+    encoding: str | None = None
+    """Its numbers are only those that this encoding, such as `bf16` or `q4_K`, can hold, and are stored in it."""
+    parts: tuple[BufferField, ...] = ()
+    """A container's contents are these earlier host buffers, in these places. The check sees them and not it."""
+    unordered: bool = False
+    """Whether the rows of this output are sorted before they are compared."""
 
     @property
     def size(self) -> int:
@@ -270,6 +277,11 @@ class Plan(Record):
     def repeats_singly(self) -> bool:
         """Return whether untimed work comes before every repeat, so that each needs timestamps of its own."""
         return self.cache == "cold" or self.is_stateful
+
+    @property
+    def outputs(self) -> list[Buffer]:
+        """Return the buffers that are checked."""
+        return [buffer for buffer in self.buffers if buffer.role == "output" and not buffer.parts]
 
     @property
     def addressed(self) -> set[str]:

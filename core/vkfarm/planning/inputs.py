@@ -7,12 +7,15 @@ import posixpath
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from pathlib import Path
 
+from vkfarm.git.renames import FormerNames, RenameFollowingTree
 from vkfarm.git.repository import Repository
 from vkfarm.git.snapshot import Snapshot, working_tree
 from vkfarm.git.tree import File, FolderTree, GitTree, Tree
-from vkfarm.manifest.load import ExternalFile, Suite, read_suite
+from vkfarm.manifest.load import ExternalFile, Suite, read_manifest, read_suite
+from vkfarm.manifest.recipes import shader_paths
 from vkfarm.model import limits
 from vkfarm.model.run import ManifestFallback
 from vkfarm.shaders.compiler import Compiler
@@ -27,6 +30,15 @@ MANIFEST = "vkfarm.toml"
 def stored_manifest(text: str | None) -> ExternalFile | None:
     """Return the external manifest that a farm or a bundle keeps as text, if there is one."""
     return None if text is None else ExternalFile(MANIFEST, text.encode())
+
+
+@lru_cache(maxsize=4)
+def _shader_paths(manifest: ExternalFile) -> set[str]:
+    return shader_paths(read_manifest(manifest.content, manifest.name))
+
+
+def _names_shader(manifest: ExternalFile, path: str) -> bool:
+    return path in _shader_paths(manifest)
 
 
 @dataclass(frozen=True)
@@ -97,6 +109,11 @@ class Project:
             base_tree: Tree | None = stack.enter_context(self.tree(base)) if base else None
             head_tree: Tree = stack.enter_context(self.tree(head) if head else FolderTree(self.root))
             notes = []
+            if self.external_manifest:
+                names = FormerNames(self.repository, [commit for commit in (head, base) if commit])
+                follows = partial(_names_shader, self.external_manifest)
+                base_tree = RenameFollowingTree(base_tree, names, follows) if base_tree else None
+                head_tree = RenameFollowingTree(head_tree, names, follows)
             if fallback:
                 path, manifest = self._manifest_path, self._manifest_at(fallback.commit)
                 base_tree = _TreeWithManifest(base_tree, path, manifest) if base_tree else None

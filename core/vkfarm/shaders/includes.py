@@ -99,7 +99,8 @@ class ClosureBuilder:
 
     def gather(self, path: str) -> Closure:
         try:
-            self._add(path, required_file(self._tree, path), 0)
+            file = required_file(self._tree, path)
+            self._add(path if file.links else file.path, file, 0)  # The tree may have followed a rename.
         except TooLargeError as error:
             raise BenchmarkError(str(error)) from None
         return Closure(tuple(self.copies), self._suffix)

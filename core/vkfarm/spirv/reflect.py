@@ -50,6 +50,9 @@ class Block:
             for end, character in enumerate(member.name + "."):
                 if character in ".[":
                     groups.setdefault(member.name[:end], []).append(member)
+        roots = [name for name in groups if "." not in name and "[" not in name]
+        if len(roots) == 1:  # The members of a block's only struct need not be called by its name.
+            return {name.removeprefix(f"{roots[0]}."): members for name, members in groups.items()} | groups
         return groups
 
 
@@ -68,6 +71,8 @@ class ShaderResource:
     format: str = ""
     fields: tuple[BufferField, ...] = ()
     """This is the layout of a storage buffer."""
+    element: str = ""
+    """A storage buffer that is an array of structs has the struct's name here."""
     count: int = 1
     """An array of descriptors has this length, which is 0 where the shader leaves it open."""
     used: bool = True
@@ -133,7 +138,9 @@ def _resource(module: Declarations, values: Mapping[int, int], variable: int) ->
     if op == Op.TYPE_STRUCT:
         if storage == Storage.STORAGE_BUFFER or Decoration.BUFFER_BLOCK in module.decorations[type_id]:
             fields = storage_fields(module, values, type_id)
-            return replace(resource, descriptor="storage_buffer", fields=fields, writable=writable)
+            inner = module.types.get(operands[-1], (0, ()))[1] if operands else ()
+            element = module.names.get(inner[0], "") if inner and len(fields) > 1 else ""
+            return replace(resource, descriptor="storage_buffer", fields=fields, element=element, writable=writable)
         return replace(resource, descriptor="uniform_buffer", block=_block(module, values, type_id))
     if op in (Op.TYPE_IMAGE, Op.TYPE_SAMPLED_IMAGE):
         return _image(module, replace(resource, writable=writable), type_id)

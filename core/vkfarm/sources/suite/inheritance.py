@@ -150,7 +150,7 @@ def _buffer(theirs: Buffer, ours: Buffer, checked: bool) -> Buffer:
     keys: dict[str, object] = {}
     if checked:
         free = theirs.role == "output" and not (theirs.range or theirs.value)
-        keys = {"range": span, "value": theirs.value, "role": theirs.role}
+        keys = {"range": span, "value": theirs.value, "role": theirs.role, "unordered": theirs.unordered}
         keys["zeroed"] = ours.zeroed if free else theirs.zeroed
     elif ours.role == theirs.role == "input" and not (ours.value or theirs.value or ours.content is not None):
         keys = {"range": span, "zeroed": theirs.zeroed}

@@ -15,7 +15,7 @@ from vkfarm.sources.suite.layout import Layout
 from vkfarm.util.text import listed
 
 _ARITHMETIC = frozenset(
-    ("einsum", "conv2d", "sum", "mean", "amax", "amin", "maximum", "minimum", "exp", "log", "log2", "sqrt", "tanh")
+    (*syntax.MATHEMATICS, *syntax.REDUCTIONS, *syntax.ORDERINGS, "einsum", "conv2d", "maximum", "minimum")
 )
 """These functions do a kernel's kind of work, where the others arrange or convert its input."""
 
@@ -37,7 +37,8 @@ def changes_check(base: Layout, head: Layout) -> bool:
         or bool(head.check.references.keys() - base.check.references.keys())
         or base.check.model_dump(exclude={"references"}) != head.check.model_dump(exclude={"references"})
         or any(
-            (old.role, old.range, old.zeroed) != (new.role, new.range, new.zeroed) for old, new in _shared(base, head)
+            (old.role, old.range, old.zeroed, old.unordered) != (new.role, new.range, new.zeroed, new.unordered)
+            for old, new in _shared(base, head)
         )
     )
 
@@ -71,6 +72,8 @@ def _concessions(base: Layout, head: Layout) -> Iterator[str]:
             yield f"stops checking {old.name}"
         elif old.name in base.check.references.keys() - head.check.references.keys():
             yield f"drops the reference for {old.name}"
+        elif new.unordered and not old.unordered:
+            yield f"stops checking the order of {old.name}"
         elif _is_random(old) and new.role == "input" and _narrows(old, new):
             yield f"narrows the contents of {old.name}"
 

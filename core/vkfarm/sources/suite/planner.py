@@ -13,12 +13,13 @@ from vkfarm.manifest.schema import Kernel
 from vkfarm.model import limits
 from vkfarm.model.benchmark import DEFAULT
 from vkfarm.model.device import Pool
-from vkfarm.model.plan import Buffer, Location, Pass, Plan, Scalar
+from vkfarm.model.plan import Location, Pass, Plan, Scalar
 from vkfarm.shaders import device_support
 from vkfarm.shaders.compiler import Compiler
 from vkfarm.shaders.modules import Build, Module, Modules
-from vkfarm.sources.suite.bindings import BoundBuffers, bind, is_normalised, vulkan_format
-from vkfarm.sources.suite.constants import EncodedBlock, encode_block, spec_values
+from vkfarm.sources.suite.interface.bindings import BoundBuffers
+from vkfarm.sources.suite.interface.buffers import PlanBuffers
+from vkfarm.sources.suite.interface.constants import EncodedBlock, encode_block, spec_values
 from vkfarm.sources.suite.kernel_case import Instance, KernelCase, ResolvedPass, ResolvedVariant, resolve_variants
 from vkfarm.sources.suite.layout import Layout, amount
 from vkfarm.spirv.specialisation import Footprint
@@ -161,10 +162,7 @@ class _Assembly:
         self._instance = instance
         self._layout = layout
         self._device = instance.kernel_case.pool.capabilities
-        self._buffers = {
-            table.name: buffer for table, buffer in zip(instance.recipe.buffers, layout.buffers, strict=True)
-        }
-        """The buffers by the manifest's names, which base's check may have changed."""
+        self._buffers = PlanBuffers(instance.recipe.buffers, layout, names_first=instance.kernel_case.suite.is_external)
         self._required = {*instance.recipe.requires, *(["robustBufferAccess"] if instance.recipe.robust else [])}
         self._undeclared: dict[str, str] = {}
 
@@ -172,19 +170,17 @@ class _Assembly:
         recipe, scope = self._instance.recipe, self._instance.scope
         if not any(buffer.role == "output" for buffer in self._layout.buffers):
             raise BenchmarkError("buffers: none has output = true, so nothing could be checked")
-        passes = [
-            self._pass(resolved_pass, module)
-            for resolved_pass, module in zip(self._instance.passes, modules, strict=True)
-        ]
-        buffers = tuple(self._buffers.values())
-        if empty := [buffer.name for buffer in buffers if not buffer.size]:
-            raise BenchmarkError(f"buffers.{empty[0]}: it has `members`, but no shader declares a uniform block for it")
+        steps = zip(self._instance.passes, modules, strict=True)
+        bound = [(step, module, self._buffers.bind(module, step.bindings)) for step, module in steps]
+        self._buffers.lay_out()
+        passes = [self._pass(*entry) for entry in bound]
+        buffers, check = self._buffers.finished()
         enabled = device_support.enable(self._required, (module.needs for module in modules), self._device, recipe.api)
         device_support.check_limits(buffers, passes, self._device)
         plan = Plan(
             buffers=buffers,
             passes=tuple(dispatch for dispatch, _ in passes),
-            check=self._layout.check,
+            check=check,
             values=self._layout.values,
             api_version=enabled.api_version,
             features=enabled.features,
@@ -204,16 +200,12 @@ class _Assembly:
         if not message or not module.complete or name not in self._undeclared:
             self._undeclared[name] = f"{module.label}: {message}" if message and module.complete else ""
 
-    def _pass(self, resolved_pass: ResolvedPass, module: Module) -> tuple[Pass, Footprint]:
+    def _pass(self, resolved_pass: ResolvedPass, module: Module, bound: BoundBuffers) -> tuple[Pass, Footprint]:
         table, scope = resolved_pass.table, resolved_pass.scope
-        texels = [buffer.name for buffer in self._instance.recipe.buffers if buffer.kind == "texel"]
-        bound = bind(
-            module, resolved_pass.bindings, self._buffers, texels, self._instance.kernel_case.suite.is_external
-        )
         try:
-            self._complete_buffers(bound, resolved_pass)
+            self._buffers.fill_blocks(bound, scope)
             push_constants = self._push_constants(resolved_pass, module)
-            indirect = self._indirect(table.indirect) if table.indirect else None
+            indirect = self._buffers.grid(table.indirect) if table.indirect else None
             spec_constants = self._spec_constants(resolved_pass, module)
         except BenchmarkError as fault:
             raise BenchmarkError(f"{module.label}: {fault}") from None
@@ -232,7 +224,7 @@ class _Assembly:
         self._required.update(["computeFullSubgroups"] if table.full_subgroups else [])
         return Pass(
             spirv=module.digest,
-            bindings=tuple(bound.bindings),
+            bindings=self._buffers.bindings(bound),
             groups=(x, y, z),
             spec_constants=spec_constants,
             push_constants=push_constants.content.hex(),
@@ -246,42 +238,21 @@ class _Assembly:
 
     def _note_buffers(self, bound: BoundBuffers, module: Module, places: list[Location | None]) -> None:
         """Note which buffers the shader declares. One that it reaches by an address or as its grid needs no binding."""
-        places += [place for name in bound.declared for _, place in self._buffers[name].addresses]
+        buffers = self._buffers.on_device
+        places += [place for name in bound.declared for _, place in buffers[name].addresses]
         reached = {place.buffer for place in places if place}
-        for name, buffer in self._buffers.items():
+        for name, buffer in buffers.items():
             if name in bound.declared or buffer.name in reached:
                 self._note_undeclared(f"buffer {name}", "", module)
             elif name in bound.undeclared:
                 self._note_undeclared(f"buffer {name}", bound.undeclared[name], module)
-
-    def _complete_buffers(self, bound: BoundBuffers, resolved_pass: ResolvedPass) -> None:
-        """Add to the buffers what only the shader knows of them."""
-        for table in self._instance.recipe.buffers:
-            if not (resources := bound.declared.get(table.name)):
-                continue
-            buffer, resource = self._buffers[table.name], resources[-1]
-            if table.members is not None:
-                key = f"buffers.{table.name}.members"
-                block = encode_block(resource.block, table.members, resolved_pass.scope, key, self._buffers)
-                self._fill(table.name, block)
-            elif buffer.kind == "image" and is_normalised(resource, buffer.dtype):
-                normalised = vulkan_format(resource, buffer.dtype, buffer.shape[-1])
-                self._buffers[table.name] = buffer.model_copy(update={"format": normalised})
-
-    def _indirect(self, name: str) -> Location:
-        buffer = self._buffers[name]
-        if buffer.kind != "storage" or buffer.dtype not in ("u32", "i32") or math.prod(buffer.shape) < 3:
-            raise BenchmarkError(f"indirect: '{name}' must be a storage buffer of three or more u32")
-        if buffer.role == "input" and not buffer.has_contents:
-            raise BenchmarkError(f"indirect: '{name}' would be random; give it a `value`, or let a pass write it")
-        return Location(buffer=buffer.name)
 
     def _push_constants(self, resolved_pass: ResolvedPass, module: Module) -> EncodedBlock:
         given = resolved_pass.table.push_constants
         if not module.uses_push_constants and not (given and module.complete):
             return EncodedBlock()
         block = module.interface.push_constants
-        return encode_block(block, given, resolved_pass.scope, "push_constants", self._buffers)
+        return encode_block(block, given, resolved_pass.scope, "push_constants", self._buffers.on_device)
 
     def _spec_constants(self, resolved_pass: ResolvedPass, module: Module) -> tuple[tuple[int, str], ...]:
         declared = module.interface.spec_constants
@@ -293,16 +264,3 @@ class _Assembly:
                 raise BenchmarkError(f"{message}; a module without names takes them by id")
             self._note_undeclared(f"constant {name}", message, module)
         return values
-
-    def _fill(self, name: str, block: EncodedBlock) -> None:
-        earlier, content = self._buffers[name], block.content
-        if earlier.content and earlier.content != content.hex():
-            raise BenchmarkError(f"buffers.{name}.members: the passes declare this block differently")
-        self._buffers[name] = Buffer(
-            name=earlier.name,
-            dtype="u8",
-            shape=(len(content),),
-            kind="uniform",
-            content=content.hex(),
-            addresses=block.addresses,
-        )

@@ -9,7 +9,7 @@ from typing import Self
 from vkfarm.errors import BenchmarkError, InputError, NotFoundError
 from vkfarm.git.tree import Tree
 from vkfarm.manifest.load import ExternalFile, Suite, read_suite
-from vkfarm.manifest.recipes import case_name, cases
+from vkfarm.manifest.recipes import case_name, cases, for_base
 from vkfarm.model import limits
 from vkfarm.model.benchmark import DEFAULT, BenchmarkName, benchmark_filter
 from vkfarm.model.device import Pool
@@ -118,7 +118,7 @@ class SuiteSource(BenchmarkSource):
 
 def _base_suite(base: Tree, head: Suite, path: str, external: ExternalFile | None) -> tuple[Suite, list[str]]:
     """Return base's suite, or else head's manifest over base's files with a note that says why."""
-    borrowed = replace(head, tree=base)
+    borrowed = replace(head, tree=base, manifest=for_base(head.manifest))
     try:
         return borrowed if external else read_suite(base, path, like=head), []
     except NotFoundError:

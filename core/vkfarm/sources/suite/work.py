@@ -294,6 +294,10 @@ class WorkBuilder:
     def _unmeasured(
         self, pair: Pair, base: CompiledPlan | BenchmarkError | None, head: BenchmarkError | None
     ) -> Result:
+        suite = self._sides.head.suite
+        if suite.is_external and _outcome(base) == _outcome(head) == SideOutcome.FAILED:
+            causes = str(head) if str(base) == str(head) else f"in base, {base}\nin head, {head}"
+            raise InputError(f"{suite.name}: {pair.benchmark} fits neither base nor head: {causes}")
         same_fault = isinstance(base, BenchmarkError) and str(base) == str(head) and self._is_untouched(pair)
         verdict, coverage_lost = classify(
             _outcome(base), _outcome(head), same_fault=same_fault and not self._sides.shared

@@ -13,6 +13,8 @@ from vkfarm.spirv.reflect import Block, Member, SpecConstant
 from vkfarm.util.text import shortened, suggestion
 
 _FLOATS = {"f16": "<e", "f32": "<f", "f64": "<d"}
+OTHERS = "*"
+"""This key gives the value of every member that the table does not name."""
 _WORDS = ("i32", "u32", "bool")
 
 
@@ -89,6 +91,8 @@ def _by_name(
                     f"{key}: '{name}' has {len(members)} components, but the manifest gives {len(entries)}"
                 )
             given |= {member.name: (member, entry) for member, entry in zip(members, entries, strict=True)}
+    if rest := list(_entries(constants.get(OTHERS, []), by_position=False)):
+        given = {member.name: (member, rest[0]) for member in block.members} | given
     if missing := [member.name for member in block.members if member.name not in given]:
         unused = [name for name in constants if name not in block.by_name]
         hint = f"; the manifest gives {_listed(unused)}, which the shader lacks" if unused else ""
