@@ -5,11 +5,13 @@ from collections.abc import Callable, Hashable, Iterable
 
 import numpy as np
 
-from vkfarm.arrays import syntax
+from vkfarm.arrays import codecs, syntax
 from vkfarm.arrays.expression import Expression
 from vkfarm.arrays.lazy import Array
+from vkfarm.model.encodings import ENCODINGS
 from vkfarm.model.plan import Buffer, DType, Plan, item_size, numpy_type
-from vkfarm_worker.runners.shader.child.draws import random_contents
+from vkfarm_worker.runners.shader.child.draws import random_blocks, random_contents
+from vkfarm_worker.runners.shader.child.parts import packed
 from vkfarm_worker.runners.shader.messages import InputDraw
 
 POISON = {"f16": 0x7EAD, "f32": 0x7FC0DEAD, "f64": 0x7FF8DEADDEADDEAD}
@@ -26,7 +28,7 @@ class Contents:
     def __init__(self) -> None:
         self.draw = InputDraw()
         self._made_by = self.draw
-        self._made: dict[Hashable, Array] = {}
+        self._made: dict[tuple[Hashable, Callable[..., Array]], Array] = {}
         self._altered: Callable[[Plan, Buffer], Array] | None = None
 
     def altered(self, alteration: Alteration) -> "Contents":
@@ -47,18 +49,40 @@ class Contents:
 
     def keep_only(self, plans: Iterable[Plan]) -> None:
         wanted = {recipe(plan, buffer) for plan in plans for buffer in plan.buffers}
-        self._made = {key: array for key, array in self._made.items() if key in wanted}
+        self._made = {key: array for key, array in self._made.items() if key[0] in wanted}
 
     def _first(self, plan: Plan, buffer: Buffer, other_poison: bool = False) -> Array:
         if buffer.zeroed:
             return np.zeros(buffer.shape, numpy_type(buffer.dtype))
+        if buffer.parts:
+            buffers = {other.name: other for other in plan.buffers}
+            return packed(buffer, lambda name: self._in_memory(plan, buffers[name], other_poison))
         if is_poisoned(buffer):
             return np.broadcast_to(poison(buffer.dtype, other_poison), buffer.shape)
+        return self._once(plan, buffer, Contents._decoded if buffer.encoding else Contents._make).reshape(buffer.shape)
+
+    def _in_memory(self, plan: Plan, part: Buffer, other_poison: bool) -> Array:
+        if part.encoding is None:
+            return self._first(plan, part, other_poison)
+        if part.zeroed or is_poisoned(part):
+            return codecs.encode(self._first(plan, part), part.encoding)
+        return self._once(plan, part, Contents._encoded)
+
+    def _once(self, plan: Plan, buffer: Buffer, make: Callable[["Contents", Plan, Buffer], Array]) -> Array:
         if self._made_by != self.draw:
             self._made, self._made_by = {}, self.draw
-        if (key := recipe(plan, buffer)) not in self._made:
-            self._made[key] = self._make(plan, buffer).reshape(buffer.shape)
+        if (key := (recipe(plan, buffer), make)) not in self._made:
+            self._made[key] = make(self, plan, buffer)
         return self._made[key]
+
+    def _encoded(self, plan: Plan, buffer: Buffer) -> Array:
+        encoding = str(buffer.encoding)
+        return (
+            random_blocks(buffer) if ENCODINGS[encoding].scales else codecs.encode(self._make(plan, buffer), encoding)
+        )
+
+    def _decoded(self, plan: Plan, buffer: Buffer) -> Array:
+        return codecs.decode(self._once(plan, buffer, Contents._encoded), str(buffer.encoding))
 
     def _make(self, plan: Plan, buffer: Buffer) -> Array:
         if buffer.content is not None:

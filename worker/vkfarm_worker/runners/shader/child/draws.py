@@ -5,8 +5,10 @@ import zlib
 
 import numpy as np
 
+from vkfarm.arrays import codecs
 from vkfarm.arrays.lazy import BLOCK, Array
 from vkfarm.errors import InputError
+from vkfarm.model.encodings import ENCODINGS
 from vkfarm.model.plan import Buffer, numpy_type
 from vkfarm_worker.runners.shader.messages import InputDraw
 
@@ -48,6 +50,13 @@ def random_contents(buffer: Buffer, draw: InputDraw) -> Array:
         if draw.edges:
             _place_edges(array, placer, [0] if least <= 0 <= most else [], [least, most])
     return array
+
+
+def random_blocks(buffer: Buffer) -> Array:
+    """Return the bytes of a buffer whose encoding has no encoder."""
+    name = str(buffer.encoding)
+    count = math.prod(buffer.shape) // ENCODINGS[name].elements
+    return codecs.random_blocks(count, name, np.random.default_rng(zlib.crc32(buffer.name.encode())))
 
 
 def _fill_floats(

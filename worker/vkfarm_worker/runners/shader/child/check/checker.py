@@ -11,7 +11,7 @@ import numpy as np
 
 from vkfarm.arrays.rounding import Precision
 from vkfarm.model.comparison import is_comparable
-from vkfarm.model.plan import Buffer, Plan
+from vkfarm.model.plan import Buffer
 from vkfarm_worker.engines.interface import Arrays, LoadedPlan
 from vkfarm_worker.runners.shader.child.check import repeats
 from vkfarm_worker.runners.shader.child.check.differences import find
@@ -81,8 +81,8 @@ class Checker:
                 self._probe(loaded, loader, request, probe)
             loaded.write(loaded.first_contents)
             loaded.outputs()
-        notes += [_note(buffer, judge, request.baseline_name) for buffer in _outputs(traits.plan)]
-        if len(loader.plans) > 1 or all(_is_whole(judge, buffer) for buffer in _outputs(traits.plan)):
+        notes += [_note(buffer, judge, request.baseline_name) for buffer in traits.plan.outputs]
+        if len(loader.plans) > 1 or all(_is_whole(judge, buffer) for buffer in traits.plan.outputs):
             del self._outputs[_outputs_key(loader, 0)]
         return loaded, Findings(
             notes=tuple(filter(None, notes)) if outputs else ("no buffer is an output, so nothing was checked",),
@@ -97,7 +97,7 @@ class Checker:
         plan, others = loader.plans[0], loader.plans[1:]
         traits, references = Traits(plan, loader.modules), self._references_of(loader)
         baselines = {}
-        for buffer in _outputs(plan):
+        for buffer in plan.outputs:
             if others and is_comparable(plan, others[0], buffer) and not (again and buffer.name in references):
                 baselines[buffer.name] = self._baseline(loader, 1, baseline_name)
             elif again:
@@ -150,7 +150,7 @@ class Checker:
 
     def _references_of(self, loader: PlanLoader) -> dict[str, Reference]:
         plan, draw = loader.plans[0], loader.contents.draw
-        texts = {buffer: text for buffer in _outputs(plan) if (text := plan.check.references.get(buffer.name))}
+        texts = {buffer: text for buffer in plan.outputs if (text := plan.check.references.get(buffer.name))}
         keys = {buffer: (meaning(plan, text), math.prod(buffer.shape), draw) for buffer, text in texts.items()}
         self._references = {key: known for key, known in self._references.items() if key in keys.values()}
         for buffer, key in keys.items():
@@ -213,10 +213,6 @@ def _same_bytes(left: np.ndarray, right: np.ndarray) -> bool:
     return not find(first.size, lambda block: first[block] != second[block]).count
 
 
-def _outputs(plan: Plan) -> list[Buffer]:
-    return [buffer for buffer in plan.buffers if buffer.role == "output"]
-
-
 def _outputs_key(loader: PlanLoader, arm: int) -> Hashable:
     return loader.plans[arm].digest, loader.engine.name, loader.contents.draw
 
@@ -227,7 +223,9 @@ def _coarsest_of(precisions: list[Precision]) -> Precision:
 
 def _inherited(base: Traits, head: Traits) -> Precision:
     """Return base's precision. A head whose outputs have a coarser type than base's may also compute in that type."""
-    before, after = (coarsest((buffer.dtype for buffer in _outputs(side.plan)), "f64") for side in (base, head))
+    before, after = (
+        coarsest((buffer.encoding or buffer.dtype for buffer in side.plan.outputs), "f64") for side in (base, head)
+    )
     if after.bits >= before.bits:
         return base.precision
     lowered = Precision(*(max(form, after, key=lambda form: form.bits) for form in head.precision))

@@ -49,7 +49,7 @@ def decode(buffer: Buffer, stored: Array, fields: Sequence[BufferField]) -> Elem
     kinds = {"f" if field.scalar.startswith(("f", "bf")) else "i" for field in fields}
     own = [field for field in fields if field.scalar.startswith("f") and scalar_size(field.scalar) == flat.itemsize]
     if len(kinds) < 2 or not own or flat.itemsize not in (2, 4):
-        return Elements(flat, FORMATS.get(buffer.dtype))
+        return Elements(flat, FORMATS.get(buffer.encoding or buffer.dtype))
     size = flat.itemsize
     with np.errstate(all="ignore"):
         values = flat.view(f"<u{size}").astype(np.float64)

@@ -25,6 +25,7 @@ from vkfarm_worker.runners.shader.child.check.elements import Elements, decode
 from vkfarm_worker.runners.shader.child.check.reference import CHEAP_WORK, THOROUGH_WORK, Reference
 from vkfarm_worker.runners.shader.child.check.traits import Traits
 from vkfarm_worker.runners.shader.child.contents import Alteration, is_poisoned, is_random, poison
+from vkfarm_worker.runners.shader.child.parts import compared
 from vkfarm_worker.runners.shader.messages import BASELINE_IS_WRONG, Accuracy, ChildFault, ChildFaultError
 
 LARGEST_ERROR = 1e30
@@ -49,7 +50,7 @@ class Baseline:
 
     def elements(self, name: str, alteration: Alteration | None = None) -> Elements:
         buffer = next(buffer for buffer in self.traits.plan.buffers if buffer.name == name)
-        return decode(buffer, self.outputs(alteration)[name], self.traits.fields(buffer))
+        return decode(buffer, compared(self.traits.plan, self.outputs(alteration))[name], self.traits.fields(buffer))
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,11 @@ class _Output:
             pattern = poison(self.buffer.dtype).view(bits)
             left = find(stored.size, lambda block: stored[block].view(bits) == pattern)
             if left.count and (other := poison(self.buffer.dtype, other=True).view(bits)) != pattern:
-                again = self.judge.with_other_poison()[self.buffer.name].reshape(-1).view(bits)
+                again = (
+                    compared(self.judge.traits.plan, self.judge.with_other_poison())[self.buffer.name]
+                    .reshape(-1)
+                    .view(bits)
+                )
                 left = find(stored.size, lambda block: (stored[block].view(bits) == pattern) & (again[block] == other))
             if left.count:
                 hint = " (an output that the kernel adds to needs `zeroed`)" if left.count == stored.size else ""

@@ -34,7 +34,7 @@ class Traits:
         stored = coarsest((buffer.dtype for buffer in self.plan.buffers), "f32")
         finest = "f64" if stored.name == "f64" else "f32"
         operations = {finest, *(name for found in self._arithmetic for name in found.operations)}
-        operations.update(buffer.dtype for buffer in self.plan.buffers if buffer.role == "scratch")
+        operations.update(buffer.encoding or buffer.dtype for buffer in self.plan.buffers if buffer.role == "scratch")
         operations.update(name for found in self._arithmetic[:-1] for name in found.stores)
         sums = {finest, *(name for found in self._arithmetic for name in found.sums)}
         return Precision(coarsest(operations, finest), coarsest(sums, finest))
