@@ -37,7 +37,9 @@ def test_an_inserted_binding_is_found_by_name(suites):
 
 def test_a_key_may_differ_for_base(suites):
     base, head = (glsl(READ_X + WRITE_Y, f"y[i] = {name} * x[i];") for name in ("OLD", "NEW"))
-    text = manifest("k.comp", keys="defines = { NEW = 2 }\nbase = { defines = { OLD = 2 }, groups = [2] }")
+    text = manifest(
+        "k.comp", keys="groups = [1]\ndefines = { NEW = 2 }\nbase = { defines = { OLD = 2 }, groups = [2] }"
+    )
     (measurement,) = suites.work({"k.comp": base}, {"k.comp": head}, external_manifest=outside(text)).measurements
     assert [plan.passes[0].groups[0] for plan in (measurement.base, measurement.arms[0].plan)] == [2, 1]
     with pytest.raises(InputError, match=r"groups.*unknown name 'M'.*with the keys of `base`"):

@@ -59,14 +59,17 @@ def moved(operand: Lazy, move: Callable[[Array], Array]) -> Lazy:
 
 
 def gathered(operand: Lazy, keys: Sequence[Any]) -> Lazy:
-    """Return `operand[keys]`, where some keys are arrays of indices, or masks."""
+    """Return `operand[keys]`, where some keys are arrays of indices, or masks. An empty selection is one zero."""
     if not all(key.integer for key in keys if isinstance(key, Lazy)):
         raise ValueError("an index must be a whole number; use int()")
     places = tuple(whole(key) if isinstance(key, Lazy) else key for key in keys)
     try:  # Elements without bytes give the shape at no cost.
-        _afford(np.empty(operand.shape, "V0")[places].size)
+        size = np.empty(operand.shape, "V0")[places].size
     except IndexError:
         raise ValueError(f"an index lies outside an array of shape {list(operand.shape)}; give it a `range`") from None
+    if not size:
+        return Stored(np.zeros(1, np.int64 if operand.integer else np.float64))
+    _afford(size)
     values = whole(operand)
 
     def errors(precision: Precision) -> Array:

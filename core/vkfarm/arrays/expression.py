@@ -36,7 +36,8 @@ class Expression:
         )
         evaluator.nodes[ast.Tuple] = evaluator.nodes[ast.List] = lambda node: tuple(map(evaluator._eval, node.elts))
         evaluator.nodes[ast.Subscript] = lambda node: vocabulary.SUBSCRIPT(
-            *map(evaluator._eval, (node.value, node.slice))
+            evaluator._eval(node.value),
+            evaluator._eval(ast.Tuple([node.slice]) if isinstance(node.slice, ast.List) else node.slice),
         )
         with self._as_input_error():
             result = functions.array(evaluator.eval(text, tree))

@@ -197,7 +197,9 @@ def _power(base: float, exponent: float) -> Any:
 
 
 def _einsum(subscripts: Any, *operands: Any) -> Lazy:
-    return contractions.einsum(str(subscripts), [array(operand) for operand in operands])
+    if not isinstance(subscripts, str):
+        raise ValueError("einsum starts with subscripts in quotes, such as 'mk,kn->mn'")
+    return contractions.einsum(subscripts, [array(operand) for operand in operands])
 
 
 def _zeros(shape: Any) -> Lazy:

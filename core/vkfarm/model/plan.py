@@ -26,7 +26,7 @@ Robustness = tuple[_Behaviour, _Behaviour, _Behaviour]
 """A pipeline's own robustness for storage buffers, uniform buffers and images, in Vulkan's numbers."""
 Scalar = bool | int | float | str
 
-TOLERANCES = {"bf16": 3e-2, "f16": 4e-3, "f32": 5e-5, "f64": 1e-12}
+TOLERANCES = {"f8e5m2": 1.0, "f8e4m3": 0.5, "bf16": 3e-2, "f16": 4e-3, "f32": 5e-5, "f64": 1e-12}
 """Two right kernels differ by less than this share of an element's scale.
 
 For f32 that is some thirty times the rounding of a sum of 4096 terms, and a 300th of one such term.
@@ -135,7 +135,10 @@ class Buffer(Record):
 
 def output_tolerance(buffers: Iterable[Buffer]) -> float:
     """Return the tolerance of the least precise type among the outputs."""
-    return max((TOLERANCES.get(buffer.dtype, 0.0) for buffer in buffers if buffer.role == "output"), default=0.0)
+    return max(
+        (TOLERANCES.get(buffer.encoding or buffer.dtype, 0.0) for buffer in buffers if buffer.role == "output"),
+        default=0.0,
+    )
 
 
 class Sampler(Record):

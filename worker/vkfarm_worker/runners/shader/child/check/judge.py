@@ -77,23 +77,21 @@ class Judge:
 
     def is_defined(self, outputs: Arrays | None = None) -> bool:
         """Return whether what is expected is all finite. For lack of a reference or a baseline, `outputs` is."""
-        for buffer in self._outputs:
+        for buffer in self.traits.plan.outputs:
             if reference := self.references.get(buffer.name):
                 expected = reference.values
             elif baseline := self.baselines.get(buffer.name):
                 expected = baseline.elements(buffer.name).values
             else:
-                expected = decode(buffer, (outputs or {})[buffer.name], self.traits.fields(buffer)).values
+                stored = compared(self.traits.plan, outputs or {})[buffer.name]
+                expected = decode(buffer, stored, self.traits.fields(buffer)).values
             if _not_finite(expected).count:
                 return False
         return True
 
-    @property
-    def _outputs(self) -> list[Buffer]:
-        return [buffer for buffer in self.traits.plan.buffers if buffer.role == "output"]
-
     def _written(self, outputs: Arrays) -> Iterator["_Output"]:
-        for buffer in self._outputs:
+        outputs = compared(self.traits.plan, outputs)
+        for buffer in self.traits.plan.outputs:
             stored = outputs[buffer.name].reshape(-1)
             output = _Output(self, buffer, decode(buffer, stored, self.traits.fields(buffer)))
             output.check_written(stored)

@@ -28,7 +28,7 @@ class Probe:
 def probes_for(judge: Judge, standard: Traits) -> list[Probe]:
     """Return the probes that are cheap and fair for this plan. `standard` is base, or else the plan itself."""
     plan, references = judge.traits.plan, judge.references
-    outputs = {buffer.name for buffer in plan.buffers if buffer.role == "output"}
+    outputs = {buffer.name for buffer in plan.outputs}
     is_small = sum(buffer.size for buffer in plan.buffers) <= LARGEST
     is_cheap = all(reference.work <= COSTLIEST and reference.sample is None for reference in references.values())
     if not (is_small and is_cheap and outputs <= {*references, *judge.baselines}) or standard.has_open_loop:

@@ -67,6 +67,8 @@ class Traits:
 
     def fate(self, buffer: Buffer) -> Use:
         """Return what becomes of a buffer's values, in it and in the other buffers that they reach."""
+        holders = (other for other in self.plan.buffers if any(part.name == buffer.name for part in other.parts))
+        buffer = next(holders, buffer)
         reached = {buffer.name}
         for step in self.plan.passes:
             uses = self._uses_in(step)
