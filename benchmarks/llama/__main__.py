@@ -20,14 +20,15 @@ SHADERS = "ggml/src/ggml-vulkan/vulkan-shaders"
 
 
 def bench(manifest: Path, project: Path, devices: list[str]) -> bool:
-    command = [sys.executable, "-m", "vkfarm_cli", "bench", "--json", "--suite", str(manifest)]
+    shutil.copy(manifest, project / "vkfarm.toml")
+    command = [sys.executable, "-m", "vkfarm_cli", "bench", "--json"]
     command += [f"--device={device}" for device in devices]
     answer = subprocess.run(command, cwd=project, capture_output=True, text=True, check=False)
     if not answer.stdout:
         print(f"{manifest.name}: {answer.stderr.strip()}")
         return False
     lines = len(manifest.read_text(encoding="utf-8").splitlines())
-    results = [result for pool in json.loads(answer.stdout)["pools"] for result in pool["results"]]
+    results = json.loads(answer.stdout)["results"]
     for result in results:
         print(f"{manifest.name} ({lines} lines): {result['benchmark']}: {result['verdict']} {result['detail']}")
     return answer.returncode == 0 and bool(results) and all(result["verdict"] == "new" for result in results)
@@ -41,7 +42,6 @@ def main() -> int:
     if not (options.sources / SHADERS).is_dir():
         parser.error(f"{options.sources} has no {SHADERS}")
     with tempfile.TemporaryDirectory(prefix="vkfarm-llama-") as name:
-        # A copy makes llama.cpp's root the project's, even where the sources lie inside another checkout.
         shutil.copytree(options.sources / SHADERS, Path(name, SHADERS))
         manifests = sorted(Path(__file__).parent.resolve().glob("*.toml"))
         passed = [bench(manifest, Path(name), options.device) for manifest in manifests]

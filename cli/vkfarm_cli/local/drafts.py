@@ -27,7 +27,7 @@ def drafts(
         raise InputError(f"--entry takes a function's name, and {DEFINE_RULE}")
     provide("glslc")
     root = next((folder for folder in (Path.cwd(), *Path.cwd().parents) if (folder / ".git").exists()), Path.cwd())
-    tables = {}
+    tables: dict[str, str] = {}
     with Compiler() as compiler:
         modules = Modules(FolderTree(root), compiler)
         for shader in shaders:

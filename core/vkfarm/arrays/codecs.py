@@ -27,7 +27,7 @@ def encode(values: Array, name: str) -> Array:
 def decode(blocks: Array, name: str) -> Array:
     with np.errstate(all="ignore"):
         if name in _SMALL_FLOATS:
-            return np.ascontiguousarray(blocks).view(_small_float(name)).astype(np.float32)
+            return np.asarray(np.ascontiguousarray(blocks).view(_small_float(name)), np.float32)
         import gguf
 
         return gguf.dequantize(blocks, gguf.GGMLQuantizationType[name.upper()])

@@ -38,7 +38,7 @@ def _afford(elements: int, work: float = 0.0) -> None:
 
 def _filled(operand: Lazy, dtype: type, read: Callable[[Index], Array]) -> Array:
     _afford(operand.size, operand.work(operand.shape))
-    result = np.empty(operand.shape, dtype)
+    result: Array = np.empty(operand.shape, dtype)
     for piece in pieces(operand.shape):
         result[piece] = read(tuple(np.arange(span.start, span.stop) for span in piece))
     return result
@@ -106,7 +106,8 @@ def argsort(operand: Lazy, axis: int, descending: bool = False) -> Lazy:
         starts[..., 1:] = np.diff(np.take_along_axis(values, order, -1)) > spreads[..., 1:] + spreads[..., :-1]
         flat, firsts, group = order.ravel(), np.flatnonzero(starts), np.cumsum(starts) - 1
         lowest, highest = np.minimum.reduceat(flat, firsts)[group], np.maximum.reduceat(flat, firsts)[group]
-        return np.moveaxis(np.maximum(flat - lowest, highest - flat).reshape(order.shape), -1, axis)
+        distances: Array = np.maximum(flat - lowest, highest - flat).reshape(order.shape)
+        return np.moveaxis(distances, -1, axis)
 
     return Computed(np.moveaxis(order, -1, axis), errors)
 

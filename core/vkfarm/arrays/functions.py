@@ -175,8 +175,8 @@ def _mean(a: Any, axis: Axes = None, keepdims: bool = False) -> Lazy:
 
 def elementwise(on_arrays: Function, on_numbers: Function | None = None) -> Function:
     def apply(*operands: Any) -> Any:
-        if len(operands) != getattr(on_arrays, "nin", len(operands)):
-            raise TypeError  # NumPy would write into the extra operand.
+        if not operands or len(operands) != getattr(on_arrays, "nin", len(operands)):
+            raise TypeError  # Else NumPy would write into an extra operand.
         if all(isinstance(operand, int | float) for operand in operands):
             number = on_numbers(*operands) if on_numbers else np.asarray(on_arrays(*operands)).item()
             if isinstance(number, complex) or (isinstance(number, int) and number.bit_length() > 64):

@@ -173,7 +173,7 @@ class Scope:
             self._known[name] = self._resolve(name)
         return self._known[name]
 
-    def __contains__(self, name: str) -> bool:
+    def __contains__(self, name: object) -> bool:
         return name in self._given or name in self._formulas or name in DEVICE_NAMES
 
     def value(self, expression: Scalar, key: str) -> Scalar:

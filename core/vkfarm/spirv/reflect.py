@@ -132,8 +132,8 @@ def _resource(module: Declarations, values: Mapping[int, int], variable: int) ->
     members = [(type_id, index) for index in range(len(operands))] if op == Op.TYPE_STRUCT else []
     owners = [variable] if module.names.get(variable) else [type_id, *(members if len(members) == 1 else ())]
     names = tuple(filter(None, map(module.names.get, owners)))
-    read_only = [Decoration.NON_WRITABLE in module.decorations[owner] for owner in (variable, *members)]
-    writable = not (read_only[0] or (members and all(read_only[1:])))
+    read_only = [Decoration.NON_WRITABLE in module.decorations[member] for member in members]
+    writable = not (Decoration.NON_WRITABLE in module.decorations[variable] or (members and all(read_only)))
     resource = ShaderResource(names, *slot(module, variable), "sampler", count=count, used=variable in module.used)
     if op == Op.TYPE_STRUCT:
         if storage == Storage.STORAGE_BUFFER or Decoration.BUFFER_BLOCK in module.decorations[type_id]:

@@ -69,7 +69,8 @@ def _buffer(table: BufferTable, recipe: Recipe, scope: Scope) -> Buffer:
         return Buffer(name=table.name, dtype="u8", shape=(0,), kind="uniform", content="")
     key = f"buffers.{table.name}"
     written = _type_name(table.dtype, scope, f"{key}.dtype")
-    dtype, encoding = ("f32", written) if written in ENCODINGS else (cast(DType, written), None)
+    encoding = written if written in ENCODINGS else None
+    dtype = cast(DType, "f32" if encoding else written)
     shape = tuple(scope.integer(length, f"{key}.shape", 1) for length in table.shape)
     if table.kind in ("image", "texel") and shape[-1] not in (1, 2, 4):
         raise scope.error(table.shape[-1], f"{key}.shape", f"a texel has 1, 2 or 4 channels, not {shape[-1]}")

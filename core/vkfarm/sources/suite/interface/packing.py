@@ -121,9 +121,9 @@ def _placed(buffer: Buffer, own: BufferField) -> BufferField:
     check_type(buffer, own)
     fixed, numbers = math.prod(length or 1 for length in own.shape), math.prod(buffer.shape)
     if numbers % fixed or (numbers != fixed and 0 not in own.shape):
-        shape = ", ".join(str(length or "N") for length in own.shape) or "1"
+        lengths = ", ".join(str(length or "N") for length in own.shape) or "1"
         raise BenchmarkError(
-            f"buffers.{buffer.name}: the shader gives it the shape [{shape}], not {list(buffer.shape)}"
+            f"buffers.{buffer.name}: the shader gives it the shape [{lengths}], not {list(buffer.shape)}"
         )
     shape = tuple(length or numbers // fixed for length in own.shape)
     return own.model_copy(update={"name": buffer.name, "scalar": buffer.encoding or buffer.dtype, "shape": shape})
