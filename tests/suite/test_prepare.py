@@ -174,8 +174,8 @@ def test_an_external_manifest_spans_a_change_of_interface(suites):
         ("01000000", ()),
         ("02000000", ((0, "03000000"),)),
     ]
-    result = suites.result(base, base, external_manifest=external)
-    assert (result.verdict, "no constant 'ADDED'" in result.detail) == ("failed", True)
+    with pytest.raises(InputError, match=r"fits neither base nor head: .* no constant 'ADDED'"):
+        suites.result(base, base, external_manifest=external)
 
 
 @pytest.mark.parametrize(
