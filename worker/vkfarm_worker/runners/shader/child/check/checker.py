@@ -192,9 +192,10 @@ class Rechecker:
         outputs = loaded.last_outputs()
         if fingerprint(outputs) != self._request.fingerprints[arm]:
             sides = replace(loader, plans=[loader.plans[arm], *loader.plans[: min(arm, 1)]])
+            name = "base" if self._request.base else "the first variant"
             try:
                 with repeats.explained("timed", "it was right at first, and not after timed repeats"):
-                    self._checker.judge(sides, self._request, "the baseline", again=True).judge(outputs, {})
+                    self._checker.judge(sides, self._request, name, again=True).judge(outputs, {})
             finally:
                 loader.progress.on_host("comparing the outputs", arm)  # A fault belongs to the last step's arm.
         self._spent += time.monotonic() - start

@@ -218,7 +218,7 @@ class _Output:
                     precision,
                     sensitivity.nudges_for(inputs, precision, counts),
                     lambda alteration: baseline.elements(self.buffer.name, alteration).values[found.suspects],
-                    floor=min(scale, 1.0) / 64 * baseline.traits.approximates,
+                    floor=min(scale, sensitivity.FUNCTION_SCALE) * baseline.traits.approximates,
                 )
             ]
             count = _scaled(wrong.size, found.suspects.size, count)

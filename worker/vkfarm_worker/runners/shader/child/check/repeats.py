@@ -16,7 +16,7 @@ from vkfarm_worker.runners.shader.messages import ChildFaultError
 
 USUAL = (8, 0.02)
 FEWER_BARRIERS = (200, 0.5)
-FEWER_ATOMICS = (2000, 4.0)
+FEWER_ATOMICS = (4000, 5.0)
 """A kernel is run afresh up to this many times, for up to this many seconds. One that drops a safeguard gets more."""
 LARGEST_DECOY = 64 << 20
 """Other inputs are made only up to this many bytes."""

@@ -23,6 +23,8 @@ NUDGES = (16, -16, 32, -32, 64, -64)
 PATTERN = 65_521
 WIDEST = 16
 """An element's scale is at most this many times the output's root mean square."""
+FUNCTION_SCALE = 1 / 32
+"""In 1 + tanh(x) the error does not shrink with the result, which no nudge shows. So a scale has a floor up to this."""
 STEPS = 4
 """An integer that the nudges move may be off by as much, up to this."""
 
