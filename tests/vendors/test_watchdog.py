@@ -5,8 +5,12 @@ import random
 
 import pytest
 
+from tests.kernels.checking import KERNELS
 from tests.measuring import kernels
+from vkfarm.manifest.recipes import case_name
+from vkfarm.model.benchmark import benchmark_filter
 from vkfarm.model.device import Device, Pool
+from vkfarm_cli.demo import sample_history
 from vkfarm_worker.devices import discovery
 from vkfarm_worker.devices.probing import Survey
 from vkfarm_worker.devices.watchdog import with_watchdog
@@ -117,3 +121,13 @@ def test_a_display_s_gpu_is_hung_once_by_a_plan_and_twice_at_most():
     assert started == [first, second]
     headless = DisplayResets(gpu("AMD"))
     assert [fault_of(headless, first) for _ in range(3)] == ["hang"] * 3 and len(started) == 5
+
+
+def test_the_demo_spares_an_integrated_gpu_its_largest_case():
+    names = [f"conv2d/default/{case_name(case)}" for case in KERNELS["conv2d"].cases]
+
+    def left_out(device):
+        return [name for name in names if not benchmark_filter(sample_history.benchmarks_for([device]))(name)]
+
+    assert left_out(gpu("AMD")) == []
+    assert left_out(gpu("AMD", integrated=True)) == ["conv2d/default/N=16,Cin=256,H=19,W=19,Cout=4096,KH=4,KW=4"]

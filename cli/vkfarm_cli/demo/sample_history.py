@@ -1,8 +1,10 @@
 """The demo's git history is made from the shipped conv2d study. The same study always gives the same hashes."""
 
+import math
 import os
 import shutil
 import tomllib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -11,10 +13,14 @@ import tomli_w
 
 from vkfarm.errors import VkfarmError
 from vkfarm.git.repository import Repository
+from vkfarm.manifest.recipes import case_name
+from vkfarm.model.device import Device
 from vkfarm.model.result import Verdict
 from vkfarm.report.model import Report
 
 BENCHMARKS = ("conv2d/default",)
+INTEGRATED_PRODUCTS = 5e9
+"""An integrated GPU does this many multiplications in some tens of milliseconds."""
 SHADERS = ("conv2d.comp", "conv2d_problem.glsl")
 VARIANTS = ("clamp", "branch", "swapped", "clamp_hoisted", "branch_hoisted", "swapped_hoisted")
 README = "# Sample kernels\n\nA convolution.\n"
@@ -66,6 +72,16 @@ def build(folder: Path) -> list[tuple[Change, str]]:
         history.append((change, _git(folder, day, "rev-parse", "HEAD")))
         _git(folder, day, "switch", "--quiet", "main")
     return history
+
+
+def benchmarks_for(devices: Sequence[Device]) -> tuple[str, ...]:
+    """Return the benchmarks to run. An integrated GPU would spend minutes on the largest case, so it is spared that."""
+    if not any(device.integrated for device in devices):
+        return BENCHMARKS
+    cases = tomllib.loads(_first_files()["vkfarm.toml"])["kernels"]["conv2d"]["cases"]
+    products = (math.prod(case[name] for name in ("N", "Cin", "H", "W", "Cout", "KH", "KW")) for case in cases)
+    small = [case for case, count in zip(cases, products, strict=True) if count <= INTEGRATED_PRODUCTS]
+    return tuple(f"{benchmark}/{case_name(case)}" for benchmark in BENCHMARKS for case in small)
 
 
 def _first_files() -> dict[str, str]:

@@ -19,7 +19,9 @@ def run_sample_history(farm: LocalFarm, home: Path) -> None:
     history = sample_history.build(home / REPO)
     client = Client(farm.url, farm.token)
     client.call("POST", "/api/repos", Repo(name=REPO, url=str(home / REPO)).model_dump())
-    selection = Selection(only=sample_history.BENCHMARKS, devices=tuple(device.pool.key for device in farm.devices))
+    selection = Selection(
+        only=sample_history.benchmarks_for(farm.devices), devices=tuple(device.pool.key for device in farm.devices)
+    )
     recorded = recordings.load()
     for change, commit in history:
         run = client.post_run(Request(repo=REPO, commit=commit, selection=selection))
