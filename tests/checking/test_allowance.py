@@ -98,6 +98,16 @@ def test_a_coarser_input_does_not_widen_the_allowance(compare):
     wrong(compare(copying("f32"), copying("f16")))
 
 
+def test_only_a_coarser_type_for_base_s_own_output_widens_the_allowance(compare):
+    def product(body, dtype, *more):
+        buffers = [buffer("a", 64), output("c", 64, dtype=dtype), *more]
+        return kernel(body, buffers, 64, "a * a", needs=HALF)
+
+    base, square = product("c[i] = a[i] * a[i];", "f32"), "c[i] = float16_t(a[i]) * float16_t(a[i]);"
+    passes(compare(base, product(square, "f16")))
+    wrong(compare(base, product(square + "d[i] = float16_t(c[i]);", "f32", output("d", 64, dtype="f16"))))
+
+
 def test_each_side_s_error_is_given_and_a_loss_is_seen(compare):
     result = passes(compare(row_sums(), row_sums(result="s * 1.000008")))
     assert 0 < result.base_error < 1e-6 < result.head_error < 8e-6

@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 
 from vkfarm.arrays.rounding import Precision
+from vkfarm.errors import InputError
 from vkfarm.model.comparison import is_comparable
 from vkfarm.model.plan import Buffer
 from vkfarm_worker.engines.interface import Arrays, LoadedPlan
@@ -19,7 +20,7 @@ from vkfarm_worker.runners.shader.child.check.guards import GuardedPlan
 from vkfarm_worker.runners.shader.child.check.inputs import easier_draw, hardest_draw
 from vkfarm_worker.runners.shader.child.check.judge import Baseline, Judge
 from vkfarm_worker.runners.shader.child.check.probes import Probe, probes_for
-from vkfarm_worker.runners.shader.child.check.reference import Reference, UndefinedReferenceError
+from vkfarm_worker.runners.shader.child.check.reference import Reference
 from vkfarm_worker.runners.shader.child.check.traits import Traits, coarsest
 from vkfarm_worker.runners.shader.child.contents import Alteration, meaning
 from vkfarm_worker.runners.shader.child.plan_loader import PlanLoader
@@ -62,7 +63,7 @@ class Checker:
                 judge = self.judge(loader, request, request.baseline_name)
                 loader.progress.on_host("comparing the outputs")
                 accuracy = judge.judge(outputs, request.base_accuracy)
-            except (ChildFaultError, UndefinedReferenceError):
+            except (ChildFaultError, InputError):
                 if request.inputs or not (
                     easier := easier_draw(draw, defined=bool(judge and judge.is_defined(outputs)))
                 ):
@@ -139,10 +140,11 @@ class Checker:
         altered = replace(loader, contents=loader.contents.altered(probe.alteration))
         try:
             judge = self._probes.setdefault(probe.name, Checker()).judge(altered, request, request.baseline_name)
-        except UndefinedReferenceError:
+            inputs = altered.contents.for_device(loader.plans[0])
+        except InputError:  # An expression of the manifest has no value on these inputs.
             return
         if judge.is_defined():
-            loaded.write(altered.contents.for_device(loader.plans[0]))
+            loaded.write(inputs)
             with repeats.explained("probe", f"on inputs that are {probe.name}"):
                 outputs = loaded.outputs()
                 loader.progress.on_host("comparing the outputs")
@@ -224,9 +226,8 @@ def _coarsest_of(precisions: list[Precision]) -> Precision:
 
 def _inherited(base: Traits, head: Traits) -> Precision:
     """Return base's precision. A head whose outputs have a coarser type than base's may also compute in that type."""
-    before, after = (
-        coarsest((buffer.encoding or buffer.dtype for buffer in side.plan.outputs), "f64") for side in (base, head)
-    )
+    old, new = ({buffer.name: buffer.encoding or buffer.dtype for buffer in side.plan.outputs} for side in (base, head))
+    before, after = (coarsest(map(types.__getitem__, old.keys() & new.keys()), "f64") for types in (old, new))
     if after.bits >= before.bits:
         return base.precision
     lowered = Precision(*(max(form, after, key=lambda form: form.bits) for form in head.precision))

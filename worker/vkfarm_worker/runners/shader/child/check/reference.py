@@ -19,17 +19,13 @@ GROUP = 4096
 """Scattered elements are computed on the grid that covers them, in groups whose grid has at most this many."""
 
 
-class UndefinedReferenceError(InputError):
-    """The reference is NaN on these inputs."""
-
-
 class Reference:
     def __init__(self, expression: Expression) -> None:
         self.expression = expression
         self.sample = expression.sample()
         self.values = values = expression.compute(self.sample).ravel()
         if undefined := find(values.size, lambda block: np.isnan(values[block])).count:
-            raise UndefinedReferenceError(
+            raise InputError(
                 f"the reference `{expression.text}` is NaN in {undefined:,} of {values.size:,} elements; "
                 "give its inputs a `range` on which it is defined"
             )
