@@ -52,6 +52,7 @@ def test_a_worker_can_do_its_job_and_every_field_of_a_result_arrives(http, datab
         "samples": (Samples(base=(1.0, 2.5), head=(3.0, 4.0)), Samples(head=(6.0,))),
         "undo": {"TILE": 8},
         "gaps": (NO_BASE,),
+        **{"base_error": 1e-7, "head_error": 2e-7},
     }
     sent = result("slower", **whole)
     assert sent.model_fields_set == Result.model_fields.keys()

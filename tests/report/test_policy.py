@@ -59,6 +59,13 @@ ROWS = {
     "filtered": (RunFacts(run(SAME), filtered=True), 0, "incomplete", "🟡", "✓ passed"),
     "broken on base": (RunFacts(run(SAME, result("broken"))), 0, "partial", "🟡", WITH_GAPS),
     "known fault, untouched": (RunFacts(run(STILL_WRONG)), 0, "partial", "🟡", WITH_GAPS),
+    "fault found by a first check": (
+        RunFacts(run(result("broken", base_plan="p", head_plan="p"))),
+        0,
+        "partial",
+        "🟡",
+        WITH_GAPS,
+    ),
     "known fault on main": (RunFacts(run(STILL_WRONG, on_main_branch=True)), 1, "regressed", "🔴", "▲ regressed"),
     "broken on main, accepted": (
         RunFacts(run(SAME, result("broken"), on_main_branch=True, acceptance=MEANT)),

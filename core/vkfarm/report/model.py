@@ -10,7 +10,7 @@ from vkfarm.errors import ErrorCode
 from vkfarm.git.repository import Commit
 from vkfarm.model.device import UNKNOWN, Pool
 from vkfarm.model.record import Record
-from vkfarm.model.result import Result
+from vkfarm.model.result import Result, Verdict
 from vkfarm.model.run import ExternalOrigin, Origin, RunKind
 from vkfarm.report.searches import AnySearchOutcome, SearchOutcome
 
@@ -110,4 +110,12 @@ class Report(Record):
     @property
     def nothing_ran(self) -> bool:
         """No benchmark was measured, found unchanged or newly at fault."""
-        return all(result.verdict.cannot_run and not result.verdict.is_new_fault for _, result in self.results())
+        return all(
+            result.verdict.cannot_run and not result.verdict.is_new_fault and not _has_faulty_plan_of_base(result)
+            for _, result in self.results()
+        )
+
+
+def _has_faulty_plan_of_base(result: Result) -> bool:
+    """Return whether a first check found an unchanged plan at fault, which later runs will call `unchanged`."""
+    return result.verdict is Verdict.BROKEN and result.head_plan is not None and result.head_plan == result.base_plan

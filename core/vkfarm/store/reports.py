@@ -96,11 +96,13 @@ _BRIEF = f"""
     WITH found AS MATERIALIZED (
         SELECT run, pool, benchmark, verdict, coverage_lost, coalesce(gaps, '[]') AS gaps,
                conditions -> 'last_verdict' AS last_verdict,
+               CASE WHEN verdict = %(broken)s AND base_plan = head_plan THEN head_plan END AS plan,
                CASE WHEN verdict IN (%(unsupported)s, %(broken)s) THEN left(detail, 300) ELSE '' END AS detail
         FROM results WHERE run = ANY(%(runs)s))
-    SELECT run, pool, verdict, coverage_lost, gaps, detail, min(benchmark COLLATE "C") AS benchmark,
+    SELECT run, pool, verdict, coverage_lost, gaps, detail, plan AS base_plan, plan AS head_plan,
+           min(benchmark COLLATE "C") AS benchmark,
            jsonb_strip_nulls(jsonb_build_object('last_verdict', last_verdict)) AS conditions FROM found
-    GROUP BY run, pool, verdict, coverage_lost, gaps, detail, last_verdict, {IS_DEFAULT},
+    GROUP BY run, pool, verdict, coverage_lost, gaps, detail, plan, last_verdict, {IS_DEFAULT},
              CASE WHEN coverage_lost OR gaps <> '[]' OR last_verdict IS NOT NULL
                     OR verdict IN (%(undecided)s, %(broken)s, %(new)s) THEN benchmark END"""
 
