@@ -111,12 +111,12 @@ def test_a_pool_is_done_only_when_every_job_is_and_a_retried_job_answers_once(fa
 
 
 @needs_sandbox
-def test_an_untriggered_harness_costs_nothing_and_keeps_its_last_times(farm, history):
+def test_an_untriggered_harness_is_run_once_and_then_keeps_its_last_times(farm, history):
     farm.do(inventory.register, WILLING, LEASE)
     prose = history.commit({"README": "words"})
-    assert verdicts(farm.report(farm.post(prose)).pools[0].results) == {"(all rows)": "unchanged"}
+    farm.work(measured := farm.post(prose))
+    assert verdicts(farm.report(measured).pools[0].results) == {"a": "unchanged", "b": "unchanged"}
     assert verdicts(farm.report(farm.post(prose, "own/default/b")).pools[0].results) == {"b": "unchanged"}
-    farm.work(measured := farm.post(farm.head))
     report = farm.report(run := farm.post(prose))
     assert (exit_status(report), farm.jobs(run)) == (0, [])
     assert [(result.case, result.verdict, result.head_us) for _, result in report.results()] == [
