@@ -67,10 +67,9 @@ def reflect(code: bytes, entry: str) -> Reflection:
 def _reflect(module: Declarations, code: bytes) -> Reflection:
     bindings: dict[tuple[int, int], BoundVariable] = {}
     push: list[Member] = []
-    used = module.used if len(module.entry_points) > 1 else module.used_anywhere
     for variable, (storage, type_id) in module.variables.items():
         decorations = module.decorations[variable]
-        if variable not in used:
+        if variable not in module.used:
             continue
         if storage == Storage.PUSH_CONSTANT:
             push += islice(_members(module, type_id, "", 0), _MAX_PUSH_BYTES)

@@ -271,7 +271,8 @@ class Declarations:
         self._entry = entry or (next(iter(self.entry_points)) if len(self.entry_points) == 1 else "main")
         start = self.entry_points.get(self._entry, 0)
         self.modes = self._modes[start]
-        self.used = self._reached_from(start)
+        # A cooperative matrix's callbacks are not calls, so calls are followed only to tell entry points apart.
+        self.used = self._reached_from(start) if len(self.entry_points) > 1 else set[int]().union(*self._uses.values())
 
     def entry_name(self) -> str:
         """Return the name of the entry point that was read, or raise ValueError if the module lacks it."""
@@ -279,11 +280,6 @@ class Declarations:
             others = f"; name one of {', '.join(self.entry_points)[:200]} in `entry`" if self.entry_points else ""
             raise ValueError(f"it has no compute entry point called {self._entry}{others}")
         return self._entry
-
-    @property
-    def used_anywhere(self) -> set[int]:
-        """Return what any function names, even one that only a cooperative matrix's operation calls back."""
-        return set[int]().union(*self._uses.values())
 
     def _reached_from(self, function: int) -> set[int]:
         reached, pending = set[int](), [function]
