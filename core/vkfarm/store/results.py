@@ -85,6 +85,7 @@ def has_run(connection: Connection, pool: str, plan: str) -> bool:
 
 
 def _with_last_known(result: Result, last: DictRow) -> Result:
+    update: dict[str, Any]
     if last["head_us"] is None:
         detail = f"{last['verdict']} in run {last['run']}: {last['detail']}"
         update = {"detail": detail, "conditions": {"last_verdict": last["verdict"], "last_run": last["run"]}}
