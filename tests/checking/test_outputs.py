@@ -152,6 +152,23 @@ def test_outside_a_sample_the_reference_says_which_side_is_wrong(check, monkeypa
         assert raised.value.fault.way == way
 
 
+@pytest.mark.parametrize("is_sampled", [False, True])
+def test_a_closer_look_at_a_few_elements_finds_a_small_one_beside_large_ones(check, monkeypatch, is_sampled):
+    monkeypatch.setattr("vkfarm_worker.runners.shader.child.check.judge.CHEAP_WORK", 0)
+    if is_sampled:
+        monkeypatch.setattr(expression, "QUICK_WORK", -1e12)
+    plan = product(300, 300, 64, reference="(a @ b) * where(arange(300) % 2, 1e-6, 1e2)")
+
+    def scaled(a, b, c, order=slice(None), dropped=0):
+        c[:] = np.cumsum(a[:, None, order] * b.T[:, order], -1, "f4")[..., -1]
+        c[101, 7] -= dropped * a[101, 0] * b[0, 7]
+        c *= np.where(np.arange(300) % 2, 1e-6, 1e2).astype("f4")
+
+    check(plan, lambda a, b, c: scaled(a, b, c, slice(None, None, -1)), scaled)
+    with pytest.raises(ChildFaultError, match=r"c\[101, 7\] .* 1 of 90,000 elements"):
+        check(plan, lambda a, b, c: scaled(a, b, c, slice(None, None, -1), dropped=1), scaled)
+
+
 def test_outputs_of_other_inputs_are_not_compared(check):
     [note] = check(product(reference=None), right, right, baseline=product(k=9, reference=None))
     assert note.endswith("it has no reference, and base's buffers differ")

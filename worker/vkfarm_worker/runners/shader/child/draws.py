@@ -35,11 +35,11 @@ def random_contents(buffer: Buffer, draw: InputDraw) -> Array:
         _fill_floats(array, *float_range(buffer), rng, placer if draw.edges else None)
     elif buffer.range is None and buffer.name in draw.floats | draw.packed | draw.numbers:
         bits = array.view(f"<u{array.itemsize}")
-        bits[:] = rng.integers(0, np.iinfo(bits.dtype).max, bits.size, bits.dtype, endpoint=True)
-        if (
-            buffer.name in draw.numbers
-        ):  # Magnitudes of every length, so that comparisons with small numbers go both ways.
-            array[::2] >>= placer.integers(0, 8 * array.itemsize, array[::2].size, np.uint8).astype(array.dtype)
+        for start in range(0, array.size, BLOCK):
+            part, halved = bits[start : start + BLOCK], array[start : start + BLOCK : 2]
+            part[:] = rng.integers(0, np.iinfo(bits.dtype).max, part.size, bits.dtype, endpoint=True)
+            if buffer.name in draw.numbers:  # With numbers of every length, a comparison goes both ways.
+                halved >>= placer.integers(0, 8 * array.itemsize, halved.size, np.uint8).astype(array.dtype)
         limits = np.iinfo(array.dtype)
         _place_edges(array, placer, [0, 1, -1 if limits.min else 0], [limits.min + bool(limits.min), limits.max])
         if buffer.name in draw.floats:
