@@ -38,6 +38,19 @@ def test_a_drafted_manifest_runs_as_it_is(tmp_path, monkeypatch, check):
     assert check({"vkfarm.toml": text.replace("65536", "100"), "gpu/k.comp": PARTICLES}) == ""
 
 
+def test_buffer_references_get_buffers(tmp_path, monkeypatch, check):
+    declarations = """#extension GL_EXT_buffer_reference : require
+    layout(buffer_reference) buffer Floats { float v[]; };
+    layout(push_constant) uniform P { Floats x; Floats y; };"""
+    files = {"k.comp": glsl(declarations, "y.v[i] = 2 * x.v[i];")}
+    monkeypatch.chdir(write(tmp_path / "project", files))
+    init("k.comp")
+    text = (
+        (tmp_path / "project/vkfarm.toml").read_text().replace('# reference = "EXPRESSION"', 'reference = "2 * x_data"')
+    )
+    assert check(files | {"vkfarm.toml": text}) == ""
+
+
 def test_init_adds_kernels_and_overwrites_none(tmp_path, monkeypatch):
     shader = glsl(READ_X + WRITE_Y, "y[i] = x[i];")
     monkeypatch.chdir(write(tmp_path, {"a.comp": shader, "b.comp": shader, "vkfarm.toml": "# mine"}))

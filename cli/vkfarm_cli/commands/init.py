@@ -55,7 +55,9 @@ def _describe(shaders: list[Path], defines: list[str], folders: list[Path], entr
     if taken := sorted(tables.keys() & read_manifest(before).kernels.keys()):
         raise InputError(f"{manifest} already has the kernel {listed(taken)}, so nothing was written")
     added = "".join(f"\n{table}" for table in tables.values())
-    write_atomically(manifest, before + added.replace("\n", "\r\n" if b"\r\n" in before else "\n").encode())
+    after = before + added.replace("\n", "\r\n" if b"\r\n" in before else "\n").encode()
+    read_manifest(after, "nothing was written, since the manifest would not be valid")
+    write_atomically(manifest, after)
     if is_new and not os.path.lexists(schema_file):
         schema_file.write_text(_schema_text(), encoding="utf-8")
     print(f"Added {listed(list(tables))} to {manifest}. Complete the lines marked {MARK}, and run `vkfarm bench`.")

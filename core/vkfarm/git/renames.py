@@ -37,8 +37,9 @@ class FormerNames:
         with suppress(VkfarmError):  # A mirror has no working tree.
             listings.append(git("diff", *_RENAMES, "HEAD", "--"))
         search = ("log", "--ignore-missing", "--no-renames", "--diff-filter=AD", "--max-count=4", "--format=%H")
-        for commit in git(*search, *self.commits, "HEAD", "--", f":(literal){path}").split():
-            listings.append(git("diff-tree", "-r", "--no-commit-id", *_RENAMES, commit, "--"))
+        with suppress(VkfarmError):  # A plain folder has no history.
+            for commit in git(*search, *self.commits, "HEAD", "--", f":(literal){path}").split():
+                listings.append(git("diff-tree", "-r", "--no-commit-id", *_RENAMES, commit, "--"))
         for listing in listings:
             fields = listing.split("\0")
             yield from zip(fields[1::3], fields[2::3], strict=False)

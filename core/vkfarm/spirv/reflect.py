@@ -31,6 +31,8 @@ class Member:
     name: str
     scalar: str
     offset: int
+    pointee: str = ""
+    """A buffer reference points to numbers of this type, or to a struct that starts with them."""
 
 
 @dataclass(frozen=True)
@@ -198,8 +200,11 @@ def _block(module: Declarations, values: Mapping[int, int], type_id: int) -> Blo
                 step = layout[Decoration.MATRIX_STRIDE]
             for index in range(max(count, 1)):
                 yield from parts(operands[0], f"{name}[{index}]", offset + index * step, layout, inner_step)
+        elif op == Op.TYPE_POINTER:
+            fields = storage_fields(module, values, operands[1])
+            yield Member(name, "u64", offset, fields[0].scalar if fields else "u32")
         else:
-            yield Member(name, "u64" if op == Op.TYPE_POINTER else module.scalar(type_id), offset)
+            yield Member(name, module.scalar(type_id), offset)
 
     block = Block(tuple(islice(parts(type_id, "", 0, {}, 0), limits.BLOCK_MEMBERS + 1)))
     if len(block.members) > limits.BLOCK_MEMBERS or block.size > 16 * limits.BLOCK_MEMBERS:

@@ -11,7 +11,7 @@ from vkfarm.model.encodings import ENCODINGS
 from vkfarm.model.fields import BufferField
 from vkfarm.shaders.modules import Build, Module
 from vkfarm.spirv.dataflow import Use, buffer_uses
-from vkfarm.spirv.reflect import Block, ShaderResource, SpecConstant
+from vkfarm.spirv.reflect import Block, Member, ShaderResource, SpecConstant
 
 MARK = "FILL IN"
 """This starts each comment on what only the author knows."""
@@ -39,6 +39,7 @@ def draft(name: str, build: Build, module: Module) -> str:
         *_source_lines(build),
         "buffers = [",
         *(f"  {line}" for line in _buffer_lines(resources, module)),
+        *(f"  {line}" for line in _addressed_lines(resources, module)),
         f"]  # {MARK}: the shapes",
         f"push_constants = {push_constants}  # {MARK}: their values" if push_constants else "",
         f"spec_constants = {_table(spec_constants)}" if spec_constants else "",
@@ -93,6 +94,20 @@ def _buffer_lines(resources: Sequence[ShaderResource], module: Module) -> Iterat
                 place = ""
 
 
+def _addressed_lines(resources: Sequence[ShaderResource], module: Module) -> Iterator[str]:
+    """Yield a buffer for each buffer reference in the constants. If none other is written, the last is the output."""
+    blocks = [module.interface.push_constants, *(resource.block for resource in resources)]
+    pointers = {_pointed_to(member): member for block in blocks for member in block.members if member.pointee}
+    for number, (name, member) in enumerate(pointers.items(), 1):
+        is_output = number == len(pointers) and not any(resource.writable for resource in resources)
+        keys = f'dtype = "{member.pointee}", shape = ["N"], binding = []' + ", output = true" * is_output
+        yield f'{{ name = "{name}", {keys} }},  # {MARK}: whether it is an output'
+
+
+def _pointed_to(member: Member) -> str:
+    return re.sub(r"\W+", "_", member.name).rstrip("_") + "_data"
+
+
 def _descriptions(resource: ShaderResource) -> Iterator[tuple[str, str, str]]:
     """Yield the end of the name, the keys and the type of each entry that describes the resource."""
     if resource.kind == "uniform":
@@ -119,17 +134,21 @@ def _role(resource: ShaderResource, use: Use, scalar: str) -> tuple[str, str]:
         return "", f'  # {MARK}: if these are indices, add indexes = "BUFFER"' if indexing else ""
     if Use.READ not in use:
         return ", output = true", ""
+    if all(0 not in field.shape for field in resource.fields) and not resource.dimensions:
+        return ", output = true, zeroed = true", f"  # {MARK}: if it is no sum or counter, give a range instead"
     ends = "[0, 100]" if scalar[0] in "iu" else "[-1, 1]"
     return f", output = true, range = {ends}", f"  # {MARK}: it is read too; a sum or counter needs zeroed = true"
 
 
 def _constants(block: Block) -> str:
     """Return a table for the block, in which a lone integer is taken for the number of elements."""
-    lone = sum(member.scalar[0] in "iu" for member in block.members) == 1
+    lone = sum(member.scalar[0] in "iu" and not member.pointee for member in block.members) == 1
     groups: dict[str, list[object]] = {}
     for member in block.members:
         guess = 1.0 if member.scalar[0] not in "iu" else "N" if lone else 0
-        groups.setdefault(re.sub(r"(\[\d+\])+$", "", member.name), []).append(guess)
+        groups.setdefault(re.sub(r"(\[\d+\])+$", "", member.name), []).append(
+            _pointed_to(member) if member.pointee else guess
+        )
     return _table({name: values if len(values) > 1 else values[0] for name, values in groups.items()})
 
 

@@ -33,7 +33,7 @@ def pack_array(buffer: Buffer, resources: Sequence[ShaderResource], references: 
         return Packed((buffer,))
     layouts = {resource.fields for resource in resources}
     fields = layouts.pop() if len(layouts) == 1 else ()
-    stride = fields[0].strides[0] if fields and all(own.shape[:1] == (0,) for own in fields) else 0
+    stride = _array_stride(buffer, fields)
     if stride and len(fields) == 1 and _is_padded(fields[0]) and scalar_size(fields[0].scalar) == _item_size(buffer):
         return _padded(buffer, fields[0], references.get(buffer.name))
     if buffer.encoding:
@@ -80,6 +80,14 @@ def sorted_references(buffers: Sequence[Buffer], references: Mapping[str, str]) 
         raise BenchmarkError(f"reference: {listed([buffer.name for buffer in unordered])} move together; give each one")
     keys = [f"{'float' if buffer.dtype[0] == 'f' else 'int'}({rows[buffer.name]})" for buffer in unordered if rows]
     return {name: f"sort_rows({text}, {', '.join(keys)})" for name, text in rows.items()}
+
+
+def _array_stride(buffer: Buffer, fields: Sequence[BufferField]) -> int:
+    """Return the stride of a block that is one array, open or of the buffer's own length. Other blocks have none."""
+    axes = {(own.shape[:1], own.strides[:1]) for own in fields}
+    length, stride = axes.pop() if len(axes) == 1 else ((), ())
+    is_one_array = length == (0,) or (length == buffer.shape[:1] and len(fields) == 1)
+    return stride[0] if is_one_array else 0
 
 
 def _item_size(buffer: Buffer) -> int:
