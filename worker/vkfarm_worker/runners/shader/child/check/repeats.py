@@ -58,8 +58,10 @@ def check_for_races(loaded: GuardedPlan, traits: Traits, base: Traits | None, ve
 
 
 def check_for_state(loaded: GuardedPlan, traits: Traits, contents: Contents, verify: Verify) -> None:
-    """Raise unless a repeat, as it is timed, computes the outputs anew."""
+    """Raise unless a repeat, as it is timed, computes the outputs anew. One that reads nothing it wrote does."""
     plan, changing = traits.plan, _changing(loaded, traits)
+    if not any(Use.READ in traits.use(buffer) for buffer in changing):
+        return
     advice = "a counter or a sum that it keeps in a buffer needs `zeroed`"
     with explained("state", f"a repeat depends on what the last one left ({advice})"):
         inputs = [buffer for buffer in plan.buffers if buffer.role == "input" and buffer.name in loaded.first_contents]
