@@ -1,7 +1,23 @@
+#version 450
 // A thread makes RUN adjacent pixels of one row for DEPTH output channels. It reads a span of an input row once and
 // slides the filter's row along it in registers, so it needs far fewer reads than an implicit matrix product.
 // The next step's patch and weights travel from memory to registers while the present ones are used.
 
+#extension GL_EXT_control_flow_attributes : require
+#extension GL_GOOGLE_include_directive : require
+
+#include "conv2d_shape.glsl"
+
+layout(local_size_x_id = 0) in;
+layout(constant_id = 1) const uint RUN = 4;      // a thread's pixels
+layout(constant_id = 2) const uint DEPTH = 4;    // a thread's output channels
+layout(constant_id = 3) const uint RUNS = 1;     // threads across a tile
+layout(constant_id = 4) const uint ROWS = 1;     // threads down a tile
+layout(constant_id = 5) const uint LAYERS = 1;   // threads through a tile's output channels
+layout(constant_id = 6) const uint SLICES = 1;   // copies of those threads that share out the input channels
+layout(constant_id = 7) const uint STEP = 1;     // input channels that a slice takes between barriers
+
+const uint THREADS = gl_WorkGroupSize.x;
 const uint TILE_W = RUN * RUNS, TILE_K = DEPTH * LAYERS;
 const uint TILES_ACROSS = (OW + TILE_W - 1) / TILE_W;
 const uint SLICE_THREADS = RUNS * ROWS * LAYERS;
@@ -25,7 +41,7 @@ const uint WEIGHT_QUADS = CHANNELS * TAPS * TILE_K / 4, WEIGHT_LOADS = (WEIGHT_Q
 // At the end the same memory passes the sums between threads, for as many of a thread's channels as fit.
 const uint RUN_QUADS = (RUN + 3) / 4, RUN_PITCH = RUN_QUADS | 1;
 const uint EXCHANGE = THREADS * RUN_PITCH;
-const uint POOL = BUFFERS * STAGE > EXCHANGE ? BUFFERS * STAGE : EXCHANGE;
+const uint POOL = STAGE > EXCHANGE ? STAGE : EXCHANGE;
 const uint AT_ONCE = POOL / EXCHANGE;
 
 shared vec4 pool[POOL];
@@ -66,18 +82,18 @@ void fetch(Tile tile, uint step) {
     }
 }
 
-void stash(uint stage) {
+void stash() {
     [[unroll]] for (uint i = 0; i < PATCH_LOADS; i++) {
         const uint item = gl_LocalInvocationID.x + i * THREADS;
         if ((i + 1) * THREADS <= PATCH_QUADS || item < PATCH_QUADS) {
-            pool[stage + item + item / SPAN_QUADS * (SPAN_PITCH - SPAN_QUADS)] = patch_fetched[i];
+            pool[item + item / SPAN_QUADS * (SPAN_PITCH - SPAN_QUADS)] = patch_fetched[i];
         }
     }
     [[unroll]] for (uint i = 0; i < WEIGHT_LOADS; i++) {
         const uint item = gl_LocalInvocationID.x + i * THREADS;
         if ((i + 1) * THREADS <= WEIGHT_QUADS || item < WEIGHT_QUADS) {
             const uint place = item % (CHANNELS * TAPS) * WEIGHT_PITCH + item / (CHANNELS * TAPS);
-            pool[stage + WEIGHTS_AT + place] = weights_fetched[i];
+            pool[WEIGHTS_AT + place] = weights_fetched[i];
         }
     }
 }
@@ -102,17 +118,16 @@ void slide(uint span_at, uint weights_at) {
     }
 }
 
-void accumulate(uint stage) {
+void accumulate() {
     const uint thread = gl_LocalInvocationID.x;
     const uint run = thread % RUNS, row = thread / RUNS % ROWS, layer = thread / (RUNS * ROWS) % LAYERS;
     const uint first_channel = thread / SLICE_THREADS * STEP;
-    const uint spans_at = stage + ((first_channel * PATCH_ROWS + row * STRIDE) * RUNS + run) * SPAN_PITCH;
-    const uint weights_at = stage + WEIGHTS_AT + first_channel * TAPS * WEIGHT_PITCH + layer * (DEPTH / 4);
-    [[dont_unroll]] for (uint first = 0; first < STEP * KH; first += LINES) {
-        const uint first_row = first / KH * PATCH_ROWS + (LINES == 1 ? first % KH * DILATION : 0);
-        [[unroll]] for (uint line = 0; line < LINES; line++) {
-            const uint patch_row = first_row + line * DILATION;
-            slide(spans_at + patch_row * (RUNS * SPAN_PITCH), weights_at + (first + line) * (KW * WEIGHT_PITCH));
+    const uint spans_at = ((first_channel * PATCH_ROWS + row * STRIDE) * RUNS + run) * SPAN_PITCH;
+    const uint weights_at = WEIGHTS_AT + first_channel * TAPS * WEIGHT_PITCH + layer * (DEPTH / 4);
+    [[dont_unroll]] for (uint channel = 0; channel < STEP; channel++) {
+        [[unroll]] for (uint line = 0; line < KH; line++) {
+            const uint patch_row = channel * PATCH_ROWS + line * DILATION;
+            slide(spans_at + patch_row * (RUNS * SPAN_PITCH), weights_at + (channel * KH + line) * (KW * WEIGHT_PITCH));
         }
     }
 }
@@ -166,17 +181,16 @@ void main() {
 
     fetch(tile, 0);
     [[dont_unroll]] for (uint step = 0; step < STEPS; step++) {
-        const uint stage = step % BUFFERS * STAGE;
-        stash(stage);
+        stash();
         // In a long loop, fetching the last step twice costs less than a branch.
         if (STEPS > 4 || step + 1 < STEPS) fetch(tile, min(step + 1, STEPS - 1));
         barrier();
-        accumulate(stage);
-        if (BUFFERS == 1) barrier();
+        accumulate();
+        barrier();
     }
 
     [[unroll]] for (uint d = 0; d < DEPTH; d++) {
-        if (d % AT_ONCE == 0 && (d > 0 || BUFFERS == 2)) barrier();
+        if (d % AT_ONCE == 0 && d > 0) barrier();
         hand_over(d);
         if (d % AT_ONCE == AT_ONCE - 1 || d == DEPTH - 1) {
             barrier();

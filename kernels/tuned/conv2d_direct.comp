@@ -1,8 +1,17 @@
-// This path is for filters of a few taps, where launching and storing take the time. A thread makes RUN pixels, a
-// workgroup apart so that loads and stores coalesce, for DEPTH output channels.
-// There is no shared memory and no barrier.
+#version 450
+// This convolution is for filters of a few taps, where launching and storing take the time. A thread makes RUN pixels,
+// a workgroup apart so that loads and stores coalesce, for DEPTH output channels. It has no barrier.
 
-const uint AREA = OH * OW;
+#extension GL_EXT_control_flow_attributes : require
+#extension GL_GOOGLE_include_directive : require
+
+#include "conv2d_shape.glsl"
+
+layout(local_size_x_id = 0) in;
+layout(constant_id = 1) const uint RUN = 4;      // a thread's pixels
+layout(constant_id = 2) const uint DEPTH = 4;    // a thread's output channels
+
+const uint THREADS = gl_WorkGroupSize.x;
 
 void main() {
     const uint image = gl_WorkGroupID.y, first_k = gl_WorkGroupID.z * DEPTH;

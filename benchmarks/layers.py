@@ -1,0 +1,125 @@
+"""The shapes of convolutions and matrix products in real networks, split once into a fitted and a held-out half.
+
+The shipped rules are learnt from the fitted half, which the manifest lists in `rule.cases`. Nothing may be tuned on,
+or designed from, the held-out half.
+"""
+
+import random
+from dataclasses import dataclass
+
+SEED = 17
+
+
+@dataclass(frozen=True)
+class Layer:
+    network: str
+    case: dict[str, int]
+
+
+def _conv(
+    network: str, images: int, cin: int, side: int, cout: int, taps: int, stride: int = 1, padding: int | None = None
+) -> Layer:
+    case = {"N": images, "Cin": cin, "H": side, "W": side, "Cout": cout, "KH": taps, "KW": taps}
+    padding = taps // 2 if padding is None else padding
+    return Layer(network, case | ({"padding": padding} if padding else {}) | ({"stride": stride} if stride > 1 else {}))
+
+
+def _product(network: str, m: int, n: int, k: int, **layout: int) -> Layer:
+    return Layer(network, {"M": m, "N": n, "K": k, **layout})
+
+
+# Images, input channels, input side, output channels, filter side, and then stride and padding where they differ.
+_CONVOLUTIONS = {
+    "ResNet-50": [
+        (1, 3, 224, 64, 7, 2), (32, 3, 224, 64, 7, 2), (1, 64, 56, 64, 3), (8, 64, 56, 64, 3), (32, 64, 56, 256, 1),
+        (1, 64, 56, 256, 1), (8, 256, 56, 64, 1), (16, 256, 56, 128, 1), (8, 128, 56, 128, 3, 2), (1, 128, 28, 128, 3),
+        (32, 128, 28, 128, 3), (8, 128, 28, 512, 1), (1, 512, 28, 128, 1), (8, 256, 56, 512, 1, 2),
+        (16, 256, 28, 256, 3, 2), (8, 256, 14, 256, 3), (1, 256, 14, 256, 3), (32, 256, 14, 1024, 1),
+        (1, 1024, 14, 256, 1), (4, 512, 28, 1024, 1, 2), (8, 1024, 14, 512, 1), (1, 512, 14, 512, 3, 2),
+        (8, 512, 7, 512, 3), (1, 512, 7, 512, 3), (32, 512, 7, 512, 3), (8, 512, 7, 2048, 1), (1, 2048, 7, 512, 1),
+        (32, 2048, 7, 512, 1), (8, 1024, 14, 2048, 1, 2),
+    ],
+    "ResNet-18": [(4, 64, 56, 128, 3, 2), (16, 64, 56, 128, 1, 2), (1, 128, 28, 256, 3, 2), (8, 256, 14, 512, 3, 2)],
+    "YOLOv8": [
+        (1, 3, 640, 16, 3, 2), (8, 3, 640, 32, 3, 2), (1, 16, 320, 32, 3, 2), (4, 32, 320, 64, 3, 2),
+        (1, 16, 160, 16, 3), (8, 32, 160, 32, 3), (1, 48, 160, 32, 1), (4, 96, 160, 64, 1), (1, 64, 160, 128, 3, 2),
+        (1, 64, 80, 64, 3), (1, 32, 80, 32, 3), (8, 256, 80, 128, 1), (1, 128, 80, 256, 3, 2), (1, 128, 40, 128, 3),
+        (4, 192, 40, 192, 3), (1, 768, 40, 256, 1), (1, 256, 20, 256, 3), (8, 288, 20, 288, 3), (1, 1024, 20, 512, 1),
+        (1, 80, 80, 80, 1), (1, 256, 40, 80, 3),
+    ],
+    "YOLOv3 and v5": [
+        (1, 3, 640, 32, 6, 2, 2), (1, 512, 13, 1024, 3), (1, 1024, 13, 255, 1), (4, 128, 52, 256, 3),
+        (1, 256, 52, 255, 1),
+    ],
+    "Stable Diffusion U-Net": [
+        (2, 4, 64, 320, 3), (2, 320, 64, 320, 3), (2, 320, 64, 320, 1), (2, 320, 64, 320, 3, 2), (2, 320, 32, 640, 3),
+        (1, 640, 32, 640, 3), (2, 640, 32, 640, 3, 2), (2, 1280, 16, 1280, 3), (1, 640, 16, 1280, 3),
+        (2, 1280, 8, 1280, 3), (2, 2560, 8, 1280, 3), (2, 2560, 16, 1280, 1), (2, 1920, 32, 640, 1),
+        (1, 960, 64, 320, 3), (2, 320, 64, 4, 3), (1, 1280, 8, 1280, 1),
+    ],
+    "Stable Diffusion decoder": [
+        (1, 4, 64, 512, 3), (1, 512, 64, 512, 3), (1, 512, 128, 512, 3), (1, 256, 256, 256, 3), (1, 512, 256, 256, 1),
+        (1, 128, 512, 128, 3), (1, 128, 512, 3, 3), (1, 512, 64, 512, 1), (1, 128, 256, 3, 3), (1, 3, 512, 128, 3),
+    ],
+    "ViT": [(8, 3, 224, 768, 16, 16, 0), (1, 3, 224, 1024, 14, 14, 0), (16, 3, 224, 768, 32, 32, 0)],
+}  # fmt: skip
+
+# M, N and K.
+_PRODUCTS = {
+    "ViT": [
+        (197, 2304, 768), (197, 768, 768), (197, 3072, 768), (1576, 2304, 768), (1576, 768, 3072), (788, 3072, 768),
+        (6304, 768, 768), (257, 1024, 4096), (257, 3072, 1024), (2056, 4096, 1024), (577, 1024, 1024), (50, 3072, 768),
+        (400, 768, 3072), (197, 1152, 384), (3152, 384, 1536), (1, 1000, 768),
+    ],
+    "BERT": [
+        (128, 768, 768), (128, 3072, 768), (128, 768, 3072), (384, 1024, 1024), (384, 4096, 1024), (512, 768, 3072),
+        (512, 2304, 768), (1024, 768, 768), (4096, 3072, 768), (3072, 1024, 4096), (64, 768, 768), (128, 30522, 768),
+        (256, 1536, 384), (32, 3072, 768),
+    ],
+    "Llama": [
+        (1, 4096, 4096), (1, 11008, 4096), (1, 4096, 14336), (1, 2048, 2048), (2, 1024, 4096), (4, 4096, 4096),
+        (4, 8192, 2048), (8, 14336, 4096), (8, 4096, 11008), (8, 32000, 4096), (16, 4096, 4096), (16, 2048, 8192),
+        (16, 13824, 5120), (24, 3072, 3072), (32, 11008, 4096), (32, 1024, 4096), (48, 5120, 5120), (64, 4096, 4096),
+        (64, 4096, 14336), (100, 8192, 3072), (128, 4096, 4096), (128, 11008, 4096), (256, 2048, 5632),
+        (512, 4096, 4096), (512, 14336, 4096), (512, 1024, 4096), (2048, 4096, 4096), (1000, 2048, 2048),
+    ],
+    "Stable Diffusion U-Net": [
+        (8192, 320, 320), (4096, 2560, 320), (8192, 320, 1280), (2048, 640, 640), (1024, 5120, 640), (512, 1280, 1280),
+        (256, 1280, 5120), (77, 320, 768), (154, 1280, 768), (2, 1280, 1280), (4096, 512, 4096),
+    ],
+    "ResNet": [(8, 1000, 2048), (64, 1000, 2048), (32, 1000, 512)],
+}  # fmt: skip
+
+# Heads, queries, keys and a head's width. Each gives two products: the scores, and those times the values.
+_ATTENTION = {
+    "ViT": [(96, 197, 197, 64)],
+    "BERT": [(12, 128, 128, 64), (64, 384, 384, 64)],
+    "Llama": [(32, 512, 512, 128), (32, 1, 2048, 128)],
+    "Stable Diffusion U-Net": [(16, 1024, 1024, 80), (16, 4096, 77, 40)],
+}
+
+LAYERS = {
+    "conv2d": [_conv(network, *shape) for network, shapes in _CONVOLUTIONS.items() for shape in shapes],
+    "matmul": [
+        *(_product(network, *shape) for network, shapes in _PRODUCTS.items() for shape in shapes),
+        *(
+            layer
+            for network, shapes in _ATTENTION.items()
+            for heads, queries, keys, width in shapes
+            for layer in (
+                _product(network, queries, keys, width, batch=heads, TB=1),
+                _product(network, queries, width, keys, batch=heads),
+            )
+        ),
+    ],
+}
+
+
+def halves(kernel: str) -> tuple[list[Layer], list[Layer]]:
+    """Return a kernel's fitted layers and its held-out layers."""
+    layers = LAYERS[kernel]
+    fitted = set(random.Random(SEED).sample(range(len(layers)), len(layers) // 2))
+    return (
+        [layer for place, layer in enumerate(layers) if place in fitted],
+        [layer for place, layer in enumerate(layers) if place not in fitted],
+    )
