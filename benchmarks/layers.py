@@ -6,6 +6,7 @@ or designed from, the held-out half.
 
 import random
 from dataclasses import dataclass
+from itertools import islice
 
 SEED = 17
 
@@ -123,3 +124,24 @@ def halves(kernel: str) -> tuple[list[Layer], list[Layer]]:
         [layer for place, layer in enumerate(layers) if place in fitted],
         [layer for place, layer in enumerate(layers) if place not in fitted],
     )
+
+
+def rescaled(kernel: str) -> list[dict[str, int]]:
+    """Return each fitted layer at a few other batch sizes, apart from any shape that is a layer itself."""
+    wanted, factors = (2, (4, 1 / 4, 16, 1 / 2, 2)) if kernel == "conv2d" else (3, (3, 1 / 3, 1 / 10, 10, 2, 1 / 2))
+    taken = [layer.case for layer in LAYERS[kernel]]
+    for layer in halves(kernel)[0]:
+        name = "N" if kernel == "conv2d" else "batch" if "batch" in layer.case else "M"
+        cases = (layer.case | {name: int(layer.case[name] * factor)} for factor in factors)
+        taken += islice((case for case in cases if case[name] and case not in taken and _is_modest(case)), wanted)
+    return taken[len(LAYERS[kernel]) :]
+
+
+def _is_modest(case: dict[str, int]) -> bool:
+    """Return whether the output has at most 2^25 elements, and takes at most 2^35 multiplications."""
+    if "M" in case:
+        outputs, depth = case.get("batch", 1) * case["M"] * case["N"], case["K"]
+    else:
+        outputs = case["N"] * case["Cout"] * (case["H"] // case.get("stride", 1)) ** 2
+        depth = case["Cin"] * case["KH"] * case["KW"]
+    return outputs <= 2**25 and outputs * depth <= 2**35

@@ -10,9 +10,10 @@ from threadpoolctl import threadpool_limits
 from tests.searches.bench import Bench
 from tests.searches.suites import constants, grid, sized, two_bowls
 from vkfarm.manifest.expressions import Scope
+from vkfarm.manifest.overrides import all_of
 from vkfarm.model.device import Pool
 from vkfarm.model.result import Verdict
-from vkfarm.tuning.rules.decision_list import MOST_ENTRIES, Learner, picks
+from vkfarm.tuning.rules.decision_tree import DEPTH, learn, picks
 
 SIZES = [128, 192, 256, 384, 512, 640, 1536, 2048, 3072, 4096, 6144, 8192]
 VARIANTS = """variants.plain = {}
@@ -48,6 +49,14 @@ def test_the_rule_holds_for_unseen_sizes_and_resumes_from_its_cache(bench):
     again = bench.tune(files, two_bowls, rule=True, budget=20, amnesia=True)
     assert (again["overrides"], bench.screened()) == (found["overrides"], [])
     assert chosen(bench, files, found, [64, 704, 1280, 65536]) == [(2, 7), (2, 7), (6, 3), (6, 3)]
+
+
+def test_shortlist_cases_shape_the_rule_without_being_searched(bench):
+    files = grid(sized([128, 256, 8192], "rule.shortlist_cases = [{ N = 960 }, { N = 1088 }]\n"))
+    found = bench.tune(files, two_bowls, rule=True, budget=40)
+    sizes = [size for _, _, size in bench.screened()]
+    assert 0 < sizes.count(960) < 30 < sizes.count(256)
+    assert chosen(bench, files, found, [960, 1088]) == [(2, 7), (6, 3)]
 
 
 def test_the_loss_on_unseen_cases_shows_a_rule_that_only_fits_noise(bench):
@@ -96,7 +105,7 @@ def test_a_rule_for_a_named_variant_leaves_the_default_alone(bench):
     assert chosen(bench, files, found, [64], "other") + chosen(bench, files, found, [64]) == [(11, 4), (1, 1)]
 
 
-def test_an_entry_sets_back_what_an_earlier_one_set(bench):
+def test_what_one_entry_sets_does_not_reach_another_s_cases(bench):
     def cost(plan):
         a, b, size = constants(plan)
         return {(3, 1): 10 if size < 1000 else 30, (1, 4): 40 if size < 1000 else 10}.get((a, b), 50)
@@ -127,8 +136,8 @@ def test_the_printed_tests_pick_what_the_learner_picked(seed):
     ]
     features = {text: [scope.value(text, "") for scope in scopes] for text in (*names, "M & 7", "M > 5 or x > 0")}
     losses = rng.uniform(0, 1, (cases, 5))
-    entries = Learner(features, losses, np.ones_like(losses, dtype=bool), rng.random(cases) < 0.8).learn()
-    assert 0 < len(entries) <= MOST_ENTRIES
-    for scope, pick in zip(scopes, picks(entries, cases), strict=True):
-        passed = [entry.column for entry in entries if scope.value(" and ".join(entry.tests) or "True", "")]
-        assert [0, *passed][-1] == pick
+    leaves = learn(features, losses, rng.random(cases) < 0.8)
+    assert 0 < len(leaves) <= 2**DEPTH
+    for scope, pick in zip(scopes, picks(leaves, losses), strict=True):
+        passed = [leaf.column for leaf in leaves if scope.value(all_of("True", *leaf.conditions), "")]
+        assert passed == ([pick] if pick else [])

@@ -286,6 +286,8 @@ class RuleTable(Table):
 
     cases: list[Case] = []
     """The rule is learnt from these cases as well as the kernel's. They are not benchmarks."""
+    shortlist_cases: list[Case] = []
+    """These cases count too, but are not searched: only the best configurations of the others are timed on them."""
     features: Annotated[list[str], Field(max_length=32)] = []
     """The rule may test these expressions; by default, the names that the cases set and their products."""
 
@@ -309,6 +311,10 @@ class Kernel(Recipe):
     """When this manifest serves both base and head, base takes these keys over the kernel's."""
     rule: RuleTable = RuleTable()
     """This table has further cases, and the features, for `vkfarm tune --rule`."""
+
+    @property
+    def all_cases(self) -> list[Case]:
+        return [*self.cases, *self.rule.cases, *self.rule.shortlist_cases, *(self.software_cases or ())]
 
     @property
     def tune_tables(self) -> list[Tune]:

@@ -76,7 +76,7 @@ def _owner(key: str, name: str, variant: Variant | None, field: str) -> str:
 
 def _scalar_names(kernel: Kernel) -> set[str]:
     names = {*DEVICE_NAMES, "has", *(name for table in kernel.tune_tables for name in table.parameters)}
-    names.update(*kernel.cases, *kernel.rule.cases, *(kernel.software_cases or ()))
+    names.update(*kernel.all_cases)
     tables: list[Kernel | Variant] = [kernel, *kernel.variants.values()]
     for recipe in tables:
         names.update(
@@ -92,7 +92,7 @@ def _expressions(item: object, key: str, scalar: bool) -> Iterator[tuple[str, st
     if isinstance(item, Computed | Typed):
         yield from _expressions(item.value, key, scalar=True)
     elif isinstance(item, Table):
-        for field in sorted(item.model_fields_set - {"cases", "software_cases", "base"}):
+        for field in sorted(item.model_fields_set - {"cases", "software_cases", "shortlist_cases", "base"}):
             yield from _expressions(getattr(item, field), f"{key}.{field}", field in _SCALAR_KEYS)
     elif isinstance(item, dict):
         for name, value in item.items():
@@ -125,6 +125,7 @@ def _check_known(used: Iterable[str], known: Collection[str], key: str, noun: st
 
 def _check_cases(kernel: Kernel, key: str) -> None:
     lists = {"cases": kernel.cases, "software_cases": kernel.software_cases or [], "rule.cases": kernel.rule.cases}
+    lists["rule.shortlist_cases"] = kernel.rule.shortlist_cases
     for field, cases in lists.items():
         seen = set()
         for index, case in enumerate(cases):

@@ -36,7 +36,7 @@ def override_for(planner: SuitePlanner, study: Study, configuration: Configurati
 def _case_terms(planner: SuitePlanner, study: Study) -> Iterator[str]:
     """Yield a condition for each name that some case sets and that has a value in every case."""
     kernel = planner.kernel(study.kernel)
-    cases = [study.case, *kernel.cases, *kernel.rule.cases, *(kernel.software_cases or ())]
+    cases = [study.case, *kernel.all_cases]
     for name in dict.fromkeys(name for case in cases for name in case):
         with suppress(BenchmarkError, InputError):
             own, *_ = [_value(planner, study, case, name) for case in cases]

@@ -86,7 +86,13 @@ class _Selector:
 def _rule_cases(kernel: Kernel, pool: Pool) -> list[Case]:
     if pool.software and kernel.software_cases is not None:
         return kernel.software_cases
-    return list({case_identity(case): case for case in (*kernel.cases, *kernel.rule.cases) if case}.values())
+    return list(
+        {
+            case_identity(case): case
+            for case in (*kernel.cases, *kernel.rule.cases, *kernel.rule.shortlist_cases)
+            if case
+        }.values()
+    )
 
 
 def _rule_studies(

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from vkfarm.errors import BenchmarkError, InputError
 from vkfarm.manifest.expressions import parse
-from vkfarm.manifest.schema import Computed, Kernel
+from vkfarm.manifest.schema import Computed
 from vkfarm.model.benchmark import DEFAULT
 from vkfarm.model.device import Pool
 from vkfarm.model.plan import Scalar
@@ -31,7 +31,7 @@ class RuleSpace(Grids):
         self._planner, self._kernel, self._variant, self._pool = planner, kernel, variant, pool
         self._table = planner.kernel(kernel)
         self._cases = cases
-        self._all_cases = _all_cases(self._table)
+        self._all_cases = self._table.all_cases  # An override's `when` is evaluated for them all.
         self._case_names = dict.fromkeys(name for case in self._all_cases for name in case)
         self._instances: dict[tuple[int, str], Instance] = {}
         grids = [
@@ -65,9 +65,9 @@ class RuleSpace(Grids):
     def features(self) -> dict[str, list[Scalar]]:
         """Return each feature's value for each case."""
         features = self._table.rule.features or self._default_features()
-        return {feature: [self.value(case, self._variant, feature) for case in self._cases] for feature in features}
+        return {feature: [self._value(case, self._variant, feature) for case in self._cases] for feature in features}
 
-    def value(self, case: Case, variant: str, expression: str) -> Scalar:
+    def _value(self, case: Case, variant: str, expression: str) -> Scalar:
         """Return an expression's value for a case under the manifest as it is."""
         instance = self._instance(case, variant)
         with instance.located():
@@ -78,7 +78,7 @@ class RuleSpace(Grids):
         names, numbers = [], []
         for name in self._case_names:
             with suppress(BenchmarkError, InputError):
-                values = {self.value(case, self._variant, name) for case in self._all_cases}
+                values = {self._value(case, self._variant, name) for case in self._all_cases}
                 names.append(name)
                 if len(values) > 1 and not any(isinstance(value, str | bool) for value in values):
                     numbers.append(name)
@@ -108,11 +108,6 @@ class RuleSpace(Grids):
         constraints = [*own, *grid.constraints]
         guards = [constraint for constraint in constraints if _reads(constraint, varying, formulas)]
         return [constraint for constraint in constraints if constraint not in guards], guards
-
-
-def _all_cases(kernel: Kernel) -> list[Case]:
-    """Return every case of the manifest, since an override's `when` is evaluated for them all."""
-    return [*kernel.cases, *kernel.rule.cases, *(kernel.software_cases or ())]
 
 
 def _reads(expression: str, names: Collection[str], formulas: Mapping[str, str]) -> bool:

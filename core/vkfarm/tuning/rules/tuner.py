@@ -12,6 +12,7 @@ from vkfarm.manifest.overrides import all_of
 from vkfarm.manifest.recipes import case_name
 from vkfarm.manifest.schema import KernelOverride
 from vkfarm.model.benchmark import DEFAULT
+from vkfarm.model.plan import Scalar
 from vkfarm.model.result import Result
 from vkfarm.model.run import TuneRequest
 from vkfarm.report.searches import RuleLoss
@@ -19,11 +20,11 @@ from vkfarm.shaders.compiler import Compiler
 from vkfarm.sources.suite.planner import SuitePlanner
 from vkfarm.tuning import overrides, screening
 from vkfarm.tuning.optimizer import Floats, Mask
-from vkfarm.tuning.rules.decision_list import Entry, Learner, picks
+from vkfarm.tuning.rules.decision_tree import Leaf, learn, picks
 from vkfarm.tuning.rules.portfolio import Portfolio
 from vkfarm.tuning.rules.space import RuleSpace
 from vkfarm.tuning.screening import NO_ANSWER, Recall, Screener, TrialBatch
-from vkfarm.tuning.study import CaseTrials, Choice, Configuration, RuleStudy, Screening
+from vkfarm.tuning.study import CaseTrials, Choice, RuleStudy, Screening
 
 FEWEST_CASES = 3
 FOLDS = 5
@@ -110,24 +111,31 @@ class RuleTuner:
         """Queue a round of the search. When the budget is spent, queue what the shortlists lack."""
         table = self._table(study)
         times = table.times(study)
-        cases = [
-            dict(zip(table.features, values, strict=True)) for values in zip(*table.features.values(), strict=True)
-        ]
-        portfolio = Portfolio(
-            cases or [{}] * len(times), [choice.settings for choice in table.choices], table.serves, times
-        )
-        proposals = portfolio.propose([min(ROUND, self._request.budget - len(known.trials)) for known in study.cases])
-        if not any(proposals):
-            shortlists = tuple(tuple(portfolio.shortlist(fitted)) for fitted in _fits(study))
+        rows = np.flatnonzero(self._searched(study))
+        cases = [{name: values[row] for name, values in table.features.items()} for row in rows]
+        portfolio = Portfolio(cases, [choice.settings for choice in table.choices], table.serves[rows], times[rows])
+        counts = [min(ROUND, self._request.budget - len(study.cases[row].trials)) for row in rows]
+        proposals = dict(zip(rows.tolist(), portfolio.propose(counts), strict=True))
+        if not any(proposals.values()):
+            shortlists = tuple(tuple(portfolio.shortlist(fitted[rows])) for fitted in _fits(study))
             listed = sorted(set().union(*shortlists))
-            proposals = [[column for column in listed if lacks[column]] for lacks in table.serves & np.isnan(times)]
+            lacking = enumerate(table.serves & np.isnan(times))
+            proposals = {row: [column for column in listed if lacks[column]] for row, lacks in lacking}
             study = study.updated(stage="final", shortlists=shortlists)
-        queue = {_name(known): tuple(columns) for known, columns in zip(study.cases, proposals, strict=True) if columns}
+        queue = {_name(study.cases[row]): tuple(columns) for row, columns in proposals.items() if columns}
         return study.updated(queue=queue)
+
+    def _searched(self, study: RuleStudy) -> Mask:
+        """Return which cases are searched: those that are not only for the shortlist, or else all."""
+        kernel = self._planner.kernel(study.kernel)
+        spared = [case for case in kernel.rule.shortlist_cases if case not in (*kernel.cases, *kernel.rule.cases)]
+        searched = np.array([known.case not in spared for known in study.cases])
+        return searched if searched.any() else ~searched
 
     def _take(self, study: RuleStudy, recall: Recall) -> tuple[RuleStudy, list[TrialBatch]]:
         """Take cases from the queue until there are enough that need measuring."""
-        queue, batches = dict(study.queue), {}
+        queue = dict(study.queue)
+        batches: dict[str, TrialBatch] = {}
         pasted = self._pasted(study) if study.stage == "confirming" else None
         for known in (known for known in study.cases if _name(known) in study.queue):
             if len(batches) == self.cases_at_once:
@@ -152,51 +160,38 @@ class RuleTuner:
             # What was dropped on any case is not safe on others.
             columns = [column for column in shortlist if not np.isinf(times[:, column]).any()]
             losses = np.log(np.column_stack([defaults, times[:, columns]]) / best[:, None])
-            entries = Learner(table.features, losses, ~np.isnan(losses), fitted).learn()
-            lost = losses[rows, picks(entries, len(rows))]
+            leaves = learn(table.features | table.guard_features(columns), losses, fitted)
+            lost = losses[rows, picked := picks(leaves, losses)]
             unseen[~fitted] = lost[~fitted]
-            rules.append((entries, columns, lost))
-        entries, columns, lost = rules[0]
+            rules.append((leaves, columns, picked, lost))
+        leaves, columns, picked, lost = rules[0]
         loss = RuleLoss(
             fitted=math.expm1(lost.mean()),
             held_out=math.expm1(unseen.mean()),
             worst=math.expm1(unseen.max()),
             worst_case=_name(study.cases[unseen.argmax()]),
         )
-        if not entries:
+        if not leaves:
             return study.updated(loss=loss).ended("done", "no rule beat the default")
-        study = study.updated(loss=loss, rule=tuple(self._overrides(study, entries, columns)))
-        intended = [table.choices[columns[pick - 1]] if pick else None for pick in picks(entries, len(rows))]
+        study = study.updated(
+            loss=loss, rule=tuple(self._override(study, leaf, columns[leaf.column - 1]) for leaf in leaves)
+        )
+        intended = [table.choices[columns[pick - 1]] if pick else None for pick in picked]
         return self._queue_confirmation(study, intended)
 
-    def _overrides(self, study: RuleStudy, entries: Sequence[Entry], columns: Sequence[int]) -> list[KernelOverride]:
-        table, rule = self._table(study), []
-        earlier: dict[str, Configuration] = {}
-        for entry in entries:
-            column = columns[entry.column - 1]
-            choice, case = table.choices[column], study.cases[entry.passing.argmax()].case
-            screener, left_over = self._screeners[case_name(case)], earlier.setdefault(choice.variant, {})
-            # Overrides add up, so an entry sets back what earlier ones set, wherever that would change its plan.
-            resets = {
-                name: table.space.value(case, choice.variant, name)
-                for name, value in left_over.items()
-                if name not in choice.configuration and _matters(screener, choice, {name: value})
-            }
-            left_over |= choice.configuration
-            rule.append(
-                KernelOverride(
-                    when=all_of(study.where, *table.guards[column], *entry.tests),
-                    variant=choice.variant
-                    if study.variant == DEFAULT and choice.variant not in ("", DEFAULT)
-                    else None,
-                    parameters=choice.configuration | resets,
-                )
-            )
-        return rule
+    def _override(self, study: RuleStudy, leaf: Leaf, column: int) -> KernelOverride:
+        table = self._table(study)
+        choice = table.choices[column]
+        return KernelOverride(
+            when=all_of(study.where, *dict.fromkeys([*leaf.conditions, *table.guards[column]])),
+            variant=choice.variant if study.variant == DEFAULT and choice.variant not in ("", DEFAULT) else None,
+            parameters=choice.configuration,
+        )
 
     def _queue_confirmation(self, study: RuleStudy, intended: Sequence[Choice | None]) -> RuleStudy:
         """Queue each case whose plan changes when the rule is pasted into the manifest."""
-        pasted, queue, others = self._pasted(study), {}, 0
+        pasted, others = self._pasted(study), 0
+        queue: dict[str, tuple[int, ...]] = {}
         for known, choice in zip(study.cases, intended, strict=True):
             screener = self._screeners[_name(known)]
             try:
@@ -245,6 +240,14 @@ class _Table:
         pairs = zip(self.choices, self.guards, strict=True)
         return np.array([column(choice.variant, guards) for choice, guards in pairs], dtype=bool).T
 
+    def guard_features(self, columns: Sequence[int]) -> dict[str, list[Scalar]]:
+        """Return the guards of these columns as features, so that a rule can treat their two sides differently."""
+        return {
+            guard: [self.space.holds(case, self.choices[column].variant, [guard]) for case in self._cases]
+            for column in columns
+            for guard in self.guards[column]
+        }
+
     def times(self, study: RuleStudy) -> Floats:
         """Return the times, which are NaN where untried and infinite where the choice was dropped."""
         columns: dict[frozenset[object], list[int]] = {}
@@ -288,12 +291,3 @@ def _default_us(known: CaseTrials) -> float:
         if us and trial.screening and trial.screening.anchor == known.default
     )
     return next(anchored, known.default_us or 1.0)
-
-
-def _matters(screener: Screener, choice: Choice, settings: Configuration) -> bool:
-    """Return whether these further settings would change the choice's plan."""
-    try:
-        altered = screener.plan(Choice(variant=choice.variant, configuration=choice.configuration | settings))
-    except (BenchmarkError, InputError):
-        return True
-    return altered.digest != screener.plan(choice).digest
