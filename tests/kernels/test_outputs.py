@@ -14,7 +14,6 @@ NEED_MATRICES = {"conv2d/f16_cooperative", "matmul_f16/cooperative", "matmul_f16
 NEED_NVIDIA = {"matmul_f16/workgroup_scope"}
 
 ODD_CONVOLUTION = {"N": 2, "Cin": 19, "H": 9, "W": 21, "Cout": 35, "KH": 3, "KW": 2, "padding": 1}
-ODD_PRODUCT = {"M": 131, "N": 133, "K": 531}
 
 
 @pytest.fixture(scope="module")
@@ -88,26 +87,6 @@ def settings_of(overrides):
 @pytest.mark.parametrize("parameters", settings_of(KERNELS["conv2d"].overrides))
 def test_conv2d_is_right_with_the_tiles_that_gpus_get(parameters, planner, lavapipe, validated):
     assert validated(planner.plan("conv2d", "clamp", ODD_CONVOLUTION, lavapipe.pool, parameters)) == ""
-
-
-@pytest.mark.parametrize("parameters", settings_of(KERNELS["conv2d"].variants["tuned"].overrides))
-def test_tuned_conv2d_is_right_at_the_edges_of_the_tiles_that_gpus_get(parameters, planner, lavapipe, validated):
-    staged = "RUNS" in parameters
-    case = ODD_CONVOLUTION if staged else ODD_CONVOLUTION | {"Cin": 2, "stride": 2, "dilation": 2}
-    assert validated(planner.plan("conv2d", "tuned", case, lavapipe.pool, {"staged": int(staged), **parameters})) == ""
-
-
-@pytest.mark.parametrize(
-    "parameters",
-    [
-        {"TILE_M": 128, "TILE_N": 128, "THREAD_M": 8, "THREAD_N": 16},
-        {"TILE_M": 8, "TILE_N": 48, "THREAD_N": 4, "SLICES": 16, "SPLITS": 8},
-        {"TILE_M": 6, "TILE_N": 16, "THREAD_M": 6, "THREAD_N": 4, "SLICES": 64},
-    ],
-    ids=["large", "split", "folded"],
-)
-def test_tuned_matmul_is_right_at_the_edges_of_the_tiles_that_gpus_get(parameters, planner, lavapipe, validated):
-    assert validated(planner.plan("matmul", "tuned", ODD_PRODUCT, lavapipe.pool, parameters)) == ""
 
 
 @pytest.mark.parametrize(

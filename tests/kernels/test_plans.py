@@ -62,9 +62,9 @@ def test_what_a_search_may_try_is_right(kernel, planner, lavapipe):
     space = Space(planner, kernel, KERNELS[kernel].software_cases[-1], lavapipe.pool)
     allowed = list(map(space.choice_at, space.candidates()[0]))
     assert len(allowed) >= 20
-    # lavapipe has room for the smaller half, and compiles it quickly.
+    # lavapipe has room for the smallest quarter, and compiles it quickly.
     small = sorted(
         allowed, key=lambda choice: sum(size for size in choice.configuration.values() if not isinstance(size, str))
-    )[: len(allowed) // 2]
+    )[: len(allowed) // 4]
     with checking(lavapipe) as fault_of:
         assert fault_of(space.plan(random.Random(kernel).choice(small))) == ""

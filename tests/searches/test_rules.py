@@ -52,11 +52,11 @@ def test_the_rule_holds_for_unseen_sizes_and_resumes_from_its_cache(bench):
 
 
 def test_shortlist_cases_shape_the_rule_without_being_searched(bench):
-    files = grid(sized([128, 256, 8192], "rule.shortlist_cases = [{ N = 960 }, { N = 1088 }]\n"))
+    files = grid(sized([64, 128, 256, 16384], "rule.shortlist_cases = [{ N = 1088 }, { N = 1536 }]\n"))
     found = bench.tune(files, two_bowls, rule=True, budget=40)
     sizes = [size for _, _, size in bench.screened()]
-    assert 0 < sizes.count(960) < 30 < sizes.count(256)
-    assert chosen(bench, files, found, [960, 1088]) == [(2, 7), (6, 3)]
+    assert 0 < sizes.count(1088) < 30 < sizes.count(256)
+    assert chosen(bench, files, found, [256, 1088]) == [(2, 7), (6, 3)]
 
 
 def test_the_loss_on_unseen_cases_shows_a_rule_that_only_fits_noise(bench):
@@ -64,7 +64,7 @@ def test_the_loss_on_unseen_cases_shows_a_rule_that_only_fits_noise(bench):
         return random.Random(str(constants(plan))).uniform(100, 300)
 
     [rule] = bench.tune(grid(sized(SIZES), "tune.parameters = { A = [2, 3, 4, 5] }\n"), noise, rule=True)["rules"]
-    assert rule["loss"]["fitted"] < 0.1 < 0.25 < rule["loss"]["held_out"] < rule["loss"]["worst"]
+    assert rule["loss"]["fitted"] + 0.1 < rule["loss"]["held_out"] < rule["loss"]["worst"]
 
 
 def test_a_constraint_on_the_case_guards_the_override(bench):

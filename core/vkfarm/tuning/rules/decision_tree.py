@@ -14,6 +14,8 @@ DEPTH = 4
 MOST_COLUMNS = 8
 SPLIT_COST, COLUMN_COST = 0.15, 0.05
 """A split, and a further configuration, must save this much log time over all cases. That keeps out flukes."""
+SPLIT_SHARE = 0.001
+"""A split must also save this much of the mean, so that many cases do not make a long rule."""
 LOOKAHEAD = 3
 """A subtree is grown for the best test on each of so many features, and the best subtree is kept."""
 COPIES, BLUR = 25, 0.4
@@ -72,9 +74,10 @@ def learn(features: Mapping[str, Sequence[Scalar]], losses: Floats, fitted: Mask
     tests = [found for name, values in features.items() if (found := list(_tests(name, values, fitted, rng)))]
     rows = np.tile(np.nan_to_num(losses, nan=UNSERVED_LOSS) / COPIES, (COPIES, 1))
     everything = np.flatnonzero(np.tile(fitted, COPIES))
-    _, paths = _Grower(tests, rows).grow(everything, DEPTH)
+    split_cost = max(SPLIT_COST, SPLIT_SHARE * fitted.sum())
+    _, paths = _Grower(tests, rows, split_cost).grow(everything, DEPTH)
     columns = _fewer_columns(paths)
-    _, paths = _Grower(tests, rows[:, columns]).grow(everything, DEPTH)
+    _, paths = _Grower(tests, rows[:, columns], split_cost).grow(everything, DEPTH)
     return [_leaf(columns[path.column], path, len(losses)) for path in paths if columns[path.column]]
 
 
@@ -92,8 +95,8 @@ def _fewer_columns(paths: Sequence[_Path]) -> list[int]:
 
 
 class _Grower:
-    def __init__(self, tests: Sequence[Sequence[_Test]], losses: Floats) -> None:
-        self._tests, self._losses = tests, losses
+    def __init__(self, tests: Sequence[Sequence[_Test]], losses: Floats, split_cost: float) -> None:
+        self._tests, self._losses, self._split_cost = tests, losses, split_cost
         self._passing = [np.array([test.passing.ravel() for test in own], dtype=float) for own in tests]
 
     def grow(self, rows: Indices, depth: int) -> tuple[float, list[_Path]]:
@@ -101,7 +104,7 @@ class _Grower:
         losses = self._losses[rows]
         totals = losses.sum(axis=0)
         cost, paths = float(totals.min()), [_Path(totals)]
-        if not depth or cost - losses.min(axis=1).sum() <= SPLIT_COST:
+        if not depth or cost - losses.min(axis=1).sum() <= self._split_cost:
             return cost, paths
         splits = []
         for feature, passing in enumerate(self._passing):
@@ -111,7 +114,7 @@ class _Grower:
                 splits.append((costs.min(), feature, int(costs.argmin()), passed > 0))
         for _, feature, place, passed in sorted(splits, key=lambda split: split[0])[: LOOKAHEAD if depth > 1 else 1]:
             sides = {side: self.grow(rows[passed == side], depth - 1) for side in (True, False)}
-            if (total := SPLIT_COST + sides[True][0] + sides[False][0]) < cost:
+            if (total := self._split_cost + sides[True][0] + sides[False][0]) < cost:
                 test, cost = self._tests[feature][place], total
                 paths = [
                     _Path(path.totals, ((feature, test, side), *path.turns))
@@ -124,7 +127,7 @@ class _Grower:
 def _leaf(column: int, path: _Path, cases: int) -> Leaf:
     passing = np.ones(cases, dtype=bool)
     conditions = {}
-    for feature, test, side in path.turns:
+    for feature, test, side in sorted(path.turns, key=lambda turn: (turn[0], turn[2])):
         passing &= test.passing[0] == side
         condition = test.holds if side else test.fails
         # A later bound on the same side of a number is tighter, and replaces the earlier one.

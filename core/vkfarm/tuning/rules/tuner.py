@@ -160,7 +160,7 @@ class RuleTuner:
             # What was dropped on any case is not safe on others.
             columns = [column for column in shortlist if not np.isinf(times[:, column]).any()]
             losses = np.log(np.column_stack([defaults, times[:, columns]]) / best[:, None])
-            leaves = learn(table.features | table.guard_features(columns), losses, fitted)
+            leaves = learn(table.guard_features(columns) | table.features, losses, fitted)
             lost = losses[rows, picked := picks(leaves, losses)]
             unseen[~fitted] = lost[~fitted]
             rules.append((leaves, columns, picked, lost))
