@@ -33,6 +33,16 @@ SUITE = FolderTree(Path(__file__).parents[1] / "kernels")
 MOST_LOSS = 0.1
 
 
+def held_out(study: RuleStudy, request: TuneRequest, fit: Path | None) -> RuleStudy:
+    """Return the study with the held-out layers as its cases. It first tries the shortlists of a saved fit, if any."""
+    study = study.updated(cases=tuple(CaseTrials(case=layer.case) for layer in halves(study.kernel)[1]))
+    if fit is None:
+        return study
+    listed = set().union(*RuleStudy.model_validate_json((fit / f"{study.kernel}.json").read_bytes()).shortlists)
+    with Compiler() as compiler:
+        return RuleTuner(read_suite(SUITE), compiler, request, study).starting_with(study, sorted(listed))
+
+
 def search(study: RuleStudy, request: TuneRequest, trials: QuickTrials, folder: Path | None) -> RuleStudy:
     """Return the study once its rule is learnt."""
     with Compiler() as compiler:
@@ -71,6 +81,7 @@ def main() -> int:
         "--processes", type=int, default=min(15, os.cpu_count() or 1), help="each takes 3 GiB on the GPU"
     )
     parser.add_argument("--save", type=Path, metavar="FOLDER", help="keep each study, with all its trials, here")
+    parser.add_argument("--fit", type=Path, metavar="FOLDER", help="for held-out: begin with this fit's shortlists")
     options = parser.parse_args()
     provide("glslc", "vulkan", *["lavapipe"] * ("llvmpipe" in options.device))
     device, *_ = select_devices([options.device])
@@ -85,10 +96,7 @@ def main() -> int:
         study for study in new_studies(read_suite(SUITE), [device.pool], request) if isinstance(study, RuleStudy)
     ]
     if options.task == "held-out":
-        studies = [
-            study.updated(cases=tuple(CaseTrials(case=layer.case) for layer in halves(study.kernel)[1]))
-            for study in studies
-        ]
+        studies = [held_out(study, request, options.fit) for study in studies]
     with device_lock(device), QuickTrials(device, options.processes) as trials, ThreadPoolExecutor() as threads:
         studies = list(threads.map(lambda study: search(study, request, trials, options.save), studies))
     for study in studies:

@@ -2,7 +2,7 @@
 
     python -m benchmarks.vendor [GROUP ...]
 
-MeasureOurs are planned, checked and timed as `vkfarm bench` does it. Exits with 1 if one is wrong or misses its floor.
+Ours are planned, checked and timed as `vkfarm bench` does it. Exits with 1 if one is wrong or misses its floor.
 """
 
 import argparse
@@ -14,17 +14,18 @@ from pathlib import Path
 from statistics import geometric_mean
 
 from benchmarks import vendor_peers
+from benchmarks.layers import LAYERS, halves
 from vkfarm.errors import VkfarmError
 from vkfarm.git.tree import FolderTree
 from vkfarm.manifest.load import read_suite
 from vkfarm.manifest.recipes import case_name
 from vkfarm.manifest.schema import Case
+from vkfarm.model.benchmark import DEFAULT, BenchmarkName
 from vkfarm.model.device import Device
-from vkfarm.model.job import ShaderJob
+from vkfarm.model.job import Arm, Measurement, ShaderJob
 from vkfarm.model.result import Result
-from vkfarm.model.run import Selection
-from vkfarm.planning.inputs import RunInputs
-from vkfarm.planning.prepare import prepare
+from vkfarm.shaders.compiler import Compiler
+from vkfarm.sources.suite.planner import SuitePlanner
 from vkfarm_cli.toolchain.provision import provide
 from vkfarm_worker.devices.discovery import select_devices
 from vkfarm_worker.devices.locks import device_lock
@@ -33,8 +34,8 @@ from vkfarm_worker.runners.shader.parent.measurer import Measurer
 SUITE = FolderTree(Path(__file__).parents[1] / "kernels")
 CUBE = {"M": 4096, "N": 4096, "K": 4096}
 
-MeasureOurs = Callable[[str], Result]
-"""This measures one of our benchmarks, by its name."""
+MeasureOurs = Callable[[str, str, Case], Result]
+"""This measures a kernel, a variant and a case of ours."""
 MeasurePeers = Callable[[Case, MeasureOurs], dict[str, float]]
 """This gives the microseconds of each way to do the same work. The best is the peer."""
 
@@ -78,7 +79,7 @@ def _cudnn(case: Case, _: MeasureOurs) -> dict[str, float]:
 
 def _reads(case: Case, ours: MeasureOurs) -> dict[str, float]:
     size = case["N"] * case["K"]
-    return vendor_peers.reads_us(size) | {"stream": _time_of(ours(f"stream/default/MiB={size >> 20}"))}
+    return vendor_peers.reads_us(size) | {"stream": _time_of(ours("stream", DEFAULT, {"MiB": size >> 20}))}
 
 
 def _time_of(result: Result) -> float:
@@ -90,7 +91,10 @@ def _time_of(result: Result) -> float:
 def groups() -> dict[str, Group]:
     kernels = read_suite(SUITE).manifest.kernels
     convolutions, products = kernels["conv2d"].cases, kernels["matmul"].cases
+    unseen = {kernel: [layer.case for layer in halves(kernel)[1]] for kernel in LAYERS}
     return {
+        "conv2d-unseen": Group("conv2d", unseen["conv2d"], _cudnn, 0.6, 1.0),
+        "matmul-unseen": Group("matmul", unseen["matmul"], _cublas, 0.65, 0.9),
         "f32": Group("matmul", [CUBE], _cublas, 0.85),
         "split-k": Group("matmul", [case for case in products if int(case["K"]) >= 16 * int(case["M"])], _cublas, 0.9),
         "conv2d": Group("conv2d", [case for case in convolutions if "padding" not in case], _cudnn, 0.7, 1.0),
@@ -100,17 +104,19 @@ def groups() -> dict[str, Group]:
     }
 
 
-def measure(device: Device, measurer: Measurer, benchmark: str) -> Result:
-    prepared = prepare(RunInputs(None, SUITE), [device.pool], Selection(only=(benchmark,)), kind="bench")
-    work = prepared.work[device.pool.key]
-    job = ShaderJob(measurements=tuple(work.measurements), comparisons=1, engine="vulkan")
-    [result] = [*work.results, *measurer.measure(job, prepared.modules)]
+def measure(planner: SuitePlanner, measurer: Measurer, device: Device, kernel: str, variant: str, case: Case) -> Result:
+    """Check and time a variant on a case, which need not be in the manifest."""
+    planned = planner.plan(kernel, variant, case, device.pool)
+    name = BenchmarkName.of(kernel, variant, case_name(case))
+    arm = Arm(benchmarks=(name,), plan=planned.plan, flops=planned.flops, bytes=planned.bytes)
+    measurement = Measurement(arms=(arm,), threshold=planner.suite.manifest.threshold)
+    [result] = measurer.measure(ShaderJob(measurements=(measurement,), comparisons=1, engine="vulkan"), planned.modules)
     return result
 
 
 def rows(group: Group, ours: MeasureOurs) -> Iterator[VendorRow]:
     for case in group.cases:
-        result = ours(f"{group.kernel}/tuned/{case_name(case)}")
+        result = ours(group.kernel, "tuned", case)
         yield VendorRow(result, _time_of(result), group.peer(case, ours))
 
 
@@ -140,8 +146,9 @@ def main() -> int:
         parser.error("Vulkan sees several NVIDIA cards, so the two sides might not share one")
     print(f"{device.pool.label}, {device.pool.driver}; {vendor_peers.configure()}\n")
     print("| problem | ours, µs | rate | peer, µs | speed | clock, MHz |\n| --- | --- | --- | --- | --- | --- |")
-    with device_lock(device), Measurer(device) as measurer:
-        missed = [name for name in names if not report(name, known[name], partial(measure, device, measurer))]
+    with device_lock(device), Measurer(device) as measurer, Compiler() as compiler:
+        ours = partial(measure, SuitePlanner(read_suite(SUITE), compiler), measurer, device)
+        missed = [name for name in names if not report(name, known[name], ours)]
     if missed:
         print(f"\nBelow the floor: {', '.join(missed)}")
     return int(bool(missed))

@@ -47,8 +47,10 @@ def configure() -> str:
 
 def matmul_us(case: Mapping[str, int], half: bool = False) -> float:
     dtype = torch.float16 if half else torch.float32
-    a, b, c = (_uniform(case[rows], case[columns]).to(dtype) for rows, columns in ("MK", "KN", "MN"))
-    return _graph_us(lambda: torch.mm(a, b, out=c))
+    batch = [case["batch"]] if "batch" in case else []
+    sides = ("MK", "NK" if case.get("TB") else "KN", "MN")
+    a, b, c = (_uniform(*batch, case[rows], case[columns]).to(dtype) for rows, columns in sides)
+    return _graph_us(partial(torch.bmm if batch else torch.mm, a, b.mT if case.get("TB") else b, out=c))
 
 
 def conv2d_us(case: Mapping[str, int]) -> float:

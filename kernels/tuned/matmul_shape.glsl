@@ -43,7 +43,8 @@ uint workgroup() { return gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID
 // A quad's columns are adjacent where one access can move all four. Otherwise they lie a quarter of the tile apart,
 // so that neighbouring threads still touch neighbouring words.
 uvec4 columns_of(Tile tile, uint quad, bool adjacent) {
-    return adjacent ? tile.n + 4 * quad + uvec4(0, 1, 2, 3) : tile.n + quad + uvec4(0, 1, 2, 3) * ROW_QUADS;
+    const uint first = tile.n + (adjacent ? 4 * quad : quad), apart = adjacent ? 1 : ROW_QUADS;
+    return uvec4(first, first + apart, first + 2 * apart, first + 3 * apart);
 }
 
 // Loads beyond the last row or column repeat it, since what they feed is never stored.
@@ -51,7 +52,8 @@ uint row_to_load(uint m) { return M % TILE_M == 0 ? m : min(m, M - 1); }
 
 uvec4 columns_to_load(Tile tile, uint quad, bool adjacent) {
     const uvec4 columns = columns_of(tile, quad, adjacent);
-    return N % TILE_N == 0 ? columns : min(columns, adjacent ? N - uvec4(4, 3, 2, 1) : uvec4(N - 1));
+    const uvec4 within = adjacent ? min(columns.x, N - 4) + uvec4(0, 1, 2, 3) : min(columns, N - 1);
+    return N % TILE_N == 0 ? columns : within;
 }
 
 void clear_sums() {

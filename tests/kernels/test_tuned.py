@@ -22,8 +22,10 @@ def planner():
 
 @pytest.fixture(scope="module")
 def validated(lavapipe, validation):
+    """Yield a function that says what is wrong with a plan's outputs, or what the validation layer objects to."""
+    validation.messages()
     with checking(validation.watch(lavapipe)) as fault_of:
-        yield fault_of
+        yield lambda planned: fault_of(planned) + validation.messages()
 
 
 def schedule(scope):

@@ -82,6 +82,14 @@ class RuleTuner:
                 study = _with(study, screening.confirmed(known, own[0]))
         return study.updated(asked=()), screenings
 
+    def starting_with(self, study: RuleStudy, columns: Sequence[int]) -> RuleStudy:
+        """Begin a new study with a round of these columns, in place of random ones."""
+        study = self._begin(study)
+        served = zip(study.cases, self._table(study).serves, strict=True)
+        return study.updated(
+            queue={_name(known): tuple(column for column in columns if serves[column]) for known, serves in served}
+        )
+
     def _advance(self, study: RuleStudy) -> RuleStudy:
         """Return the study with its next round queued, or at its next stage."""
         if study.stage == "new":
