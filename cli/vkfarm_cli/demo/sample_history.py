@@ -88,7 +88,9 @@ def _first_files() -> dict[str, str]:
     shipped = files("vkfarm_kernels")
     study = tomllib.loads(shipped.joinpath("vkfarm.toml").read_text(encoding="utf-8"))["kernels"]["conv2d"]
     study["variants"] = {name: study["variants"][name] for name in VARIANTS}
-    study["overrides"] = [override for override in study["overrides"] if "variant" not in override]
+    # The story starts with one kernel for every vendor.
+    general = (override for override in study["overrides"] if "vendor" not in override["when"])
+    study["overrides"] = [override for override in general if "variant" not in override]
     study.pop("tune", None)
     shaders = {name: shipped.joinpath(name).read_text(encoding="utf-8") for name in SHADERS}
     return {"vkfarm.toml": tomli_w.dumps({"kernels": {"conv2d": study}}), "README.md": README, **shaders}
