@@ -1,8 +1,14 @@
 """What is timed is what was checked, and nothing else is written."""
 
+import itertools
+from unittest import mock
+
 import pytest
 
 from tests.checking.support import buffer, kernel, output, passes, step, wrong
+from tests.measuring.kernels import MODULES
+from vkfarm_worker.runners.shader.child.check.repeats import takes_shortcut
+from vkfarm_worker.runners.shader.child.check.traits import Traits
 
 PAIR = [buffer("a", 250), output("c", 250)]
 DOUBLE = "if (i < 250) c[i] = 2 * a[i];"
@@ -65,6 +71,13 @@ def test_a_kernel_that_starts_from_its_last_answer_is_timed_from_scratch(compare
         for (int n = 0; n < 60000 && x != 2 * a[i]; n++) x += clamp(2 * a[i] - x, -0.001, 0.001);
         c[i] = 2 * a[i] + (abs(x) > 99 ? 1 : 0);"""
     assert "restored before each repeat" in passes(compare(doubling(), doubling(solver))).detail
+
+
+def test_one_lucky_repeat_is_no_shortcut():
+    times = itertools.chain([10, 3], itertools.repeat(10))
+    loaded = mock.Mock(first_contents={"a": None, "c": None}, time=lambda _: next(times))
+    assert not takes_shortcut(loaded, Traits(doubling("c[i] = a[i]; barrier(); c[i] += c[i ^ 1];"), MODULES))
+    assert loaded.write.called
 
 
 @both_engines

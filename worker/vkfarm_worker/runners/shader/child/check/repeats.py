@@ -22,8 +22,12 @@ LARGEST_DECOY = 64 << 20
 """Other inputs are made only up to this many bytes."""
 STALE_BYTE = 0x3C
 SHORTCUT = 0.7
-SHORTCUT_TRIES = 4
-"""A kernel takes a shortcut if, after its own last run, it always needs under this share of its time from scratch."""
+SHORTCUT_TRIES = 9
+SHORTCUT_LAPSES = 2
+"""A kernel takes a shortcut if, after its own last run, it needs under `SHORTCUT` of its best time from scratch.
+
+On a busy machine a few tries may lapse, and one lucky try proves nothing.
+"""
 
 Verify = Callable[[Arrays], object]
 
@@ -105,7 +109,7 @@ def takes_shortcut(loaded: GuardedPlan, traits: Traits) -> bool:
         for start, taken in zip(starts, times, strict=True):
             loaded.write(start)
             taken.append(loaded.time(1))
-        if min(again) >= SHORTCUT * min(fresh):
+        if sum(taken >= SHORTCUT * min(fresh) for taken in again) > SHORTCUT_LAPSES:
             return False
     return True
 
