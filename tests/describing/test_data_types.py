@@ -15,7 +15,7 @@ EXPECTED = """[kernels.k.reference]
 "h.count" = "64"
 "h.hits.at" = "x[:, None] * [1, 2, 3]"
 "h.hits.id" = "arange(64)"
-"h.hits.t" = "-x"
+h.hits.t = "-x"
 """
 HIT = "Hit(x[i] * vec3(1, 2, 3), i, -x[i])"
 Q4_0 = "struct Block { float16_t d; uint8_t qs[16]; }; layout(binding = 0) readonly buffer X { Block x[]; };"

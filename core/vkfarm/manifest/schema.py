@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 from typing_extensions import TypeAliasType
 
 from vkfarm.model import limits
@@ -31,6 +31,18 @@ def _matching(pattern: str | re.Pattern[str], rule: str) -> Callable[[Any], Any]
         return value
 
     return check
+
+
+def _with_dotted_names(value: Any) -> Any:
+    """Read `p.age = ...`, which TOML makes a table of, as the name "p.age"."""
+    if not isinstance(value, dict):
+        return value
+    flat: dict[str, Any] = {}
+    for name, inner in value.items():
+        members = _with_dotted_names(inner)
+        is_table = isinstance(members, dict) and members
+        flat |= {f"{name}.{member}": text for member, text in members.items()} if is_table else {name: inner}
+    return flat
 
 
 Identifier = Annotated[
@@ -67,6 +79,7 @@ Title = Annotated[
 ]
 PathText = Annotated[
     str,
+    AfterValidator(_matching(r"(?s).+", "a path cannot be empty")),
     AfterValidator(_matching(r"[^\x00-\x1f]{1,1000}", "write a path with / or, if it has \\, in single quotes")),
     AfterValidator(lambda path: path.replace("\\", "/")),
 ]
@@ -243,7 +256,7 @@ class Recipe(DispatchTable):
     """The device needs these features, extensions and cooperative-matrix shapes, besides the module's own."""
     robust: bool = False
     """Enable robust buffer access."""
-    reference: str | dict[BufferName, str] = {}
+    reference: Annotated[str | dict[BufferName, str], BeforeValidator(_with_dotted_names)] = {}
     """This array expression gives the expected output. With several outputs, give a table of them."""
     tolerance: ScalarExpression | None = None
     """This error is allowed, as a share of |expected| + rms(expected). By default each element has its own."""

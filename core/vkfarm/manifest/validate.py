@@ -111,7 +111,8 @@ def _check_expression(expression: str, key: str, names: set[str]) -> None:
         hint = '; to take the grid from a buffer, write indirect = "BUFFER"' * (".groups[" in key and "[" in expression)
         raise InputError(f"{key}: {error}{hint}") from None
     if key.endswith(".dtype") and expression.isidentifier() and expression not in names:
-        raise InputError(f"{key}: '{expression}' is no parameter, and none of the types {', '.join(DTYPES)}")
+        hint = suggestion(expression, DTYPES) or f" {', '.join(DTYPES)}"
+        raise InputError(f"{key}: '{expression}' is no parameter, and none of the types{hint}")
     _check_known(used, names, key, "name")
     if not used:
         Scope({}, {}, _NO_POOL).value(expression, key)

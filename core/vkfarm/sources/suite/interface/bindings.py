@@ -10,7 +10,7 @@ from vkfarm.manifest.slots import Slot
 from vkfarm.model.plan import Binding, Buffer, Descriptor
 from vkfarm.shaders.modules import Module
 from vkfarm.spirv.reflect import ShaderResource
-from vkfarm.util.text import suggestion
+from vkfarm.util.text import listed, suggestion
 
 _DESCRIPTORS: dict[str, Descriptor] = {name: name for name in get_args(Descriptor)}
 _UNDECLARED: dict[str, Descriptor] = {"uniform": "uniform_buffer", "image": "storage_image"}
@@ -100,7 +100,10 @@ class _Binder:
             result.undeclared.setdefault(slot.buffer, f"no {absence} for buffer '{slot.buffer}'{hint}")
         for place, resources in self._at.items():
             if place not in claims and place in self._module.used_slots:
-                raise self._fault(resources[0], "has no buffer in the manifest")
+                unknown = [slot.binding for slot in slots if isinstance(slot.binding, str)]
+                unknown = [f"'{name}'" for name in unknown if name not in self._named]
+                hint = f", which names {listed(unknown)}; the shader does not" if unknown else ""
+                raise self._fault(resources[0], f"has no buffer in the manifest{hint}")
         for place, claimants in claims.items():
             result.bindings += self._bindings(place, claimants)
         result.bindings += [

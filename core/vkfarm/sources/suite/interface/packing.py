@@ -53,8 +53,9 @@ def pack_struct(name: str, members: Mapping[str, Buffer], resources: Sequence[Sh
         raise BenchmarkError(f"buffers.{name}: no shader declares it, so its members have no places")
     resource = max(resources, key=lambda other: len(members.keys() & {own.name for own in other.fields}))
     fields = {own.name: own for own in resource.fields}
-    for member in members.keys() - fields.keys():
-        raise BenchmarkError(f"buffers.{name}.{member}: the shader has no such member{suggestion(member, fields)}")
+    if unknown := [member for member in members if member not in fields]:
+        hint = suggestion(unknown[0], fields) or f"; it has {listed(list(fields), 8) or 'none'}"
+        raise BenchmarkError(f"buffers.{name}.{unknown[0]}: the shader has no such member{hint}")
     if missing := [f"{name}.{member}" for member in fields if member not in members]:
         raise BenchmarkError(f"buffers: the shader's '{resource.name}' also needs {listed(missing)}")
     parts = [(buffer, _placed(buffer, fields[member])) for member, buffer in members.items()]
