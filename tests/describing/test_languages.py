@@ -54,11 +54,12 @@ def test_slang_with_modules_and_a_function_like_define(check, suites):
     files = {
         "vkfarm.toml": manifest("k.slang", buffers, keys),
         "k.slang": SLANG,
-        "lib/my-math.slang": "module my_math;\npublic float twice(float value) { return SUM(value, value); }",
+        "lib/my-math.slang": 'module my_math;\n__include "parts/twice";',
+        "lib/parts/twice.slang": "implementing my_math;\npublic float twice(float value) { return SUM(value, value); }",
         "lib/other.slang": "import my_math;\nfloat one() { return twice(0.5); }",
     }
     assert check(files) == ""
-    assert suites.prepare(None, files).paths == {"k": ["k.slang", "lib/my-math.slang", "lib/other.slang"]}
+    assert suites.prepare(None, files).paths == {"k": sorted(files.keys() - {"vkfarm.toml"})}
     broken = files | {"lib/other.slang": "\nfloat one() { return nope; }"}
     assert check(broken).startswith("failed: lib/other.slang:2: error: undefined identifier 'nope'")
 

@@ -21,23 +21,35 @@ _STATEMENT = re.compile(
     rf"(?<![A-Za-z0-9_])(?P<word>{_WORDS})(?![A-Za-z0-9_])"
     r'(?:[ \t]{0,200}(?:"(?P<quoted>[^"\n]{1,1000})"|(?P<dotted>[\w.]{1,1000}))[ \t]{0,200};)?'
 )
+_DECLARATION = re.compile(
+    r'^([ \t]{0,200}(module|implementing))[ \t]{1,200}(?:"[^"\n]{1,1000}"|[\w.]{1,1000}) ?;', re.M
+)
 _BUILT_IN_MODULE = "glsl"
 _SPIRV = {"vulkan1.0": "1_3", "vulkan1.1": "1_3", "vulkan1.2": "1_5", "vulkan1.3": "1_6", "vulkan1.4": "1_6"}
 _DIAGNOSTIC = re.compile(r"^E\d+\t([\w ]+)\t([^\t]*)\t(\d+)(?:\t\d+){3}\t(.*)$", re.MULTILINE)
 
 
 class _ModuleClosureBuilder(ClosureBuilder):
+    _module = ""
+    """This is the copy that declares the module whose files are being read."""
+
     def identity(self, file: File, depth: int) -> Hashable:
         """Give a file one copy, since a module that is imported under two names declares everything twice."""
         return file.path
 
     def rewritten(self, text: str, folder: str, depth: int) -> str:
-        text = super().rewritten(text, folder, depth)
-        return _STATEMENT.sub(lambda match: self._statement(match, folder, depth), text)
+        """Name a module after its copy, since slangc holds the name in `implementing` against both."""
+        outer = self._module
+        if any(match[2] == "module" for match in _DECLARATION.finditer(text)) or not outer:
+            self._module = copy_name(len(self.copies) - 1, _SUFFIX)
+        text = _DECLARATION.sub(rf'\1 "{self._module}";', super().rewritten(text, folder, depth))
+        text = _STATEMENT.sub(lambda match: self._statement(match, folder, depth), text)
+        self._module = outer
+        return text
 
     def _statement(self, match: re.Match[str], folder: str, depth: int) -> str:
         splices = "\\\n" * match[0].count("\n")
-        if match["dotted"] == _BUILT_IN_MODULE:
+        if match["dotted"] == _BUILT_IN_MODULE or match[0] == f'implementing "{self._module}";':
             return match[0]
         if not (name := match["quoted"] or (match["dotted"] or "").replace(".", "/")):
             return RESPELT + splices
