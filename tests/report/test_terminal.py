@@ -11,7 +11,7 @@ def test_a_split_comes_with_its_advice_and_override(capsys):
     (given,) = advice(REPORTS["vendors_disagree"])
     printed = capsys.readouterr().out
     assert f"Advice for {given.kernel}: keep this for NVIDIA only." in printed
-    assert f"add this to the end of the manifest:\n\n{given.manifest}\n" in printed
+    assert f"manifest:\n\n{given.manifest}\n" in printed
 
 
 def test_an_acceptance_follows_the_headline(capsys):

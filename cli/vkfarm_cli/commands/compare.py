@@ -37,6 +37,7 @@ def compare(
     save: Save = None,
     as_json: options.Json = False,
     as_markdown: options.Markdown = False,
+    full: options.Full = False,
 ) -> None:
     """Check and time two revisions against each other on this machine.
 
@@ -53,7 +54,7 @@ def compare(
     from vkfarm_cli.local.runner import run_here
     from vkfarm_cli.local.workspace import Workspace
 
-    form = output.form(as_json, as_markdown)
+    form = output.form(as_json, as_markdown, full)
     if accept is not None and not accept.strip():
         raise InputError("--accept needs a reason, which the report shows")
     harnesses = options.harnesses(harness_file, preset, model)
@@ -84,6 +85,7 @@ def bench(
     save: Save = None,
     as_json: options.Json = False,
     as_markdown: options.Markdown = False,
+    full: options.Full = False,
 ) -> None:
     """Check and time one revision on this machine, and rank its variants.
 
@@ -97,7 +99,7 @@ def bench(
     from vkfarm_cli.local.runner import run_here
     from vkfarm_cli.local.workspace import Workspace
 
-    form = output.form(as_json, as_markdown)
+    form = output.form(as_json, as_markdown, full)
     harnesses = options.harnesses(harness_file, preset, model)
     selection = options.selection(only, device, everything, engine, cache)
     if once and (save or plans or harnesses):

@@ -38,6 +38,7 @@ def import_(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the report, and store nothing.")] = False,
     as_json: options.Json = False,
     as_markdown: options.Markdown = False,
+    full: options.Full = False,
 ) -> None:
     """Compare another tool's output before and after, or add a run file to the farm.
 
@@ -49,7 +50,7 @@ def import_(
     """
     from vkfarm_cli.exchange import importer
 
-    form = output.form(as_json, as_markdown)
+    form = output.form(as_json, as_markdown, full)
     if after is None:
         if device or format or head or base or threshold is not None:
             raise InputError("--device, --format, --threshold, --base and --head need two files: BEFORE and AFTER")

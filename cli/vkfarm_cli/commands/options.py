@@ -38,6 +38,7 @@ ForcedEngine = Annotated[EngineChoice | None, typer.Option("--engine", help="For
 Cache = Annotated[CacheChoice | None, typer.Option("--cache", help="Override the manifest's cache mode.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Markdown = Annotated[bool, typer.Option("--markdown", help="Print the text of the pull-request comment.")]
+Full = Annotated[bool, typer.Option("--full", help="List every benchmark, with whole names and all figures.")]
 Wait = Annotated[bool, typer.Option("--wait", help="Follow the run, and print its report.")]
 RepoName = Annotated[
     str | None, typer.Option("--repo", metavar="NAME", help="[default: that of this clone, or the only one]")

@@ -14,13 +14,13 @@ from vkfarm.report.policy import exit_status
 from vkfarm_cli.commands.api import call, connect
 from vkfarm_cli.render import searches, terminal
 
-Form = Literal["table", "json", "markdown"]
+Form = Literal["table", "full", "json", "markdown"]
 
 
-def form(as_json: bool, as_markdown: bool) -> Form:
+def form(as_json: bool, as_markdown: bool, full: bool = False) -> Form:
     if as_json and as_markdown:
         raise InputError("give --json or --markdown, not both")
-    return "json" if as_json else "markdown" if as_markdown else "table"
+    return "json" if as_json else "markdown" if as_markdown else "full" if full else "table"
 
 
 def show(report: Report, wanted: Form, only: tuple[str, ...] = ()) -> None:
@@ -32,7 +32,7 @@ def show(report: Report, wanted: Form, only: tuple[str, ...] = ()) -> None:
     elif report.kind in ("tune", "bisect") and not report.pools:
         searches.print_search(report)
     else:
-        terminal.print_report(report)
+        terminal.print_report(report, full=wanted == "full")
 
 
 def _markdown(report: Report, only: tuple[str, ...]) -> str:

@@ -44,6 +44,7 @@ def replay(
     everything: options.All = False,
     as_json: options.Json = False,
     as_markdown: options.Markdown = False,
+    full: options.Full = False,
 ) -> None:
     """Show where the GPU time of a recording goes, or compare two recordings.
 
@@ -57,13 +58,13 @@ def replay(
     from vkfarm_cli.local.recording import parents_of, replay_files
     from vkfarm_cli.render.recordings import print_profile
 
-    form = output.form(as_json, as_markdown)
+    form = output.form(as_json, as_markdown, full)
     if len(files) > 2:
         raise InputError("give one recording, or two to compare")
     *base, head = map(RecordingFile.open, files)
     selection = options.selection(only, device, everything)
     report = replay_files(base[0] if base else None, head, selection)
-    if base or form != "table":
+    if base or as_json or as_markdown:
         output.conclude(report, form, selection.only)
     print_profile(report, parents_of(head))
     raise typer.Exit(exit_status(report))

@@ -37,6 +37,7 @@ def run(
     cache: options.Cache = None,
     as_json: options.Json = False,
     as_markdown: options.Markdown = False,
+    full: options.Full = False,
 ) -> None:
     """Post a commit to the fleet.
 
@@ -46,7 +47,7 @@ def run(
       vkfarm run v1.0..main                    each commit of the range that has no run yet
       git diff | vkfarm run main --patch - --wait
     """
-    form = output.form(as_json, as_markdown)
+    form = output.form(as_json, as_markdown, full)
     if bench and base:
         raise InputError("--bench ranks one revision, and takes no --base")
     selection = options.selection(only, device, everything, engine, cache)
@@ -67,13 +68,13 @@ def run(
     report = client.wait_until_settled(number) if wait else client.wait_until_planned(number)
     if report.settled:
         output.conclude(report, form)
-    if form != "table":
+    if as_json or as_markdown:
         output.show(report, form)
     for label, pool in zip(report.labels(), report.pools, strict=True):
         if pool.state == "missing":
             print(f"No live worker for {label}: its jobs are kept until one returns.", file=sys.stderr)
     state = f"waits: {report.error}." if report.error else "is queued."
-    stream = sys.stdout if form == "table" else sys.stderr
+    stream = sys.stderr if as_json or as_markdown else sys.stdout
     print(f"Run {number} {state} Follow it with `vkfarm show {number} --wait`.", file=stream)
     raise typer.Exit(ExitStatus.INCOMPLETE if report.error else ExitStatus.PASSED)
 
@@ -112,6 +113,7 @@ def show(
     wait: options.Wait = False,
     as_json: options.Json = False,
     as_markdown: options.Markdown = False,
+    full: options.Full = False,
 ) -> None:
     """Print the report of a run.
 
@@ -119,6 +121,6 @@ def show(
     Example:
       vkfarm show 7 --wait --json
     """
-    form = output.form(as_json, as_markdown)
+    form = output.form(as_json, as_markdown, full)
     client = connect()
     output.conclude(client.wait_until_settled(number) if wait else client.report(number), form)

@@ -18,7 +18,8 @@ from vkfarm.report.searches import (
     TuningSummary,
 )
 from vkfarm.util.text import count, listed
-from vkfarm_cli.render.terminal import STYLES, console, headline_style, plain_table, text
+from vkfarm_cli.render.tables import STYLES
+from vkfarm_cli.render.terminal import console, headline_style, plain_table, text
 
 
 def print_search(report: Report) -> None:

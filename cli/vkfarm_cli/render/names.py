@@ -1,0 +1,44 @@
+"""This module shortens the names of benchmarks and devices for a terminal."""
+
+import re
+from collections.abc import Sequence
+
+from vkfarm.report.model import Report
+
+_PART = re.compile(r"/|,(?=\w+=)")
+_DECORATION = re.compile(
+    r"\((?:R|TM)\)|\bGeForce | Graphics\b| Device \((?:Subzero|LLVM)[^()]*\)|LLVM [\d.]+, "
+    r"| \((?:RADV |0x|DG\d|[A-Z]{3} G)[^()]*\)",
+    re.IGNORECASE,
+)
+
+
+def without_shared_parts(cases: Sequence[str]) -> tuple[str, dict[str, str]]:
+    """Return the parts that all the cases share, and what is left of each. Distinct cases stay distinct."""
+    parts = {case: _PART.split(case) for case in cases}
+    shared = [part for part in parts[cases[0]] if all(part in own for own in parts.values())]
+    left = {case: _joined([part for part in own if part not in shared], case) for case, own in parts.items()}
+    if len(parts) == 1 or len(set(left.values()) - {""}) < len(parts):
+        return "", {case: case for case in cases}
+    return _joined(shared, cases[0]), left
+
+
+def _joined(parts: Sequence[str], case: str) -> str:
+    return ("/" if "/" in case else ",").join(parts)
+
+
+def device_labels(report: Report) -> list[str]:
+    """Return each pool's label without its trademarks and code names, unless those tell it from another."""
+    labels = report.labels()
+    short = [_DECORATION.sub("", label) for label in labels]
+    return [brief if short.count(brief) == 1 else label for brief, label in zip(short, labels, strict=True)]
+
+
+def folded(name: str, width: int) -> list[str]:
+    """Break a name between its parts into lines that fit. A single part is never broken."""
+    lines = [""]
+    for part in re.split(r"(?<=[/ ])|(?<=,)(?=\w+=)", name):
+        if lines[-1] and len(lines[-1]) + len(part) > width:
+            lines.append("")
+        lines[-1] += part
+    return lines
