@@ -27,7 +27,7 @@ def test_the_report_has_every_part_that_ran_and_nothing_personal(lavapipe, monke
     outcome = CliRunner().invoke(app, ["doctor", "--report", str(tmp_path / "card.json")], catch_exceptions=False)
     text = (tmp_path / "card.json").read_text()
     [card] = json.loads(text)["cards"]
-    assert outcome.exit_code == 3 and card["errors"] == ["cannot lock [path] on [name]"]
+    assert outcome.exit_code == 3 and card["errors"] == ["comparing a kernel with itself: cannot lock [path] on [name]"]
     assert card["variants"] and all(variant["time_us"] > 0 for variant in card["variants"])
     assert card["variants"][0]["conditions"]["queue_family"] == card["queue_family"] == "0, graphics and compute"
     assert all(0 < point["device_share"] <= 1.05 for point in card["clock"]["points"]) and card["clock"]["points"]

@@ -30,15 +30,17 @@ cases = [{ N = 1 }]
 """
 
 
-def test_vmt_s_subgroups_are_as_wide_as_anv_says_only_because_it_asks_for_full_ones(compiler_for):
-    device = compiler_for("dg2")
+def test_vmt_s_subgroups_are_as_wide_as_it_is_told_only_because_it_asks(compiler_for):
+    device = compiler_for("dg2", recent=True)
     with planning() as planner:
         planned = planner.plan("vmt", "default", KERNELS["vmt"].cases[0], device.pool)
         assert planner.warnings == set()
     [step] = planned.plan.passes
-    unasked = planned.plan.model_copy(update={"passes": (step.model_copy(update={"full_subgroups": False}),)})
-    shipped, narrow = pipeline_stats(device, [planned.plan, unasked], planned.modules)
-    assert narrow["Max dispatch width"] < shipped["Max dispatch width"] == device.pool.capabilities.subgroup_size
+    silent = step.model_copy(update={"full_subgroups": False, "subgroup_size": None})
+    plans = [planned.plan, planned.plan.model_copy(update={"passes": (silent,)})]
+    shipped, unasked = (answer["Max dispatch width"] for answer in pipeline_stats(device, plans, planned.modules))
+    assert shipped == step.subgroup_size
+    assert unasked < device.pool.capabilities.subgroup_size
 
 
 @pytest.mark.parametrize(

@@ -29,9 +29,7 @@ def chip(request):
 
 @pytest.fixture
 def device(chip, compiler_for):
-    if "LD_PRELOAD" not in compiler_for(chip).environment:
-        pytest.skip("AMD's drm shim is not installed; `.ci/unpack-mesa` fetches it")
-    return compiler_for(chip)
+    return compiler_for(chip, recent=True)
 
 
 def test_every_shipped_variant_is_submitted_without_a_word_from_validation(chip, device, planner, validation):
@@ -59,6 +57,10 @@ def test_the_tiles_that_intel_gets_are_right(planner, lavapipe):
     with checking(lavapipe) as fault_of:
         assert fault_of(planner.plan("matmul_f16", "lean", product, lavapipe.pool, {"TILE_M": 64, "TILE_N": 64})) == ""
         assert fault_of(planner.plan("conv2d", "f16_cooperative", convolution, lavapipe.pool, {"CHANNELS": 16})) == ""
+        for kernel in ("conv2d", "matmul"):
+            [tile] = [entry for entry in KERNELS[kernel].variants["tuned"].overrides if "Intel" in entry.when]
+            case = KERNELS[kernel].software_cases[0]
+            assert fault_of(planner.plan(kernel, "tuned", case, lavapipe.pool, tile.parameters)) == ""
 
 
 def test_a_driver_without_a_card_is_no_device_and_gives_no_time(compiler_for, planner, monkeypatch):

@@ -85,7 +85,7 @@ def try_card(device: Device, say: Callable[[str], None]) -> CardOutcome:
         try:
             return check(device)
         except VkfarmError as error:
-            errors.append(anonymous(str(error)))
+            errors.append(anonymous(f"{title}: {error}"))
             return None
 
     return CardOutcome(

@@ -1,6 +1,5 @@
 """This module watches a device wake up under a steady load. As a program, it does so for the device on its input."""
 
-import subprocess
 import sys
 import time
 from contextlib import closing
@@ -11,7 +10,7 @@ from vkfarm.model.record import Record
 from vkfarm.settings import Settings
 from vkfarm_worker.devices.environment import measuring_environment
 from vkfarm_worker.devices.locks import device_lock
-from vkfarm_worker.devices.probing import child_command, describe_exit
+from vkfarm_worker.devices.probing import describe_exit, run_child
 from vkfarm_worker.sensors.base import SensorReading
 from vkfarm_worker.sensors.detection import sensor_of
 
@@ -48,23 +47,11 @@ class ClockTrace(Record):
 def clock_trace(device: Device) -> ClockTrace:
     """Return the device's pace and sensors over a few seconds of load that follow a few of idling."""
     time_limit = Settings.read().time_limit + IDLE_SECONDS + LOAD_SECONDS
-    try:
-        with device_lock(device):
-            child = subprocess.run(
-                child_command(__name__),
-                input=device.model_dump_json(),
-                env=measuring_environment(device),
-                capture_output=True,
-                encoding="utf-8",
-                errors="replace",
-                timeout=time_limit,
-                check=False,
-            )
-    except subprocess.TimeoutExpired:
-        raise UnavailableError(f"the clock's check did not end within {time_limit:g} s") from None
+    with device_lock(device):
+        child = run_child(__name__, measuring_environment(device), time_limit, device.model_dump_json())
     answers = [line for line in child.stdout.splitlines() if line.startswith('{"idle":')]  # Drivers print too.
     if not answers:
-        raise UnavailableError(f"the clock's check {describe_exit(child.returncode, child.stderr)}")
+        raise UnavailableError(describe_exit(child.returncode, child.stderr))
     return ClockTrace.model_validate_json(answers[-1])
 
 

@@ -50,13 +50,15 @@ def printed_survey(output: str) -> Survey | None:
     return Survey.model_validate_json(lines[-1]) if lines else None
 
 
-def probe(variables: Mapping[str, str], time_limit: float) -> Survey:
-    """Return the devices that a process sees under these variables. One that cannot be timed has no engines."""
+def run_child(
+    module: str, environment: Mapping[str, str], time_limit: float, request: str = ""
+) -> subprocess.CompletedProcess[str]:
+    """Run a module that loads a driver, and return what it printed."""
     try:
-        child = subprocess.run(
-            child_command("vkfarm_worker.devices.probe_main"),
-            env=probe_environment(variables),
-            stdin=subprocess.DEVNULL,
+        return subprocess.run(
+            child_command(module),
+            env=environment,
+            input=request,
             capture_output=True,
             encoding="utf-8",
             errors="replace",
@@ -65,6 +67,11 @@ def probe(variables: Mapping[str, str], time_limit: float) -> Survey:
         )
     except subprocess.TimeoutExpired:
         raise UnavailableError(f"did not answer within {time_limit:g} s") from None
+
+
+def probe(variables: Mapping[str, str], time_limit: float) -> Survey:
+    """Return the devices that a process sees under these variables. One that cannot be timed has no engines."""
+    child = run_child("vkfarm_worker.devices.probe_main", probe_environment(variables), time_limit)
     if (survey := printed_survey(child.stdout)) is None:
         raise UnavailableError(describe_exit(child.returncode, child.stderr))
     devices = tuple(device.model_copy(update={"environment": dict(variables)}) for device in survey.devices)
