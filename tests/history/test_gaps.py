@@ -1,4 +1,4 @@
-"""Commits that were skipped after an open regression get a run."""
+"""Commits that were skipped get a run."""
 
 from datetime import timedelta
 
@@ -45,7 +45,7 @@ def test_a_fix_in_a_skipped_commit_is_found(made_up, acme, cause, cure):
 
 def test_each_gap_is_run_once_and_one_that_timed_out_again_the_next_day(made_up, acme):
     commits = [made_up.commit() for _ in range(10)]
-    made_up.run(commits[1], [(acme, [UNCHANGED])])
+    made_up.run(commits[2], [(acme, [UNCHANGED])])
     made_up.run(commits[3], [(acme, [timed(0.1)])])
     made_up.run(commits[6], [(acme, [UNCHANGED])], base=commits[4])
     made_up.run(commits[9], [(acme, [UNCHANGED])])
@@ -107,11 +107,23 @@ def test_a_filtered_run_stands_only_for_a_regression_found_under_its_filter(made
     assert posted(made_up) == gaps
 
 
-@pytest.mark.parametrize("why", ["accepted", "not the farm's pool"])
+@pytest.mark.parametrize("why", ["accepted long ago", "not the farm's pool"])
 def test_no_time_is_spent_where_no_run_could_close_a_regression(made_up, acme, why):
     commits = [made_up.commit() for _ in range(4)]
-    made_up.run(commits[1], [(acme if why == "accepted" else pool("Other"), [timed(0.1)])])
-    made_up.run(commits[3], [(acme, [UNCHANGED])])
-    if why == "accepted":
+    made_up.run(commits[1], [(acme if why == "accepted long ago" else pool("Other"), [timed(0.1)])])
+    if why == "accepted long ago":
         made_up.accept(commits[1])
+        made_up.sql("UPDATE runs SET created_at = created_at - interval '31 days'")
+    made_up.run(commits[3], [(acme, [UNCHANGED])])
+    assert posted(made_up) == []
+
+
+def test_a_skipped_slowdown_is_found_at_once_though_a_later_commit_is_accepted(made_up, acme):
+    commits = [made_up.commit() for _ in range(5)]
+    made_up.run(commits[1], [(acme, [UNCHANGED])])
+    made_up.run(commits[4], [(acme, [timed(0.05)])])
+    made_up.accept(commits[4])
+    assert posted(made_up) == [(3, 1, 3, ())]
+    made_up.run(commits[3], [(acme, [timed(0.2)])], base=commits[1], run=3)
+    assert [(row["head"], row["state"]) for row in made_up.index_regressions()] == [(3, "open"), (4, "accepted")]
     assert posted(made_up) == []

@@ -45,6 +45,13 @@ def spans(*steps, default=True):
         pytest.param([step(9, 0.2, base=0), step(4, 0.1)], [(3, 4, None), (0, 9, None)], id="but only its share"),
         pytest.param([step(3, 0.1, base=None)], [], id="base off the main branch"),
         pytest.param([step(3, "wrong"), step(4, "broken"), step(6, "new")], [(2, 3, 6)], id="wrong until mended"),
+        pytest.param(
+            [step(3, "wrong"), step(4, "failed"), step(5, "failed")], [(2, 3, None), (3, 4, None)], id="then fails"
+        ),
+        pytest.param(
+            [step(3, "wrong"), step(4, "failed"), step(5, "wrong")], [(3, 4, 5), (2, 3, None)], id="and builds"
+        ),
+        pytest.param([step(3, "failed"), step(4, "wrong")], [(2, 3, 4), (3, 4, None)], id="builds, but is wrong"),
         pytest.param([step(4, "broken")], [(None, 4, None)], id="broken from the start"),
         pytest.param([step(4, "wrong", base=0), step(4, "wrong")], [(3, 4, None)], id="the nearest base"),
         pytest.param([step(3, "failed"), step(3, 0.0)], [], id="a crash that does not repeat"),

@@ -154,7 +154,9 @@ def test_a_creep_check_that_gave_no_answer_is_tried_again_the_next_day(made_up, 
         made_up.run(tip, [(acme, 1)], base=anchor, run=first)
         made_up.sql("UPDATE jobs SET state = 'abandoned' WHERE run = %s", first)
     else:
-        made_up.sql("UPDATE runs SET stage = %s, error = 'the remote is down' WHERE id = %s", ending, first)
+        made_up.sql(
+            "UPDATE runs SET (stage, error, error_code) = (%s, 'down', 'timed_out') WHERE id = %s", ending, first
+        )
     assert checks(after=DAY / 2) == [first]
     _, second = checks(after=DAY / 2)
     made_up.run(tip, [(acme, [timed(0.0)])], base=anchor, run=second)

@@ -40,7 +40,7 @@ ROWS = {
     "slower": (RunFacts(run(result("slower"))), 1, "regressed", "🔴", "▲ regressed"),
     "slower variant": (RunFacts(run(result("slower", "gemm/tiled/M=1"))), 0, "partial", "🟡", WITH_GAPS),
     "wrong variant": (RunFacts(run(result("wrong", "gemm/tiled/M=1"))), 1, "regressed", "🔴", "▲ regressed"),
-    "accepted": (RunFacts(run(result("slower"), acceptance=MEANT)), 1, "partial", "🟡", "▲ regressed"),
+    "accepted": (RunFacts(run(result("slower"), acceptance=MEANT)), 1, "partial", "🟡", "accepted"),
     "accepted, undecided": (
         RunFacts(run(result("slower"), result("undecided", "gemm/default/M=1"), acceptance=MEANT)),
         *(1, "incomplete", "🟡", "▲ regressed"),
@@ -88,7 +88,7 @@ ROWS = {
         0,
         "partial",
         "🟡",
-        WITH_GAPS,
+        "accepted",
     ),
     "not run, accepted": (
         RunFacts(run(SAME, gapped("unsupported", "not_run", coverage_lost=True), acceptance=MEANT)),

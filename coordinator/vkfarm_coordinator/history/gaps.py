@@ -1,4 +1,4 @@
-"""Commits that were skipped after an open regression are run, since one of them may have fixed it."""
+"""Commits that were skipped are run, since one of them may have caused a regression, or fixed one."""
 
 from collections.abc import Callable
 

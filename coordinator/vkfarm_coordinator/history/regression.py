@@ -28,17 +28,20 @@ def find_regressions(results: Sequence[CommitResult], *, default: bool) -> list[
 
 
 def _faults(results: Sequence[CommitResult]) -> Iterator[Regression]:
-    current: CommitResult | None = None
+    """Yield each fault once. A failure hides whether the output is still wrong, so the two can be open together."""
+    current: list[CommitResult] = []
     for result in results:
-        if result.verdict.is_fault:
-            if current is None or (current.head == result.head and _blames_better(result, current)):
-                current = result
-        elif current and _fixes_fault(result, current):
-            if result.head > current.head:
-                yield _fault(current, result.head)
-            current = None
-    if current:
-        yield _fault(current, None)
+        for fault in [fault for fault in current if _fixes_fault(result, fault)]:
+            current.remove(fault)
+            if result.head > fault.head:
+                yield _fault(fault, result.head)
+        if not result.verdict.is_fault:
+            continue
+        if current and current[-1].head == result.head:
+            current[-1] = result if _blames_better(result, current[-1]) else current[-1]
+        elif not current or (result.verdict == Verdict.FAILED and current[-1].verdict != Verdict.FAILED):
+            current.append(result)
+    yield from (_fault(fault, None) for fault in current)
 
 
 def _blames_better(result: CommitResult, than: CommitResult) -> bool:
@@ -51,6 +54,8 @@ def _fault(result: CommitResult, fixed: int | None) -> Regression:
 
 def _fixes_fault(result: CommitResult, fault: CommitResult) -> bool:
     """A crash may be the host's doing. Wrong output that does not repeat on the same driver is a race, and stays."""
+    if result.verdict.is_fault:  # It runs again, and its wrong output is a regression of its own.
+        return (fault.verdict, result.verdict) == (Verdict.FAILED, Verdict.WRONG) and result.head > fault.head
     if result.verdict == Verdict.UNSUPPORTED:  # The kernel now states what it needs, and no longer runs here.
         return result.head > fault.head
     same_code = (result.pool, result.head_plan) == (fault.pool, fault.head_plan)

@@ -4,7 +4,7 @@ from vkfarm.model.benchmark import BenchmarkName
 from vkfarm.sources.harness.names import WHOLE
 from vkfarm.store import locks
 from vkfarm.store.database import Connection, Database
-from vkfarm.store.history import regressions
+from vkfarm.store.history import acceptances, regressions
 from vkfarm.store.locks import Lock
 from vkfarm_coordinator.history.regression import find_regressions
 
@@ -29,7 +29,7 @@ class RegressionIndexer:
             for series in touched:
                 _reindex(connection, series)
             if touched or any(dirty.run is None for dirty in dirty_runs):
-                regressions.apply_acceptances(connection)
+                acceptances.apply(connection)
         return len(dirty_runs) == BATCH
 
     def _follow_lineages(self) -> None:

@@ -72,7 +72,7 @@ class Findings:
                 branch = f"$(git merge-base {commit.hash[:7]}^1 {commit.hash[:7]}^2) {commit.parents[1][:7]}"
                 yield f"{commit.hash[:7]} is a merge. To look within its branch: vkfarm bisect {branch}"
         for target in bisection.targets:
-            if unexplained(target.result, [step for owner, step in self._steps if owner is target]):
+            if self._has_remainder(target):
                 yield (
                     f"{target.result.benchmark} on {target.pool.label} is {figures.change(target.result)} over the "
                     "whole range, more than these steps explain. The rest is gradual, or hidden by a gain near it."
@@ -83,6 +83,9 @@ class Findings:
         if bisection.unfollowed:
             left = count(bisection.unfollowed, "more benchmark")
             yield f"Only the worst {MOST_TARGETS} on each device were followed. --only chooses among {left}."
+
+    def _has_remainder(self, target: Target) -> bool:
+        return unexplained(target.result, [step for owner, step in self._steps if owner is target])
 
     def _within(self, step: RangeComparison) -> Sequence[Commit]:
         return self._bisection.commits[step.span.base + 1 : step.span.head + 1]
@@ -106,5 +109,6 @@ class Findings:
             head=self._bisection.commits[step.span.head].hash,
             commits=[commit.hash for commit in self._within(step)],
             detail=step.detail,
+            has_remainder=self._has_remainder(target),
             **(step.result.model_dump(include=shown) if step.result else {}),
         )

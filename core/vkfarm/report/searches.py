@@ -108,6 +108,8 @@ class BisectionStep(Record):
     head: str
     commits: tuple[str, ...]
     detail: str = ""
+    has_remainder: bool = False
+    """The whole range is slower than this benchmark's steps on this pool explain."""
     verdict: Verdict | None = None
     """This and the figures below compare `base` with `head`, where the two were compared."""
     change: float | None = None

@@ -11,7 +11,8 @@ from vkfarm.model.result import Result, Samples
 from vkfarm.report.model import PoolReport, Report
 from vkfarm.store.database import Connection
 from vkfarm.store.fleet.inventory import pool_from
-from vkfarm.store.fragments import IS_DEFAULT, VERDICTS
+from vkfarm.store.fragments import IN_REPO, IS_DEFAULT, VERDICTS
+from vkfarm.store.history.acceptances import OF_RUN
 from vkfarm.store.results import COLUMNS, result_from
 
 
@@ -56,10 +57,11 @@ def with_samples(connection: Connection, run: int) -> Report:
     return bare.model_copy(update={"pools": tuple(map(filled, bare.pools))})
 
 
-def recent(connection: Connection, most: int, before: int | None = None) -> list[int]:
-    """Return the newest runs, leaving out the steps of searches."""
+def recent(connection: Connection, most: int, before: int | None = None, repo: str | None = None) -> list[int]:
+    """Return the newest runs, of one repository or of all, leaving out the steps of searches."""
     rows = connection.execute(
-        "SELECT id FROM runs WHERE parent IS NULL AND id < %s ORDER BY id DESC LIMIT %s", [before or 2**62, most]
+        f"SELECT id FROM runs WHERE parent IS NULL AND id < %(before)s AND {IN_REPO} ORDER BY id DESC LIMIT %(most)s",
+        {"before": before or 2**62, "most": most, "repo": repo},
     )
     return [row["id"] for row in rows]
 
@@ -68,11 +70,10 @@ def reports(connection: Connection, runs: Sequence[int], *, results: bool = True
     """Return these runs' reports, newest first. A `brief` one has only enough results for its headline and status."""
     # Runs are read before pools, and pools before results, so whatever is read as finished has all its parts.
     heads = connection.execute(
-        """SELECT runs.*, request ->> 'commit' AS revision, to_jsonb(h) AS head_commit, to_jsonb(b) AS base_commit,
+        f"""SELECT runs.*, request ->> 'commit' AS revision, to_jsonb(h) AS head_commit, to_jsonb(b) AS base_commit,
                   (SELECT fetch_progress FROM repos WHERE name = repo AND stage = 'planning'
                      AND fetch_progress_at > now() - interval '1 min') AS fetch_progress,
-                  (SELECT jsonb_build_object('author', a.author, 'reason', a.reason) FROM acceptances a
-                   WHERE (a.repo, a.commit) = (runs.repo, runs.head) AND kind = 'compare') AS acceptance
+                  {OF_RUN} AS acceptance
            FROM runs LEFT JOIN commits h ON h.hash = head LEFT JOIN commits b ON b.hash = base
            WHERE id = ANY(%s) ORDER BY id DESC""",
         [list(runs)],
@@ -82,7 +83,8 @@ def reports(connection: Connection, runs: Sequence[int], *, results: bool = True
         pools[row["run"]].append(row)
     found: dict[tuple[int, str], list[Result]] = defaultdict(list)
     if results and brief:
-        for row in connection.execute(_BRIEF, {**VERDICTS, "runs": list(runs)}):
+        accepted = [row["id"] for row in heads if row["acceptance"]]
+        for row in connection.execute(_BRIEF, {**VERDICTS, "runs": list(runs), "accepted": accepted}):
             found[row.pop("run"), row.pop("pool")].append(Result(**row))
     elif results:
         query = f"SELECT run, pool, {COLUMNS} FROM results WHERE run = ANY(%s) ORDER BY id"
@@ -104,6 +106,7 @@ _BRIEF = f"""
            jsonb_strip_nulls(jsonb_build_object('last_verdict', last_verdict)) AS conditions FROM found
     GROUP BY run, pool, verdict, coverage_lost, gaps, detail, plan, last_verdict, {IS_DEFAULT},
              CASE WHEN coverage_lost OR gaps <> '[]' OR last_verdict IS NOT NULL
+                    OR run = ANY(%(accepted)s) AND verdict = ANY(%(problems)s)
                     OR verdict IN (%(undecided)s, %(broken)s, %(new)s) THEN benchmark END"""
 
 _POOLS = """

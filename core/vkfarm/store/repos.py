@@ -114,12 +114,13 @@ def add_commits(connection: Connection, commits: Iterable[Commit]) -> None:
 
 
 def find_commit(connection: Connection, repo: str, prefix: str) -> Commit:
-    """Return the one commit that has a run in the repository, and whose hash starts with the prefix."""
+    """Return the one commit with this prefix that has a run in the repository, or is on its main branch."""
     if not re.fullmatch(r"[0-9a-f]{4,64}", prefix):
         raise InputError(f"{prefix[:80]!r} is not a commit's hash: give at least four of its digits")
     rows = connection.execute(
         """SELECT * FROM commits WHERE hash >= %(prefix)s AND hash < %(prefix)s || 'g' AND starts_with(hash, %(prefix)s)
-             AND EXISTS (SELECT FROM runs WHERE head = hash AND repo = %(repo)s) LIMIT 2""",
+             AND (EXISTS (SELECT FROM runs WHERE head = hash AND repo = %(repo)s)
+                  OR EXISTS (SELECT FROM main_commits WHERE (repo, commit) = (%(repo)s, hash))) LIMIT 2""",
         {"prefix": prefix, "repo": repo},
     ).fetchall()
     if not rows:

@@ -422,6 +422,7 @@ CREATE TABLE regressions (
 );
 CREATE INDEX regressions_repo_benchmark_line_idx ON regressions (repo, benchmark, line);
 CREATE INDEX regressions_repo_state_head_idx ON regressions (repo, state, head);
+CREATE INDEX regressions_run_idx ON regressions (run) WHERE accepted_in IS NOT NULL;
 
 -- These are the dirty runs, which `regressions` does not reflect yet. A null run means that acceptances changed.
 -- It has no key, so that writers never wait for one another.
@@ -521,6 +522,37 @@ CREATE TABLE merge_groups (
     PRIMARY KEY (repo, commit),
     FOREIGN KEY (repo) REFERENCES repos(name),
     FOREIGN KEY (run) REFERENCES runs(id)
+);
+
+-- Each row accepts one regression of the main branch, where `acceptances` accepts all that a commit has.
+-- It holds for what narrower runs find within `span`, outside the `others` that were known apart from it.
+CREATE TABLE accepted_regressions (
+    repo       text NOT NULL,
+    commit     text NOT NULL,
+    pool       text NOT NULL,
+    benchmark  text NOT NULL,
+    verdict    text NOT NULL,
+    span       int4range NOT NULL,
+    others     int4multirange NOT NULL,
+    author     text NOT NULL,
+    reason     text NOT NULL,
+    created_at timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (repo, benchmark, commit, pool, verdict, span),
+    FOREIGN KEY (repo) REFERENCES repos(name),
+    FOREIGN KEY (pool) REFERENCES pools(key) ON DELETE CASCADE
+);
+
+-- These acceptances were taken back. `accepted_by`, `accepted_for` and `accepted_at` are what they said.
+CREATE TABLE withdrawals (
+    repo         text NOT NULL,
+    commit       text NOT NULL,
+    accepted_by  text NOT NULL,
+    accepted_for text NOT NULL,
+    accepted_at  timestamptz NOT NULL,
+    author       text NOT NULL,
+    reason       text NOT NULL,
+    created_at   timestamptz NOT NULL DEFAULT now(),
+    FOREIGN KEY (repo) REFERENCES repos(name)
 );
 
 -- A pool's lineage (`line`) is the pool that carries on its history: itself, until it retires for a successor.
@@ -907,3 +939,9 @@ CREATE TRIGGER note_acceptances AFTER INSERT OR DELETE ON acceptances FOR EACH S
     note_acceptances();
 
 CREATE TRIGGER total_job AFTER UPDATE OF state ON jobs FOR EACH ROW EXECUTE FUNCTION total_job();
+
+CREATE TRIGGER note_acceptances AFTER INSERT OR DELETE ON accepted_regressions FOR EACH STATEMENT EXECUTE FUNCTION
+    note_acceptances();
+
+CREATE TRIGGER note_culprits AFTER UPDATE OF stage ON runs FOR EACH ROW WHEN (new.kind = 'bisect' AND new.stage =
+    'planned' AND old.stage <> 'planned') EXECUTE FUNCTION note_acceptances();

@@ -82,25 +82,6 @@ _RESULTS = f"""
       AND (benchmark = %(benchmark)s OR %(summary)s AND starts_with(benchmark, %(kernel)s) AND head_us IS NOT NULL)
       AND runs.repo = %(repo)s AND {HISTORIC}"""
 
-# A merge has the accepted commit as a parent. A squash or a rebase has another hash, but the same two plans.
-_ACCEPT = """
-    WITH found AS (
-        SELECT result, coalesce(
-            (SELECT a.commit FROM runs JOIN commits ON hash = runs.head
-             JOIN acceptances a ON a.repo = runs.repo AND a.commit = ANY(hash || parents[2:])
-             WHERE runs.id = regressions.run LIMIT 1),
-            (SELECT a.commit FROM results ours
-             JOIN results theirs ON (theirs.pool, theirs.head_plan, theirs.benchmark, theirs.verdict)
-                                  = (ours.pool, ours.head_plan, ours.benchmark, ours.verdict)
-             JOIN runs ON runs.id = theirs.run
-             JOIN acceptances a ON (a.repo, a.commit) = (regressions.repo, runs.head)
-             WHERE ours.id = result AND theirs.job IS NOT NULL AND theirs.base_plan IS NOT DISTINCT FROM ours.base_plan
-               AND NOT EXISTS (SELECT FROM main_commits m WHERE (m.repo, m.commit) = (a.repo, a.commit))
-             LIMIT 1)) AS commit
-        FROM regressions WHERE fixed IS NULL)
-    UPDATE regressions SET accepted_in = commit FROM found
-    WHERE found.result = regressions.result AND accepted_in IS DISTINCT FROM commit"""
-
 
 def successors(connection: Connection) -> dict[str, str]:
     """Return the lineage of each pool that has retired in favour of another."""
@@ -157,8 +138,3 @@ def replace(connection: Connection, series: Series, found: Iterable[Regression])
             for regression in found
         ],
     )
-
-
-def apply_acceptances(connection: Connection) -> None:
-    """Link each regression that is not fixed to the acceptance that covers it, if any."""
-    connection.execute(_ACCEPT)
