@@ -27,7 +27,11 @@ class RenderedPage:
         self.text = " ".join(html.unescape(re.sub(r"<[^>]*>", "", spaced)).split())
 
     def csv(self, at=0):
-        return list(csv.DictReader(io.StringIO(as_csv(self._downloads[at]()).decode("utf-8-sig"))))
+        return list(self.reader(at))
+
+    def reader(self, at=0):
+        rows, header = self._downloads[at]
+        return csv.DictReader(io.StringIO(as_csv(header, rows()).decode("utf-8-sig")))
 
 
 @pytest.fixture
@@ -37,7 +41,7 @@ def show(database, database_url, monkeypatch):
 
     def shown(view, failing=False, **parameters):
         offered = []
-        monkeypatch.setattr(page, "download", lambda *given: (offered.append(given[1]), download(*given)))
+        monkeypatch.setattr(page, "download", lambda *given: (offered.append(given[1:3]), download(*given)))
         app = AppTest.from_string(SCRIPT.format(view), default_timeout=120)
         app.query_params.update({name: str(value) for name, value in parameters.items()})
         found = RenderedPage(app.run(), offered)

@@ -2,25 +2,20 @@
 
 import altair
 import pytest
-from fastapi.testclient import TestClient
 from psycopg.types.json import Jsonb
 
 from tests.dashboard.conftest import RenderedPage, rows_of
 from tests.fixtures.store import pool, result
 from tests.fixtures.tables import GEMM, timed
 from vkfarm.store.dashboard import branch
-from vkfarm_coordinator import history
-from vkfarm_coordinator.api.app import create_app
-from vkfarm_coordinator.context import CoordinatorContext
 from vkfarm_coordinator.history.drivers import DriverWatcher
-from vkfarm_coordinator.mirror import Mirrors
 
 
 def test_overview_names_the_vendor_the_commit_and_what_is_not_measured(show, made_up, acme, globex):
     made_up.commit()
     slow = made_up.commit("Load only if in range")
     made_up.run(slow, [(acme, [timed(-0.05)]), (globex, [timed(0.24)])])
-    made_up.commit("Never posted")
+    skipped = made_up.commit("Never posted")
     made_up.run(made_up.commit(), [(acme, [timed(0.0)]), (globex, 3)])
     made_up.index_regressions()
     shown = show("overview")
@@ -28,14 +23,14 @@ def test_overview_names_the_vendor_the_commit_and_what_is_not_measured(show, mad
     assert (
         f"{slow.hash[:7]} Load only if in range A. Tester · 60 min ago · ▲ +24.0 % Test Card {GEMM} open" in shown.text
     )
-    assert "Acme ✓ none open Test Card Globex ▲ 1 slower" in shown.text
+    assert f"Acme ? none so far Test Card ? {skipped.hash[:7]} was skipped on Test Card Globex ▲ 1 slower" in shown.text
     assert "The tip is not measured on Test Card" in shown.text
     assert "no results for 1 of the last 3 commits" in shown.text
     assert "still running on Globex Test Card" in shown.text.partition("Running now")[2]
     assert [(row["head"], row["vendor"], row["state"]) for row in shown.csv()] == [(slow.hash, "Globex", "open")]
     made_up.accept(slow)
     made_up.index_regressions()
-    assert show("overview").text.startswith("No open regression on main")
+    assert show("overview").text.startswith("No open regression on main, but")
     assert "accepted A. Maintainer: Worth it" in show("history").text
 
 
@@ -51,31 +46,21 @@ def test_an_inherited_fault_or_a_slower_variant_at_the_tip_is_never_green(show, 
     assert "✓" not in overview + page
 
 
-def test_creep_and_its_culprit(show, made_up, acme):
+def test_creep_and_its_culprit(show, made_up, acme, drawn):
     commits = [made_up.commit(f"Step {number}") for number in range(11)]
     run = made_up.run(commits[-1], [(acme, [timed(0.04)])], base=commits[0])
     made_up.sql("INSERT INTO creep_checks VALUES (%s)", run)
     made_up.index_regressions()
     assert f"Creep over 10 commits, {commits[0].hash[:7]}..{commits[-1].hash[:7]} ▲ +4.0 %" in show("overview").text
-    found = {"benchmark": GEMM, "pool": acme.key, "finding": "culprit", "verdict": "slower"}
-    found |= {
-        "device": {"vendor": "Acme", "name": acme.name, "driver": "1.0"},
-        "base": commits[3].hash,
-        "head": commits[4].hash,
-        "commits": [commits[4].hash],
-        "change": 0.04,
-    }
-    counts = {"status": 1, "suspects": [], "subjects": {}, "commits": 10, "comparisons": 4}
-    (search,) = made_up.sql(
-        """INSERT INTO runs (kind, repo, request, parent, stage, summary, outcome)
-           VALUES ('bisect', 'kernels', '{}', %s, 'planned', 'one culprit', %s) RETURNING id""",
-        run,
-        Jsonb({"culprits": [commits[7].hash, commits[4].hash], "steps": [found]} | counts),
-    )
+    search = made_up.bisected(run, (commits[7], acme, timed(0.1, "sum/default/N=1")), (commits[4], acme, timed(0.04)))
     text = show("overview").text
     assert f"{commits[4].hash[:7]} Step 4 Found by bisecting" in text
     assert "Step 7" not in text, "that one is another benchmark's"
-    assert f"culprit {commits[4].hash[:7]} +4.0 %" in show("run", run=search["id"]).text
+    assert f"culprit {commits[4].hash[:7]} +4.0 %" in show("run", run=search).text
+    assert f"open Accept {commits[4].hash[:7]}… Running" in text
+    points = [(row["position"], row["verdict"]) for row in show("history").csv()]
+    assert points == [("0", "base"), ("4", "slower"), ("10", "timed")]
+    assert [row["caption"] for row in rows_of(drawn[0], "caption")] == [f"{commits[4].hash[:7]} Step 4"]
 
 
 def test_history_is_in_git_order_and_marks_what_else_changed(show, made_up, acme, drawn):
@@ -108,7 +93,9 @@ def test_history_is_in_git_order_and_marks_what_else_changed(show, made_up, acme
         (row["position"], row["changed"], row["detail"].rpartition(": ")[2]) for row in rows_of(chart, "changed")
     ]
     assert markers == [(2, "compiler", "glslc 1 → glslc 2"), (3, "driver", "1.0 → 2.0"), (3, "engine", "kp → vulkan")]
-    assert rows_of(chart, "caption") == [{"position": 2, "caption": f"{commits[2].hash[:7]} Step 2"}]
+    assert [(row["position"], row["caption"]) for row in rows_of(chart, "caption")] == [
+        (2, f"{commits[2].hash[:7]} Step 2")
+    ]
     assert "1.0 → 2.0 ▲ slower +20.0 % (threshold 5 %) unpaired" in shown.text
     assert "A new driver No commit is to blame" in show("overview").text
     altair.LayerChart.validate(chart)
@@ -137,22 +124,6 @@ def test_drift_between_days_is_no_step_but_a_new_driver_is(show, made_up, acme, 
         show("history", scale=scale)
         rows = max(drawn[-1]["datasets"].values(), key=len)
         assert [row["value"] for row in sorted(rows, key=lambda row: row["device"])] == pytest.approx(expected)
-
-
-def test_the_acceptance_form_goes_through_the_api(show, made_up, acme, tmp_path, monkeypatch):
-    made_up.commit()
-    made_up.run(made_up.commit(), [(acme, [timed(0.1)])])
-    made_up.index_regressions()
-    context = CoordinatorContext(made_up.database, Mirrors(tmp_path), "right", None, lambda: None, lambda: None)
-    api = create_app(context, [history.feature(context)])
-    monkeypatch.setattr("httpx.Client", lambda base_url, headers, **_: TestClient(api, base_url, headers=headers))
-    monkeypatch.setenv("VKFARM_URL", "http://127.0.0.1:1")
-    app = show("history").app
-    for token, answer, state in (("wrong", "token is missing or wrong", "open"), ("right", "✓ Accepted", "accepted")):
-        for field, value in (("reason", "Worth it"), ("author", "Me"), ("token", token)):
-            app.text_input(f"accept-{field}").set_value(value)
-        assert answer in RenderedPage(app.button[0].click().run(), []).text
-        assert [regression["state"] for regression in made_up.index_regressions()] == [state]
 
 
 def test_a_choice_goes_into_the_url(show, made_up, acme):

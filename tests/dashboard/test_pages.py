@@ -137,10 +137,10 @@ def test_a_bad_url_gets_its_cause(show, made_up, acme):
     made_up.run(made_up.commit(), [(acme, [timed(0.0)])])
     assert "there is no run 9" in show("run", run=9).text
     assert "run must be a number" in show("run", run="1; DROP").text
-    assert "has no result for" in show("run", run=1, benchmark="a\0b").text
+    assert "has no result for" in show("run", run=1, pool=acme.key, benchmark="a\0b").text
     assert "unknown repository 'nope'" in show("overview", repo="nope").text
     assert "commit abcdef has no run" in show("vendors", commit="abcdef").text
-    assert "No device has a time" in show("history", benchmark="gone").text
+    assert "kernels has no benchmark named gone" in show("history", benchmark="gone").text
 
 
 def test_a_failure_shows_no_traceback_and_nothing_can_be_written(show, made_up, monkeypatch):
@@ -158,7 +158,10 @@ def test_a_name_never_becomes_a_formula():
     names = ["=1+1", "+1", "-x", "@SUM(A1)", "\t=1", " \r\n=1"]
     rows = list(
         csv.reader(
-            io.StringIO(as_csv({"name": name, "change": -0.5} for name in names).decode("utf-8-sig"), newline="")
+            io.StringIO(
+                as_csv(["name", "change"], ({"name": name, "change": -0.5} for name in names)).decode("utf-8-sig"),
+                newline="",
+            )
         )
     )
     assert rows[1:] == [[f"'{name}", "-0.5"] for name in names]

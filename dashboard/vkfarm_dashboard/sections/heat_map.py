@@ -36,7 +36,7 @@ def draw(report: Report, columns: PoolColumns) -> None:
             explained = "Each variant's time, and its change against the first of its case."
         page.section("Benchmarks by device", f"{explained} Click a cell for its samples, diff and log.")
         with st.container(width=220):
-            wanted = page.text("Benchmark", "only", "Part of a name", resets=["skip"])
+            wanted = page.text("Benchmark", "only", "Words of a name", resets=["skip"])
         with st.container(width="content"):
             shown = page.switch(
                 "Show",
@@ -45,7 +45,9 @@ def draw(report: Report, columns: PoolColumns) -> None:
                 "Changed" if changed and len(lines) > FEW else "All",
                 resets=["skip"],
             )
-    chosen = {name: line for name, line in lines.items() if wanted in name and (shown == "All" or name in changed)}
+    chosen = {
+        name: line for name, line in lines.items() if _matches(name, wanted) and (shown == "All" or name in changed)
+    }
     names = _ordered(chosen, columns)
     size, skip = max(CELLS // len(columns.pools), 1), page.number("skip") or 0
     rows = []
@@ -55,7 +57,7 @@ def draw(report: Report, columns: PoolColumns) -> None:
             columns.row(breakable(BenchmarkName(name).case or name), partial(_cell, report, lines[name]))
             for name in members
         ]
-    notes = {part.pool.key: _note(part) for part in report.pools}
+    notes = {part.pool.key: _note(report, part) for part in report.pools}
     page.write(columns.grid(rows, notes, max((len(name) - len(_group(name)) for name in names), default=0)))
     if len(names[skip : skip + size]) < len(lines):
         kept = {"run": report.run, "show": shown, "only": wanted or None}
@@ -68,6 +70,10 @@ def draw(report: Report, columns: PoolColumns) -> None:
                 ]
             )
         )
+
+
+def _matches(benchmark: str, wanted: str) -> bool:
+    return all(word in benchmark.casefold() for word in wanted.casefold().split())
 
 
 def _group(benchmark: str) -> str:
@@ -94,10 +100,11 @@ def _ordered(lines: dict[str, ResultsByPool], columns: PoolColumns) -> list[str]
     return sorted(lines, key=place)
 
 
-def _note(pool: PoolReport) -> HtmlContent:
+def _note(report: Report, pool: PoolReport) -> HtmlContent:
     if pool.state == "done":
         return pool.pool.driver
-    state = "running" if pool.state == "running" else "did not answer"
+    missing = "cancelled" if report.state == "cancelled" else "did not answer"
+    state = "running" if pool.state == "running" else missing
     return tag("span.toned.unsure", f"{state}: {pool.finished} of {pool.expected}")
 
 
@@ -110,6 +117,7 @@ def _cell(report: Report, line: ResultsByPool, key: str) -> HtmlContent:
         f"a.cell.{'undecided' if gaps_of(result) and not result.verdict.is_problem else result.verdict}",
         tag("strong" if result.verdict.is_change or result.verdict.is_new_fault else "span", lead),
         below and tag("small", below),
+        tag("small", "less accurate") if result.lost_accuracy else None,
         href=url("run", run=report.run, pool=key, benchmark=result.benchmark, **kept),
         title=f"{result.verdict} {figures.times(result)}".strip(),
         style=f"--heat: {_heat(result)}%",

@@ -8,10 +8,16 @@ from vkfarm.model.result import Verdict
 from vkfarm.report.figures import percent
 from vkfarm.store.dashboard.regressions import Incident, RegressionRow
 from vkfarm.util.text import count, listed
+from vkfarm_dashboard.sections import acceptances
 from vkfarm_dashboard.ui import theme
 from vkfarm_dashboard.ui.markup import HtmlContent, breakable, html, joined, link, pill, table, tag
-from vkfarm_dashboard.ui.pool_columns import PoolColumns
+from vkfarm_dashboard.ui.pool_columns import CSV_FIELDS, PoolColumns
 from vkfarm_dashboard.ui.spreadsheet import CsvRow
+
+CSV_HEADER = (
+    *("benchmark", *CSV_FIELDS, "verdict", "change", "state", "cause", "base", "head", "subject", "author"),
+    *("culprits", "fixed_in", "acceptance", "run"),
+)
 
 
 def as_table(found: Sequence[Incident], columns: PoolColumns, repo: str) -> Markup:
@@ -85,9 +91,12 @@ def _names(incident: Incident, repo: str) -> HtmlContent:
 def _state(incident: Incident) -> HtmlContent:
     if incident.fixed_in:
         return pill("good", "✓ fixed"), tag("small", "in ", theme.commit(incident.fixed_in))
-    if incident.state == "accepted":
-        return pill("accent", "accepted"), tag("small", html(incident.acceptance))
-    return pill("slower", "open")
+    if incident.accepted_in:
+        withdrawal = acceptances.withdraw_link(incident.accepted_in)
+        return pill("accent", "accepted"), tag("small", html(incident.acceptance)), tag("small", withdrawal)
+    blamed = {commit.hash: commit for commit in (*incident.culprits, incident.head) if incident.blamed_on(commit.hash)}
+    offers = (acceptances.accept_link(commit, named=incident.commits > 1) for commit in blamed.values())
+    return pill("slower", "open"), (tag("small", offer) for offer in offers)
 
 
 def as_rows(found: Sequence[Incident], columns: PoolColumns) -> Iterator[CsvRow]:

@@ -13,6 +13,7 @@ from vkfarm.sources.harness.schema import ENGINE
 from vkfarm.store import results
 from vkfarm.store.dashboard import run_details
 from vkfarm_dashboard.database import reading
+from vkfarm_dashboard.sections import conditions, findings
 from vkfarm_dashboard.ui import charts, page, theme
 from vkfarm_dashboard.ui.markup import banner, breakable, joined, link, table, tag
 from vkfarm_dashboard.ui.pool_columns import PoolColumns
@@ -21,7 +22,7 @@ from vkfarm_dashboard.ui.spreadsheet import CsvRow
 
 def draw(report: Report, columns: PoolColumns) -> None:
     key, benchmark = page.parameter("pool"), page.parameter("benchmark")
-    if not benchmark:
+    if not (key and benchmark):
         return
     found = (result for pool, result in report.results() if (pool.pool.key, result.benchmark) == (key, benchmark))
     result = next(found, None)
@@ -37,8 +38,7 @@ def draw(report: Report, columns: PoolColumns) -> None:
 
 
 def _close() -> None:
-    for name in ("pool", "benchmark"):
-        st.query_params.pop(name, None)
+    page.navigate(pool=None, benchmark=None)
 
 
 def _result(report: Report, columns: PoolColumns, key: str, result: Result) -> None:
@@ -60,18 +60,28 @@ def _result(report: Report, columns: PoolColumns, key: str, result: Result) -> N
                 ]
             ),
             breakable(result.benchmark),
+            None
+            if result.head_error is None
+            else [
+                "Largest error, base → head: " if result.base_error is not None else "Largest error: ",
+                findings.accuracy(result),
+            ],
             joined([theme.dotted(pool.vendor, columns.labels[key]), pool.driver, engine, threshold, history]),
         )
     )
-    if result.detail:
+    is_replay = findings.is_changed_replay(result)
+    if result.detail and not is_replay:
         page.section("Log")
         page.code(result.detail)
-    _samples(report, key, result, replicates, pool.vendor)
+    _samples(report, key, result, replicates, columns)
     statistics, diff = st.columns([2, 3], gap="medium")
     with statistics:
         _statistics(result, run.compiler)
     with diff:
-        page.section("What changed", None if run.diff else "This run holds no diff for the kernel.")
+        page.section(
+            "What changed",
+            result.detail if is_replay else None if run.diff else "This run holds no diff for the kernel.",
+        )
         if run.diff:
             page.code(run.diff, "diff")
     if commands := "\n".join(_commands(report, columns, key, result, run)):
@@ -79,15 +89,17 @@ def _result(report: Report, columns: PoolColumns, key: str, result: Result) -> N
         page.code(commands, "bash")
 
 
-def _samples(report: Report, key: str, result: Result, replicates: Sequence[Samples], vendor: str) -> None:
+def _samples(report: Report, key: str, result: Result, replicates: Sequence[Samples], columns: PoolColumns) -> None:
     if replicates:
-        conditions = (
-            f"{name.replace('_', ' ')} {value:g}" if isinstance(value, float) else f"{name} {value}"
-            for name, value in result.conditions.items()
+        page.section("Samples", joined(conditions.phrases(result.conditions)))
+        charts.samples(replicates, columns.pools[key].vendor)
+        names = {"benchmark": result.benchmark, **columns.csv_fields(key)}
+        page.download(
+            f"samples-{report.run}",
+            lambda: ({**names, **row} for row in _sample_rows(replicates)),
+            (*names, "set_up", "pair", "side", "us"),
+            "Download the samples as CSV",
         )
-        page.section("Samples", joined(conditions))
-        charts.samples(replicates, vendor)
-        page.download(f"samples-{report.run}", lambda: _sample_rows(replicates), "Download the samples as CSV")
     elif result.verdict == Verdict.UNCHANGED and isinstance(last := result.conditions.get("last_run"), float):
         earlier = link(f"run {last:.0f}", "run", run=int(last), pool=key, benchmark=result.benchmark)
         page.section("Samples", ["Both sides have the same plan, so nothing was timed. It last ran in ", earlier, "."])
@@ -115,7 +127,7 @@ def _statistics(result: Result, compiler: str) -> None:
             )
         )
     if compiler:
-        page.write(tag("small", f"SPIR-V from {compiler}"))
+        page.write(tag("small", f"Compiler, with the size of its own executable: {compiler}"))
 
 
 def _commands(

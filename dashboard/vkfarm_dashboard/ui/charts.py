@@ -34,7 +34,15 @@ _SHAPES = (
     ),  # These are two bars and an hourglass.
 )
 _DASHES = ([1, 0], [7, 3], [2, 2], [9, 3, 2, 3], [13, 5], [4, 6])
-_LEGEND: dict[str, Any] = {"orient": "top", "title": None, "labelLimit": 420, "columns": 4, "symbolOpacity": 1}
+_WINDOW = "windowSize()[0]"
+_LEGEND: dict[str, Any] = {
+    "orient": "top",
+    "title": None,
+    "labelLimit": alt.ExprRef(f"min(420, 0.5 * {_WINDOW})"),
+    "columns": alt.ExprRef(f"clamp(floor({_WINDOW} / 300), 1, 4)"),
+    "symbolOpacity": 1,
+}
+_LABEL_LIMIT = alt.ExprRef(f"min(420, 0.3 * {_WINDOW})")
 
 alt.utils.schemapi.disable_debug_mode()
 
@@ -64,6 +72,44 @@ def _by_device(columns: PoolColumns, keys: Sequence[str], styles: Sequence[Any])
     return alt.Scale(domain=[columns.labels[key] for key in keys], range=list(styles))
 
 
+def _change_axis() -> alt.Axis:
+    return alt.Axis(format="+~%", title="← faster · change in time · slower →", tickCount=8, grid=True)
+
+
+def spread(rows: ChartData, columns: PoolColumns) -> None:
+    """Draw a box for each device, from its `best`, `lower`, `median`, `upper` and `worst` changes and its `caption`."""
+    keys = [key for key in columns.keys if any(row["device"] == columns.labels[key] for row in rows)]
+    scale, axis = alt.Scale(zero=True, padding=12), _change_axis()
+    rows_apart = alt.Axis(title=None, labels=False, ticks=False, grid=True, tickBand="extent")
+    placed = _chart().encode(
+        y=alt.Y(
+            "device:N",
+            sort=[columns.labels[key] for key in keys],
+            axis=rows_apart,
+            scale=alt.Scale(type="band", padding=0),
+        ),
+        tooltip=_tooltips("device", "caption", "benchmark"),
+    )
+    coloured = placed.encode(color=alt.Color("device:N", scale=_by_vendor(columns, keys), legend=None))
+    limit = alt.ExprRef("width")
+    layers = [
+        _chart("zero").mark_rule(color=GREY).encode(x=alt.X("change:Q", scale=scale, axis=axis)),
+        coloured.mark_rule(strokeWidth=1.5, yOffset=16).encode(x=alt.X("best:Q", axis=axis), x2="worst:Q"),
+        coloured.mark_bar(size=14, opacity=0.55, yOffset=16).encode(x=alt.X("lower:Q", axis=axis), x2="upper:Q"),
+        coloured.mark_tick(size=18, thickness=3, opacity=1, yOffset=16).encode(x=alt.X("median:Q", axis=axis)),
+        coloured.mark_point(shape="triangle-up", filled=True, size=110, opacity=1, yOffset=16).encode(
+            x=alt.X("worst:Q", axis=axis)
+        ),
+        coloured.mark_text(align="left", dy=-20, fontSize=14, fontWeight=700, limit=limit).encode(
+            x=alt.value(0), text="device:N"
+        ),
+        placed.mark_text(align="left", dy=-4, fontSize=13, color=GREY, limit=limit).encode(
+            x=alt.value(0), text="caption:N"
+        ),
+    ]
+    _draw(layers, 66 * len(keys), "The spread of changes on each device", rows=rows, zero=[{"change": 0}])
+
+
 def changes(rows: ChartData, columns: PoolColumns) -> None:
     """Draw each change with its interval.
 
@@ -75,9 +121,11 @@ def changes(rows: ChartData, columns: PoolColumns) -> None:
         max(-1, -reach, min(-0.01, *(row["low"] for row in rows))),
         min(reach, max(0.01, *(row["high"] for row in rows))),
     ]
-    axis = alt.Axis(format="+~%", title="← faster · change in time · slower →", tickCount=8, grid=True)
+    axis = _change_axis()
     base = _chart().encode(
-        y=alt.Y("device:N", sort=[columns.labels[key] for key in keys], title=None, axis=alt.Axis(labelLimit=380)),
+        y=alt.Y(
+            "device:N", sort=[columns.labels[key] for key in keys], title=None, axis=alt.Axis(labelLimit=_LABEL_LIMIT)
+        ),
         yOffset=alt.YOffset("lane:Q", scale=alt.Scale(domain=[-0.4, 1.4])),
         color=alt.Color("device:N", scale=_by_vendor(columns, keys), legend=None),
         tooltip=_tooltips("device", "benchmark", "verdict", "figures"),
@@ -136,7 +184,7 @@ def throughput(rows: ChartData, columns: PoolColumns, cases: Sequence[str], titl
         .mark_point(filled=True, size=110, opacity=0.9)
         .encode(
             x=alt.X("value:Q", title=title, scale=scale, axis=alt.Axis(grid=True, tickCount=6)),
-            y=alt.Y("case:N", sort=list(cases), title=None, axis=alt.Axis(labelLimit=420, grid=True)),
+            y=alt.Y("case:N", sort=list(cases), title=None, axis=alt.Axis(labelLimit=_LABEL_LIMIT, grid=True)),
             color=alt.Color("device:N", scale=_by_vendor(columns, keys), legend=legend),
             shape=alt.Shape("device:N", scale=_by_device(columns, keys, _SHAPES), legend=legend),
             tooltip=_tooltips("device", "case", "figures"),
@@ -160,7 +208,9 @@ def history(
         "position:Q",
         title=None,
         scale=alt.Scale(domain=[window[0] - 0.3, window[-1] + 0.3], nice=False, zero=False),
-        axis=alt.Axis(values=list(ticks), labelExpr=names, labelFont="monospace"),
+        axis=alt.Axis(
+            values=list(ticks), labelExpr=names, labelFont="monospace", labelOverlap="greedy", labelSeparation=8
+        ),
     )
     values = [row["value"] for row in rows]
     if frame["relative"]:
@@ -184,11 +234,12 @@ def history(
     colours, shapes = (
         alt.Scale(domain=list(flags), range=list(styles)) for styles in zip(*flags.values(), strict=True)
     )
+    room = "width * datum.room + datum.margin"  # A caption ends where the one before it does, whatever the width.
     rules = _chart("markers").encode(x=x, tooltip=_tooltips("changed", "detail"))
     layers = [
         _chart("captions")
-        .mark_text(align="right", dx=10, dy=-9, color=GREY, fontSize=13)
-        .encode(x=x, y=alt.value(0), text="caption:N"),
+        .mark_text(align="right", dx=10, dy=-9, color=GREY, fontSize=13, limit=alt.ExprRef(f"{room} - 8"))
+        .encode(x=x, y=alt.value(0), text=alt.value(alt.expr(f"{room} < 64 ? '' : datum.caption"))),
         rules.mark_rule(color=GREY, strokeDash=[3, 3], strokeWidth=1.5),
         rules.mark_text(align="right", baseline="top", dx=-4, color=GREY, fontSize=12).encode(
             text="changed:N", y=alt.value(alt.expr("12 * datum.level"))

@@ -1,4 +1,4 @@
-"""The two forms post to the coordinator's API with the visitor's token; the dashboard has none of its own."""
+"""The forms post to the coordinator's API with the visitor's token; the dashboard has none of its own."""
 
 from typing import Any
 
@@ -6,11 +6,15 @@ import streamlit as st
 
 from vkfarm.errors import InputError, VkfarmError
 from vkfarm.net.api_client import ApiClient
+from vkfarm.report.headline import headline
+from vkfarm.report.policy import dashboard_label
 from vkfarm.settings import Settings
+from vkfarm.store import reports
+from vkfarm_dashboard.database import reading
 from vkfarm_dashboard.ui import page
-from vkfarm_dashboard.ui.markup import banner, link
+from vkfarm_dashboard.ui.markup import HtmlContent, banner, link
 
-_TOKEN_HELP = "The coordinator's `VKFARM_TOKEN`. Under `vkfarm up` it is in the file `token` in `VKFARM_HOME`."
+TOKEN_HELP = "The coordinator's `VKFARM_TOKEN`. Under `vkfarm up` it is in the file `token` in `VKFARM_HOME`."
 
 
 def post(path: str, body: dict[str, Any], token: str) -> dict[str, Any]:
@@ -25,35 +29,27 @@ def post(path: str, body: dict[str, Any], token: str) -> dict[str, Any]:
 
 
 def commit_form(repo: str) -> None:
+    """Draw the form that posts a commit. It keeps its focus only if the elements before it keep their number."""
     with st.form("post"), st.container(horizontal=True, vertical_alignment="bottom"):
         commit = st.text_input("Commit", placeholder="A hash, branch or tag", key="post-commit").strip()
-        token = st.text_input("API token", type="password", help=_TOKEN_HELP, key="post-token")
+        token = st.text_input("API token", type="password", help=TOKEN_HELP, key="post-token")
         posted = st.form_submit_button("Run on the fleet", type="primary")
+    key = f"posted-{repo}"
     if posted:
         try:
-            run = post("/api/runs", {"repo": repo, "commit": commit}, token)["run"]
-            st.session_state["posted"] = banner("good", ["✓ Posted as ", link(f"run {run}", "run", run=run)])
+            st.session_state[key] = post("/api/runs", {"repo": repo, "commit": commit}, token)["run"]
         except VkfarmError as error:
-            st.session_state["posted"] = banner("failed", "✖ Not posted", str(error))
-    if "posted" in st.session_state:
-        page.write(st.session_state["posted"])
+            st.session_state[key] = banner("failed", "✖ Not posted", str(error))
+    outcome = st.session_state.get(key)
+    page.write(_progress(outcome) if isinstance(outcome, int) else outcome)
 
 
-def acceptance_form(repo: str, commits: dict[str, str]) -> None:
-    """Draw the form that accepts a commit's regressions. `commits` has the subject of each hash."""
-    with st.expander("Accept a commit's regressions"):
-        with st.form("accept", border=False):
-            commit = st.selectbox("Commit", commits, format_func=lambda sha: f"{sha[:7]} {commits[sha]}")
-            reason = st.text_input("Reason", key="accept-reason")
-            with st.container(horizontal=True, vertical_alignment="bottom"):
-                author = st.text_input("Your name", key="accept-author")
-                token = st.text_input("API token", type="password", help=_TOKEN_HELP, key="accept-token")
-                posted = st.form_submit_button("Accept")
-        if posted:
-            try:
-                if not (reason.strip() and author.strip()):
-                    raise InputError("Give a reason and your name.")
-                post("/api/acceptances", {"repo": repo, "commit": commit, "author": author, "reason": reason}, token)
-                page.write(banner("good", "✓ Accepted"))
-            except VkfarmError as error:
-                page.write(banner("failed", "✖ Not accepted", str(error)))
+def _progress(run: int) -> HtmlContent:
+    """Return what has become of a run that the form posted."""
+    with reading() as connection:
+        (report,) = reports.reports(connection, [run], brief=True)
+    name = link(f"run {run}", "run", run=run)
+    if report.state == "refused":
+        return banner("failed", ["✖ The farm refused ", name], report.error)
+    label = dashboard_label(report)
+    return banner(label.tone, ["Posted as ", name, f": {label.text}"], headline(report))

@@ -46,8 +46,10 @@ def breakable(name: str) -> Markup:
 
 def table(headings: Sequence[HtmlContent], rows: Iterable[Sequence[HtmlContent]]) -> Markup:
     head = tag("thead", tag("tr", (tag("th", heading, scope="col") for heading in headings)))
-    body = tag("tbody", (tag("tr", (tag("td", cell) for cell in row)) for row in rows))
-    return tag("div.scroll", tag("table.list", head, body))
+    labels = [{"data-label": html(heading).striptags()} for heading in headings]  # A phone shows these for the head.
+    lines = ([tag("td", tag("div", cell), **label) for cell, label in zip(row, labels, strict=False)] for row in rows)
+    body = tag("tbody", (tag("tr", cells) for cells in lines))
+    return tag("div.scroll", tag("table.list.stacked" if len(headings) > 3 else "table.list", head, body))
 
 
 def pill(tone: str, text: str) -> Markup:

@@ -13,10 +13,11 @@ from vkfarm.store.dashboard import run_details
 from vkfarm.store.database import Connection, storable
 from vkfarm.util.text import printable
 from vkfarm_dashboard.database import reading
-from vkfarm_dashboard.ui.markup import HtmlContent, banner, tag
+from vkfarm_dashboard.ui.markup import HtmlContent, banner, tag, url
 from vkfarm_dashboard.ui.spreadsheet import CsvRow, as_csv
 
 log = logging.getLogger(__name__)
+ALL_REPOSITORIES = "All repositories"
 
 
 def show(view: Callable[[], None]) -> None:
@@ -51,9 +52,12 @@ def empty(text: str, command: str = "") -> None:
     write(tag("div.empty", tag("p", text), command and tag("code", command)))
 
 
-def download(name: str, rows: Callable[[], Iterable[CsvRow]], label: str = "Download CSV") -> None:
+def download(
+    name: str, rows: Callable[[], Iterable[CsvRow]], header: Sequence[str], label: str = "Download CSV"
+) -> None:
     """Draw a button for a CSV file, which is made only when it is asked for."""
-    st.download_button(label, lambda: as_csv(rows()), f"{name}.csv", "text/csv", on_click="ignore", key=f"csv-{name}")
+    file = f"{name}.csv"
+    st.download_button(label, lambda: as_csv(header, rows()), file, "text/csv", on_click="ignore", key=f"csv-{name}")
 
 
 def watch(read: Callable[[Connection], object], seen: object, seconds: float) -> None:
@@ -80,6 +84,16 @@ def parameter(name: str) -> str:
     return storable(st.query_params.get(name, "")).strip()
 
 
+def navigate(**changes: str | None) -> None:
+    """Change the URL's parameters in one step of the browser's history, so that Back never lands half way."""
+    st.query_params.from_dict({name: value for name, value in (st.query_params.to_dict() | changes).items() if value})
+
+
+def here(**changes: str | None) -> str:
+    """Return the address of this page with some parameters changed."""
+    return url("", **st.query_params.to_dict() | changes).removeprefix("./")
+
+
 def number(name: str) -> int | None:
     if not (text := parameter(name)):
         return None
@@ -93,18 +107,20 @@ def _bind(name: str, value: str, resets: Sequence[str]) -> Callable[[], None]:
     st.session_state[name] = value
 
     def changed() -> None:
-        for stale in (name, *resets):
-            st.query_params.pop(stale, None)
-        if st.session_state[name]:
-            st.query_params[name] = st.session_state[name]
+        navigate(**dict.fromkeys(resets), **{name: st.session_state[name]})
 
     return changed
 
 
 def choice(label: str, name: str, options: Sequence[str], default: str = "", resets: Sequence[str] = ()) -> str:
     value = parameter(name) if parameter(name) in options else default or options[0]
-    st.selectbox(label, options, key=name, on_change=_bind(name, value, resets))
+    st.selectbox(label, options, format_func=_spaced, key=name, on_change=_bind(name, value, resets))
     return value
+
+
+def _spaced(name: str) -> str:
+    """Return a name with spaces between its parts. The box's search takes a space like any other letter."""
+    return name.replace("/", " / ").replace(",", ", ")
 
 
 def switch(label: str, name: str, options: Sequence[str], default: str = "", resets: Sequence[str] = ()) -> str:
@@ -134,6 +150,12 @@ def repository() -> tuple[Repo | None, list[str]]:
     return repo, names
 
 
+def chosen_repository() -> str | None:
+    """Return the repository that the URL names or the visitor last looked at, or None for all of them."""
+    name = parameter("repo") or st.session_state.get("last_repo")
+    return None if name == ALL_REPOSITORIES else name
+
+
 def repository_choice(repo: Repo, names: list[str]) -> None:
     if len(names) > 1:
         choice("Repository", "repo", names, repo.name, resets=("benchmark", "commit", "kernel", "at"))
@@ -153,4 +175,4 @@ def pin(name: str, value: str) -> None:
 
 def code(content: str, language: str | None = None) -> None:
     height: int | Literal["content"] = 420 if content.count("\n") > 20 else "content"
-    st.code(printable(content), language=language, wrap_lines=language != "diff", height=height)
+    st.code(printable(content), language=language, wrap_lines=language not in ("diff", "toml"), height=height)

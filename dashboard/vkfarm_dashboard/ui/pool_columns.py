@@ -14,6 +14,8 @@ from vkfarm.util.text import listed
 from vkfarm_dashboard.ui import theme
 from vkfarm_dashboard.ui.markup import HtmlContent, tag
 
+CSV_FIELDS = ("vendor", "device", "driver", "source")
+
 
 class PoolColumns:
     def __init__(self, members: Iterable[tuple[Pool, Origin]]) -> None:
@@ -60,13 +62,13 @@ class PoolColumns:
     def csv_fields(self, key: str) -> dict[str, object]:
         """Return the fields that name a pool in a CSV file."""
         pool = self.pools[key]
-        return {"vendor": pool.vendor, "device": pool.label, "driver": pool.driver, "source": self.sources[key]}
+        return dict(zip(CSV_FIELDS, (pool.vendor, pool.label, pool.driver, self.sources[key]), strict=True))
 
     def row(self, name: HtmlContent, cell: Callable[[str], HtmlContent]) -> Markup:
         return tag("tr", tag("th.name", name, scope="row"), (tag("td", cell(key)) for key in self.keys))
 
     def heading(self, name: HtmlContent) -> Markup:
-        return tag("tr", tag("th.group", name, colspan=len(self.pools) + 1, scope="rowgroup"))
+        return tag("tr", tag("th.group", tag("span", name), colspan=len(self.pools) + 1, scope="rowgroup"))
 
     def grid(self, rows: Sequence[Markup], notes: Mapping[str, HtmlContent] | None = None, longest: int = 0) -> Markup:
         """Return a table with a column for each pool. `longest` is the length of the longest row name."""
@@ -79,7 +81,7 @@ class PoolColumns:
             tag("th", self.short(key), tag("small", notes[key] if notes else self.pools[key].driver), scope="col")
             for key in self.keys
         ]
-        corner = tag("th", rowspan=2, style=f"width: {names}rem")
+        corner = tag("th.corner", rowspan=2)
         head = tag("thead", tag("tr", corner, vendors), tag("tr", devices))
-        width = f"min-width: {names + 5.3 * len(devices):.0f}rem; max-width: {names + 20 * len(devices)}rem"
+        width = f"--longest: {names}rem; --devices: {len(devices)}"
         return tag("div.scroll", tag("table.grid", head, tag("tbody", rows), style=width))

@@ -2,16 +2,16 @@
 
 import csv
 import io
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 CsvRow = Mapping[str, object]
 
 
-def as_csv(rows: Iterable[CsvRow]) -> bytes:
+def as_csv(header: Sequence[str], rows: Iterable[CsvRow]) -> bytes:
     """Return the rows as CSV with a byte-order mark, without which Excel misreads UTF-8."""
     cells = [{name: _escape_formula(value) for name, value in row.items()} for row in rows]
     text = io.StringIO()
-    writer = csv.DictWriter(text, list({name: None for row in cells for name in row}), quoting=csv.QUOTE_NONNUMERIC)
+    writer = csv.DictWriter(text, header, quoting=csv.QUOTE_NONNUMERIC)
     writer.writeheader()
     writer.writerows(cells)
     return text.getvalue().encode("utf-8-sig")

@@ -13,6 +13,11 @@ from vkfarm_dashboard.ui.spreadsheet import CsvRow
 
 _STATES = {"online": ("good", "●"), "offline": ("slower", "○"), "out of service": ("failed", "✖")}
 
+CSV_HEADER = (
+    *("vendor", "name", "driver", "os", "software", "host", "slot", "state", "fault", "required", "last_seen"),
+    *("replaced", "noise", "resolution", "queued", "wait_seconds"),
+)
+
 
 def draw() -> None:
     st.fragment(page.show, run_every=5)(_fleet)
@@ -37,7 +42,9 @@ def _fleet() -> None:
     headings = ["Device", "Host", "State", "Last seen", "Noise", "Queue", "Expected wait"]
     page.write(table(headings, (_line(device, waiting[device.pool.key], busy.get(device.key)) for device in present)))
     page.download(
-        "fleet", lambda: (_row(device, waiting[device.pool.key], device.key in replaced) for device in devices)
+        "fleet",
+        lambda: (_row(device, waiting[device.pool.key], device.key in replaced) for device in devices),
+        CSV_HEADER,
     )
     if gone:
         rows = (

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from textwrap import shorten
 from typing import Any
 
 import streamlit as st
@@ -19,15 +18,29 @@ from vkfarm.store.database import Connection
 from vkfarm.store.history import main_branch
 from vkfarm.util.text import count
 from vkfarm_dashboard.database import reading
-from vkfarm_dashboard.sections import driver_changes, incidents, trends
+from vkfarm_dashboard.sections import acceptances, driver_changes, incidents, trends
 from vkfarm_dashboard.sections.trends import Marker
-from vkfarm_dashboard.ui import charts, forms, page, theme
+from vkfarm_dashboard.ui import charts, page, theme
 from vkfarm_dashboard.ui.markup import HtmlContent, breakable, joined, link, tag
-from vkfarm_dashboard.ui.pool_columns import PoolColumns
+from vkfarm_dashboard.ui.pool_columns import CSV_FIELDS, PoolColumns
 from vkfarm_dashboard.ui.spreadsheet import CsvRow
 
 LENGTHS = ("30", "100", "500")
 INCIDENTS = 15
+CSV_HEADER = (
+    "benchmark",
+    "position",
+    "commit",
+    "subject",
+    *CSV_FIELDS,
+    "verdict",
+    "us",
+    "change",
+    "engine",
+    "compiler",
+    "run",
+)
+_CHOOSE = "Choose a benchmark"
 _FLAGS = {verdict.value: verdict.value for verdict in Verdict if verdict.is_change}
 _FLAGS |= {verdict.value: "wrong or failed" for verdict in Verdict if verdict.is_fault}
 
@@ -48,15 +61,22 @@ def draw() -> None:
         return
     with reading() as connection:
         tip = main_branch.tip(connection, repo.name)
-        known = branch.benchmarks(connection, branch.newest_runs(connection, repo.name, 5))
+        whole = branch.newest_runs(connection, repo.name, 3, whole=True)
+        recent = branch.newest_runs(connection, repo.name, 5 if whole else branch.RECENT)
+        known = branch.benchmarks(connection, [*whole, *recent])
+        asked = page.parameter("benchmark")
+        unknown = asked and asked not in known and not series.has_results(connection, repo.name, asked)
         newest = regressions.incidents(connection, repo.name, "open", 1)
     heading = st.container()
     with st.container(horizontal=True, vertical_alignment="bottom"):
         page.repository_choice(repo, names)
         if known:
             worst = [incident.regressions[0].benchmark for incident in newest[:1]]
-            options = sorted({*known, *worst, page.parameter("benchmark")} - {""}, key=natural_order)
-            benchmark = page.choice("Benchmark", "benchmark", options, next(iter(worst), ""))
+            options = sorted({*known, *worst, "" if unknown else asked} - {""}, key=natural_order)
+            default = next(iter(worst), "")
+            benchmark = page.choice(
+                "Benchmark", "benchmark", [_CHOOSE, *options] if unknown else options, "" if unknown else default
+            )
             with st.container(width="content"):
                 length = int(page.switch("Commits", "commits", LENGTHS, "100"))
             with st.container(width="content"):
@@ -69,13 +89,18 @@ def draw() -> None:
             f"vkfarm run {repo.main_branch}~10..{repo.main_branch} --repo {repo.name}",
         )
         return
+    if unknown:
+        with heading:
+            page.title("History")
+        page.empty(f"{repo.name} has no benchmark named {asked[:200]}.")
+        return
     page.pin("benchmark", benchmark)
     with reading() as connection:
         history = _read(connection, repo.name, benchmark, _window(connection, repo.name, tip, length))
     with heading:
         page.title(breakable(benchmark), _context(history, repo, benchmark, tip))
     _lines(history, relative)
-    page.download("history", lambda: _rows(history, benchmark))
+    page.download("history", lambda: _rows(history, benchmark), CSV_HEADER)
     driver_changes.draw(history.drivers, repo.name)
     _regressions(repo.name, benchmark)
 
@@ -133,7 +158,7 @@ def _lines(history: BenchmarkHistory, relative: bool) -> None:
     notes = [
         "● timed at this commit",
         "┊ the driver, engine or compiler changed",
-        "Lines add up paired changes." if relative else "Times drift from day to day; only flags are paired.",
+        _pairing(history, relative),
     ]
     page.write(joined([*key, *(tag("span.quiet", note) for note in notes)]))
     columns = history.columns
@@ -149,6 +174,16 @@ def _lines(history: BenchmarkHistory, relative: bool) -> None:
     for vendor, keys in columns.vendors.items():
         ours = [row for row in rows if row["pool"] in keys]
         charts.history(ours, _markers(history, keys), _captions(history, ours, window), columns, vendor, frame)
+
+
+def _pairing(history: BenchmarkHistory, relative: bool) -> str:
+    """Return what the lines are made of. Pasted results were not measured in pairs."""
+    unpaired = {point.pool for point in history.points if not point.paired}
+    paired = "Lines add up paired changes." if relative else "Times drift from day to day; only flags are paired."
+    if not unpaired:
+        return paired
+    caveat = f"The results of {history.columns.named(unpaired)} are unpaired, and may include drift."
+    return caveat if unpaired == set(history.columns.keys) else f"{caveat} For the rest: {paired.lower()}"
 
 
 def _plotted(history: BenchmarkHistory, relative: bool) -> Iterator[dict[str, Any]]:
@@ -169,7 +204,8 @@ def _plotted(history: BenchmarkHistory, relative: bool) -> Iterator[dict[str, An
             "value": levels[point.pool, point.position] - 1 if relative else time,
             "timed": point.time is not None,
             "measured": point.verdict != Verdict.UNCHANGED,
-            "own": point.base == point.position - 1,
+            "own": point.culprit or point.base == point.position - 1,
+            "captioned": point.verdict in _FLAGS and point.verdict != Verdict.BROKEN and not point.explained,
             "flag": _FLAGS.get(point.verdict, ""),
             "commit": f"{commit.hash[:7]} {commit.subject}",
             "verdict": point.verdict,
@@ -184,24 +220,25 @@ def _figures(point: Point) -> str:
         if change and point.base is not None and point.position - point.base > 1
         else ""
     )
+    over = ", found by bisecting" if point.culprit else over
     return f"{duration(point.time) if point.time else ''} {change}{over}".strip()
 
 
 def _captions(history: BenchmarkHistory, rows: list[dict[str, Any]], window: range) -> list[dict[str, Any]]:
-    """Return captions for the flagged commits, from the newest back, as far as there is room."""
-    captions: list[dict[str, Any]] = []
-    blamed = {row["position"] for row in rows if row["flag"] and row["own"]}
-    for position in sorted(
-        {row["position"] for row in rows if row["flag"] and row["verdict"] != "broken"}, reverse=True
-    ):
-        if not captions or captions[-1]["position"] - position > len(window) / 16:
-            captions.append({"position": position, "caption": history.commits[position].hash[:7]})
-    for caption, before in zip(captions, [*captions[1:], {"position": window.start - 1}], strict=False):
-        room = int(130 * (caption["position"] - before["position"]) / len(window)) - 12
-        if caption["position"] not in blamed:
-            caption["caption"] = f"by {caption['caption']}"
-        elif room > 8:
-            caption["caption"] += f" {shorten(history.commits[caption['position']].subject, room, placeholder='…')}"
+    """Return captions for the flagged commits, from the newest back, each with its share of the chart's width."""
+    blamed = {row["position"] for row in rows if row["captioned"] and row["own"]}
+    positions: list[int] = []
+    for position in sorted({row["position"] for row in rows if row["captioned"]}, reverse=True):
+        if not positions or positions[-1] - position > len(window) / 16:
+            positions.append(position)
+    captions = []
+    for position, before in zip(positions, [*positions[1:], window.start], strict=False):
+        commit = history.commits[position]
+        caption = f"{commit.hash[:7]} {commit.subject[:100]}" if position in blamed else f"by {commit.hash[:7]}"
+        margin = 64 if position == positions[-1] else 0  # The first one may reach over the axis, in pixels.
+        captions.append(
+            {"position": position, "caption": caption, "room": (position - before) / len(window), "margin": margin}
+        )
     return captions
 
 
@@ -236,16 +273,17 @@ def _regressions(repo: str, benchmark: str) -> None:
         ]
         columns = PoolColumns.read(connection, regressions.sources(found))
         seen = regressions.tally(connection, repo)
-    if not found:
-        variant = own and not BenchmarkName(benchmark).is_default
-        page.empty(
-            "None. A variant that gets slower is no regression until it runs by default." if variant else "None."
-        )
-        return
-    page.write(incidents.as_table(found, columns, repo))
-    if acceptable := {incident.head.hash: incident.head.subject for incident in found if incident.state == "open"}:
-        forms.acceptance_form(repo, acceptable)
-    page.watch(lambda connection: regressions.tally(connection, repo), seen, seconds=5)
+    if said := acceptances.outcome():
+        page.write(said)
+    if found:
+        page.write(incidents.as_table(found, columns, repo))
+    elif own and not BenchmarkName(benchmark).is_default:
+        page.empty("None. A variant that gets slower is no regression until it runs by default.")
+    else:
+        page.empty("None.")
+    acceptances.log(repo)
+    if not acceptances.dialog(repo, found, columns):
+        page.watch(lambda connection: regressions.tally(connection, repo), seen, seconds=5)
 
 
 def _rows(history: BenchmarkHistory, benchmark: str) -> Iterator[CsvRow]:

@@ -14,9 +14,10 @@ from vkfarm.store import reports
 from vkfarm.store.dashboard import branch, drivers, regressions
 from vkfarm.store.database import Connection
 from vkfarm.store.history import main_branch
+from vkfarm.store.history.gaps import SkippedCommits, skipped_commits
 from vkfarm.util.text import count, listed
 from vkfarm_dashboard.database import reading
-from vkfarm_dashboard.sections import driver_changes, incidents
+from vkfarm_dashboard.sections import acceptances, driver_changes, incidents
 from vkfarm_dashboard.ui import forms, page, theme
 from vkfarm_dashboard.ui.markup import HtmlContent, joined, link, tag
 from vkfarm_dashboard.ui.pool_columns import PoolColumns
@@ -43,6 +44,7 @@ class Overview:
     tip: Commit | None
     measured: set[int]
     reached: dict[str, int | None]
+    skipped: list[SkippedCommits]
     undecided: list[branch.UndecidedCommit]
     blemishes: dict[str, set[str]]
     """For each reason that the newest results are not green, the lineages that have it."""
@@ -54,8 +56,8 @@ class Overview:
 
 
 def _poll(connection: Connection, repo: str) -> PolledState:
-    unfinished = reports.reports(connection, branch.unfinished(connection, 2 * RUNS), results=False)
-    recent = reports.recent(connection, RUNS)
+    unfinished = reports.reports(connection, branch.unfinished(connection, repo, 2 * RUNS), results=False)
+    recent = reports.recent(connection, RUNS, repo=repo)
     return PolledState(main_branch.tip(connection, repo), regressions.tally(connection, repo), unfinished, recent)
 
 
@@ -73,6 +75,7 @@ def _read(connection: Connection, repo: str) -> Overview:
         tip=main_branch.commits(connection, repo, [polled.tip]).get(polled.tip),
         measured={run.position for run in newest},
         reached={key: position for key, (position, _) in reached.items()},
+        skipped=skipped_commits(connection, repo),
         undecided=branch.undecided(connection, newest),
         blemishes=blemishes,
         columns=PoolColumns.read(
@@ -92,6 +95,16 @@ def draw() -> None:
         return
     with reading() as connection:
         overview = _read(connection, repo.name)
+    with st.container():  # However many elements this holds, the form keeps its place, and with it the focus.
+        _status(overview, repo, names)
+    forms.commit_form(repo.name)
+    if overview.recent:
+        page.section("Latest runs", link("All runs →", "runs", repo=repo.name), runs.as_table(overview.recent))
+    if not acceptances.dialog(repo.name, overview.open, overview.columns):
+        page.watch(lambda connection: _poll(connection, repo.name), overview.polled, seconds=4)
+
+
+def _status(overview: Overview, repo: Repo, names: list[str]) -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
         page.title(_headline(overview, repo), _context(overview, repo))
         with st.container(width=240):
@@ -102,15 +115,13 @@ def draw() -> None:
         page.empty(
             "Post the newest commit, below or from a shell:", f"vkfarm run {repo.main_branch} --repo {repo.name}"
         )
+    if said := acceptances.outcome():
+        page.write(said)
     _regressions(overview, repo.name)
     driver_changes.draw(overview.drivers, repo.name)
     page.section("Running now", None if overview.running else "Nothing is running or waiting.")
     if overview.running:
         page.write(runs.as_table(overview.running))
-    forms.commit_form(repo.name)
-    if overview.recent:
-        page.section("Latest runs", link("All runs →", "runs"), runs.as_table(overview.recent))
-    page.watch(lambda connection: _poll(connection, repo.name), overview.polled, seconds=4)
 
 
 def _headline(overview: Overview, repo: Repo) -> str:
@@ -142,7 +153,14 @@ def _blind_spots(overview: Overview, keys: list[str], tip: str) -> dict[str, lis
         f"{tip} is not measured": [key for key in keys if overview.reached.get(key) != overview.polled.tip],
         f"{listed(commits, 3)} {'are' if commits[1:] else 'is'} undecided": [key for key in keys if key in unsure],
     }
+    if skipped := [_skipped_name(stretch) for stretch in overview.skipped]:
+        reason = f"{listed(skipped, 3)} {'were' if skipped[1:] else 'was'} skipped"
+        blind_spots[reason] = [key for key in keys if overview.columns.sources[key] == "fleet"]
     return {reason: found for reason, found in blind_spots.items() if found}
+
+
+def _skipped_name(stretch: SkippedCommits) -> str:
+    return stretch.head[:7] if stretch.count == 1 else f"{stretch.base[:7]}..{stretch.head[:7]}"
 
 
 def _blemishes(overview: Overview, keys: list[str]) -> dict[str, list[str]]:
@@ -168,7 +186,10 @@ def _context(overview: Overview, repo: Repo) -> HtmlContent:
     gaps = sum(position not in overview.measured for position in recent) if overview.measured else 0
     return joined(
         [
-            [f"{repo.name} is at ", link(theme.commit(overview.tip), "runs", commit=overview.tip.hash[:12])],
+            [
+                f"{repo.name} is at ",
+                link(theme.commit(overview.tip), "runs", repo=repo.name, commit=overview.tip.hash[:12]),
+            ],
             theme.ago(overview.tip.committed_at),
             f"no results for {gaps} of the last {count(len(recent), 'commit')}" if gaps else None,
         ]
@@ -218,4 +239,4 @@ def _regressions(overview: Overview, repo: str) -> None:
         ]
         page.section("Open regressions", below, incidents.as_table(overview.open, overview.columns, repo))
     if overview.measured:
-        page.download("regressions", rows, "Download all regressions as CSV")
+        page.download("regressions", rows, incidents.CSV_HEADER, "Download all regressions as CSV")

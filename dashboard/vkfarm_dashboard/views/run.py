@@ -7,22 +7,24 @@ from vkfarm.report import figures
 from vkfarm.report.gaps import MOST_GAPS, TITLES, gap_groups
 from vkfarm.report.headline import headline
 from vkfarm.report.model import PoolReport, Report
-from vkfarm.report.policy import blemish, dashboard_label, how_to_accept, is_regression
+from vkfarm.report.policy import accepted_by, blemish, dashboard_label, how_to_accept, is_regression
 from vkfarm.report.searches import BisectionOutcome, TuningOutcome
 from vkfarm.store import reports
 from vkfarm.store.dashboard import run_details
 from vkfarm.store.database import Connection
 from vkfarm.util.text import count, listed
 from vkfarm_dashboard.database import reading
-from vkfarm_dashboard.sections import heat_map, result_dialog
-from vkfarm_dashboard.ui import charts, page, theme
+from vkfarm_dashboard.sections import findings, heat_map, result_dialog
+from vkfarm_dashboard.ui import page, theme
 from vkfarm_dashboard.ui.markup import HtmlContent, banner, joined, link, table, tag
-from vkfarm_dashboard.ui.pool_columns import PoolColumns
+from vkfarm_dashboard.ui.pool_columns import CSV_FIELDS, PoolColumns
 from vkfarm_dashboard.ui.spreadsheet import CsvRow
 from vkfarm_dashboard.views import runs
 
-PLOTTED = 100
-"""The chart shows this many of each device's largest changes."""
+CSV_HEADER = (
+    *("benchmark", *CSV_FIELDS, "verdict", "change", "low", "high", "base_us", "head_us"),
+    *("engine", "detail", "threshold", "base_error", "head_error"),
+)
 STEPS = 30
 
 
@@ -30,7 +32,7 @@ def draw() -> None:
     with reading() as connection:
         number = page.number("run")
         if number is None:
-            number = next(iter(reports.recent(connection, 1)), None)
+            number = next(iter(reports.recent(connection, 1, repo=page.chosen_repository())), None)
         if number is None:
             page.title("Run")
             page.empty("No runs yet. Post a commit:", "vkfarm run REV --wait")
@@ -43,23 +45,25 @@ def draw() -> None:
     columns = PoolColumns.of(report)
     page.title(_subject(report), _context(report, origin))
     page.write(_verdict(report), _split(report, columns))
+    findings.overrides(report)
     if report.kind == "compare" and any(part.results for part in report.pools):
         page.write(tag("div.cards", (_card(report, columns, vendor) for vendor in columns.vendors)))
     if report.pools:
+        findings.spread(report, columns)
         heat_map.draw(report, columns)
-        _intervals(report, columns)
+        findings.intervals(report, columns)
+        findings.recorded_changes(report, columns)
+        findings.accuracies(report, columns)
     if isinstance(report.outcome, TuningOutcome) and report.outcome.overrides:
         page.section("Overrides for the manifest")
         page.code(report.outcome.overrides, "toml")
-    _findings(report)
+    _bisection_steps(report)
     if steps:
         page.section("Runs that this one started", None, runs.as_table(steps))
-    page.download(
-        f"run-{number}",
-        lambda: (
-            [_row(columns, pool, result) for pool, result in report.results()] or map(runs.as_row, [report, *steps])
-        ),
-    )
+    if report.pools:
+        page.download(f"run-{number}", lambda: (_row(columns, *found) for found in report.results()), CSV_HEADER)
+    else:
+        page.download(f"run-{number}", lambda: map(runs.as_row, [report, *steps]), runs.CSV_HEADER)
     result_dialog.draw(report, columns)
     page.watch(lambda connection: _progress(connection, number), seen, seconds=10 if report.settled else 1.5)
 
@@ -110,7 +114,8 @@ def _verdict(report: Report) -> HtmlContent:
         for gap, benchmarks, _ in gap_groups(report)[:MOST_GAPS]
     ]
     offer = filter(None, [how_to_accept(report) if gaps else ""])
-    return banner(dashboard_label(report).tone, headline(report), *report.notes, *gaps, *offer)
+    accepted = report.acceptance and [tag("b", accepted_by(report)), f": {report.acceptance.reason}"]
+    return banner(dashboard_label(report).tone, headline(report), accepted, *report.notes, *gaps, *offer)
 
 
 def _split(report: Report, columns: PoolColumns) -> HtmlContent:
@@ -158,49 +163,29 @@ def _card(report: Report, columns: PoolColumns, vendor: str) -> HtmlContent:
     shown += [theme.flag(Verdict.UNDECIDED, f"{number} {remark}") for remark, number in remarks.items() if remark]
     unfinished = [columns.short(part.pool.key) for part in parts if part.state != "done"]
     timed = any(result.verdict.is_steady for result in results)
+    is_cancelled = report.state == "cancelled"
+    absence = "cancelled" if is_cancelled else "… waiting"
     return theme.card(
         vendor,
-        shown or tag("span.quiet", "… waiting" if unfinished else "≈ no change" if timed else "nothing compared"),
+        shown or tag("span.quiet", absence if unfinished else "≈ no change" if timed else "nothing compared"),
         "up to " + " and ".join(map(figures.percent, extremes)) if extremes else None,
         listed([columns.short(part.pool.key) for part in parts], 4),
-        tag("span.toned.unsure", f"? Not finished on {listed(unfinished, 3)}") if unfinished else None,
+        tag("span.toned.unsure", f"? {'Stopped' if is_cancelled else 'Not finished'} on {listed(unfinished, 3)}")
+        if unfinished
+        else None,
     )
 
 
-def _intervals(report: Report, columns: PoolColumns) -> None:
-    rows = []
-    for pool in report.pools if report.kind == "compare" else ():
-        compared = [
-            result
-            for result in pool.results
-            if result.benchmark.is_default and result.interval and result.verdict != Verdict.NEW
-        ]
-        largest = sorted(compared, key=lambda result: -abs(result.change or 0))[:PLOTTED]
-        for at, result in enumerate(sorted(largest, key=lambda result: figures.natural_order(result.benchmark))):
-            low, high = result.interval or (0, 0)
-            names = {
-                "device": columns.labels[pool.pool.key],
-                "benchmark": result.benchmark,
-                "verdict": result.verdict.value,
-            }
-            values = {"change": result.change or 0, "low": low, "high": high, "figures": figures.change(result)}
-            rows.append(names | values | {"lane": (at + 0.5) / len(largest)})
-    if rows:
-        page.section(
-            "Changes, with their intervals",
-            f"A mark for each default benchmark; at most a device's {PLOTTED} largest changes.",
-        )
-        charts.changes(rows, columns)
-
-
-def _findings(report: Report) -> None:
+def _bisection_steps(report: Report) -> None:
     if isinstance(report.outcome, BisectionOutcome) and (steps := report.outcome.steps):
         rows = (
             [
                 step.benchmark,
                 theme.dotted(step.device.vendor, step.device.label),
                 step.finding,
-                joined(link(tag("code", sha[:7]), "runs", commit=sha[:12]) for sha in step.commits[:10]),
+                joined(
+                    link(tag("code", sha[:7]), "runs", repo=report.repo, commit=sha[:12]) for sha in step.commits[:10]
+                ),
                 step.verdict or step.detail if step.change is None else figures.percent(step.change),
             ]
             for step in steps[:200]
@@ -219,5 +204,7 @@ def _row(columns: PoolColumns, pool: PoolReport, result: Result) -> CsvRow:
         "change": result.change,
         "low": low,
         "high": high,
-        **result.model_dump(include={"base_us", "head_us", "engine", "threshold", "detail"}),
+        **result.model_dump(
+            include={"base_us", "head_us", "engine", "threshold", "detail", "base_error", "head_error"}
+        ),
     }

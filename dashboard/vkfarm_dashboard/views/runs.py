@@ -7,8 +7,8 @@ from markupsafe import Markup
 
 from vkfarm.report.headline import headline
 from vkfarm.report.model import Report
-from vkfarm.report.policy import exit_status
-from vkfarm.store import reports
+from vkfarm.report.policy import accepted_by, exit_status
+from vkfarm.store import reports, repos
 from vkfarm.store.dashboard import run_details
 from vkfarm.store.database import Connection
 from vkfarm_dashboard.database import reading
@@ -17,17 +17,30 @@ from vkfarm_dashboard.ui.markup import HtmlContent, joined, link, table, tag
 from vkfarm_dashboard.ui.spreadsheet import CsvRow
 
 PAGE = 20
+CSV_HEADER = (
+    *("run", "kind", "source", "state", "repo", "created_at", "head", "subject", "base", "status", "headline"),
+    "acceptance",
+)
 
 
 def draw() -> None:
+    repo = page.chosen_repository()
+    with reading() as connection:
+        names = [known.name for known in repos.listing(connection)]
+        if repo and repo not in names:
+            names.append(repos.find_even_removed(connection, repo).name)
     with st.container(horizontal=True, vertical_alignment="bottom"):
         page.title("Runs")
+        if len(names) > 1:
+            with st.container(width=240):
+                page.choice("Repository", "repo", [page.ALL_REPOSITORIES, *names], repo or "", resets=["before"])
+            page.pin("repo", repo or "")
         with st.container(width=300):
-            commit = page.text("Commit", "commit", "The first digits of a hash", resets=["before"]).lower()
+            commit = page.text("Commit", "commit", "The first digits of a hash, or a branch", resets=["before"])
     before = page.number("before")
 
     def progress(connection: Connection) -> list[Report]:
-        return reports.reports(connection, _numbers(connection, commit, before), results=False)
+        return reports.reports(connection, _numbers(connection, repo, commit, before), results=False)
 
     with reading() as connection:
         seen = progress(connection)
@@ -36,17 +49,18 @@ def draw() -> None:
     if not found:
         page.empty("No run matches." if commit or before else "No runs yet. Post a commit:", "vkfarm run REV --wait")
         return
-    newest = link("← Newest", "runs", commit=commit or None) if before else None
-    older = link("Older →", "runs", commit=commit or None, before=found[-1].run) if len(seen) > PAGE else None
+    kept = {name: page.parameter(name) or None for name in ("repo", "commit")}
+    newest = link("← Newest", "runs", **kept) if before else None
+    older = link("Older →", "runs", **kept, before=found[-1].run) if len(seen) > PAGE else None
     page.write(as_table(found))
     page.write(joined([newest, older]))
-    page.download("runs", lambda: map(as_row, found))
+    page.download("runs", lambda: map(as_row, found), CSV_HEADER)
 
 
-def _numbers(connection: Connection, commit: str, before: int | None) -> list[int]:
+def _numbers(connection: Connection, repo: str | None, commit: str, before: int | None) -> list[int]:
     if not commit:
-        return reports.recent(connection, PAGE + 1, before)
-    return run_details.of_commit(connection, commit, PAGE + 1, before)
+        return reports.recent(connection, PAGE + 1, before, repo)
+    return run_details.of_commit(connection, repo, commit, PAGE + 1, before)
 
 
 def as_table(found: Sequence[Report]) -> Markup:
@@ -55,12 +69,16 @@ def as_table(found: Sequence[Report]) -> Markup:
             tag("span.tight", link(str(report.run), "run", run=report.run)),
             _what(report),
             [theme.state(report), _meter(report)],
-            headline(report),
+            [headline(report), tag("small", _acceptance(report)) if report.acceptance else None],
             theme.ago(report.created_at),
         ]
         for report in found
     )
     return table(["Run", "Commit", "State", "Outcome", "Posted"], rows)
+
+
+def _acceptance(report: Report) -> str:
+    return f"{accepted_by(report)}: {report.acceptance.reason}" if report.acceptance else ""
 
 
 def _what(report: Report) -> HtmlContent:
@@ -87,4 +105,5 @@ def as_row(report: Report) -> CsvRow:
         "base": report.base and report.base.hash,
         "status": int(exit_status(report)),
         "headline": headline(report),
+        "acceptance": _acceptance(report),
     }

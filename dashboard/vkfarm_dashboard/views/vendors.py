@@ -1,5 +1,6 @@
 """The Vendors page shows one commit on every device: what each reaches, and which variant each should run."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -7,23 +8,29 @@ from functools import partial
 
 import streamlit as st
 
+from vkfarm.errors import NotFoundError
 from vkfarm.git.repository import Commit
 from vkfarm.model.benchmark import DEFAULT
 from vkfarm.model.result import Verdict
-from vkfarm.report.figures import natural_order, percent
+from vkfarm.report.figures import duration, natural_order, percent
 from vkfarm.store import repos
-from vkfarm.store.dashboard import branch, timings
+from vkfarm.store.dashboard import branch, run_details, timings
 from vkfarm.store.dashboard.timings import UNITS, Peak, Timing
+from vkfarm.store.database import Connection
 from vkfarm.util.text import listed
 from vkfarm_dashboard.database import reading
 from vkfarm_dashboard.sections import ranking
 from vkfarm_dashboard.ui import charts, page, theme
 from vkfarm_dashboard.ui.markup import HtmlContent, banner, breakable, link, tag, url
-from vkfarm_dashboard.ui.pool_columns import PoolColumns
+from vkfarm_dashboard.ui.pool_columns import CSV_FIELDS, PoolColumns
 from vkfarm_dashboard.ui.spreadsheet import CsvRow
 
 CASES = 60
 """At most this many cases are drawn; the CSV file has all."""
+CSV_HEADER = (
+    *("benchmark", *CSV_FIELDS, "verdict", "us", *UNITS.values()),
+    *(*(f"share_of_peak_{work}" for work in UNITS), "cost_of_variant", "run"),
+)
 
 
 @dataclass(frozen=True)
@@ -45,17 +52,16 @@ def draw() -> None:
     if repo is None:
         page.no_repository("Vendors")
         return
-    with reading() as connection:
-        prefix = page.parameter("commit").lower() or next(
-            (run.commit for run in branch.newest_runs(connection, repo.name, 1)), ""
-        )
     heading = st.container()
     controls = st.container(horizontal=True, vertical_alignment="bottom")
     with controls:
         page.repository_choice(repo, names)
-        page.pin("commit", prefix[:12])
-        page.text("Commit", "commit", "A hash; by default the newest on the main branch")
+        with reading() as connection:
+            newest = next((run.commit for run in branch.newest_runs(connection, repo.name, 1)), "")
+        page.pin("commit", newest[:12])
+        name = page.text("Commit", "commit", "A hash, or a branch or tag that has been run")
     with reading() as connection:
+        prefix = newest if name in ("", "HEAD", repo.main_branch) else _resolve(connection, repo.name, name)
         commit = repos.find_commit(connection, repo.name, prefix) if prefix else None
         kernels = timings.kernels(connection, repo.name, commit.hash) if commit else []
     if commit is None or not kernels:
@@ -81,11 +87,24 @@ def draw() -> None:
         page.title(f"{kernel} across vendors", [f"{repo.name} at ", theme.commit(commit)])
     with controls:
         work = _work(comparison)
+    if (asked := page.parameter("kernel")) and asked != kernel:
+        page.write(banner("unsure", f"? This commit has no results for a kernel named {asked[:200]}"))
     if comparison.unfinished:
         page.write(banner("unsure", f"? Not finished on {listed(comparison.unfinished, 6)}"))
     _variants(comparison, repo.name, commit)
     _throughput(comparison, work)
-    page.download("vendors", lambda: _rows(comparison))
+    page.download("vendors", lambda: _rows(comparison), CSV_HEADER)
+
+
+def _resolve(connection: Connection, repo: str, name: str) -> str:
+    """Return the first digits of the commit that a hash, a branch or a tag names."""
+    if re.fullmatch("[0-9a-fA-F]{7,}", name):
+        return name.lower()
+    if commit := run_details.posted_as(connection, repo, name):
+        return commit
+    if re.fullmatch("[0-9a-fA-F]+", name):
+        return name.lower()
+    raise NotFoundError(f"{name[:80]!r} is neither a hash nor a branch or tag that has been run in {repo}")
 
 
 def _work(comparison: VariantComparison) -> str:
@@ -106,11 +125,15 @@ def _variants(comparison: VariantComparison, repo: str, commit: Commit) -> None:
         {timing.variant for timing in comparison.timings}, key=lambda name: (name != DEFAULT, natural_order(name))
     )
     if not comparison.costs:
-        page.write(
-            tag(
-                "p.quiet", "No variants of this kernel are ranked at this commit. If it has any: ", tag("code", command)
+        if any(timing.time and timing.variant != DEFAULT for timing in comparison.timings):
+            _best_by_case(comparison)
+        elif not any(timing.ranked for timing in comparison.timings):
+            page.write(
+                tag("p.quiet", "No variants are ranked at this commit. If there are any: ", tag("code", command))
             )
-        )
+        else:
+            text = "None of this kernel's variants has a time." if variants[1:] else "This kernel has no variants."
+            page.write(tag("p.quiet", text))
         return
     page.write(_advice(comparison))
     by_variant: dict[tuple[str, str], list[Timing]] = defaultdict(list)
@@ -134,6 +157,23 @@ def _variants(comparison: VariantComparison, repo: str, commit: Commit) -> None:
         ],
         comparison.columns.grid(rows),
     )
+
+
+def _best_by_case(comparison: VariantComparison) -> None:
+    best: dict[tuple[str, str], Timing] = {}
+    for timing in sorted(comparison.timings, key=lambda timing: timing.time or 0):
+        if timing.time and timing.variant != DEFAULT:
+            best.setdefault((timing.case, timing.pool), timing)
+
+    def cell(case: str, key: str) -> HtmlContent:
+        if (timing := best.get((case, key))) is None:
+            return tag("div.cell.quiet", "·", style="--heat: 0%")
+        return tag("a.cell.good", timing.variant, tag("small", duration(timing.time or 0)), href=_url(timing))
+
+    cases = sorted({case for case, _ in best}, key=natural_order)[:CASES]
+    rows = [comparison.columns.row(breakable(case), partial(cell, case)) for case in cases]
+    page.write(banner("unsure", "No one variant runs every case"))
+    page.section("The fastest variant for each case", None, comparison.columns.grid(rows, None, max(map(len, cases))))
 
 
 def _advice(comparison: VariantComparison) -> HtmlContent:

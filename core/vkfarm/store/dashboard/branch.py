@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from vkfarm.model.result import Result
 from vkfarm.model.run import Origin
 from vkfarm.store.database import Connection
-from vkfarm.store.fragments import IS_DEFAULT, VERDICTS
+from vkfarm.store.fragments import IN_REPO, IS_DEFAULT, VERDICTS
 from vkfarm.store.history.main_branch import HISTORIC
 from vkfarm.store.results import COLUMNS, result_from
 
@@ -27,16 +27,17 @@ class UndecidedCommit:
     commit: str
 
 
-def newest_runs(connection: Connection, repo: str, most: int = RECENT) -> list[BranchRun]:
-    """Return the runs of the newest main-branch commits that have results."""
+def newest_runs(connection: Connection, repo: str, most: int = RECENT, *, whole: bool = False) -> list[BranchRun]:
+    """Return the runs of the newest main-branch commits that have results, or only those of the `whole` suite."""
     rows = connection.execute(
         f"""SELECT position, commit, unnest(ids) AS id FROM (
                 SELECT position, commit, ids FROM main_commits m, LATERAL (
                     SELECT array_agg(id ORDER BY id DESC) AS ids FROM runs
                     WHERE head = m.commit AND runs.repo = m.repo AND {HISTORIC}
+                      AND (NOT %s OR request #> '{{selection,only,0}}' IS NULL)
                       AND (SELECT true FROM results WHERE run = runs.id LIMIT 1)) AS found
                 WHERE repo = %s AND ids IS NOT NULL ORDER BY position DESC LIMIT %s) AS measured""",
-        [repo, most],
+        [whole, repo, most],
     )
     return [BranchRun(**row) for row in rows]
 
@@ -117,15 +118,15 @@ def benchmarks(connection: Connection, runs: list[BranchRun]) -> list[str]:
     return [row["benchmark"] for row in rows]
 
 
-def unfinished(connection: Connection, most: int) -> list[int]:
+def unfinished(connection: Connection, repo: str, most: int) -> list[int]:
     """Return the runs that are being planned, are searching or have jobs left, the most urgent first."""
     rows = connection.execute(
-        """SELECT id FROM runs WHERE id = ANY(ARRAY(
+        f"""SELECT id FROM runs WHERE {IN_REPO} AND id = ANY(ARRAY(
                SELECT id FROM runs WHERE stage IN ('planning', 'waiting')
                UNION SELECT id FROM runs WHERE stage = 'searching'
                UNION SELECT run FROM jobs WHERE state = 'queued' UNION SELECT run FROM jobs WHERE state = 'running'))
-           ORDER BY priority, id DESC LIMIT %s""",
-        [most],
+           ORDER BY priority, id DESC LIMIT %(most)s""",
+        {"repo": repo, "most": most},
     )
     return [row["id"] for row in rows]
 

@@ -11,11 +11,11 @@ from vkfarm.model.benchmark import BenchmarkName
 from vkfarm.model.record import Record
 from vkfarm.model.result import Verdict
 from vkfarm.model.run import Origin
-from vkfarm.report.searches import BisectionOutcome
-from vkfarm.store import reports, repos
+from vkfarm.store import repos
 from vkfarm.store.database import Connection
-from vkfarm.store.fragments import VERDICTS
+from vkfarm.store.fragments import STEPS, VERDICTS
 from vkfarm.store.history import main_branch
+from vkfarm.store.history.acceptances import COVERING
 
 STATES = ("open", "accepted", "fixed")
 Cause = Literal["commit", "range", "creep", "driver", "unknown"]
@@ -29,6 +29,10 @@ class RegressionRow(Record):
     run: int
     verdict: Verdict
     change: float | None
+    culprits: tuple[str, ...]
+    """A bisection blames these commits for it."""
+    is_explained: bool
+    """The culprits account for all of it."""
 
 
 class RegressionCount(Record):
@@ -52,9 +56,15 @@ class Incident:
     """This many commits lie after base, up to head."""
     fixed_in: Commit | None
     acceptance: str
+    accepted_in: str | None
     bisection: int | None
     culprits: tuple[Commit, ...]
     regressions: tuple[RegressionRow, ...]
+
+    def blamed_on(self, commit: str) -> list[RegressionRow]:
+        """Return the regressions that the commit answers for. The head answers for what no culprit explains."""
+        is_head = commit == self.head.hash
+        return [row for row in self.regressions if commit in row.culprits or (is_head and not row.is_explained)]
 
 
 # Nobody can fix what is slow on a card that has left the farm.
@@ -63,14 +73,18 @@ _LISTED = """repo = %(repo)s AND (%(benchmark)s::text IS NULL OR benchmark = %(b
 
 _INCIDENTS = f"""
     WITH listed AS NOT MATERIALIZED (SELECT * FROM regressions WHERE {_LISTED} AND state = %(state)s)
-    SELECT listed.*, line AS lineage, source, coalesce(author || ': ' || reason, '') AS acceptance,
-           CASE WHEN EXISTS (SELECT FROM first_measurements f WHERE f.run = listed.run AND previous IS NOT NULL)
-                     THEN 'driver'
+    SELECT regressions.*, line AS lineage, source, coalesce(author || ': ' || reason, '') AS acceptance, bisected.*,
+           (SELECT max(id) FROM runs WHERE parent = regressions.run AND kind = 'bisect') AS bisection,
+           CASE WHEN EXISTS (SELECT FROM first_measurements f WHERE f.run = regressions.run
+                             AND previous IS NOT NULL) THEN 'driver'
                 WHEN base IS NULL THEN 'unknown' WHEN head = base + 1 THEN 'commit'
-                WHEN verdict = %(slower)s AND listed.run IN (SELECT run FROM creep_checks) THEN 'creep'
+                WHEN verdict = %(slower)s AND regressions.run IN (SELECT run FROM creep_checks) THEN 'creep'
                 ELSE 'range' END AS cause
-    FROM listed JOIN run_pools USING (run, pool)
-    LEFT JOIN acceptances a ON (a.repo, a.commit) = (listed.repo, accepted_in)
+    FROM listed regressions JOIN run_pools USING (run, pool) LEFT JOIN LATERAL {COVERING} AS covering ON true
+    CROSS JOIN LATERAL (
+        SELECT coalesce(array_agg(commit ORDER BY position) FILTER (WHERE finding = 'culprit'), '{{}}') AS culprits,
+               coalesce(bool_and(finding = 'culprit' AND has_remainder IS NOT TRUE), false) AS is_explained
+        FROM {STEPS} AS step) AS bisected
     WHERE head IN (SELECT DISTINCT head FROM listed ORDER BY head DESC LIMIT %(most)s)
     ORDER BY head DESC, base DESC, change DESC NULLS FIRST, benchmark"""
 
@@ -82,7 +96,7 @@ def incidents(
     names = {**VERDICTS, "repo": repo, "state": state, "most": most, "benchmark": benchmark}
     groups: dict[object, list[DictRow]] = defaultdict(list)
     for row in connection.execute(_INCIDENTS, names):
-        groups[tuple(row[name] for name in ("head", "base", "cause", "fixed", "acceptance"))].append(row)
+        groups[tuple(row[name] for name in ("head", "base", "cause", "fixed", "acceptance", "accepted_in"))].append(row)
     firsts = [rows[0] for rows in groups.values()]
     positions = {row[name] for row in firsts for name in ("head", "base", "fixed") if row[name] is not None}
     commits = main_branch.commits(connection, repo, list(positions))
@@ -91,7 +105,7 @@ def incidents(
 
 def _incident(connection: Connection, rows: list[DictRow], commits: dict[int, Commit]) -> Incident:
     first = rows[0]
-    bisection, culprits = _bisection(connection, rows) if first["cause"] in ("range", "creep") else (None, ())
+    culprits = dict.fromkeys(culprit for row in rows for culprit in row["culprits"])
     return Incident(
         cause=first["cause"],
         state=first["state"],
@@ -101,25 +115,11 @@ def _incident(connection: Connection, rows: list[DictRow], commits: dict[int, Co
         commits=0 if first["base"] is None else first["head"] - first["base"],
         fixed_in=commits.get(first["fixed"]),
         acceptance=first["acceptance"],
-        bisection=bisection,
-        culprits=culprits,
+        accepted_in=first["accepted_in"],
+        bisection=max((row["bisection"] for row in rows if row["bisection"]), default=None),
+        culprits=tuple(repos.commits(connection, list(culprits))) if culprits else (),
         regressions=tuple(RegressionRow(**{name: row[name] for name in RegressionRow.model_fields}) for row in rows),
     )
-
-
-def _bisection(connection: Connection, regressions: list[DictRow]) -> tuple[int | None, tuple[Commit, ...]]:
-    """Return the newest bisection of these regressions' runs, and the culprits that any has found for them."""
-    rows = connection.execute(
-        "SELECT id FROM runs WHERE parent = ANY(%s) AND kind = 'bisect' ORDER BY id",
-        [[regression["run"] for regression in regressions]],
-    )
-    searches = [row["id"] for row in rows]
-    found = reversed(reports.reports(connection, searches, results=False)) if searches else ()
-    outcomes = [report.outcome for report in found if isinstance(report.outcome, BisectionOutcome)]
-    ours = {(regression["benchmark"], regression["pool"]) for regression in regressions}
-    blamed = {step.head for outcome in outcomes for step in outcome.steps if (step.benchmark, step.pool) in ours}
-    culprits = dict.fromkeys(commit for outcome in outcomes for commit in outcome.culprits if commit in blamed)
-    return max(searches, default=None), tuple(repos.commits(connection, list(culprits)))
 
 
 def tally(connection: Connection, repo: str) -> list[RegressionCount]:

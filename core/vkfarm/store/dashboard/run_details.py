@@ -4,6 +4,7 @@ from typing import Any
 
 from vkfarm.model.record import Record
 from vkfarm.store.database import Connection
+from vkfarm.store.fragments import IN_REPO
 
 
 class Trigger(Record):
@@ -51,14 +52,25 @@ def newest_children(connection: Connection, run: int, most: int) -> list[int]:
     return [row["id"] for row in rows]
 
 
-def of_commit(connection: Connection, prefix: str, most: int, before: int | None) -> list[int]:
-    """Return the newest runs whose head starts with the prefix, leaving out the steps of searches."""
+def of_commit(connection: Connection, repo: str | None, name: str, most: int, before: int | None) -> list[int]:
+    """Return the newest runs whose head starts with the name or was posted as it, but for the steps of searches."""
     rows = connection.execute(
-        """SELECT id FROM runs WHERE head >= %(prefix)s AND head < %(prefix)s || 'g' AND starts_with(head, %(prefix)s)
-             AND parent IS NULL AND id < %(before)s ORDER BY id DESC LIMIT %(most)s""",
-        {"prefix": prefix, "before": before or 2**62, "most": most},
+        f"""SELECT id FROM runs WHERE parent IS NULL AND id < %(before)s AND {IN_REPO} AND (
+                head >= %(prefix)s AND head < %(prefix)s || 'g' AND starts_with(head, %(prefix)s)
+                OR request ->> 'commit' = %(name)s) ORDER BY id DESC LIMIT %(most)s""",
+        {"repo": repo, "name": name, "prefix": name.lower(), "before": before or 2**62, "most": most},
     )
     return [row["id"] for row in rows]
+
+
+def posted_as(connection: Connection, repo: str, name: str) -> str | None:
+    """Return the commit that a branch or a tag stood for when it was last run."""
+    row = connection.execute(
+        """SELECT head FROM runs WHERE repo = %s AND request ->> 'commit' = %s AND head IS NOT NULL
+           ORDER BY id DESC LIMIT 1""",
+        [repo, name],
+    ).fetchone()
+    return row["head"] if row else None
 
 
 def newest_repo(connection: Connection) -> str | None:

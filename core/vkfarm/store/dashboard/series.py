@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, replace
 
-from psycopg.rows import class_row
+from psycopg.rows import DictRow, class_row
 
+from vkfarm.model.result import Verdict
 from vkfarm.model.run import Origin
 from vkfarm.store.dashboard.timings import TIME
 from vkfarm.store.database import Connection
-from vkfarm.store.fragments import VERDICTS
+from vkfarm.store.fragments import STEPS, VERDICTS
 from vkfarm.store.history.main_branch import HISTORIC
 
 
@@ -27,6 +28,11 @@ class Point:
     base_time: float | None
     plan: str | None
     base_plan: str | None
+    paired: bool
+    explained: bool = False
+    """Its run spans several commits, and a bisection has found which of them are to blame."""
+    culprit: bool = False
+    """A bisection blames this commit for a change that was found against `base`."""
 
 
 # Of a commit's runs, one that found a regression speaks for it; or else the one against its nearest ancestor, and the
@@ -38,7 +44,8 @@ _POINTS = f"""
                      OR results.verdict = %(faster)s AND runs.id IN (SELECT run FROM creep_checks))
                 THEN 'timed' ELSE results.verdict END AS verdict,
            CASE WHEN kind = 'compare' THEN change END AS change,
-           {TIME} AS time, engine, compiler, b.position AS base, base_us AS base_time, head_plan AS plan, base_plan
+           {TIME} AS time, engine, compiler, b.position AS base, base_us AS base_time, head_plan AS plan, base_plan,
+           conditions ->> 'pairing' IS DISTINCT FROM 'unpaired' AS paired
     FROM main_commits m
     CROSS JOIN LATERAL (SELECT * FROM runs WHERE head = m.commit AND repo = m.repo AND {HISTORIC} OFFSET 0) AS runs
     LEFT JOIN LATERAL (SELECT position FROM main_commits WHERE (repo, commit) = (m.repo, runs.base)
@@ -55,6 +62,12 @@ _POINTS = f"""
     ORDER BY results.pool, m.position, result IS NULL, results.verdict = %(unchanged)s,
              b.position DESC NULLS LAST, results.verdict = %(undecided)s, runs.id DESC"""
 
+_CULPRITS = f"""
+    SELECT pool, run, head, jsonb_agg(step ORDER BY position) AS steps, bool_or(has_remainder) AS has_remainder
+    FROM regressions, LATERAL {STEPS} AS step
+    WHERE repo = %(repo)s AND benchmark = %(benchmark)s AND head >= %(start)s AND head < %(stop)s
+      AND finding = 'culprit' GROUP BY pool, run, head"""
+
 
 def points(connection: Connection, repo: str, benchmark: str, window: range) -> list[Point]:
     """Return the points by pool, then position. A commit without a run has the time that it had as another's base."""
@@ -70,4 +83,35 @@ def points(connection: Connection, repo: str, benchmark: str, window: range) -> 
         ):
             base = replace(point, position=point.base, verdict="base", time=point.base_time, change=None, base=None)
             found[point.pool, point.base] = replace(base, plan=point.base_plan)
-    return [found[key] for key in sorted(found)]
+    _blame_culprits(found, connection.execute(_CULPRITS, names).fetchall())
+    return [found[key] for key in sorted(found) if key[1] in window]
+
+
+def _blame_culprits(found: dict[tuple[str, int], Point], ranges: list[DictRow]) -> None:
+    """Move the flag of each bisected range from its last commit to its culprits."""
+    for row in ranges:
+        pool = row["pool"]
+        last = found.get((pool, row["head"]))
+        if last is None or last.run != row["run"]:
+            continue
+        verdict = "timed" if last.verdict == Verdict.SLOWER else last.verdict
+        found[pool, last.position] = last if row["has_remainder"] else replace(last, verdict=verdict, explained=True)
+        base = last.base
+        for step in row["steps"]:
+            known = found.get((pool, step["position"]))
+            if known and known.run != last.run and known.verdict != "base":
+                base = known.position
+                continue
+            change = last.change if step["change"] is None and len(row["steps"]) == 1 else step["change"]
+            culprit = replace(last, position=step["position"], base=base, change=change, culprit=True, plan=None)
+            found[pool, culprit.position] = replace(culprit, time=last.time and (step["head_us"] or last.time))
+            base = culprit.position
+
+
+def has_results(connection: Connection, repo: str, benchmark: str) -> bool:
+    """Return whether any run of the repository has measured the benchmark, or tried to."""
+    query = """SELECT FROM pools, LATERAL (
+                   SELECT FROM results JOIN runs ON runs.id = run
+                   WHERE pool = key AND benchmark = %(benchmark)s AND verdict <> %(unchanged)s AND repo = %(repo)s
+                   LIMIT 1) AS found LIMIT 1"""
+    return bool(connection.execute(query, {**VERDICTS, "repo": repo, "benchmark": benchmark}).rowcount)

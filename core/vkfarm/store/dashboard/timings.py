@@ -10,12 +10,17 @@ from vkfarm.store.history.main_branch import HISTORIC
 
 UNITS = {"flops": "GFLOP/s", "bytes": "GB/s"}
 TIME = """coalesce(nullif(results.head_us, 0),
-    CASE WHEN results.verdict = %(unchanged)s AND run_pools.source <> 'fleet' THEN (
-    SELECT head_us FROM results known
-    WHERE (known.pool, known.benchmark, known.head_plan) = (results.pool, results.benchmark, results.head_plan)
-      AND known.verdict NOT IN (%(unchanged)s, %(unsupported)s) AND known.head_us > 0
-    ORDER BY known.id DESC LIMIT 1) END)"""
-"""This is a result's time. An `unchanged` result from outside the fleet was stored without its plan's last time."""
+    CASE WHEN results.verdict = %(unchanged)s AND NOT results.conditions ? 'last_verdict' THEN coalesce(
+        (SELECT head_us FROM results known
+         WHERE (known.pool, known.head_plan) = (results.pool, results.head_plan)
+           AND known.job IS NOT NULL AND known.head_us > 0 ORDER BY known.id DESC LIMIT 1),
+        (SELECT CASE known.head_plan WHEN results.head_plan THEN head_us ELSE base_us END FROM results known
+         WHERE (known.pool, known.benchmark) = (results.pool, results.benchmark)
+           AND results.head_plan IN (known.head_plan, known.base_plan) AND known.verdict <> %(unchanged)s
+           AND CASE known.head_plan WHEN results.head_plan THEN head_us ELSE base_us END > 0
+         ORDER BY known.id DESC LIMIT 1)) END)"""
+"""This is a result's time. An `unchanged` result has none of its own if it came from outside the fleet, or if its plan
+was first timed after its run was planned."""
 
 
 @dataclass(frozen=True)

@@ -109,7 +109,8 @@ OF_RUN = f"""coalesce(
     (SELECT jsonb_build_object('author', string_agg(DISTINCT author, ', '), 'reason', string_agg(DISTINCT reason, '; '),
                                'covers', jsonb_agg(ARRAY[pool, benchmark, verdict]))
      FROM accepted_regressions a JOIN main_commits b ON (b.repo, b.position) = (a.repo, lower(span))
-     WHERE (a.repo, a.commit, b.commit) = (runs.repo, runs.head, runs.base) AND kind = 'compare' HAVING count(*) > 0))"""
+     WHERE (a.repo, a.commit, b.commit) = (runs.repo, runs.head, runs.base)
+       AND kind = 'compare' HAVING count(*) > 0))"""
 """This is a run's acceptance: its commit's, or those of its regressions, which also hold for a rerun."""
 
 

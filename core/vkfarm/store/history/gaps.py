@@ -14,6 +14,8 @@ _WHOLE = """'{"only": [], "devices": []}'::jsonb"""
 _FILTERS = "(runs.request -> 'selection') - '{all,engine,cache}'::text[]"
 
 _LIVE_POOLS = "(SELECT pool FROM devices JOIN pools ON pools.key = pool WHERE retired_at IS NULL)"
+_LATELY = "greatest(now() - interval '30 days', (SELECT applied_at FROM migrations WHERE number = 16))"
+"""Gaps were left open before this migration, and an upgrade does not set off runs of them all."""
 
 # A check for creep closes none: it cannot tell a gain after a regression from one before it.
 _GAPS = f"""
@@ -23,7 +25,7 @@ _GAPS = f"""
         FROM regressions JOIN runs ON id = run WHERE state = 'open' AND line IN {_LIVE_POOLS}
         UNION ALL SELECT runs.repo, position, {_WHOLE}
         FROM runs JOIN main_commits m ON (m.repo, m.commit) = (runs.repo, runs.head)
-        WHERE runs.created_at > now() - interval '30 days' AND {HISTORIC} AND stage = 'planned' AND source = 'fleet'
+        WHERE runs.created_at > {_LATELY} AND {HISTORIC} AND stage = 'planned' AND source = 'fleet'
           AND {_FILTERS} = {_WHOLE} AND (SELECT true FROM run_pools WHERE run = id AND pool IN {_LIVE_POOLS} LIMIT 1)
     ), open AS (SELECT repo, filters, min(since) AS since FROM starts
                 WHERE coalesce(repo = %(repo)s, true) GROUP BY 1, 2)
@@ -63,7 +65,7 @@ class SkippedCommits:
     count: int
 
 
-def skipped(connection: Connection, repo: str) -> list[SkippedCommits]:
+def skipped_commits(connection: Connection, repo: str) -> list[SkippedCommits]:
     """Return the gaps in the runs of the whole suite, newest first."""
     rows = connection.execute(
         f"""SELECT base, head, upper(gap) - lower(gap) AS count FROM ({_GAPS}) AS gaps
