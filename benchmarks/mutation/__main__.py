@@ -12,8 +12,10 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from itertools import chain
+from multiprocessing.pool import ThreadPool
 
-from benchmarks.mutation.candidates import PARTS, REWRITE, SUBJECTS, mutants, rewrites
+from benchmarks.mutation.candidates import PARTS, REWRITE, SUBJECTS, Candidate, mutants, rewrites
 from benchmarks.mutation.examination import Examiner, Finding
 from benchmarks.mutation.mutators import RACES
 from vkfarm_cli.toolchain.provision import provide
@@ -66,6 +68,7 @@ def main() -> int:
     parser.add_argument("--count", type=int, default=12, help="mutants for each subject and part, besides the races")
     parser.add_argument("--engine", choices=("kp", "vulkan"), action="append", help="by default, all the device's")
     parser.add_argument("--device", action="append", default=[], help="as for `vkfarm compare`; the first match")
+    parser.add_argument("--jobs", type=int, default=1, help="candidates to examine at once")
     parser.add_argument("--verbose", action="store_true", help="print every finding, and not only the misjudged")
     options = parser.parse_args()
     os.environ.update(ONE_THREAD)
@@ -80,13 +83,20 @@ def main() -> int:
         for candidate in (*rewrites(subject, part), *mutants(subject, part, options.count))
     ]
     print(f"{device.pool.label}, {device.pool.driver}: {len(candidates)} candidates", flush=True)
-    findings = []
-    with device_lock(device), closing(Examiner(device, engines)) as examiner:
-        for finding in examiner.examine(candidates):
-            findings.append(finding)
-            is_misjudged = any(map(finding.is_misjudged, engines))
-            if is_misjudged or options.verbose:
-                print("MISJUDGED " * is_misjudged + described(finding), flush=True)
+
+    def examined(share: Sequence[Candidate]) -> list[Finding]:
+        findings = []
+        with closing(Examiner(device, engines)) as examiner:
+            for finding in map(examiner.examine, share):
+                findings.append(finding)
+                is_misjudged = any(map(finding.is_misjudged, engines))
+                if is_misjudged or options.verbose:
+                    print(f"{'MISJUDGED ' * is_misjudged}{described(finding)}\n", end="", flush=True)
+        return findings
+
+    with device_lock(device), ThreadPool(options.jobs) as threads:
+        shares = [candidates[first :: options.jobs] for first in range(options.jobs)]
+        findings = list(chain(*threads.map(examined, shares)))
     print("", *rows(findings, engines), "", *remarks(findings), sep="\n")
     true, right = split(findings)
     passing, refused = (sum(any(map(finding.is_misjudged, engines)) for finding in group) for group in (true, right))

@@ -94,6 +94,7 @@ def mutants(subject: Subject, part: str, count: int) -> list[Candidate]:
             candidate = Candidate(subject, kind, f"{name}:{line}: {changed}", {name: text})
             if candidate.part == part:
                 by_kind.setdefault(kind, []).append(candidate)
+    count *= 2 if subject.folder == HELD_OUT else 1  # It has no share in the other part.
     races = [candidate for kind in RACES for candidate in by_kind.pop(kind, [])]
     rng = random.Random(f"{DRAW_SEEDS[part]} {subject.name}")
     shuffled = [rng.sample(alike, len(alike)) for alike in rng.sample(list(by_kind.values()), len(by_kind))]

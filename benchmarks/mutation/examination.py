@@ -1,12 +1,10 @@
-"""This module takes one subject's candidates through the oracle and then through vkfarm, each in its own process."""
+"""This module takes candidates through the oracle and then through vkfarm, each in its own process."""
 
 import multiprocessing
 import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -58,12 +56,8 @@ class Examiner:
         self._oracle.stop()
         self._product.stop()
 
-    def examine(self, candidates: Sequence[Candidate]) -> Iterator[Finding]:
-        with ThreadPoolExecutor(max(1, (os.cpu_count() or 1) // 4)) as threads:
-            plans = threads.map(partial(product.planned, device=self._device), candidates)
-            yield from map(self._finding, candidates, plans)
-
-    def _finding(self, candidate: Candidate, plan: RunPlan) -> Finding:
+    def examine(self, candidate: Candidate) -> Finding:
+        plan = product.planned(candidate, self._device)
         work = plan.work[self._device.pool.key]
         finding = Finding(candidate)
         if any(result.verdict.cannot_run for result in work.results):
