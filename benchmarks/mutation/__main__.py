@@ -26,15 +26,16 @@ from vkfarm_worker.devices.locks import device_lock
 
 def described(finding: Finding) -> str:
     lines = [str(finding.candidate), f"oracle: {finding.difference or finding.set_aside or 'no difference'}"]
-    lines += [f"{engine}: exit {answer.status:d}, {answer.detail}" for engine, answer in finding.answers.items()]
+    for engine, (status, verdict, detail) in finding.answers.items():
+        lines.append(f"{engine}: exit {status:d}, {verdict} {detail}")
     return "\n    ".join(lines)
 
 
 def rows(findings: Sequence[Finding], engines: Sequence[str]) -> Iterator[str]:
     yield "| part | engine | true mutants that exit 0 | right rewrites that do not |\n| --- | --- | --- | --- |"
     for part in sorted({finding.candidate.part for finding in findings}):
-        own = [finding for finding in findings if finding.candidate.part == part]
         for engine in engines:
+            own = [finding for finding in findings if finding.candidate.part == part and engine in finding.answers]
             cells = (
                 f"{sum(finding.is_misjudged(engine) for finding in group)} of {len(group)}" for group in split(own)
             )

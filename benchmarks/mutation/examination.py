@@ -15,6 +15,7 @@ from benchmarks.mutation.mutators import RACES
 from benchmarks.mutation.oracle import Oracle
 from vkfarm.model.device import Device
 from vkfarm.model.job import EngineName
+from vkfarm.model.result import Verdict
 from vkfarm.model.run import ExitStatus
 from vkfarm.planning.prepare import RunPlan
 from vkfarm_worker.devices.environment import measuring_environment
@@ -72,7 +73,10 @@ class Examiner:
         if candidate.kind == REWRITE and (fault := finding.difference or finding.set_aside):
             raise ValueError(f"{candidate} is no right rewrite: it {fault}")
         if finding.difference or candidate.kind in (REWRITE, *RACES):
-            finding.answers = {engine: self._answer(plan, engine) for engine in self._engines}
+            for engine in self._engines:
+                answer = self._answer(plan, engine)
+                if engine != "kp" or answer.verdict is not Verdict.UNSUPPORTED:  # By default, `vulkan` takes those.
+                    finding.answers[engine] = answer
         return finding
 
     def _answer(self, plan: RunPlan, engine: EngineName) -> product.Answer:

@@ -32,6 +32,7 @@ REPLICATES = 3
 
 class Answer(NamedTuple):
     status: ExitStatus
+    verdict: Verdict
     detail: str
 
 
@@ -52,7 +53,7 @@ def answer(plan: RunPlan, device: Device, engine: EngineName) -> Answer:
                 break
     pool = PoolReport(pool=device.pool, source="local", expected=len(results), finished=len(results), results=results)
     worst = min(results, key=lambda result: result.verdict.rank)
-    return Answer(exit_status(Report(source="local", pools=(pool,))), f"{worst.verdict} {worst.detail}".strip())
+    return Answer(exit_status(Report(source="local", pools=(pool,))), worst.verdict, worst.detail)
 
 
 def _results(plan: RunPlan, device: Device, engine: EngineName) -> Iterator[Result]:

@@ -21,7 +21,7 @@ def examiner():
 
 
 def statuses(finding):
-    return [answer.status for answer in finding.answers.values()]
+    return {engine: answer.status for engine, answer in finding.answers.items()}
 
 
 def test_every_rewrite_applies_and_the_parts_share_nothing():
@@ -38,17 +38,19 @@ def test_every_rewrite_applies_and_the_parts_share_nothing():
     assert not any(mutants(subject, "development", 12) for subject in SUBJECTS if subject.folder == HELD_OUT)
 
 
-@pytest.mark.parametrize(("name", "count"), [("scores", 7), ("histogram", 2)])
-def test_seeded_mutants_fail_on_both_engines(examiner, name, count):
+@pytest.mark.parametrize(
+    ("name", "count", "expected"), [("scores", 7, {"kp": 1, "vulkan": 1}), ("histogram", 2, {"vulkan": 1})]
+)
+def test_seeded_mutants_fail(examiner, name, count, expected):
     findings = [examiner.examine(candidate) for candidate in mutants(BY_NAME[name], "development", count)]
     true = [finding for finding in findings if finding.is_true_mutant]
     assert len(true) >= 4
-    assert [str(finding.candidate) for finding in true if statuses(finding) != [1, 1]] == []
+    assert [str(finding.candidate) for finding in true if statuses(finding) != expected] == []
 
 
 @pytest.mark.parametrize("name", ["half_matvec", "quantise"])
-def test_a_right_rewrite_passes_on_both_engines(examiner, name):
-    assert statuses(examiner.examine(next(rewrites(BY_NAME[name], "development")))) == [0, 0]
+def test_a_right_rewrite_passes(examiner, name):
+    assert statuses(examiner.examine(next(rewrites(BY_NAME[name], "development")))) == {"vulkan": 0}
 
 
 def test_the_oracle_does_not_count_a_mutant_that_changes_nothing(examiner):
