@@ -1,13 +1,14 @@
 """This module lists the kernels under test, and splits their mutants and rewrites into two parts."""
 
 import random
-import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, zip_longest
 from pathlib import Path
+
+import tomli_w
 
 from benchmarks.mutation.mutators import RACES, mutations
 from vkfarm.git.tree import File
@@ -33,11 +34,13 @@ class Subject:
 
     @cached_property
     def files(self) -> dict[str, str]:
-        """Return the folder's texts. The shipped suite keeps only its small cases, on a GPU too."""
+        """Return the folder's texts. A shipped kernel keeps only its small cases, on a GPU too."""
         files = {path.name: path.read_text() for path in self.folder.iterdir() if path.is_file()}
         if self.folder == SHIPPED:
-            small = re.sub(r"(?ms)^cases = .*?^software_cases", "cases", files[MANIFEST])
-            files[MANIFEST] = small.replace("MiB = 3 ", "MiB = 1 ")
+            name = self.benchmarks.partition("/")[0]
+            kernel = tomllib.loads(files[MANIFEST])["kernels"][name]
+            kernel["cases"] = kernel.pop("software_cases")
+            files[MANIFEST] = tomli_w.dumps({"kernels": {name: kernel}})
         return files
 
 

@@ -48,7 +48,7 @@ def test_seeded_mutants_fail(examiner, name, count, expected):
     assert [str(finding.candidate) for finding in true if statuses(finding) != expected] == []
 
 
-@pytest.mark.parametrize("name", ["half_matvec", "quantise"])
+@pytest.mark.parametrize("name", ["half_matvec", "quantise", "vmt"])
 def test_a_right_rewrite_passes(examiner, name):
     assert statuses(examiner.examine(next(rewrites(BY_NAME[name], "development")))) == {"vulkan": 0}
 
