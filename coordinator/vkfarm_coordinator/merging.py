@@ -53,7 +53,7 @@ def copy_earlier_imports(connection: Connection, run: int) -> None:
         for part in reports.with_samples(connection, earlier).pools:
             if part.source != "fleet":
                 _add(connection, run, part, imported_origin(part, "imported"))
-        imported.add_notes(connection, run, notes, NOTE_LABEL)
+        imported.add_notes(connection, run, notes)
 
 
 def _candidates(connection: Connection, file: RunFile, repo: str | None, named: int | None) -> list[int]:

@@ -11,7 +11,7 @@ from tests.fixtures.store import answers, pool, report, result
 from tests.searches.answers import compared
 from vkfarm.bisection.bisection import MOST_TARGETS, Bisection, commits_between
 from vkfarm.bisection.narrowing import MOST_COMPARISONS
-from vkfarm.bisection.outcome import Findings
+from vkfarm.bisection.outcome import BisectionFindings
 from vkfarm.errors import InputError
 from vkfarm.git.repository import Commit, Repository
 from vkfarm.model.result import Verdict
@@ -51,7 +51,7 @@ class Bisected:
         while wanted := bisection.wanted():
             for request in wanted:
                 bisection.add(request, self._compare(int(request.base), int(request.commit)))
-        findings = Findings(bisection)
+        findings = BisectionFindings(bisection)
         self.summary, self.outcome, self.notes = findings.summary(), findings.outcome().model_dump(), findings.notes()
         self.culprits, self.suspects = (
             [int(commit) for commit in self.outcome[key]] for key in ("culprits", "suspects")

@@ -4,7 +4,7 @@ import sys
 
 from vkfarm.bisection.bisection import Bisection, commits_between
 from vkfarm.bisection.digests import PlanDigests
-from vkfarm.bisection.outcome import Findings
+from vkfarm.bisection.outcome import BisectionFindings
 from vkfarm.errors import InputError
 from vkfarm.git.repository import Commit
 from vkfarm.model.run import Selection
@@ -28,7 +28,7 @@ def bisect_here(workspace: Workspace, good: Commit, bad: Commit, selection: Sele
             except InputError as error:
                 report = Report(state="refused", error=str(error), base=base, head=head)
             bisection.add(request, _announced(report))
-    findings = Findings(bisection)
+    findings = BisectionFindings(bisection)
     return Report(
         kind="bisect",
         source="local",

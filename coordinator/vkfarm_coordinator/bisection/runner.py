@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from vkfarm.bisection.bisection import Bisection, commits_between
 from vkfarm.bisection.digests import PlanDigests
-from vkfarm.bisection.outcome import Findings
+from vkfarm.bisection.outcome import BisectionFindings
 from vkfarm.errors import InputError
 from vkfarm.git.repository import Commit
 from vkfarm.model.run import RangeRequest, Request
@@ -69,7 +69,7 @@ def _post_next(
             bisection.add(posted[report.run], report)
     wanted = bisection.wanted()
     possible = [comparison for comparison in wanted if comparison.selection.devices[0] not in offline]
-    findings = Findings(bisection)
+    findings = BisectionFindings(bisection)
     outcome = findings.outcome().waiting(sorted(offline.values()) if wanted and not possible else ())
     _post(connection, search, bisection.commits, possible)
     searches.tell(connection, search.id, findings.summary(), outcome, findings.notes(), finished=not wanted)

@@ -20,7 +20,7 @@ MAX_WORK = 2e11
 ErrorRule = Callable[[Precision], Array]
 
 
-class Computed(Stored):
+class ComputedArray(Stored):
     def __init__(self, values: Array, errors: ErrorRule) -> None:
         super().__init__(np.asarray(values))
         self._errors = cache(errors)
@@ -55,7 +55,7 @@ def _errors(operand: Lazy, precision: Precision) -> Array:
 
 def moved(operand: Lazy, move: Callable[[Array], Array]) -> Lazy:
     """Return an array whose elements, and so their errors, are the operand's in other places."""
-    return Computed(move(whole(operand)), lambda precision: move(_errors(operand, precision)))
+    return ComputedArray(move(whole(operand)), lambda precision: move(_errors(operand, precision)))
 
 
 def gathered(operand: Lazy, keys: Sequence[Any]) -> Lazy:
@@ -82,7 +82,7 @@ def gathered(operand: Lazy, keys: Sequence[Any]) -> Lazy:
                 own = np.where(tied, float(np.ptp(values.astype(np.float64))), own)
         return np.asarray(own)
 
-    return Computed(values[places], errors)
+    return ComputedArray(values[places], errors)
 
 
 def sort(operand: Lazy, axis: int) -> Lazy:
@@ -92,7 +92,7 @@ def sort(operand: Lazy, axis: int) -> Lazy:
         own = np.take_along_axis(_errors(operand, precision), np.argsort(values, axis, "stable"), axis)
         return np.asarray(np.maximum.reduce([own, np.roll(own, 1, axis), np.roll(own, -1, axis)]))
 
-    return Computed(np.sort(values, axis), errors)
+    return ComputedArray(np.sort(values, axis), errors)
 
 
 def argsort(operand: Lazy, axis: int, descending: bool = False) -> Lazy:
@@ -109,7 +109,7 @@ def argsort(operand: Lazy, axis: int, descending: bool = False) -> Lazy:
         distances: Array = np.maximum(flat - lowest, highest - flat).reshape(order.shape)
         return np.moveaxis(distances, -1, axis)
 
-    return Computed(np.moveaxis(order, -1, axis), errors)
+    return ComputedArray(np.moveaxis(order, -1, axis), errors)
 
 
 def argmax(operand: Lazy, axis: int, sign: int) -> Lazy:
@@ -122,7 +122,7 @@ def argmax(operand: Lazy, axis: int, sign: int) -> Lazy:
         tied = values + spreads >= (values - spreads).max(-1, keepdims=True)
         return np.asarray((np.abs(np.arange(values.shape[-1]) - best[..., None]) * tied).max(-1))
 
-    return Computed(best, errors)
+    return ComputedArray(best, errors)
 
 
 def cumsum(operand: Lazy, axis: int) -> Lazy:
@@ -137,7 +137,7 @@ def cumsum(operand: Lazy, axis: int) -> Lazy:
             totals, squares, spreads, operand.shape[axis], None if operand.integer else precision.sums
         )
 
-    return Computed(totals, errors)
+    return ComputedArray(totals, errors)
 
 
 def bincount(operand: Lazy, length: int) -> Lazy:
@@ -151,7 +151,7 @@ def bincount(operand: Lazy, length: int) -> Lazy:
         doubtful = np.bincount(values[_errors(operand, precision).ravel() > 0], minlength=length)
         return np.convolve(doubtful, [1, 1, 1])[1:-1]
 
-    return Computed(np.bincount(values, minlength=length), errors)
+    return ComputedArray(np.bincount(values, minlength=length), errors)
 
 
 def permutation(length: int, seed: int) -> Lazy:

@@ -103,7 +103,7 @@ def _targets(overall: Report) -> tuple[list[Target], int]:
     regressed = [
         Target(pool.pool, result)
         for pool, result in overall.results()
-        if result.verdict in (Verdict.SLOWER, Verdict.WRONG)
+        if result.verdict.is_bisectable
         and pool.source in ("fleet", "local")
         and not any(gap.kind is GapKind.NO_BASE for gap in result.gaps)  # The fault may be older than the range.
     ]

@@ -17,7 +17,7 @@ MOST_NAMED = 20
 """At most this many commits of a step are named with their subjects."""
 
 
-class Findings:
+class BisectionFindings:
     """The culprits and other findings of a bisection, whether or not it has finished."""
 
     def __init__(self, bisection: Bisection) -> None:
@@ -36,7 +36,7 @@ class Findings:
             what = "no slowdown" if exit_status(bisection.overall) is ExitStatus.PASSED else "nothing"
             return f"{what} to bisect: {headline(bisection.overall)}"
         parts = []
-        for verdict in (Verdict.WRONG, Verdict.SLOWER):
+        for verdict in (verdict for verdict in Verdict if verdict.is_bisectable):
             if culprits := self._commits("culprit", verdict):
                 named = [f"{commit.hash[:7]} ({commit.subject[:60]})" for commit in culprits]
                 parts.append(f"{verdict} since {listed(named)}")

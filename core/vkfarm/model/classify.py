@@ -49,7 +49,7 @@ def classify(
 def base_gaps(base: SideOutcome, verdict: Verdict) -> list[Gap]:
     """Return the gap of a head that ran beside a base that is at fault. Head may be wrong, but is not the first."""
     faulty = base in (SideOutcome.FAILED, SideOutcome.WRONG)
-    return [NO_BASE] if faulty and verdict in (Verdict.NEW, Verdict.WRONG) else []
+    return [NO_BASE] if faulty and verdict.needs_no_base else []
 
 
 def timed_verdict(verdict: Verdict, gaps: Iterable[Gap]) -> Verdict:

@@ -70,6 +70,21 @@ class Verdict(StrEnum):
         return self.is_fault or self is Verdict.SLOWER
 
     @property
+    def is_bisectable(self) -> bool:
+        """Head runs, and is slower or wrong, so a search can find the commit that made it so."""
+        return self in (Verdict.SLOWER, Verdict.WRONG)
+
+    @property
+    def needs_no_base(self) -> bool:
+        """Head ran, and was judged without base's time."""
+        return self in (Verdict.NEW, Verdict.WRONG)
+
+    @property
+    def may_be_inherited(self) -> bool:
+        """Head cannot run, for a reason that may have held before the change."""
+        return self in (Verdict.UNSUPPORTED, Verdict.BROKEN)
+
+    @property
     def is_absent(self) -> bool:
         """Head has no such benchmark on this pool."""
         return self in (Verdict.REMOVED, Verdict.UNSUPPORTED)

@@ -7,7 +7,7 @@ import numpy as np
 
 from vkfarm.recording.model import Step
 from vkfarm.recording.plans import Excerpt
-from vkfarm.recording.reflection import Member
+from vkfarm.recording.reflection import PushScalar
 from vkfarm.spirv.binary import scalar_size
 
 _MAX_LISTED = 8
@@ -72,7 +72,7 @@ def _traits(excerpt: Excerpt, step: Step, naming: Excerpt, named: Step) -> dict[
     pipeline, names = step.pipeline, naming.file.reflection(named.pipeline)
     traits = {"module": pipeline.module[:8], "entry point": pipeline.entry}
     for number, value in pipeline.constants:
-        constant = names.constants.get(number, Member("", 0, ""))
+        constant = names.constants.get(number, PushScalar("", 0, ""))
         name = f"{constant.name} (constant {number})" if constant.name else f"constant {number}"
         traits[name] = _number(bytes.fromhex(value), constant.scalar)
     traits["grid"] = "×".join(map(str, step.groups))

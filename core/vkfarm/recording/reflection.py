@@ -14,7 +14,7 @@ _CONVERT_U_TO_PTR = 120
 _MAX_PUSH_BYTES = 4096
 
 
-class Member(NamedTuple):
+class PushScalar(NamedTuple):
     """One scalar of the push constants."""
 
     name: str
@@ -32,8 +32,8 @@ class BoundVariable(NamedTuple):
 class Reflection:
     bindings: dict[tuple[int, int], BoundVariable] = field(default_factory=dict)
     """They go by set and binding."""
-    push_members: tuple[Member, ...] = ()
-    constants: dict[int, Member] = field(default_factory=dict)
+    push_members: tuple[PushScalar, ...] = ()
+    constants: dict[int, PushScalar] = field(default_factory=dict)
     uses_addresses: bool = False
     readable: bool = False
 
@@ -66,7 +66,7 @@ def reflect(code: bytes, entry: str) -> Reflection:
 
 def _reflect(module: Declarations, code: bytes) -> Reflection:
     bindings: dict[tuple[int, int], BoundVariable] = {}
-    push: list[Member] = []
+    push: list[PushScalar] = []
     for variable, (storage, type_id) in module.variables.items():
         decorations = module.decorations[variable]
         if variable not in module.used:
@@ -75,11 +75,11 @@ def _reflect(module: Declarations, code: bytes) -> Reflection:
             push += islice(_members(module, type_id, "", 0), _MAX_PUSH_BYTES)
         elif Decoration.BINDING in decorations:
             place = decorations.get(Decoration.DESCRIPTOR_SET, 0), decorations[Decoration.BINDING]
-            first = next(_members(module, type_id, "", 0), Member("", 0, ""))
+            first = next(_members(module, type_id, "", 0), PushScalar("", 0, ""))
             found = BoundVariable(_is_writable(module, variable, type_id), first.scalar)
             bindings[place] = max(bindings.get(place, found), found)  # Several variables may alias one binding.
     constants = {
-        module.decorations[name][Decoration.SPEC_ID]: Member(module.names.get(name, ""), 0, module.scalar(type_id))
+        module.decorations[name][Decoration.SPEC_ID]: PushScalar(module.names.get(name, ""), 0, module.scalar(type_id))
         for name, (_, type_id, _) in module.constants.items()
         if Decoration.SPEC_ID in module.decorations[name]
     }
@@ -109,12 +109,14 @@ def _is_writable(module: Declarations, variable: int, type_id: int) -> bool:
     return not all(_NON_WRITABLE in module.decorations[name] for name in decorated)
 
 
-def _members(module: Declarations, type_id: int, name: str, offset: int, column_stride: int = 0) -> Iterator[Member]:
+def _members(
+    module: Declarations, type_id: int, name: str, offset: int, column_stride: int = 0
+) -> Iterator[PushScalar]:
     op, operands = module.types.get(type_id, (0, ()))
     if scalar := module.scalar(type_id):
-        yield Member(name, offset, scalar)
+        yield PushScalar(name, offset, scalar)
     elif op == Op.TYPE_POINTER:
-        yield Member(name, offset, "u64")
+        yield PushScalar(name, offset, "u64")
     elif op == Op.TYPE_STRUCT:
         for index, member in enumerate(operands):
             decorations = module.decorations[type_id, index]

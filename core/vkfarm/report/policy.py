@@ -155,9 +155,8 @@ def is_untouched(run: RunFacts) -> bool:
 
 
 def _was_unusable_before(result: Result, run: RunFacts) -> bool:
-    unusable = result.verdict in (Verdict.UNSUPPORTED, Verdict.BROKEN)
     untouched = result.head_plan == result.base_plan if result.head_plan else not run.edited
-    return unusable and untouched and not result.coverage_lost
+    return result.verdict.may_be_inherited and untouched and not result.coverage_lost
 
 
 def _is_refused(run: RunFacts) -> bool:

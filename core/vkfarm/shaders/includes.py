@@ -34,7 +34,7 @@ def copy_name(number: int, suffix: str) -> str:
 
 
 @dataclass(frozen=True)
-class Copy:
+class SourceCopy:
     """A copy is one source file as the compiler will see it."""
 
     label: str
@@ -47,7 +47,7 @@ class Copy:
 
 @dataclass(frozen=True)
 class Closure:
-    copies: tuple[Copy, ...]
+    copies: tuple[SourceCopy, ...]
     """The shader comes first."""
     suffix: str
     """The copies have the extension of their language."""
@@ -89,7 +89,7 @@ class ClosureBuilder:
     """The builder follows `#include`. A language with other ways to read a file extends it."""
 
     def __init__(self, tree: Tree, folders: Sequence[str], suffix: str) -> None:
-        self.copies: list[Copy] = []
+        self.copies: list[SourceCopy] = []
         self._tree = tree
         self.folders = folders
         self._suffix = suffix
@@ -118,13 +118,13 @@ class ClosureBuilder:
             self._size += len(file.content)
             if self._size > limits.SOURCE_BYTES:
                 raise TooLargeError(f"{file.path}, with the files that include it", limits.SOURCE_BYTES)
-            number = self._numbers[key] = self._append(Copy(file.path))
+            number = self._numbers[key] = self._append(SourceCopy(file.path))
             text = re.sub(r"\r\n?", "\n", file.content.decode("utf-8-sig", errors="replace"))
             text = self.rewritten(text, posixpath.dirname(path), depth + 1)
-            self.copies[number] = Copy(file.path, text + "\n", (file.path, *file.links))
+            self.copies[number] = SourceCopy(file.path, text + "\n", (file.path, *file.links))
         return self._numbers[key]
 
-    def _append(self, copy: Copy) -> int:
+    def _append(self, copy: SourceCopy) -> int:
         if len(self.copies) >= limits.SOURCE_FILES:
             raise BenchmarkError(f"{self.copies[0].label}: more includes than the limit of {limits.SOURCE_FILES}")
         self.copies.append(copy)
@@ -142,11 +142,13 @@ class ClosureBuilder:
         """Return the number of the copy of the first file that has one of these names in one of the folders."""
         name = spellings[0]
         if depth > limits.INCLUDE_DEPTH:
-            return self._append(Copy(f"{shortened(name)} (past the limit of {limits.INCLUDE_DEPTH} nested includes)"))
+            return self._append(
+                SourceCopy(f"{shortened(name)} (past the limit of {limits.INCLUDE_DEPTH} nested includes)")
+            )
         for folder, spelling in product(folders, spellings):
             path = posixpath.join(folder, spelling.replace("\\", "/"))
             if path not in self._files:
                 self._files[path] = self._tree.read(path, limits.SOURCE_BYTES)
             if file := self._files[path]:
                 return self._add(path, file, depth)
-        return self._append(Copy(f"{shortened(name)} (no such file in the repository)"))
+        return self._append(SourceCopy(f"{shortened(name)} (no such file in the repository)"))

@@ -50,11 +50,12 @@ def add_archives(connection: Connection, archives: Mapping[str, bytes]) -> None:
 
 
 def prune_archives(connection: Connection, unused: timedelta) -> int:
+    """Delete the old archives that no side of an unfinished job names, whatever the job's kind."""
     return connection.execute(
         """DELETE FROM archives WHERE digest IN (
              SELECT digest FROM archives WHERE used_at < now() - %s AND digest NOT IN (
-               SELECT payload -> 'harness' -> side ->> 'archive' FROM jobs, unnest(ARRAY['base', 'head']) AS side
-               WHERE (state = 'queued' OR state = 'running') AND payload -> 'harness' -> side ? 'archive')
+               SELECT archive #>> '{}' FROM jobs, jsonb_path_query(payload, '$.*.*.archive') AS archive
+               WHERE (state = 'queued' OR state = 'running') AND jsonb_typeof(archive) = 'string')
              FOR UPDATE SKIP LOCKED)""",
         [unused],
     ).rowcount

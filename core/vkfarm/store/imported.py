@@ -86,10 +86,10 @@ def add_results(
         results.append(connection, run, pool.key, result)
 
 
-def add_notes(connection: Connection, run: int, notes: Iterable[str], label: str) -> None:
-    """Add the notes that the run lacks, each starting with the label once."""
+def add_notes(connection: Connection, run: int, notes: Iterable[str], label: str = "") -> None:
+    """Add the notes that the run lacks, each after the label."""
     (row,) = connection.execute("SELECT notes FROM runs WHERE id = %s FOR NO KEY UPDATE", [run])
-    labelled = dict.fromkeys(label + note.removeprefix(label) for note in notes if note not in row["notes"])
+    labelled = dict.fromkeys(label + note for note in notes if note not in row["notes"])
     connection.execute(
         """UPDATE runs SET notes = notes || %(new)s::text[], imported_notes = imported_notes || %(new)s::text[]
            WHERE id = %(run)s""",

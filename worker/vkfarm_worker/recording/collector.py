@@ -22,7 +22,7 @@ _SEARCH_TRIES, _SEARCH_BYTES = 16, 256 << 20
 """Uniforms are known only once a dispatch has run. So many runs in a row are copied in search of new values."""
 
 
-class Answer(IntEnum):
+class LayerReply(IntEnum):
     """What the layer is told when it asks whether to copy a dispatch's contents."""
 
     NOT_IN_THIS_LINE = 0
@@ -95,24 +95,24 @@ class Collector:
             self.trace.submissions.append(submission)
             self._promised.clear()
 
-    def wants_copy(self, step: Step, line: int, size: int) -> Answer:
+    def wants_copy(self, step: Step, line: int, size: int) -> LayerReply:
         """Decide on a dispatch that is being written into a command buffer."""
         wishes, shape = self._wishes, step.shape
         with self.tables.lock:
             room = min(wishes.largest, self.tables.writer.room - sum(self._promised.values()))
             if step.fault or size > room or (wishes.shapes is not None and shape not in wishes.shapes):
-                return Answer.NOT_IN_THIS_LINE
+                return LayerReply.NOT_IN_THIS_LINE
             if any(use.is_parameter for use in step.uses):
                 tries = self._tries[shape, line]
                 if tries >= _SEARCH_TRIES or tries * size > _SEARCH_BYTES:
-                    return Answer.NOT_IN_THIS_LINE
+                    return LayerReply.NOT_IN_THIS_LINE
                 self._tries[shape, line] += 1
             elif not self._lacks(step, line):
-                return Answer.NOT_IN_THIS_LINE
+                return LayerReply.NOT_IN_THIS_LINE
             elif shape in self._promised:
-                return Answer.NOT_NOW
+                return LayerReply.NOT_NOW
             self._promised[shape] = self._promised.get(shape, 0) + size
-            return Answer.WANTED
+            return LayerReply.WANTED
 
     def wants_contents(self, step: Step, line: int, size: int) -> bool:
         """Decide on a copy that the device has made, now that the dispatch's parameters are known."""

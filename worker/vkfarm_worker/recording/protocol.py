@@ -16,7 +16,7 @@ from vkfarm.recording.reflection import Reflection, reflect
 from vkfarm.recording.rows import Submission
 from vkfarm.recording.texel_formats import TEXEL_FORMATS
 from vkfarm_worker.engines.identity import driver_name
-from vkfarm_worker.recording.collector import MAX_DISTINCT_STEPS, Answer, Collector
+from vkfarm_worker.recording.collector import MAX_DISTINCT_STEPS, Collector, LayerReply
 
 MAX_MESSAGE_BYTES = 256 << 20
 _COMPILING_FLAGS = 0x1 | 1 << 43
@@ -153,7 +153,7 @@ class Conversation:
         definition = self._steps[message["step"]]
         answer = self._collector.wants_copy(definition.step, message["line"], definition.size)
         ranges = [(use, definition.step.uses[use].byte_count, writable) for use, writable in definition.ranges]
-        return [answer, *itertools.chain(*ranges)] if answer is Answer.WANTED else [answer]
+        return [answer, *itertools.chain(*ranges)] if answer is LayerReply.WANTED else [answer]
 
     def _take_contents(self, message: Message) -> None:
         definition, line = self._steps[message["step"]], int(message["line"])

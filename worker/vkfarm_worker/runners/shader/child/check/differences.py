@@ -90,8 +90,8 @@ class Allowance:
 
 
 @dataclass(frozen=True)
-class Survey:
-    """A survey sums up a comparison. Errors are shares of |expected| + rms(expected), as a `tolerance` is."""
+class ErrorSummary:
+    """This sums up a comparison. Errors are shares of |expected| + rms(expected), as a `tolerance` is."""
 
     largest: float
     typical: float
@@ -107,7 +107,7 @@ class Survey:
     """These are their offsets, or in each block those of the worst."""
 
 
-def survey(got: Elements, expected: Array, scale: float, allowance: Allowance) -> Survey:
+def summarise_errors(got: Elements, expected: Array, scale: float, allowance: Allowance) -> ErrorSummary:
     size = got.values.size
     room = max(64, SUSPECTS * BLOCK // max(size, BLOCK) // 2)
     largest, count, suspects = 0.0, 0, [np.zeros(0, np.intp)]
@@ -137,7 +137,9 @@ def survey(got: Elements, expected: Array, scale: float, allowance: Allowance) -
         errors, cross, units, squared_error, squared = sums
         bias, coherence, nmse = np.nan_to_num([cross / units, cross**2 / units / errors, squared_error / squared])
     nmse = nmse if math.isfinite(largest) else math.inf
-    return Survey(largest, math.sqrt(errors / size), bias, coherence, float(nmse), count, np.concatenate(suspects))
+    return ErrorSummary(
+        largest, math.sqrt(errors / size), bias, coherence, float(nmse), count, np.concatenate(suspects)
+    )
 
 
 def _dot(left: Array, right: Array | None = None) -> float:

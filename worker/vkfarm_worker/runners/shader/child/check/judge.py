@@ -15,10 +15,10 @@ from vkfarm_worker.runners.shader.child.check import sensitivity
 from vkfarm_worker.runners.shader.child.check.differences import (
     Allowance,
     Differences,
-    Survey,
+    ErrorSummary,
     find,
     rms,
-    survey,
+    summarise_errors,
     worst,
 )
 from vkfarm_worker.runners.shader.child.check.elements import Elements, decode
@@ -149,7 +149,7 @@ class _Output:
         got = self.got[reference.offsets]
         scale = reference.scale if got.integers is None else rms(reference.values[~got.integers])
         allowance = self._stated(scale) or self._least()
-        found = survey(got, reference.values, scale, allowance)
+        found = summarise_errors(got, reference.values, scale, allowance)
         wrong, count = found.suspects, found.count
         if count and self._is_derived:
             wrong, count = self._beyond_rounding(reference, got, found, allowance)
@@ -163,7 +163,7 @@ class _Output:
         return Accuracy(largest=min(found.largest, LARGEST_ERROR), typical=found.typical)
 
     def _beyond_rounding(
-        self, reference: Reference, got: Elements, found: Survey, allowance: Allowance
+        self, reference: Reference, got: Elements, found: ErrorSummary, allowance: Allowance
     ) -> tuple[Array, int]:
         """Return the first wrong places among the reference's values, and their number."""
         precision, values = self.judge.precision, reference.values
@@ -182,7 +182,7 @@ class _Output:
         """Compare with the baseline's output. Where the two differ most, the reference says which is wrong."""
         theirs = baseline.elements(self.buffer.name)
         allowance = self._stated(reference.scale) or self._least()
-        found = survey(self.got, theirs.values, reference.scale, allowance)
+        found = summarise_errors(self.got, theirs.values, reference.scale, allowance)
         if self._check.nmse is not None and found.nmse > 4 * self._check.nmse:  # Each may be that far from the truth.
             self._check_whole(found, f"{baseline.name}'s output", None)
         if not found.count or not self._is_judged_by_element:
@@ -205,7 +205,7 @@ class _Output:
         coarser = min((self.got, theirs), key=lambda side: side.form.bits if side.form else 0)
         got = replace(self.got, form=self.got.form and coarser.form)
         stated = self._stated(scale, reaches_integers=got.integers is None)
-        found = survey(got, theirs.values, scale, stated or sensitivity.own_allowance(got, precision))
+        found = summarise_errors(got, theirs.values, scale, stated or sensitivity.own_allowance(got, precision))
         wrong, count = found.suspects, found.count
         if count and self._is_derived:
             inputs = [buffer for buffer in baseline.traits.plan.buffers if is_random(buffer)]
@@ -229,7 +229,7 @@ class _Output:
         if got.form:
             self._check_whole(found, f"{baseline.name}'s output", None)
 
-    def _check_whole(self, found: Survey, against: str, base: Accuracy | None) -> None:
+    def _check_whole(self, found: ErrorSummary, against: str, base: Accuracy | None) -> None:
         """Raise if the errors, taken together, are too large. Half precision hides much in each single element."""
         limit, (operations, sums) = self._check.nmse, self.judge.precision
         if limit is not None and found.nmse > limit:
@@ -264,7 +264,7 @@ class _Output:
         form = self.judge.precision.operations
         return Allowance((self.got.form.ulp if self.got.form else 0.0) + form.unit * (16 if form.slack > 1 else 1))
 
-    def _differ(self, found: Survey, expected: Array, at: int | None = None) -> str:
+    def _differ(self, found: ErrorSummary, expected: Array, at: int | None = None) -> str:
         if expected.dtype.kind != "f" or (at is not None and self.got.is_integer[at]):
             return "differ"
         tolerance, precision = self._check.tolerance, self.judge.precision.operations
