@@ -42,6 +42,7 @@ SHIPPED = Path(str(files("vkfarm_kernels") / "vkfarm.toml")).parent
 TRUE_CLOCK = (0.5, 1.05)
 """The device's time for a long batch must lie within these shares of the host's, as it must when measuring."""
 _PATH = re.compile(r"""(?<![\w)])(?:[A-Za-z]:\\|~?/)[^\s'"]+""")
+_PCI_ADDRESS = re.compile(r"\b[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]\b", re.IGNORECASE)
 
 
 class VariantOutcome(Record):
@@ -99,11 +100,13 @@ def try_card(device: Device, say: Callable[[str], None]) -> CardOutcome:
 
 def anonymous(text: str) -> str:
     """Return a message's first line, without the driver's log that may follow, and without paths and names."""
-    names = [socket.gethostname()]
+    names = [socket.gethostname(), socket.gethostname().partition(".")[0]]
     with suppress(OSError, KeyError):  # A container's user may have no name.
         names.append(getpass.getuser())
-    line = _PATH.sub("[path]", text.partition("\n")[0].replace(str(Path.home()), "~"))
-    return re.sub("|".join(rf"\b{re.escape(name)}\b" for name in names if name), "[name]", line)
+    line, home = text.partition("\n")[0], Path.home()
+    line = _PATH.sub("[path]", line.replace(str(home), "~") if home.name else line)  # A container's home may be `/`.
+    line = _PCI_ADDRESS.sub("[address]", line)
+    return re.sub("|".join(rf"\b{re.escape(name)}\b" for name in names if name), "[name]", line, flags=re.IGNORECASE)
 
 
 def card_findings(card: CardOutcome) -> Iterator[Finding]:

@@ -160,6 +160,8 @@ class Decoration(IntEnum):
     ARRAY_STRIDE = 6
     MATRIX_STRIDE = 7
     BUILT_IN = 11
+    VOLATILE = 21
+    COHERENT = 23
     NON_WRITABLE = 24
     BINDING = 33
     DESCRIPTOR_SET = 34

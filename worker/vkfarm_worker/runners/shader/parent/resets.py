@@ -27,7 +27,8 @@ class DisplayResets:
         """Raise a `ChildFaultError` if these plans must not run, and else note whether they hang within the block."""
         for arm, plan in enumerate(plans if self._faults else ()):
             if fault := self._faults.get(plan.digest):
-                raise ChildFaultError(fault.model_copy(update={"arm": arm}))
+                text = f"{fault.text}\nThis GPU drives a display, so it is not tried again until vkfarm is restarted."
+                raise ChildFaultError(fault.model_copy(update={"arm": arm, "text": text}))
         if plans and time.monotonic() - self._times[-ALLOWED] < REST:
             text = f"not run: this GPU drives a display, and has hung {ALLOWED} times within {REST / 60:g} minutes"
             raise ChildFaultError(ChildFault(kind="unusable", text=text))
