@@ -49,6 +49,11 @@ def test_steady_rows_are_counted_unless_everything_is_asked_for(printed):
     assert all(cell.benchmark in printed(part, full=True) for cell in part.results)
 
 
+def test_kernels_with_one_benchmark_each_share_a_table(printed):
+    out = printed(answers(pool(), *(result("slower", f"{net}/default/model=tiny", **TIMES) for net in ("pp", "tg"))))
+    assert [line.split()[0] for line in out.splitlines()[3:]] == ["model=tiny", "Acme", "1.0", "pp", "tg"]
+
+
 def test_shortened_cases_stay_distinct():
     rng = random.Random(3)
     for _ in range(300):

@@ -48,7 +48,7 @@ def test_sql_is_recognised(source):
 
 def test_no_sql_lies_outside_the_store():
     paths = [path for package in PACKAGES for path in (ROOT / package).rglob("*.py") if STORE not in path.parents]
-    assert offences([path for path in paths if path.parent != FORMATS], sql_lines) == []
+    assert offences([path for path in paths if FORMATS not in path.parents], sql_lines) == []
     assert offences(paths, query_calls) == []
 
 

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -15,17 +15,34 @@ app = typer.Typer()
 
 @app.command("import")
 def import_(
-    file: Annotated[Path, typer.Argument(metavar="FILE|BEFORE", help="A run file, or a tool's output before.")],
+    file: Annotated[
+        Path,
+        typer.Argument(
+            metavar="FILE|BEFORE",
+            help="A run file, a paste with both sides, or the output before; - is standard input.",
+        ),
+    ],
     after: Annotated[Path | None, typer.Argument(metavar="[AFTER]", help="The same tool's output after.")] = None,
     device: Annotated[
         str, typer.Option(metavar="NAME", help="Names the device, or chooses among those in the output.")
     ] = "",
     format: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="test-backend-ops, llama-bench, google-benchmark, benchncnn or vkfarm."),
+        typer.Option(metavar="NAME", help="Chooses among the tools in the output, such as llama-bench or table."),
     ] = None,
     threshold: Annotated[
         float | None, typer.Option(metavar="FRACTION", help="The change that counts.  [default: 0.05 on a GPU]")
+    ] = None,
+    before_label: Annotated[
+        str, typer.Option("--before", metavar="LABEL", help="The heading or column that is before; or first, or last.")
+    ] = "",
+    after_label: Annotated[str, typer.Option("--after", metavar="LABEL", help="The one that is after.")] = "",
+    better: Annotated[
+        Literal["higher", "lower"] | None, typer.Option(help="Which way is good, for figures without a unit.")
+    ] = None,
+    decimal: Annotated[Literal["point", "comma"] | None, typer.Option(help="A table's decimal mark.")] = None,
+    repeats: Annotated[
+        Literal["median", "apart"] | None, typer.Option(help="What to do with rows that come again unexplained.")
     ] = None,
     repo: options.RepoName = None,
     head: Annotated[
@@ -46,24 +63,32 @@ def import_(
     Examples:
       vkfarm import before.txt after.txt --device "Radeon RX 470"
       vkfarm import before.txt after.txt --repo llama --base master --head 1a2b3c4
+      vkfarm import comment.md
       vkfarm import results.json
     """
+    from vkfarm.formats.model import Hints
     from vkfarm_cli.exchange import importer
 
     form = output.form(as_json, as_markdown, full)
-    if after is None:
-        if device or format or head or base or threshold is not None:
-            raise InputError("--device, --format, --threshold, --base and --head need two files: BEFORE and AFTER")
-        found = importer.read_run_file(file)
+    chosen = importer.PasteOptions(
+        device, format, threshold, before_label, after_label, Hints(better, decimal), repeats
+    )
+    inputs = [importer.Input.read(path) for path in (file, after) if path]
+    if after is None and inputs[0].is_run_file:
+        if chosen != importer.PasteOptions() or head or base:
+            raise InputError("a run file names its own devices and commits: those options are for BEFORE and AFTER")
+        found = inputs[0].run_file()
         if dry_run:
             output.conclude(found.report(), form)
         output.show(importer.store(found, repo, run), form)
         return
+    if after and (before_label or after_label):
+        raise InputError("--before and --after are for one paste that has both sides")
     if (repo or base) and not (head or run):
         raise InputError("to store the figures, say which commit they are of: --head REV, or --run RUN")
     if run and (head or base):
         raise InputError("give --run, or --head and --base, not both")
-    report = importer.compare_files(file, after, device, format, threshold)
+    report = importer.compare_inputs(inputs, chosen)
     if (head or run) and not dry_run:
         report = importer.store_figures(report, repo if run else chosen_repo(repo), base, head, run)
     output.conclude(report, form)

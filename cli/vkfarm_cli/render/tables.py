@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from rich.text import Text
@@ -50,7 +50,7 @@ def _text(content: str, style: str = "") -> Text:
 
 def comparison(report: Report, width: int, full: bool) -> list[list[Text]]:
     """Return the tables of a comparison, the gravest kernel first, and then a count of what they leave out."""
-    tables: list[list[Text]] = []
+    groups: dict[object, list[_Column]] = {}
     steady: list[list[Result]] = []
     kernels = _kernels(report, full)
     for kernel in sorted(kernels, key=lambda name: (_gravest(kernels[name]), figures.natural_order(name))):
@@ -65,7 +65,13 @@ def comparison(report: Report, width: int, full: bool) -> list[list[Text]]:
             if shown := frozenset(column.results.keys() - hidden):
                 alike[shown].append(column)
         for shown, columns in alike.items():
-            tables += _tables(sorted(shown, key=figures.natural_order), columns, width, full)
+            # Kernels that have one benchmark each share a table.
+            key = tuple(column[:2] for column in columns) if len(rows) == 1 else (kernel, shown)
+            group = groups.setdefault(key, [column._replace(results={}) for column in columns])
+            for merged, column in zip(group, columns, strict=True):
+                merged.results.update({name: column.results[name] for name in sorted(shown, key=figures.natural_order)})
+    everything = {kernel: list(columns[0].results) for kernel, columns in kernels.items()}
+    tables = [table for group in groups.values() for table in _tables(group, everything, width, full)]
     return [*tables, *filter(None, [[*_counts(steady), *_owed(report)]])]
 
 
@@ -112,16 +118,24 @@ def _owed(report: Report) -> Iterator[Text]:
             yield _text(f"{label}: {count(part.expected - part.finished, 'result')}, {words[part.state]}", "dim")
 
 
-def _tables(shown: list[BenchmarkName], columns: list[_Column], width: int, full: bool) -> list[list[Text]]:
+def _tables(
+    columns: list[_Column], everything: Mapping[str, list[BenchmarkName]], width: int, full: bool
+) -> list[list[Text]]:
     """Put the pools side by side, with as many figures as fit, or else give each a table."""
-    variants = {name.variant for name in shown}
+    shown = list(columns[0].results)
+    variants, mixed = {name.variant for name in shown}, len({name.kernel for name in shown}) > 1
     title = shown[0].without_case if len(variants) == 1 and not shown[0].is_default else shown[0].kernel
-    peers = shown if len({name.case for name in shown}) > 1 else [*shown, *columns[0].results]
+    peers = shown if len({name.case for name in shown}) > 1 else [*shown, *everything[shown[0].kernel]]
     shared, cases = names.without_shared_parts([name.case for name in peers])
-    labels = [
-        name if full else " ".join(filter(None, [name.variant * (len(variants) > 1), cases[name.case]]))
-        for name in shown
+    if mixed and len(cases) == 1:
+        shared, cases = shown[0].case, {shown[0].case: ""}
+    starts = [
+        name.without_case.removesuffix("/default") if mixed else name.variant * (len(variants) > 1) for name in shown
     ]
+    labels = [
+        name if full else f"{start} {cases[name.case]}".strip() for name, start in zip(shown, starts, strict=True)
+    ]
+    heading = _title("" if mixed else title, "" if full else shared, width)
 
     def lines(figures_shown: int) -> list[_Line]:
         cells = [_cells([column.results[name] for name in shown], figures_shown, full) for column in columns]
@@ -135,11 +149,11 @@ def _tables(shown: list[BenchmarkName], columns: list[_Column], width: int, full
     for room in (max(map(len, labels)), _NARROWEST_NAMES):
         for choice in choices:
             if room + _cells_width(choice) <= width:
-                return [[*_title(title, "" if full else shared, width), *_aligned(choice, width)]]
+                return [[*heading, *_aligned(choice, width)]]
     if len(columns) == 1:
-        return [[*_title(title, "" if full else shared, width), *_aligned(choices[-1], width)]]
+        return [[*heading, *_aligned(choices[-1], width)]]
     half = (len(columns) + 1) // 2
-    return [*_tables(shown, columns[:half], width, full), *_tables(shown, columns[half:], width, full)]
+    return [*_tables(columns[:half], everything, width, full), *_tables(columns[half:], everything, width, full)]
 
 
 def _cells(results: Sequence[Result], figures_shown: int, full: bool) -> list[Text]:
@@ -182,6 +196,8 @@ def _cells_width(lines: Sequence[_Line]) -> int:
 
 
 def _title(kernel: str, shared: str, width: int) -> list[Text]:
+    if not kernel:
+        return [_text(line, "dim") for line in names.folded(shared, width) if line]
     first, *rest = names.folded(shared, width - len(kernel) - len(_GAP))
     lines = [Text.assemble(_text(kernel, "bold"), _text(_GAP + first if first else "", "dim"))]
     return lines + [_text(" " * len(kernel) + _GAP + line, "dim") for line in rest]

@@ -7,6 +7,9 @@ from collections.abc import Sequence
 
 from vkfarm.errors import InputError
 from vkfarm.formats import Match, Reading, Row, Section, match_rows
+from vkfarm.formats.detection import Paste
+from vkfarm.formats.model import gather, untimed
+from vkfarm.formats.pastes.repeats import Repeats, told_apart
 from vkfarm.formats.vendors import is_software, vendor
 from vkfarm.model.classify import SideOutcome, classify
 from vkfarm.model.device import UNKNOWN, Pool
@@ -17,6 +20,7 @@ from vkfarm.util.text import count, listed
 THRESHOLD = 0.05
 SOFTWARE_THRESHOLD = 0.2
 _DRIVER_SUFFIX = re.compile(r" \((?:RADV |LLVM )[^()]*\)$")
+_BRANDS = re.compile(r"\b(?:NVIDIA|GeForce|AMD|Radeon|Intel|Arc|Graphics)\b(?=.*\d)|\((?:R|TM)\)", re.IGNORECASE)
 _OUTCOMES = {
     "timed": SideOutcome.SOUND,
     "unsupported": SideOutcome.UNSUPPORTED,
@@ -26,20 +30,38 @@ _OUTCOMES = {
 }
 
 
+def compare_pastes(
+    before: Paste, after: Paste, device: str = "", threshold: float | None = None, repeats: Repeats | None = None
+) -> Report:
+    """Compare two sides, in which rows of one name may stand for several devices or settings."""
+    if before.format == "vulkan-timings":  # The log has a block for each graph that was computed.
+        repeats = repeats or "median"
+    (old, new), notes = told_apart((before.entries, after.entries), repeats)
+    readings = Reading(format=before.format, sections=gather(old)), Reading(format=after.format, sections=gather(new))
+    report = compare(*readings, device, threshold)
+    return report.model_copy(update={"notes": (*report.notes, *notes)})
+
+
 def compare(before: Reading, after: Reading, device: str = "", threshold: float | None = None) -> Report:
     """`device` chooses among the devices that the readings name, or names the one that they do not."""
     if before.format != after.format:
         raise InputError(f"before is the output of {before.format}, and after that of {after.format}")
     pairs = _paired(_chosen(before, device), _chosen(after, device))
-    models = Counter(_model(new or old) for old, new in pairs)
-    matched = [match_rows(old.rows if old else (), new.rows if new else ()) for old, new in pairs]
+    models = Counter((_model(new or old), _pool(old, new, device).driver) for old, new in pairs)
+    crash = next((section.crash for section in after.sections if section.crash), "")
+    matched = [
+        _with_crash(match_rows(old.rows if old else (), new.rows if new else ()), new.crash if new else crash)
+        for old, new in pairs
+    ]
     _require_a_match([match for matches in matched for match in matches])
-    pools, notes = [], []
+    pools: list[PoolReport] = []
+    notes = []
     for place, ((old, new), matches) in enumerate(zip(pairs, matched, strict=True), 1):
         pool = _pool(old, new, device)
-        if models[_model(new or old)] > 1:
+        if models[_model(new or old), pool.driver] > 1:
             slot = next((side.slot for side in (new, old) if side and side.slot), f"device {place}")
-            pool = pool.model_copy(update={"name": f"{pool.name} ({slot})"})
+            taken = any(part.pool.name == f"{pool.name} ({slot})" for part in pools)
+            pool = pool.model_copy(update={"name": f"{pool.name} ({f'device {place}' if taken else slot})"})
         limit = threshold or (SOFTWARE_THRESHOLD if pool.software else THRESHOLD)
         results = tuple(_result(match, limit, after.format) for match in matches)
         rows = len(results)
@@ -50,6 +72,16 @@ def compare(before: Reading, after: Reading, device: str = "", threshold: float 
     return Report(source="imported", notes=tuple(dict.fromkeys(notes)), pools=tuple(pools))
 
 
+def _with_crash(matches: list[Match], crash: str) -> list[Match]:
+    """Fail the rows that a crash kept the program from printing."""
+    return [
+        Match(match.before, untimed(match.before.name, "failed", crash))
+        if crash and match.before and match.before.us and (not match.after or match.after.state == "unreadable")
+        else match
+        for match in matches
+    ]
+
+
 def _require_a_match(matches: list[Match]) -> None:
     if not any(match.before and match.after for match in matches):
         old = next(match.before.benchmark for match in matches if match.before)
@@ -58,8 +90,8 @@ def _require_a_match(matches: list[Match]) -> None:
 
 
 def _model(section: Section | None) -> str:
-    """Return a device's name without what its driver adds."""
-    return _DRIVER_SUFFIX.sub("", section.device).casefold() if section else ""
+    """Return a device's name without what its driver adds, and without the brands that people leave out."""
+    return "".join(_BRANDS.sub("", _DRIVER_SUFFIX.sub("", section.device)).casefold().split()) if section else ""
 
 
 def _chosen(reading: Reading, text: str) -> list[Section]:
@@ -98,7 +130,14 @@ def _paired(before: list[Section], after: list[Section]) -> list[tuple[Section |
         return [(before[0], after[0])]
     left = list(before)
     partners: dict[int, Section] = {}
-    for fields in ({"device", "slot"}, {"device"}, set()):  # The closest likeness first.
+    for fields in (
+        {"device", "driver", "slot"},
+        {"device", "driver"},
+        {"driver"},
+        {"device", "slot"},
+        {"device"},
+        set(),
+    ):  # The closest likeness first.
         for at, new in enumerate(after):
             wanted = new.model_dump(include=fields)
             alike = (section for section in left if section.model_dump(include=fields) == wanted)
@@ -135,6 +174,11 @@ def _notes(pool: Pool, old: Section | None, new: Section | None, matches: list[M
     elif old.device != new.device or (old.driver and new.driver and old.driver != new.driver):
         was, now = (", ".join(filter(None, [side.device, side.driver])) for side in (old, new))
         notes.append(f"The driver differs, which may be the cause of a change: {was} before, and {now} after.")
+    notes += [
+        f"The output {when} has a crash: {side.crash}" for when, side in (("before", old), ("after", new)) if side.crash
+    ]
+    if any(row.relative for row in new.rows):
+        notes.append("The figures are rates, or have no unit, so only the change in time is known.")
     if unmatched := sum(not (match.before and match.after) for match in matches):
         notes.append(f"{count(unmatched, 'row')} unmatched on {pool.name}.")
     return notes
@@ -144,6 +188,8 @@ def _result(match: Match, threshold: float, format: str) -> Result:
     old, new = match.before, match.after
     row = new or old
     assert row
+    if old and new and old.us and new.us and old.relative != new.relative:
+        raise InputError(f"{row.name} has a time on one side, and a rate or no unit on the other")
     same_fault = bool(old and new and (old.state, old.reason) == (new.state, new.reason))
     timed = _timed_verdict(old, new, threshold)
     verdict, coverage_lost = classify(_outcome(old), _outcome(new), same_fault=same_fault, timed=timed)
@@ -152,8 +198,8 @@ def _result(match: Match, threshold: float, format: str) -> Result:
         benchmark=row.benchmark,
         verdict=verdict,
         change=head_us / base_us - 1 if base_us and head_us else None,
-        base_us=base_us,
-        head_us=head_us,
+        base_us=None if old and old.relative else base_us,
+        head_us=None if new and new.relative else head_us,
         engine=format,
         detail="; ".join(filter(None, [_detail(old, new, verdict), match.note])),
         threshold=threshold,

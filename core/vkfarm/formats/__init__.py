@@ -1,4 +1,4 @@
-"""Parsers for the output of other benchmarking tools. A new format is a module here and a line in `detection`."""
+"""Parsers for the output of other benchmarking tools. A new format is a module in `tools` and a line in `detection`."""
 
 from vkfarm.formats.detection import FORMATS, read
 from vkfarm.formats.matching import Match, match_rows

@@ -1,11 +1,25 @@
 """The pairing of rows before with rows after, when parameters come and go between two builds."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from vkfarm.formats.model import Row
 from vkfarm.formats.names import parameters
+
+_RUN_LENGTH = re.compile(r"/(?:iterations|repeats|min_time|min_warmup_time):[^/]*")
+_DEFAULTS = {
+    **{"fa": "0", "mmap": "1", "nkvo": "0", "embd": "0", "sm": "layer", "main_gpu": "0"},
+    **{"type_k": "f16", "type_v": "f16", "n_batch": "2048", "n_ubatch": "512"},
+}
+"""llama-bench prints no column for a setting that has its default."""
+_TUNABLE = {*_DEFAULTS, "ngl", "threads", "dio"}
+"""These say how a problem is run and not what it is, and builds differ in their defaults."""
+
+Pairs = list[tuple[Row, Row]]
+Values = Callable[[Row], dict[str, str]]
 
 
 class Match(NamedTuple):
@@ -20,8 +34,17 @@ def match_rows(before: Sequence[Row], after: Sequence[Row]) -> list[Match]:
     """Put every row in exactly one match: those after in their order, and then what is left of those before."""
     left = {row.benchmark: row for row in before}
     partners = {row.benchmark: left.pop(row.benchmark) for row in after if row.benchmark in left}
-    for old, new in _by_shared_parameters(list(left.values()), [row for row in after if row.benchmark not in partners]):
-        partners[new.benchmark] = left.pop(old.benchmark)
+    changed = _changed_defaults(before, after)
+    stages: list[Callable[[list[Row], list[Row]], Pairs]] = [
+        _by_problem,
+        lambda old, new: _by_shared_parameters(old, new, _values),
+        lambda old, new: _by_shared_parameters(old, new, _with_defaults),
+        lambda old, new: _by_shared_parameters(old, new, _with_defaults, changed),
+        lambda old, new: _by_shared_parameters(old, new, _values, changed),
+    ]
+    for stage in stages:
+        for old, new in stage(list(left.values()), [row for row in after if row.benchmark not in partners]):
+            partners[new.benchmark] = left.pop(old.benchmark)
     return [_match(partners.get(row.benchmark), row) for row in after] + [Match(row, None) for row in left.values()]
 
 
@@ -33,7 +56,26 @@ def _values(row: Row) -> dict[str, str]:
     return {**row.settings, **parameters(row.benchmark)}
 
 
-def _by_shared_parameters(before: list[Row], after: list[Row]) -> list[tuple[Row, Row]]:
+def _with_defaults(row: Row) -> dict[str, str]:
+    return {**(_DEFAULTS if "model" in row.settings else {}), **_values(row)}
+
+
+def _changed_defaults(*sides: Sequence[Row]) -> frozenset[str]:
+    """Return the settings that have one value in all rows before, and one in all rows after."""
+    return frozenset(
+        key for key in _TUNABLE if all(len({row.settings.get(key) for row in rows}) == 1 for rows in sides)
+    ) & {key for rows in sides for row in rows for key in row.settings}
+
+
+def _by_problem(before: list[Row], after: list[Row]) -> Pairs:
+    """Pair the rows whose names differ only in how long Google Benchmark ran them."""
+    old, new = (_unique(rows, lambda row: _RUN_LENGTH.sub("", row.benchmark)) for rows in (before, after))
+    return [(old[key], row) for key, row in new.items() if key in old]
+
+
+def _by_shared_parameters(
+    before: list[Row], after: list[Row], values: Values, ignored: frozenset[str] = frozenset()
+) -> Pairs:
     """Pair the rows of one operation that agree on the parameters which both sides know, where no other row does."""
     kernels: dict[str, tuple[list[Row], list[Row]]] = defaultdict(lambda: ([], []))
     for side, rows in enumerate((before, after)):
@@ -43,15 +85,19 @@ def _by_shared_parameters(before: list[Row], after: list[Row]) -> list[tuple[Row
     pairs = []
     for sides in kernels.values():
         named = {key for rows in sides for row in rows for key in parameters(row.benchmark)}
-        known = [{key for row in rows for key in _values(row)} for rows in sides]
-        if shared := sorted(named.intersection(*known)):
-            old, new = (_unique(rows, set(shared)) for rows in sides)
+        known = [{key for row in rows for key in values(row)} for rows in sides]
+        if shared := sorted(named.intersection(*known) - ignored):
+            old, new = (_unique(rows, partial(_chosen, values, shared)) for rows in sides)
             pairs += [(old[key], row) for key, row in new.items() if key in old]
     return pairs
 
 
-def _unique(rows: list[Row], keys: set[str]) -> dict[frozenset[tuple[str, str]], Row]:
-    keyed = [(frozenset(item for item in _values(row).items() if item[0] in keys), row) for row in rows]
+def _chosen(values: Values, keys: Sequence[str], row: Row) -> Hashable:
+    return tuple(map(values(row).get, keys))
+
+
+def _unique(rows: list[Row], identity: Callable[[Row], Hashable]) -> dict[Hashable, Row]:
+    keyed = [(identity(row), row) for row in rows]
     counts = Counter(key for key, _ in keyed)
     return {key: row for key, row in keyed if counts[key] == 1}
 

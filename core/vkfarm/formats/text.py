@@ -3,10 +3,23 @@
 import csv
 import json
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal
 
 from vkfarm.errors import InputError
+
+DecimalMark = Literal["point", "comma"]
+MICROSECONDS = {
+    "ps": 1e-6,
+    "ns": 1e-3,
+    "us": 1.0,
+    "µs": 1.0,
+    "μs": 1.0,
+    "ms": 1e3,
+    "s": 1e6,
+    "sec": 1e6,
+    "seconds": 1e6,
+}
 
 # People paste colour codes with the escape character, with a picture of it, and without it.
 _COLOUR = re.compile(r"(?:\x1b|\^\[|[←␛\ufffd])\[[0-9;]{0,20}[A-Za-z]|\[[0-9;]{1,20}m(?![a-z]*\])")
@@ -18,6 +31,7 @@ _BLANK = re.compile(r"\s*")
 _INSERT = re.compile(r"INSERT INTO (\w+) ?\(([\w, ]*)\) VALUES ?\((.*)\);?")
 _DECIMAL_COMMA = re.compile(r"\d+,(?:\d{1,2}|\d{4,})(?:[eE][-+]?\d+)?|(?:0|\d{4,}|\d{1,3}(?:[. ']\d{3})+),\d+")
 _GROUPED = re.compile(r"\d{1,3}(?:[, ']\d{3})+\.\d+|\d{1,3}(?:[ ']\d{3})+|\d{1,3}(?:,\d{3}){2,}")
+_TWO_MEANINGS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 
 
 def clean(text: str) -> str:
@@ -39,24 +53,43 @@ def number(value: object) -> float:
         raise ValueError(f"{text[:40]!r} cannot be read as a number{advice}") from None
 
 
-def json_objects(text: str) -> list[dict[str, Any]]:
-    """Return the objects of a JSON document, of a list or of JSON lines, whatever log lines lie between."""
+def decimal_mark(figures: Iterable[str]) -> DecimalMark | None:
+    """Return the decimal mark of a table's figures, if those that have only one meaning agree on it."""
+    clear = [figure for figure in figures if not _TWO_MEANINGS.fullmatch(figure)]
+    commas = any(map(_DECIMAL_COMMA.fullmatch, clear))
+    points = any(re.fullmatch(r"[\d, ']+\.\d+", figure) for figure in clear)
+    return None if commas == points else "comma" if commas else "point"
+
+
+def table_number(figure: str, decimal: DecimalMark | None, line: int) -> float:
+    """Parse a table's figure. One such as `1,234` needs the decimal mark, and raises InputError without it."""
+    if not (found := _TWO_MEANINGS.fullmatch(figure)):
+        return number(figure)
+    if found[1] == "," and not decimal:
+        raise InputError(f"line {line}: {figure} has two meanings: give --decimal comma or --decimal point")
+    is_decimal = (found[1] == ",") == (decimal == "comma")
+    return float(figure.replace(found[1], "." if is_decimal else ""))
+
+
+def json_objects(text: str) -> list[tuple[int, dict[str, Any]]]:
+    """Return the objects of a document, a list or JSON lines, each with its line, whatever is logged between."""
     kept = "\n".join(line if _JSON_LINE.match(line) else "" for line in text.split("\n"))
-    decoder, at = json.JSONDecoder(), 0
-    found: list[Any] = []
+    decoder, at, start, line = json.JSONDecoder(), 0, 0, 1
+    found: list[tuple[int, Any]] = []
     try:
         while (blank := _BLANK.match(kept, at)) and blank.end() < len(kept):
-            value, at = decoder.raw_decode(kept, blank.end())
-            found += value if isinstance(value, list) else [value]
+            line, start = line + kept.count("\n", start, blank.end()), blank.end()
+            value, at = decoder.raw_decode(kept, start)
+            found += [(line, member) for member in (value if isinstance(value, list) else [value])]
     except json.JSONDecodeError as error:
         raise InputError(f"the JSON is damaged or cut short at line {error.lineno}: {error.msg}") from None
     except (RecursionError, ValueError):
         raise InputError("the JSON is nested too deeply, or holds a number that is too long") from None
-    return [value for value in found if isinstance(value, dict)]
+    return [(line, value) for line, value in found if isinstance(value, dict)]
 
 
-def sql_rows(text: str, table: str) -> Iterator[dict[str, str]]:
-    """Yield the rows that the text would insert. Nothing is executed."""
+def sql_rows(text: str, table: str) -> Iterator[tuple[int, dict[str, str]]]:
+    """Yield the rows that the text would insert, each with its line. Nothing is executed."""
     for line_number, line in enumerate(text.split("\n"), 1):
         if (start := line.find(f"INSERT INTO {table}")) < 0:
             continue
@@ -65,4 +98,4 @@ def sql_rows(text: str, table: str) -> Iterator[dict[str, str]]:
         values = next(csv.reader([insert[3]], quotechar="'", skipinitialspace=True)) if insert else []
         if not names or len(names) != len(values):
             raise InputError(f"the INSERT at line {line_number} is damaged or cut short")
-        yield dict(zip(names, values, strict=True))
+        yield line_number, dict(zip(names, values, strict=True))

@@ -1,12 +1,13 @@
 """The parser for llama.cpp's `test-backend-ops perf`, on the console and as SQL."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
 
 from vkfarm.errors import InputError
-from vkfarm.formats.ggml import listed_device
-from vkfarm.formats.model import Place, Row, timed, untimed
+from vkfarm.formats.model import Entry, Hints, Place, Row, timed, untimed
 from vkfarm.formats.text import number, sql_rows
+from vkfarm.formats.tools.ggml import ListedDevice, Listing, Listings
 
 _NAME = r"\b[A-Z][A-Z0-9_]{0,60}\((?:\w{1,60}=[^\s()]{0,2000})?\)"
 _START = re.compile(
@@ -23,14 +24,13 @@ def recognises(text: str) -> bool:
     return bool(_START.search(text) or _TIME.search(text) or "test_backend_ops" in text or "op_params" in text)
 
 
-def rows(text: str) -> Iterator[tuple[Place, Row]]:
-    listed = {place.slot: place for line in text.split("\n") if (place := listed_device(line))}
+def entries(text: str, hints: Hints) -> Iterator[Entry]:
     if "INSERT INTO test_backend_ops" in text:
-        yield from _sql(text, listed)
+        yield from _sql(text)
     elif "op_params" in text and "test_backend_ops" not in text:
         raise InputError("the CSV of test-backend-ops has no timing columns: use its console output, or --output sql")
     else:
-        yield from _console(text, listed)
+        yield from _console(text)
 
 
 def why_empty(text: str) -> str:
@@ -39,26 +39,44 @@ def why_empty(text: str) -> str:
     return "test-backend-ops printed no rows"
 
 
-def _console(text: str, listed: dict[str, Place]) -> Iterator[tuple[Place, Row]]:
+def _console(text: str) -> Iterator[Entry]:
     """A row reaches to the start of the next, since logs and line wrapping come between a name and its time."""
-    place = next(iter(listed.values())) if len(listed) == 1 else Place()
     starts = list(_START.finditer(text))
     ends = [start.start() for start in starts] + [len(text)]
-    nameless = [(place, time) for time in _TIME.findall(text, 0, ends[0])]
-    for start, end in zip(starts, ends[1:], strict=True):
-        body = text[start.end() : end]
+    breaks = [found.start() for found in re.finditer("\n", text)]
+    lines = [bisect_left(breaks, start.start()) + 1 for start in starts]
+    listings = Listings(text, [line for line, start in zip(lines, starts, strict=True) if start["name"]])
+    slot = described = ""
+    under: Listing | None = None  # The listing under which the present backend has had rows.
+    first = _device(listings.at(lines[0] if lines else len(breaks) + 1), "", "").place
+    nameless = [(first, 1, time) for time in _TIME.findall(text, 0, ends[0])]
+    for start, end, line in zip(starts, ends[1:], lines, strict=True):
+        body, listing = text[start.end() : end], listings.at(line)
         times = _TIME.findall(body)
         if start["slot"]:
-            place = listed.get(start["slot"], Place("CPU" if start["slot"] == "CPU" else "", "", start["slot"]))
+            slot, described, under = start["slot"], "", None
         elif start["name"]:
-            yield place, _row(start["name"], body)
+            if listing and under is not None and under is not listing:
+                slot = described = ""
+            place, modes = _device(under := listing, slot, described)
+            yield Entry(place, _row(start["name"], body).with_settings(modes), line)
             times = times[1:] if _TIME.search(_row_text(body)) else times
         else:
-            described = start["device"].strip()
-            place = place._replace(device=f"CPU ({described})" if place.slot == "CPU" else described)
-        nameless += [(place, time) for time in times]
-    for count, (place, time) in enumerate(nameless, 1):
-        yield place, untimed(f"unnamed/{count}", "unreadable", f"a time of {time} µs has lost the start of its row")
+            described, under = start["device"].strip(), None
+        nameless += [(_device(listing, slot, described).place, line, time) for time in times]
+    for count, (place, line, time) in enumerate(nameless, 1):
+        reason = f"a time of {time} µs has lost the start of its row"
+        yield Entry(place, untimed(f"unnamed/{count}", "unreadable", reason), line)
+
+
+def _device(listing: Listing, slot: str, described: str) -> ListedDevice:
+    """Return a backend's device. A listing that names another card in its slot is that of another invocation."""
+    if slot == "CPU":
+        return ListedDevice(Place(f"CPU ({described})" if described else "CPU", "", slot))
+    listed = next(iter(listing.values())) if len(listing) == 1 and not slot else listing.get(slot)
+    if listed and listed.place.device.startswith(described):
+        return listed._replace(place=listed.place._replace(device=described or listed.place.device))
+    return ListedDevice(Place(described, "", slot))
 
 
 def _row_text(body: str) -> str:
@@ -88,12 +106,12 @@ def _row(name: str, body: str) -> Row:
     return untimed(name, "unreadable", "the row ends before its time")
 
 
-def _sql(text: str, listed: dict[str, Place]) -> Iterator[tuple[Place, Row]]:
-    for fields in sql_rows(text, "test_backend_ops"):
-        slot = fields.get("backend_name", "")
-        described = fields.get("device_description", "")
-        place = Place((f"CPU ({described})" if described else "CPU") if slot == "CPU" else described, "", slot)
-        yield listed.get(slot, place), _sql_row(fields)
+def _sql(text: str) -> Iterator[Entry]:
+    rows = dict(sql_rows(text, "test_backend_ops"))
+    listings = Listings(text, list(rows))
+    for line, fields in rows.items():
+        place, modes = _device(listings.at(line), fields.get("backend_name", ""), fields.get("device_description", ""))
+        yield Entry(place, _sql_row(fields).with_settings(modes), line)
 
 
 def _sql_row(fields: dict[str, str]) -> Row:

@@ -8,7 +8,7 @@ from typing import Annotated, Self
 from pydantic import Field, StrictFloat, ValidationError, model_validator
 
 from vkfarm.errors import InputError
-from vkfarm.formats.model import Place, Row, timed, untimed
+from vkfarm.formats.model import Entry, Hints, Place, Row, timed, untimed
 from vkfarm.formats.text import json_objects
 from vkfarm.model.record import Record
 
@@ -51,14 +51,15 @@ def recognises(text: str) -> bool:
     return bool(re.search(r'"timings"\s*:', text))
 
 
-def rows(text: str) -> Iterator[tuple[Place, Row]]:
-    for document in json_objects(text):
+def entries(text: str, hints: Hints) -> Iterator[Entry]:
+    for line, document in json_objects(text):
         try:
             found = Timings.model_validate(document)
         except ValidationError as error:
             first = error.errors()[0]
             raise InputError(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
-        yield from ((Place(found.device or "", found.driver or ""), entry.row()) for entry in found.timings)
+        place = Place(found.device or "", found.driver or "")
+        yield from (Entry(place, timing.row(), line) for timing in found.timings)
 
 
 def why_empty(text: str) -> str:

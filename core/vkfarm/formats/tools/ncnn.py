@@ -3,29 +3,34 @@
 import re
 from collections.abc import Iterator
 
-from vkfarm.formats.model import Place, Row, timed, untimed
-from vkfarm.formats.text import number
+from vkfarm.formats.model import Entry, Hints, Place, Row, measured, untimed
 
-_ROW = re.compile(r"(?<!\S)(\S{1,200})\s+min\s*=")
+_ROW = re.compile(r"(?<!\S)(\S{1,200}(?: [cg]pu)?)\s+min\s*=")
 _AVERAGE = re.compile(r"avg\s*=\s*(\S+)")
 _DEVICE = re.compile(r"\s*\[(\d+) ([^\]]{1,200})\]\s+[\w/-]+=")
 _CHOICE = re.compile(r"\s*gpu_device\s*=\s*(-?\d+)")
+_SETTING = re.compile(r"\s*(num_threads|powersave)\s*=\s*(\d+)")
 
 
 def recognises(text: str) -> bool:
     return "loop_count = " in text or bool(_AVERAGE.search(text) and _ROW.search(text))
 
 
-def rows(text: str) -> Iterator[tuple[Place, Row]]:
+def entries(text: str, hints: Hints) -> Iterator[Entry]:
     listed: dict[str, str] = {}
     chosen = ""
-    for line in text.split("\n"):
+    settings: dict[str, str] = {}
+    for number, line in enumerate(text.split("\n"), 1):
         if found := _DEVICE.match(line):
             listed[found[1]] = found[2]
         elif found := _CHOICE.match(line):
             chosen = found[1]
+        elif found := _SETTING.match(line):
+            settings[found[1]] = found[2]
         elif found := _ROW.search(line):
-            yield _place(listed, chosen), _row(found[1], line)
+            name, _, processor = found[1].partition(" ")
+            place = Place("CPU") if processor == "cpu" else _place(listed, chosen)
+            yield Entry(place, _row(name, line).with_settings(settings), number)
 
 
 def why_empty(text: str) -> str:
@@ -43,7 +48,4 @@ def _place(listed: dict[str, str], chosen: str) -> Place:
 def _row(name: str, line: str) -> Row:
     if not (average := _AVERAGE.search(line)):
         return untimed(name, "unreadable", "the row ends before its average")
-    try:
-        return timed(name, number(average[1]) * 1e3)
-    except ValueError as error:
-        return untimed(name, "unreadable", str(error))
+    return measured(name, average[1], 1e3)

@@ -1,0 +1,48 @@
+"""The words with which people name a side or a device."""
+
+import re
+from typing import Literal
+
+Side = Literal["before", "after"]
+
+
+def _words(pattern: str) -> re.Pattern[str]:
+    return re.compile(rf"(?<![a-z0-9])(?:{pattern})(?![a-z0-9])", re.IGNORECASE)
+
+
+_CHANGE = r"pr(?: ?#?\d+)?|pull request|patch(?:ed)?|change|fix"
+_PLAIN: dict[Side, re.Pattern[str]] = {
+    "before": _words(rf"before|(?:without|w/o|no|pre)[ -](?:the |this |my )?(?:{_CHANGE})"),
+    "after": _words("after"),
+}
+_HINTED: dict[Side, re.Pattern[str]] = {
+    "before": _words("master|main|mainline|trunk|upstream|baseline|base|old|original|unpatched|ref"),
+    "after": _words(r"pr(?: ?#?\d+)?|pull request|patch(?:ed)?|new|cmp|contender|(?:this|my) (?:branch|change|fix)"),
+}
+_FILLERS = _words("with|the|this|my|on|branch|results?|for")
+
+
+def sides_in(label: str) -> list[Side]:
+    """Return the sides that a label mentions. In "before the patch", the plainer word decides."""
+    plain, hinted = ([side for side, words in kind.items() if words.search(label)] for kind in (_PLAIN, _HINTED))
+    return plain or hinted
+
+
+def side_of(label: str) -> Side | None:
+    sides = sides_in(label)
+    return sides[0] if len(sides) == 1 else None
+
+
+def without_side(label: str) -> str:
+    """Return what a label says besides its side."""
+    if not sides_in(label):
+        return label
+    for words in (*_PLAIN.values(), *_HINTED.values(), _FILLERS):
+        label = words.sub(" ", label)
+    return " ".join(re.sub(r"\(\s*\)|\[\s*\]", "", label).split()).strip(" ,:-/")
+
+
+def device_in(label: str) -> str:
+    """Return the device's name in a label such as "Results on my RX 470, before"."""
+    name = re.sub(r"(?i)^.*\b(?:on|for|with|using|gpu:|device:) (?:(?:my|an?|the) )?(?=\S)", "", without_side(label))
+    return name.strip(" .,:()") if name.count("(") != name.count(")") or name.startswith("(") else name.strip(" .,:")

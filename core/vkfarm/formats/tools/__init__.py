@@ -1,0 +1,1 @@
+"""Parsers for the output that is particular to one tool."""
