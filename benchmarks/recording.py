@@ -51,7 +51,8 @@ class Bench:
         provide("vulkan", "recorder")
         self.device, self._folders, self._scratch = select_devices([])[0], folders, scratch
         self._history, self._plain_pairs = History(scratch / "sides"), plain_pairs
-        build = f'mkdir out\ncp -a "/data/$(cat side)" out/bin\n{PRESET.build.strip().splitlines()[-1]}'
+        helper = PRESET.build[PRESET.build.index("cc -O2") :]
+        build = f'mkdir out\ncp -a "/data/$(cat side)" out/bin\n{helper}'
         self._harness = PRESET.model_copy(update={"build": build, "check": None, "data": list(folders)})
 
     def run(self, base: str | None, head: str, rows: Sequence[str], **keys: object) -> tuple[list[Result], float]:

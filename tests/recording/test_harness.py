@@ -52,7 +52,8 @@ def test_a_slowdown_in_host_code_reaches_the_pull_requests_comment(github, histo
     variables = {"VKFARM_ALLOW_HARNESSES": "1", "VKFARM_HARNESS_DATA": DATA, "VKFARM_GITHUB_POLL_SECONDS": "3600"}
     variables["VKFARM_BUILDS"] = str(tmp_path / "builds")
     with local_farm(tmp_path / "farm", port=0, devices=[lavapipe.key], dashboard=False, environment=variables) as farm:
-        vkfarm("repo", "add", "app", github.git_url, farm=farm)
+        added = vkfarm("repo", "add", "app", github.git_url, "--preset", "llama.cpp", farm=farm)
+        assert "app now runs backend-ops." in added.out, added
         vkfarm("harness", "set", tmp_path / "harnesses.toml", farm=farm)
         request = signed("pull_request", github.push(1, slow)) | {"url": f"{farm.url}/webhooks/github"}
         httpx.post(**request, trust_env=False).raise_for_status()

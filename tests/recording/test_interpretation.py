@@ -124,6 +124,8 @@ def with_index(whole, edit):
         (lambda whole: with_index(whole, lambda index: index["modules"]["product"].update(size=9999)), "does not hold"),
         (lambda whole: with_index(whole, lambda index: index["rows"][0].update(loop=[{"step": 5}])), "do not fit"),
         (lambda whole: with_index(whole, lambda index: index.update(modules={})), "module or a device that is not"),
+        (lambda whole: with_index(whole, lambda index: index["rows"][0].update(loop=[])), "nothing to replay"),
+        (lambda whole: with_index(whole, lambda index: index["rows"].extend(index["rows"])), "have one name"),
         (lambda whole: with_index(whole, lambda index: index.update(rows=[])), "rows: .* at least 1"),
     ],
 )

@@ -208,6 +208,8 @@ class RecordedRow(Record):
     def _is_consistent(self) -> Self:
         if len(self.counts) != len(self.steps) or any(entry.step >= len(self.steps) for entry in self.loop):
             raise ValueError("a row's counts or loop do not fit its steps")
+        if self.steps and not (self.loop if self.printed else any(step.is_dispatch for step in self.steps)):
+            raise ValueError("a row has steps, and nothing to replay")
         return self
 
 
@@ -229,6 +231,8 @@ class Recording(Record):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
+        if len({row.name for row in self.rows}) < len(self.rows):
+            raise ValueError("two rows have one name")
         for step in self.steps:
             if step.settings >= len(self.settings) or (step.pipeline and step.pipeline.module not in self.modules):
                 raise ValueError("a step names a module or a device that is not there")

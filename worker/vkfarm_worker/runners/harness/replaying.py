@@ -101,13 +101,14 @@ class RecordedComparison:
 
     def _survey(self, scratch: Path, only: Sequence[str]) -> list[RowPair]:
         base_rows = []
+        by_name = list(only) != _operations(only)  # Rows that are asked for by name have likely changed.
         if isinstance(self.base, BuiltProgram):
             try:
-                base_rows = located_rows(self._recorders["base"].survey(scratch, only))
+                base_rows = located_rows(self._recorders["base"].survey(scratch, only, in_full=by_name))
             except ProgramError as error:
                 self.base = error
         alone = not base_rows and not self.task.is_first_check
-        head_rows = located_rows(self._recorders["head"].survey(scratch, only, in_full=alone))
+        head_rows = located_rows(self._recorders["head"].survey(scratch, only, in_full=alone or by_name))
         return pair_rows(head_rows if self.task.is_first_check else base_rows, head_rows)
 
     def _batches(
