@@ -83,10 +83,25 @@ def test_the_change_is_named(tmp_path):
     assert describe_changes(row.base, row.head) == "changed: dispatches 1 → 2, constant 1 128 → 32, grid 1×1×1 → 4×1×1"
 
 
+def test_many_changed_modules_are_counted(tmp_path):
+    base, head = (
+        [dispatch(f"{side}{n}", n, groups=n + (side == "new" and n == 3)) for n in (1, 2, 3)] for side in ("old", "new")
+    )
+    [row] = benchmarks(tmp_path, base * 2, head * 2)
+    assert describe_changes(row.base, row.head) == "changed: 3 modules, grid 3×1×1 → 4×1×1"
+
+
 def test_a_change_outside_the_loop_is_a_benchmark_of_its_own(tmp_path):
     row, part = benchmarks(tmp_path, [PREPARE, *[PRODUCT] * 4], [dispatch("other", 1), *[PRODUCT] * 4])
     assert row.is_unchanged and not part.is_unchanged
     assert (part.part, part.base.dispatches) == ("pipeline 1/1x1x1", [PREPARE])
+
+
+def test_an_unchanged_dispatch_is_listed_when_it_is_asked_for(tmp_path):
+    rows = located_rows(written(tmp_path / "both", rows_of([PREPARE, *[PRODUCT] * 4])))
+    [pair] = pair_rows(rows, rows)
+    assert [found.part for found in benchmarks_of(pair)] == [""]
+    assert [found.part for found in benchmarks_of(pair, ["pipeline 1/1x1x1"])] == ["", "pipeline 1/1x1x1"]
 
 
 def test_without_rows_dispatches_pair_by_label_and_size_and_their_counts_make_the_total(tmp_path):

@@ -92,12 +92,19 @@ def test_ncnn_replays_exactly(record, verifier):
 def test_the_rest_of_vulkan_is_recorded_without_a_validation_error(record, lavapipe, validation, verifier, tmp_path):
     (tmp_path / "device").write_text(lavapipe.model_copy(update={"index": 0}).model_dump_json())
     command = [sys.executable, "-m", "tests.recording.programs.engine_app", tmp_path / "device"]
-    found = excerpts(record(command, validation.watch(lavapipe)))
+    file = record(command, validation.watch(lavapipe))
+    found = excerpts(file)
     assert validation.messages() == ""
     everything = verifier.verify(found["everything"], is_loop=True)
     assert everything.exact and everything.excerpt.chained
     assert sum(saved.after is not None for saved in found["everything"].dispatches[0].saved) >= 3
     assert [step.regions for step in found["copy"].steps] == [((0, 0, 64), (128, 64, 64))]
+    [threads] = [row for row in file.recording.rows if row.name == "threads"]
+    assert {step.groups[0]: count for step, count in zip(threads.steps, threads.counts, strict=True) if step.saved} == {
+        2: 20,
+        3: 20,
+    }
+    assert found["secondary"].dispatches[0].saved[0].after and verifier.verify(found["secondary"], is_loop=True).exact
     with pytest.raises(UnfaithfulError, match="addresses that are not in its push constants"):
         verifier.verify(found["hidden"], is_loop=True)
 

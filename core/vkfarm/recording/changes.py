@@ -10,8 +10,12 @@ from vkfarm.recording.plans import Excerpt
 from vkfarm.recording.reflection import PushScalar
 from vkfarm.spirv.binary import scalar_size
 
-_MAX_LISTED = 8
+_MAX_LISTED, _MAX_MODULES = 8, 2
+_MODULE = "module"
 _ROBUSTNESS = ("the device's", "off", "on", "strict")
+
+Change = tuple[str, str, str]
+"""What changed, with its value in base and in head."""
 
 
 def work_of(excerpt: Excerpt) -> list[object]:
@@ -22,12 +26,16 @@ def work_of(excerpt: Excerpt) -> list[object]:
 
 
 def describe_changes(base: Excerpt, head: Excerpt) -> str:
-    found = list(dict.fromkeys(_changes(base, head)))
+    changes = list(dict.fromkeys(_changes(base, head)))
+    modules = [change for change in changes if change[0] == _MODULE]
+    is_many = len(modules) > _MAX_MODULES  # Their digests would crowd the constants out.
+    found = [f"{len(modules)} modules"] if is_many else []
+    found += ["{} {} → {}".format(*change) for change in changes if not (is_many and change in modules)]
     more = f", and {len(found) - _MAX_LISTED} more" if len(found) > _MAX_LISTED else ""
     return f"changed: {', '.join(found[:_MAX_LISTED]) or 'the order of its steps'}{more}"
 
 
-def _changes(base: Excerpt, head: Excerpt) -> Iterator[str]:
+def _changes(base: Excerpt, head: Excerpt) -> Iterator[Change]:
     yield from _differences(_totals(base), _totals(head))
     before, after = base.dispatches, head.dispatches
     matcher = SequenceMatcher(None, [step.work for step in before], [step.work for step in after], autojunk=False)
@@ -48,10 +56,10 @@ def _partners(before: list[Step], after: list[Step]) -> Iterator[tuple[Step, Ste
     )
 
 
-def _differences(before: Mapping[str, str], after: Mapping[str, str]) -> Iterator[str]:
+def _differences(before: Mapping[str, str], after: Mapping[str, str]) -> Iterator[Change]:
     for name in {**before, **after}:
         if (old := before.get(name, "none")) != (new := after.get(name, "none")):
-            yield f"{name} {old} → {new}"
+            yield name, old, new
 
 
 def _totals(excerpt: Excerpt) -> dict[str, str]:
@@ -70,7 +78,7 @@ def _traits(excerpt: Excerpt, step: Step, naming: Excerpt, named: Step) -> dict[
     if not step.pipeline or not named.pipeline:
         return {}
     pipeline, names = step.pipeline, naming.file.reflection(named.pipeline)
-    traits = {"module": pipeline.module[:8], "entry point": pipeline.entry}
+    traits = {_MODULE: pipeline.module[:8], "entry point": pipeline.entry}
     for number, value in pipeline.constants:
         constant = names.constants.get(number, PushScalar("", 0, ""))
         name = f"{constant.name} (constant {number})" if constant.name else f"constant {number}"

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -87,8 +87,11 @@ def pair_rows(base: Sequence[LocatedRow], head: Sequence[LocatedRow]) -> list[Ro
     return [*pairs, RowPair(before.get(""), after.get(""))] if "" in before or "" in after else pairs
 
 
-def benchmarks_of(pair: RowPair) -> list[RecordedBenchmark]:
-    """Return the row's own benchmark, and those of its dispatches that it does not stand for well enough."""
+def benchmarks_of(pair: RowPair, asked: Collection[str] = ()) -> list[RecordedBenchmark]:
+    """Return the row's own benchmark, and those of its dispatches that it does not stand for well enough.
+
+    A dispatch that is `asked` for by name, as a bisection does, is always among them.
+    """
     base, head = pair.base if pair.base and pair.base.row.steps else None, pair.head
     assert head and head.row.steps
     parts = list(_parts(base, head))
@@ -96,7 +99,8 @@ def benchmarks_of(pair: RowPair) -> list[RecordedBenchmark]:
     parts = [replace(part, holds_all_changes=len(changed) == 1) for part in parts]
     if not head.row.printed:
         total = _total(base, head)
-        return [total, *parts] if len(parts) > 1 or (parts[0].is_unchanged and not total.is_unchanged) else parts
+        is_telling = len(parts) > 1 or (parts[0].is_unchanged and not total.is_unchanged)
+        return [total, *parts] if is_telling or TOTAL in asked else parts
     looped = {entry.step for entry in head.row.loop}
     outside = [part for part in parts if part.head and not looped.issuperset(part.head.distinct)]
     whole = RecordedBenchmark(
@@ -113,8 +117,8 @@ def benchmarks_of(pair: RowPair) -> list[RecordedBenchmark]:
     if base is None and pair.base is None and len(parts) > 1:
         return [whole, *parts]
     is_model = len(parts) - len(outside) >= _MODEL_DISPATCHES
-    listed = [part for part in (parts if is_model else outside) if base and not part.is_unchanged]
-    return [replace(whole, has_parts=is_model), *listed]
+    telling = {part.part for part in (parts if is_model else outside) if base and not part.is_unchanged}
+    return [replace(whole, has_parts=is_model), *(part for part in parts if part.part in telling.union(asked))]
 
 
 def _repeats_note(base: LocatedRow | None, head: LocatedRow) -> str:

@@ -1,13 +1,14 @@
-"""Uses, from two threads in turn, what wgpu and ncnn do not: addresses, texels, images, aliases and transfers."""
+"""Uses what wgpu and ncnn do not: addresses, texels, images, aliases, transfers, threads and secondary buffers."""
 
 import json
 import sys
-import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 
-from tests.engines.work import bits, held, step, work
+from tests.engines.work import bits, compiled, held, step, work
 from vkfarm.model.device import Device
 from vkfarm.model.plan import Binding, Copy, Fill, Location, Sampler
 from vkfarm_worker.engines.selection import Engines
@@ -26,6 +27,10 @@ void main() {
     imageStore(canvas, ivec2(1, 0), vec4(halves[1].x[0] + halves[0].x[1]));
     halves[0].x[0] = halves[1].x[1] + 1;
 }"""
+COUNT = """
+layout(local_size_x = 1) in;
+layout(binding = 0) buffer Y { uint y[]; };
+void main() { y[gl_GlobalInvocationID.x] += 1; }"""
 HIDDEN_ADDRESS = """
 #extension GL_EXT_buffer_reference : require
 layout(local_size_x = 1) in;
@@ -62,11 +67,66 @@ JOBS = {
     "hidden": work(buffers, hidden, api_version=(1, 2), features=("bufferDeviceAddress",)),
 }
 
-engines = Engines(Device.model_validate_json(Path(sys.argv[1]).read_bytes()))
-for name, job in JOBS.items():
+
+def report(name):
+    print(json.dumps({"timings": [{"name": name, "us": 1}]}))
+
+
+def count_on_a_queue_of_its_own(engines, groups):
+    job = work([held("y", np.zeros(8, "u4"))], step(COUNT, "y", groups=(groups, 1, 1)))
     with job.on(engines.vulkan) as loaded:
-        thread = threading.Thread(target=loaded.time, args=(4,))
-        thread.start()
-        thread.join()
-        print(json.dumps({"timings": [{"name": name, "us": loaded.time(4)}]}))
-engines.close()
+        for _ in range(20):
+            loaded.time(1)
+
+
+def run_from_a_secondary_once_signalled(loaded):
+    """The submission waits for a semaphore that is signalled only after it."""
+    from vkfarm_worker.engines.vulkan.api import NULL, call, fetch, vk
+
+    context, [dispatch] = loaded._context, loaded._passes
+    info = vk.VkCommandBufferAllocateInfo(commandPool=context._command_pool, level=1, commandBufferCount=1)
+    secondary, inherited = (
+        fetch("VkCommandBuffer", "vkAllocateCommandBuffers", context.device, info),
+        vk.VkCommandBufferInheritanceInfo(),
+    )
+    call("vkBeginCommandBuffer", secondary, vk.VkCommandBufferBeginInfo(pInheritanceInfo=inherited))
+    dispatch.bind(secondary)
+    dispatch.launch(secondary)
+    call("vkEndCommandBuffer", secondary)
+    with ExitStack() as owner:
+        with context.recording(owner) as primary:
+            call("vkCmdExecuteCommands", primary, 1, [secondary])
+        timeline = vk.VkSemaphoreTypeCreateInfo(semaphoreType=1)
+        gate = context.create("Semaphore", vk.VkSemaphoreCreateInfo(pNext=timeline), owner)
+        values = vk.VkTimelineSemaphoreSubmitInfo(pWaitSemaphoreValues=[1])
+        waits = {"pWaitSemaphores": [gate], "pWaitDstStageMask": [vk.VK_PIPELINE_STAGE_ALL_COMMANDS_BIT]}
+        call(
+            "vkQueueSubmit", context._queue, 1, vk.VkSubmitInfo(pNext=values, pCommandBuffers=[primary], **waits), NULL
+        )
+        call("vkSignalSemaphore", context.device, vk.VkSemaphoreSignalInfo(semaphore=gate, value=1))
+        call("vkQueueWaitIdle", context._queue)
+
+
+device = Device.model_validate_json(Path(sys.argv[1]).read_bytes())
+first, second = Engines(device), Engines(device)
+for name, job in JOBS.items():
+    with job.on(first.vulkan) as loaded:
+        loaded.time(4)
+    report(name)
+
+compiled(COUNT, "vulkan1.1")
+with ThreadPoolExecutor() as threads:
+    list(threads.map(count_on_a_queue_of_its_own, (first, second), (2, 3)))
+report("threads")
+
+gated = work(
+    [held("y", np.zeros(8, "u4"))],
+    step(COUNT, "y", groups=(5, 1, 1)),
+    api_version=(1, 2),
+    features=("timelineSemaphore",),
+)
+with gated.on(first.vulkan) as loaded:
+    run_from_a_secondary_once_signalled(loaded)
+report("secondary")
+first.close()
+second.close()

@@ -100,9 +100,10 @@ class HarnessSource(BenchmarkSource):
                 task = self._with_archives(task, plan.archives, head_only=unchanged)
             except SnapshotTooLargeError as error:
                 too_large = str(error)
+        everything = request.selection.all and bool(harness.record)
         for pool in pools:
             threshold = harness.software_threshold if pool.software else harness.threshold
-            own, work = task.model_copy(update={"threshold": threshold}), plan.work[pool.key]
+            own, work = task.model_copy(update={"threshold": threshold, "everything": everything}), plan.work[pool.key]
             job = HarnessJob(task=own)
             if matches_nothing:
                 work.results.extend(own.refused("its paths match no file, so no change would ever trigger it"))

@@ -32,6 +32,8 @@ class HarnessTask(Record):
     threshold: float
     only: tuple[str, ...] = ()
     note: str = ""
+    everything: bool = False
+    """Whether recorded work is timed even where it is equal on both sides."""
 
     @property
     def is_untouched(self) -> bool:

@@ -24,10 +24,7 @@ VkResult CreateInstance(const VkInstanceCreateInfo* info, const VkAllocationCall
     if (result != VK_SUCCESS) return result;
     Lock lock;
     uint32_t declared = info->pApplicationInfo ? info->pApplicationInfo->apiVersion : 0;
-    Instance& instance = instance_of(*made) = {*made, get_address, std::max(declared, VK_API_VERSION_1_0)};
-    // Once the instance is made, the loader's end of the chain may answer with this layer's own hooks.
-    NEXT(instance, DestroyInstance);
-    NEXT(instance, EnumeratePhysicalDevices);
+    (instance_of(*made) = {{}, *made, get_address, std::max(declared, VK_API_VERSION_1_0)}).find_commands();
     return result;
 }
 HOOK(CreateInstance);
@@ -130,6 +127,7 @@ VkResult CreateDevice(VkPhysicalDevice physical, const VkDeviceCreateInfo* info,
     device.handle = *made;
     device.instance = &instance;
     device.get_address = next.pfnNextGetDeviceProcAddr;
+    device.find_commands();
     device.serial = new_serial();
     NEXT(instance, GetPhysicalDeviceMemoryProperties)(physical, &device.memory);
     Json extensions = Json::array();

@@ -23,7 +23,9 @@ PFN_vkVoidFunction hooked(const char* name, PFN_vkVoidFunction next) {
 
 PFN_vkVoidFunction GetDeviceProcAddr(VkDevice handle, const char* name) {
     Lock lock;
-    return hooked(name, device_of(handle).get_address(handle, name));
+    auto get_address = device_of(handle).get_address;
+    lock.unlock();
+    return hooked(name, get_address(handle, name));
 }
 HOOK(GetDeviceProcAddr);
 
@@ -35,7 +37,10 @@ PFN_vkVoidFunction GetInstanceProcAddr(VkInstance handle, const char* name) {
     if (!handle) return nullptr;
     Lock lock;
     auto found = instances().find(dispatch_key(handle));
-    return found == instances().end() ? nullptr : hooked(name, found->second.get_address(handle, name));
+    if (found == instances().end()) return nullptr;
+    auto get_address = found->second.get_address;
+    lock.unlock();
+    return hooked(name, get_address(handle, name));
 }
 HOOK(GetInstanceProcAddr);
 
@@ -58,18 +63,17 @@ Device& device_of(void* dispatchable) { return devices()[dispatch_key(dispatchab
 void forget_instance(void* dispatchable) { instances().erase(dispatch_key(dispatchable)); }
 void forget_device(void* dispatchable) { devices().erase(dispatch_key(dispatchable)); }
 
-PFN_vkVoidFunction Instance::next(const char* name) {
-    PFN_vkVoidFunction& command = commands[name];
-    if (!command) command = get_address(handle, name);
-    return command;
+void Instance::find_commands() {
+    for (const char* name : names()) commands.push_back(get_address(handle, name));
 }
 
-PFN_vkVoidFunction Device::next(const char* name) {
-    PFN_vkVoidFunction& command = commands[name];
-    if (!command) command = get_address(handle, (std::string(name) + "KHR").c_str());
-    if (!command) command = get_address(handle, name);
-    if (!command) command = instance->next(name);  // The debug commands belong to an instance's extension.
-    return command;
+void Device::find_commands() {
+    for (const char* name : names()) {
+        PFN_vkVoidFunction command = get_address(handle, (std::string(name) + "KHR").c_str());
+        if (!command) command = get_address(handle, name);
+        if (!command) command = instance->get_address(instance->handle, name);  // As for the debug commands.
+        commands.push_back(command);
+    }
 }
 
 extern "C" __attribute__((visibility("default"))) VkResult

@@ -96,6 +96,7 @@ VkResult SetDebugUtilsObjectNameEXT(VkDevice handle, const VkDebugUtilsObjectNam
         auto pipeline = look_up(device.pipelines, reinterpret_cast<VkPipeline>(info->objectHandle));
         if (pipeline) pipeline->module.name = name;
     }
+    lock.unlock();  // The loader takes its own lock for this command.
     return NEXT(device, SetDebugUtilsObjectNameEXT)(handle, info);
 }
 HOOK(SetDebugUtilsObjectNameEXT);

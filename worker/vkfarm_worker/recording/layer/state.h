@@ -4,6 +4,7 @@
 #include <vulkan/vulkan.h>
 #include <vulkan/vk_layer.h>
 
+#include <algorithm>
 #include <deque>
 #include <map>
 #include <memory>
@@ -156,22 +157,44 @@ typename Table::mapped_type look_up(const Table& table, Key key) {
     return found == table.end() ? typename Table::mapped_type{} : found->second;
 }
 
-struct Instance {
+// Every command that the layer calls has a place in a table, which is filled when an instance or a device is made.
+// Looking one up later, under the layer's lock, could deadlock with a thread that holds the loader's lock.
+template <size_t Length>
+struct CommandName {
+    char text[Length];
+    constexpr CommandName(const char (&given)[Length]) { std::copy_n(given, Length, text); }
+};
+
+template <class Owner>
+struct CommandTable {
+    static std::vector<const char*>& names() {
+        static auto* known = new std::vector<const char*>;
+        return *known;
+    }
+    template <CommandName name>
+    static inline const size_t place = (names().push_back(name.text), names().size() - 1);
+
+    std::vector<PFN_vkVoidFunction> commands;
+    template <CommandName name>
+    PFN_vkVoidFunction next() const {
+        return commands[place<name>];
+    }
+};
+
+struct Instance : CommandTable<Instance> {
     VkInstance handle;
     PFN_vkGetInstanceProcAddr get_address;
     uint32_t api_version;
-    std::unordered_map<const char*, PFN_vkVoidFunction> commands{};
-    PFN_vkVoidFunction next(const char* name);
+    void find_commands();
 };
 
-struct Device {
+struct Device : CommandTable<Device> {
     VkDevice handle;
     Instance* instance;
     PFN_vkGetDeviceProcAddr get_address;
     uint64_t serial;
     VkPhysicalDeviceMemoryProperties memory;
-    std::unordered_map<const char*, PFN_vkVoidFunction> commands;
-    PFN_vkVoidFunction next(const char* name);
+    void find_commands();
 
     std::unordered_map<VkQueue, uint32_t> families;
     std::unordered_map<VkDeviceMemory, Allocation> allocations;
@@ -199,7 +222,7 @@ Device& device_of(void* dispatchable);
 void forget_instance(void* dispatchable);
 void forget_device(void* dispatchable);
 
-#define NEXT(owner, name) reinterpret_cast<PFN_vk##name>((owner).next("vk" #name))
+#define NEXT(owner, name) reinterpret_cast<PFN_vk##name>((owner).template next<"vk" #name>())
 
 // Registers a function as the layer's version of the command of that name, and of its KHR alias.
 struct Hook {

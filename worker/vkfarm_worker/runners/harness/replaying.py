@@ -81,6 +81,7 @@ class RecordedComparison:
             self.context,
             self.comparisons,
             checked_by_program=self.task.harness.check is not None,
+            everything=self.task.everything,
             is_untouched=self.task.is_untouched,
         )
         results, wanted = [], []
@@ -221,7 +222,8 @@ class RecordedComparison:
         return [*(result for result in results if result.benchmark not in answered), *timed]
 
     def _benchmarks(self, pair: RowPair) -> list[RecordedBenchmark]:
-        return [found for found in benchmarks_of(pair) if self._is_selected(pair, found.part)]
+        asked = {case.rpartition(PART_MARK)[2] for case in spelt_out(self.task.only, self.task.name)}
+        return [found for found in benchmarks_of(pair, asked) if self._is_selected(pair, found.part)]
 
     def _is_selected(self, pair: RowPair, part: str) -> bool:
         return any(map(benchmark_filter(self.task.only), (self._name(row, part) for row in pair.names)))
