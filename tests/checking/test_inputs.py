@@ -5,6 +5,7 @@ import pytest
 from tests.checking.support import buffer, kernel, output, passes, step, wrong
 from tests.measuring.kernels import MODULES
 from vkfarm.model.plan import Check
+from vkfarm_worker.runners.shader.child.check import probes
 from vkfarm_worker.runners.shader.child.check.inputs import hardest_draw
 from vkfarm_worker.runners.shader.child.check.traits import Traits
 
@@ -41,11 +42,17 @@ def test_every_bit_of_a_word_counts(compare, right, careless):
         ("c[i] = uint(sqrt(float(w[i])));", False),
         ("c[i] = w[w[i] & 255];", True),
         ("c[i] = w[w[i] >> 24];", True),
+        ("c[i] = w[w[i] >> 8 & 511];", True),
+        ("c[i] = w[w[i] & ((1 << gl_NumWorkGroups.y) - 1)];", True),
+        ("c[i] = w[w[i] & LAST];", True),
+        ("uint rank = 0; for (uint k = 0; k < 512; k++) rank += uint(w[k] < w[i]); c[rank] = i;", True),
+        ("c[i] = w[w[i] < 512 ? w[i] : 0];", False),
         ("tile[i % 8] = w[i]; barrier(); c[i] = bitCount(tile[7 - i % 8]);", True),
     ],
 )
 def test_an_index_or_a_count_stays_small(body, is_wide):
-    draw = hardest_draw(Traits(words(body, header="shared uint tile[8];"), MODULES))
+    header = "shared uint tile[8]; layout(constant_id = 0) const uint BINS = 16; const uint LAST = BINS - 1;"
+    draw = hardest_draw(Traits(words(body, header=header), MODULES))
     assert ("w" in draw.packed | draw.numbers) == is_wide
 
 
@@ -61,6 +68,41 @@ def test_sums_that_overflow_get_small_integers_and_say_so(compare):
     wrong(compare(None, words("c[i] = w[i] & 15;", "(w & 15) + (w >> 28)")))
 
 
+def test_small_integers_excuse_only_an_overflow(compare):
+    wrong(compare(None, words("c[i] = max(int(w[i]), 7);", "maximum(w, 7)")))
+    wrong(compare(None, words("c[i] = (w[i] + w[i]) % 65536;", "w + w")))
+    scan = words("uint s = 0; for (uint k = 0; k <= i; k++) s += w[k] * w[k]; c[i] = s;", "cumsum(w * w)")
+    assert not passes(compare(None, scan)).detail
+    assert not passes(
+        compare(None, words("c[i] = 0; for (int k = 0; k < 512; k++) c[i] += w[k] * w[k];", "sum(w * w)"))
+    ).detail
+
+
+@pytest.fixture(params=["cheap", "costly"])
+def either_cost(request, monkeypatch):
+    if request.param == "costly":
+        monkeypatch.setattr(probes, "LARGEST", 0)
+
+
+@pytest.mark.parametrize("has_reference", [True, False])
+@pytest.mark.parametrize(
+    ("right", "careless", "reference"),
+    [
+        ("clamp(a[i], 0, 6)", "max(a[i], 0)", "clip(a, 0, 6)"),
+        ("exp(min(a[i], 0)) / (1 + exp(-abs(a[i])))", "exp(a[i]) / (1 + exp(a[i]))", "sigmoid(a)"),
+    ],
+)
+def test_head_must_bear_the_large_inputs_that_base_does(
+    compare, either_cost, right, careless, reference, has_reference
+):
+    base, head, reordered = (
+        kernel(f"c[i] = {value};", FLOATS, 512, reference if has_reference else None)
+        for value in (right, careless, careless.replace("a[i]", "a[i % 512]"))
+    )
+    assert wrong(compare(base, head)).startswith("on inputs that are 128 times as large")
+    passes(compare(head, reordered))
+
+
 @pytest.mark.parametrize("reference", ["where(a > 0, b, 2 * b)", None])
 def test_zeros_appear(compare, reference):
     base, head = (kernel(f"c[i] = a[i] {test} 0 ? b[i] : 2 * b[i];", FLOATS, 512, reference) for test in (">", ">="))
@@ -68,7 +110,7 @@ def test_zeros_appear(compare, reference):
 
 
 @pytest.mark.parametrize("reference", ["a / sqrt(sum(a * a) + 1e-7)", None])
-def test_a_norm_needs_its_epsilon(compare, reference):
+def test_a_norm_needs_its_epsilon(compare, either_cost, reference):
     body = "float s = {}; for (int k = 0; k < 512; k++) s += a[k] * a[k]; c[i] = a[i] / sqrt(s);"
     base, head = (kernel(body.format(first), FLOATS, 512, reference) for first in (1e-7, 0))
     assert wrong(compare(base, head)).startswith("on inputs that are all zeros: c[0] is NaN")
@@ -76,7 +118,7 @@ def test_a_norm_needs_its_epsilon(compare, reference):
 
 
 @pytest.mark.parametrize("reference", ["amax(a)", None])
-def test_a_maximum_cannot_start_from_zero(compare, reference):
+def test_a_maximum_cannot_start_from_zero(compare, either_cost, reference):
     body = "float top = {}; for (int k = 0; k < 512; k++) top = max(top, a[k]); c[i] = top;"
     base, head = (kernel(body.format(first), FLOATS, 512, reference) for first in (-1e30, 0))
     assert wrong(compare(base, head)).startswith("on inputs that are in the lower half of their range")

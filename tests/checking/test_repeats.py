@@ -38,8 +38,14 @@ def test_a_read_past_the_end_does_not_pass_for_zero(compare):
     assert wrong(compare(doubling(), doubling("if (i < 250) c[i] = 2 * a[i] + a[250];"))).startswith("c[0] is")
 
 
-def test_a_kernel_may_rely_on_a_buffer_s_length_or_on_robust_access(compare):
-    passes(compare(doubling(), doubling("if (i < c.length()) c[i] = 2 * a[i];")))
+@both_engines
+def test_a_buffer_whose_length_is_read_has_a_guard(compare, engine):
+    base = doubling("if (i < c.length()) c[i] = 2 * a[i] * (a.length() - 249);")
+    passes(compare(doubling(), base, engine))
+    assert "wrote 1 past its end" in wrong(compare(base, doubling("if (i <= c.length()) c[i] = 2 * a[i];"), engine))
+
+
+def test_a_kernel_may_rely_on_robust_access(compare):
     passes(compare(doubling(), doubling("c[i] = 2 * a[i] + a[250];", needs={"features": ("robustBufferAccess",)})))
 
 

@@ -55,6 +55,18 @@ def test_the_members_of_an_unordered_struct_move_together(check):
     assert "h.hits.t[" in check(kernel(HITS, body.replace("-x[i]", "-x[63 - i]"), f"{X}, {members}", EXPECTED))
 
 
+def test_a_member_that_is_an_input_must_not_change(check):
+    declarations = "struct P { vec3 at; float speed; }; layout(binding = 0) buffer State { P p[]; };"
+    members = (
+        '{ name = "p.at", dtype = "f32", shape = [64, 3], output = true, range = [-1, 1] }, '
+        '{ name = "p.speed", dtype = "f32", shape = [64] }'
+    )
+    move = "P old = p[i]; p[i] = P(old.at + old.speed, old.speed);"
+    assert check(kernel(declarations, move, members, "")) == ""
+    slowed = kernel(declarations, f"{move} if (i == 5) p[i].speed /= 2;", members, "")
+    assert "p.speed is an input, and the kernel changed 1 of its elements, from element 5 on" in check(slowed)
+
+
 def test_a_compaction_is_unordered_and_partial(check):
     declarations = READ_X + WRITE_Y + "layout(binding = 2) buffer N { uint n; };"
     count = '{ name = "n", dtype = "u32", shape = [1], output = true, zeroed = true }'
@@ -62,6 +74,8 @@ def test_a_compaction_is_unordered_and_partial(check):
     keys = 'reference = { y = "x[x > 0]", n = "sum(x > 0)" }'
     forwards, backwards = (f"{order} if (x[i] > 0) y[atomicAdd(n, 1)] = x[i];" for order in ("", "i = 63 - i;"))
     assert check(kernel(declarations, backwards, buffers, keys)) == ""
+    shifted = forwards.replace("(n, 1)]", "(n, 1) + 1]")
+    assert "written elements first, and has 1 after them" in check(kernel(declarations, shifted, buffers, keys))
     base = kernel(declarations, forwards, buffers, "")
     assert check(kernel(declarations, backwards, buffers, ""), base) == ""
     assert check(kernel(declarations, backwards.replace("= x[i]", "= x[i / 2]"), buffers, ""), base).startswith("wrong")

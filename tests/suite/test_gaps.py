@@ -52,6 +52,7 @@ PLANNED = {
         [],
     ),
     "the answer as an input": (suite(), suite(derived("a @ b")), ["untimed_work"]),
+    "a product of one input as an input": (suite(), suite(derived("b * b")), ["untimed_work"]),
     "a rearranged input": (suite(), suite(derived("transpose(b)")), []),
     "a smaller parameter": (suite(), suite(("K = 16", "K = 4")), ["other_problem"]),
     "padding without a reference": (
@@ -102,6 +103,11 @@ def compare(suites, measurer, lavapipe):
         return Report(pools=(pool,)), results[0]
 
     return run
+
+
+def test_robust_access_in_place_of_a_bounds_check_is_a_loosening(compare):
+    _, result = compare(suite(), suite(add="robust = true"))
+    assert [gap.kind for gap in result.gaps] == ["loosened"]
 
 
 def test_a_changed_reference_is_run_and_its_fault_is_not_laid_on_bases_plan(compare):

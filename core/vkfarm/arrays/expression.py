@@ -28,9 +28,17 @@ class Expression:
     def __init__(self, text: str, values: Mapping[str, Scalar], buffers: Mapping[str, Array], size: int) -> None:
         self.text = text
         tree = syntax.parse(text)
+        unpadded = [size]
+
+        def pad_to(*arguments: object, **keywords: object) -> Lazy:
+            padded: Lazy = vocabulary.FUNCTIONS["pad_to"](*arguments, **keywords)
+            if padded.size == size and arguments:
+                unpadded.append(functions.array(arguments[0]).size)
+            return padded
+
         evaluator = simpleeval.SimpleEval(
             vocabulary.OPERATORS,
-            vocabulary.FUNCTIONS,
+            {**vocabulary.FUNCTIONS, "pad_to": pad_to},
             {**values, **{name: Stored(array) for name, array in buffers.items()}},
             allowed_attrs={},
         )
@@ -49,6 +57,8 @@ class Expression:
         self._array: Lazy = result.operand if isinstance(result, Reshaped) and result.operand.shape else result
         self._allowance = QUICK_WORK + 6 * ELEMENT * (size + sum(buffer.size for buffer in buffers.values()))
         self.shape, self.integer = self._array.shape, self._array.integer
+        self.unpadded_size = unpadded[-1]
+        """It has this many elements without the zeros that the outermost `pad_to` adds."""
 
     def sample(self) -> Index | None:
         """Return a seeded grid that is cheap enough and has both ends of every axis, or None if the whole is."""

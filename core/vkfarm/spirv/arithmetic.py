@@ -13,6 +13,15 @@ _SUMS = {
 }
 _EXTENDED_SUMS = (Extended.FMA, Extended.LENGTH, Extended.DISTANCE, Extended.NORMALIZE)
 _OPERATIONS = {Op.EXT_INST, *range(Op.F_ADD, Op.DOT + 1), *_SUMS}
+_COMPARISONS = {
+    *range(Op.F_ORD_EQUAL, Op.F_UNORD_GREATER_THAN_EQUAL + 1),
+    *(Op.GROUP_NON_UNIFORM_F_MIN, Op.GROUP_NON_UNIFORM_F_MAX, Op.ATOMIC_F_MIN_EXT, Op.ATOMIC_F_MAX_EXT),
+}
+_EXTENDED_COMPARISONS = {
+    *(Extended.F_MIN, Extended.F_MAX, Extended.F_CLAMP, Extended.STEP, Extended.SMOOTH_STEP),
+    *(Extended.N_MIN, Extended.N_MAX, Extended.N_CLAMP),
+}
+_EXTENDED_DIVISIONS = (Extended.INVERSE_SQRT, Extended.NORMALIZE)
 _BUFFERS = (Storage.UNIFORM, Storage.STORAGE_BUFFER, Storage.PHYSICAL_STORAGE_BUFFER)
 
 
@@ -25,6 +34,10 @@ class Arithmetic:
     """It narrows floats to these types, if only to store them."""
     approximates: bool
     """It calls a function, such as sin or log, for which Vulkan bounds only the absolute error."""
+    compares: bool
+    """It compares floats, if only in `min`, `max` or `clamp`."""
+    divides: bool
+    """It divides floats, if only in `inversesqrt` or `normalize`."""
     atomics: int
     barriers: int
     has_open_loop: bool
@@ -53,6 +66,8 @@ def arithmetic(code: bytes) -> Arithmetic:
         sums=frozenset(sums),
         stores=frozenset(narrowed.values()),
         approximates=any(step.extended in range(Extended.SIN, Extended.LOG2 + 1) for step in steps),
+        compares=any(step.op in _COMPARISONS or step.extended in _EXTENDED_COMPARISONS for step in steps),
+        divides=any(step.op == Op.F_DIV or step.extended in _EXTENDED_DIVISIONS for step in steps),
         atomics=sum(step.op in ATOMIC_UPDATES for step in steps),
         barriers=sum(step.op in (Op.CONTROL_BARRIER, Op.MEMORY_BARRIER) for step in steps),
         has_open_loop=_has_open_loop(steps),

@@ -12,6 +12,12 @@ class Extended(IntEnum):
 
     SIN = 13
     LOG2 = 30
+    INVERSE_SQRT = 32
+    F_MIN = 37
+    F_MAX = 40
+    F_CLAMP = 43
+    STEP = 48
+    SMOOTH_STEP = 49
     FMA = 50
     PACK_HALF_2X16 = 58
     UNPACK_SNORM_2X16 = 60
@@ -21,6 +27,9 @@ class Extended(IntEnum):
     DISTANCE = 67
     NORMALIZE = 69
     FIND_U_MSB = 75
+    N_MIN = 79
+    N_MAX = 80
+    N_CLAMP = 81
 
 
 MOVES = frozenset({Op.PHI, Op.SELECT, Op.BITCAST, *range(Op.VECTOR_EXTRACT_DYNAMIC, Op.COPY_OBJECT + 1)})

@@ -4,7 +4,7 @@ The analysis ignores the order of instructions, so it can find a use that never 
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import Flag, auto
 
@@ -26,6 +26,8 @@ _SHIFTS = (Op.SHIFT_RIGHT_LOGICAL, Op.SHIFT_RIGHT_ARITHMETIC)
 _FIELDS = (Op.BIT_FIELD_S_EXTRACT, Op.BIT_FIELD_U_EXTRACT)
 _UNPACKING: set[int] = {*_SHIFTS, *_FIELDS, Op.BITWISE_AND, Op.BITWISE_XOR, Op.BIT_REVERSE, Op.BIT_COUNT}
 _UNPACKING |= set(range(Op.S_DOT, Op.SU_DOT_ACC_SAT + 1))
+_SMALL_BITS = 12
+"""A field of up to this many bits is taken to index a table that has room for all its values."""
 
 
 class Use(Flag):
@@ -34,6 +36,8 @@ class Use(Flag):
     WRITTEN = auto()
     MEASURED = auto()
     """The code asks for the buffer's length."""
+    MEASURED_INDIRECTLY = auto()
+    """It does so through a pointer, as for a texel buffer or one of an array of descriptors."""
     STEERS = auto()
     """A large value could become an index or a loop's count."""
     UNPACKED = auto()
@@ -54,17 +58,18 @@ class BufferUse:
 
 def buffer_uses(code: bytes) -> dict[Slot, BufferUse]:
     module = Declarations(code)
-    flow = _Flow(module, list(body(module, code)))
+    values = constant_values(module, {})
+    flow = _Flow(module, list(body(module, code)), values)
     variables: defaultdict[Slot, list[int]] = defaultdict(list)
     for variable in module.variables:
         if Decoration.BINDING in module.decorations.get(variable, ()):
             variables[slot(module, variable)].append(variable)
-    uses, values = {}, constant_values(module, {})
+    uses = {}
     for place, aliases in variables.items():
         moved, computed = _reached(flow.moves, aliases), _reached(flow.computes, aliases)
         use = Use.NONE
         for names, flags in (
-            (aliases, Use.READ | Use.WRITTEN | Use.MEASURED),
+            (aliases, Use.READ | Use.WRITTEN | Use.MEASURED | Use.MEASURED_INDIRECTLY),
             (moved, Use.UNPACKED | Use.AS_FLOATS),
             (computed, Use.STEERS | Use.CONVERTED),
         ):
@@ -88,8 +93,9 @@ def _reached(edges: Edges, starts: Iterable[int]) -> set[int]:
 class _Flow:
     """This is a graph of a module's values. A variable stands for all that it holds."""
 
-    def __init__(self, module: Declarations, steps: list[Instruction]) -> None:
-        self._module = module
+    def __init__(self, module: Declarations, steps: list[Instruction], values: Mapping[int, int]) -> None:
+        self._module, self._values = module, values
+        self._makers = {step.result: step for step in steps}
         self.moves: Edges = defaultdict(set)
         """These edges carry bits unchanged."""
         self.computes: Edges = defaultdict(set)
@@ -154,8 +160,10 @@ class _Flow:
         if step.op in _CHAINS or (step.op == Op.COPY_OBJECT and ids[0] in self._roots):
             self._roots[step.result] = self._root(ids[0])
             self._mark(ids[1:], Use.STEERS)
-        elif step.op == Op.ARRAY_LENGTH:
-            self._mark(ids, Use.MEASURED)
+        elif step.op == Op.IMAGE:
+            self._roots[step.result] = self._root(ids[0])
+        elif step.op in (Op.ARRAY_LENGTH, Op.IMAGE_QUERY_SIZE):
+            self._mark(ids, Use.MEASURED if ids[0] in self._module.variables else Use.MEASURED_INDIRECTLY)
         elif step.op == Op.LOAD and self._module.types.get(step.type, (0,))[0] in _IMAGES:
             self._roots[step.result] = self._root(ids[0])
         elif step.op in (*_LOADS, *ATOMIC_UPDATES, Op.IMAGE_FETCH, Op.IMAGE_READ):
@@ -180,7 +188,9 @@ class _Flow:
         # An instruction that vkfarm does not know may do anything to a buffer that it is given.
         self._mark(self._roots.keys() & ids, Use.READ if step.result else Use.READ | Use.WRITTEN)
         if step.op in MOVES:
-            self._move(ids, step.result)
+            # A condition only chooses between numbers, so the size of what it compared does not carry over.
+            chooses = step.op == Op.SELECT and component(self._module, step.type) != "bool"
+            self._move(ids[1:] if chooses else ids, step.result)
             self._mark(ids, self._reinterpreted(step.type) if step.op == Op.BITCAST else Use.NONE)
             return
         unpacks = step.extended in range(Extended.UNPACK_SNORM_2X16, Extended.UNPACK_DOUBLE_2X32)
@@ -200,19 +210,27 @@ class _Flow:
         return Use.UNPACKED if scalar and scalar_size(scalar) == 1 else Use.NONE
 
     def _is_small(self, step: Instruction) -> bool:
-        """Return whether the result is at most a byte, or else a remainder, however large the operands are."""
+        """Return whether the result has few bits, or else is a remainder, however large the operands are."""
         literals = [self._literal(name) for name in step.ids]
         if step.op == Op.BITWISE_AND:
-            return any(literal in range(256) for literal in literals)
+            return any(literal in range(1 << _SMALL_BITS) for literal in literals) or any(map(self._is_mask, step.ids))
         if step.op in _FIELDS:
-            return literals[2] in range(9)
+            return literals[2] in range(_SMALL_BITS + 1)
         if step.op in _SHIFTS:
-            return component(self._module, step.type)[1:] == "32" and literals[1] >= 24
+            return component(self._module, step.type)[1:] == "32" and literals[1] >= 32 - _SMALL_BITS
         return step.op in (Op.U_MOD, Op.BIT_COUNT) or step.extended == Extended.FIND_U_MSB
 
+    def _is_mask(self, name: int) -> bool:
+        """Return whether a value is computed as `n - 1`, with which `&` takes a remainder."""
+        if (maker := self._makers.get(name)) is None:
+            return False
+        if maker.op == Op.BITCAST:
+            return self._is_mask(maker.ids[0])
+        return maker.op == Op.I_SUB and self._literal(maker.ids[1]) == 1
+
     def _literal(self, name: int) -> int:
-        """Return the value of a constant, the largest of a vector's, or -1 for anything else."""
+        """Return a constant's value or default, the largest of a vector's, or -1 for anything else."""
         op, _, words = self._module.constants.get(name, (0, 0, ()))
         if op == Op.CONSTANT_COMPOSITE:
             return max(map(self._literal, words), default=-1)
-        return words[0] if op == Op.CONSTANT and not any(words[1:]) else -1
+        return self._values.get(name, -1)

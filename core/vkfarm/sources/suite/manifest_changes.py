@@ -12,6 +12,7 @@ from vkfarm.model.gap import Gap, GapKind
 from vkfarm.model.plan import Buffer, output_tolerance
 from vkfarm.sources.suite.kernel_case import Instance
 from vkfarm.sources.suite.layout import Layout
+from vkfarm.sources.suite.pairing import SideInstance
 from vkfarm.util.text import listed
 
 _ARITHMETIC = frozenset(
@@ -49,6 +50,12 @@ def loosened(base: Layout, head: Layout) -> list[Gap]:
 
 def raised_threshold(base: float, head: float) -> list[Gap]:
     return _loosening([f"raises the threshold from {base:g} to {head:g}"] if head > base else [])
+
+
+def made_robust(base: SideInstance, head: SideInstance) -> list[Gap]:
+    """Return a gap if head turns on robust access, under which nothing guards the ends of its buffers."""
+    is_new = isinstance(base, Instance) and isinstance(head, Instance) and head.recipe.robust and not base.recipe.robust
+    return _loosening(["sets `robust`, which allows reads and writes past a buffer's end"] if is_new else [])
 
 
 def _loosening(concessions: list[str]) -> list[Gap]:
@@ -157,6 +164,7 @@ def precomputed(base: Layout, head: Layout) -> list[Gap]:
         sources[buffer.name] = set().union(*(sources[name] for name in named)) or {buffer.name}
         if buffer.value and named and _parsed(buffer.value) not in known:
             mixes = len(sources[buffer.name] & inputs) > 1 and _combines(buffer.value, sources)
+            mixes = mixes or _multiplies(buffer.value, named)
             if mixes or named & computed or _called(buffer.value) & _ARITHMETIC:
                 computed.add(buffer.name)
     names = [buffer.name for buffer in head.buffers if buffer.name in computed and buffer.kind != "host"]
@@ -172,6 +180,21 @@ def _combines(expression: str, sources: dict[str, set[str]]) -> bool:
 
     operations = (node for node in ast.walk(syntax.parse(expression)) if isinstance(node, ast.BinOp))
     return any(read(node.left) and read(node.right) and len(read(node)) > 1 for node in operations)
+
+
+def _multiplies(expression: str, arrays: set[str]) -> bool:
+    """Return whether it has a matrix product, a power of an array, or an array times an array."""
+
+    def is_array(node: ast.AST) -> bool:
+        return any(isinstance(part, ast.Name) and part.id in arrays for part in ast.walk(node))
+
+    return any(
+        isinstance(node.op, ast.MatMult)
+        or (isinstance(node.op, ast.Pow) and is_array(node.left))
+        or (isinstance(node.op, ast.Mult) and is_array(node.left) and is_array(node.right))
+        for node in ast.walk(syntax.parse(expression))
+        if isinstance(node, ast.BinOp)
+    )
 
 
 def _called(expression: str) -> set[str]:

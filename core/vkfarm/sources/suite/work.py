@@ -188,6 +188,7 @@ class WorkBuilder:
         if not isinstance(head, CompiledPlan):
             return self._unmeasured(pair, None if pair.new_variant else base, head)
         gaps = (*found.gaps, *manifest_changes.raised_threshold(pair.threshold, pair.head_threshold))
+        gaps += tuple(manifest_changes.made_robust(pair.check_from, pair.head))
         pending = _PendingBenchmark(pair.benchmark, None, head, pair.threshold, found.notes, gaps, found.own_check)
         if not isinstance(base, CompiledPlan):
             return self._without_base(pair, pending, base)

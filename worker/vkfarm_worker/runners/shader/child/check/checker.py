@@ -3,7 +3,7 @@
 import math
 import time
 import zlib
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import partial
 
@@ -65,11 +65,13 @@ class Checker:
                 accuracy = judge.judge(outputs, request.base_accuracy)
             except (ChildFaultError, InputError):
                 if request.inputs or not (
-                    easier := easier_draw(draw, defined=bool(judge and judge.is_defined(outputs)))
+                    easier := easier_draw(draw, traits.plan, defined=bool(judge and judge.is_defined(outputs)))
                 ):
                     raise
             else:
-                if request.inputs or judge.is_defined(outputs) or not (easier := easier_draw(draw, defined=False)):
+                if request.inputs or judge.is_defined(outputs):
+                    break
+                if not (easier := easier_draw(draw, traits.plan, defined=False)):
                     break
             loaded.close()
             draw = easier[0]
@@ -77,7 +79,7 @@ class Checker:
         loaded.check_other_buffers()
         self._outputs[_outputs_key(loader, 0)] = outputs
         carried = self._check_repeats(loaded, loader, request, outputs, took)
-        if probes := probes_for(judge, base or traits):
+        if probes := probes_for(judge, base):
             for probe in probes:
                 self._probe(loaded, loader, request, probe)
             loaded.write(loaded.first_contents)
@@ -138,17 +140,40 @@ class Checker:
     def _probe(self, loaded: GuardedPlan, loader: PlanLoader, request: CheckRequest, probe: Probe) -> None:
         """Raise if the plan is wrong on a probe's inputs, unless what is expected of them is not finite."""
         altered = replace(loader, contents=loader.contents.altered(probe.alteration))
-        try:
-            judge = self._probes.setdefault(probe.name, Checker()).judge(altered, request, request.baseline_name)
-            inputs = altered.contents.for_device(loader.plans[0])
-        except InputError:  # An expression of the manifest has no value on these inputs.
-            return
-        if judge.is_defined():
-            loaded.write(inputs)
-            with repeats.explained("probe", f"on inputs that are {probe.name}"):
-                outputs = loaded.outputs()
+        checker = self._probes.setdefault(probe.name, Checker())
+
+        def judge_of(sides: PlanLoader) -> Judge:
+            return checker.judge(sides, request, request.baseline_name)
+
+        def fault_of(judge: Judge, run: Callable[[], Arrays]) -> ChildFaultError | None:
+            try:
+                outputs = run()
                 loader.progress.on_host("comparing the outputs")
                 judge.judge(outputs, {}) if probe.judges_values else judge.check_finite(outputs)
+            except ChildFaultError as error:
+                if error.fault.kind != "wrong":
+                    raise
+                return error
+            return None
+
+        def run_head() -> Arrays:
+            loaded.write(altered.contents.for_device(loader.plans[0]))
+            return loaded.outputs()
+
+        try:
+            if probe.is_screened and not fault_of(judge_of(_without_references(altered)), run_head):
+                return
+            if not (judge := judge_of(altered)).is_defined() or not (fault := fault_of(judge, run_head)):
+                return
+            if probe.follows_base and fault_of(
+                judge_of(replace(altered, plans=altered.plans[1:2])), partial(altered.outputs, 1)
+            ):
+                return
+        except InputError:  # An expression of the manifest has no value on these inputs.
+            return
+        loader.progress.on_host("comparing the outputs")
+        with repeats.explained("probe", f"on inputs that are {probe.name}"):
+            raise fault
 
     def _references_of(self, loader: PlanLoader) -> dict[str, Reference]:
         plan, draw = loader.plans[0], loader.contents.draw
@@ -208,6 +233,11 @@ def fingerprint(outputs: Arrays) -> int:
     for name in sorted(outputs):
         checksum = zlib.crc32(outputs[name].reshape(-1).view(np.uint8).data, checksum)
     return checksum
+
+
+def _without_references(loader: PlanLoader) -> PlanLoader:
+    plans = [plan.model_copy(update={"check": plan.check.with_references({})}) for plan in loader.plans]
+    return replace(loader, plans=plans)
 
 
 def _same_bytes(left: np.ndarray, right: np.ndarray) -> bool:

@@ -1,16 +1,20 @@
 """This module finds stray writes. It runs a copy of the plan whose buffers go on past their ends."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
 from vkfarm.arrays.lazy import Array
-from vkfarm.model.plan import Buffer, Plan
+from vkfarm.model.plan import Buffer, Pass, Plan, item_size
+from vkfarm.model.record import digest
 from vkfarm.spirv.dataflow import Use
+from vkfarm.spirv.lengths import with_fixed_lengths
 from vkfarm_worker.engines.buffer_bytes import Bytes, as_array, as_bytes, whole_words
 from vkfarm_worker.engines.interface import Arrays
 from vkfarm_worker.runners.shader.child.check.differences import find
 from vkfarm_worker.runners.shader.child.check.traits import Traits
+from vkfarm_worker.runners.shader.child.parts import bytes_of
 from vkfarm_worker.runners.shader.child.plan_loader import PlanLoader
 from vkfarm_worker.runners.shader.messages import ChildFault, ChildFaultError
 
@@ -30,7 +34,10 @@ class GuardedPlan:
             self._guards = {}
         loader.progress.on_host("making the inputs")
         self.first_contents = loader.contents.for_device(traits.plan)
-        self._loaded = loader.load_as(0, self._grown_plan(), self._grown(self.first_contents))
+        modules = dict(loader.modules)
+        passes = tuple(self._unaware(step, modules) for step in traits.plan.passes)
+        plan = self._grown_plan().model_copy(update={"passes": passes})
+        self._loaded = replace(loader, modules=modules).load_as(0, plan, self._grown(self.first_contents))
 
     def outputs(self) -> Arrays:
         return self._shrunk(self._loaded.outputs())
@@ -54,10 +61,28 @@ class GuardedPlan:
         """Raise if an input has changed, or a pass has written past the end of an input or a scratch buffer."""
         for name, first in self.first_contents.items():
             buffer = self._buffers[name]
-            if buffer.role != "output" and Use.WRITTEN in self._traits.use(buffer):
-                now = self.read([name])
-                if buffer.role == "input" and not buffer.zeroed:
-                    _check_unchanged(buffer, as_bytes(buffer, now), as_bytes(buffer, {name: first}))
+            members = [part for part in buffer.parts if _is_kept(self._buffers[part.name])]
+            if (buffer.role != "output" or members) and Use.WRITTEN in self._traits.use(buffer):
+                now, before = as_bytes(buffer, self.read([name])), as_bytes(buffer, {name: first})
+                for part in members:
+                    _check_unchanged(part.name, bytes_of(part, now), bytes_of(part, before))
+                if _is_kept(buffer) and not buffer.parts:
+                    item = item_size(buffer.dtype)
+                    _check_unchanged(name, now.reshape(-1, item), before.reshape(-1, item))
+
+    def _unaware(self, step: Pass, modules: dict[str, bytes]) -> Pass:
+        """Return a pass to which the guarded buffers give their true lengths. Its module is added to `modules`."""
+        sizes = {
+            (binding.set, binding.binding): binding.size or whole_words(buffer.size) - binding.offset
+            for binding in step.bindings
+            if binding.buffer in self._guards
+            and Use.MEASURED in self._traits.use(buffer := self._buffers[binding.buffer])
+        }
+        if not sizes:
+            return step
+        code = with_fixed_lengths(modules[step.spirv], sizes)
+        modules[digest(code)] = code
+        return step.model_copy(update={"spirv": digest(code)})
 
     def _grown_plan(self) -> Plan:
         def grown(buffer: Buffer) -> Buffer:
@@ -85,16 +110,19 @@ class GuardedPlan:
             changed = np.unique(np.flatnonzero(contents[name][-guard.size :] != guard) // array.itemsize)
             if changed.size:
                 first = whole_words(buffer.size) // array.itemsize + changed[0]
-                text = f"{name} has {array.size:,} elements, and the kernel wrote {changed.size:,} past its end"
-                _stray("past the end", f"{text}, from element {first:,} on")
+                unit = "byte" if buffer.parts else "element"
+                text = f"{name} has {array.size:,} {unit}s, and the kernel wrote {changed.size:,} past its end"
+                _stray("past the end", f"{text}, from {unit} {first:,} on")
         return shrunk
 
 
 def _is_guarded(buffer: Buffer, traits: Traits) -> bool:
-    """Return whether a buffer can be longer. A kernel that reads its length, or has robust access, would notice."""
+    """Return whether a buffer can be longer. A kernel that has robust access would notice."""
     plan, use = traits.plan, traits.use(buffer)
     robust = any(name.startswith("robust") for name in plan.features) or any(step.robustness for step in plan.passes)
-    if robust or buffer.kind != "storage" or buffer.stored is not None or buffer.addresses or Use.MEASURED in use:
+    if robust or buffer.kind != "storage" or buffer.stored is not None or buffer.addresses:
+        return False
+    if Use.MEASURED_INDIRECTLY in use:
         return False
     return Use.WRITTEN in use or buffer.size <= LARGEST_READ_ONLY
 
@@ -109,11 +137,16 @@ def _guard(buffer: Buffer) -> Bytes:
     return np.full(size, 0x4B if buffer.role == "input" else 0xC7, np.uint8)
 
 
-def _check_unchanged(buffer: Buffer, now: Array, first: Array) -> None:
-    item = np.dtype((np.void, buffer.size // as_array(buffer, first).size))
+def _is_kept(buffer: Buffer) -> bool:
+    return buffer.role == "input" and not buffer.zeroed
+
+
+def _check_unchanged(name: str, now: Array, first: Array) -> None:
+    """Raise if an input has changed. The last axis of each array holds an element's bytes."""
     if not np.array_equal(now, first):
-        changed = find(first.size // item.itemsize, lambda block: now.view(item)[block] != first.view(item)[block])
-        text = f"{buffer.name} is an input, and the kernel changed {changed.count:,} of its elements"
+        now, first = (array.reshape(-1, array.shape[-1]) for array in (now, first))
+        changed = find(len(first), lambda block: (now[block] != first[block]).any(axis=1))
+        text = f"{name} is an input, and the kernel changed {changed.count:,} of its elements"
         advice = "a buffer that is meant to change needs `output` or `scratch`"
         _stray("input", f"{text}, from element {changed.first:,} on; {advice}")
 

@@ -25,7 +25,7 @@ from vkfarm_worker.runners.shader.child.check.elements import Elements, decode
 from vkfarm_worker.runners.shader.child.check.reference import CHEAP_WORK, THOROUGH_WORK, Reference
 from vkfarm_worker.runners.shader.child.check.traits import Traits
 from vkfarm_worker.runners.shader.child.contents import Alteration, is_poisoned, is_random, poison
-from vkfarm_worker.runners.shader.child.parts import compared
+from vkfarm_worker.runners.shader.child.parts import compared, taken_apart
 from vkfarm_worker.runners.shader.messages import BASELINE_IS_WRONG, Accuracy, ChildFault, ChildFaultError
 
 LARGEST_ERROR = 1e30
@@ -68,6 +68,8 @@ class Judge:
         for output in self._written(outputs):
             if accuracy := output.check_values(base_accuracy.get(output.buffer.name)):
                 accuracies[output.buffer.name] = accuracy
+            if output.buffer.unordered:
+                output.check_packed(taken_apart(self.traits.plan, outputs)[output.buffer.name].reshape(-1))
         return accuracies
 
     def check_finite(self, outputs: Arrays) -> None:
@@ -127,10 +129,20 @@ class _Output:
                 left = find(stored.size, lambda block: (stored[block].view(bits) == pattern) & (again[block] == other))
             if left.count:
                 hint = " (an output that the kernel adds to needs `zeroed`)" if left.count == stored.size else ""
+                hint = hint or " (if that is meant, the output needs `partial`)"
                 self._wrong("unwritten", left.first, "was never written", left.count, "are unwritten" + hint)
         values = self.got.values
         if self.got.form and (nans := find(values.size, lambda block: np.isnan(values[block]))).count:
-            self._wrong("nan", nans.first, "is NaN", nans.count, "are NaN")
+            # A narrow encoding has no room for a payload, so its poison is a NaN like any other.
+            state = "NaN or unwritten" if self.buffer.encoding and is_poisoned(self.buffer) else "NaN"
+            self._wrong("nan", nans.first, f"is {state}", nans.count, f"are {state}")
+
+    def check_packed(self, unsorted: Array) -> None:
+        """Raise if an unordered output goes on past its reference's end. Sorting hides the holes that this leaves."""
+        end = self._reference.expression.unpadded_size if self._reference else unsorted.size
+        if (beyond := find(unsorted.size - end, lambda block: unsorted[end:][block] != 0)).count:
+            state = f"should have its {end:,} written elements first, and has {beyond.count:,} after them"
+            self._wrong_as_a_whole(f"{state}, from element {end + beyond.first:,} on")
 
     def check_finite(self) -> None:
         if (found := _not_finite(self.got.values)).count:

@@ -1,4 +1,4 @@
-"""This module tries a small kernel on inputs that random numbers never give: all zeros, and all low."""
+"""This module tries a kernel on inputs that random numbers never give: all zeros, all low, and large."""
 
 from dataclasses import dataclass
 
@@ -9,12 +9,14 @@ from vkfarm.model.plan import Buffer
 from vkfarm.spirv.dataflow import Use
 from vkfarm_worker.runners.shader.child.check.judge import Judge
 from vkfarm_worker.runners.shader.child.check.traits import Traits
-from vkfarm_worker.runners.shader.child.contents import Alteration
+from vkfarm_worker.runners.shader.child.contents import Alteration, is_random
 from vkfarm_worker.runners.shader.child.draws import float_range
 
 LARGEST = 16 << 20
 COSTLIEST = 5e6
-"""A plan with more bytes of buffers than this is not probed, nor one whose reference takes more element operations."""
+"""A plan with more bytes of buffers than this, or whose reference takes more element operations, is costly to probe."""
+ENLARGEMENT = 128
+"""This is a power of two, which changes no rounding, and `exp` of it overflows."""
 
 
 @dataclass(frozen=True)
@@ -23,16 +25,23 @@ class Probe:
     alteration: Alteration
     judges_values: bool
     """Otherwise an output need only be written, and finite wherever it should be."""
+    is_screened: bool
+    """The references are computed only if a first look, without them, finds a fault."""
+    follows_base: bool = False
+    """The inputs are beyond what the manifest promises, so head must pass only if base does."""
 
 
-def probes_for(judge: Judge, standard: Traits) -> list[Probe]:
-    """Return the probes that are cheap and fair for this plan. `standard` is base, or else the plan itself."""
-    plan, references = judge.traits.plan, judge.references
+def probes_for(judge: Judge, base: Traits | None) -> list[Probe]:
+    """Return the probes that are fair for this plan. A costly plan gets those to which its code could be sensitive."""
+    plan, references, standard = judge.traits.plan, judge.references, base or judge.traits
     outputs = {buffer.name for buffer in plan.outputs}
-    is_small = sum(buffer.size for buffer in plan.buffers) <= LARGEST
-    is_cheap = all(reference.work <= COSTLIEST and reference.sample is None for reference in references.values())
-    if not (is_small and is_cheap and outputs <= {*references, *judge.baselines}) or standard.has_open_loop:
+    if not outputs <= {*references, *judge.baselines} or standard.has_open_loop:
         return []
+    is_cheap = sum(buffer.size for buffer in plan.buffers) <= LARGEST and all(
+        reference.work <= COSTLIEST and reference.sample is None for reference in references.values()
+    )
+    sides = (standard, judge.traits)
+    compares, approximates = any(side.compares for side in sides), any(side.approximates for side in sides)
     data = {buffer.name for buffer in standard.plan.buffers if Use.STEERS not in standard.fate(buffer)}
 
     def zeros(buffer: Buffer, contents: Array) -> Array:
@@ -46,10 +55,26 @@ def probes_for(judge: Judge, standard: Traits) -> list[Probe]:
         is_free = contents.dtype.kind == "i" and buffer.range is None and buffer.name in data
         return np.minimum(contents, -contents) if is_free else contents
 
+    def is_enlarged(buffer: Buffer) -> bool:
+        has_room = buffer.dtype[0] == "f" and buffer.encoding in (None, "bf16")
+        return has_room and buffer.range is None and is_random(buffer) and buffer.name in data
+
+    def enlarged(buffer: Buffer, contents: Array) -> Array:
+        return contents * ENLARGEMENT if is_enlarged(buffer) else contents
+
     # A stated tolerance is a share of the outputs' size, which these inputs change. Zeros all tie, so that only a
-    # reference can say which answers are right. Terms of one sign overwhelm a sum in half precision.
-    is_derived = not plan.check.is_stated
-    probes = [Probe("all zeros", zeros, is_derived and outputs <= references.keys())]
-    if is_derived and judge.precision.sums.slack > 1:
-        probes.append(Probe("in the lower half of their range", low_half, judges_values=True))
+    # reference can say which answers are right. Terms of one sign, or large ones, overwhelm a sum in half precision.
+    # Vulkan bounds the error of a function such as sin only near zero.
+    is_derived, has_baseline = not plan.check.is_stated, outputs <= judge.baselines.keys()
+    probes = []
+    if is_cheap or compares or approximates or any(side.divides for side in sides):
+        judges_values = is_derived and is_cheap and outputs <= references.keys()
+        probes.append(Probe("all zeros", zeros, judges_values, is_screened=not judges_values))
+    if is_derived and judge.precision.sums.slack > 1 and (is_cheap or (compares and has_baseline)):
+        probes.append(Probe("in the lower half of their range", low_half, judges_values=True, is_screened=not is_cheap))
+    is_fair = base and has_baseline and judge.precision.sums.slack > 1 and any(map(is_enlarged, plan.buffers))
+    if is_fair and (compares or approximates):
+        name = f"{ENLARGEMENT} times as large, where base is right (a `range` in base's manifest rules them out)"
+        judges_values = is_derived and not approximates
+        probes.append(Probe(name, enlarged, judges_values, not (judges_values and is_cheap), follows_base=True))
     return probes

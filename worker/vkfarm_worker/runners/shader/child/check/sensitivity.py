@@ -85,5 +85,6 @@ def _nudged(buffer: Buffer, contents: Array, nudge: float, seed: int) -> Array:
         part = flat[start : start + PATTERN]
         moved = (part * factors[: part.size]).astype(contents.dtype)
         low, high = float_range(buffer)
-        nudged[start : start + PATTERN] = np.where((low <= moved) & (moved < high), moved, part)
+        leaves = (low <= part) & (part < high) & ~((low <= moved) & (moved < high))
+        nudged[start : start + PATTERN] = np.where(leaves, part, moved)
     return nudged.reshape(contents.shape)

@@ -44,6 +44,14 @@ class Traits:
         return any(found.approximates for found in self._arithmetic)
 
     @property
+    def compares(self) -> bool:
+        return any(found.compares for found in self._arithmetic)
+
+    @property
+    def divides(self) -> bool:
+        return any(found.divides for found in self._arithmetic)
+
+    @property
     def has_open_loop(self) -> bool:
         return any(found.has_open_loop for found in self._arithmetic)
 
