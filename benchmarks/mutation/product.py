@@ -81,7 +81,7 @@ class _ResidentChild:
         except process.ChildFaultError as error:
             raise process.ChildFaultError(error.fault.model_copy(update={"arm": self._progress.step().arm})) from None
 
-    def stop(self) -> None:
+    def dismiss(self) -> None:
         """The server stays for the next request."""
 
 

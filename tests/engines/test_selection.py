@@ -56,7 +56,6 @@ def test_one_engine_serves_all_the_plans(engines, kp):
     assert engines.choose([plain, cold], None) is engines.choose([plain], "vulkan") is engines.vulkan
     with pytest.raises(UnsupportedPlanError, match="the kp engine cannot run this: it has no cold mode"):
         engines.choose([plain, cold], "kp")
-    assert kp.shortest_us > engines.vulkan.shortest_us == 0
 
 
 def test_plans_with_different_numbers_of_dispatches_go_to_vulkan(engines, kp):

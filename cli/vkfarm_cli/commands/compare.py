@@ -1,17 +1,19 @@
 """`vkfarm compare` and `vkfarm bench` measure on this machine, with no farm."""
 
 import sys
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from vkfarm.errors import InputError
+from vkfarm.errors import InputError, VkfarmError
 from vkfarm_cli.commands import options, output
 
 if TYPE_CHECKING:
-    from vkfarm.git.repository import Commit
+    from vkfarm.git.repository import Commit, Repository
+    from vkfarm.report.model import Report
     from vkfarm_cli.local.workspace import Workspace
 
 Save = Annotated[
@@ -34,6 +36,7 @@ def compare(
     accept: Annotated[
         str | None, typer.Option(metavar="REASON", help="Pass a change that is meant, such as a removed case.")
     ] = None,
+    watch: Annotated[bool, typer.Option("--watch", help="Keep running, and answer again on each save.")] = False,
     save: Save = None,
     as_json: options.Json = False,
     as_markdown: options.Markdown = False,
@@ -44,6 +47,7 @@ def compare(
     \b
     Examples:
       vkfarm compare HEAD                      the edits not yet committed
+      vkfarm compare HEAD --watch              the same, again on each save
       vkfarm compare main my-branch --only conv2d
       vkfarm compare main --preset llama.cpp
       vkfarm compare main --harness harnesses.toml
@@ -57,14 +61,41 @@ def compare(
     form = output.form(as_json, as_markdown, full)
     if accept is not None and not accept.strip():
         raise InputError("--accept needs a reason, which the report shows")
-    harnesses = options.harnesses(harness_file, preset, model)
-    workspace = Workspace.find(suite).with_harnesses(harnesses)
-    sides = workspace.repository.commit(base), _head(workspace, head, save)
+    if watch and (head or save):
+        raise InputError("--watch follows the working tree: leave out HEAD and --save")
     selection = options.selection(only, device, everything, engine, cache)
-    report = measure_and_save(save, partial(run_here, workspace, *sides, selection))
-    if accept:
-        report = report.model_copy(update={"acceptance": Acceptance(author="the command's user", reason=accept)})
-    output.conclude(report, form, selection.only)
+
+    def answer() -> "Report":
+        workspace = Workspace.find(suite).with_harnesses(options.harnesses(harness_file, preset, model))
+        sides = workspace.repository.commit(base), _head(workspace, head, save)
+        report = measure_and_save(save, partial(run_here, workspace, *sides, selection))
+        if accept:
+            report = report.model_copy(update={"acceptance": Acceptance(author="the command's user", reason=accept)})
+        return report
+
+    if watch:
+        repository = Workspace.find(suite).repository
+        repository.commit(base)  # No save would mend a wrong name.
+        named = [path.resolve() for path in (suite, harness_file) if path and path.exists()]
+        outside = [path if path.is_dir() else path.parent for path in named if not path.is_relative_to(repository.path)]
+        _answer_each_save(lambda: output.show(answer(), form, selection.only), repository, outside)
+    output.conclude(answer(), form, selection.only)
+
+
+def _answer_each_save(answer: Callable[[], None], repository: "Repository", outside: list[Path]) -> NoReturn:
+    """Answer now and after each save, until interrupted. A mistake in an edit is said, and the next save awaited."""
+    from vkfarm.util.text import printable
+    from vkfarm_cli.local.saves import watching
+
+    with watching(repository, outside) as saves:
+        while True:
+            try:
+                answer()
+            except VkfarmError as error:
+                print(f"vkfarm: {printable(str(error))}", file=sys.stderr)
+            sys.stdout.flush()
+            print("Waiting for a save. Ctrl-C ends.", file=sys.stderr, flush=True)
+            saves.wait()
 
 
 def bench(

@@ -1,6 +1,7 @@
 """A local run uses the farm's planning and measuring on this machine's devices, with no servers between them."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Literal
 
 from vkfarm.git.repository import Commit
@@ -36,7 +37,9 @@ def run_here(
     provide("glslc")
     devices = local_devices(selection)
     pools = [device.pool for device in devices]
-    plan = workspace.prepare(base, head, pools, selection, kind)
+    with _warm_runners(devices) as runners:
+        plan = workspace.prepare(base, head, pools, selection, kind)
+        measured = _measure(plan, runners)
     notes = list(plan.notes)
     if base and (fork := workspace.repository.merge_base(base.hash, head.hash if head else "HEAD")) != base.hash:
         advice = f"; to leave them out, compare with their merge base, {fork[:7]}" if fork else ""
@@ -49,20 +52,33 @@ def run_here(
         base=base,
         notes=tuple(notes),
         uncovered=tuple(plan.uncovered),
-        pools=measure_prepared(plan, devices),
+        pools=measured,
     )
 
 
 def measure_prepared(plan: RunPlan, devices: Sequence[Device]) -> tuple[PoolReport, ...]:
+    return _measure(plan, [(device, Runners(device)) for device in devices])
+
+
+@contextmanager
+def _warm_runners(devices: Sequence[Device]) -> Iterator[list[tuple[Device, Runners]]]:
+    with ExitStack() as stack:
+        runners = [(device, stack.enter_context(Runners(device))) for device in devices]
+        for _, runner in runners:
+            runner.warm_up()
+        yield runners
+
+
+def _measure(plan: RunPlan, runners: Sequence[tuple[Device, Runners]]) -> tuple[PoolReport, ...]:
     """Run each device's jobs, one device after another."""
     jobs = [job for work in plan.work.values() for job in work.jobs]
     if any(isinstance(job, HarnessJob) and job.task.harness.record for job in jobs):
         provide("recorder")
     with LiveProgress() as progress:
-        return tuple(_measure_pool(plan, device, progress) for device in devices)
+        return tuple(_measure_pool(plan, device, runner, progress) for device, runner in runners)
 
 
-def _measure_pool(plan: RunPlan, device: Device, progress: LiveProgress) -> PoolReport:
+def _measure_pool(plan: RunPlan, device: Device, runners: Runners, progress: LiveProgress) -> PoolReport:
     work, label = plan.work[device.pool.key], device.pool.label
     results = list(work.results)
     progress.update(label, len(results), work.expected_results)
@@ -71,7 +87,7 @@ def _measure_pool(plan: RunPlan, device: Device, progress: LiveProgress) -> Pool
     expected = len(results)
     for job in work.jobs:
         before = len(results)
-        for result in _run(job, plan, device, progress):
+        for result in _run(job, plan, device, runners, progress):
             results.append(result)
             progress.update(label, len(results), max(len(results), work.expected_results))
         expected += len(job.benchmarks) or len(results) - before
@@ -80,9 +96,9 @@ def _measure_pool(plan: RunPlan, device: Device, progress: LiveProgress) -> Pool
     )
 
 
-def _run(job: Job, plan: RunPlan, device: Device, progress: LiveProgress) -> Iterator[Result]:
+def _run(job: Job, plan: RunPlan, device: Device, runners: Runners, progress: LiveProgress) -> Iterator[Result]:
     context = LocalContext(plan.modules, plan.archives, progress.say)
-    with Runners(device) as runners:
+    with runners:
         for part in job.split(1):
             with device_lock(device):
                 yield from runners.run(part, context)

@@ -13,12 +13,22 @@ from vkfarm.errors import InputError, UnavailableError
 from vkfarm.model.device import Device
 from vkfarm.settings import Settings
 from vkfarm_worker.devices.probing import Survey, driver_variables, probe, program_variables
+from vkfarm_worker.devices.remembered import remembered
 from vkfarm_worker.devices.watchdog import with_watchdog
 
 log = logging.getLogger(__name__)
 
 Probe = Callable[[], Survey]
 _DRIVER_VARIABLES = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES", "VK_ADD_DRIVER_FILES")
+
+
+_remembering = False
+
+
+def remember_devices() -> None:
+    """Let this process use what an earlier one found, where the drivers and the hardware look the same."""
+    global _remembering
+    _remembering = True
 
 
 def survey() -> Survey:
@@ -109,7 +119,7 @@ def _system(settings: Settings) -> Survey:
     """Probe all the system's drivers in one process, or each in its own if one of them crashes that process."""
     variables = _common(settings) | {name: os.environ[name] for name in _DRIVER_VARIABLES if name in os.environ}
     try:
-        found = probe(variables, settings.time_limit)
+        found = _probe(settings, variables, driver_manifests())
     except UnavailableError as error:
         found = _together(partial(_driver, settings, manifest, {}) for manifest in driver_manifests())
         found = Survey(devices=found.devices, faults=found.faults or (f"the system's Vulkan drivers: {error}",))
@@ -145,9 +155,14 @@ def _named_driver(settings: Settings, manifest: Path, variables: dict[str, str])
 
 def _driver(settings: Settings, manifest: Path, variables: dict[str, str]) -> Survey:
     try:
-        return probe(_common(settings) | driver_variables(manifest) | variables, settings.time_limit)
+        return _probe(settings, _common(settings) | driver_variables(manifest) | variables, [manifest])
     except UnavailableError as error:
         return Survey(faults=(f"the Vulkan driver {manifest} {error}",))
+
+
+def _probe(settings: Settings, variables: dict[str, str], manifests: Sequence[Path]) -> Survey:
+    afresh = partial(probe, variables, settings.time_limit)
+    return remembered(afresh, variables, manifests) if _remembering else afresh()
 
 
 def _common(settings: Settings) -> dict[str, str]:

@@ -3,8 +3,10 @@
 import os
 import re
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
-from vkfarm.model.device import Device
+if TYPE_CHECKING:
+    from vkfarm.model.device import Device
 
 SYSTEM = {
     *("PATH", "HOME", "LANG", "LC_ALL", "TMPDIR", "LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE"),
@@ -23,14 +25,18 @@ ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_
 """BLAS's idle threads spin, on the cores that a software device is being timed on."""
 
 
-def measuring_environment(device: Device, *, profiled: bool = False) -> dict[str, str]:
+def measuring_environment(device: "Device", *, profiled: bool = False) -> dict[str, str]:
+    return inherited_environment(profiled=profiled) | device.environment
+
+
+def inherited_environment(*, profiled: bool = False) -> dict[str, str]:
     """Return only the listed variables, or all but credentials if a profiler must inject itself through its own."""
     passed = {
         name: value
         for name, value in os.environ.items()
         if name in SYSTEM or name in OURS or ((profiled or name.startswith(DRIVERS)) and not SECRET.search(name))
     }
-    return passed | ONE_THREAD | {"PYTHONUTF8": "1"} | device.environment
+    return passed | ONE_THREAD | {"PYTHONUTF8": "1"}
 
 
 def probe_environment(variables: Mapping[str, str]) -> dict[str, str]:

@@ -15,9 +15,9 @@ from vkfarm.model.record import Record
 from vkfarm.settings import Settings
 from vkfarm_worker.devices.environment import probe_environment
 from vkfarm_worker.devices.probing import (
-    child_command,
     describe_exit,
 )
+from vkfarm_worker.processes.launching import module_command
 
 PipelineStats = dict[str, float] | str
 """This holds a plan's statistics under the driver's own names, or why there are none."""
@@ -50,7 +50,7 @@ def _ask(stats_request: StatsRequest, time_limit: float) -> list[PipelineStats]:
     with TemporaryFile() as request, TemporaryFile() as log:
         request.write(stats_request.model_dump_json().encode())
         request.seek(0)
-        command = child_command("vkfarm_worker.devices.pipeline_stats_main")
+        command = module_command("vkfarm_worker.devices.pipeline_stats_main")
         environment = probe_environment(stats_request.device.environment)
         with subprocess.Popen(command, env=environment, stdin=request, stdout=subprocess.PIPE, stderr=log) as child:
             lines: SimpleQueue[bytes] = SimpleQueue()

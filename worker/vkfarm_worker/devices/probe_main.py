@@ -57,10 +57,14 @@ def _try_kp() -> tuple[bool, list[str]]:
         return False, [str(error)]
 
 
-if __name__ == "__main__":
+def main() -> None:
     try:
         survey = find_devices()
     except VkfarmError as error:
         survey = Survey(faults=(str(error),))
     # Drivers print to standard output too, so the answer takes a line of its own.
     sys.stdout.write(f"\n{survey.model_dump_json()}\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,7 +1,6 @@
 """This module lists a driver's devices in a child process, where a crash or a hang costs nothing else."""
 
 import subprocess
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from vkfarm.model.device import Device
 from vkfarm.model.record import Record
 from vkfarm.settings import Settings
 from vkfarm_worker.devices.environment import probe_environment
+from vkfarm_worker.processes.launching import module_command
 
 
 class Survey(Record):
@@ -33,11 +33,6 @@ def driver_variables(manifest: Path) -> dict[str, str]:
     return dict.fromkeys(("VK_DRIVER_FILES", "VK_ICD_FILENAMES"), str(manifest.absolute()))
 
 
-def child_command(module: str) -> list[str]:
-    """Return the command that runs a module. `-P` keeps a benchmarked repository off the import path."""
-    return [sys.executable, "-P", "-m", module]
-
-
 def describe_exit(status: int, log: str) -> str:
     """Return how a child ended, with the last line of its log."""
     how = f"crashed with signal {-status}" if status < 0 else f"ended with status {status}"
@@ -56,7 +51,7 @@ def run_child(
     """Run a module that loads a driver, and return what it printed."""
     try:
         return subprocess.run(
-            child_command(module),
+            module_command(module),
             env=environment,
             input=request,
             capture_output=True,

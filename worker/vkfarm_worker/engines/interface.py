@@ -52,10 +52,6 @@ class LoadedPlan(Protocol):
 class Engine(Protocol):
     name: str
 
-    @property
-    def shortest_us(self) -> float:
-        """Return the dispatch time below which this engine's overhead would hide a change, or 0 if it is the best."""
-
     def refusal(self, plan: Plan) -> str:
         """Return why this engine cannot run the plan, or an empty string if it can."""
 

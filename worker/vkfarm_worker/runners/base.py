@@ -67,6 +67,9 @@ class Runner(ABC, Generic[JobT]):
         """Return whether a broken device could give this result, so that it counts only after a health check."""
         return result.verdict.is_fault or (result.verdict is Verdict.UNDECIDED and result.head_us is None)
 
+    def warm_up(self) -> None:
+        """Begin in the background what the next job would have to wait for. It needs no `device_lock`."""
+
     def close(self) -> None:
         """Release what the runner keeps between jobs. It can still be used afterwards."""
 

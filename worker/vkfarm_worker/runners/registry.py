@@ -28,6 +28,10 @@ class Runners(Runner[Job]):
     def is_suspect(self, job: Job, result: Result) -> bool:
         return self._by_kind[job.kind].is_suspect(job, result)
 
+    def warm_up(self) -> None:
+        for runner in self._by_kind.values():
+            runner.warm_up()
+
     def close(self) -> None:
         for runner in self._by_kind.values():
             runner.close()

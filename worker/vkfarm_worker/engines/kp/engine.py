@@ -23,13 +23,6 @@ from vkfarm_worker.engines.interface import (
 from vkfarm_worker.engines.kp import limits
 from vkfarm_worker.engines.vulkan.physical_device import PhysicalDevice
 
-# kp reads about 1 µs too long for a dispatch in a batch, and about 5 µs for one that is submitted alone.
-# At fifty times that, a change shrinks by a fiftieth.
-_SHORTEST_BATCHED_US = 50.0
-_SHORTEST_ALONE_US = 250.0
-# kp puts a timestamp after every dispatch, and a software driver wakes its threads for each.
-_SHORTEST_SOFTWARE_US = 500.0
-
 
 @contextmanager
 def _translated() -> Iterator[None]:
@@ -81,12 +74,6 @@ class KpEngine:
     def batches(self) -> bool:
         """Return whether dispatches in one submission have been seen to run one after another on this device."""
         return overlap.observe(partial(KpLoadedPlan, self, batched=True)).ordered
-
-    @property
-    def shortest_us(self) -> float:
-        if self.physical.software:
-            return _SHORTEST_SOFTWARE_US
-        return _SHORTEST_BATCHED_US if self.batches else _SHORTEST_ALONE_US
 
     def refusal(self, plan: Plan) -> str:
         return limits.refusal(plan) or self._device_refusal(plan)

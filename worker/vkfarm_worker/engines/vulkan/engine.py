@@ -20,7 +20,6 @@ KEPT_DEVICES = 3
 
 class VulkanEngine:
     name = "vulkan"
-    shortest_us = 0.0
 
     def __init__(self, declaring: Callable[[Version], PhysicalDevice], capabilities: Capabilities) -> None:
         """Open the engine. `declaring` returns the device as an instance of the given Vulkan version sees it."""

@@ -14,7 +14,8 @@ import vkfarm_worker
 from vkfarm.model.device import Device
 from vkfarm.settings import Settings
 from vkfarm_worker.devices.environment import DRIVERS, measuring_environment
-from vkfarm_worker.devices.probing import Survey, child_command, printed_survey
+from vkfarm_worker.devices.probing import Survey, printed_survey
+from vkfarm_worker.processes.launching import module_command
 from vkfarm_worker.runners.harness.execution import execute
 from vkfarm_worker.runners.harness.sandbox import Mount, Sandbox, SandboxError
 
@@ -95,7 +96,7 @@ def _index(sandbox: Sandbox, device: Device) -> int:
     if "VKFARM_VULKAN_LOADER" in device.environment:
         variables["VKFARM_VULKAN_LOADER"] = LOADER
     mounts = [Mount(folder, str(folder)) for folder in folders]
-    command = shlex.join(child_command("vkfarm_worker.devices.probe_main"))
+    command = shlex.join(module_command("vkfarm_worker.devices.probe_main"))
     outcome = execute(sandbox.adding(mounts, variables), command, Settings.read().time_limit)
     survey = printed_survey(outcome.out) or Survey()
     for seen in survey.devices:

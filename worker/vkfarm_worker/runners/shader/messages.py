@@ -96,8 +96,6 @@ class Findings(Record):
 
 class Checked(Findings):
     pace: Pace
-    too_short: bool = False
-    """The kernel is too short for this engine to time well."""
     statistics: dict[str, float] = {}
 
 

@@ -20,5 +20,8 @@ class ShaderRunner(Runner[ShaderJob]):
     def run(self, job: ShaderJob, context: JobContext) -> Generator[Result, None, None]:
         return self._measurer.measure(job, context.fetch_modules(job.modules))
 
+    def warm_up(self) -> None:
+        self._measurer.warm_up()
+
     def close(self) -> None:
         self._measurer.close()

@@ -1,12 +1,12 @@
-"""This program is the child that touches the device. Its arguments are the progress file and its parent's pid."""
+"""This program is the child that touches the device. Its argument is the progress file."""
 
-import ctypes
 import os
 import signal
 import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from queue import SimpleQueue
 from typing import BinaryIO
@@ -15,14 +15,13 @@ from vkfarm.errors import InputError, VkfarmError
 from vkfarm.model.device import Device
 from vkfarm_worker.devices.locks import busy_lock
 from vkfarm_worker.engines.interface import DEVICE_LOST, VulkanCallError
+from vkfarm_worker.processes.fork_server_main import die_with_parent
 from vkfarm_worker.runners.shader.messages import ChildFault, ChildFaultError, ChildReply, decode, encode
 from vkfarm_worker.runners.shader.progress import ChildProgress
 
-PR_SET_PDEATHSIG = 1
-
 
 def main() -> None:
-    _die_with(int(sys.argv[2]))
+    _tie_to_parent()
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a driver prints goes to the log.
     progress = ChildProgress(Path(sys.argv[1]))
@@ -33,22 +32,22 @@ def main() -> None:
         RequestServer,  # It loads drivers, which must find standard output moved.
     )
 
-    def answer(work: Callable[[], ChildReply]) -> None:
+    def answer(work: Callable[[], ChildReply], lock: AbstractContextManager[None]) -> None:
         progress.on_host("waiting for the device")
-        reply = _guarded(device, work)
+        reply = _guarded(device, work, lock)
         replies.write(encode(reply))
         replies.flush()
 
     server = RequestServer(device, progress)
-    answer(server.open)
+    answer(server.open, nullcontext())  # Like a probe, it gives the device no work.
     for line in requests:
-        answer(lambda: server.serve(decode(line)))  # noqa: B023
+        answer(lambda: server.serve(decode(line)), busy_lock(device))  # noqa: B023
     server.close()
 
 
-def _guarded(device: Device, work: Callable[[], ChildReply]) -> ChildReply:
+def _guarded(device: Device, work: Callable[[], ChildReply], lock: AbstractContextManager[None]) -> ChildReply:
     try:
-        with busy_lock(device):
+        with lock:
             return work()
     except ChildFaultError as error:
         return error.fault
@@ -64,15 +63,14 @@ def _guarded(device: Device, work: Callable[[], ChildReply]) -> ChildReply:
         return ChildFault(kind="error", text=f"{type(error).__name__}: {error}")
 
 
-def _die_with(parent: int) -> None:
+def _tie_to_parent() -> None:
+    """End with the parent. If it has died already, the end of the requests says so."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if sys.platform == "linux":
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
-        if os.getppid() != parent:
-            sys.exit(1)
+        die_with_parent()
 
 
 def _requests(pipe: BinaryIO) -> Iterator[bytes]:

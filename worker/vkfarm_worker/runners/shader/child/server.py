@@ -93,8 +93,7 @@ class RequestServer:
         self._clock_ramp.ramp_up()
         pace = Stopwatch(loaded, request.plans[0]).pace()
         loaded.close()
-        too_short = pace.device_us < loader.engine.shortest_us * request.plans[0].timed_passes
-        return Checked(**dict(findings), pace=pace, too_short=too_short, statistics=self._statistics(request))
+        return Checked(**dict(findings), pace=pace, statistics=self._statistics(request))
 
     def _sample(self, request: SampleRequest) -> Sampled:
         self._checker.forget(KEPT_REFERENCE)

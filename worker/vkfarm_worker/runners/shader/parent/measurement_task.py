@@ -20,6 +20,7 @@ from vkfarm_worker.runners.shader.messages import (
     Sampled,
     SampleRequest,
 )
+from vkfarm_worker.runners.shader.parent.engine_choice import is_too_short_for_kp
 from vkfarm_worker.runners.shader.parent.process import ChildSupervisor, ReplyT
 
 
@@ -31,7 +32,8 @@ class MeasurementTask:
     ) -> None:
         self.measurement, self.plans = measurement, measurement.plans
         self._job, self._modules, self._children = job, modules, children
-        self.engine: EngineName | None = job.engine
+        is_short = is_too_short_for_kp(measurement, children.device.pool)
+        self.engine: EngineName | None = job.engine or ("vulkan" if is_short else None)
         self.faults: dict[int, ChildFault] = {}
         self.checked: dict[int, Checked] = {}
         self.notes: list[str] = []
@@ -114,8 +116,6 @@ class MeasurementTask:
         self._inputs = self.checked[place].inputs
         if self.checked[place].carried_state:
             self._restore_between_repeats(place)
-        elif self.checked[place].too_short and not self._job.engine and self.engine != "vulkan":
-            self.engine, self.checked = "vulkan", {}
 
     def _check_own(self) -> None:
         """Hold head to the check of its own manifest too, which is the one that later commits inherit.

@@ -31,8 +31,12 @@ class Measurer:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def warm_up(self) -> None:
+        """Start the child that will find changes, and the one that will confirm them."""
+        self._children.stand_by(2)
+
     def close(self) -> None:
-        self._children.retire()
+        self._children.close()
 
     def measure(self, job: ShaderJob, modules: Mapping[str, bytes]) -> Generator[Result, None, None]:
         """Yield one result for each benchmark, as it is decided. The caller holds `device_lock`.

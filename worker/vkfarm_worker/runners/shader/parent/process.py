@@ -3,10 +3,10 @@
 import os
 import signal
 import subprocess
-import sys
 import tempfile
 import threading
 import time
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -14,7 +14,9 @@ from typing import TypeVar
 
 from vkfarm.model.device import Device
 from vkfarm.settings import Settings
+from vkfarm_worker.devices import remembered
 from vkfarm_worker.devices.environment import measuring_environment
+from vkfarm_worker.processes.launching import Child, launch
 from vkfarm_worker.runners.shader.messages import (
     CheckRequest,
     ChildFault,
@@ -28,6 +30,7 @@ from vkfarm_worker.runners.shader.messages import (
 from vkfarm_worker.runners.shader.parent.resets import DisplayResets
 from vkfarm_worker.runners.shader.progress import ChildProgress, ChildStep
 
+CHILD = "vkfarm_worker.runners.shader.child.main"
 HOST_LIMIT = 600.0
 """A step off the device, such as starting, making inputs or computing a reference, may take this many seconds."""
 WATCH_EVERY = 0.25
@@ -42,7 +45,7 @@ class ChildProcess:
     """This is the parent's handle on one child. Any fault ends the child, and is raised as a `ChildFaultError`."""
 
     def __init__(self, device: Device, time_limit: float, *, profiled: bool = False) -> None:
-        self._time_limit = time_limit
+        self._time_limit, self._profiled = time_limit, profiled
         self._lines: SimpleQueue[bytes] = SimpleQueue()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._logged = 0
@@ -51,9 +54,8 @@ class ChildProcess:
         self._progress_file = Path(name)
         self._progress = ChildProgress(self._progress_file)
         self._progress.on_host("starting")
-        command = [sys.executable, "-P", "-m", "vkfarm_worker.runners.shader.child.main", name, str(os.getpid())]
-        started: SimpleQueue[subprocess.Popen[bytes] | OSError] = SimpleQueue()
-        arguments = command, measuring_environment(device, profiled=profiled), started
+        started: SimpleQueue[Child | OSError] = SimpleQueue()
+        arguments = measuring_environment(device, profiled=profiled), started
         threading.Thread(target=self._run, args=arguments, daemon=True).start()
         if isinstance(process := started.get(), OSError):
             self._discard_files()
@@ -86,22 +88,18 @@ class ChildProcess:
         self._kill()
         self._discard_files()
 
-    def _run(
-        self, command: list[str], environment: dict[str, str], started: "SimpleQueue[subprocess.Popen[bytes] | OSError]"
-    ) -> None:
+    def dismiss(self) -> None:
+        """Stop an idle child. It has no work on the device, so nobody need wait while its driver tidies up."""
+        self._kill(patience=0)
+        self._discard_files()
+
+    def _run(self, environment: dict[str, str], started: "SimpleQueue[Child | OSError]") -> None:
         """Start the child and pass on its replies.
 
         Linux kills it when the thread that started it ends, so this thread outlives it.
         """
         try:
-            process = subprocess.Popen(
-                command,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=self._log,
-                env=environment,
-                start_new_session=True,  # Ctrl-C is for the parent, and must not look like a crash.
-            )
+            process = launch(CHILD, [str(self._progress_file)], environment, self._log, afresh=self._profiled)
         except OSError as error:
             started.put(error)
             return
@@ -149,9 +147,9 @@ class ChildProcess:
         return ChildFault(kind="invalid", text=f"{step.name} did not end within {HOST_LIMIT:g} s")
 
     def _crash(self) -> ChildFault:
-        status = self._process.returncode
+        status = self._process.poll()
         names = {-member.value: member.name for member in signal.Signals}
-        cause = names.get(status, f"exit status {status}")
+        cause = names.get(status or 0, f"exit status {status}")
         return ChildFault(
             kind="crash", text=f"the measuring process crashed ({cause}) while {self._progress.step().name}"
         )
@@ -160,10 +158,10 @@ class ChildProcess:
         self._log.seek(max(self._logged, self._log.seek(0, os.SEEK_END) - LOG_TAIL))
         return self._log.read().decode(errors="replace").replace("\0", "").strip()
 
-    def _kill(self) -> None:
+    def _kill(self, patience: float = 10) -> None:
         self._process.kill()
         with suppress(subprocess.TimeoutExpired):  # A hung driver can hold even a killed process.
-            self._process.wait(10)
+            self._process.wait(patience)
         with suppress(OSError):
             assert self._process.stdin
             self._process.stdin.close()
@@ -182,6 +180,7 @@ class ChildSupervisor:
         self.device, self._time_limit = device, Settings.read().time_limit
         self._resets = DisplayResets(device)
         self._child: ChildProcess | None = None
+        self._standbys: list[Future[ChildProcess]] = []
         self._checks = 0
         self._unusable: ChildFaultError | None = None
 
@@ -195,12 +194,33 @@ class ChildSupervisor:
             if not (self._child and self.running):
                 self.retire()
                 self._child = self._started()
+            if isinstance(request, SampleRequest):
+                wait(self._standbys)  # Their start must not disturb the times.
             self._checks += isinstance(request, CheckRequest)
             return self._child.ask(request, reply_type)
 
+    def stand_by(self, count: int) -> None:
+        """Start the next children now, side by side. Each loads the driver, and leaves the device alone till asked."""
+
+        def start(standby: Future[ChildProcess]) -> None:
+            try:
+                standby.set_result(ChildProcess(self.device, self._time_limit))
+            except Exception as error:
+                standby.set_exception(error)
+
+        while len(self._standbys) < count:
+            self._standbys.append(Future())
+            threading.Thread(target=start, args=self._standbys[-1:], daemon=True).start()
+
+    def close(self) -> None:
+        self.retire()
+        while self._standbys:
+            with suppress(ChildFaultError):
+                self._standbys.pop().result().dismiss()
+
     def retire(self) -> None:
         if self._child:
-            self._child.stop()
+            self._child.dismiss()
         self._child, self._checks = None, 0
 
     def retire_if_old(self) -> None:
@@ -215,11 +235,15 @@ class ChildSupervisor:
         if self._unusable:
             raise ChildFaultError(self._unusable.fault)
         try:
-            return ChildProcess(self.device, self._time_limit)
+            child = self._standbys.pop(0).result() if self._standbys else ChildProcess(self.device, self._time_limit)
+            if child.alive:
+                return child
+            child.stop()
         except ChildFaultError:
             pass  # A driver may need a moment after a lost device.
         try:
             return ChildProcess(self.device, self._time_limit)
         except ChildFaultError as error:
             self._unusable = error
+            remembered.forget()
             raise
