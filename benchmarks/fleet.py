@@ -1,6 +1,6 @@
 """Measure what the farm adds to the measuring, and what one coordinator can carry.
 
-    python -m benchmarks.fleet [start] [unchanged] [overhead] [jobs] [pools] [--quick]
+    python -m benchmarks.fleet [start] [unchanged] [overhead] [pools] [--quick]
 
 Every row goes through a real farm, as `vkfarm up` starts it, with Postgres syncing to the disk of TMPDIR. `--quick`
 only tries the rows out. The exit status is 1 if a target is missed.
@@ -19,19 +19,16 @@ from statistics import median
 
 import psutil
 
-from benchmarks.fleet_devices import BARE_TASK, bare_app, forked, serve_bare, serve_simulated, simulated
+from benchmarks.fleet_devices import forked, serve_simulated, simulated
 from benchmarks.planning import KERNEL, SHADER
 from tests.fixtures.farm import add_repo, api, eventually
 from tests.fixtures.history import History, spin
-from vkfarm.model.job import ShaderJob
-from vkfarm.model.run import Request
-from vkfarm.store import jobs, runs
 from vkfarm.store.database import Database
 from vkfarm.store.fleet import inventory
 from vkfarm_cli.stack.farm import local_farm
 from vkfarm_cli.toolchain.provision import provide
 
-ROWS = ("start", "unchanged", "overhead", "jobs", "pools")
+ROWS = ("start", "unchanged", "overhead", "pools")
 KERNELS, CASES = 40, 25
 WAIT = 0.5
 """A simulated device takes this many seconds for a comparison."""
@@ -44,7 +41,7 @@ class FarmBenchmark:
     def __init__(self, farm, database: Database, folder: Path, quick: bool) -> None:
         self.farm, self.database, self.api, self.quick = farm, database, api(farm), quick
         self.repeats, self.real = 1 if quick else 5, farm.devices[0].pool.key
-        self.idle, self.sizes = simulated("idle", 1), [simulated(f"pool of {n}", n) for n in (1, 4, 6 if quick else 40)]
+        self.sizes = [simulated(f"pool of {n}", n) for n in (1, 4, 6 if quick else 40)]
         self.variables = {
             name: farm.processes[f"worker-{farm.devices[0].key}"].environment[name]
             for name in ("VKFARM_DATABASE_URL", "VKFARM_REDIS_URL", "VKFARM_HOME")
@@ -52,7 +49,7 @@ class FarmBenchmark:
         self.capacity: list[str] = []
         # The pools join now, since one that joins later gets a first run of its own.
         with database.transaction() as connection:
-            for device in (*self.idle, *(member for pool in self.sizes for member in pool)):
+            for device in (member for pool in self.sizes for member in pool):
                 inventory.register(connection, device, timedelta())
         self.small, self.large = History(folder / "small"), History(folder / "large")
         self.small.commit(spin())
@@ -130,74 +127,22 @@ class FarmBenchmark:
             farm <= most,
         )
 
-    def jobs(self):
-        count = 300 if self.quick else 1500
-        with self.database.statements() as connection:
-            connection.execute("CREATE TABLE bare (number integer PRIMARY KEY, at timestamptz DEFAULT now())")
-        kinds, urls = ("stock", "tuned"), (self.farm.database_url, self.farm.redis_url)
-        with self.simulating(self.idle, 0), forked(serve_bare, [(*urls, kind) for kind in kinds]):
-            first = self.run(self.large, self.idle[0].pool.key, all=True, only=["gemm0/*/M=1,*"])[2]["run"]
-            job = ShaderJob.model_validate(self.sql("SELECT payload FROM jobs WHERE run = %s", first))
-            for kind in kinds:
-                self.bare_rate(kind, 10)
-            rates = [
-                (self.farm_rate(job, count), *(self.bare_rate(kind, count) for kind in kinds))
-                for _ in range(min(3, self.repeats))
-            ]
-        ours, stock, tuned = (median(side) for side in zip(*rates, strict=True))
-        figure = f"{ours:.0f}/s against {stock:.0f}/s: {ours / stock:.2f}"
-        yield "jobs with no measuring, against bare Celery with one insert", figure, "at least 0.5", ours >= stock / 2
-        yield (
-            "the same, with the farm's Celery settings on both sides",
-            f"against {tuned:.0f}/s: {ours / tuned:.2f}",
-            "",
-            True,
-        )
-
-    def farm_rate(self, job: ShaderJob, count: int) -> float:
-        """Each job has a real plan and one result. As in `bare_rate`, the time includes the sending."""
-        pool, (measurement,) = self.idle[0].pool.key, job.measurements
-        arms = (measurement.arms[0].model_copy(update={"benchmarks": (f"k/default/N={n}",)}) for n in range(count))
-        sliced = (
-            job.model_copy(update={"measurements": (measurement.model_copy(update={"arms": (arm,)}),)}) for arm in arms
-        )
-        with self.database.transaction() as connection:
-            run = runs.create(connection, Request(repo=self.repos[self.large], commit="change"))
-            runs.mark_planned(connection, run, [], [])
-            runs.expect(connection, run, pool, count)
-            jobs.add(connection, run, pool, 0, sliced)
-        while self.sql("SELECT count(*) FROM results WHERE run = %s", run) < count:
-            time.sleep(0.5)
-        return count / self.sql("SELECT max(finished_at) - min(sent_at) FROM jobs WHERE run = %s", run).total_seconds()
-
-    def bare_rate(self, kind: str, count: int) -> float:
-        start = self.sql("WITH emptied AS (DELETE FROM bare) SELECT now()")
-        with bare_app(self.farm.redis_url, kind) as celery, celery.producer_or_acquire() as producer:
-            for number in range(count):
-                celery.send_task(BARE_TASK, [number], queue=kind, producer=producer)
-        while self.sql("SELECT count(*) FROM bare") < count:
-            time.sleep(0.5)
-        return count / (self.sql("SELECT max(at) FROM bare") - start).total_seconds()
-
     def pools(self):
         """Each device has the same share, so a pool that scales takes as long as one device."""
         self.run(self.large, self.real)  # This fills the build cache.
         times = []
-        sessions = "SELECT count(*) FROM pg_stat_activity WHERE starts_with(usename, 'vkfarm_worker')"
         for devices in self.sizes:
-            others = self.sql(sessions)
             with self.simulating(devices, WAIT / 5 if self.quick else WAIT):
                 before, kernels = self.usage(), [f"gemm{number}" for number in range(len(devices))]
                 _, seconds, report = self.run(self.large, devices[0].pool.key, pause=0.1, all=True, only=kernels)
                 assert len(report["results"]) == len(devices) * CASES
                 used = {name: (value - before[name]) / len(report["results"]) for name, value in self.usage().items()}
-                connections = self.sql(sessions) - others
             times.append(seconds)
             if len(devices) > 1:
                 share = times[0] / seconds
                 label = f"a pool of {len(devices)} simulated devices, from POST to report"
                 yield label, f"{share:.2f} of linear", "at least 0.85", share >= 0.85
-        self.estimate_capacity(used, connections / len(devices))
+        self.estimate_capacity(used)
 
     @contextmanager
     def simulating(self, devices, seconds: float):
@@ -217,18 +162,10 @@ class FarmBenchmark:
                     found[name] += sum(member.cpu_times()[:4])
         return found
 
-    def estimate_capacity(self, used: dict[str, float], connections: float) -> None:
-        limit = int(self.sql("SHOW max_connections"))
+    def estimate_capacity(self, used: dict[str, float]) -> None:
         self.capacity = [f"| resource | measured | {GPUS:,} GPUs, each giving a result a second | GPUs at the limit |"]
         self.capacity.append("| --- | --- | --- | --- |")
-        rows = [
-            (
-                "Postgres connections",
-                f"{connections:.1f} a device",
-                f"{connections * GPUS:,.0f}",
-                f"{(limit - 30) / connections:,.0f} with `max_connections` = {limit}",
-            )
-        ]
+        rows = []
         for name, title in (("coordinator", "coordinator"), ("postgres", "Postgres"), ("redis", "Redis")):
             cost = max(used[name], 1e-5)
             rows.append(

@@ -1,23 +1,17 @@
-"""These workers of `fleet.py` measure nothing: simulated devices, and bare Celery. Each runs in a fork."""
+"""These simulated devices measure nothing. Each runs in a fork."""
 
 import logging
 import os
 import random
 import time
 from contextlib import contextmanager
-from functools import cache
 from multiprocessing import get_context
-
-import psycopg
-from celery import Celery
 
 from vkfarm.model.device import Capabilities, Device, Pool
 from vkfarm.model.result import Result, Samples, Verdict
-from vkfarm.net.broker import celery_app
 from vkfarm_worker.runners.base import Runner
 from vkfarm_worker.service import serve
 
-BARE_TASK = "bare"
 FORKS = get_context("forkserver")
 FORKS.set_forkserver_preload([__name__, "celery.apps.worker", "celery.worker.consumer", "kombu.transport.redis"])
 
@@ -73,22 +67,3 @@ def serve_simulated(device: Device, variables: dict[str, str], seconds: float) -
                     yield Result(benchmark=benchmark, verdict=Verdict.SAME, base_us=1.0, head_us=1.0, samples=samples)
 
     serve(device, SimulatedRunner())
-
-
-def bare_app(redis_url: str, kind: str) -> Celery:
-    """`stock` has Celery's defaults. `tuned` has the farm's settings, which drop Redis's record of deliveries."""
-    return celery_app(redis_url) if kind == "tuned" else Celery(broker=redis_url, set_as_current=False)
-
-
-def serve_bare(database_url: str, redis_url: str, kind: str) -> None:
-    """Serve one worker process, whose task is one insert on an open connection. `tuned` has the farm's solo pool."""
-    logging.disable(logging.WARNING)
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Celery says goodbye there, in the middle of the table.
-    celery, connection = bare_app(redis_url, kind), cache(lambda: psycopg.connect(database_url, autocommit=True))
-
-    @celery.task(name=BARE_TASK)
-    def insert(number):
-        connection().execute("INSERT INTO bare (number) VALUES (%s)", [number])
-
-    quiet = dict.fromkeys(("quiet", "without_gossip", "without_mingle", "without_heartbeat"), True)
-    celery.Worker(queues=[kind], pool="solo" if kind == "tuned" else "prefork", concurrency=1, **quiet).start()

@@ -2,8 +2,8 @@
 
     python -m benchmarks.latency OTHER/bin/vkfarm [one] [ten] [lavapipe] [--rounds 3] [--seconds 300]
 
-The two take turns, each going first in every other round. Every run compares a fresh edit, so that only base is in a
-cache, and must confirm a change. A first run of each, which is printed and not counted, fills the caches.
+The two take turns, each going first in every other round. Every run has a change to confirm, and compiles head
+anew. A first run of each, which is printed and not counted, fills the other caches, the driver's among them.
 """
 
 import argparse
@@ -80,9 +80,8 @@ def timed(command: list[str], checkout: Checkout, device: str | None, side: str)
     verdicts = Counter(result["verdict"] for result in report["results"])
     if verdicts.keys() - {"faster", "slower", "same", "undecided"}:
         sys.exit(f"{side} did not time everything: {[result.get('detail') for result in report['results']]}")
-    replicates = sum(len(result.get("samples", ())) for result in report["results"])
     devices = ", ".join(pool["device"]["name"] for pool in report["pools"])
-    print(f"  {side}: {seconds:.2f} s, {dict(verdicts)}, {replicates} replicates, {devices}", flush=True)
+    print(f"  {side}: {seconds:.2f} s, {dict(verdicts)}, {devices}", flush=True)
     return seconds
 
 

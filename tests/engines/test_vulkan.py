@@ -365,3 +365,11 @@ def test_every_constant_that_the_engine_names_has_a_value():
     names = set(re.findall(r"vk\.(VK_\w+)", sources))
     assert len(names) > 20
     assert [name for name in names if getattr(api.vk, name) is None] == []
+
+
+@pytest.mark.parametrize(("dtype", "value"), [("u8", 0xA5), ("f16", -1.5), ("f32", 3.25), ("f64", 0.1)])
+def test_a_large_buffer_of_one_repeated_element_arrives_whole(validated, dtype, value):
+    contents = np.broadcast_to(np.array(value, numpy_type(dtype)), (1024, 1024))
+    plan = Plan(buffers=(Buffer(name="y", dtype=dtype, shape=contents.shape, role="output"),), passes=())
+    with closing(validated.vulkan.load(plan, {}, {"y": contents})) as loaded:
+        assert np.array_equal(loaded.read(["y"])["y"], contents)

@@ -9,7 +9,7 @@ from datetime import timedelta
 
 from redis import RedisError
 
-from vkfarm.errors import UnavailableError, VkfarmError
+from vkfarm.errors import VkfarmError
 from vkfarm.model.device import Device
 from vkfarm.net.broker import redis_client
 from vkfarm.settings import Settings
@@ -62,17 +62,13 @@ class Heartbeat(threading.Thread):
     def _beat(self) -> None:
         reachable = self._attempts.claim is not None or self._reaches_redis()
         calibration = calibrations.load(self._home, self._device)
-        try:
-            with self._database.statements() as connection:
-                if claim := self._attempts.claim:
-                    jobs.renew(connection, claim, self._lease)
-                inventory.report_in(connection, self._device, self._lease, reachable)
-                if calibration and calibration != self._calibration:
-                    inventory.store_calibration(connection, self._device, calibration)
-                    self._calibration = calibration
-        except UnavailableError:
-            self._database.probe()
-            raise
+        with self._database.statements() as connection:
+            if claim := self._attempts.claim:
+                jobs.renew(connection, claim, self._lease)
+            inventory.report_in(connection, self._device, self._lease, reachable)
+            if calibration and calibration != self._calibration:
+                inventory.store_calibration(connection, self._device, calibration)
+                self._calibration = calibration
 
     def _reaches_redis(self) -> bool:
         try:

@@ -19,6 +19,7 @@ from vkfarm.settings import Settings, Variables
 from vkfarm.store import schema
 from vkfarm.store.database import AccessDeniedError, Connection, Database
 from vkfarm.store.fleet import inventory
+from vkfarm.store.fleet.worker_database import WorkerDatabase
 from vkfarm_worker.attempt import Attempts
 from vkfarm_worker.health_check import device_fault
 from vkfarm_worker.heartbeat import Heartbeat
@@ -36,7 +37,7 @@ def serve(device: Device, runner: Runner[Job]) -> None:
     device, settings = device.model_copy(update={"job_kinds": runner.farm_job_kinds()}), Settings.read()
     lease = timedelta(seconds=WorkerSettings.read().lease)
     celery = celery_app(settings.required("redis_url"))
-    with Database(settings.required("database_url"), connections=2) as database:
+    with WorkerDatabase(settings.required("database_url")) as database:
         _retry_until_reachable(database, schema.require_current)
         attempts = Attempts(database, device, runner, lease, partial(device_fault, runner))
         heartbeat = Heartbeat(database, device, attempts, lease)

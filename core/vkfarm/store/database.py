@@ -2,8 +2,8 @@
 
 import select
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Self
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, Self
 
 import psycopg
 from psycopg.rows import DictRow, dict_row
@@ -14,7 +14,7 @@ from vkfarm.errors import InputError, UnavailableError
 Connection = psycopg.Connection[DictRow]
 
 # A peer that vanishes silently is noticed in about 15 s.
-_NETWORK = {
+_NETWORK: dict[str, Any] = {
     "connect_timeout": 5,
     "keepalives_idle": 5,
     "keepalives_interval": 3,
@@ -25,6 +25,8 @@ _NETWORK = {
 _SERVER_SIDE = "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3"
 _READ_ONLY = """SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY;
                 SET LOCAL statement_timeout = '20s'; SET LOCAL jit = off; SET LOCAL random_page_cost = 1.1"""
+PATIENCE = 5
+"""A caller waits this many seconds for a connection."""
 _REFUSAL = "VK001"
 
 
@@ -40,10 +42,10 @@ class Database:
             url,
             connection_class=Connection,
             kwargs={"row_factory": dict_row, **_NETWORK},
-            configure=_configure,
+            configure=configure,
             min_size=1,
             max_size=connections,
-            timeout=5,
+            timeout=PATIENCE,
             reconnect_timeout=3,
             check=self._check,
             max_idle=60,
@@ -77,7 +79,7 @@ class Database:
     @contextmanager
     def _connection(self, autocommit: bool) -> Iterator[Connection]:
         try:
-            with self._pool.connection() as connection:
+            with self._borrowed() as connection:
                 if connection.autocommit != autocommit:
                     connection.autocommit = autocommit
                 yield connection
@@ -87,6 +89,9 @@ class Database:
             if error.sqlstate == _REFUSAL:
                 raise AccessDeniedError(error.diag.message_primary) from None
             raise
+
+    def _borrowed(self) -> AbstractContextManager[Connection]:
+        return self._pool.connection()
 
     def ping(self) -> None:
         """Raise `UnavailableError` unless the server answers a query."""
@@ -104,22 +109,10 @@ class Database:
 
     def probe(self) -> None:
         """Raise the cause of a failure to connect, which the pool would hide behind a time-out."""
-        try:
-            psycopg.connect(self._url, connect_timeout=_NETWORK["connect_timeout"]).close()
-        except psycopg.ProgrammingError:
-            raise InputError("VKFARM_DATABASE_URL is not a Postgres URL") from None
-        except psycopg.OperationalError as error:
-            if "password authentication failed" in str(error):
-                raise AccessDeniedError(
-                    "Postgres refuses these credentials: they are wrong, revoked or expired"
-                ) from None
-            raise UnavailableError(f"Postgres is unavailable: {_first_line(error)}") from error
+        connect(self._url).close()
 
     def _check(self, connection: Connection) -> None:
-        """Test an idle connection only if it has input, since a server writes to one only to close it."""
-        poll = select.poll()
-        poll.register(connection.fileno(), select.POLLIN)
-        if not poll.poll(0):
+        if not has_input(connection):
             return
         try:
             ConnectionPool.check_connection(connection)
@@ -129,7 +122,25 @@ class Database:
             raise
 
 
-def _configure(connection: Connection) -> None:
+def connect(url: str) -> Connection:
+    try:
+        return Connection.connect(url, row_factory=dict_row, **_NETWORK)
+    except psycopg.ProgrammingError:
+        raise InputError("VKFARM_DATABASE_URL is not a Postgres URL") from None
+    except psycopg.OperationalError as error:
+        if "password authentication failed" in str(error):
+            raise AccessDeniedError("Postgres refuses these credentials: they are wrong, revoked or expired") from None
+        raise UnavailableError(f"Postgres is unavailable: {_first_line(error)}") from error
+
+
+def has_input(connection: Connection) -> bool:
+    """Return whether an idle connection may be dead, since a server writes to one only to close it."""
+    poll = select.poll()
+    poll.register(connection.fileno(), select.POLLIN)
+    return bool(poll.poll(0))
+
+
+def configure(connection: Connection) -> None:
     connection.execute(_SERVER_SIDE)
     connection.commit()
 

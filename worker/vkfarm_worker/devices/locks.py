@@ -19,7 +19,6 @@ from functools import cache
 from pathlib import Path
 
 import platformdirs
-from filelock import FileLock, Timeout
 
 from vkfarm.errors import UnavailableError
 from vkfarm.model.device import Device
@@ -64,7 +63,7 @@ def is_taken(device: Device) -> bool:
         with _held(_name(device, "lock"), wait=False):
             return False
     except UnavailableError as error:
-        return isinstance(error.__context__, Timeout | BlockingIOError)
+        return isinstance(error.__context__, TimeoutError | BlockingIOError)
 
 
 @contextmanager
@@ -117,6 +116,7 @@ def _held(name: str, wait: bool = True) -> Iterator[None]:
 
 
 if sys.platform == "win32":
+    from filelock import FileLock
 
     def _take(stack: ExitStack, path: Path, wait: bool) -> None:
         stack.enter_context(FileLock(path, timeout=-1 if wait else 0))

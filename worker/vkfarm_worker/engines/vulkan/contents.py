@@ -8,9 +8,11 @@ from vkfarm_worker.engines.buffer_bytes import as_bytes, read_range
 from vkfarm_worker.engines.interface import Arrays
 from vkfarm_worker.engines.vulkan.api import call, vk
 from vkfarm_worker.engines.vulkan.logical_device import LogicalDevice, barrier
-from vkfarm_worker.engines.vulkan.resources import DeviceResource, create_resources
+from vkfarm_worker.engines.vulkan.resources import DeviceBuffer, DeviceResource, create_resources
 from vkfarm_worker.engines.vulkan.staging import Staging
 
+_WORTH_FILLING = 1 << 20
+"""A smaller buffer is quicker to upload with the others than to fill in a submission of its own."""
 _SHARE_OF_MEMORY = 1 / 8
 """Contents that would take more of the device's memory than this are uploaded each time."""
 
@@ -39,7 +41,8 @@ class DeviceContents:
     def fill(self, resources: Sequence[DeviceResource], contents: Arrays) -> None:
         held = [resource for resource in resources if self._holds(resource.buffer)]
         others = [resource for resource in resources if not self._holds(resource.buffer)]
-        self._staging.upload((resource, as_bytes(resource.buffer, contents)) for resource in others)
+        uploaded = [resource for resource in others if not self._filled_in_place(resource, contents)]
+        self._staging.upload((resource, as_bytes(resource.buffer, contents)) for resource in uploaded)
         if not held:
             return
         with self._context.running() as commands:
@@ -50,6 +53,17 @@ class DeviceContents:
                 for extent in resource.buffer.stored or ():
                     region = vk.VkBufferCopy(dstOffset=extent.at, size=extent.source.size)
                     call("vkCmdCopyBuffer", commands, self._kept[extent.source][0].handle, resource.handle, 1, region)
+
+    def _filled_in_place(self, resource: DeviceResource, contents: Arrays) -> bool:
+        """Have the device fill a large buffer whose contents are one repeated element, such as an output's poison."""
+        array = contents.get(resource.buffer.name)
+        if not isinstance(resource, DeviceBuffer) or resource.buffer.stored is not None or array is None:
+            return False
+        if any(array.strides) or array.itemsize > 4 or array.nbytes != resource.size or resource.size < _WORTH_FILLING:
+            return False
+        with self._context.running() as commands:
+            resource.clear(commands, int.from_bytes(array.flat[:1].tobytes() * (4 // array.itemsize), "little"))
+        return True
 
     def _holds(self, buffer: Buffer) -> bool:
         if buffer.stored is None or buffer.kind == "image":

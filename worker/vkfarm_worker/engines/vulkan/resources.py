@@ -71,8 +71,8 @@ class DeviceBuffer:
         region = vk.VkBufferCopy(srcOffset=piece.start, size=piece.size)
         call("vkCmdCopyBuffer", commands, self.handle, target, 1, region)
 
-    def clear(self, commands: Handle) -> None:
-        lib.vkCmdFillBuffer(commands, self.handle, 0, self.size, 0)
+    def clear(self, commands: Handle, word: int = 0) -> None:
+        lib.vkCmdFillBuffer(commands, self.handle, 0, self.size, word)
 
 
 class DeviceImage:

@@ -193,6 +193,8 @@ class _Output:
     def _check_outside_sample(self, reference: Reference, baseline: Baseline) -> None:
         """Compare with the baseline's output. Where the two differ most, the reference says which is wrong."""
         theirs = baseline.elements(self.buffer.name)
+        if not find(theirs.values.size, lambda block: self.got.values[block] != theirs.values[block]).count:
+            return
         allowance = self._stated(reference.scale) or self._least()
         found = summarise_errors(self.got, theirs.values, reference.scale, allowance)
         if self._check.nmse is not None and found.nmse > 4 * self._check.nmse:  # Each may be that far from the truth.
