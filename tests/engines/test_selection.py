@@ -121,8 +121,10 @@ def test_kp_does_not_switch_on_the_validation_layer(lavapipe):
 
 def test_timestamps_may_wrap(engines, monkeypatch):
     physical = engines.vulkan._physical
-    monkeypatch.setitem(vars(physical), "_queue", (0, 36))
-    assert physical.microseconds(2**36 - 1000, 2000) == pytest.approx(3 * physical.limits.timestampPeriod)
+    monkeypatch.setitem(physical.compute_families, physical.queue_family, 36)
+    assert physical.microseconds(2**36 - 1000, 2000, physical.queue_family) == pytest.approx(
+        3 * physical.limits.timestampPeriod
+    )
 
 
 @pytest.mark.parametrize("name", ["evict", "increment"])

@@ -13,7 +13,7 @@ import pytest
 
 from tests.engines.work import MODULES, affine, affine_step, bits, counting, held, step, work
 from tests.fixtures.skips import skip_here
-from vkfarm.model.plan import Binding
+from vkfarm.model.plan import Binding, Buffer, Plan, numpy_type
 from vkfarm_worker.engines.interface import UnsupportedPlanError
 from vkfarm_worker.engines.selection import Engines
 

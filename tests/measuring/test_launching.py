@@ -100,7 +100,8 @@ def host(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "name", ["icd.json", "driver.so", "etc/ld.so.cache", "dev/dri/renderD129", "sys/bus/pci/devices/0", *remembered.TEXTS]
+    "name",
+    ["icd.json", "driver.so", "etc/ld.so.cache", "dev/dri/renderD129", "sys/bus/pci/devices/0", *remembered.TEXTS],
 )
 def test_devices_are_remembered_until_a_driver_or_the_hardware_changes(host, name):
     assert host.look() == host.look() == 1
