@@ -17,7 +17,6 @@ from pydantic import ValidationError
 from vkfarm.model.record import digest
 from vkfarm.settings import Settings
 from vkfarm.util.files import write_atomically
-from vkfarm_worker import __file__ as package_file
 from vkfarm_worker.devices.environment import inherited_environment
 from vkfarm_worker.devices.probing import Survey
 
@@ -72,7 +71,7 @@ def _fingerprint(variables: Mapping[str, str], manifests: Sequence[Path], root: 
     environment = inherited_environment() | dict(variables)
     files = [root / "etc/ld.so.cache", *manifests, *_libraries(manifests, environment.get("LD_LIBRARY_PATH", ""))]
     files += [Path(environment[name]) for name in ("VKFARM_VULKAN_LOADER", "VKFARM_KP") if name in environment]
-    files += sorted(path for pattern in OWN_CODE for path in Path(package_file).parent.glob(pattern))
+    files += sorted(path for pattern in OWN_CODE for path in Path(__file__).parents[1].glob(pattern))
     hardware = sorted(path for pattern in LISTINGS for path in root.glob(pattern))
     facts = [
         [socket.gethostname(), sys.executable, sorted(environment.items())],
