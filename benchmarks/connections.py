@@ -1,6 +1,6 @@
 """Let more simulated devices work at once than Postgres has connections.
 
-    python -m benchmarks.connections [--devices 1000] [--lease 30]
+    python -m benchmarks.connections [--devices 1000] [--lease 30] [--spread 60]
 
 Each device is a thread with a worker's own database handle, heartbeat and attempts, and eight share one role. Each
 takes one job, which is handed to it without Celery, and holds it until all devices hold theirs and a lease has passed.
@@ -39,8 +39,6 @@ from vkfarm_worker.runners.base import Runner
 
 PROCESSES = 4
 ON_A_HOST = 8
-PATIENCE = 60
-"""The devices get this many seconds more than a lease in which to take their jobs."""
 STATE = """SELECT (SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'client backend') AS connections,
                   (SELECT count(*) FROM results) AS results,
                   count(*) FILTER (WHERE state = 'running') AS running,
@@ -61,11 +59,10 @@ class WaitingRunner(Runner):
         yield Result(benchmark=job.benchmarks[0], verdict=Verdict.SAME, base_us=1.0, head_us=1.0)
 
 
-def serve_devices(share, lease: timedelta, finish) -> None:
-    """Serve these devices, which start and finish at random moments within a third of a lease."""
+def serve_devices(share, lease: timedelta, spread: float, finish) -> None:
+    """Serve these devices, which start and finish at random moments within `spread` seconds."""
     logging.disable(logging.INFO)
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    spread = lease.total_seconds() / 3
 
     def serve(device, url, job):
         time.sleep(random.uniform(0, spread))
@@ -101,10 +98,10 @@ def prepare(database: Database, url: str, count: int) -> list[tuple]:
     return list(zip(devices, urls, ids, strict=True))
 
 
-def measure(database: Database, fleet: list[tuple], lease: timedelta) -> dict[str, int]:
+def measure(database: Database, fleet: list[tuple], lease: timedelta, spread: float) -> dict[str, int]:
     """Return the highest value that each column of `STATE` reached."""
     finish, peaks, start, all_running = FORKS.Event(), {}, time.monotonic(), None
-    shares = [(fleet[number::PROCESSES], lease, finish) for number in range(PROCESSES)]
+    shares = [(fleet[number::PROCESSES], lease, spread, finish) for number in range(PROCESSES)]
     with forked(serve_devices, shares) as processes:
         while True:
             is_over = not any(process.is_alive() for process in processes)
@@ -115,15 +112,16 @@ def measure(database: Database, fleet: list[tuple], lease: timedelta) -> dict[st
                 return peaks
             if all_running is None and state["running"] == len(fleet):
                 all_running = time.monotonic()
-            if time.monotonic() > (all_running or start + PATIENCE) + lease.total_seconds():
+            if time.monotonic() > (all_running or start + 2 * spread) + lease.total_seconds():
                 finish.set()
-            time.sleep(0.1)
+            time.sleep(0.5)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--devices", type=int, default=1000)
     parser.add_argument("--lease", type=float, default=30, help="the workers' VKFARM_LEASE")
+    parser.add_argument("--spread", type=float, default=60, help="the seconds over which devices start, and finish")
     options = parser.parse_args()
     with (
         tempfile.TemporaryDirectory() as name,
@@ -134,7 +132,7 @@ def main() -> int:
         os.environ |= {"VKFARM_LOCKS": f"{name}/locks", "VKFARM_HOME": name, "VKFARM_REDIS_URL": redis.url}
         fleet, start = prepare(database, postgres.url, options.devices), time.monotonic()
         server = psutil.Process(postgres.service.pid)
-        peaks = measure(database, fleet, timedelta(seconds=options.lease))
+        peaks = measure(database, fleet, timedelta(seconds=options.lease), options.spread)
         seconds = time.monotonic() - start
         used = sum(sum(process.cpu_times()[:4]) for process in (server, *server.children(recursive=True)))
         with database.statements() as connection:

@@ -1,6 +1,6 @@
 """Time `vkfarm compare`, from the command to its answer, beside another installation.
 
-    python -m benchmarks.latency OTHER/bin/vkfarm [one] [ten] [lavapipe] [--rounds 3] [--seconds 300]
+    python -m benchmarks.latency OTHER/bin/vkfarm [one] [ten] [lavapipe] [lavapipe-conv2d] [--rounds 3] [--seconds 300]
 
 The two take turns, each going first in every other round. Every run has a change to confirm, and compiles head
 anew. A first run of each, which is printed and not counted, fills the other caches, the driver's among them.
@@ -8,13 +8,17 @@ anew. A first run of each, which is printed and not counted, fills the other cac
 
 import argparse
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
 import tomllib
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from importlib.resources import files
 from pathlib import Path
 from statistics import median
 
@@ -26,53 +30,62 @@ IDLE = 0.5
 """The machine rests this many seconds before each run, so that the last one's processes have gone."""
 
 
+def git(folder: Path, *arguments: str) -> None:
+    identity = ("-c", "user.name=Author", "-c", "user.email=author@example.com")
+    subprocess.run(["git", *identity, *arguments], cwd=folder, check=True)
+
+
+def commit_and_change(folder: Path, manifest: dict, file: str, old: str, new: str) -> None:
+    (folder / "vkfarm.toml").write_text(tomli_w.dumps(manifest))
+    git(folder, "add", "--all")
+    git(folder, "commit", "--quiet", "--message", "Choose the cases")
+    (folder / file).write_text((folder / file).read_text().replace(old, new))
+
+
+def conv2d(cases: slice, change: sample_history.Change, folder: Path) -> None:
+    """Write the demo's first commit with only these cases, and make the change in its working tree."""
+    (_, first), *_ = sample_history.build(folder)
+    git(folder, "checkout", "--quiet", first)
+    manifest = tomllib.loads((folder / "vkfarm.toml").read_text())
+    kernel = manifest["kernels"]["conv2d"]
+    kernel.update(cases=kernel["cases"][cases], software_cases=kernel["software_cases"][:1])
+    kernel.pop("rule", None)  # The first release does not know the key.
+    commit_and_change(folder, manifest, change.file, change.old, change.new)
+
+
+def starter(folder: Path) -> None:
+    """Write the first case of what `vkfarm init` writes, and add every product twice, by halves."""
+    shutil.copytree(str(files("vkfarm_cli") / "starter"), folder)
+    git(folder, "init", "--quiet")
+    manifest = tomllib.loads((folder / "vkfarm.toml").read_text())
+    del manifest["kernels"]["gemm"]["cases"][1:]
+    twice = "k < 2 * K; k++) {\n        sum += 0.5 * a[row * K + k / 2] * b[k / 2 * N"
+    commit_and_change(folder, manifest, "gemm.comp", "k < K; k++) {\n        sum += a[row * K + k] * b[k * N", twice)
+
+
 @dataclass(frozen=True)
 class Row:
     label: str
-    cases: slice
-    change: sample_history.Change
-    software: bool = False
+    write: Callable[[Path], None]
+    device: str | None = None
 
 
 _, BRANCH, TWICE, *_ = sample_history.CHANGES
 ROWS = {
-    "one": Row("one conv2d case of 50 µs", slice(8, 9), BRANCH),
-    "ten": Row("the ten conv2d cases of llama.cpp#15056", slice(0, 10), BRANCH),
-    "lavapipe": Row("one small conv2d case on lavapipe", slice(0, 1), TWICE, software=True),
+    "one": Row("one conv2d case of 50 µs", partial(conv2d, slice(8, 9), BRANCH)),
+    "ten": Row("the ten conv2d cases of llama.cpp#15056", partial(conv2d, slice(10), BRANCH)),
+    "lavapipe": Row("the starter's gemm on lavapipe", starter, "256 bits"),
+    "lavapipe-conv2d": Row("one small conv2d case on lavapipe", partial(conv2d, slice(1), TWICE), "256 bits"),
 }
 
 
-class Checkout:
-    """This is the demo's first commit with only the row's cases, and the row's change in its working tree."""
-
-    def __init__(self, folder: Path, row: Row) -> None:
-        self.folder = folder
-        (_, first), *_ = sample_history.build(folder)
-        self._git("checkout", "--quiet", first)
-        manifest = tomllib.loads((folder / "vkfarm.toml").read_text())
-        kernel = manifest["kernels"]["conv2d"]
-        cases = kernel.pop("software_cases") if row.software else kernel["cases"]
-        kernel["cases"] = cases[row.cases]
-        kernel.pop("rule", None)  # The first release does not know the key.
-        (folder / "vkfarm.toml").write_text(tomli_w.dumps(manifest))
-        self._git("-c", "user.name=Author", "-c", "user.email=author@example.com", "commit", "-qam", "Choose cases")
-        edited = folder / row.change.file
-        edited.write_text(edited.read_text().replace(row.change.old, row.change.new))
-
-    def edit(self) -> None:
-        with (self.folder / "conv2d.comp").open("a") as shader:
-            shader.write(f"// {time.time_ns()}\n")
-
-    def _git(self, *arguments: str) -> None:
-        subprocess.run(["git", *arguments], cwd=self.folder, check=True)
-
-
-def timed(command: list[str], checkout: Checkout, device: str | None, side: str) -> float:
-    checkout.edit()
+def timed(command: list[str], checkout: Path, device: str | None, side: str) -> float:
+    for shader in checkout.glob("*.comp"):
+        shader.write_text(f"{shader.read_text()}// {time.time_ns()}\n")
     time.sleep(IDLE)
-    options = ["--only", "conv2d/default", "--json", *(["--device", device] if device else [])]
+    options = ["--only", "*/default", "--json", *(["--device", device] if device else [])]
     start = time.perf_counter()
-    done = subprocess.run([*command, "compare", "HEAD", *options], cwd=checkout.folder, capture_output=True, text=True)
+    done = subprocess.run([*command, "compare", "HEAD", *options], cwd=checkout, capture_output=True, text=True)
     seconds = time.perf_counter() - start
     if not done.stdout:
         sys.exit(f"{side} gave no report: {done.stderr}")
@@ -88,7 +101,7 @@ def timed(command: list[str], checkout: Checkout, device: str | None, side: str)
 def measure(row: Row, sides: dict[str, list[str]], device: str | None, rounds: int, deadline: float) -> None:
     times: dict[str, list[float]] = {side: [] for side in sides}
     with tempfile.TemporaryDirectory() as name:
-        checkout = Checkout(Path(name, "checkout"), row)
+        row.write(checkout := Path(name, "checkout"))
         print(row.label, flush=True)
         took = sum(timed(command, checkout, device, f"{side}, first run") for side, command in sides.items())
         for number in range(rounds):
@@ -108,7 +121,7 @@ def main() -> None:
     parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(ROWS))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=300, help="Start no round that would end later than this.")
-    parser.add_argument("--device", help="[default: the GPU, and the 256-bit lavapipe for its row]")
+    parser.add_argument("--device", help="[default: the GPU, and the 256-bit lavapipe for its rows]")
     options = parser.parse_args()
     if unknown := set(options.rows) - set(ROWS):
         parser.error(f"there is no row {unknown.pop()}")
@@ -116,7 +129,7 @@ def main() -> None:
     deadline = time.monotonic() + options.seconds
     print("| comparison | other | this | ratio of medians | rounds |", flush=True)
     for row in (ROWS[name] for name in options.rows or ROWS):
-        measure(row, sides, options.device or ("256 bits" if row.software else None), options.rounds, deadline)
+        measure(row, sides, options.device or row.device, options.rounds, deadline)
 
 
 if __name__ == "__main__":

@@ -14,16 +14,21 @@ from vkfarm.model.device import Device
 from vkfarm.net.broker import redis_client
 from vkfarm.settings import Settings
 from vkfarm.store import jobs
-from vkfarm.store.database import AccessDeniedError, Database
+from vkfarm.store.database import AccessDeniedError
 from vkfarm.store.fleet import inventory
+from vkfarm.store.fleet.worker_database import WorkerDatabase
 from vkfarm_worker.attempt import Attempts
 from vkfarm_worker.devices import calibrations
 
 log = logging.getLogger(__name__)
 
+BEATS = 6
+FEWEST_BEATS = 3
+"""A lease holds so many beats. There are fewer where each must open a connection, unless the last one failed."""
+
 
 class Heartbeat(threading.Thread):
-    def __init__(self, database: Database, device: Device, attempts: Attempts, lease: timedelta) -> None:
+    def __init__(self, database: WorkerDatabase, device: Device, attempts: Attempts, lease: timedelta) -> None:
         super().__init__(name="heartbeat", daemon=True)
         self._database, self._device, self._attempts, self._lease = database, device, attempts, lease
         settings = Settings.read()
@@ -44,7 +49,8 @@ class Heartbeat(threading.Thread):
             except Exception as error:
                 if complaint != (complaint := str(error)):
                     log.warning("no heartbeat: %s", error)
-            if self._stopping.wait(self._lease.total_seconds() / 6):
+            beats = FEWEST_BEATS if self._database.is_crowded and not complaint else BEATS
+            if self._stopping.wait(self._lease.total_seconds() / beats):
                 return None
 
     def refuse(self, error: AccessDeniedError) -> None:

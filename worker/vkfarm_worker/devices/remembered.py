@@ -86,7 +86,8 @@ def _libraries(manifests: Sequence[Path], search_path: str) -> Iterator[Path]:
     for manifest in manifests:
         with suppress(ValueError, KeyError, TypeError):
             library = json.loads(_text(manifest))["ICD"]["library_path"]
-            yield from (Path(folder, library) for folder in (manifest.parent, *search_path.split(os.pathsep)))
+            folders = [str(manifest.parent), *search_path.split(os.pathsep)]
+            yield from (Path(folder, library) for folder in folders)
 
 
 def _text(path: Path) -> str:

@@ -22,6 +22,11 @@ class WorkerDatabase(Database):
         self._crowded_until = 0.0
         self.ping()
 
+    @property
+    def is_crowded(self) -> bool:
+        """Return whether each use has to open a connection of its own."""
+        return time.monotonic() < self._crowded_until
+
     def close(self) -> None:
         with suppress(Empty):
             self._idle.get_nowait().close()
@@ -65,7 +70,7 @@ class WorkerDatabase(Database):
     def _has_room(self, connection: Connection) -> bool:
         """Return whether this new connection may be kept, and set it up for that if so."""
         connection.autocommit = True
-        if time.monotonic() < self._crowded_until:
+        if self.is_crowded:
             return False
         (row,) = connection.execute(
             "SELECT sum(numbackends) / current_setting('max_connections')::float AS share FROM pg_stat_database"
