@@ -75,7 +75,7 @@ def test_a_commit_that_is_faster_on_one_device_and_slower_on_another(browser, fa
     with visit(browser, farm.dashboard_url) as tab:
         tab.goto(f"/run?run={outcome.json['run']}")
         drawn(tab, "Favour narrow subgroups", charts=1)
-        expect(tab.locator(".banner").first).to_have_text(outcome.json["headline"])
+        expect(tab.locator(".banner strong").first).to_have_text(outcome.json["headline"])
         flagged = tab.locator(".banner", has_text="Split between").inner_text()
         gains, losses = flagged.split("Slower on")
         assert lavapipe_narrow.pool.label in gains
@@ -245,6 +245,7 @@ def test_a_maintainer_on_a_phone_accepts_the_chosen_commit_and_takes_it_back(bro
         expect(tab.locator("tr", has_text="Grace: On second thoughts")).to_contain_text("Ada: Worth it")
         assert {row["state"] for row in made_up.index_regressions()} == {"open"}
 
-        tab.get_by_role("combobox", name="Benchmark").fill("rope 512")
+        tab.get_by_role("combobox", name="Benchmark").click()
+        tab.keyboard.type("rope 512")
         tab.get_by_role("option", name="rope").click()
         drawn(tab, rope, charts=1)

@@ -5,6 +5,7 @@ from fastapi.testclient import TestClient
 
 from tests.fixtures.store import result
 from tests.fixtures.tables import GEMM, timed
+from vkfarm.report.model import Report
 from vkfarm.report.policy import RunFacts, accepted_by, check_state, dashboard_label
 from vkfarm.store import reports
 from vkfarm_coordinator import history
@@ -42,9 +43,10 @@ def states(made_up):
 
 
 def standing(made_up, run):
-    """Return what the run says of its acceptance, which is the same in a list as on its own page."""
+    """Return what the run says of its acceptance, which is the same in a list, on its page and in a client."""
     with made_up.database.transaction() as connection:
         both = [reports.reports(connection, [run], brief=brief)[0] for brief in (True, False)]
+    both.append(Report.model_validate_json(both[1].model_dump_json()))
     (found,) = {(dashboard_label(report).text, check_state(RunFacts(report)), accepted_by(report)) for report in both}
     return found
 

@@ -30,7 +30,7 @@ def document(report: Report) -> dict[str, Any]:
         "error": report.error,
         "notes": list(report.notes),
         "uncovered": list(report.uncovered),
-        "acceptance": report.acceptance and report.acceptance.model_dump(),
+        "acceptance": report.acceptance and report.acceptance.model_dump(mode="json"),
         "pools": [
             {"device": _device(part), **part.model_dump(include={"state", "required", "expected", "finished"})}
             for part in report.pools

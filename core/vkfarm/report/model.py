@@ -22,7 +22,7 @@ class Acceptance(Record):
 
     author: str
     reason: str
-    covers: frozenset[tuple[str, str, str]] | None = Field(default=None, exclude=True)
+    covers: tuple[tuple[str, str, str], ...] | None = Field(default=None, exclude_if=lambda covers: covers is None)
     """Where only some regressions were accepted, this has the pool, the benchmark and the verdict of each."""
 
 

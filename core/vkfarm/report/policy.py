@@ -111,8 +111,9 @@ def acceptable_findings(report: Report) -> set[tuple[str, str, str]]:
 
 def is_accepted(report: Report) -> bool:
     """Return whether the run has an acceptance that leaves nothing out."""
-    acceptance = report.acceptance
-    return acceptance is not None and (acceptance.covers is None or acceptable_findings(report) <= acceptance.covers)
+    if report.acceptance is None:
+        return False
+    return report.acceptance.covers is None or acceptable_findings(report).issubset(report.acceptance.covers)
 
 
 def accepted_by(report: Report) -> str:
