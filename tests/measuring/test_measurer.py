@@ -7,6 +7,7 @@ import sys
 import psutil
 import pytest
 
+from tests.fixtures.farm import eventually
 from tests.measuring import kernels as k
 from tests.measuring.kernels import job, measure, pair, plan, ranking
 from vkfarm.errors import VkfarmError
@@ -60,6 +61,18 @@ def test_a_slowdown_is_confirmed_by_another_process(measurer, monkeypatch):
     assert found != confirmed
     assert faster.conditions["processes"].endswith(f", {confirmed}")
     assert 0 < slower.conditions["confirming_set_ups"] < len(slower.samples)
+
+
+def test_children_that_stand_by_find_and_confirm_a_change(lavapipe, monkeypatch):
+    monkeypatch.setattr("vkfarm_worker.runners.shader.parent.measurer.SPARE", 100.0)
+    before = child_processes()
+    with Measurer(lavapipe) as warm:
+        warm.warm_up()
+        eventually(lambda: len(child_processes() - before) == 2)
+        waiting = {str(child.pid) for child in child_processes() - before}
+        [result] = measure(warm, pair("slow", plan(k.working(20)), plan(k.working(2000)), threshold=0.1))
+    assert (result.verdict, set(result.conditions["processes"].split(", "))) == ("slower", waiting)
+    eventually(lambda: child_processes() <= before)
 
 
 def test_wrong_outputs_have_no_time_and_end_their_child(measurer):

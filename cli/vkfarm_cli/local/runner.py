@@ -1,7 +1,7 @@
 """A local run uses the farm's planning and measuring on this machine's devices, with no servers between them."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from typing import Literal
 
 from vkfarm.git.repository import Commit
@@ -37,7 +37,11 @@ def run_here(
     provide("glslc")
     devices = local_devices(selection)
     pools = [device.pool for device in devices]
-    with _warm_runners(devices) as runners:
+    with ExitStack() as stack:
+        runners = [(device, stack.enter_context(Runners(device))) for device in devices]
+        if workspace.harnesses is None:  # Idle children must not share the device with a harness.
+            for _, runner in runners:
+                runner.warm_up()
         plan = workspace.prepare(base, head, pools, selection, kind)
         measured = _measure(plan, runners)
     notes = list(plan.notes)
@@ -58,15 +62,6 @@ def run_here(
 
 def measure_prepared(plan: RunPlan, devices: Sequence[Device]) -> tuple[PoolReport, ...]:
     return _measure(plan, [(device, Runners(device)) for device in devices])
-
-
-@contextmanager
-def _warm_runners(devices: Sequence[Device]) -> Iterator[list[tuple[Device, Runners]]]:
-    with ExitStack() as stack:
-        runners = [(device, stack.enter_context(Runners(device))) for device in devices]
-        for _, runner in runners:
-            runner.warm_up()
-        yield runners
 
 
 def _measure(plan: RunPlan, runners: Sequence[tuple[Device, Runners]]) -> tuple[PoolReport, ...]:
