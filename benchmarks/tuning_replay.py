@@ -2,7 +2,8 @@
 
     python -m benchmarks.tuning_replay DATA_FOLDER
 
-Exits with 1 if the median search ends more than 5 % from the optimum on any card.
+Exits with 1 if on any card the median search ends more than 5 % from the optimum, or after 100 trials is more than half
+as far from it as random search.
 """
 
 import argparse
@@ -52,6 +53,8 @@ def main() -> int:
             cells = card, str(budget), *_cells(ours, space, budget), *_cells(blind, space, budget)
             print("|", " | ".join(cells), "|", flush=True)
         met &= median(distance(trials, space) for trials in ours) <= TARGET
+        early, blind_early = (median(distance(trials[:100], space) for trials in runs) for runs in (ours, blind))
+        met &= early <= blind_early / 2
     return 0 if met else 1
 
 

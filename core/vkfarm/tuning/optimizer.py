@@ -28,8 +28,25 @@ MOST_LEVELS = 64
 """So many of a parameter's values get a feature of their own. Numbers beyond them are told apart by their order."""
 LENGTH_SCALE = 2.5
 NOISE = 0.01
-OPTIMISM = 2.0
-"""A candidate is rated so many deviations above its expected speed."""
+WIDE_TRIALS, CYCLE = 60, 100
+"""Of each cycle of trials, the first look widely and the rest close to the best."""
+
+
+@dataclass(frozen=True)
+class _Outlook:
+    """An outlook says how a model sees sizes, and what it looks for."""
+
+    weights: tuple[float, float, float]
+    """Two sizes are so far apart for being different, for their order, and if only one is a power of two."""
+    power: float
+    """The model is of this power of speed. A low one tells slow configurations apart, and a high one the quick."""
+    optimism: float
+    """A candidate is rated so many deviations above its expected value."""
+
+
+_RIVAL = _Outlook((0.2, 4.0, 1.0), power=0.5, optimism=2.0)
+_WIDE = _Outlook((0.2, 2.0, 2.0), power=0.5, optimism=3.0)
+_CLOSE = _Outlook((0.4, 1.0, 1.0), power=2.0, optimism=1.0)
 
 
 @dataclass(frozen=True)
@@ -44,7 +61,8 @@ class _Parameter:
     choices: Indices
     """Which of the parameter's values each configuration has. Its absence is a value too."""
     features: Floats
-    """A row for each value."""
+    """A row for each value. A size's has two more columns: for its order, and for being no power of two."""
+    is_size: bool
     is_switch: bool
     """Whether it is text or has two values, and so may select quite different code."""
     is_odd: Mask
@@ -73,12 +91,13 @@ class Optimizer:
         is_open[tried] = False
         chosen: list[int] = []
         if len(tried) >= RANDOM_TRIALS:
-            for region, upto in (
-                (self._rival(tried, is_open), round(count * RIVAL_SHARE)),
-                (np.ones_like(is_open), count),
-            ):
+            shares = [
+                (self._rival(tried, is_open), round(count * RIVAL_SHARE), _RIVAL),
+                (np.ones_like(is_open), count, _WIDE if len(tried) % CYCLE < WIDE_TRIALS else _CLOSE),
+            ]
+            for region, upto, outlook in shares:
                 inside = region[tried]
-                chosen += self._best_in(region & is_open, tried[inside], times[inside], upto - len(chosen))
+                chosen += self._best_in(region & is_open, tried[inside], times[inside], upto - len(chosen), outlook)
                 is_open[chosen] = False
         chosen += self._shuffled[is_open[self._shuffled]][: max(count - len(chosen), 0)].tolist()
         return [self._configurations[index] for index in chosen]
@@ -108,7 +127,7 @@ class Optimizer:
                 regions.append(region & (odd_sizes == odd_sizes[region].min()))
         return min(regions, key=lambda region: (~is_open[region]).mean(), default=np.zeros_like(is_open))
 
-    def _best_in(self, region: Mask, tried: Indices, times: Floats, count: int) -> list[int]:
+    def _best_in(self, region: Mask, tried: Indices, times: Floats, count: int, outlook: _Outlook) -> list[int]:
         """Return the region's most promising configurations, by a model of the trials in it."""
         candidates = self._shuffled[region[self._shuffled]]
         if min(count, len(candidates)) <= 0 or len(set(times)) < 2:
@@ -116,17 +135,21 @@ class Optimizer:
         rng = np.random.default_rng([self._seed, len(tried)])
         candidates = _limited(candidates, max(CANDIDATES, count), rng, self._differences(candidates, tried[:5]))
         kept = _limited(np.arange(len(tried)), MODELLED_TRIALS, rng, times)
-        # The root of speed keeps the slow configurations from drowning the quick, and still tells them apart.
-        speeds = np.sqrt(times[0] / times[kept])
-        return list(candidates[_most_promising(self._features(tried[kept]), speeds, self._features(candidates), count)])
+        known, unknown = self._features(tried[kept], outlook), self._features(candidates, outlook)
+        speeds = (times[0] / times[kept]) ** outlook.power
+        return list(candidates[_most_promising(known, speeds, unknown, count, outlook.optimism)])
 
     def _differences(self, these: Indices, others: Indices) -> Floats:
         """Return in how many parameters each of these differs from the nearest of the others."""
         differs = [parameter.choices[these, None] != parameter.choices[others] for parameter in self._parameters]
         return np.asarray(np.sum(differs, axis=0, dtype=np.uint16).min(axis=1), dtype=float)
 
-    def _features(self, indices: Indices) -> Floats:
-        return np.hstack([parameter.features[parameter.choices[indices]] for parameter in self._parameters])
+    def _features(self, indices: Indices, outlook: _Outlook) -> Floats:
+        columns = []
+        for parameter in self._parameters:
+            rows = parameter.features[parameter.choices[indices]]
+            columns.append(rows * np.repeat(outlook.weights, [rows.shape[1] - 2, 1, 1]) if parameter.is_size else rows)
+        return np.hstack(columns)
 
 
 def kinds(configurations: Sequence[Configuration]) -> Indices:
@@ -158,17 +181,17 @@ def _limited(items: Indices, limit: int, rng: np.random.Generator, costs: Floats
 
 
 def _encode(values: Sequence[Scalar | None]) -> _Parameter:
-    """All values are somewhat apart. Sizes also lie in their order, and powers of two, which GPUs favour, together."""
+    """Return one parameter's features. Three or more numbers are sizes, and GPUs favour powers of two among those."""
     numbers = sorted({value for value in values if isinstance(value, int | float)})
     levels = [*numbers, *sorted({value for value in values if not isinstance(value, int | float)}, key=repr)]
     position = {value: index for index, value in enumerate(levels)}
     choices = np.array([position[value] for value in values], dtype=np.intp)
     features = np.eye(len(levels), min(len(levels), MOST_LEVELS)) / math.sqrt(2)
     if len(numbers) <= 2 or any(isinstance(level, str) for level in levels):
-        return _Parameter(choices, features, len(levels) <= MOST_LEVELS, np.zeros(len(values), dtype=bool))
+        return _Parameter(choices, features, False, len(levels) <= MOST_LEVELS, np.zeros(len(values), dtype=bool))
     order = np.append(np.linspace(0, 1, len(numbers)), 0.5)[: len(levels)]
     is_odd = np.array([math.frexp(number)[0] != 0.5 for number in numbers] + [False])[: len(levels)]
-    return _Parameter(choices, np.column_stack([0.2 * features, 4 * order, is_odd]), False, is_odd[choices])
+    return _Parameter(choices, np.column_stack([features, order, is_odd]), True, False, is_odd[choices])
 
 
 def _covariance(these: Floats, those: Floats) -> Floats:
@@ -178,7 +201,7 @@ def _covariance(these: Floats, those: Floats) -> Floats:
     return np.asarray((1 + distances) * np.exp(-distances))
 
 
-def _most_promising(tried: Floats, speeds: Floats, candidates: Floats, count: int) -> list[int]:
+def _most_promising(tried: Floats, speeds: Floats, candidates: Floats, count: int, optimism: float) -> list[int]:
     """Return the candidates with the highest upper bounds under a Gaussian process.
 
     Each choice takes away the uncertainty that trying it will, so that a batch does not crowd around one point.
@@ -189,7 +212,7 @@ def _most_promising(tried: Floats, speeds: Floats, candidates: Floats, count: in
     variance = 1 - (explained**2).sum(axis=0)
     chosen: list[int] = []
     for _ in range(min(count, len(candidates))):
-        chosen.append(best := int((mean + OPTIMISM * np.sqrt(variance.clip(0))).argmax()))
+        chosen.append(best := int((mean + optimism * np.sqrt(variance.clip(0))).argmax()))
         covariance = _covariance(candidates[[best]], candidates)[0] - explained[:, best] @ explained
         explained = np.vstack([explained, covariance / math.sqrt(variance[best] + NOISE)])
         variance, mean[best] = variance - explained[-1] ** 2, -math.inf

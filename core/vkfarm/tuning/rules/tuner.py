@@ -96,7 +96,7 @@ class RuleTuner:
             return self._begin(study)
         if study.stage == "screening":
             return self._next_round(study)
-        return self._learn(study) if study.stage == "final" else study.updated(stage="done")
+        return self._learn(study) if study.stage == "final" else _concluded(study)
 
     def _begin(self, study: RuleStudy) -> RuleStudy:
         for known in study.cases:
@@ -266,6 +266,11 @@ class _Table:
             for trial, us in zip(known.trials, known.times(), strict=True):
                 times[row, columns[frozenset(trial.settings.items())]] = us or math.inf
         return np.where(self.serves, times, np.nan)
+
+
+def _concluded(study: RuleStudy) -> RuleStudy:
+    done = study.updated(stage="done")
+    return done if done.recommended else done.ended("done", "the rule's gain was not confirmed to pass the threshold")
 
 
 def _name(known: CaseTrials) -> str:
