@@ -2,8 +2,8 @@
 
     python -m benchmarks.record_demo cli/vkfarm_cli/demo/recordings
 
-It writes one run file for each of the five commits. Record again whenever the conv2d study changes, since the
-commits' hashes follow it.
+It writes one run file for each of the five commits. Record again whenever the demo's `samples/conv2d` changes,
+since the commits' hashes follow it.
 """
 
 import argparse

@@ -7,7 +7,9 @@ from vkfarm_cli.demo import recordings, sample_history
 def test_the_recordings_are_of_the_sample_history_on_real_gpus(tmp_path):
     files = recordings.load()
     changes = {commit: change for change, commit in sample_history.build(tmp_path / "history")}
-    assert {file.head.hash for file in files} == set(changes), "the conv2d study changed: run benchmarks/record_demo.py"
+    assert {file.head.hash for file in files} == set(changes), (
+        "the sample history changed: run benchmarks/record_demo.py"
+    )
     for file in files:
         assert ((file.base.hash,) if file.base else ()) == file.head.parents
         assert not any(part.pool.software for part in file.pools)

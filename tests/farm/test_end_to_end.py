@@ -195,7 +195,7 @@ def test_a_run_with_no_live_worker_is_kept_until_one_comes(database_url, redis_u
         assert worker.wait() == 0
         asleep = vkfarm("run", "main", "--wait", **variables)
         assert asleep.status == 3
-        assert f"{lavapipe_narrow.pool.label} did not answer" in " ".join(asleep.out.split())
+        assert "128 bits) [software] did not answer" in " ".join(asleep.out.split())
         start("worker", "--device", lavapipe_narrow.key)
         eventually(lambda: vkfarm("show", "2", "--wait", **variables).status == 0)
     finally:

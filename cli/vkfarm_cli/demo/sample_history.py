@@ -1,4 +1,4 @@
-"""The demo's git history is made from the shipped conv2d study. The same study always gives the same hashes."""
+"""The demo's git histories. They start from `samples/`, whose bytes decide the hashes that the recordings hold."""
 
 import math
 import os
@@ -6,10 +6,7 @@ import shutil
 import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib.resources import files
 from pathlib import Path
-
-import tomli_w
 
 from vkfarm.errors import VkfarmError
 from vkfarm.git.repository import Repository
@@ -21,9 +18,7 @@ from vkfarm.report.model import Report
 BENCHMARKS = ("conv2d/default",)
 INTEGRATED_PRODUCTS = 5e9
 """An integrated GPU does this many multiplications in some tens of milliseconds."""
-SHADERS = ("conv2d.comp", "conv2d_problem.glsl")
-VARIANTS = ("clamp", "branch", "swapped", "clamp_hoisted", "branch_hoisted", "swapped_hoisted")
-README = "# Sample kernels\n\nA convolution.\n"
+SAMPLES = Path(__file__).parent / "samples"
 
 
 @dataclass(frozen=True)
@@ -45,6 +40,16 @@ class Change:
         return not live.nothing_ran
 
 
+@dataclass(frozen=True)
+class Story:
+    """A repository of the demo."""
+
+    repo: str
+    changes: tuple[Change, ...]
+    sample: str = ""
+    """The folder in `SAMPLES` that holds its first commit's files, if it has any."""
+
+
 CHANGES = (
     Change("Add conv2d"),
     Change("Load only if in range", "vkfarm.toml", 'default = "clamp"', 'default = "branch"'),
@@ -54,21 +59,37 @@ CHANGES = (
 )
 
 
-def build(folder: Path) -> list[tuple[Change, str]]:
+CONVOLUTION = Story("vkfarm-demo", CHANGES, "conv2d")
+SPLIT = Story(
+    "vkfarm-demo-split",
+    (
+        Change("Add tone"),
+        Change("Share the exposure within a pixel", "vkfarm.toml", 'default = "wide"', 'default = "quad"'),
+    ),
+    "tone",
+)
+LLAMA_CPP = Story(
+    "llama.cpp-15056",
+    (Change("Stand in for llama.cpp's 6c7a4411"), Change("Stand in for llama.cpp's b54e48f4: load only if in range")),
+)
+"""Imported figures belong to commits, so two empty ones stand in for llama.cpp's."""
+
+
+def build(folder: Path, story: Story = CONVOLUTION) -> list[tuple[Change, str]]:
     """Write the repository afresh, and return each change with its commit."""
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    for name, content in _first_files().items():
-        (folder / name).write_text(content, encoding="utf-8")
+    for path in (SAMPLES / story.sample).iterdir() if story.sample else ():
+        shutil.copyfile(path, folder / path.name)
     _git(folder, 0, "init", "--quiet", "--initial-branch=main", "--object-format=sha1", "--template=")
     history = []
-    for day, change in enumerate(CHANGES):
+    for day, change in enumerate(story.changes):
         if change.branch != "main":
             _git(folder, day, "switch", "--quiet", "--create", change.branch)
         if change.file:
             _edit(folder / change.file, change)
         _git(folder, day, "add", "--all", "--force")
-        _git(folder, day, "commit", "--quiet", "--message", change.subject)
+        _git(folder, day, "commit", "--quiet", "--allow-empty", "--message", change.subject)
         history.append((change, _git(folder, day, "rev-parse", "HEAD")))
         _git(folder, day, "switch", "--quiet", "main")
     return history
@@ -78,22 +99,12 @@ def benchmarks_for(devices: Sequence[Device]) -> tuple[str, ...]:
     """Return the benchmarks to run. An integrated GPU would spend minutes on the largest case, so it is spared that."""
     if not any(device.integrated for device in devices):
         return BENCHMARKS
-    cases = tomllib.loads(_first_files()["vkfarm.toml"])["kernels"]["conv2d"]["cases"]
+    cases = tomllib.loads((SAMPLES / CONVOLUTION.sample / "vkfarm.toml").read_text(encoding="utf-8"))["kernels"][
+        "conv2d"
+    ]["cases"]
     products = (math.prod(case[name] for name in ("N", "Cin", "H", "W", "Cout", "KH", "KW")) for case in cases)
     small = [case for case, count in zip(cases, products, strict=True) if count <= INTEGRATED_PRODUCTS]
     return tuple(f"{benchmark}/{case_name(case)}" for benchmark in BENCHMARKS for case in small)
-
-
-def _first_files() -> dict[str, str]:
-    shipped = files("vkfarm_kernels")
-    study = tomllib.loads(shipped.joinpath("vkfarm.toml").read_text(encoding="utf-8"))["kernels"]["conv2d"]
-    study["variants"] = {name: study["variants"][name] for name in VARIANTS}
-    # The story starts with one kernel for every vendor.
-    general = (override for override in study["overrides"] if "vendor" not in override["when"])
-    study["overrides"] = [override for override in general if "variant" not in override]
-    study.pop("tune", None)
-    shaders = {name: shipped.joinpath(name).read_text(encoding="utf-8") for name in SHADERS}
-    return {"vkfarm.toml": tomli_w.dumps({"kernels": {"conv2d": study}}), "README.md": README, **shaders}
 
 
 def _edit(path: Path, change: Change) -> None:

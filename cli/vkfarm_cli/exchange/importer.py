@@ -116,13 +116,15 @@ def _query(**values: object) -> str:
     return urlencode({name: value for name, value in values.items() if value is not None})
 
 
-def of_commits(report: Report, repo: str | None, base: str | None, head: str | None, run: int | None) -> RunFile:
+def of_commits(
+    client: "Client", report: Report, repo: str | None, base: str | None, head: str | None, run: int | None
+) -> RunFile:
     """Return pasted figures as a run file, of a run's commits or of those that the farm resolves."""
     if run is not None:
-        commits = _client().report(run).model_dump(include={"repo", "base", "head"})
+        commits = client.report(run).model_dump(include={"repo", "base", "head"})
     else:
         revisions = {"commit": check_revision(head or ""), "base": base and check_revision(base)}
-        commits = _client().call("GET", f"/api/sides?{_query(repo=repo, **revisions)}")
+        commits = client.call("GET", f"/api/sides?{_query(repo=repo, **revisions)}")
     return RunFile(pools=report.pools, notes=report.notes, **commits)
 
 
@@ -142,5 +144,5 @@ def store(file: RunFile, repo: str | None, run: int | None) -> Report:
 
 def store_figures(report: Report, repo: str | None, base: str | None, head: str | None, run: int | None) -> Report:
     """Store pasted figures, and return their own report under the number of the run that they joined."""
-    joined = store(of_commits(report, repo, base, head, run), repo, run)
+    joined = store(of_commits(_client(), report, repo, base, head, run), repo, run)
     return report.model_copy(update={name: getattr(joined, name) for name in ("run", "repo", "head", "base")})

@@ -50,11 +50,30 @@ def headline_style(report: Report) -> str:
     return _HEADLINE_STYLES.get(colour(RunFacts(report)), "yellow")
 
 
+def _width(out: Console, full: bool = False) -> int:
+    return out.width if out.is_terminal or full else min(out.width, WIDTH)
+
+
+def _headline(report: Report) -> str:
+    """Return the headline with the short names that the tables give the devices."""
+    words = headline(report)
+    for label, short in zip(report.labels(), names.device_labels(report), strict=True):
+        words = words.replace(label, short)
+    return words
+
+
+def print_answer(report: Report) -> None:
+    """Print only what was run and the headline."""
+    out = console()
+    out.print(_prose(subject(report), _width(out), "dim"), soft_wrap=True)
+    out.print(_prose(_headline(report), _width(out), headline_style(report), "    "), soft_wrap=True)
+
+
 def print_report(report: Report, full: bool = False) -> None:
     """Print the answer, and then the results that led to it. With `full`, nothing is folded or shortened."""
     out = console()
-    width = out.width if out.is_terminal or full else min(out.width, WIDTH)
-    answer = [_prose(subject(report), width, "dim"), _prose(headline(report), width, f"bold {headline_style(report)}")]
+    width = _width(out, full)
+    answer = [_prose(subject(report), width, "dim"), _prose(_headline(report), width, f"bold {headline_style(report)}")]
     if report.acceptance:
         answer.append(_prose(f"{accepted_by(report)}: {report.acceptance.reason}", width, "yellow"))
     results = (tables.rankings if report.kind == "bench" else tables.comparison)(report, width, full)

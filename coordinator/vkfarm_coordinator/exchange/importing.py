@@ -11,6 +11,7 @@ from vkfarm.store.forge import watches
 from vkfarm_coordinator import merging
 from vkfarm_coordinator.context import CoordinatorContext
 from vkfarm_coordinator.mirror import Mirror
+from vkfarm_coordinator.pasted_names import PastedNames
 
 
 def import_file(
@@ -22,7 +23,7 @@ def import_file(
     if not known and run is None:
         file = _with_real_commits(context.mirrors.open(repo), file)
     with context.database.transaction() as connection:
-        merged = merging.merge(connection, file, repo.name, source, run)
+        merged = merging.merge(connection, PastedNames(connection, repo.name).in_file(file), repo.name, source, run)
         if merged.added and file.head:  # The bot seldom looks at a run that has long been quiet.
             watches.refresh(connection, repo.name, file.head.hash)
         return merged

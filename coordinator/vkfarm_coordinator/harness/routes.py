@@ -8,6 +8,7 @@ from vkfarm.store import harnesses, repos
 from vkfarm.store.database import Connection
 from vkfarm.store.fleet import inventory
 from vkfarm_coordinator.context import ContextDependency
+from vkfarm_coordinator.pasted_names import PastedNames
 
 router = APIRouter(prefix="/api/harnesses")
 
@@ -29,6 +30,7 @@ def keep(upload: HarnessUpload, context: ContextDependency, repo: str | None = N
     with context.database.transaction() as connection:
         name = repos.find(connection, repo).name
         harnesses.keep(connection, name, upload.file)
+        PastedNames(connection, name).rename_stored()
         return _stored(connection, name)
 
 

@@ -1,10 +1,11 @@
 """These queries store results from outside the farm. The coordinator's `merging` module decides where they go."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from psycopg.types.json import Jsonb
 
 from vkfarm.exchange.run_file import RunFile
+from vkfarm.model.benchmark import BenchmarkName
 from vkfarm.model.device import Pool
 from vkfarm.model.record import Record
 from vkfarm.model.result import Result
@@ -94,6 +95,34 @@ def add_notes(connection: Connection, run: int, notes: Iterable[str], label: str
         """UPDATE runs SET notes = notes || %(new)s::text[], imported_notes = imported_notes || %(new)s::text[]
            WHERE id = %(run)s""",
         {"run": run, "new": [note for note in labelled if note not in row["notes"]]},
+    )
+
+
+def pasted_benchmarks(connection: Connection, repo: str, formats: list[str]) -> list[tuple[int, BenchmarkName, str]]:
+    """Return the id, the name and the format of each result that was pasted in one of these formats."""
+    rows = connection.execute(
+        """SELECT results.id, benchmark, engine FROM runs JOIN run_pools ON run = runs.id JOIN results USING (run, pool)
+           WHERE repo = %s AND run_pools.source <> 'fleet' AND engine = ANY(%s)""",
+        [repo, formats],
+    )
+    return [(row["id"], BenchmarkName(row["benchmark"]), row["engine"]) for row in rows]
+
+
+def rename(connection: Connection, repo: str, names: Mapping[int, str]) -> None:
+    """Rename results, with their regressions and acceptances. A name that the run's pool already has is not given."""
+    connection.execute(
+        """WITH names AS (
+               SELECT id, pool, benchmark AS old, new
+               FROM unnest(%(ids)s::bigint[], %(names)s::text[]) AS given (id, new) JOIN results own USING (id)
+               WHERE NOT EXISTS (SELECT FROM results WHERE (run, pool, benchmark) = (own.run, own.pool, new))
+           ), indexed AS (
+               UPDATE regressions SET benchmark = new FROM names WHERE result = id
+           ), accepted AS (
+               UPDATE accepted_regressions own SET benchmark = new FROM names
+               WHERE (repo, own.pool, benchmark) = (%(repo)s, names.pool, old)
+           )
+           UPDATE results SET benchmark = new FROM names WHERE results.id = names.id""",
+        {"repo": repo, "ids": list(names), "names": list(names.values())},
     )
 
 

@@ -195,7 +195,8 @@ CREATE INDEX jobs_lease_until_idx ON jobs (lease_until) WHERE state = 'running';
 CREATE INDEX jobs_lately_done ON jobs (pool, finished_at) WHERE state = 'done';
 CREATE INDEX jobs_priority_id_idx ON jobs (priority, id) WHERE state = 'queued' AND sent_at IS NULL;
 
--- Results are never edited, and are deleted only with a pool's part of a run that passes to its successor unmeasured.
+-- Results are never edited, except that a pasted one takes its harness's name.
+-- They are deleted only with a pool's part of a run that passes to its successor unmeasured.
 -- The unique key is what makes a result count once.
 CREATE TABLE results (
     id              bigint NOT NULL GENERATED ALWAYS AS IDENTITY,

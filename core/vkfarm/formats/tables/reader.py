@@ -67,7 +67,7 @@ def entries(text: str, hints: Hints) -> Iterator[Entry]:
     listings = Listings(text, [row.line for row in rows])
     lines = enumerate(text.split("\n"), 1)
     headings = [(0, "unnamed"), *((number, found[1]) for number, line in lines if (found := _HEADING.match(line)))]
-    read = []
+    read: list[Entry] = []
     for row in rows:
         if row.is_whole:
             read += _row_entries(row, listings, headings[bisect_left(headings, (row.line, "")) - 1][1], hints)
