@@ -23,8 +23,6 @@ from vkfarm_cli.render import names, tables
 from vkfarm_cli.render.tables import STYLES
 
 _HEADLINE_STYLES = {Colour.GREEN: "green", Colour.RED: "red", Colour.ERROR: "red"}
-MOST_DETAILS = 4
-"""At most this many distinct details are shown for each verdict."""
 WIDTH = 100
 """A report fits this many columns, unless it is printed on a terminal of another width."""
 
@@ -121,11 +119,13 @@ def _advice(report: Report, width: int) -> list[list[Text]]:
 
 
 def _named(benchmarks: Sequence[str], full: bool) -> str:
-    """Name the benchmarks, or only their kernels if the names would fill the line."""
+    """Name the benchmarks, or only their kernels if several names would fill the line."""
     if full:
         return listed(benchmarks, len(benchmarks))
     if len(brief := listed(benchmarks, 2)) <= WIDTH - 30:
         return brief
+    if len(benchmarks) == 1:
+        return "\n  ".join(names.folded(brief, WIDTH - 30))
     kernels = listed(sorted({BenchmarkName(name).kernel for name in benchmarks}), 3)
     return f"{count(len(benchmarks), 'benchmark')} of {kernels}"
 
@@ -154,7 +154,7 @@ def _details(report: Report, width: int, full: bool) -> list[Text]:
     seen: Counter[Verdict] = Counter()
     for (verdict, detail), places in sorted(found.items(), key=lambda item: item[0][0].rank):
         seen[verdict] += 1
-        if full or seen[verdict] <= MOST_DETAILS:
+        if full or seen[verdict] <= (20 if verdict.is_new_fault else 6):
             benchmarks, labels = (list(dict.fromkeys(column)) for column in zip(*places, strict=True))
             where = "every device" if 1 < len(labels) == len(report.pools) else listed(labels)
             title = _prose(f"{verdict}: {_named(benchmarks, full)} on {where}", width, STYLES.get(verdict, ""))
