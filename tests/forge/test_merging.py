@@ -141,3 +141,24 @@ def test_an_outsider_passes_unasked_only_if_nothing_measured_or_watched_is_touch
     history.git("branch", "has-it", head)
     bot.push(head, 20, author="stranger", target="has-it")
     assert github.status(head)[0] == "pending", "the other pull request of this commit still changes a kernel"
+
+
+def test_an_outsider_waits_for_a_change_that_only_a_merge_or_a_link_brings_into_view(bot, github, history):
+    shader = spin()["spin.comp"]
+    manifest = 'watch = ["vendor/lib/shaders/*.glsl"]\n' + SPIN_MANIFEST
+    fork = history.commit({"vkfarm.toml": manifest, "draft.comp": shader, "notes.md": "words"})
+    history.commit({"draft.comp": None, "spin.comp": shader, "notes.md": None, "README.md": "words"})
+    cases = [({"draft.comp": shader + "\n"}, "pending"), ({"vendor/lib": "a link or a submodule"}, "pending")]
+    for number, (files, state) in enumerate([*cases, ({"notes.md": "more words"}, "success")], 1):
+        head = branch_off(history, fork, files, f"refs/pull/{number}/head")
+        bot.push(head, number, author="stranger")
+        assert github.status(head)[0] == state, files
+
+
+def test_an_outsider_cannot_turn_the_check_of_a_measured_commit_green(bot, github, history):
+    head = branch_off(history, history.commit(spin()), spin("2"), "refs/pull/1/head")
+    history.git("branch", "has-it", head)
+    bot.measure(head, result("slower", change=0.14, interval=(0.13, 0.15), base_us=100.0, head_us=114.0))
+    bot.sql("UPDATE pulls SET open = false")
+    bot.push(head, 2, author="stranger", target="has-it")
+    assert github.status(head)[0] != "success"

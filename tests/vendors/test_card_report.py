@@ -46,3 +46,10 @@ def test_every_shipped_variant_is_tried(compiler_for):
 def test_a_file_that_cannot_be_written_is_refused_before_any_work(tmp_path):
     outcome = CliRunner().invoke(app, ["doctor", "--report", str(tmp_path / "absent" / "card.json")])
     assert outcome.exit_code != 0 and "cannot write" in outcome.output + str(outcome.exception)
+
+
+def test_a_message_is_anonymous_in_a_container_too(monkeypatch):
+    monkeypatch.setenv("HOME", "/")
+    monkeypatch.setattr(socket, "gethostname", lambda: "anvil.example.org")
+    text = "cannot lock /srv/alice/locks for 0000:03:00.0 on ANVIL"
+    assert card_report.anonymous(text) == "cannot lock [path] for [address] on [name]"

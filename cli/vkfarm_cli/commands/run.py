@@ -88,8 +88,7 @@ def _range_ends(text: str) -> tuple[str, str]:
 
 def _run_range(request: RangeRequest, wait: bool, as_json: bool) -> NoReturn:
     client = connect()
-    client.wait_without_limit()
-    answer = client.call("POST", "/api/ranges", request.model_dump(mode="json"))
+    answer = client.call_with_fetch("POST", "/api/ranges", request.model_dump(mode="json"))
     runs, posted = answer["runs"], answer["posted"]
     print(f"Posted {count(len(posted), 'run')} for {count(len(runs), 'commit')}.", file=sys.stderr)
     reports = [client.wait_until_settled(run) if wait else client.report(run) for run in runs]

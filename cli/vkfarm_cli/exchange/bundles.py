@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 def fetch_bundle(client: "Client", run: int) -> bytes:
     """Fetch a run's sources, and compile them here for the pools that might measure them."""
-    answer = client.call("GET", f"/api/runs/{run}/sources")
+    answer = client.call_with_fetch("GET", f"/api/runs/{run}/sources")
     data = with_builds(Bundle.model_validate(answer["bundle"]), [Pool(**pool) for pool in answer["pools"]]).seal()
     if len(data) > envelope.LARGEST:
         limit = in_units(envelope.LARGEST)

@@ -124,13 +124,14 @@ def of_commits(
         commits = client.report(run).model_dump(include={"repo", "base", "head"})
     else:
         revisions = {"commit": check_revision(head or ""), "base": base and check_revision(base)}
-        commits = client.call("GET", f"/api/sides?{_query(repo=repo, **revisions)}")
+        commits = client.call_with_fetch("GET", f"/api/sides?{_query(repo=repo, **revisions)}")
     return RunFile(pools=report.pools, notes=report.notes, **commits)
 
 
 def send(client: "Client", file: RunFile, repo: str | None, run: int | None, source: ExternalOrigin) -> tuple[int, int]:
     """Post a run file. Return the run that the results joined, and how many of them were new."""
-    joined = client.call("POST", f"/api/imports?{_query(repo=repo, run=run, source=source)}", json.loads(file.seal()))
+    path = f"/api/imports?{_query(repo=repo, run=run, source=source)}"
+    joined = client.call_with_fetch("POST", path, json.loads(file.seal()))
     return joined["run"], joined["added"]
 
 

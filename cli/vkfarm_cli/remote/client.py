@@ -1,8 +1,11 @@
 """The commands post runs to the coordinator and follow them with this client."""
 
 import json
+import sys
+import threading
 import time
 from collections.abc import Callable, Sequence
+from typing import Any
 from urllib.parse import urlencode
 
 from vkfarm.errors import UnavailableError
@@ -14,6 +17,8 @@ from vkfarm_cli.render.progress import LiveProgress
 
 OUTAGE_LIMIT = 60.0
 """A run is still followed for this many seconds while the coordinator does not answer."""
+FETCH_NOTICE = 15.0
+"""After this many seconds, a call that may be waiting for a fetch says so."""
 
 
 class Client(ApiClient):
@@ -21,6 +26,17 @@ class Client(ApiClient):
     def find(cls) -> "Client":
         address = find_farm()
         return cls(address.url, address.token)
+
+    def call_with_fetch(self, method: str, path: str, body: Any = None) -> Any:
+        """Make a call for which the farm may first have to fetch a repository, however long that takes."""
+        notice = "The farm is fetching the repository, which may take long the first time. Its log shows the progress."
+        timer = threading.Timer(FETCH_NOTICE, print, [notice], {"file": sys.stderr})
+        timer.start()
+        try:
+            with self.without_time_limit():
+                return self.call(method, path, body)
+        finally:
+            timer.cancel()
 
     def post_run(self, request: Request) -> int:
         return int(self.call("POST", "/api/runs", request.model_dump(mode="json"))["run"])

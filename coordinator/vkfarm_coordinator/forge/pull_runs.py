@@ -41,8 +41,11 @@ def follow(connection: Connection, repo: str, pull: PullRequest, *, trusted: boo
 def touches_nothing(connection: Connection, mirror: Mirror, pull: PullRequest) -> bool:
     """Return whether the pull request is known to change nothing that is measured or watched. None of it is run.
 
-    The check belongs to the commit, so this must hold for the target of every pull request that has this head.
+    The check belongs to the commit, so this must hold for the target of every pull request that has this head,
+    and the commit must have no run of its own, whose answer a pass would overwrite.
     """
+    if watches.latest(connection, mirror.repo.name, pull.head):
+        return False
     others = [
         other for other in pulls.with_head(connection, mirror.repo.name, pull.head) if other.number != pull.number
     ]

@@ -98,6 +98,13 @@ class Repository:
     def diff(self, base: str, head: str, paths: Sequence[str]) -> str:
         return self.git("--literal-pathspecs", "diff", "--no-color", "--no-ext-diff", base, head, "--", *paths)
 
+    def renamed_files(self, base: str, head: str) -> dict[str, str]:
+        """Return the new name of each file that was renamed between two commits."""
+        fields = self.git("diff", "--find-renames", "--diff-filter=R", "--name-status", "-z", base, head, "--").split(
+            "\0"
+        )
+        return dict(zip(fields[1::3], fields[2::3], strict=False))
+
     def changed_files(self, base: str, head: str | None) -> list[str]:
         """Return the files that differ between two commits, or between a commit and the working tree."""
         sides = (base, head) if head else (base,)

@@ -1,6 +1,8 @@
 """The command line and the dashboard's forms call the coordinator's HTTP API through this client."""
 
 import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 import httpx
@@ -35,9 +37,14 @@ class ApiClient:
     def __exit__(self, *_: object) -> None:
         self._http.close()
 
-    def wait_without_limit(self) -> None:
-        """Let the answers to later calls take as long as they need, as one does that waits for a first fetch."""
-        self._http.timeout = httpx.Timeout(self._http.timeout.connect, read=None)
+    @contextmanager
+    def without_time_limit(self) -> Iterator[None]:
+        """Let the answers within the block take as long as they need."""
+        usual, self._http.timeout = self._http.timeout, httpx.Timeout(self._http.timeout.connect, read=None)
+        try:
+            yield
+        finally:
+            self._http.timeout = usual
 
     def call(self, method: str, path: str, body: Any = None) -> Any:
         """Return the JSON of the answer. A 4xx status raises InputError, and any other failure UnavailableError."""

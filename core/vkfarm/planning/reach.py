@@ -32,16 +32,19 @@ def may_affect(project: Project, target: str, head: str) -> bool:
     base = project.repository.merge_base(target, head)
     if base is None:
         return True
-    if _touches(project, target, base, head):
+    changed = project.repository.changed_files(base, head)
+    # A merge carries the change of a file that the target has renamed over to its new name.
+    moved = project.repository.renamed_files(base, target)
+    changed += [moved[path] for path in changed if path in moved]
+    if _touches(project, target, base, head, changed):
         return True
     try:
-        return base != target and _touches(project, base, base, head)
+        return base != target and _touches(project, base, base, head, changed)
     except NotFoundError:
         return False  # The branch is older than the manifest, so the target's is the only one.
 
 
-def _touches(project: Project, described_at: str, base: str, head: str) -> bool:
-    changed = project.repository.changed_files(base, head)
+def _touches(project: Project, described_at: str, base: str, head: str, changed: list[str]) -> bool:
     with project.inputs(None, described_at) as inputs, Compiler() as compiler:
         tree = _RecordingTree(inputs.head)
         if any(source.watches(changed) for source in replace(inputs, head=tree).sources(compiler)):

@@ -52,6 +52,8 @@ class TuningSummary(Record):
     override: str | None
     place: str | None
     """Where in the manifest the override goes, in words."""
+    in_list: bool = False
+    """Whether the override is an entry for an inline list, and not a table."""
     detail: str
 
 

@@ -9,7 +9,7 @@ from vkfarm.model.result import Verdict
 from vkfarm.report import figures
 from vkfarm.report.policy import tuning_status
 from vkfarm.report.searches import DroppedTrials, RuleSummary, StudySummary, TuningOutcome, TuningSummary
-from vkfarm.tuning.study import AT_THE_END, AnyStudy, RuleStudy, Study, Trial
+from vkfarm.tuning.study import AnyStudy, RuleStudy, Study, Trial
 from vkfarm.util.text import count, listed, printable
 
 
@@ -42,11 +42,10 @@ def outcome(studies: Sequence[TuningSummary]) -> TuningOutcome:
 def _text_to_paste(studies: Sequence[TuningSummary]) -> str:
     """Return one block for each place in the manifest. The block for its end comes last."""
     blocks: dict[str | None, list[str]] = {}
-    for study in studies:
+    for study in sorted(studies, key=lambda study: not study.in_list):
         if study.override:
             blocks.setdefault(study.place, []).append(study.override)
-    places = sorted(blocks, key=lambda place: place == AT_THE_END)
-    return "\n".join(f"# Add to {place}:\n\n" + "\n".join(blocks[place]) for place in places)
+    return "\n".join(f"# Add to {place}:\n\n" + "\n".join(texts) for place, texts in blocks.items())
 
 
 def entry(study: AnyStudy) -> StudySummary | RuleSummary:
@@ -101,6 +100,7 @@ def _common_keys(study: AnyStudy, trials: Sequence[Trial], gain: str) -> dict[st
         "recommended": study.recommended,
         "override": f"# {comment}\n{study.override}\n" if study.recommended else None,
         "place": study.place if study.recommended else None,
+        "in_list": study.in_list,
         "detail": "; ".join(study.remarks),
     }
 

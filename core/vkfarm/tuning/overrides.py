@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 from vkfarm.errors import BenchmarkError, InputError
 from vkfarm.manifest.load import Suite
@@ -63,10 +64,16 @@ def with_overrides(suite: Suite, kernel: str, variant: str, added: Sequence[Kern
     return replace(suite, manifest=suite.manifest.model_copy(update={"kernels": kernels}))
 
 
-def as_toml(manifest: str, kernel: str, variant: str, added: Sequence[KernelOverride]) -> tuple[str, str]:
-    """Return where the overrides go and their text: tables, or entries for an inline list."""
+class OverrideText(NamedTuple):
+    override: str
+    place: str
+    in_list: bool
+
+
+def as_toml(manifest: str, kernel: str, variant: str, added: Sequence[KernelOverride]) -> OverrideText:
+    """Return the overrides as tables, or as entries for an inline list."""
     keys = [override.model_dump(exclude_defaults=True) for override in added]
     if accepts_table(manifest, kernel, variant):
-        return AT_THE_END, "\n\n".join(as_table(kernel, override, variant) for override in keys)
+        return OverrideText("\n\n".join(as_table(kernel, override, variant) for override in keys), AT_THE_END, False)
     place = f"the end of the list `overrides = [...]` in [{kernel_path(kernel, variant)}], after a comma"
-    return place, "\n".join(map(as_list_entry, keys))
+    return OverrideText("\n".join(map(as_list_entry, keys)), place, True)

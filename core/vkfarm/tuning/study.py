@@ -90,6 +90,7 @@ class _Course(_State):
     override: str = ""
     place: str = AT_THE_END
     """The answer as manifest text, and where that goes."""
+    in_list: bool = False
     remarks: tuple[str, ...] = ()
 
     @property

@@ -97,8 +97,8 @@ class Tuner:
             planned = self._screener.default_of(SuitePlanner(suite, self._compiler))
         except (BenchmarkError, InputError) as fault:
             return study.ended("stopped", f"the best configuration does not work as an override: {fault}"), None
-        place, text = overrides.as_toml(self._planner.suite.text, study.kernel, DEFAULT, [override])
-        return study.updated(override=text, place=place), self._screener.comparison(planned)
+        text = overrides.as_toml(self._planner.suite.text, study.kernel, DEFAULT, [override])
+        return study.updated(**text._asdict()), self._screener.comparison(planned)
 
 
 def _with_variants(study: Study) -> Study:

@@ -1,8 +1,10 @@
 """These filters apply the globs of --only and of `watch`."""
 
 import fnmatch
+import posixpath
 import re
 from collections.abc import Callable, Iterable
+from itertools import accumulate, takewhile
 
 
 def path_filter(globs: Iterable[str]) -> Callable[[str], bool]:
@@ -15,8 +17,13 @@ def glob_filter(globs: Iterable[str]) -> Callable[[str], bool]:
 
 
 def _path_forms(glob: str) -> set[str]:
-    """Return a glob's fnmatch patterns: `**/` may match no folder, and a folder matches all that it holds."""
+    """Return a glob's fnmatch patterns: `**/` may match no folder, and a folder matches all that it holds.
+
+    git names a link or a submodule like a file, so the folders on the way to the glob match too.
+    """
     glob = glob.removeprefix("./").strip("/")
     if glob in ("", "."):
         return {"*"}
-    return {form + tail for form in (glob, glob.replace("**/", "")) for tail in ("", "/*")}
+    fixed = takewhile(lambda part: set("*?[").isdisjoint(part), glob.split("/")[:-1])
+    folders = set(accumulate(fixed, posixpath.join))
+    return folders | {form + tail for form in (glob, glob.replace("**/", "")) for tail in ("", "/*")}

@@ -211,8 +211,8 @@ class RuleTuner:
         if others:
             remark = f"the manifest's other overrides alter the rule on {others} of the cases, so its loss may differ"
             study = study.updated(remarks=(*study.remarks, remark))
-        place, text = overrides.as_toml(self._planner.suite.text, study.kernel, study.variant, study.rule)
-        return study.updated(stage="confirming", queue=queue, override=text, place=place)
+        text = overrides.as_toml(self._planner.suite.text, study.kernel, study.variant, study.rule)
+        return study.updated(stage="confirming", queue=queue, **text._asdict())
 
     def _pasted(self, study: RuleStudy) -> SuitePlanner:
         suite = overrides.with_overrides(self._planner.suite, study.kernel, study.variant, study.rule)
