@@ -64,7 +64,7 @@ def starter(folder: Path) -> None:
 
 
 @dataclass(frozen=True)
-class Row:
+class LatencyRow:
     label: str
     write: Callable[[Path], None]
     device: str | None = None
@@ -72,10 +72,10 @@ class Row:
 
 _, BRANCH, TWICE, *_ = sample_history.CHANGES
 ROWS = {
-    "one": Row("one conv2d case of 50 µs", partial(conv2d, slice(8, 9), BRANCH)),
-    "ten": Row("the ten conv2d cases of llama.cpp#15056", partial(conv2d, slice(10), BRANCH)),
-    "lavapipe": Row("the starter's gemm on lavapipe", starter, "256 bits"),
-    "lavapipe-conv2d": Row("one small conv2d case on lavapipe", partial(conv2d, slice(1), TWICE), "256 bits"),
+    "one": LatencyRow("one conv2d case of 50 µs", partial(conv2d, slice(8, 9), BRANCH)),
+    "ten": LatencyRow("the ten conv2d cases of llama.cpp#15056", partial(conv2d, slice(10), BRANCH)),
+    "lavapipe": LatencyRow("the starter's gemm on lavapipe", starter, "256 bits"),
+    "lavapipe-conv2d": LatencyRow("one small conv2d case on lavapipe", partial(conv2d, slice(1), TWICE), "256 bits"),
 }
 
 
@@ -98,7 +98,7 @@ def timed(command: list[str], checkout: Path, device: str | None, side: str) -> 
     return seconds
 
 
-def measure(row: Row, sides: dict[str, list[str]], device: str | None, rounds: int, deadline: float) -> None:
+def measure(row: LatencyRow, sides: dict[str, list[str]], device: str | None, rounds: int, deadline: float) -> None:
     times: dict[str, list[float]] = {side: [] for side in sides}
     with tempfile.TemporaryDirectory() as name:
         row.write(checkout := Path(name, "checkout"))

@@ -16,7 +16,7 @@ from itertools import chain
 from multiprocessing.pool import ThreadPool
 
 from benchmarks.mutation.candidates import PARTS, REWRITE, SUBJECTS, Candidate, mutants, rewrites
-from benchmarks.mutation.examination import Examiner, Finding
+from benchmarks.mutation.examination import Examination, Examiner
 from benchmarks.mutation.mutators import RACES
 from vkfarm_cli.toolchain.provision import provide
 from vkfarm_worker.devices.discovery import select_devices
@@ -24,14 +24,14 @@ from vkfarm_worker.devices.environment import ONE_THREAD
 from vkfarm_worker.devices.locks import device_lock
 
 
-def described(finding: Finding) -> str:
+def described(finding: Examination) -> str:
     lines = [str(finding.candidate), f"oracle: {finding.difference or finding.set_aside or 'no difference'}"]
     for engine, (status, verdict, detail) in finding.answers.items():
         lines.append(f"{engine}: exit {status:d}, {verdict} {detail}")
     return "\n    ".join(lines)
 
 
-def rows(findings: Sequence[Finding], engines: Sequence[str]) -> Iterator[str]:
+def rows(findings: Sequence[Examination], engines: Sequence[str]) -> Iterator[str]:
     yield "| part | engine | true mutants that exit 0 | right rewrites that do not |\n| --- | --- | --- | --- |"
     for part in sorted({finding.candidate.part for finding in findings}):
         for engine in engines:
@@ -42,13 +42,13 @@ def rows(findings: Sequence[Finding], engines: Sequence[str]) -> Iterator[str]:
             yield f"| {part} | {engine} | {' | '.join(cells)} |"
 
 
-def split(findings: Sequence[Finding]) -> tuple[list[Finding], list[Finding]]:
+def split(findings: Sequence[Examination]) -> tuple[list[Examination], list[Examination]]:
     """Return the true mutants and the right rewrites."""
     true = [finding for finding in findings if finding.is_true_mutant]
     return true, [finding for finding in findings if finding.candidate.kind == REWRITE]
 
 
-def remarks(findings: Sequence[Finding]) -> Iterator[str]:
+def remarks(findings: Sequence[Examination]) -> Iterator[str]:
     true, _ = split(findings)
     yield f"True mutants: {dict(Counter(finding.candidate.kind for finding in true))}"
     others = [finding for finding in findings if not finding.difference and finding.candidate.kind != REWRITE]
@@ -85,7 +85,7 @@ def main() -> int:
     ]
     print(f"{device.pool.label}, {device.pool.driver}: {len(candidates)} candidates", flush=True)
 
-    def examined(share: Sequence[Candidate]) -> list[Finding]:
+    def examined(share: Sequence[Candidate]) -> list[Examination]:
         findings = []
         with closing(Examiner(device, engines)) as examiner:
             for finding in map(examiner.examine, share):

@@ -19,7 +19,7 @@ ALIGNMENT = 256
 Memory = dict[str, NDArray[np.uint8]]
 
 
-class Dispatcher:
+class ArenaDevice:
     """All buffers lie in one arena, which each run copies to the device and back. Access is robust."""
 
     def __init__(self, index: int) -> None:

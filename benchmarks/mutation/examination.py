@@ -10,7 +10,7 @@ from typing import Any
 
 from benchmarks.mutation import product
 from benchmarks.mutation.candidates import REWRITE, Candidate
-from benchmarks.mutation.dispatcher import Dispatcher
+from benchmarks.mutation.dispatcher import ArenaDevice
 from benchmarks.mutation.mutators import RACES
 from benchmarks.mutation.oracle import Oracle
 from vkfarm.model.device import Device
@@ -28,13 +28,13 @@ Service = Callable[[Device], AbstractContextManager[Callable[..., Any]]]
 
 
 @dataclass
-class Finding:
+class Examination:
     candidate: Candidate
     difference: str = ""
     """This is what the oracle found, if anything."""
     set_aside: str = ""
     """This says why the oracle has no opinion."""
-    answers: dict[str, product.Answer] = field(default_factory=dict)
+    answers: dict[str, product.ProductAnswer] = field(default_factory=dict)
 
     @property
     def is_true_mutant(self) -> bool:
@@ -57,10 +57,10 @@ class Examiner:
         self._oracle.stop()
         self._product.stop()
 
-    def examine(self, candidate: Candidate) -> Finding:
+    def examine(self, candidate: Candidate) -> Examination:
         plan = product.planned(candidate, self._device)
         work = plan.work[self._device.pool.key]
-        finding = Finding(candidate)
+        finding = Examination(candidate)
         if any(result.verdict.cannot_run for result in work.results):
             finding.set_aside = "does not build"
         else:
@@ -79,7 +79,7 @@ class Examiner:
                     finding.answers[engine] = answer
         return finding
 
-    def _answer(self, plan: RunPlan, engine: EngineName) -> product.Answer:
+    def _answer(self, plan: RunPlan, engine: EngineName) -> product.ProductAnswer:
         try:
             return self._product.ask(plan, engine)
         except ChildProcessError:  # What a crash or a hang means is for the real child and its supervisor to say.
@@ -88,7 +88,7 @@ class Examiner:
 
 @contextmanager
 def _oracle_service(device: Device) -> Iterator[Callable[..., str]]:
-    oracle = Oracle(Dispatcher(device.index))
+    oracle = Oracle(ArenaDevice(device.index))
 
     def difference(precision: str, pairs: Sequence[Any], modules: dict[str, bytes], runs: int) -> str:
         return next(filter(None, (oracle.difference(*pair, modules, precision, runs) for pair in pairs)), "")
@@ -97,7 +97,7 @@ def _oracle_service(device: Device) -> Iterator[Callable[..., str]]:
 
 
 @contextmanager
-def _product_service(device: Device) -> Iterator[Callable[..., product.Answer]]:
+def _product_service(device: Device) -> Iterator[Callable[..., product.ProductAnswer]]:
     with product.resident_child(device):
         yield lambda plan, engine: product.answer(plan, device, engine)
 

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmarks.mutation.dispatcher import Dispatcher, Memory
+from benchmarks.mutation.dispatcher import ArenaDevice, Memory
 from vkfarm.model.plan import Buffer, Plan, numpy_type
 
 ALLOWANCES = {"f32": 1e-4, "quantised": 1e-4, "f16 storage": 4e-3, "f16 arithmetic": 3e-2}
@@ -29,7 +29,7 @@ UNWRITTEN = 0x7B
 class Oracle:
     """An oracle keeps what each base wrote."""
 
-    def __init__(self, dispatcher: Dispatcher) -> None:
+    def __init__(self, dispatcher: ArenaDevice) -> None:
         self._dispatcher = dispatcher
         self._known: dict[str, list[tuple[Memory, Memory]]] = {}
 

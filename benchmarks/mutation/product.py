@@ -30,7 +30,7 @@ from vkfarm_worker.runners.shader.progress import ChildProgress
 REPLICATES = 3
 
 
-class Answer(NamedTuple):
+class ProductAnswer(NamedTuple):
     status: ExitStatus
     verdict: Verdict
     detail: str
@@ -42,7 +42,7 @@ def planned(candidate: Candidate, device: Device) -> RunPlan:
     return prepare(inputs, [device.pool], Selection(only=(candidate.subject.benchmarks,)))
 
 
-def answer(plan: RunPlan, device: Device, engine: EngineName) -> Answer:
+def answer(plan: RunPlan, device: Device, engine: EngineName) -> ProductAnswer:
     """Return the exit status of the run, which ends at its first new fault."""
     results: list[Result] = []
     with closing(_results(plan, device, engine)) as coming:
@@ -53,7 +53,7 @@ def answer(plan: RunPlan, device: Device, engine: EngineName) -> Answer:
                 break
     pool = PoolReport(pool=device.pool, source="local", expected=len(results), finished=len(results), results=results)
     worst = min(results, key=lambda result: result.verdict.rank)
-    return Answer(exit_status(Report(source="local", pools=(pool,))), worst.verdict, worst.detail)
+    return ProductAnswer(exit_status(Report(source="local", pools=(pool,))), worst.verdict, worst.detail)
 
 
 def _results(plan: RunPlan, device: Device, engine: EngineName) -> Iterator[Result]:

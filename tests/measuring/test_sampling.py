@@ -105,7 +105,7 @@ def sampler(tmp_path):
     progress = ChildProgress(tmp_path / "progress")
 
     def make(card, sensor, ramp=None):
-        made = sampling.Sampler(
+        made = sampling.ReplicateSampler(
             sensor, ramp or clock_ramp.SensedRamp(sensor, card.steady_load, progress), software=False
         )
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from vkfarm.model.device import Pool
 from vkfarm.recording.file import RecordingWriter
-from vkfarm.recording.model import DeviceSettings, RecordedPipeline, Recording, Step, Use
+from vkfarm.recording.model import DeviceSettings, RecordedPipeline, Recording, ResourceUse, Step
 from vkfarm.recording.rows import Submission, Trace, recorded_rows
 
 PROGRAMS = Path(__file__).parent / "programs"
@@ -21,12 +21,12 @@ def wgpu_app(**choices):
 
 def dispatch(module="m", memory=1, size=256, groups=1, label="", constants=()):
     pipeline = RecordedPipeline(module=module, constants=constants)
-    uses = (Use(role="storage_buffer", memory=memory, size=size),)
+    uses = (ResourceUse(role="storage_buffer", memory=memory, size=size),)
     return Step(command="dispatch", pipeline=pipeline, groups=(groups, 1, 1), uses=uses, label=label)
 
 
 def fill(memory=9):
-    return Step(command="fill", uses=(Use(role="target", memory=memory, size=64),))
+    return Step(command="fill", uses=(ResourceUse(role="target", memory=memory, size=64),))
 
 
 def rows_of(*stretches, output=None):

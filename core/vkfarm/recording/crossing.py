@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from vkfarm.model.plan import Expectation, FileRange
-from vkfarm.recording.model import Blob, SavedRange, Use
+from vkfarm.recording.model import Blob, ResourceUse, SavedRange
 from vkfarm.recording.plans import Excerpt, Replay
 
 
@@ -45,7 +45,7 @@ def _outputs(excerpt: Excerpt) -> tuple[int, list[SavedRange]]:
 
 def _first_uses(excerpt: Excerpt) -> Iterator[SavedRange]:
     """Yield the ranges whose first contents come from outside the excerpt. Each side keeps its own parameters."""
-    seen: list[Use] = []
+    seen: list[ResourceUse] = []
     for step in excerpt.dispatches:
         for saved in step.saved or ():
             use = step.uses[saved.use]

@@ -67,7 +67,7 @@ class RecordedPipeline(Record):
     robustness: Robustness | None = None
 
 
-class Use(Record):
+class ResourceUse(Record):
     """A range of memory, an image or a sampler, as one step uses it."""
 
     role: Descriptor | Literal["address", "indirect", "source", "target"]
@@ -93,11 +93,11 @@ class Use(Record):
     def is_parameter(self) -> bool:
         return self.role in ("uniform_buffer", "indirect")
 
-    def contains(self, other: "Use") -> bool:
+    def contains(self, other: "ResourceUse") -> bool:
         ends_within = other.offset + other.byte_count <= self.offset + self.byte_count
         return self.memory == other.memory and self.offset <= other.offset and ends_within
 
-    def overlaps(self, other: "Use") -> bool:
+    def overlaps(self, other: "ResourceUse") -> bool:
         starts = max(self.offset, other.offset)
         return self.memory == other.memory and starts < min(use.offset + use.byte_count for use in (self, other))
 
@@ -118,7 +118,7 @@ class Step(Record):
     push: Annotated[Hex, Field(max_length=8192)] = ""
     """The push constants, with their padding and their addresses set to zero."""
     groups: tuple[Word, Word, Word] = (0, 0, 0)
-    uses: Annotated[tuple[Use, ...], Field(max_length=1024)] = ()
+    uses: Annotated[tuple[ResourceUse, ...], Field(max_length=1024)] = ()
     regions: tuple[tuple[Size, Size, Size], ...] = ()
     word: Word = 0
     parameters: Hex = ""

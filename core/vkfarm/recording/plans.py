@@ -19,7 +19,7 @@ from vkfarm.model.plan import (
     Transfer,
 )
 from vkfarm.recording.file import RecordingFile
-from vkfarm.recording.model import Blob, LoopEntry, SavedRange, Step, Use
+from vkfarm.recording.model import Blob, LoopEntry, ResourceUse, SavedRange, Step
 from vkfarm.recording.texel_formats import TEXEL_FORMATS
 
 _ALIGNMENT = 256
@@ -68,7 +68,7 @@ class _Region:
     """One buffer or image of the plan, which covers ranges that overlap."""
 
     name: str
-    first: Use
+    first: ResourceUse
     start: int
     end: int
     initial: list[Extent] = field(default_factory=list)
@@ -189,7 +189,7 @@ class Replay:
         return Copy(before=before, source=self._locate(index, 0), target=self._locate(index, 1), regions=step.regions)
 
 
-def _binding(use: Use, home: Location) -> Binding:
+def _binding(use: ResourceUse, home: Location) -> Binding:
     return Binding.model_validate(
         {
             **use.model_dump(include={"set", "binding", "element", "sampler"}),

@@ -11,7 +11,7 @@ import numpy as np
 from vkfarm.errors import InputError
 from vkfarm.model.device import Device
 from vkfarm.recording.file import CHUNK_BYTES, MAX_MODULE_BYTES
-from vkfarm.recording.model import Blob, DeviceSettings, RecordedPipeline, SavedRange, Step, Use
+from vkfarm.recording.model import Blob, DeviceSettings, RecordedPipeline, ResourceUse, SavedRange, Step
 from vkfarm.recording.reflection import Reflection, reflect
 from vkfarm.recording.rows import Submission
 from vkfarm.recording.texel_formats import TEXEL_FORMATS
@@ -135,7 +135,7 @@ class Conversation:
             raise InputError(f"its work has more than the limit of {MAX_DISTINCT_STEPS:,} distinct steps")
         fields = message["step"]
         pipeline = self._pipelines.get(fields.pop("pipeline", 0), _Pipeline(None, Reflection(), ""))
-        uses = [Use(**use | {"memory": self._memory_base + use.get("memory", 0)}) for use in fields["uses"]]
+        uses = [ResourceUse(**use | {"memory": self._memory_base + use.get("memory", 0)}) for use in fields["uses"]]
         push = pipeline.reflection.without_padding(bytes.fromhex(fields.get("push", "")))
         for use in uses:
             if use.role == "address":
@@ -202,7 +202,7 @@ def _with_parameters(step: Step, digits: str) -> Step:
     return step.model_copy(update={"parameters": bytes.fromhex(digits).hex()})
 
 
-def _fault(reflection: Reflection, uses: Sequence[Use]) -> str:
+def _fault(reflection: Reflection, uses: Sequence[ResourceUse]) -> str:
     if not reflection.readable:
         return "its module cannot be read as SPIR-V"
     if unknown := [use.format for use in uses if use.format and use.format not in TEXEL_FORMATS]:
@@ -219,7 +219,7 @@ def _fault(reflection: Reflection, uses: Sequence[Use]) -> str:
 def _ranges(step: Step, reflection: Reflection) -> list[tuple[int, bool]]:
     """Return the uses that no other contains, since unused bindings often repeat another's range."""
 
-    def is_writable(use: Use) -> bool:
+    def is_writable(use: ResourceUse) -> bool:
         return use.role == "address" or (use.role not in _NOT_WRITTEN and reflection.bindings[use.set, use.binding][0])
 
     uses = {index: use for index, use in enumerate(step.uses) if use.byte_count}

@@ -50,7 +50,7 @@ def _trust(arm: int, loaded: LoadedPlan) -> None:
     """Check nothing."""
 
 
-class Sampler:
+class ReplicateSampler:
     def __init__(self, sensor: Sensor, clock_ramp: ClockRamp, software: bool) -> None:
         self._sensor, self._clock_ramp = sensor, clock_ramp
         self._kind = "software" if software else "gpu"

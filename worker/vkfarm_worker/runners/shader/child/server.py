@@ -17,7 +17,7 @@ from vkfarm_worker.runners.shader.child.contents import Contents
 from vkfarm_worker.runners.shader.child.pilot import refuse_if_too_long
 from vkfarm_worker.runners.shader.child.plan_loader import PlanLoader
 from vkfarm_worker.runners.shader.child.reproduction import reproduce
-from vkfarm_worker.runners.shader.child.sampling import Sampler
+from vkfarm_worker.runners.shader.child.sampling import ReplicateSampler
 from vkfarm_worker.runners.shader.child.stopwatch import Stopwatch
 from vkfarm_worker.runners.shader.messages import (
     Checked,
@@ -56,7 +56,7 @@ class RequestServer:
         self._clock_ramp = clock_ramp_for(
             self._device, sensor, lambda: slow_counter(self._engines.vulkan.load), self._progress
         )
-        self._sampler = Sampler(sensor, self._clock_ramp, self._device.pool.software)
+        self._sampler = ReplicateSampler(sensor, self._clock_ramp, self._device.pool.software)
         return Done()
 
     def close(self) -> None:
