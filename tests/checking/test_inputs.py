@@ -103,6 +103,12 @@ def test_head_must_bear_the_large_inputs_that_base_does(
     passes(compare(head, reordered))
 
 
+def test_floats_that_give_indices_are_not_enlarged(compare):
+    buffers = [buffer("a", 512), buffer("at", 512, dtype="u32", value="int(255 + 255 * a)"), output("c", 512)]
+    base, head = (kernel(f"c[i] = {value};", buffers, 512) for value in ("clamp(a[at[i]], 0, 6)", "max(a[at[i]], 0)"))
+    passes(compare(base, head))
+
+
 @pytest.mark.parametrize("reference", ["where(a > 0, b, 2 * b)", None])
 def test_zeros_appear(compare, reference):
     base, head = (kernel(f"c[i] = a[i] {test} 0 ? b[i] : 2 * b[i];", FLOATS, 512, reference) for test in (">", ">="))

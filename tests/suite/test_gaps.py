@@ -117,6 +117,15 @@ def test_a_changed_reference_is_run_and_its_fault_is_not_laid_on_bases_plan(comp
     assert result.head_plan != result.base_plan
 
 
+def test_a_fix_to_a_kernel_without_a_reference_has_a_way_out(compare):
+    faulty = suite(NO_REFERENCE, shader=EDITED)
+    _, result = compare(faulty, suite(NO_REFERENCE))
+    assert result.verdict == "wrong"
+    assert "give the kernel a `reference`" in result.detail
+    report, result = compare(faulty, suite())
+    assert (exit_status(report), [gap.kind for gap in result.gaps]) == (3, ["other_reference"])
+
+
 def test_a_mended_reference_is_not_broken(compare):
     report, result = compare(suite(("->mn", "->nm")), suite())
     assert (exit_status(report), result.verdict, headline(report)) == (3, "new", "no working base: gemm")

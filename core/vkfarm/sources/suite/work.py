@@ -144,7 +144,8 @@ class WorkBuilder:
         own_check = None
         if manifest_changes.changes_check(before, after):
             own = self._sides.head.finish(instance, instance.layout, self._selection.cache)
-            may_replace = manifest_changes.changes_expectation(before, after)
+            states_outputs = unchecked(planned.plan, None) and not unchecked(own.plan, None)
+            may_replace = states_outputs or manifest_changes.changes_expectation(before, after)
             gap = manifest_changes.other_reference(advice) if may_replace else None
             own_check = OwnCheck(plan=own.plan, gap=gap) if own.digest != planned.digest else None
         return _Head(planned, inherited.notes, tuple(gaps), own_check)

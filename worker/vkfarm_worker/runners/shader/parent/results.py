@@ -70,6 +70,8 @@ def _faulted(task: MeasurementTask, arm: Arm, place: int) -> tuple[dict[str, Any
         text = f"base has the same fault: {text}"
     elif base and classified.verdict.is_new_fault:
         text += f"; {_about_base(base)}"
+    elif task.measurement.base and fault.way == "value" and unchecked(task.plans[place], None):
+        text += "; if the output is meant to change, give the kernel a `reference` and accept the run"
     return classified._asdict(), [f"{text}\n{fault.log}".strip()]
 
 

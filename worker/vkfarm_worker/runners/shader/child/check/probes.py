@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from vkfarm.arrays import syntax
 from vkfarm.arrays.lazy import Array
 from vkfarm.model.plan import Buffer
 from vkfarm.spirv.dataflow import Use
@@ -55,6 +56,12 @@ def probes_for(judge: Judge, base: Traits | None) -> list[Probe]:
         is_free = contents.dtype.kind == "i" and buffer.range is None and buffer.name in data
         return np.minimum(contents, -contents) if is_free else contents
 
+    # Indices that a `value` works out from floats are in bounds only for the usual ones.
+    derives_indices = any(
+        buffer.value and buffer.name not in data and syntax.names(buffer.value) - standard.plan.values.keys()
+        for buffer in standard.plan.buffers
+    )
+
     def is_enlarged(buffer: Buffer) -> bool:
         has_room = buffer.dtype[0] == "f" and buffer.encoding in (None, "bf16")
         return has_room and buffer.range is None and is_random(buffer) and buffer.name in data
@@ -73,7 +80,7 @@ def probes_for(judge: Judge, base: Traits | None) -> list[Probe]:
     if is_derived and judge.precision.sums.slack > 1 and (is_cheap or (compares and has_baseline)):
         probes.append(Probe("in the lower half of their range", low_half, judges_values=True, is_screened=not is_cheap))
     is_fair = base and has_baseline and judge.precision.sums.slack > 1 and any(map(is_enlarged, plan.buffers))
-    if is_fair and (compares or approximates):
+    if is_fair and not derives_indices and (compares or approximates):
         name = f"{ENLARGEMENT} times as large, where base is right (a `range` in base's manifest rules them out)"
         judges_values = is_derived and not approximates
         probes.append(Probe(name, enlarged, judges_values, not (judges_values and is_cheap), follows_base=True))
