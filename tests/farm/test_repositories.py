@@ -15,6 +15,7 @@ from vkfarm.git import process
 from vkfarm.model.repo import Repo
 from vkfarm.model.run import Request
 from vkfarm.store import reports, repos, runs
+from vkfarm_cli.commands.api import chosen_revision
 from vkfarm_cli.remote.client import Client
 from vkfarm_cli.remote.clone import repo_of_clone
 from vkfarm_coordinator import mirror as mirror_module
@@ -166,3 +167,15 @@ def test_the_clone_tells_the_repository(history, tmp_path):
     assert found("/demo", history.path.as_uri(), folder=tmp_path / "worktree") == "r1"
     assert found("/demo", "https://example.com/acme/other") is found(remote, remote + ".git") is None
     assert found("/demo", remote, folder=History(tmp_path / "other").path) is None
+
+
+def test_head_and_remote_branches_are_those_of_the_clone(coordinator, history, tmp_path, monkeypatch):
+    history.git("switch", "--quiet", "--create", "topic")
+    topic = history.commit({"a": "1"})
+    history.git("switch", "--quiet", "main")
+    history.git("clone", "--quiet", "--branch=topic", ".", str(tmp_path / "clone"))
+    monkeypatch.chdir(tmp_path / "clone")
+    assert [chosen_revision(name, None) for name in ("HEAD", "origin/topic", "topic")] == [topic, topic, "topic"]
+    assert chosen_revision("HEAD", "another") == "HEAD"
+    monkeypatch.chdir(History(tmp_path / "unrelated").path)
+    assert chosen_revision("HEAD", None) == "HEAD"

@@ -27,3 +27,13 @@ def chosen_repo(name: str | None) -> str | None:
         return name
     known = [Repo(**fields) for fields in call("GET", "/api/repos")]
     return repo_of_clone(Path.cwd(), known) if len(known) > 1 else None
+
+
+def chosen_revision(revision: str, repo: str | None) -> str:
+    """Return the revision as the farm must be given it. HEAD is the current clone's, if that is of this repository."""
+    from vkfarm_cli.remote.clone import revision_in_clone
+
+    if not (revision.startswith("HEAD") or "/" in revision):
+        return revision
+    known = [Repo(**fields) for fields in call("GET", "/api/repos") if repo in (None, fields["name"])]
+    return revision_in_clone(Path.cwd(), known, revision)

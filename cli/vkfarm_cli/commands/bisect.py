@@ -7,7 +7,7 @@ import typer
 from vkfarm.errors import InputError
 from vkfarm.model.run import RangeRequest
 from vkfarm_cli.commands import options, output
-from vkfarm_cli.commands.api import chosen_repo
+from vkfarm_cli.commands.api import chosen_repo, chosen_revision
 
 app = typer.Typer()
 
@@ -43,6 +43,7 @@ def bisect(
     form = output.form(as_json, False)
     selection = options.selection(only, device, engine=engine, cache=cache)
     if fleet:
+        good, bad = chosen_revision(good, repo), chosen_revision(bad, repo)
         output.post_search(
             "/api/bisections",
             RangeRequest(repo=chosen_repo(repo), base=good, commit=bad, selection=selection),

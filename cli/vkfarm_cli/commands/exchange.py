@@ -8,7 +8,7 @@ import typer
 
 from vkfarm.errors import InputError
 from vkfarm_cli.commands import options, output
-from vkfarm_cli.commands.api import chosen_repo, connect
+from vkfarm_cli.commands.api import chosen_repo, chosen_revision, connect
 
 app = typer.Typer()
 
@@ -90,6 +90,7 @@ def import_(
         raise InputError("give --run, or --head and --base, not both")
     report = importer.compare_inputs(inputs, chosen)
     if (head or run) and not dry_run:
+        base, head = (revision and chosen_revision(revision, repo) for revision in (base, head))
         report = importer.store_figures(report, repo if run else chosen_repo(repo), base, head, run)
     output.conclude(report, form)
 

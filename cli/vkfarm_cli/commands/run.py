@@ -13,7 +13,7 @@ from vkfarm.report.document import document
 from vkfarm.report.policy import range_status
 from vkfarm.util.text import count
 from vkfarm_cli.commands import options, output
-from vkfarm_cli.commands.api import chosen_repo, connect
+from vkfarm_cli.commands.api import chosen_repo, chosen_revision, connect
 from vkfarm_cli.render import terminal
 
 
@@ -54,11 +54,11 @@ def run(
     if ".." in revision:
         if base or patch or bench or as_markdown:
             raise InputError("a range compares each commit with its parent: no --base, --patch, --bench or --markdown")
-        first, last = _range_ends(revision)
+        first, last = (chosen_revision(end, repo) for end in _range_ends(revision))
         _run_range(RangeRequest(repo=chosen_repo(repo), base=first, commit=last, selection=selection), wait, as_json)
     request = Request(
-        commit=revision,
-        base=base,
+        commit=chosen_revision(revision, repo),
+        base=base and chosen_revision(base, repo),
         patch=None if patch is None else _patch_text(patch.read(), Path(patch.name)),
         kind="bench" if bench else "compare",
         selection=selection,

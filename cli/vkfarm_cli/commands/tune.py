@@ -7,7 +7,7 @@ import typer
 from vkfarm.errors import InputError
 from vkfarm.model.run import BUDGET, LARGEST_BUDGET, RULE_BUDGET, TuneRequest
 from vkfarm_cli.commands import options, output
-from vkfarm_cli.commands.api import chosen_repo
+from vkfarm_cli.commands.api import chosen_repo, chosen_revision
 
 app = typer.Typer()
 
@@ -59,7 +59,8 @@ def tune(
     if fleet:
         if revision is None:
             raise InputError("--fleet needs a revision that the remote has, such as `vkfarm tune main --fleet`")
-        output.post_search("/api/tunings", request.model_copy(update={"repo": chosen_repo(repo)}), wait, form)
+        chosen = {"repo": chosen_repo(repo), "commit": chosen_revision(revision, repo)}
+        output.post_search("/api/tunings", request.model_copy(update=chosen), wait, form)
 
     from vkfarm_cli.local.tuning import tune_here
     from vkfarm_cli.local.workspace import Workspace

@@ -1,5 +1,6 @@
 """The clone in which a command runs tells which of the farm's repositories it means."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -18,6 +19,15 @@ def repo_of_clone(folder: Path, known: Sequence[Repo]) -> str | None:
             if found := [repo.name for repo in known if any(_is_at(repo, place) for place in places)]:
                 return found[0] if len(found) == 1 else None
     return None
+
+
+def revision_in_clone(folder: Path, known: Sequence[Repo], revision: str) -> str:
+    """Return the hash for what only a clone can resolve, its HEAD and names like origin/main, and else the revision."""
+    clone, name = Repository.around(folder), re.split(r"[~^]", revision)[0]
+    with suppress(VkfarmError):
+        if clone and (name == "HEAD" or (clone.has(f"refs/remotes/{name}") and "/" in name)):
+            return clone.commit(revision).hash if repo_of_clone(folder, known) else revision
+    return revision
 
 
 def _places(clone: Repository) -> list[list[str]]:

@@ -1,4 +1,4 @@
-"""Builds the Vulkan layer that records programs, from the C++ sources that ship with vkfarm."""
+"""This module builds the Vulkan layer that records programs, from the C++ sources that ship with vkfarm."""
 
 import os
 import subprocess

@@ -116,7 +116,7 @@ def _obey(connection: Connection, stored: StoredPull, event: InboxEvent, trusted
 
 
 def _check_runnable(stored: StoredPull, commit: str, trusted: bool) -> None:
-    """A comment does not say which head its author saw, and a short hash can be forged: approval takes the whole."""
+    """Refuse a command that may not run the head. Approval needs the full hash, since a short one can be forged."""
     if not stored.open:
         raise InputError("This pull request is closed.")
     if not stored.head.startswith(commit):

@@ -53,7 +53,7 @@ def _fault(result: CommitResult, fixed: int | None) -> Regression:
 
 
 def _fixes_fault(result: CommitResult, fault: CommitResult) -> bool:
-    """A crash may be the host's doing. Wrong output that does not repeat on the same driver is a race, and stays."""
+    """Return whether the fault has ended. Wrong output that the same code does not repeat is a race, and stays."""
     if result.verdict.is_fault:  # It runs again, and its wrong output is a regression of its own.
         return (fault.verdict, result.verdict) == (Verdict.FAILED, Verdict.WRONG) and result.head > fault.head
     if result.verdict == Verdict.UNSUPPORTED:  # The kernel now states what it needs, and no longer runs here.

@@ -46,7 +46,7 @@ def _changes(base: Excerpt, head: Excerpt) -> Iterator[Change]:
 
 
 def _partners(before: list[Step], after: list[Step]) -> Iterator[tuple[Step, Step]]:
-    """Where dispatches came or went, only those that kept their module are compared."""
+    """Pair the dispatches to compare. Where some came or went, only those that kept their module are paired."""
     if len(before) == len(after):
         yield from zip(before, after, strict=True)
         return

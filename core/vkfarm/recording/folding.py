@@ -1,4 +1,4 @@
-"""Finds the loop in a sequence of steps: the part that a benchmark repeats, as against its set-up."""
+"""This module finds the loop in a sequence of steps: what a benchmark repeats, as against its set-up."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -58,7 +58,7 @@ class RecordedBenchmark:
 
     @property
     def is_unchanged(self) -> bool:
-        """A step that could not be recorded whole may differ in what was missed."""
+        """Return whether nothing differs. A step that was not recorded whole may differ in what was missed."""
         steps = self.head.dispatches if self.head else ()
         return self.digests["base_plan"] == self.digests["head_plan"] and not any(step.fault for step in steps)
 

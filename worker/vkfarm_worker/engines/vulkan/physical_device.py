@@ -84,7 +84,7 @@ class PhysicalDevice:
         return details
 
     def microseconds(self, start: int, end: int, family: int | None = None) -> float:
-        """The time between two timestamps, which may have wrapped."""
+        """Return the time between two timestamps, which may have wrapped."""
         bits = self.timestamp_bits if family is None else self.compute_families[family]
         return float((end - start) % (1 << bits) * self.limits.timestampPeriod / 1000)
 
