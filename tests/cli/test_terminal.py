@@ -29,7 +29,8 @@ def test_any_number_of_devices_fits_100_columns_with_every_interval(printed, dev
     results = [result("slower", conv(size), **TIMES) for size in (19, 58)]
     pools = [answers(pool(f"Intel(R) Arc(tm) A77{number} Graphics (DG2)"), *results) for number in range(devices)]
     out = printed(*pools, answers(pool("Asleep"), state="missing", expected=1))
-    assert max(map(len, out.splitlines())) <= 100
+    assert out.splitlines()[1].endswith("did not answer")
+    assert max(map(len, out.splitlines()[2:])) <= 100
     assert out.count("slower +107.6 % [+80.7, +138.4]") == 2 * devices
     assert "Intel Arc A770" in out
     assert "Asleep Test Card: 1 result, no answer" in out

@@ -31,7 +31,7 @@ def test_a_split_between_devices_reaches_the_report_the_api_and_the_database(far
 
     run = outcome.json["run"]
     assert api(farm).get(f"/api/runs/{run}").json() == outcome.json
-    shown = vkfarm("show", run, farm=farm)
+    shown = vkfarm("show", run, "--full", farm=farm)
     assert shown.status == 1
     assert outcome.json["headline"] in shown.out
     assert SPIN in shown.out

@@ -71,7 +71,9 @@ def print_report(report: Report, full: bool = False) -> None:
     """Print the answer, and then the results that led to it. With `full`, nothing is folded or shortened."""
     out = console()
     width = _width(out, full)
-    answer = [_prose(subject(report), width, "dim"), _prose(_headline(report), width, f"bold {headline_style(report)}")]
+    # Scripts search the headline, so it stays on one line.
+    verdict = text(headline(report) if full else _headline(report), f"bold {headline_style(report)}")
+    answer = [_prose(subject(report), width, "dim"), verdict]
     if report.acceptance:
         answer.append(_prose(f"{accepted_by(report)}: {report.acceptance.reason}", width, "yellow"))
     results = (tables.rankings if report.kind == "bench" else tables.comparison)(report, width, full)
