@@ -168,6 +168,19 @@ def test_what_has_two_meanings_is_asked(text, option, answer):
     assert list(changes(compared(text, **answer)).values()) == [25]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "After (ms),Before (ms),Kernel,GPU\n2.5,2.0,blur,显卡",
+        "GPU,Kernel,Before,After\n,,ms,ms\n显卡,blur,2.0,2.5",
+        "GPU,Kernel,Before \uff08ms\uff09,After \uff08ms\uff09\n显卡,blur,\uff12.0,\uff12\uff0e\uff15",
+        "| GPU | Kernel | old ms | new ms | mine\n|--|--|--|--|\n| <b>显卡</b>&nbsp; | blur | 2.0 | **2.5** | <- ouch",
+    ],
+)
+def test_a_table_as_people_type_it_reads_like_a_clean_one(text):
+    assert changes(compared(text)) == {("显卡", "blur/default"): 25}
+
+
 def test_a_rate_gives_a_change_but_no_made_up_time():
     [(_, result)] = compared("| op | before (GB/s) | after (GB/s) |\n| copy | 5 | 4 |").results()
     assert (result.verdict, result.base_us, result.head_us) == ("slower", None, None)

@@ -71,7 +71,9 @@ def columns_of(header: Header) -> Columns:
     described = {
         at: found
         for at, name in enumerate(header)
-        if at and not _STATISTIC.search(name) and (found := _figures(at, name, shared))
+        if (at or (unit_in(name) and not shared))
+        and not _STATISTIC.search(name)
+        and (found := _figures(at, name, shared))
     }
     if tool:
         own = {at: tool[name] for at, name in enumerate(names) if name in tool}

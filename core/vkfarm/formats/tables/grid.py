@@ -9,6 +9,8 @@ _ALIGNED = "  "
 _SEPARATORS = ("|", "\t", ";", ",", _ALIGNED)
 _RULE = re.compile(r"[-=:|+ \t]*")
 _LONGEST_LINE = 20_000
+_MARKUP = re.compile(r"</?(?:b|i|em|strong|code|br) ?/?>|&nbsp;")
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 
 Header = tuple[str, ...]
 
@@ -42,7 +44,7 @@ def cells_of(line: str, separator: str) -> list[str]:
         cells = re.split(r" {2,}", line.strip())
     else:
         cells = next(csv.reader([line], delimiter=separator, skipinitialspace=separator != "\t"), [])
-    return [cell.strip().strip("*`").strip() for cell in cells]
+    return [_MARKUP.sub(" ", cell).translate(_FULL_WIDTH).strip().strip("*`").strip() for cell in cells]
 
 
 def grid_rows(
@@ -53,21 +55,31 @@ def grid_rows(
     `implied` gives the header of a row that was pasted without one, if its cells leave no doubt.
     """
     headers: dict[str, Header] = {}
-    lines = text.split("\n")
+    lines, header_line = text.split("\n"), 0
     for number, (line, below) in enumerate(zip(lines, [*lines[1:], ""], strict=True), 1):
         if _RULE.fullmatch(line) or len(line) > _LONGEST_LINE:
             continue
         splits = {separator: cells_of(line, separator) for separator in _SEPARATORS if separator in line.strip(" ")}
         if "|" in splits:
-            splits = {"|": splits["|"]}
+            splits = {"|": _without_remark(line, splits["|"], headers.get("|", ()), below)}
         if found := next((mark for mark, cells in splits.items() if _is_header(cells, is_header)), None):
-            headers[found] = tuple(splits[found])
+            above, cells = headers.get(found, ()), splits[found]
+            if header_line == number - 1 and len(above) == len(cells) and not all(cells):  # A row of units.
+                cells = [f"{name} {unit}".strip() for name, unit in zip(above, cells, strict=True)]
+            headers[found], header_line = tuple(cells), number
         elif (
             "|" in splits and "|" in below and "--" in below and _RULE.fullmatch(below) and not _has_figure(splits["|"])
         ):
             headers.pop("|", None)  # A table of something else begins.
         elif row := _row(number, line, splits, headers, implied):
             yield row
+
+
+def _without_remark(line: str, cells: list[str], header: Header, below: str) -> list[str]:
+    """Drop what somebody wrote after the closing bar of a row or of a header."""
+    is_open = line.lstrip().startswith("|") and not line.rstrip().endswith("|")
+    columns = len(cells_of(below, "|")) if "|" in below and _RULE.fullmatch(below) else len(header)
+    return cells[:-1] if is_open and len(cells) == columns + 1 else cells
 
 
 def _has_figure(cells: list[str]) -> bool:
@@ -93,7 +105,8 @@ def _row(
         header = headers.get(separator, ())
         named = max((at for at, name in enumerate(header, 1) if name), default=0)
         if header and len(cells) >= named and (separator == _ALIGNED or not any(cells[len(header) :])):
-            return GridRow(number, header, [*cells, *[""] * len(header)][: len(header)])
+            is_part = separator in ",;" and line.count('"') % 2  # A quoted cell goes on in another line.
+            return GridRow(number, header, [*cells, *[""] * len(header)][: len(header) + is_part])
         if own := implied(cells):
             return GridRow(number, own, cells)
         long_enough = len(cells) > len(header) / 2 and _has_figure(cells) and "=" not in cells[0].partition("(")[0]

@@ -91,12 +91,12 @@ def _with_tie_breakers(read: list[Entry]) -> Iterator[Entry]:
 
 def _row_entries(row: GridRow, listings: Listings, heading: str, hints: Hints) -> Iterator[Entry]:
     columns = columns_of(row.header)
-    first = columns.figures[0].position
+    first = columns.figures[0].position or len(row.cells)
     named = {key: row.cells[at] for at, key in columns.keys.items() if at < first}
     trailing = {key: row.cells[at] for at, key in columns.keys.items() if at > first}
     settings = named | {key: cell for key, cell in trailing.items() if cell.isdigit() or not _QUANTITY.fullmatch(cell)}
     place, modes = device_used(listings.at(row.line), settings)
-    if column := next((key for key in _DEVICES if re.search("[A-Za-z]", settings.get(key, ""))), None):
+    if column := next((key for key in _DEVICES if re.search(r"[^\W\d]", settings.get(key, ""))), None):
         place, modes = Place(settings.pop(column)), {}
         named.pop(column, None)
     test = LLAMA_TEST.fullmatch(named.get("test") or "none")
