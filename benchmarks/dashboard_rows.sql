@@ -19,8 +19,11 @@ FROM generate_series(1, {commits}) AS n;
 INSERT INTO commits
 SELECT hash, 'Change ' || n, 'Nobody', now() - ({commits} - n) * interval '1 h', array_remove(ARRAY[parent], NULL) FROM line;
 INSERT INTO main_commits SELECT 'made-up', n - 1, hash FROM line;
-INSERT INTO runs (id, kind, repo, request, stage, head, base, compiler) OVERRIDING SYSTEM VALUE
-SELECT n, 'compare', 'made-up', jsonb_build_object('commit', hash), 'planned', hash, parent, 'glslc ' || n / 400 FROM line;
+INSERT INTO runs (id, kind, repo, request, stage, head, base, compiler, created_at) OVERRIDING SYSTEM VALUE
+SELECT n, 'compare', 'made-up', jsonb_build_object(
+           'commit', hash, 'selection', jsonb_build_object('only', '[]'::jsonb, 'devices', '[]'::jsonb)),
+       'planned', hash, parent, 'glslc ' || n / 400, now() - ({commits} - n) * interval '1 h' FROM line;
+UPDATE migrations SET applied_at = now() - {commits} * interval '1 h';
 INSERT INTO run_pools (run, pool, expected) SELECT n, key, 50 FROM line, cards;
 INSERT INTO jobs (id, run, pool, priority, payload, state, started_at, finished_at) OVERRIDING SYSTEM VALUE
 SELECT 10 * n + number, n, key, 3, jsonb_build_object('version', 1), 'done',

@@ -194,3 +194,15 @@ def test_what_settles_an_undecided_commit(made_up, acme, base, head, answer, set
     with made_up.database.transaction() as connection:
         found = branch.undecided(connection, branch.newest_runs(connection, made_up.repo))
     assert [row.commit for row in found] == ([] if settled else [commits[1].hash])
+
+
+@pytest.mark.parametrize("state", ["queued", "abandoned"])
+def test_a_commit_is_named_until_its_run_has_been_answered(show, made_up, acme, state):
+    commits = [made_up.commit() for _ in range(4)]
+    for commit in (commits[1], commits[3]):
+        made_up.run(commit, [(acme, [timed(0.0)])])
+    made_up.run(commits[2], [(acme, 1)])
+    made_up.sql("UPDATE jobs SET state = %s WHERE state = 'queued'", state)
+    assert show("overview").text.startswith(f"No open regression on main, but {commits[2].hash[:7]} is not measured")
+    made_up.run(commits[2], [(acme, [timed(0.0)])])
+    assert "✓ none open" in show("overview").text

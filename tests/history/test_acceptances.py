@@ -113,3 +113,59 @@ def test_a_withdrawal_reopens_the_regression_and_is_kept(made_up, acme, commits,
         ("Ada", None, None),
         ("Ada", "Grace", "The wrong commit"),
     ]
+
+
+ACCEPTED = ("accepted", "partial", "Accepted by Ada")
+REGRESSED = ("▲ regressed", "regressed", "")
+
+
+@pytest.mark.parametrize("then", ["fixed", "run again", "run commit by commit"])
+def test_a_run_keeps_the_acceptance_of_its_culprit_until_that_is_withdrawn(made_up, acme, commits, accept, api, then):
+    answers = [(acme, [timed(0.1)])]
+    run = made_up.run(commits[4], answers, base=commits[0])
+    made_up.bisected(run, (commits[2], acme, timed(0.1)))
+    accept(commits[2], run, GEMM)
+    if then == "fixed":
+        made_up.run(commits[5], [(acme, [timed(-0.091)])])
+    elif then == "run again":
+        made_up.bisected(made_up.run(commits[4], answers, base=commits[0]), (commits[2], acme, timed(0.1)))
+    else:
+        made_up.run(commits[2], answers)
+    assert [state for _, _, state in states(made_up)] == ["fixed" if then == "fixed" else "accepted"]
+    assert standing(made_up, run) == ACCEPTED
+    worse = made_up.run(commits[3], [(acme, [timed(0.5)])], base=commits[0])
+    assert standing(made_up, worse) == REGRESSED, "it has not been indexed"
+    made_up.index_regressions()
+    assert standing(made_up, worse) == REGRESSED
+    api.post("/api/withdrawals", json={"commit": commits[2].hash, "author": "Grace", "reason": "No"})
+    assert standing(made_up, run) == REGRESSED
+
+
+def test_a_merge_keeps_the_acceptance_of_its_pull_request_once_it_is_fixed(made_up, acme, commits):
+    pull = made_up.commit("Proposed", main=False)
+    made_up.run(pull, [(acme, [timed(0.1)])])
+    made_up.accept(pull, author="Ada")
+    run = made_up.run(made_up.commit("Merge", merges=[pull]), [(acme, [timed(0.1)])])
+    made_up.index_regressions()
+    made_up.run(made_up.commit("Mend"), [(acme, [timed(-0.091)])])
+    assert states(made_up) == [(7, GEMM, "fixed")]
+    assert standing(made_up, run) == ACCEPTED
+
+
+def test_the_last_commit_of_a_range_is_not_accepted_for_another_culprit(made_up, acme, commits, accept):
+    run = made_up.run(commits[6], [(acme, [timed(0.21)])], base=commits[0])
+    made_up.bisected(run, (commits[2], acme, timed(0.1)), (commits[6], acme, timed(0.1)))
+    assert accept(commits[6], run, GEMM) == 201
+    assert (states(made_up), standing(made_up, run)) == ([(6, GEMM, "open")], REGRESSED)
+    accept(commits[2], run, GEMM)
+    assert (states(made_up), standing(made_up, run)) == ([(6, GEMM, "accepted")], ACCEPTED)
+
+
+@pytest.mark.parametrize("is_merge", [False, True])
+def test_an_accepted_commit_does_not_cover_the_commits_that_were_skipped_before_it(made_up, acme, commits, is_merge):
+    accepted = made_up.commit("Proposed", main=not is_merge)
+    made_up.run(accepted, [(acme, [timed(0.0)])])
+    made_up.accept(accepted)
+    head = made_up.commit("Merge", merges=[accepted]) if is_merge else accepted
+    run = made_up.run(head, [(acme, [timed(0.3)])], base=commits[3])
+    assert (states(made_up), standing(made_up, run)) == ([(7, GEMM, "open")], REGRESSED)

@@ -109,13 +109,29 @@ def test_a_filtered_run_stands_only_for_a_regression_found_under_its_filter(made
 
 @pytest.mark.parametrize("why", ["accepted long ago", "not the farm's pool"])
 def test_no_time_is_spent_where_no_run_could_close_a_regression(made_up, acme, why):
-    commits = [made_up.commit() for _ in range(4)]
+    commits = [made_up.commit() for _ in range(5)]
     made_up.run(commits[1], [(acme if why == "accepted long ago" else pool("Other"), [timed(0.1)])])
     if why == "accepted long ago":
         made_up.accept(commits[1])
+        made_up.run(commits[3], [(acme, [UNCHANGED])])
         made_up.sql("UPDATE runs SET created_at = created_at - interval '31 days'")
-    made_up.run(commits[3], [(acme, [UNCHANGED])])
+    made_up.run(commits[4], [(acme, [UNCHANGED])])
     assert posted(made_up) == []
+
+
+def test_a_commit_that_is_skipped_after_a_quiet_month_is_run(made_up, acme):
+    commits = [made_up.commit() for _ in range(4)]
+    made_up.run(commits[1], [(acme, [UNCHANGED])])
+    made_up.sql("UPDATE runs SET created_at = created_at - interval '31 days'")
+    made_up.run(commits[3], [(acme, [UNCHANGED])])
+    assert posted(made_up) == [(3, 1, 2, ())]
+
+
+def test_a_ranking_does_not_stand_for_a_comparison(made_up, acme):
+    commits = [made_up.commit() for _ in range(3)]
+    made_up.run(commits[1], [(acme, [UNCHANGED])])
+    made_up.run(commits[2], [(acme, [result("new", head_us=1.0)])], kind="bench")
+    assert posted(made_up) == [(3, 1, 2, ())]
 
 
 def test_a_skipped_slowdown_is_found_at_once_though_a_later_commit_is_accepted(made_up, acme):

@@ -28,8 +28,10 @@ class RegressionIndexer:
             touched = regressions.touched_series(connection, dirty_runs, SUMMARY_SUFFIX)
             for series in touched:
                 _reindex(connection, series)
-            if touched or any(dirty.run is None for dirty in dirty_runs):
+            if any(dirty.run is None for dirty in dirty_runs):
                 acceptances.apply(connection)
+            elif touched:
+                acceptances.apply(connection, [series.benchmark for series in touched])
         return len(dirty_runs) == BATCH
 
     def _follow_lineages(self) -> None:

@@ -123,6 +123,7 @@ CREATE INDEX runs_parent_idx ON runs (parent) WHERE parent IS NOT NULL;
 CREATE INDEX runs_id_idx ON runs (id) WHERE NOT examined AND kind = 'compare' AND stage = 'planned' AND parent IS
     NULL;
 CREATE INDEX runs_plan_after_idx ON runs (plan_after) WHERE stage = 'searching';
+CREATE INDEX runs_repo_created_at_idx ON runs (repo, created_at);
 
 -- This holds what changed in each kernel's sources and the manifest, so that readers need no checkout.
 CREATE TABLE diffs (
@@ -248,6 +249,10 @@ CREATE INDEX results_most_bytes ON results (pool, (bytes / head_us)) WHERE verdi
     precision AND bytes <= '1000000000000000000000000000000'::numeric::double precision;
 CREATE INDEX results_pool_left_idx ON results (pool, "left"(head_plan, 32)) WHERE engine = 'command' AND job IS NOT
     NULL;
+CREATE INDEX results_base_times ON results (pool, "left"(base_plan, 64), id) WHERE verdict <> 'unchanged' AND base_us
+    > 0::double precision;
+CREATE INDEX results_outside_times ON results (pool, "left"(head_plan, 64), id) WHERE job IS NULL AND verdict <>
+    'unchanged' AND head_us > 0::double precision;
 
 -- A row holds one replicate, numbered by `set_up`: its raw times in microseconds.
 CREATE TABLE samples (

@@ -14,7 +14,7 @@ from vkfarm.store import reports
 from vkfarm.store.dashboard import branch, drivers, regressions
 from vkfarm.store.database import Connection
 from vkfarm.store.history import main_branch
-from vkfarm.store.history.gaps import SkippedCommits, skipped_commits
+from vkfarm.store.history.gaps import SkippedCommits, skipped_commits, unanswered_commits
 from vkfarm.util.text import count, listed
 from vkfarm_dashboard.database import reading
 from vkfarm_dashboard.sections import acceptances, driver_changes, incidents
@@ -45,6 +45,7 @@ class Overview:
     measured: set[int]
     reached: dict[str, int | None]
     skipped: list[SkippedCommits]
+    unanswered: list[tuple[str, SkippedCommits]]
     undecided: list[branch.UndecidedCommit]
     blemishes: dict[str, set[str]]
     """For each reason that the newest results are not green, the lineages that have it."""
@@ -76,6 +77,7 @@ def _read(connection: Connection, repo: str) -> Overview:
         measured={run.position for run in newest},
         reached={key: position for key, (position, _) in reached.items()},
         skipped=skipped_commits(connection, repo),
+        unanswered=unanswered_commits(connection, repo, min((run.position for run in newest), default=polled.tip)),
         undecided=branch.undecided(connection, newest),
         blemishes=blemishes,
         columns=PoolColumns.read(
@@ -156,6 +158,14 @@ def _blind_spots(overview: Overview, keys: list[str], tip: str) -> dict[str, lis
     if skipped := [_skipped_name(stretch) for stretch in overview.skipped]:
         reason = f"{listed(skipped, 3)} {'were' if skipped[1:] else 'was'} skipped"
         blind_spots[reason] = [key for key in keys if overview.columns.sources[key] == "fleet"]
+    owed = [
+        (key, _skipped_name(stretch))
+        for key, stretch in overview.unanswered
+        if key in keys and overview.reached.get(key) == overview.polled.tip
+    ]
+    if names := list(dict.fromkeys(name for _, name in owed)):
+        reason = f"{listed(names, 3)} {'are' if names[1:] else 'is'} not measured"
+        blind_spots[reason] = [key for key in keys if key in dict(owed)]
     return {reason: found for reason, found in blind_spots.items() if found}
 
 

@@ -3,22 +3,30 @@
 from dataclasses import dataclass
 
 from vkfarm.model.benchmark import BenchmarkName
+from vkfarm.model.result import Verdict
 from vkfarm.model.run import Origin
 from vkfarm.store.database import Connection
 from vkfarm.store.fragments import KERNEL, VERDICTS
 from vkfarm.store.history.main_branch import HISTORIC
 
 UNITS = {"flops": "GFLOP/s", "bytes": "GB/s"}
-TIME = """coalesce(nullif(results.head_us, 0),
+
+
+def _last_time(side: str, condition: str = "true") -> str:
+    """Return the query for the last time of a result's plan as this side of another. It repeats its index's terms."""
+    return f"""(SELECT known.id, known.{side}_us AS us FROM results known
+                WHERE (known.pool, left(known.{side}_plan, 64)) = (results.pool, left(results.head_plan, 64))
+                  AND known.{side}_plan = results.head_plan AND known.benchmark = results.benchmark AND {condition}
+                  AND known.verdict <> '{Verdict.UNCHANGED}' AND known.{side}_us > 0 ORDER BY known.id DESC LIMIT 1)"""
+
+
+TIME = f"""coalesce(nullif(results.head_us, 0),
     CASE WHEN results.verdict = %(unchanged)s AND NOT results.conditions ? 'last_verdict' THEN coalesce(
         (SELECT head_us FROM results known
          WHERE (known.pool, known.head_plan) = (results.pool, results.head_plan)
            AND known.job IS NOT NULL AND known.head_us > 0 ORDER BY known.id DESC LIMIT 1),
-        (SELECT CASE known.head_plan WHEN results.head_plan THEN head_us ELSE base_us END FROM results known
-         WHERE (known.pool, known.benchmark) = (results.pool, results.benchmark)
-           AND results.head_plan IN (known.head_plan, known.base_plan) AND known.verdict <> %(unchanged)s
-           AND CASE known.head_plan WHEN results.head_plan THEN head_us ELSE base_us END > 0
-         ORDER BY known.id DESC LIMIT 1)) END)"""
+        (SELECT us FROM ({_last_time("head", "known.job IS NULL")} UNION ALL {_last_time("base")}) AS times
+         ORDER BY id DESC LIMIT 1)) END)"""
 """This is a result's time. An `unchanged` result has none of its own if it came from outside the fleet, or if its plan
 was first timed after its run was planned."""
 

@@ -10,6 +10,7 @@ from vkfarm.store import locks
 from vkfarm.store.database import Connection, storable
 from vkfarm.store.forge import watches
 from vkfarm.store.fragments import STEPS
+from vkfarm.store.history.main_branch import HISTORIC
 from vkfarm.store.locks import Lock
 
 
@@ -36,6 +37,7 @@ class AcceptanceRecord(Record):
 _SPAN = "int4range(coalesce({0}.base, {0}.head - 1), {0}.head)"
 _OWN_SPAN, _CULPRIT_SPAN = _SPAN.format("regressions"), "int4range(position - 1, position)"
 
+# A range's last commit that is one of its culprits is named for its own step, unless something is left unexplained.
 _BLAMED = f"""
     SELECT run, pool, benchmark, verdict, span,
            (SELECT coalesce(range_agg({_SPAN.format("other")}), '{{}}') FROM regressions other
@@ -45,7 +47,10 @@ _BLAMED = f"""
     FROM regressions, LATERAL (
         SELECT {_CULPRIT_SPAN} AS span FROM {STEPS} AS step WHERE commit = %(commit)s AND finding = 'culprit'
         UNION SELECT {_OWN_SPAN} FROM main_commits m
-        WHERE (m.repo, m.commit, m.position) = (%(repo)s, %(commit)s, regressions.head)) AS blamed
+        WHERE (m.repo, m.commit, m.position) = (%(repo)s, %(commit)s, regressions.head)
+          AND (%(whole)s OR (SELECT bool_or(step.commit = m.commit)
+                                    AND bool_and(finding = 'culprit' AND has_remainder IS NOT TRUE)
+                             FROM {STEPS} AS step) IS NOT TRUE)) AS blamed
     WHERE repo = %(repo)s AND fixed IS NULL"""
 
 
@@ -59,18 +64,31 @@ def _naming(span: str) -> str:
                ORDER BY a.created_at DESC LIMIT 1"""
 
 
-def _whole(commit: str) -> str:
+def _reaches(base: str, head: str) -> str:
+    """Return whether `a`, the acceptance of a whole commit, holds for a comparison between these positions.
+
+    It covers earlier commits only as far back as the commit had been compared when it was given.
+    """
+    return f"""(coalesce({base} >= {head} - 1, true) OR EXISTS (
+                   SELECT FROM runs seen JOIN main_commits m ON (m.repo, m.commit) = (seen.repo, seen.base)
+                   WHERE (seen.repo, seen.head) = (a.repo, a.commit) AND seen.created_at <= a.created_at
+                     AND m.position <= {base}))"""
+
+
+def _whole(commit: str, condition: str = "true") -> str:
     """Return the query for the acceptance of a commit, or of a parent that it merges."""
     return f"""SELECT a.commit FROM commits JOIN acceptances a ON a.commit = ANY(hash || parents[2:])
-               WHERE hash = {commit} AND a.repo = regressions.repo LIMIT 1"""
+               WHERE hash = {commit} AND a.repo = regressions.repo AND {condition} LIMIT 1"""
 
+
+_OWN_HEAD = "(SELECT head FROM runs WHERE id = regressions.run)"
 
 # A squash or a rebase has another hash, but the same two plans. A range is accepted when all its culprits are.
 _APPLY = f"""
     WITH found AS (
         SELECT result, coalesce(
             ({_naming(_OWN_SPAN)}),
-            ({_whole("(SELECT head FROM runs WHERE id = regressions.run)")}),
+            ({_whole(_OWN_HEAD, _reaches("regressions.base", "regressions.head"))}),
             (SELECT a.commit FROM results ours
              JOIN results theirs ON (theirs.pool, theirs.head_plan, theirs.benchmark, theirs.verdict)
                                   = (ours.pool, ours.head_plan, ours.benchmark, ours.verdict)
@@ -85,9 +103,10 @@ _APPLY = f"""
                      ({_whole("step.commit")})) END AS accepted
                  FROM {STEPS} AS step) AS culprits
              HAVING count(accepted) = count(*))) AS commit
-        FROM regressions WHERE fixed IS NULL)
+        FROM regressions WHERE fixed IS NULL OR coalesce(benchmark = ANY(%(benchmarks)s::text[]), true))
     UPDATE regressions SET accepted_in = commit FROM found
-    WHERE found.result = regressions.result AND accepted_in IS DISTINCT FROM commit"""
+    WHERE found.result = regressions.result AND accepted_in IS DISTINCT FROM commit
+    RETURNING repo, {_OWN_HEAD} AS commit"""
 
 COVERING = """(
     SELECT author, reason FROM (
@@ -99,18 +118,38 @@ COVERING = """(
     ORDER BY rank, created_at DESC LIMIT 1)"""
 """This subquery gives the author and the reason of the acceptance that covers a row of `regressions`."""
 
-OF_RUN = f"""coalesce(
-    (SELECT jsonb_build_object('author', a.author, 'reason', a.reason) FROM acceptances a
-     WHERE (a.repo, a.commit) = (runs.repo, runs.head) AND kind = 'compare'),
-    (SELECT jsonb_build_object('author', string_agg(DISTINCT author, ', '), 'reason', string_agg(DISTINCT reason, '; '),
-                               'covers', jsonb_agg(ARRAY[pool, benchmark, verdict]))
-     FROM regressions, LATERAL {COVERING} AS covering
-     WHERE regressions.run = runs.id AND accepted_in IS NOT NULL HAVING count(*) > 0),
-    (SELECT jsonb_build_object('author', string_agg(DISTINCT author, ', '), 'reason', string_agg(DISTINCT reason, '; '),
-                               'covers', jsonb_agg(ARRAY[pool, benchmark, verdict]))
-     FROM accepted_regressions a JOIN main_commits b ON (b.repo, b.position) = (a.repo, lower(span))
-     WHERE (a.repo, a.commit, b.commit) = (runs.repo, runs.head, runs.base)
-       AND kind = 'compare' HAVING count(*) > 0))"""
+# A result has no regression of its own once a rerun or narrower runs account for it. It is then accepted if those are.
+_ACCOUNTED_FOR = f"""
+    SELECT pool, benchmark, verdict, author, reason FROM (
+        SELECT ours.pool, ours.benchmark, ours.verdict, author, reason,
+               bool_and(author IS NOT NULL) OVER (PARTITION BY ours.id) AS is_covered
+        FROM regressions JOIN lines USING (line)
+        CROSS JOIN LATERAL (SELECT id, pool, benchmark, verdict FROM results
+                            WHERE (run, pool, benchmark, verdict)
+                                = (runs.id, lines.pool, regressions.benchmark, regressions.verdict) OFFSET 0) AS ours
+        LEFT JOIN LATERAL {COVERING} AS covering ON true
+        WHERE regressions.repo = runs.repo AND state IN ('open', 'accepted', 'fixed') AND {HISTORIC}
+          AND regressions.head > ends.base AND regressions.head <= ends.head
+          AND NOT EXISTS (SELECT FROM untraced WHERE (run, pool) = (runs.id, ours.pool))) AS within
+    WHERE is_covered"""
+
+OF_RUN = f"""(
+    SELECT coalesce(
+        (SELECT jsonb_build_object('author', a.author, 'reason', a.reason) FROM acceptances a
+         WHERE (a.repo, a.commit) = (runs.repo, runs.head) AND kind = 'compare'
+           AND {_reaches("ends.base", "ends.head")}),
+        (SELECT jsonb_build_object(
+                    'author', string_agg(DISTINCT author, ', '), 'reason', string_agg(DISTINCT reason, '; '),
+                    'covers', jsonb_agg(DISTINCT ARRAY[pool, benchmark, verdict]))
+         FROM (SELECT pool, benchmark, verdict, author, reason FROM regressions, LATERAL {COVERING} AS covering
+               WHERE regressions.run = runs.id AND accepted_in IS NOT NULL
+               UNION ALL SELECT pool, benchmark, verdict, author, reason FROM accepted_regressions a
+               WHERE (a.repo, a.commit, lower(span)) = (runs.repo, runs.head, ends.base) AND kind = 'compare'
+               UNION ALL {_ACCOUNTED_FOR}) AS covered
+         HAVING count(*) > 0))
+    FROM (SELECT (SELECT position FROM main_commits WHERE (repo, commit) = (runs.repo, runs.base)) AS base,
+                 (SELECT position FROM main_commits WHERE (repo, commit) = (runs.repo, runs.head)) AS head
+          OFFSET 0) AS ends)"""
 """This is a run's acceptance: its commit's, or those of its regressions, which also hold for a rerun."""
 
 
@@ -129,7 +168,7 @@ def add_regressions(
 ) -> None:
     """Accept the named regressions, or else all that are blamed on the commit now, wherever they later move."""
     locks.acquire(connection, Lock.HISTORY)
-    names = {"repo": repo, "commit": commit}
+    names: dict[str, object] = {"repo": repo, "commit": commit, "whole": named is None}
     blamed = [
         (RegressionKey(run=row["run"], pool=row["pool"], benchmark=row["benchmark"]), row)
         for row in connection.execute(_BLAMED, names)
@@ -168,9 +207,11 @@ def withdraw(connection: Connection, repo: str, commit: str, author: str, reason
     watches.refresh(connection, repo, commit)
 
 
-def apply(connection: Connection) -> None:
-    """Link each regression that is not fixed to the acceptance that covers it, if any."""
-    connection.execute(_APPLY)
+def apply(connection: Connection, benchmarks: Sequence[str] | None = None) -> None:
+    """Link each regression to the acceptance that covers it, if any. `benchmarks` limits this for the fixed ones."""
+    changed = connection.execute(_APPLY, {"benchmarks": benchmarks}, prepare=False)
+    for repo, commit in sorted({(row["repo"], row["commit"]) for row in changed if benchmarks is None}):
+        watches.refresh(connection, repo, commit)
 
 
 def records(
