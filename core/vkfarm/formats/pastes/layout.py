@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from vkfarm.formats.ggml import listed_device
 from vkfarm.formats.model import Entry, Place
-from vkfarm.formats.pastes.words import device_in, sides_in, without_side
-from vkfarm.formats.tools.ggml import listed_device
 from vkfarm.formats.vendors import vendor
+from vkfarm.formats.words import device_in, sides_in, without_side
 from vkfarm.model.device import UNKNOWN
 
 SIDE = "side"

@@ -7,8 +7,8 @@ from vkfarm.errors import InputError
 from vkfarm.formats.model import Entry
 from vkfarm.formats.names import parameters
 from vkfarm.formats.pastes.layout import CAPTION, HEADING, SIDE
-from vkfarm.formats.pastes.words import Side, side_of, without_side
 from vkfarm.formats.tables.reader import COLUMN
+from vkfarm.formats.words import Side, side_of, without_side
 from vkfarm.util.text import listed
 
 Sides = tuple[list[Entry], list[Entry]]

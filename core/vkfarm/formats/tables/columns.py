@@ -4,9 +4,9 @@ import re
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from vkfarm.formats.pastes.words import side_of
 from vkfarm.formats.tables.grid import Header
 from vkfarm.formats.text import MICROSECONDS
+from vkfarm.formats.words import side_of
 
 _TIME = "|".join(sorted(MICROSECONDS, key=len, reverse=True))
 _RATE = r"(?:t|tok|tokens?|it|img|[kmg]?ops|[kmgt]i?b|[kmgt]?flops?)/s(?:ec)?|[kmgt]?flops|[gt]ops|fps"

@@ -6,14 +6,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from vkfarm.errors import InputError
+from vkfarm.formats.ggml import Listings, device_used
 from vkfarm.formats.model import Entry, Hints, Place, Row, timed, untimed
 from vkfarm.formats.names import with_parameters
-from vkfarm.formats.pastes.words import device_in, without_side
 from vkfarm.formats.tables.columns import Figures, Unit, columns_of, unit_in
 from vkfarm.formats.tables.grid import GridRow, Header, grid_rows
 from vkfarm.formats.text import MICROSECONDS, decimal_mark, table_number
-from vkfarm.formats.tools.ggml import Listings, device_used
 from vkfarm.formats.vendors import vendor
+from vkfarm.formats.words import device_in, without_side
 from vkfarm.model.device import UNKNOWN
 
 COLUMN = "column"

@@ -5,9 +5,9 @@ from bisect import bisect_left
 from collections.abc import Iterator
 
 from vkfarm.errors import InputError
+from vkfarm.formats.ggml import ListedDevice, Listing, Listings
 from vkfarm.formats.model import Entry, Hints, Place, Row, timed, untimed
 from vkfarm.formats.text import number, sql_rows
-from vkfarm.formats.tools.ggml import ListedDevice, Listing, Listings
 
 _NAME = r"\b[A-Z][A-Z0-9_]{0,60}\((?:\w{1,60}=[^\s()]{0,2000})?\)"
 _START = re.compile(

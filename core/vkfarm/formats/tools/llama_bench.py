@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from vkfarm.errors import InputError
+from vkfarm.formats.ggml import indices_used
 from vkfarm.formats.model import Entry, Hints, Place, Row, timed, untimed
 from vkfarm.formats.tables import reader
 from vkfarm.formats.tables.grid import cells_of, grid_rows
 from vkfarm.formats.text import decimal_mark, json_objects, number, sql_rows, table_number
-from vkfarm.formats.tools.ggml import indices_used
 
 _HEADER = re.compile(r"[|\t] {0,40}test {0,40}[|\t] {0,40}t/s\b", re.IGNORECASE)
 _SHORT = {

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from vkfarm.formats.ggml import Listings, device_used
 from vkfarm.formats.model import Entry, Hints, measured
-from vkfarm.formats.tools.ggml import Listings, device_used
 
 _ROW = re.compile(r"^ {0,8}([A-Z][^:\n]{0,500}): \d{1,20} x (\S{1,40}) us\b", re.MULTILINE)
 
