@@ -29,7 +29,7 @@ def commands():
         for name, child in getattr(command, "commands", {}).items():
             yield from walk(child, f"{path} {name}")
 
-    module = importlib.import_module(PROJECT["project"]["scripts"]["vkfarm"].partition(":")[0])
+    module = importlib.import_module("vkfarm_cli.main")
     return set(walk(typer.main.get_command(module.app), "vkfarm"))
 
 
