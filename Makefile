@@ -7,7 +7,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # An editable install copies the kernels.
 SOURCES := pyproject.toml constraints.txt $(wildcard kernels/*)
 
-.PHONY: demo test lint schema
+.PHONY: demo test lint schema reference
 
 # DEMO_FLAGS=--exit stops after the reports.
 demo: .venv/installed
@@ -25,6 +25,10 @@ lint: .venv/installed-dev
 # Run this after adding a migration.
 schema: .venv/installed-dev
 	$(BIN)/python -m tests.store.write_schema
+
+# Run this after changing a command, a setting or a manifest key.
+reference: .venv/installed-dev
+	$(BIN)/python -m tests.docs.write_reference
 
 # pip is the last thing that venv makes, so an interrupted attempt is made again.
 $(BIN)/pip:

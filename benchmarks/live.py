@@ -1,4 +1,4 @@
-"""Measure the measuring itself on a live device, and print the rows of docs/method.md's table.
+"""Measure the measuring itself on a live device, and print the rows of docs/figures.md's table.
 
     python -m benchmarks.live identical more-work memory small large    on a GPU
     python -m benchmarks.live busy                                      on lavapipe, beside a busy loop

@@ -1,4 +1,4 @@
-"""Replay recorded GPU noise through vkfarm's stopping rule and other tools' rules, and print docs/replay.md's table.
+"""Replay recorded GPU noise through vkfarm's stopping rule and other tools' rules, and print docs/figures.md's table.
 
     python -m benchmarks.replay DATA_FOLDER
 

@@ -1,4 +1,4 @@
-"""Replay the tuner's search on fully measured search spaces, beside random search, and print docs/replay.md's table.
+"""Replay the tuner's search on fully measured search spaces, beside random search, and print docs/figures.md's table.
 
     python -m benchmarks.tuning_replay DATA_FOLDER
 

@@ -1,4 +1,4 @@
-"""Time the tuned kernels beside cuBLAS and cuDNN on one NVIDIA card, and print the table of docs/kernels.md.
+"""Time the tuned kernels beside cuBLAS and cuDNN on one NVIDIA card, and print the table of docs/figures.md.
 
     python -m benchmarks.vendor [GROUP ...]
 

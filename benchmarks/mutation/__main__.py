@@ -1,4 +1,4 @@
-"""Count the wrong kernels that pass, and the right rewrites that do not, for docs/method.md.
+"""Count the wrong kernels that pass, and the right rewrites that do not, for docs/figures.md.
 
     python -m benchmarks.mutation                                   both parts, on every engine
     python -m benchmarks.mutation --part development --only softmax --verbose

@@ -36,31 +36,51 @@ class Variables(BaseSettings):
 
 class Settings(Variables):
     home: Path = Field(default_factory=lambda: platformdirs.user_data_path("vkfarm", appauthor=False))
+    """A farm keeps its data here, and commands find it here. By default, `~/.local/share/vkfarm`."""
     cache: Path = Field(default_factory=lambda: platformdirs.user_cache_path("vkfarm", appauthor=False))
+    """Downloads, compiled shaders and tuning trials go here. By default, `~/.cache/vkfarm`."""
 
     # Servers. `vkfarm up` starts its own where these name none.
     database_url: SecretStr | None = None
+    """The services use this Postgres."""
     redis_url: SecretStr | None = None
+    """The services use this Redis."""
     url: str | None = None
+    """Commands and the dashboard's forms call this coordinator."""
     token: SecretStr | None = None
+    """This is the API's token, of 16 characters or more."""
     dashboard_url: str | None = None
+    """Readers reach the dashboard at this address."""
 
     # TLS: what the API and the dashboard serve, and the authority that the commands trust for VKFARM_URL.
     tls_cert: Path | None = None
+    """The API and the dashboard serve HTTPS with this PEM certificate."""
     tls_key: Path | None = None
+    """This is the certificate's key."""
     ca: Path | None = None
+    """This authority is trusted for `VKFARM_URL`."""
 
     # Programs. `vkfarm setup` provides its own where these name none.
     glslc: Path | None = None
+    """Use this glslc."""
     slangc: Path | None = None
+    """Use this slangc."""
     vulkan_loader: Path | None = None
+    """Use this `libvulkan.so.1`."""
     lavapipe: Path | None = None
+    """Use this ICD file for lavapipe."""
     swiftshader: Path | None = None
+    """Use this ICD file for SwiftShader; by default, Chromium's."""
     mesa: Path | None = None
+    """Take the compilers without a card from this folder of unpacked Mesa packages."""
     kp: Path | None = None
+    """Use the kp module in this folder."""
     recorder: Path | None = None
+    """Use this library as the recording layer."""
     postgres_bin: Path | None = None
+    """Use the Postgres whose `initdb` is in this folder."""
     redis_server: Path | None = None
+    """Use this `redis-server`."""
 
     time_limit: float = Field(default=60.0, gt=0)
     """A step on a device (a pipeline's creation, a submission) counts as a hang after this many seconds."""

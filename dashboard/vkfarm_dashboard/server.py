@@ -40,6 +40,7 @@ OPTIONS = {
 
 class ServerSettings(Variables):
     dashboard_password: SecretStr | None = None
+    """The dashboard asks for this password, of 8 characters or more. It is needed beyond loopback."""
     tls_cert: FilePath | None = None
     tls_key: FilePath | None = None
 

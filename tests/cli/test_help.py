@@ -9,18 +9,11 @@ import pytest
 import typer.main
 from typer.testing import CliRunner
 
+from tests.docs.write_reference import commands
 from tests.fixtures.farm import vkfarm
 from vkfarm_cli.main import app
 
 ROOT = Path(__file__).parents[2]
-
-
-def commands(group, *path):
-    for name, command in group.commands.items():
-        if command.callback and not command.hidden:
-            yield " ".join((*path, name)), command
-        if hasattr(command, "commands"):
-            yield from commands(command, *path, name)
 
 
 COMMANDS = dict(commands(typer.main.get_command(app)))
@@ -29,7 +22,7 @@ COMMANDS = dict(commands(typer.main.get_command(app)))
 @pytest.mark.parametrize("name", COMMANDS)
 def test_each_command_has_an_example_and_is_in_the_manual(name):
     assert f"vkfarm {name}" in COMMANDS[name].help.partition("Example")[2]
-    assert f"`{name}" in (ROOT / "docs/commands.md").read_text()
+    assert f"`{name}" in (ROOT / "docs/reference/commands.md").read_text()
 
 
 def test_the_shell_completes_commands_and_options():

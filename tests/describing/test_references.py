@@ -70,5 +70,5 @@ def test_no_message_shows_python():
 
 
 def test_the_manual_lists_every_function():
-    manual = (Path(__file__).parents[2] / "docs/references.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs/reference/buffers.md").read_text(encoding="utf-8")
     assert [name for name in syntax.FUNCTION_NAMES if not re.search(rf"[` ]{name}[`( ]", manual)] == []

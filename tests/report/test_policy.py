@@ -1,4 +1,4 @@
-"""The tables in docs/reports.md and docs/github.md, row by row."""
+"""The tables in docs/reference/reports.md and docs/farm/github.md, row by row."""
 
 import pytest
 

@@ -13,8 +13,8 @@ from vkfarm.manifest import schema
 from vkfarm.manifest.load import read_manifest
 from vkfarm.model import limits
 
-DOCS = Path(__file__).parents[2] / "docs"
-MANUAL = "".join((DOCS / f"{page}.md").read_text(encoding="utf-8") for page in ("manifest", "buffers"))
+DOCS = Path(__file__).parents[2] / "docs/reference"
+MANUAL = "".join((DOCS / f"{page}.md").read_text(encoding="utf-8") for page in ("manifest", "keys"))
 
 
 @pytest.mark.parametrize(

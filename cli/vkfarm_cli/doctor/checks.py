@@ -21,7 +21,7 @@ from vkfarm_worker.sensors.detection import sensor_of
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 DRIVER_PACKAGES = {
-    "0x10de": ("NVIDIA", "NVIDIA's driver with its Vulkan library (in a container, see docs/deploy.md)"),
+    "0x10de": ("NVIDIA", "NVIDIA's driver with its Vulkan library (in a container, see docs/farm/deploy.md)"),
     "0x1002": ("AMD", "Mesa's Vulkan drivers (mesa-vulkan-drivers)"),
     "0x8086": ("Intel", "Mesa's Vulkan drivers (mesa-vulkan-drivers)"),
 }

@@ -1,4 +1,4 @@
-"""These rules say how far a right kernel may be from an exact value. docs/method.md explains them."""
+"""These rules say how far a right kernel may be from an exact value. docs/reference/check.md explains them."""
 
 import functools
 import math

@@ -1,4 +1,4 @@
-"""These models define the manifest's tables and keys, which docs/manifest.md explains.
+"""These models define the manifest's tables and keys, which docs/reference/manifest.md explains.
 
 Their docstrings are the descriptions in the JSON schema.
 """

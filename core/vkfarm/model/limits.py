@@ -1,4 +1,4 @@
-"""What a suite may ask for. Each limit lies far above real use; docs/manifest.md lists them."""
+"""What a suite may ask for. Each limit lies far above real use; docs/reference/manifest.md lists them."""
 
 from vkfarm.util.units import GIB, MIB
 

@@ -1,7 +1,7 @@
 """Whether a run passes: its exit status, the state of its check, its colour and its label on the dashboard.
 
-`RULES` is the whole policy. To add a reason to fail, add a row there, and to the tables in docs/reports.md and
-docs/github.md.
+`RULES` is the whole policy. To add a reason to fail, add a row there, and to the tables in
+docs/reference/reports.md and docs/farm/github.md.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator

@@ -1,4 +1,4 @@
-"""The stopping rule decides when to stop taking replicates, and with what verdict. docs/replay.md states it."""
+"""The stopping rule decides when to stop taking replicates, and with what verdict. docs/method.md states it."""
 
 import math
 from collections.abc import Sequence

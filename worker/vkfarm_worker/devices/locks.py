@@ -31,7 +31,7 @@ class LockSettings(Variables):
     locks: Path = (
         platformdirs.site_data_path("vkfarm-locks", False) if sys.platform == "win32" else Path("/tmp/vkfarm-locks")
     )
-    """The default is the same for every user, whatever their TMPDIR or VKFARM_HOME."""
+    """A host's users of a GPU take turns in this folder, whatever their `TMPDIR` or `VKFARM_HOME`."""
 
 
 class _Turn(threading.local):

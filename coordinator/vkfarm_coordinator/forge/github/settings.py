@@ -18,12 +18,19 @@ class GitHubSettings(Variables):
     model_config = SettingsConfigDict(env_prefix="VKFARM_GITHUB_", str_strip_whitespace=True, hide_input_in_errors=True)
 
     api_url: str = "https://api.github.com"
+    """For GitHub Enterprise Server, give `https://HOST/api/v3`."""
     token: SecretStr | None = None
+    """The bot uses this token. Without a token or an App, GitHub's API is never called."""
     app_id: str | None = None
+    """The bot acts as this App, in place of a token."""
     app_key: SecretStr | None = None
+    """This is the App's private key, as text."""
     app_key_file: Path | None = None
+    """This file holds that key."""
     webhook_secret: SecretStr | None = None
+    """Without this secret, the webhook refuses everything."""
     poll_seconds: float = Field(default=30.0, ge=0.1, le=86_400)
+    """Each repository is polled this often, with two conditional requests and a `git fetch`."""
 
     @field_validator("token", "webhook_secret", mode="before")
     @classmethod

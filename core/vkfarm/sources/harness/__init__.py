@@ -1,1 +1,4 @@
-"""A harness is a repository's own benchmark program, which commands build and run. See docs/harnesses.md."""
+"""A harness is a repository's own benchmark program, which commands build and run.
+
+See docs/reference/harnesses.md.
+"""

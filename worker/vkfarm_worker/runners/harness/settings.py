@@ -11,16 +11,19 @@ from vkfarm.util.units import GIB
 
 class HarnessSettings(Variables):
     allow_harnesses: bool = False
+    """With 1, this worker runs harnesses, provided that the sandbox works."""
     harness_data: str = ""
-    """This has entries of the form NAME=FOLDER, separated by commas."""
+    """Harnesses may ask for these host folders: `NAME=FOLDER`, separated by commas."""
     harness_memory_gib: float = Field(default=16, gt=0, le=2**20)
+    """One command may use this much memory, and `/tmp` and `/dev/shm` a quarter more each."""
     build_gib: float = Field(default=10, gt=0, le=2**20)
     """One build may use this much disk."""
     builds_gib: float = Field(default=20, gt=0, le=2**20)
-    """All the builds and compiler caches that are kept may use this much disk."""
+    """All kept builds, recordings and caches may use this much disk. Those used longest ago go first."""
     recorders: int = Field(default_factory=lambda: max(1, min(16, (os.cpu_count() or 1) // 2)), ge=1, le=64)
-    """A program that can share its rows out is recorded in this many processes at once."""
+    """This many processes share a recording's rows. By default, half the cores, up to 16."""
     builds: Path = Field(default_factory=lambda: Settings.read().cache / "builds")
+    """Builds are kept here. By default, `builds` in the cache."""
 
     @field_validator("harness_data")
     @classmethod
