@@ -206,3 +206,12 @@ def test_a_commit_is_named_until_its_run_has_been_answered(show, made_up, acme, 
     assert show("overview").text.startswith(f"No open regression on main, but {commits[2].hash[:7]} is not measured")
     made_up.run(commits[2], [(acme, [timed(0.0)])])
     assert "✓ none open" in show("overview").text
+
+
+def test_an_accepted_culprit_is_not_offered_again(show, made_up, acme):
+    commits = [made_up.commit() for _ in range(5)]
+    run = made_up.run(commits[4], [(acme, [timed(0.21)])], base=commits[0])
+    made_up.bisected(run, (commits[1], acme, timed(0.1)), (commits[2], acme, timed(0.1)))
+    made_up.accept(commits[1])
+    made_up.index_regressions()
+    assert f"open Accept {commits[2].hash[:7]}… {commits[1].hash[:7]} is accepted" in show("overview").text

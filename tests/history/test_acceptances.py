@@ -5,6 +5,7 @@ from fastapi.testclient import TestClient
 
 from tests.fixtures.store import result
 from tests.fixtures.tables import GEMM, timed
+from vkfarm.model.run import Priority
 from vkfarm.report.model import Report
 from vkfarm.report.policy import RunFacts, accepted_by, check_state, dashboard_label
 from vkfarm.store import reports
@@ -169,3 +170,12 @@ def test_an_accepted_commit_does_not_cover_the_commits_that_were_skipped_before_
     head = made_up.commit("Merge", merges=[accepted]) if is_merge else accepted
     run = made_up.run(head, [(acme, [timed(0.3)])], base=commits[3])
     assert (states(made_up), standing(made_up, run)) == ([(7, GEMM, "open")], REGRESSED)
+
+
+def test_a_run_of_skipped_commits_is_not_accepted_before_it_has_answered(made_up, acme, commits, accept):
+    run = made_up.run(commits[3], [(acme, 1)], base=commits[1], priority=Priority.BACKGROUND)
+    accept(commits[3])
+    made_up.answer(run, acme, [timed(0.3)])
+    assert (states(made_up), standing(made_up, run)) == ([(3, GEMM, "open")], REGRESSED)
+    accept(commits[3])
+    assert (states(made_up), standing(made_up, run)) == ([(3, GEMM, "accepted")], ACCEPTED)

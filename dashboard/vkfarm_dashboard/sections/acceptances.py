@@ -78,7 +78,10 @@ def _accept(repo: str, prefix: str, found: Sequence[Incident], columns: PoolColu
         [
             breakable(row.benchmark),
             columns.labels[row.lineage],
-            tag("span.tight", theme.flag(row.verdict, row.verdict if row.change is None else percent(row.change))),
+            [
+                tag("span.tight", theme.flag(row.verdict, row.verdict if row.change is None else percent(row.change))),
+                tag("small", "together with other commits") if set(row.culprits) - {commit.hash} else None,
+            ],
         ]
         for row in shown
     )

@@ -96,7 +96,9 @@ def _state(incident: Incident) -> HtmlContent:
         return pill("accent", "accepted"), tag("small", html(incident.acceptance)), tag("small", withdrawal)
     blamed = {commit.hash: commit for commit in (*incident.culprits, incident.head) if incident.blamed_on(commit.hash)}
     offers = (acceptances.accept_link(commit, named=incident.commits > 1) for commit in blamed.values())
-    return pill("slower", "open"), (tag("small", offer) for offer in offers)
+    accepted = dict.fromkeys(culprit for row in incident.regressions for culprit in row.accepted_culprits)
+    notes = (f"{culprit[:7]} is accepted" for culprit in accepted if culprit not in blamed)
+    return pill("slower", "open"), (tag("small", line) for line in (*offers, *notes))
 
 
 def as_rows(found: Sequence[Incident], columns: PoolColumns) -> Iterator[CsvRow]:

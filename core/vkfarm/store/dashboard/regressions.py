@@ -15,7 +15,7 @@ from vkfarm.store import repos
 from vkfarm.store.database import Connection
 from vkfarm.store.fragments import STEPS, VERDICTS
 from vkfarm.store.history import main_branch
-from vkfarm.store.history.acceptances import COVERING
+from vkfarm.store.history.acceptances import COVERING, OF_STEP
 
 STATES = ("open", "accepted", "fixed")
 Cause = Literal["commit", "range", "creep", "driver", "unknown"]
@@ -31,6 +31,7 @@ class RegressionRow(Record):
     change: float | None
     culprits: tuple[str, ...]
     """A bisection blames these commits for it."""
+    accepted_culprits: tuple[str, ...]
     is_explained: bool
     """The culprits account for all of it."""
 
@@ -62,9 +63,13 @@ class Incident:
     regressions: tuple[RegressionRow, ...]
 
     def blamed_on(self, commit: str) -> list[RegressionRow]:
-        """Return the regressions that the commit answers for. The head answers for what no culprit explains."""
+        """Return the regressions that the commit has yet to answer for. The head has what no culprit explains."""
         is_head = commit == self.head.hash
-        return [row for row in self.regressions if commit in row.culprits or (is_head and not row.is_explained)]
+        return [
+            row
+            for row in self.regressions
+            if commit in set(row.culprits) - set(row.accepted_culprits) or (is_head and not row.is_explained)
+        ]
 
 
 # Nobody can fix what is slow on a card that has left the farm.
@@ -83,6 +88,8 @@ _INCIDENTS = f"""
     FROM listed regressions JOIN run_pools USING (run, pool) LEFT JOIN LATERAL {COVERING} AS covering ON true
     CROSS JOIN LATERAL (
         SELECT coalesce(array_agg(commit ORDER BY position) FILTER (WHERE finding = 'culprit'), '{{}}') AS culprits,
+               coalesce(array_agg(commit) FILTER (WHERE finding = 'culprit' AND {OF_STEP} IS NOT NULL), '{{}}')
+                   AS accepted_culprits,
                coalesce(bool_and(finding = 'culprit' AND has_remainder IS NOT TRUE), false) AS is_explained
         FROM {STEPS} AS step) AS bisected
     WHERE head IN (SELECT DISTINCT head FROM listed ORDER BY head DESC LIMIT %(most)s)

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from vkfarm.errors import InputError, NotFoundError
 from vkfarm.model.record import Record
+from vkfarm.model.run import Priority
 from vkfarm.report.model import Acceptance
 from vkfarm.store import locks
 from vkfarm.store.database import Connection, storable
@@ -67,12 +68,14 @@ def _naming(span: str) -> str:
 def _reaches(base: str, head: str) -> str:
     """Return whether `a`, the acceptance of a whole commit, holds for a comparison between these positions.
 
-    It covers earlier commits only as far back as the commit had been compared when it was given.
+    It covers earlier commits only as far back as the commit had been compared when it was given. A run that
+    the farm posted by itself counts only once it has answered, as nobody expects it.
     """
     return f"""(coalesce({base} >= {head} - 1, true) OR EXISTS (
                    SELECT FROM runs seen JOIN main_commits m ON (m.repo, m.commit) = (seen.repo, seen.base)
                    WHERE (seen.repo, seen.head) = (a.repo, a.commit) AND seen.created_at <= a.created_at
-                     AND m.position <= {base}))"""
+                     AND m.position <= {base} AND (seen.priority <> {Priority.BACKGROUND:d} OR EXISTS (
+                         SELECT FROM jobs WHERE jobs.run = seen.id AND finished_at <= a.created_at))))"""
 
 
 def _whole(commit: str, condition: str = "true") -> str:
@@ -82,6 +85,9 @@ def _whole(commit: str, condition: str = "true") -> str:
 
 
 _OWN_HEAD = "(SELECT head FROM runs WHERE id = regressions.run)"
+
+OF_STEP = f"""coalesce(({_naming("int4range(step.position - 1, step.position)")}), ({_whole("step.commit")}))"""
+"""This is the commit whose acceptance covers a `step` of the bisection of a row of `regressions`."""
 
 # A squash or a rebase has another hash, but the same two plans. A range is accepted when all its culprits are.
 _APPLY = f"""
@@ -98,9 +104,7 @@ _APPLY = f"""
                AND NOT EXISTS (SELECT FROM main_commits m WHERE (m.repo, m.commit) = (a.repo, a.commit))
              LIMIT 1),
             (SELECT min(accepted) FROM (
-                 SELECT CASE WHEN finding = 'culprit' AND has_remainder IS NOT TRUE THEN coalesce(
-                     ({_naming("int4range(step.position - 1, step.position)")}),
-                     ({_whole("step.commit")})) END AS accepted
+                 SELECT CASE WHEN finding = 'culprit' AND has_remainder IS NOT TRUE THEN {OF_STEP} END AS accepted
                  FROM {STEPS} AS step) AS culprits
              HAVING count(accepted) = count(*))) AS commit
         FROM regressions WHERE fixed IS NULL OR coalesce(benchmark = ANY(%(benchmarks)s::text[]), true))

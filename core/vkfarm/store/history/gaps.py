@@ -22,16 +22,21 @@ _AFTER_REGRESSIONS = f"""
     SELECT runs.repo, regressions.head AS since, CASE kind WHEN 'compare' THEN {_FILTERS} ELSE {_WHOLE} END AS filters
     FROM regressions JOIN runs ON id = run WHERE state = 'open' AND line IN {_LIVE_POOLS}"""
 
-_WHOLE_RUNS = f"""
-    SELECT position FROM runs, LATERAL (
-        SELECT position FROM main_commits WHERE (repo, commit) = (runs.repo, runs.head) OFFSET 0) AS m
-    WHERE repo = repos.name AND {HISTORIC} AND stage = 'planned' AND source = 'fleet' AND {_FILTERS} = {_WHOLE}
-      AND (SELECT true FROM run_pools WHERE run = id AND pool IN {_LIVE_POOLS} LIMIT 1)"""
+
+def _whole_runs(among: str) -> str:
+    """Return the query for the positions of those runs of a row of `repos` that took the whole suite."""
+    return f"""
+        SELECT position FROM (SELECT * FROM runs WHERE repo = repos.name AND {among}) AS runs, LATERAL (
+            SELECT position FROM main_commits WHERE (repo, commit) = (runs.repo, runs.head) OFFSET 0) AS m
+        WHERE {HISTORIC} AND stage = 'planned' AND source = 'fleet' AND {_FILTERS} = {_WHOLE}
+          AND (SELECT true FROM run_pools WHERE run = id AND pool IN {_LIVE_POOLS} LIMIT 1)"""
+
 
 _AFTER_RECENT_RUNS = f"""
     SELECT name AS repo, position AS since, {_WHOLE} AS filters FROM repos, LATERAL (
-        {_WHOLE_RUNS} AND runs.created_at > {_LATELY}
-        UNION ALL ({_WHOLE_RUNS} AND runs.created_at <= {_LATELY} ORDER BY runs.created_at DESC LIMIT 1)) AS recent"""
+        {_whole_runs(f"created_at > {_LATELY}")}
+        UNION ALL ({_whole_runs(f"created_at <= {_LATELY} ORDER BY created_at DESC LIMIT 500")}
+                   ORDER BY created_at DESC LIMIT 1)) AS recent"""
 
 
 def _gaps(starts: str) -> str:
