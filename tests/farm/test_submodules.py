@@ -75,3 +75,12 @@ def test_a_generated_include_that_git_ignores_is_refused_with_the_cause(history)
     workspace = Workspace(history.path)
     with pytest.raises(InputError, match=r"made\.glsl: git ignores this file"):
         workspace.prepare(workspace.repository.commit("HEAD"), None, [POOL], Selection())
+
+
+def test_a_manifest_that_only_the_checkout_has_serves_base_too(history):
+    files = spin()
+    history.commit({"spin.comp": files["spin.comp"]})
+    history.write(files)
+    workspace = Workspace(history.path)
+    planned = workspace.prepare(workspace.repository.commit("HEAD"), None, [POOL], Selection())
+    assert "Base has no vkfarm.toml, so it uses head's." in planned.notes

@@ -9,7 +9,7 @@ from typing import Literal, Self
 
 from vkfarm.errors import InputError, NotFoundError, UnavailableError
 from vkfarm.git.repository import Commit, Repository
-from vkfarm.git.tree import File, FolderTree, GitTree, IgnoredFileError
+from vkfarm.git.tree import File, FolderTree, GitTree, IgnoredFileError, TooLargeError
 from vkfarm.manifest.load import ExternalFile
 from vkfarm.model.device import Pool
 from vkfarm.model.run import Selection
@@ -29,10 +29,11 @@ class _CommitInCheckout(GitTree):
 
     def read(self, path: str, limit: int) -> File | None:
         file = super().read(path, limit)
-        if file is None and (found := FolderTree(self._root).read(path, limit)) and found.path != self._manifest:
-            listing = ("--literal-pathspecs", "ls-files", "--others", "--ignored", "--exclude-standard", "--")
-            if Repository(self._root).git(*listing, found.path):
-                raise IgnoredFileError(found.path)
+        with suppress(TooLargeError):  # The size of the checkout's file says nothing about this commit.
+            if file is None and (found := FolderTree(self._root).read(path, limit)) and found.path != self._manifest:
+                listing = ("--literal-pathspecs", "ls-files", "--others", "--ignored", "--exclude-standard", "--")
+                if Repository(self._root).git(*listing, found.path):
+                    raise IgnoredFileError(found.path)
         return file
 
 
