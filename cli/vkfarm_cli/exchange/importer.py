@@ -73,6 +73,8 @@ def compare_inputs(inputs: Sequence[Input], options: PasteOptions) -> Report:
         with errors_about(inputs[0].path):
             halves = sides.split(pastes[0].entries, options.before, options.after)
         pastes = [Paste(pastes[0].format, half) for half in halves]
+    elif [sides.stated_side(paste.entries) for paste in pastes] == ["after", "before"]:
+        raise InputError(f"by their headings, {inputs[0].path} is after and {inputs[1].path} before: swap the files")
     before, after = pastes
     # Failures after a change are a finding; before it, they leave nothing to compare with.
     for given, paste, findings in ((inputs[0], before, ()), (inputs[-1], after, ("failed", "unsupported"))):

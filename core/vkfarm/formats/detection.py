@@ -8,7 +8,7 @@ from vkfarm.errors import InputError
 from vkfarm.formats.model import Entry, Hints, Reading, gather
 from vkfarm.formats.pastes.layout import CRASH, labelled
 from vkfarm.formats.tables import reader
-from vkfarm.formats.text import clean
+from vkfarm.formats.text import clean, quoted_lines
 from vkfarm.formats.tools import (
     backend_ops,
     criterion,
@@ -68,9 +68,9 @@ def read(text: str, format: str | None = None) -> Reading:
 
 def read_paste(text: str, format: str | None = None, hints: Hints | None = None) -> Paste:
     """Read a text that may hold several invocations, and a person's words between them."""
-    text = _cleaned(text, format)
-    found = _detect(text, [format] if format else FORMATS, hints or Hints())
-    return Paste(found.format, [entry.tidied() for entry in labelled(text, found.entries)])
+    cleaned = _cleaned(text, format)
+    found = _detect(cleaned, [format] if format else FORMATS, hints or Hints())
+    return Paste(found.format, [entry.tidied() for entry in labelled(cleaned, found.entries, quoted_lines(text))])
 
 
 def _cleaned(text: str, format: str | None) -> str:

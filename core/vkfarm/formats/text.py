@@ -25,6 +25,7 @@ MICROSECONDS = {
 _COLOUR = re.compile(r"(?:\x1b|\^\[|[←␛\ufffd])\[[0-9;]{0,20}[A-Za-z]|\[[0-9;]{1,20}m(?![a-z]*\])")
 _QUOTE_MARKS = re.compile(r"^ {0,3}(?:> ?)+", re.MULTILINE)
 _SPACES = str.maketrans({"\xa0": " ", "\u202f": " ", "\ufeff": None, "\u200b": None, "\0": None})
+_BOX_DRAWING = {code: "|" if chr(code) in "│┃║" else "-" for code in range(0x2500, 0x2571)}
 _VALUE = r"(?:-?[\d.]+(?:[eE][-+]?\d+)?|true|false|null|NaN|-?Infinity)\s*(?:[,\]]|$)"
 _JSON_LINE = re.compile(rf'\s*(?:[{{}}\]",]|{_VALUE}|\[\s*(?:$|[{{\[\]"]|{_VALUE}))')
 _BLANK = re.compile(r"\s*")
@@ -36,7 +37,16 @@ _TWO_MEANINGS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 
 def clean(text: str) -> str:
     """Remove colour codes, quote marks and odd spaces. Lines keep their numbers."""
-    return _QUOTE_MARKS.sub("", _COLOUR.sub("", re.sub(r"\r{0,2}\n|\r", "\n", text)).translate(_SPACES))
+    return _QUOTE_MARKS.sub("", _plain(text))
+
+
+def quoted_lines(text: str) -> set[int]:
+    """Return the numbers of the lines from which `clean` removes quote marks."""
+    return {number for number, line in enumerate(_plain(text).split("\n"), 1) if _QUOTE_MARKS.match(line)}
+
+
+def _plain(text: str) -> str:
+    return _COLOUR.sub("", re.sub(r"\r{0,2}\n|\r", "\n", text)).translate(_SPACES | _BOX_DRAWING)
 
 
 def number(value: object) -> float:

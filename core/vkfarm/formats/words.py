@@ -12,7 +12,7 @@ def _words(pattern: str) -> re.Pattern[str]:
 
 _CHANGE = r"pr(?: ?#?\d+)?|pull request|patch(?:ed)?|change|fix"
 _PLAIN: dict[Side, re.Pattern[str]] = {
-    "before": _words(rf"before|(?:without|w/o|no|pre)[ -](?:the |this |my )?(?:{_CHANGE})"),
+    "before": _words(rf"before|(?:without|w/o|no|pre)[ -](?:the |this |my )?(?:{_CHANGE}|new)"),
     "after": _words("after"),
 }
 _HINTED: dict[Side, re.Pattern[str]] = {
@@ -20,12 +20,26 @@ _HINTED: dict[Side, re.Pattern[str]] = {
     "after": _words(r"pr(?: ?#?\d+)?|pull request|patch(?:ed)?|new|cmp|contender|(?:this|my) (?:branch|change|fix)"),
 }
 _FILLERS = _words("with|the|this|my|on|branch|results?|for")
+_ASIDE = _words(
+    r"(?:as|than|like|from) before|after (?:an?|re(?:boot|build|start)\w*|warm\w*)"
+    r"|(?:(?:re)?based on(?:to)?|on top of|merged with) (?:\w+ )?(?:master|main|upstream)"
+)
+"""These have a side's word, but do not say that the rows are of that side."""
+_ELSEWHERE = _words(r"vs|versus|against|than|(?:compared|relative) (?:to|with)|that was|above")
+"""With these, the side that a label mentions may be that of other rows."""
+_LEADING = re.compile(r"\W*(?:before|after)\b", re.IGNORECASE)
 
 
 def sides_in(label: str) -> list[Side]:
-    """Return the sides that a label mentions. In "before the patch", the plainer word decides."""
-    plain, hinted = ([side for side, words in kind.items() if words.search(label)] for kind in (_PLAIN, _HINTED))
-    return plain or hinted
+    """Return the sides that a label mentions. In "before the patch", the plainer word decides.
+
+    A label that only refers to a side, such as "rebased on master", could be of either, and so has both.
+    """
+    own = _ASIDE.sub(" ", label)
+    plain, hinted = ([side for side, words in kind.items() if words.search(own)] for kind in (_PLAIN, _HINTED))
+    sides = plain or hinted
+    refers = _ELSEWHERE.search(own) and not _LEADING.match(own) if sides else own != label
+    return ["before", "after"] if refers else sides
 
 
 def side_of(label: str) -> Side | None:
@@ -37,7 +51,7 @@ def without_side(label: str) -> str:
     """Return what a label says besides its side."""
     if not sides_in(label):
         return label
-    for words in (*_PLAIN.values(), *_HINTED.values(), _FILLERS):
+    for words in (_ASIDE, *_PLAIN.values(), *_HINTED.values(), _FILLERS):
         label = words.sub(" ", label)
     return " ".join(re.sub(r"\(\s*\)|\[\s*\]", "", label).split()).strip(" ,:-/")
 

@@ -8,7 +8,7 @@ from vkfarm.formats.model import Entry
 from vkfarm.formats.names import parameters
 from vkfarm.formats.pastes.layout import CAPTION, HEADING, SIDE
 from vkfarm.formats.tables.reader import COLUMN
-from vkfarm.formats.words import Side, side_of, without_side
+from vkfarm.formats.words import Side, side_of, sides_in, without_side
 from vkfarm.util.text import listed
 
 Sides = tuple[list[Entry], list[Entry]]
@@ -45,12 +45,20 @@ def has_both_sides(entries: Sequence[Entry]) -> bool:
     )
 
 
+def stated_side(entries: Sequence[Entry]) -> Side | None:
+    """Return the side that the headings give to all the entries, if they give one."""
+    stated = {side_of(entry.labels.get(SIDE, "")) for entry in entries}
+    return stated.pop() if len(stated) == 1 else None
+
+
 def _traits(entry: Entry) -> dict[str, str]:
     return {**entry.row.settings, **parameters(entry.row.benchmark), **entry.labels}
 
 
 def _understood(key: str, labels: list[str]) -> dict[str, Side]:
     known = {label: side for label in labels if (side := side_of(label))}
+    if any(len(sides_in(label)) > 1 for label in labels):
+        return {}
     if len(labels) == 2 and len(known) == 1 and all(labels) and key in _REVISIONS:
         other: Side = "after" if "before" in known.values() else "before"
         return {label: known.get(label, other) for label in labels}
@@ -84,7 +92,7 @@ def _without(entry: Entry, key: str, rests: Mapping[str, str]) -> Entry:
     if key != SIDE and (rest := rests.get(label)):
         (labels if key in entry.labels else settings)[key] = rest
     row = entry.row.model_copy(update={"settings": settings})
-    return entry._replace(row=row, labels=labels).renamed({}, without=key)
+    return entry._replace(row=row, labels=labels).renamed({}, without=key).renamed({}, without="build")
 
 
 def _in_order(entries: Sequence[Entry], before_first: bool) -> Sides:

@@ -9,16 +9,17 @@ from vkfarm.formats.text import MICROSECONDS
 from vkfarm.formats.words import side_of
 
 _TIME = "|".join(sorted(MICROSECONDS, key=len, reverse=True))
-_RATE = r"(?:t|tok|tokens?|it|img|[kmg]?ops|[kmgt]i?b|[kmgt]?flops?)/s(?:ec)?|[kmgt]?flops|[gt]ops|fps"
+_RATE = r"[a-z]{1,20}(?: ?/ ?| per )s(?:ec(?:ond)?)?|[kmgt]?flops|[gt]ops|fps|x real[ -]?time"
 _UNIT = re.compile(rf"(?<![^\s(\[_])(?:({_RATE})|({_TIME})(?:/(?:run|iter|op|token))?)(?![^\s)\]_])", re.IGNORECASE)
 _PREFERENCE = ("gpu", "median", "real", "mean", "avg", "average", "", "min", "best", "cpu", "max")
 """Of several columns for one thing, the first of these is read."""
+_DIRECTION = re.compile(r"\b(?:(higher|more|bigger)|lower|less|smaller) is better", re.IGNORECASE)
 _TIME_WORDS = {"time", "latency", "duration", "elapsed", "runtime"}
 _RATE_WORDS = {"throughput", "speed", "bandwidth", "ops"}
 _FIGURE_WORDS = {"score", "result", "value", "perf", "performance", "median", "mean", "avg", "average", "min", "max"}
 _STATISTIC = re.compile(
     r"[%Δ±]|\b(?:speed ?up|diff|difference|delta|change|ratio|gain|improvement|noise|std ?dev|std|sd|iqr|outliers"
-    r"|rounds|iterations|iters|samples|runs|calls|status|notes?|comments?|date)\b|^#?$",
+    r"|rounds|iterations|iters|samples|runs|calls|status|notes?|comments?|date)\b(?! ?/ ?s| per s)|^#?$",
     re.IGNORECASE,
 )
 _TOOLS = {
@@ -59,7 +60,9 @@ class Columns(NamedTuple):
 
 def unit_in(text: str) -> Unit | None:
     found = _UNIT.search(text)
-    return Unit((found[1] or found[2]).lower(), "higher" if found[1] else "lower") if found else None
+    if found and found[1]:
+        return Unit(re.sub(r"(?: ?/ ?| per )s\w*", "/s", found[1].lower()), "higher")
+    return Unit(found[2].lower(), "lower") if found else None
 
 
 @lru_cache(maxsize=256)
@@ -93,7 +96,9 @@ def _rank(ranked: tuple[int, Figures]) -> tuple[bool, int, int]:
 def _figures(position: int, name: str, shared: Unit | None) -> tuple[int, Figures] | None:
     """Return a column of figures with its place in the order of preference, or None if it holds something else."""
     unit = unit_in(name) if len(name) > 1 else None  # A column called S is a size.
-    words = re.findall(r"[^\s()\[\]_,]+", _UNIT.sub(" ", name))
+    if not unit and (direction := _DIRECTION.search(name)):
+        unit = Unit("", "higher" if direction[1] else "lower")
+    words = re.findall(r"[^\s()\[\]_,]+", _UNIT.sub(" ", _DIRECTION.sub(" ", name)))
     lower = {word.lower() for word in words}
     if not unit and (not lower & (_TIME_WORDS | _RATE_WORDS | _FIGURE_WORDS) or lower & {"unit", "dim", "size", "len"}):
         return None

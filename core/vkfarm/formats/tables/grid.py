@@ -10,6 +10,7 @@ _SEPARATORS = ("|", "\t", ";", ",", _ALIGNED)
 _RULE = re.compile(r"[-=:|+ \t]*")
 _LONGEST_LINE = 20_000
 _MARKUP = re.compile(r"</?(?:b|i|em|strong|code|br) ?/?>|&nbsp;")
+_SUMMARY = re.compile(r"(?:grand |sub)?total(?:s| time)?|overall|(?:overall_)?geo(?:metric )?mean")
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 
 Header = tuple[str, ...]
@@ -33,8 +34,7 @@ class GridRow(NamedTuple):
     def is_summary(self) -> bool:
         """Return whether the row sums up the others. `sum` and `mean` may be benchmarks, unless cells are blank."""
         first = next(filter(None, self.cells), "").lower().rstrip(":")
-        always = ("total", "totals", "grand total", "subtotal", "geomean", "overall_geomean")
-        return first in always or (first in ("sum", "mean", "average") and self.cells[1:2] == [""])
+        return bool(_SUMMARY.fullmatch(first)) or (first in ("sum", "mean", "average") and self.cells[1:2] == [""])
 
 
 def cells_of(line: str, separator: str) -> list[str]:

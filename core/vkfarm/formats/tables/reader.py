@@ -19,15 +19,22 @@ from vkfarm.model.device import UNKNOWN
 COLUMN = "column"
 """An entry has this label where its table has several columns of figures."""
 LLAMA_TEST = re.compile(r"(?:pp ?(\d{1,9}))?\+?(?:tg ?(\d{1,9}))?(?: ?@ ?d(\d{1,9}))?")
-_FIGURE = re.compile(r"([-+]?\d[\d.,']*(?: \d{3}[\d.,]*)*(?:[eE][-+]?\d+)?) ?(.*)")
+_FIGURE = re.compile(r"[~≈]?([-+]?\d[\d.,']*(?: \d{3}[\d.,]*)*(?:[eE][-+]?\d+)?) ?(.*)")
 _QUANTITY = re.compile(r"[-+]?[\d.,]+(?:[eE][-+]?\d+)? ?[a-zA-Zµ/%]{0,8}(?: .*)?")
-_FAILURE = re.compile(r"crash|error|fail|abort|segfault|\boom\b|device ?lost|hang", re.IGNORECASE)
+_CLOCK = re.compile(r"(\d{1,4})(?::|m ?|min )(\d\d?(?:\.\d+)?) ?s?(?!\S)")
+_MULTIPLE = re.compile(r"([kKMG])\b ?(.*)")
+_PREFIXED = re.compile(r"([kmgt])(?:(i)?b/|ops|flop|elem|item|pix|sample|tok|req|ray)")
+_SPELT_OUT = {"nsec": 1e-3, "usec": 1.0, "msec": 1e3, "secs": 1e6, "min": 6e7, "mins": 6e7, "minutes": 6e7, "h": 3.6e9}
+"""These are units only in a cell, since a header's `min` is the least time."""
+_FAILURE = re.compile(r"crash|error|fail|abort|segfault|\boom\b|device ?lost|hang|timed? ?out", re.IGNORECASE)
 _ABSENCE = re.compile(r"n/?a|not supported|unsupported|skip(?:ped)?|[-\u2013\u2014]+", re.IGNORECASE)
 _NAMES = ("test", "name", "benchmark", "kernel", "op", "operation", "shader", "function", "layer", "case")
-_DEVICES = ("gpu", "gpu_info", "device", "card", "cpu")
+_DEVICES = ("gpu", "gpu_info", "device", "card", "gpu_name", "device_name", "hardware", "adapter", "cpu")
 _TIE_BREAKERS = ("backend", "size", "build")
 _HEADING = re.compile(r"#{1,6} +([^\[\s].*)")
-_BARE_ROW = re.compile(rf"\s*([A-Za-z][^=|:]{{0,300}}?)(?::\s|\s)\s{{0,200}}([\d.,]+ ?(?:{'|'.join(MICROSECONDS)}))\s*")
+_BARE_ROW = re.compile(
+    rf"\s*(?:[-*] )?([A-Za-z][^=|:]{{0,300}}?)(?::\s|\s)\s{{0,200}}([\d.,]+ ?(?:{'|'.join(MICROSECONDS)}))\s*"
+)
 
 
 def recognises(text: str) -> bool:
@@ -61,14 +68,17 @@ def _grid(text: str) -> list[GridRow]:
 
 def entries(text: str, hints: Hints) -> Iterator[Entry]:
     rows = _grid(text)
-    cells = (row.cells[column.position] for row in rows if row.is_whole for column in columns_of(row.header).figures)
+    cells = [row.cells[column.position] for row in rows if row.is_whole for column in columns_of(row.header).figures]
     figures = [found[1] for cell in cells if (found := _FIGURE.match(cell))]
     hints = hints._replace(decimal=hints.decimal or decimal_mark(figures))
+    grouped = next((cell for cell in cells if re.fullmatch(r"[1-9]\.\d{3}", cell)), None)
+    if grouped and not hints.decimal and any(re.fullmatch(r"[1-9]\d\d", cell) for cell in cells):
+        raise InputError(f"{grouped} has two meanings: give --decimal comma or --decimal point")
     listings = Listings(text, [row.line for row in rows])
     lines = enumerate(text.split("\n"), 1)
     headings = [(0, "unnamed"), *((number, found[1]) for number, line in lines if (found := _HEADING.match(line)))]
     read: list[Entry] = []
-    for row in rows:
+    for row in _filled_down(rows):
         if row.is_whole:
             read += _row_entries(row, listings, headings[bisect_left(headings, (row.line, "")) - 1][1], hints)
         else:
@@ -76,6 +86,17 @@ def entries(text: str, hints: Hints) -> Iterator[Entry]:
             place = device_used(listings.at(row.line), {}).place
             read.append(Entry(place, untimed(f"unnamed/line {row.line}", "unreadable", reason), row.line))
     return _with_tie_breakers(read)
+
+
+def _filled_down(rows: list[GridRow]) -> Iterator[GridRow]:
+    """A device or a model that is written only in the first of its rows holds for those below."""
+    above: GridRow | None = None
+    for row in rows:
+        if above and above.header == row.header and above.is_whole and row.is_whole:
+            spanning = {at for at, key in columns_of(row.header).keys.items() if key in (*_DEVICES, "model")}
+            for at in spanning:
+                row.cells[at] = row.cells[at] or above.cells[at]
+        yield (above := row)
 
 
 def _with_tie_breakers(read: list[Entry]) -> Iterator[Entry]:
@@ -117,7 +138,9 @@ def _row_entries(row: GridRow, listings: Listings, heading: str, hints: Hints) -
 
 def _take_name(named: dict[str, str], heading: str, under_heading: bool) -> str:
     """Remove and return the cell that names the row. nvbench's name is in the heading, and its cells are axes."""
-    key = next((key for key in _NAMES if key in named), next(iter(named), ""))
+    key = next(
+        (key for key in _NAMES if key in named), next((key for key in named if key not in ("build", "branch")), "")
+    )
     if key and not under_heading and (key in _NAMES or not _FIGURE.match(named[key])):
         return named.pop(key) or "unnamed"
     return heading if under_heading and without_side(heading) else "table"
@@ -132,23 +155,31 @@ def _row(name: str, row: GridRow, column: Figures, tokens: int, hints: Hints) ->
             return untimed(name, "unsupported", cell)
         is_prose = not any(map(_FIGURE.match, row.cells)) and len(cell.split()) > 1
         return None if is_prose else untimed(name, "unreadable", f"line {row.line} has no figure: {cell[:40]!r}")
-    in_cell = unit_in(figure[2].partition("(")[0]) or unit_in(row.fields.get("unit") or row.fields.get("time_unit", ""))
-    unit = in_cell or (column.unit if column.unit.better else Unit("", hints.better))
+    if clock := _CLOCK.match(cell):
+        return timed(name, (60 * int(clock[1]) + float(clock[2])) * 1e6)
+    suffix, scale = figure[2].partition("(")[0], 1.0
+    if multiple := _MULTIPLE.fullmatch(suffix):
+        suffix, scale = multiple[2], 1e3 ** ("kmg".index(multiple[1].lower()) + 1)
+    word = suffix.partition(" ")[0]
+    in_cell = Unit(word, "lower") if word in _SPELT_OUT else unit_in(suffix)
+    if not in_cell and column.unit.name and word.isalpha():
+        return untimed(name, "unreadable", f"line {row.line}: {word[:40]!r} is not a known unit")
+    in_row = in_cell or unit_in(row.fields.get("unit") or row.fields.get("time_unit", ""))
+    unit = in_row or (column.unit if column.unit.better else Unit("", hints.better))
     if not unit.better:
         raise InputError(
             f"line {row.line}: {row.header[column.position]!r} has no unit: give --better higher or --better lower"
         )
     try:
-        value = table_number(figure[1], hints.decimal, row.line)
+        value = table_number(figure[1], hints.decimal, row.line) * scale
     except ValueError as error:
         return untimed(name, "unreadable", str(error))
-    if unit.name in MICROSECONDS:
-        return timed(name, value * MICROSECONDS[unit.name])
+    if microseconds := MICROSECONDS.get(unit.name) or _SPELT_OUT.get(unit.name):
+        return timed(name, value * microseconds)
     if not value > 0:
         return untimed(name, "unreadable", f"{cell[:40]} is not a usable figure")
     if tokens and unit.name in ("t/s", "tok/s", "tokens/s"):
         return timed(name, tokens * 1e6 / value)
-    prefix = (
-        {"k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12}.get(unit.name[:1], 1) if re.search("ops|flop|b/", unit.name) else 1
-    )
-    return timed(name, 1e9 / (value * prefix) if unit.better == "higher" else value).as_relative()
+    if prefix := _PREFIXED.match(unit.name):
+        value *= (1024 if prefix[2] else 1000) ** ("kmgt".index(prefix[1]) + 1)
+    return timed(name, 1e9 / value if unit.better == "higher" else value).as_relative()
