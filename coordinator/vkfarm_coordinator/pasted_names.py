@@ -4,6 +4,7 @@ from collections import Counter
 
 from vkfarm.exchange.run_file import RunFile
 from vkfarm.formats.names import row_name
+from vkfarm.formats.tools.llama_command import as_printed_by
 from vkfarm.model.benchmark import BenchmarkName
 from vkfarm.model.result import Result
 from vkfarm.sources.harness.schema import read_harnesses
@@ -26,7 +27,10 @@ class PastedNames:
     def name(self, benchmark: BenchmarkName, format: str | None) -> BenchmarkName:
         if not format or format not in self._owners or benchmark.kernel in self._harnesses:
             return benchmark
-        return BenchmarkName.of(self._owners[format], case=row_name(benchmark, format))
+        owner = self._owners[format]
+        if format == "llama-bench":
+            benchmark = as_printed_by(self._harnesses[owner].run, benchmark)
+        return BenchmarkName.of(owner, case=row_name(benchmark, format))
 
     def in_file(self, file: RunFile) -> RunFile:
         def renamed(result: Result) -> Result:

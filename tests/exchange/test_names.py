@@ -1,8 +1,11 @@
 """A row has one name, whether it was pasted or a harness printed it."""
 
+import json
+
 import pytest
 
 from tests.exchange.samples import ops, own
+from tests.exchange.test_threads import LLAMA, llama
 from tests.fixtures.history import spin
 from vkfarm.exchange.pasted import compare
 from vkfarm.exchange.run_file import RunFile
@@ -66,3 +69,20 @@ def test_the_migration_joins_stored_pastes_to_the_rows_of_a_harness(repo, databa
             "own/default/sum/64": 125,
             "copy/default": 125,
         }
+
+
+@pytest.mark.parametrize(
+    ("options", "modes", "joins"), [("", [0], True), ("-fa 0,1", [0, 1], True), ("-fa 1", [1], False)]
+)
+def test_a_markdown_paste_joins_a_json_harness_that_has_its_settings(
+    repo, cli, client, context, tmp_path, options, modes, joins
+):
+    files = tmp_path / "before.md", tmp_path / "after.md"
+    for path, rate in zip(files, (100, 80), strict=True):
+        path.write_text(LLAMA + llama(rate))
+    record = {"model_type": "tiny 1B", "n_gpu_layers": 99, "n_prompt": 512, "avg_ts": 100}
+    printed = read(json.dumps([{**record, "flash_attn": bool(mode)} for mode in modes])).rows[0]
+    harness = HARNESS.format("own", "llama-bench").replace('run = "true"', f'run = "llama-bench -o json {options}"')
+    keep(HarnessUpload(file=harness), context)
+    run = cli("import", *files, "--repo", "kernels", "--head", "main", "--json").json["run"]
+    assert (names(client.report(run)) == {BenchmarkName.of("own", case=printed.name)}) == joins

@@ -10,12 +10,12 @@ from vkfarm.formats.model import Row
 from vkfarm.formats.names import parameters
 
 _RUN_LENGTH = re.compile(r"/(?:iterations|repeats|min_time|min_warmup_time):[^/]*")
-_DEFAULTS = {
+DEFAULTS = {
     **{"fa": "0", "mmap": "1", "nkvo": "0", "embd": "0", "sm": "layer", "main_gpu": "0"},
     **{"type_k": "f16", "type_v": "f16", "n_batch": "2048", "n_ubatch": "512"},
 }
 """llama-bench prints no column for a setting that has its default."""
-_TUNABLE = {*_DEFAULTS, "ngl", "threads", "dio"}
+_TUNABLE = {*DEFAULTS, "ngl", "threads", "dio"}
 """These say how a problem is run and not what it is, and builds differ in their defaults."""
 
 Pairs = list[tuple[Row, Row]]
@@ -57,7 +57,7 @@ def _values(row: Row) -> dict[str, str]:
 
 
 def _with_defaults(row: Row) -> dict[str, str]:
-    return {**(_DEFAULTS if "model" in row.settings else {}), **_values(row)}
+    return {**(DEFAULTS if "model" in row.settings else {}), **_values(row)}
 
 
 def _changed_defaults(*sides: Sequence[Row]) -> frozenset[str]:
