@@ -151,6 +151,9 @@ class Op(IntEnum):
     COOPERATIVE_MATRIX_MUL_ADD_KHR = 4459
     TYPE_COOPERATIVE_MATRIX_NV = 5358
     COOPERATIVE_MATRIX_MUL_ADD_NV = 5361
+    COOPERATIVE_MATRIX_REDUCE_NV = 5366
+    COOPERATIVE_MATRIX_LOAD_TENSOR_NV = 5367
+    COOPERATIVE_MATRIX_PER_ELEMENT_OP_NV = 5369
     ATOMIC_F_MIN_EXT = 5614
     ATOMIC_F_MAX_EXT = 5615
     DECORATE_STRING = 5632
@@ -207,9 +210,13 @@ ATOMIC_UPDATES = (
     Op.ATOMIC_F_MAX_EXT,
     Op.ATOMIC_F_ADD_EXT,
 )
-# For each instruction that may name a variable, this gives the operands that do.
+# Aligned, MakePointerAvailable, MakePointerVisible and the two alias masks each add a word to a memory operand.
+_MEMORY_BITS_WITH_A_WORD = 0x2 | 0x8 | 0x10 | 0x10000 | 0x20000
+# For each instruction that may name a variable or a function, this gives the operands that do.
 _POINTER_OPERANDS: dict[int, slice] = {
     Op.FUNCTION_CALL: slice(2, None),
+    Op.COOPERATIVE_MATRIX_REDUCE_NV: slice(4, 5),
+    Op.COOPERATIVE_MATRIX_PER_ELEMENT_OP_NV: slice(3, None),
     Op.COPY_MEMORY: slice(0, 2),
     **dict.fromkeys((Op.STORE, Op.ATOMIC_STORE), slice(0, 1)),
     **dict.fromkeys((Op.LOAD, Op.ATOMIC_LOAD, *ATOMIC_UPDATES), slice(2, 3)),
@@ -280,8 +287,8 @@ class Declarations:
         self._entry = entry or (next(iter(self.entry_points)) if len(self.entry_points) == 1 else "main")
         start = self.entry_points.get(self._entry, 0)
         self.modes = self._modes[start]
-        # A cooperative matrix's callbacks are not calls, so calls are followed only to tell entry points apart.
-        self.used = self._reached_from(start) if len(self.entry_points) > 1 else set[int]().union(*self._uses.values())
+        self.used = self._reached_from(start)
+        """These are the variables and functions that the entry point reaches, by calls or by a matrix's callbacks."""
 
     def entry_name(self) -> str:
         """Return the name of the entry point that was read, or raise ValueError if the module lacks it."""
@@ -326,6 +333,10 @@ class Declarations:
     def _note_use(self, op: int, operands: Words) -> None:
         if op in _POINTER_OPERANDS:
             self._uses[self._function].update(operands[_POINTER_OPERANDS[op]])
+        elif op == Op.COOPERATIVE_MATRIX_LOAD_TENSOR_NV:
+            # The view and the decoding function follow the memory operand and a mask of their own.
+            first_id = 7 + (operands[5] & _MEMORY_BITS_WITH_A_WORD).bit_count()
+            self._uses[self._function].update((operands[2], *operands[first_id:]))
         elif op in _SUBGROUP_OPERATIONS:
             self.subgroup_types.add(operands[0])
         if operands[1:] and self.types.get(operands[0], (0,))[0] == Op.TYPE_COOPERATIVE_MATRIX_KHR:
