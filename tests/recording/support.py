@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from vkfarm.model.device import Pool
-from vkfarm.recording.file import RecordingWriter
+from vkfarm.recording.file import write_recording
 from vkfarm.recording.model import DeviceSettings, RecordedPipeline, Recording, ResourceUse, Step
 from vkfarm.recording.rows import Submission, Trace, recorded_rows
 
@@ -41,7 +41,7 @@ def rows_of(*stretches, output=None):
 
 
 def written(path, rows):
-    with RecordingWriter(path, 1 << 20) as writer:
+    with write_recording(path, 1 << 20) as writer:
         names = {step.pipeline.module for row in rows for step in row.steps if step.pipeline}
         modules = {name: writer.append(4, [b"none"]) for name in names}
         settings = (DeviceSettings(api_version=(1, 3)),)

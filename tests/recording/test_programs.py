@@ -9,7 +9,9 @@ from typer.testing import CliRunner
 from tests.recording.support import PROGRAMS, wgpu_app
 from vkfarm.errors import InputError
 from vkfarm.recording.file import RecordingFile
+from vkfarm.recording.model import LoopEntry, SavedRange
 from vkfarm.recording.pairing import benchmarks_of, located_rows, pair_rows
+from vkfarm.recording.plans import Excerpt
 from vkfarm_cli.local import recording
 from vkfarm_cli.main import app
 from vkfarm_worker.runners.replay.verification import UnfaithfulError, Verifier
@@ -137,7 +139,30 @@ def test_contents_stop_at_the_limit(record):
     ],
 )
 def test_a_failed_run_loses_nothing(record, tmp_path, command, message):
-    (tmp_path / "kept").write_text("an earlier recording")
+    (tmp_path / "kept").write_text("vkfarm recording 1")
     with pytest.raises(InputError, match=message):
         record(command, path=tmp_path / "kept")
-    assert list(tmp_path.iterdir()) == [tmp_path / "kept"] and (tmp_path / "kept").read_text() == "an earlier recording"
+    assert list(tmp_path.iterdir()) == [tmp_path / "kept"] and (tmp_path / "kept").read_text() == "vkfarm recording 1"
+
+
+def test_a_fault_in_any_output_of_a_loop_is_not_taken_for_right(record, replay, verifier):
+    right, tail, order = (
+        record([sys.executable, PROGRAMS / "two_outputs_app.py", fault]) for fault in ("none", "tail", "order")
+    )
+    status, results = replay(right, tail)
+    assert (status, [result["verdict"] for result in results.values()]) == (1, ["wrong"])
+    assert verifier.cross_check(excerpts(right)["both"], excerpts(right)["both"]).error == 0
+    assert verifier.cross_check(excerpts(right)["both"], excerpts(order)["both"]) is None
+
+
+def test_a_dispatch_that_changed_nothing_is_still_verified(usual, verifier):
+    excerpt = excerpts(usual)["scale(n=4096)"]
+    [step] = excerpt.dispatches
+
+    def starting_from(contents):
+        saved = tuple(SavedRange(use=saved.use, before=contents(saved)) for saved in step.saved)
+        return Excerpt(usual, [step.model_copy(update={"saved": saved})], [LoopEntry(step=0)])
+
+    assert verifier.verify(starting_from(lambda saved: saved.after or saved.before), is_loop=True).exact
+    with pytest.raises(UnfaithfulError, match="differs from the program's output"):
+        verifier.verify(starting_from(lambda saved: saved.before), is_loop=True)

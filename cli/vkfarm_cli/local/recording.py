@@ -16,7 +16,8 @@ from vkfarm.model.device import Device
 from vkfarm.model.result import Result
 from vkfarm.model.run import Selection
 from vkfarm.recording import BLIND_SPOT
-from vkfarm.recording.file import RecordingFile, RecordingWriter
+from vkfarm.recording.counts import costly_recount, unlike_loops
+from vkfarm.recording.file import RecordingFile, write_recording
 from vkfarm.recording.pairing import PART_MARK, TOTAL, benchmarks_of, dispatch_names, located_rows, pair_rows
 from vkfarm.report.model import PoolReport, Report
 from vkfarm.settings import Settings
@@ -39,7 +40,7 @@ def record_command(path: Path, command: Sequence[str], device_texts: Sequence[st
     if (layer := Settings.read().recorder) is None:
         raise UnavailableError("the recording layer is not built: `vkfarm setup recorder` says why")
     device = select_devices(device_texts)[0]
-    with RecordingWriter(path, limit) as writer, device_lock(device):
+    with write_recording(path, limit) as writer, device_lock(device):
         tables = Tables(writer)
         with Recorder(device, layer, tables, Wishes(), _echo) as recorder:
             status = _run(command, device, recorder)
@@ -87,7 +88,7 @@ def replay_files(base: RecordingFile | None, head: RecordingFile, selection: Sel
     threshold = Harness.model_fields["software_threshold" if device.pool.software else "threshold"].default
     selected = benchmark_filter(selection.only)
     results: list[Result] = []
-    benchmarks = []
+    benchmarks, recounted = [], {}
     with LiveProgress() as progress, device_lock(device):
         replayer = Replayer(device, threshold, _name, LocalContext(say=progress.say), everything=selection.all)
         for pair in pair_rows(located_rows(base) if base else [], located_rows(head)):
@@ -95,11 +96,16 @@ def replay_files(base: RecordingFile | None, head: RecordingFile, selection: Sel
                 results += [settled] if selected(settled.benchmark) else []
             else:
                 benchmarks += [found for found in benchmarks_of(pair) if selected(_name(found.row, found.part))]
+                if pair.base and pair.head:
+                    rows = pair.base.row, pair.head.row
+                    if reason := unlike_loops(*rows) or costly_recount(*rows):
+                        recounted[pair.head.row.name] = reason
         if not (expected := len(results) + len(benchmarks)):
             raise InputError(f"no benchmark of {head.path} matches {', '.join(selection.only)}")
         for result in replayer.results(benchmarks):
             results.append(result)
             progress.update(device.pool.label, len(results), expected)
+    results = replayer.withhold(results, recounted)
     pool = PoolReport(pool=device.pool, source="local", expected=expected, finished=expected, results=tuple(results))
     kind = "compare" if base else "bench"
     return Report.model_validate(

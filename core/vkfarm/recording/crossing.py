@@ -16,31 +16,36 @@ class Crossing(NamedTuple):
 
 
 def cross(base: Excerpt, head: Excerpt) -> Crossing | None:
-    """Return nothing unless both sides read ranges of the same sizes, and their last dispatches write such ranges."""
+    """Return nothing unless both sides read ranges of the same sizes, and leave their results in such ranges."""
     if not all(side.dispatches and (side.chained or len(side.distinct) == 1) for side in (base, head)):
         return None
     inputs = _matched_inputs(base, head)
-    (base_last, base_outputs), (head_last, head_outputs) = _outputs(base), _outputs(head)
-    sizes = [[saved.before.size for saved in outputs] for outputs in (base_outputs, head_outputs)]
+    base_outputs, head_outputs = _outputs(base), _outputs(head)
+    sizes = [[saved.before.size for _, saved in outputs] for outputs in (base_outputs, head_outputs)]
     if inputs is None or not base_outputs or sizes[0] != sizes[1]:
         return None
-    replay, step = Replay(head, inputs), base.steps[base_last]
-    assert step.pipeline
-    variables = base.file.reflection(step.pipeline).bindings
-    expectations = []
-    for theirs, ours in zip(base_outputs, head_outputs, strict=True):
-        assert theirs.after
+    replay, expectations = Replay(head, inputs), []
+    for (base_index, theirs), (head_index, ours) in zip(base_outputs, head_outputs, strict=True):
+        step = base.steps[base_index]
+        assert theirs.after and step.pipeline
+        variables = base.file.reflection(step.pipeline).bindings
         whole = step.uses[theirs.use]
         bound = [variables.get((use.set, use.binding)) for use in step.uses if whole.contains(use)]
         scalar = max(filter(None, bound), default=(False, ""))[1]
-        expectations.append(replay.expectation(head_last, ours, base.file.locate(theirs.after), scalar))
+        expectations.append(replay.expectation(head_index, ours, base.file.locate(theirs.after), scalar))
     return Crossing(replay, expectations)
 
 
-def _outputs(excerpt: Excerpt) -> tuple[int, list[SavedRange]]:
-    last = next(entry.step for entry in reversed(excerpt.order) if excerpt.steps[entry.step].is_dispatch)
-    changed = [saved for saved in excerpt.steps[last].saved or () if saved.after]
-    return last, sorted(changed, key=lambda saved: saved.before.size)
+def _outputs(excerpt: Excerpt) -> list[tuple[int, SavedRange]]:
+    """Return each range that a dispatch changed and no later one uses, with the index of that dispatch."""
+    found: list[tuple[int, SavedRange]] = []
+    later: list[ResourceUse] = []
+    for index in dict.fromkeys(entry.step for entry in reversed(excerpt.order)):
+        step = excerpt.steps[index]
+        changed = [saved for saved in step.saved or () if saved.after]
+        found += [(index, saved) for saved in changed if not any(map(step.uses[saved.use].overlaps, later))]
+        later += step.uses if step.is_dispatch else ()
+    return sorted(found, key=lambda output: output[1].before.size)
 
 
 def _first_uses(excerpt: Excerpt) -> Iterator[SavedRange]:

@@ -3,10 +3,10 @@
 import os
 import shutil
 import struct
-import tempfile
 import threading
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -18,6 +18,7 @@ from vkfarm.model.device import Pool
 from vkfarm.model.plan import FileRange
 from vkfarm.recording.model import Blob, RecordedPipeline, Recording
 from vkfarm.recording.reflection import Reflection, reflect
+from vkfarm.util.files import PRIVATE, atomic_replacement
 
 VERSION = 1
 MAX_INDEX_BYTES = 256 << 20
@@ -107,26 +108,14 @@ def _read_index(path: Path) -> tuple[bytes, int]:
 
 
 class RecordingWriter:
-    """Writes a recording beside its path, and gives it that name only when it is whole. Threads may share one."""
+    """Fills the open file that `write_recording` provides. Threads may share one."""
 
-    def __init__(self, path: Path, limit: int) -> None:
-        if path.exists() and not path.is_file():
-            raise InputError(f"cannot write {path}: it is not a file")
-        try:
-            self._descriptor, partial = tempfile.mkstemp(prefix=f".{path.name[:100]}.", dir=path.parent)
-        except OSError as error:
-            raise InputError(f"cannot write {path}: {error.strerror}") from None
-        self._path, self._partial = path, Path(partial)
+    def __init__(self, path: Path, descriptor: int, limit: int) -> None:
+        self._path, self._descriptor = path, descriptor
         self._limit = min(limit, shutil.disk_usage(path.parent).free - _SPARE_DISK)
         self._lock = threading.Lock()
-        self.size = os.write(self._descriptor, _HEADER.pack(_MAGIC, VERSION))
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        os.close(self._descriptor)
-        self._partial.unlink(missing_ok=True)
+        self.size = os.write(descriptor, _HEADER.pack(_MAGIC, VERSION))
+        self.is_finished = False
 
     @property
     def room(self) -> int:
@@ -150,11 +139,9 @@ class RecordingWriter:
         index = recording.model_dump_json(exclude_defaults=True).encode()
         if len(index) >= MAX_INDEX_BYTES:
             raise InputError(f"the recording is too large: its index passes the limit of {MAX_INDEX_BYTES >> 20} MiB")
-        try:
+        with _writing(self._path):
             self._write(zlib.compress(index, 1) + _FOOTER.pack(self.size, _MAGIC), self.size)
-            self._partial.replace(self._path)
-        except OSError as error:
-            raise InputError(f"cannot write {self._path}: {error.strerror}") from None
+        self.is_finished = True
         return RecordingFile(self._path.absolute(), recording)
 
     def _write(self, content: bytes, offset: int) -> None:
@@ -162,3 +149,35 @@ class RecordingWriter:
         while rest:
             written = os.pwrite(self._descriptor, rest, offset)
             rest, offset = rest[written:], offset + written
+
+
+@contextmanager
+def write_recording(path: Path, limit: int) -> Iterator[RecordingWriter]:
+    """Yield a writer for the block to finish. Its file takes the name only then, and replaces only a recording."""
+    with ExitStack() as stack:
+        with _writing(path):
+            _require_replaceable(path)
+            file = stack.enter_context(stack.enter_context(atomic_replacement(path, PRIVATE)).open("r+b"))
+            writer = RecordingWriter(path, file.fileno(), limit)
+        yield writer
+        assert writer.is_finished
+        with _writing(path):
+            stack.close()
+
+
+def _require_replaceable(path: Path) -> None:
+    if not path.exists():
+        return
+    if not path.is_file():
+        raise InputError(f"cannot write {path}: it is not a file")
+    with path.open("rb") as file:
+        if not _MAGIC.startswith(file.read(len(_MAGIC))):
+            raise InputError(f"{path} exists and is not a recording, so it is kept. Name another file to write.")
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from vkfarm.formats import match_rows
 from vkfarm.model.record import digest
 from vkfarm.recording.changes import work_of
+from vkfarm.recording.counts import unlike_loops
 from vkfarm.recording.file import RecordingFile
 from vkfarm.recording.model import MAX_STEPS, LoopEntry, RecordedRow, Step
 from vkfarm.recording.plans import Excerpt
@@ -46,7 +47,8 @@ class RecordedBenchmark:
     holds_all_changes: bool = True
     """No other dispatch of the row changed, so the layout of what it reads and writes is likely the same."""
     has_parts: bool = False
-    """Each of its dispatches that changed is a benchmark too, whose output is checked by itself."""
+    """Each of its dispatches that changed is a benchmark too, whose output is checked by itself, and their order
+    is base's."""
     amounts: Mapping[str, float | None] = field(default_factory=dict)
     """The `flops` and `bytes` of one repeat, where the program prints them."""
 
@@ -99,10 +101,18 @@ def benchmarks_of(pair: RowPair, asked: Collection[str] = ()) -> list[RecordedBe
     parts = [replace(part, holds_all_changes=len(changed) == 1) for part in parts]
     if not head.row.printed:
         total = _total(base, head)
-        is_telling = len(parts) > 1 or (parts[0].is_unchanged and not total.is_unchanged)
+        total = replace(total, has_parts=_keeps_order(total, parts))
+        is_telling = len(parts) > 1 or not total.has_parts or (parts[0].is_unchanged and not total.is_unchanged)
         return [total, *parts] if is_telling or TOTAL in asked else parts
     looped = {entry.step for entry in head.row.loop}
-    outside = [part for part in parts if part.head and not looped.issuperset(part.head.distinct)]
+    base_looped = {entry.step for entry in base.row.loop} if base else set()
+
+    def is_looped(part: RecordedBenchmark) -> bool:
+        if part.head:
+            return looped.issuperset(part.head.distinct)
+        return not part.base or base_looped.issuperset(part.base.distinct)
+
+    outside = [part for part in parts if not is_looped(part)]
     whole = RecordedBenchmark(
         head.row.name,
         "",
@@ -111,14 +121,29 @@ def benchmarks_of(pair: RowPair, asked: Collection[str] = ()) -> list[RecordedBe
         "; ".join(filter(None, [pair.note, _repeats_note(base, head)])),
         head.row.repeats,
         is_loop=all(side.row.repeats > 1 for side in (base, head) if side),
-        holds_all_changes=all(part.is_unchanged for part in outside),
+        holds_all_changes=all(part.is_unchanged for part in outside)
+        and not (base and unlike_loops(base.row, head.row)),
         amounts=head.row.printed.model_dump(include={"flops", "bytes"}) if len(looped) == len(head.row.loop) else {},
     )
     if base is None and pair.base is None and len(parts) > 1:
         return [whole, *parts]
     is_model = len(parts) - len(outside) >= _MODEL_DISPATCHES
     telling = {part.part for part in (parts if is_model else outside) if base and not part.is_unchanged}
-    return [replace(whole, has_parts=is_model), *(part for part in parts if part.part in telling.union(asked))]
+    whole = replace(whole, has_parts=is_model and _keeps_order(whole, parts))
+    return [whole, *(part for part in parts if part.part in telling.union(asked))]
+
+
+def _keeps_order(whole: RecordedBenchmark, parts: Sequence[RecordedBenchmark]) -> bool:
+    """Return whether both sides run their paired dispatches, and the same transfers, in one order and equally often."""
+
+    def order(excerpt: Excerpt, groups: Sequence[Excerpt | None]) -> list[object]:
+        leaders = {group.order[0].step: number for number, group in enumerate(groups) if group}
+        steps = [(entry.step, excerpt.steps[entry.step]) for entry in excerpt.order]
+        return [leaders.get(index, step.work) for index, step in steps if index in leaders or not step.is_dispatch]
+
+    if not whole.base or not whole.head:
+        return True
+    return order(whole.base, [part.base for part in parts]) == order(whole.head, [part.head for part in parts])
 
 
 def _repeats_note(base: LocatedRow | None, head: LocatedRow) -> str:
@@ -143,7 +168,7 @@ def _total(base: LocatedRow | None, head: LocatedRow) -> RecordedBenchmark:
         return Excerpt(side.file, side.row.steps, [LoopEntry(step=i) for i, n in enumerate(counts) for _ in range(n)])
 
     note = f"the time is that of 1/{divisor} of the run" if divisor > 1 else ""
-    return RecordedBenchmark("", TOTAL, excerpt(base) if base else None, excerpt(head), note, divisor, has_parts=True)
+    return RecordedBenchmark("", TOTAL, excerpt(base) if base else None, excerpt(head), note, divisor)
 
 
 def _parts(base: LocatedRow | None, head: LocatedRow) -> Iterator[RecordedBenchmark]:

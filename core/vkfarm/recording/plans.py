@@ -119,13 +119,17 @@ class Replay:
         )
 
     def expectations(self) -> list[Expectation]:
-        """Return what the program's run left in each range that its dispatches changed."""
+        """Return what the program's run left in each range that its dispatches changed.
+
+        If they changed nothing, as when the result was already there, the replay must leave every range as it was.
+        """
+        changed_any = any(saved.after for step in self._excerpt.dispatches for saved in step.saved or ())
         layers: dict[str, list[Extent]] = {region.name: [] for region in self._regions}
         for entry in self._excerpt.order:
             step = self._excerpt.steps[entry.step]
             for saved in step.saved or ():
-                if saved.after:
-                    found = self.expectation(entry.step, saved, self._excerpt.file.locate(saved.after))
+                if left := saved.after if changed_any else saved.before:
+                    found = self.expectation(entry.step, saved, self._excerpt.file.locate(left))
                     layers[found.buffer].append(found.extent)
             if not step.is_dispatch:  # Nothing was saved of what a transfer leaves.
                 target = self._locate(entry.step, len(step.uses) - 1)

@@ -10,12 +10,14 @@ SHARED = 0o666
 """This mode lets the umask decide who may read a file."""
 PRIVATE = 0o600
 """This mode lets only the owner read a file."""
+UNFINISHED = ".vkfarm-"
+"""A temporary file's name starts with this. A process that is killed leaves the file behind."""
 
 
 @contextmanager
 def atomic_replacement(path: Path, mode: int = SHARED) -> Iterator[Path]:
     """Yield an empty temporary file, which replaces `path` if the block succeeds and is deleted if it fails."""
-    temporary = path.with_name(f".vkfarm-{secrets.token_hex(8)}")
+    temporary = path.with_name(f"{UNFINISHED}{secrets.token_hex(8)}")
     temporary.touch(mode, exist_ok=False)
     try:
         yield temporary

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from vkfarm.errors import InputError
 from vkfarm.model.record import digest
-from vkfarm.recording.file import RecordingFile, RecordingWriter
+from vkfarm.recording.file import RecordingFile, write_recording
 from vkfarm.recording.model import RecordedRow
+from vkfarm.util.files import UNFINISHED
 from vkfarm.util.units import GIB, MIB
 from vkfarm_worker.recording.collector import Tables, Wishes
 from vkfarm_worker.recording.recorder import NothingRecordedError, Recorder, finish
@@ -61,8 +62,9 @@ class ProgramRecorder:
         )
         with suppress(InputError):
             return RecordingFile.open(path)
-        for stale in self.program.state.glob("*recording-*") if not only else ():
-            stale.unlink()
+        for pattern in ("*recording-*", f"{UNFINISHED}*") if not only else ():
+            for stale in self.program.state.glob(pattern):
+                stale.unlink()
         if self.can_narrow and not in_full:
             return self.record(path, Wishes(largest=_SURVEY_DISPATCH_BYTES), only, _SURVEY_BYTES)
         return self.record(path, Wishes(), only)
@@ -72,7 +74,7 @@ class ProgramRecorder:
         limit = min(limit, self.program.sandbox.settings.disk)
         while True:
             try:
-                with RecordingWriter(path, int(limit)) as writer:
+                with write_recording(path, int(limit)) as writer:
                     tables = Tables(writer)
                     rows = self._all_shards(self.program.narrowed(only), tables, wishes)
                     check_row_names([row.name for row in rows])

@@ -12,6 +12,7 @@ from vkfarm.model.benchmark import BenchmarkName, benchmark_filter
 from vkfarm.model.classify import SideOutcome, base_gaps, timed_verdict
 from vkfarm.model.gap import Gap
 from vkfarm.model.result import Result
+from vkfarm.recording.counts import describe_recount, unlike_loops
 from vkfarm.recording.pairing import PART_MARK, RecordedBenchmark, RowPair, benchmarks_of, located_rows, pair_rows
 from vkfarm.recording.plans import Excerpt
 from vkfarm.sources.harness.names import WHOLE, selected_rows, spelt_out
@@ -90,15 +91,22 @@ class RecordedComparison:
                 results += [settled] if self._is_selected(pair, "") else []
             elif benchmarks := self._benchmarks(pair):
                 wanted.append((pair, benchmarks))
-        changed = [pair for pair, benchmarks in wanted if any(map(replayer.needs_replay, benchmarks))]
+        changed = [
+            pair
+            for pair, benchmarks in wanted
+            if any(replayer.needs_replay(found) or not found.is_unchanged for found in benchmarks)
+        ]
         recounted = self._recounted([pair for pair, _ in wanted], scratch)
+        for (base, head, _), _ in wanted:
+            if base and head and (reason := unlike_loops(base.row, head.row)):
+                recounted[head.row.name] = reason
         suspects = [*(pair.names[0] for pair in changed), *replayer.unreplayed, *recounted]
         if suspects or self.task.is_first_check or WHOLE in spelt_out(self.task.only, self.task.name):
             self._check(suspects)
         among = sum(replayer.needs_replay(benchmark) for _, benchmarks in wanted for benchmark in benchmarks)
         for batch in self._batches(wanted, replayer, scratch):
             results += replayer.results(batch, among)
-        return self._through_program(results, replayer.unreplayed | recounted, among)
+        return self._through_program(replayer.withhold(results, recounted), replayer.unreplayed, among)
 
     def _survey(self, scratch: Path, only: Sequence[str]) -> list[RowPair]:
         base_rows = []
@@ -179,7 +187,7 @@ class RecordedComparison:
         except ProgramError:
             repeats = {}
         return {
-            name: f"head repeats its loop {after:,} times and base {before:,}"
+            name: describe_recount(before, after)
             for old_name, (before, after, name) in counts.items()
             if repeats.get(old_name, before) == before
         }

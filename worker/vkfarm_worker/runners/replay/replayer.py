@@ -1,6 +1,6 @@
 """Gives recorded benchmarks their verdicts: each is verified, and then timed like any other measurement."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,10 +20,11 @@ from vkfarm_worker.runners.shader.parent.process import ChildSupervisor
 
 _STATISTICS_UP_TO = 8
 """The compiler's statistics are left out of a result that has more distinct dispatches than this."""
+_NOTED_ERROR = 0.001
 _UNCHECKED = Gap(
     kind=GapKind.UNCHECKED,
-    message="Head's output could not be checked against base's, since the two lay their buffers out differently. "
-    "Use a harness with a `check`.",
+    message="Head's output could not be checked against base's, since the two differ in their buffers, their "
+    "steps or the order of their integers. Use a harness with a `check`.",
 )
 
 
@@ -92,9 +93,20 @@ class Replayer:
         detail = row.reason or row.state if row else "head does not print this row"
         return Result(benchmark=self.name(pair.names[0], ""), verdict=verdict, coverage_lost=lost, detail=detail)
 
+    def withhold(self, results: Sequence[Result], reasons: Mapping[str, str]) -> list[Result]:
+        """Return the results, with each row that has a reason named as not measured. A wrong output stays wrong."""
+        rows = {self.name(row, ""): row for row in reasons if row}
+        return [
+            self._not_measured(row, "", reasons[row])
+            if (row := rows.get(result.benchmark)) and result.verdict is not Verdict.WRONG
+            else result
+            for result in results
+        ]
+
     def _settled(self, benchmark: RecordedBenchmark) -> Result:
         if benchmark.head is None:
-            return self._result(benchmark, Verdict.REMOVED, "head no longer makes this dispatch")
+            removed = self._result(benchmark, Verdict.REMOVED, "head no longer makes this dispatch")
+            return removed.model_copy(update={"gaps": () if self.checked_by_program else (_UNCHECKED,)})
         return self._result(benchmark, Verdict.UNCHANGED)
 
     def _prepare(self, benchmark: RecordedBenchmark, verifier: Verifier) -> _Ready | Result:
@@ -114,6 +126,7 @@ class Replayer:
             crossed = verifier.cross_check(base.excerpt, head.excerpt)
             if crossed and crossed.error <= TOLERANCE:
                 replay, is_checked = crossed.replay, True  # Time can depend on the data, so both sides get the same.
+                notes += [f"its output is {crossed.error:.1%} from base's"] if crossed.error >= _NOTED_ERROR else []
             elif crossed:
                 differs = f"on base's inputs, head's output differs from base's by {min(crossed.error, 10):.0%}"
                 if benchmark.holds_all_changes and not is_checked:

@@ -58,14 +58,18 @@ class Verifier:
         return Verified(excerpt._replace(chained=False), exact, drifts)
 
     def cross_check(self, base: Excerpt, head: Excerpt) -> CrossCheck | None:
-        """Run head on base's inputs. Return nothing if their layouts differ, or if head cannot run on them."""
+        """Run head on base's inputs. Return nothing if their layouts differ, or if head cannot run on them.
+
+        Integers that come in another order, or of which a few differ, decide nothing either: a selection may give
+        such, and so does a broken sort.
+        """
         if (crossing := cross(base, head)) is None:
             return None
         try:
             found = self._reproduce(crossing.replay, head, crossing.expectations, numerically=True)
         except UnfaithfulError:
             return None
-        return CrossCheck(crossing.replay, found.error)
+        return None if found.words_differ and found.error <= TOLERANCE else CrossCheck(crossing.replay, found.error)
 
     def _verify(self, excerpt: Excerpt, is_loop: bool) -> Verified:
         replay = Replay(excerpt)

@@ -165,6 +165,8 @@ class Reproduced(Record):
     """The most bytes in which two runs of the plan differ, if it missed."""
     error: float
     """The relative error, if the comparison was numerical."""
+    words_differ: bool
+    """An output that is not of floats differs, if only in its order."""
     drifts: bool
     """Whether a second run, on what the first left, gave other outputs."""
 

@@ -17,6 +17,8 @@ _BLOCK = 1 << 24
 _FURTHER_RUNS = 3
 """A replay that misses is run up to so many more times, to see how far its own runs differ."""
 _FLOATS = {"f16": "<f2", "f32": "<f4", "f64": "<f8"}
+_OUTLIER = 0.25
+"""Rounding does not move one number by this share of its own size, or of the usual size if that is more."""
 
 
 def reproduce(request: ReproduceRequest, loader: PlanLoader) -> Reproduced:
@@ -27,16 +29,21 @@ def reproduce(request: ReproduceRequest, loader: PlanLoader) -> Reproduced:
     loaded.close()
     loader.progress.on_host("comparing the outputs")
     differing, spread, error = _differing(got, expected), 0, 0.0
+    words_differ = False
     if differing and request.numerically:
         scalars = [expectation.scalar for expectation in request.expectations]
-        error = max(map(_relative_error, got, expected, scalars))
+        error = max(map(relative_error, got, expected, scalars))
+        ranges = zip(got, expected, scalars, strict=True)
+        words_differ = any(_differing([ours], [theirs]) for ours, theirs, scalar in ranges if scalar not in _FLOATS)
     elif differing:
         for _ in range(_FURTHER_RUNS):
             spread = max(spread, _differing(got, _ranges(loader.outputs(0), request.expectations)))
             if spread >= differing:
                 break
     total = sum(content.size for content in expected)
-    return Reproduced(total=total, differing=differing, spread=spread, error=min(error, 1e9), drifts=drifts)
+    return Reproduced(
+        total=total, differing=differing, spread=spread, error=min(error, 1e9), drifts=drifts, words_differ=words_differ
+    )
 
 
 def _ranges(outputs: Arrays, expectations: Sequence[Expectation]) -> list[Bytes]:
@@ -52,8 +59,8 @@ def _differing(got: Sequence[Bytes], expected: Sequence[Bytes]) -> int:
     return sum(int(np.count_nonzero(ours != theirs)) for ours, theirs in pairs)
 
 
-def _relative_error(got: Bytes, expected: Bytes, scalar: str) -> float:
-    """Return the error's root mean square as a share of that of the expected numbers.
+def relative_error(got: Bytes, expected: Bytes, scalar: str) -> float:
+    """Return the error's root mean square as a share of that of the expected numbers, or the worst outlier's error.
 
     Other types count as 32-bit words in any order, since a selection such as top-k promises none. Their error is the
     share of the words that have no equal.
@@ -64,10 +71,18 @@ def _relative_error(got: Bytes, expected: Bytes, scalar: str) -> float:
         (values, counts), (others, other_counts) = (np.unique(words, return_counts=True) for words in (ours, theirs))
         _, here, there = np.intersect1d(values, others, assume_unique=True, return_indices=True)
         return 1 - float(np.minimum(counts[here], other_counts[there]).sum()) / max(ours.size, 1)
-    error = scale = 0.0
+    error = scale = worst = 0.0
     with np.errstate(all="ignore"):
         for mine, truth in _blocks(ours, theirs):
             finite = np.isfinite(truth)
+            if (np.isinf(truth) & (mine != truth)).any():
+                return math.inf
             error += float(np.square(mine[finite].astype("f8") - truth[finite]).sum())
             scale += float(np.square(truth[finite].astype("f8")).sum())
-    return 0.0 if error == 0 else math.sqrt(error / scale) if scale and math.isfinite(error) else math.inf
+        if not (error and scale and math.isfinite(error)):
+            return math.inf if error else 0.0
+        usual = math.sqrt(scale / theirs.size)
+        for mine, truth in _blocks(ours, theirs):
+            shares = np.abs(mine.astype("f8") - truth) / np.maximum(np.abs(truth.astype("f8")), usual)
+            worst = max(worst, float(shares.max(initial=0, where=np.isfinite(truth))))
+    return max(math.sqrt(error / scale), worst if worst > _OUTLIER else 0)

@@ -1,0 +1,108 @@
+"""A head that does other work than base, or gives other numbers, does not pass for base."""
+
+import struct
+
+import numpy as np
+import pytest
+
+from tests.recording.support import POOL, dispatch, rows_of, written
+from vkfarm.errors import InputError
+from vkfarm.model.result import Result, Verdict
+from vkfarm.model.run import ExitStatus, Selection
+from vkfarm.recording.counts import unlike_loops
+from vkfarm.recording.pairing import benchmarks_of, located_rows, pair_rows
+from vkfarm.report.policy import exit_status
+from vkfarm.spirv.binary import Declarations, Op
+from vkfarm_cli.local import recording
+from vkfarm_worker.runners.replay.replayer import Replayer
+from vkfarm_worker.runners.replay.verification import TOLERANCE
+from vkfarm_worker.runners.shader.child.reproduction import relative_error
+
+A, B, C = dispatch("a", 1), dispatch("b", 2, 512), dispatch("c", 3, 1024)
+
+
+def timed(us):
+    return f'{{"timings": [{{"name": "row", "us": {us}}}]}}\n'
+
+
+@pytest.mark.parametrize(
+    ("base", "head", "head_us", "status"),
+    [
+        ([A] * 4, [A] * 8, 20, ExitStatus.INCOMPLETE),
+        ([A] * 4, [A] * 8, 5, ExitStatus.PASSED),
+        ([A] * 9 + [B], [A] * 9 + [B] * 3, 10, ExitStatus.INCOMPLETE),
+        ([A] * 9 + [B], [A] * 9, 10, ExitStatus.INCOMPLETE),
+        ([A] * 9 + [B], [A] * 9 + [B], 20, ExitStatus.PASSED),
+    ],
+)
+def test_an_equal_loop_passes_only_if_it_stands_for_the_row(
+    tmp_path, monkeypatch, lavapipe, base, head, head_us, status
+):
+    monkeypatch.setattr(recording, "_device_for", lambda *_: lavapipe.model_copy(update={"pool": POOL}))
+    old = written(tmp_path / "base", rows_of(base, output=timed(10)))
+    new = written(tmp_path / "head", rows_of(head, output=timed(head_us)))
+    assert exit_status(recording.replay_files(old, new, Selection())) is status
+
+
+def test_a_doubled_dispatch_does_not_shrink_the_loop_unseen():
+    [base], [head], [hoisted] = rows_of([A, B] * 6), rows_of([A, A, B] * 6), rows_of([B] + [A] * 6)
+    assert "leaves out a dispatch" in unlike_loops(base, head) and not unlike_loops(base, hoisted)
+
+
+def test_a_wrong_output_outranks_a_changed_count():
+    wrong = Result(benchmark="own/default/row", verdict=Verdict.WRONG)
+    replayer = Replayer(None, 0.1, lambda row, _: f"own/default/{row}", None)
+    assert replayer.withhold([wrong], {"row": "recounted"}) == [wrong] and not replayer.unreplayed
+
+
+@pytest.mark.parametrize(
+    ("base", "head", "vouched"),
+    [
+        ([A, B], [dispatch("x", 1), B], True),
+        ([A, B], [B, A], False),
+        ([A, B, C], [A, C], False),
+        ([A, C], [A, B, C], False),
+        ([A], [dispatch("x", 1)] * 9, False),
+    ],
+)
+def test_the_checks_of_dispatches_vouch_for_the_total_only_in_bases_order(tmp_path, base, head, vouched):
+    files = written(tmp_path / "base", rows_of(base, output="")), written(tmp_path / "head", rows_of(head, output=""))
+    [pair] = pair_rows(*map(located_rows, files))
+    total = benchmarks_of(pair)[0]
+    assert (total.part, total.has_parts) == ("total", vouched)
+
+
+@pytest.mark.parametrize(("expected", "got"), [(1.0, 0.0), (-np.inf, 0.0), (1.0, np.nan)])
+def test_one_wrong_number_is_told_from_rounding(expected, got):
+    rng = np.random.default_rng(3)
+    truth = rng.normal(size=1 << 16).astype("f4")
+    rounded = (truth + rng.normal(scale=0.02, size=truth.size)).astype("f4")
+    assert relative_error(rounded.view("u1"), truth.view("u1"), "f32") < TOLERANCE
+    truth[-1], rounded[-1] = expected, got
+    assert relative_error(rounded.view("u1"), truth.view("u1"), "f32") > TOLERANCE
+
+
+def test_a_recording_replaces_no_other_kind_of_file(tmp_path):
+    (script := tmp_path / "run.sh").write_text("#!/bin/sh\n")
+    with pytest.raises(InputError, match="is not a recording, so it is kept"):
+        written(script, rows_of([A]))
+    assert list(tmp_path.iterdir()) == [script] and script.read_text() == "#!/bin/sh\n"
+
+
+@pytest.mark.parametrize(
+    "callback",
+    [
+        (Op.COOPERATIVE_MATRIX_REDUCE_NV, 90, 91, 92, 2, 30),
+        (Op.COOPERATIVE_MATRIX_PER_ELEMENT_OP_NV, 90, 91, 92, 30),
+        (Op.COOPERATIVE_MATRIX_LOAD_TENSOR_NV, 90, 91, 92, 93, 94, 0, 2, 30),
+        (Op.COOPERATIVE_MATRIX_LOAD_TENSOR_NV, 90, 91, 92, 93, 94, 2, 2, 3, 95, 30),
+    ],
+)
+def test_a_binding_that_only_a_callback_reads_is_used_by_its_entry_point_alone(callback):
+    entries = [(Op.ENTRY_POINT, 5, 10, ord("a")), (Op.ENTRY_POINT, 5, 2, ord("b"))]
+    bodies = {10: callback, 2: (Op.LOAD, 90, 96, 41), 30: (Op.LOAD, 90, 97, 40)}
+    listed = [*entries, *(line for name, body in bodies.items() for line in ((Op.FUNCTION, 90, name, 0, 98), body))]
+    words = [0x07230203, 0x10600, 0, 100, 0]
+    words += [word for op, *operands in listed for word in ((len(operands) + 1) << 16 | op, *operands)]
+    code = struct.pack(f"<{len(words)}I", *words)
+    assert [Declarations(code, entry).used & {40, 41} for entry in "ab"] == [{40}, {41}]
