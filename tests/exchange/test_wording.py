@@ -3,7 +3,7 @@
 import pytest
 
 from tests.exchange.samples import ops
-from tests.exchange.test_threads import LLAMA, changes, compared, llama
+from tests.exchange.test_threads import LLAMA, changes, compared, listed, llama
 from vkfarm.errors import InputError
 
 OLD, NEW = LLAMA + llama(100), LLAMA + llama(80)
@@ -19,6 +19,14 @@ def table(*rows):
         f"On master, after a reboot:\n{OLD}With the PR, same settings as before:\n{NEW}",
         f"PR (rebased on master):\n{NEW}master:\n{OLD}",
         f"Without the new shader:\n{OLD}With coopmat:\n{NEW}",
+        f"### Before\nI will try the PR next\n{OLD}### After\nmaster was better\n{NEW}",
+        f"# Before\nMy old RX 470:\n{OLD}My new RTX 3090:\n{OLD}# After\nMy old RX 470:\n{NEW}My new RTX 3090:\n{NEW}",
+        f"Before:\n{OLD}After:\n{NEW}RTX 3090:\nNo Segmentation fault any more\n",
+        table("time (ms);master;PR", "a;10;12.5"),
+        table("test;before (t/s);after", "a;100;80"),
+        table("test;before;after;unit", "a;100;80;GB/s", "b;10;12.5;ms"),
+        table("test;before (ms per token);after (s/it)", "a;800;1"),
+        f"# Before\n## base\n{OLD}## tiny\n{OLD}# After\n## base\n{NEW}## tiny\n{NEW}",
         f"1. Before\n{OLD}2. After\n{NEW}",
         f"_After_\n{NEW}[before]\n{OLD}",
         f"After:\n$ ./llama-bench -m base.gguf\n{NEW}Before:\n$ ./llama-bench -m base.gguf\n{OLD}",
@@ -65,8 +73,9 @@ def test_a_crash_before_the_first_row_fails_its_own_card(crash):
     assert found == {("RX 470", "failed"), ("RTX 3090", 0)}
 
 
-def test_a_reply_is_not_on_the_card_that_it_quotes():
-    quoted = "".join(f"> {line}\n" for line in f"RTX 3090\nBefore:\n{OLD}After:\n{OLD}".splitlines())
+@pytest.mark.parametrize("card", ["RTX 3090\n", listed("RTX 3090")])
+def test_a_reply_is_not_on_the_card_that_it_quotes(card):
+    quoted = "".join(f"> {line}\n" for line in f"{card}Before:\n{OLD}After:\n{OLD}".splitlines())
     found = changes(compared(f"{quoted}\nBefore:\n{OLD}After:\n{NEW}"))
     assert {device: change for (device, _), change in found.items()} == {"RTX 3090": 0, "unknown": 25}
 
@@ -75,3 +84,26 @@ def test_files_whose_headings_are_the_other_way_round_are_refused(cli, tmp_path)
     (tmp_path / "a").write_text(f"After:\n{NEW}")
     (tmp_path / "b").write_text(f"Before:\n{OLD}")
     assert "swap the files" in cli("import", tmp_path / "a", tmp_path / "b").err
+
+
+@pytest.mark.parametrize(
+    ("line", "device"),
+    [
+        ("AMD Ryzen 9 5950X", "RTX 3090"),
+        ("I have no AMD card to test", "RTX 3090"),
+        ("Unlike on AMD it gets slower", "RTX 3090"),
+        ("7900 XTX:", "7900 XTX"),
+        ("Steam Deck", "Steam Deck"),
+    ],
+)
+def test_only_the_name_of_a_gpu_changes_the_device(line, device):
+    assert {name for name, _ in changes(compared(f"RTX 3090\n{line}\nBefore:\n{OLD}After:\n{NEW}"))} == {device}
+
+
+@pytest.mark.parametrize("separator", "/_")
+def test_a_name_without_breaks_fits_the_terminal(cli, tmp_path, separator):
+    rows = (f"{'long_' * 30}{separator}{case};10;12.5" for case in "AB")
+    (tmp_path / "paste").write_text(table("test;before (ms);after (ms)", *rows))
+    printed = cli("import", tmp_path / "paste").out
+    assert printed.count("slower +25.0") == 2
+    assert max(map(len, printed.splitlines())) <= 100

@@ -35,9 +35,10 @@ def device_labels(report: Report) -> list[str]:
 
 
 def folded(name: str, width: int) -> list[str]:
-    """Break a name between its parts into lines that fit. A single part is never broken."""
-    lines = [""]
-    for part in re.split(r"(?<=[/ ])|(?<=,)(?=\w+=)", name):
+    """Break a name between its parts into lines that fit. Only a part that is longer than a line is cut."""
+    lines, width = [""], max(width, 1)
+    parts = re.split(r"(?<=[/ ])|(?<=,)(?=\w+=)", name)
+    for part in (whole[start : start + width] for whole in parts for start in range(0, len(whole), width)):
         if lines[-1] and len(lines[-1]) + len(part) > width:
             lines.append("")
         lines[-1] += part

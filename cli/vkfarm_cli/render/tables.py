@@ -198,6 +198,8 @@ def _cells_width(lines: Sequence[_Line]) -> int:
 def _title(kernel: str, shared: str, width: int) -> list[Text]:
     if not kernel:
         return [_text(line, "dim") for line in names.folded(shared, width) if line]
+    if len(kernel) > width // 2:
+        return [*(_text(line, "bold") for line in names.folded(kernel, width)), *_title("", shared, width)]
     first, *rest = names.folded(shared, width - len(kernel) - len(_GAP))
     lines = [Text.assemble(_text(kernel, "bold"), _text(_GAP + first if first else "", "dim"))]
     return lines + [_text(" " * len(kernel) + _GAP + line, "dim") for line in rest]

@@ -3,6 +3,9 @@
 import re
 from typing import Literal
 
+from vkfarm.formats.vendors import vendor
+from vkfarm.model.device import UNKNOWN
+
 Side = Literal["before", "after"]
 
 
@@ -27,6 +30,13 @@ _ASIDE = _words(
 """These have a side's word, but do not say that the rows are of that side."""
 _ELSEWHERE = _words(r"vs|versus|against|than|(?:compared|relative) (?:to|with)|that was|above")
 """With these, the side that a label mentions may be that of other rows."""
+_MODEL = re.compile(
+    r"\d{4} ?(?:XTX?|GRE|Ti|Super)|[1-5]0[5-9]0|[ABHPV]\d{3}|MI\d{2,3}X?|M\d (?:Pro|Max|Ultra)|[6-8]\d0M|Steam Deck",
+    re.IGNORECASE,
+)
+"""People name these devices without their vendors."""
+_PROCESSOR = _words("ryzen|epyc|threadripper|xeon|core (?:i[3579]|ultra)|i[3579]-[0-9]+[a-z]*")
+_GRAPHICS = re.compile(r"(?i)radeon|radv|graphics|gpu|nvidia|geforce|iris|\b(?:[gr]tx|rx|arc|vega)|\d0[ms]\b")
 _LEADING = re.compile(r"\W*(?:before|after)\b", re.IGNORECASE)
 
 
@@ -42,6 +52,11 @@ def sides_in(label: str) -> list[Side]:
     return ["before", "after"] if refers else sides
 
 
+def is_plain(label: str) -> bool:
+    """Return whether a label says before or after, and does not just name a branch."""
+    return any(words.search(_ASIDE.sub(" ", label)) for words in _PLAIN.values())
+
+
 def side_of(label: str) -> Side | None:
     sides = sides_in(label)
     return sides[0] if len(sides) == 1 else None
@@ -54,6 +69,16 @@ def without_side(label: str) -> str:
     for words in (_ASIDE, *_PLAIN.values(), *_HINTED.values(), _FILLERS):
         label = words.sub(" ", label)
     return " ".join(re.sub(r"\(\s*\)|\[\s*\]", "", label).split()).strip(" ,:-/")
+
+
+def names_a_device(label: str, is_remark: bool) -> bool:
+    """Return whether a label names a GPU, and not the host's processor, or a vendor in passing."""
+    name = device_in(label)
+    if vendor(label) == UNKNOWN:
+        return bool(_MODEL.fullmatch(name))
+    if _PROCESSOR.search(label) and not _GRAPHICS.search(label):
+        return False
+    return not is_remark or bool(re.search(r"\d", name)) or len(re.findall(r"\b[a-z]+\b", name)) < 3
 
 
 def device_in(label: str) -> str:

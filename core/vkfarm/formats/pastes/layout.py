@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from vkfarm.formats.ggml import listed_device
 from vkfarm.formats.model import Entry, Place, untimed
 from vkfarm.formats.vendors import vendor
-from vkfarm.formats.words import device_in, sides_in, without_side
+from vkfarm.formats.words import device_in, is_plain, names_a_device, sides_in, without_side
 from vkfarm.model.device import UNKNOWN
 
 SIDE = "side"
@@ -36,6 +36,8 @@ _TOOL_LINE = re.compile(
 )
 _DEVICE_LINE = re.compile(r"Device description:|\[\d+ [^\]]*\]\s+\S+=")
 _ROW_LABEL = re.compile(r"\s*([\w #]{2,20}):\s")
+_AGE = re.compile(r"(?i)\bmy (?:old|new|main) ")
+_DENIAL = re.compile(r"(?i)\b(?:no|not|without|fix(?:e[sd])?)\b")
 _SLOT = re.compile(r"\[(\d+)\] +")
 CRASH = re.compile(
     r"what\(\):|terminate called|DeviceLost|DEVICE_LOST|GGML_ASSERT|[Ss]egmentation fault|core dumped|^Aborted|^Killed"
@@ -51,26 +53,44 @@ class _Scope:
     labels: dict[str, str] = field(default_factory=dict)
     device: Place | None = None
     device_style: str = ""
+    side_has_rows: bool = False
 
     def enter(self, style: str, label: str) -> None:
-        if sides_in(label) and not (style == "command" and _is_just_a_side(self.labels.get(SIDE, ""))):
+        is_device = style != "command" and names_a_device(label, is_remark=style == "plain")
+        if is_device:
+            label = _AGE.sub("", label)
+        is_outweighed = self._keeps_side(style, label)
+        if sides_in(label) and not is_outweighed:
             self.labels[SIDE] = self.labels[CAPTION] = label
-        if vendor(label) != UNKNOWN and style != "command":
+            self.side_has_rows = False
+        if is_device:
             slot = _SLOT.match(label)
             name = device_in(label[slot.end() :] if slot else label)
-            self.device = Place(name if vendor(name) != UNKNOWN else label, slot=f"device {slot[1]}" if slot else "")
+            self.device = Place(
+                name if vendor(name) == vendor(label) else label, slot=f"device {slot[1]}" if slot else ""
+            )
             self.device_style = style
-        elif rest := without_side(label):
+        elif rest := label if is_outweighed and style in _SECTIONS else without_side(label):
             self.labels[CAPTION], self.labels[HEADING + style] = label, rest
             if style == self.device_style and style in _SECTIONS and not sides_in(label):
                 self.device = None
+
+    def _keeps_side(self, style: str, label: str) -> bool:
+        """Return whether the side that was stated outweighs a word in a command or in a remark below it."""
+        stated = self.labels.get(SIDE, "")
+        if not _is_just_a_side(stated) or (_is_just_a_side(label) and (is_plain(label) or not is_plain(stated))):
+            return False
+        is_weaker = (is_plain(stated) and not is_plain(label)) or (style == "plain" and len(label.split()) > 3)
+        return style == "command" or (is_weaker and not self.side_has_rows)
 
     def place(self, stated: Place) -> Place:
         """Return a row's device. A heading outweighs the tool's own line only where that stands above the heading."""
         if not self.device or stated.slot == "CPU" or (stated.device and not stated.slot):
             return stated
         numbers = re.findall(r"\d{2,}", self.device.device)
-        alike = vendor(stated.device) == vendor(self.device.device) and all(part in stated.device for part in numbers)
+        maker = vendor(self.device.device)
+        same_maker = bool(numbers) if maker == UNKNOWN else maker == vendor(stated.device)
+        alike = same_maker and all(part in stated.device for part in numbers)
         return (
             stated if alike else self.device._replace(slot=self.device.slot or ("" if stated.device else stated.slot))
         )
@@ -87,6 +107,7 @@ def labelled(text: str, entries: Sequence[Entry], quoted: Container[int]) -> lis
     scope = _Scope()
     found: list[Entry] = []
     unquoted = scope.device
+    listing_is_quoted, quotes_rows = False, any(line in quoted for line in by_line)
     is_empty = False  # A side or a device has been named, and has no rows yet.
     stopped: list[Entry] = []  # This stands for such a block if the program crashed before its first row.
     for number, line in enumerate(text.split("\n"), 1):
@@ -98,19 +119,21 @@ def labelled(text: str, entries: Sequence[Entry], quoted: Container[int]) -> lis
         if number in by_line:
             if (own := _ROW_LABEL.match(line)) and _is_just_a_side(own[1]):
                 scope.enter("field", own[1])
-            is_empty, stopped = False, []
+            is_empty, stopped, scope.side_has_rows = False, [], True
         for entry in by_line.get(number, ()):
-            found.append(entry._replace(place=scope.place(entry.place), labels={**scope.labels, **entry.labels}))
-        if CRASH.search(line):
+            is_borrowed = listing_is_quoted and number not in quoted and quotes_rows
+            place = scope.place(Place() if is_borrowed and entry.place.slot else entry.place)
+            found.append(entry._replace(place=place, labels={**scope.labels, **entry.labels}))
+        if crashed := CRASH.search(line):
             crash = " ".join(line.split())[:300]
-            if is_empty and (not stopped or "what():" in line):
+            if is_empty and not _DENIAL.search(line, 0, crashed.start()) and (not stopped or "what():" in line):
                 place = scope.device or (found[-1] if found else entries[0]).place
                 row = untimed(f"unnamed/line {number}", "failed", crash)
                 stopped = [Entry(place, row, number, dict(scope.labels), crash)]
             elif not is_empty and found and (not found[-1].crash or "what():" in line):
                 found[-1] = found[-1]._replace(crash=crash)
         elif listed_device(line) or _DEVICE_LINE.search(line):
-            scope.device = None
+            scope.device, listing_is_quoted = None, number in quoted
         elif number not in by_line and (heading := _heading(line)):
             device = scope.device
             scope.enter(*heading)

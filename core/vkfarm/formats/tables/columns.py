@@ -10,7 +10,7 @@ from vkfarm.formats.words import side_of
 
 _TIME = "|".join(sorted(MICROSECONDS, key=len, reverse=True))
 _RATE = r"[a-z]{1,20}(?: ?/ ?| per )s(?:ec(?:ond)?)?|[kmgt]?flops|[gt]ops|fps|x real[ -]?time"
-_UNIT = re.compile(rf"(?<![^\s(\[_])(?:({_RATE})|({_TIME})(?:/(?:run|iter|op|token))?)(?![^\s)\]_])", re.IGNORECASE)
+_UNIT = re.compile(rf"(?<![^\s(\[_])(?:({_RATE})|({_TIME})(?:(?:/| per )[a-z]{{2,12}})?)(?![^\s)\]_])", re.IGNORECASE)
 _PREFERENCE = ("gpu", "median", "real", "mean", "avg", "average", "", "min", "best", "cpu", "max")
 """Of several columns for one thing, the first of these is read."""
 _DIRECTION = re.compile(r"\b(?:(higher|more|bigger)|lower|less|smaller) is better", re.IGNORECASE)
@@ -84,6 +84,12 @@ def columns_of(header: Header) -> Columns:
     else:
         best = {column.label.lower(): column for _, column in sorted(described.values(), key=_rank, reverse=True)}
         figures = sorted(best.values()) or _sides(header)
+        sided = [at for at, name in enumerate(header) if at and side_of(name) and not _STATISTIC.search(name)]
+        if len(figures) == 1 and len(sided) == 2 and figures[0].position in (0, *sided):  # The unit is given once.
+            figures = [
+                Figures(at, figures[0].unit, described[at][1].label if at in described else header[at]) for at in sided
+            ]
+            described.pop(0, None)
     taken = {*described, *(column.position for column in figures)}
     keys = {at: _key(name) for at, name in enumerate(names) if at not in taken and not _STATISTIC.search(name)}
     return Columns(figures, keys if keys or header[0] else {0: "name"})
@@ -114,7 +120,11 @@ def _figures(position: int, name: str, shared: Unit | None) -> tuple[int, Figure
 def _sides(header: Header) -> list[Figures]:
     """Return the columns of a table such as `test | master | topic`, from the first that names a side."""
     first = next((at for at, name in enumerate(header) if at and side_of(name)), len(header))
-    named = [(at, name) for at, name in enumerate(header) if at >= first and not _STATISTIC.search(name)]
+    named = [
+        (at, name)
+        for at, name in enumerate(header)
+        if at >= first and not _STATISTIC.search(name) and name.lower() != "unit"
+    ]
     return [Figures(at, Unit(), name) for at, name in named] if len(named) > 1 else []
 
 
