@@ -68,7 +68,7 @@ def test_half_precision_passes_only_where_base_uses_it(compare, reference):
     passes(compare(relaxed, half))
     detail = wrong(compare(single, half))
     assert "base computes in f32, and head in f16" in detail
-    stated = {"check": half.check.model_copy(update={"tolerance": float(re.search(r"`tolerance = (.*)`", detail)[1])})}
+    stated = {"check": half.check.model_copy(update={"tolerance": float(re.search(r"`tolerance = (.*?)`", detail)[1])})}
     passes(compare(single.model_copy(update=stated), half.model_copy(update=stated)))
     less = {"check": stated["check"].model_copy(update={"tolerance": stated["check"].tolerance * 0.85})}
     wrong(compare(single.model_copy(update=less), half.model_copy(update=less)))

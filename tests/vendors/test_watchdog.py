@@ -3,6 +3,7 @@
 import math
 import random
 import struct
+from contextlib import nullcontext
 
 import pytest
 
@@ -160,7 +161,7 @@ def test_a_lost_device_is_of_a_kind_that_is_not_retried_where_there_is_a_display
     def lose():
         raise VulkanCallError("vkWaitForFences", DEVICE_LOST)
 
-    assert child._guarded(gpu("AMD", drives_display=drives_display), lose).kind == kind
+    assert child._guarded(gpu("AMD", drives_display=drives_display), lose, nullcontext()).kind == kind
 
 
 def test_a_display_s_gpu_is_hung_once_by_a_plan_and_twice_at_most():
