@@ -50,7 +50,7 @@ class ForkedChild:
     def wait(self, timeout: float | None = None) -> int:
         ended = select.poll()
         ended.register(self._control, select.POLLIN)
-        if not ended.poll(None if timeout is None else timeout * 1000):
+        if self._status is None and not ended.poll(None if timeout is None else timeout * 1000):
             raise subprocess.TimeoutExpired("the child", timeout or 0)
         with self._reading:
             if self._status is None:
