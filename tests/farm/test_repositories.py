@@ -73,7 +73,8 @@ def test_a_repository_moves_goes_and_comes_back_with_its_runs(coordinator, histo
     head = history.commit({"a": "1"})
     assert coordinator.plan("main").head.hash == head
 
-    assert "cancelled 1 run" in command("repo", "remove", "kernels")
+    # No worker has checked the plan, so the second run waits for one too.
+    assert "cancelled 2 runs" in command("repo", "remove", "kernels")
     assert command("repo", "list") == ""
     assert coordinator.do(reports.report, first.run).state == "cancelled"
     assert bundle_of(coordinator.context, first.run).head.commit == first.head
@@ -81,7 +82,7 @@ def test_a_repository_moves_goes_and_comes_back_with_its_runs(coordinator, histo
         coordinator.plan("main")
     command("repo", "add", "kernels", history.path)
     assert coordinator.sql("SELECT id FROM runs ORDER BY id") == [{"id": 1}, {"id": 2}]
-    assert coordinator.plan("main").state == "done"
+    assert coordinator.plan("main").state == "running"
 
 
 def test_a_renamed_main_branch_is_followed_and_an_unrelated_one_is_asked_about(coordinator, history):

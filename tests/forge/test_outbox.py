@@ -126,7 +126,7 @@ def test_an_app_makes_check_runs(app, bot, github):
     assert (check["name"], check["conclusion"], github.statuses) == ("vkfarm/kernels", "failure", [])
     assert check["output"] == {"title": "Slower on AMD", "summary": comment}
     bot.say(f"/vkfarm accept {A} it is worth it")
-    assert (check["conclusion"], len(github.app_tokens)) == ("success", 1)
+    assert (check["conclusion"], len(github.app_tokens)) == ("neutral", 1)
     github.app_tokens.clear()
     bot.say("/vkfarm run")
     bot.wait()

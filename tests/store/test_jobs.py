@@ -32,7 +32,12 @@ def connection(database):
 
 
 def queued(connection):
-    run = runs.create(connection, Request(commit="main"))
+    """Queue one job. The run is inserted directly, so that this works on an old schema too."""
+    (row,) = connection.execute(
+        "INSERT INTO runs (kind, repo, request, priority) VALUES ('compare', 'r', %s, 0) RETURNING id",
+        [Request(commit="main").model_dump_json()],
+    )
+    run = row["id"]
     runs.mark_planned(connection, run, [], [])
     runs.expect(connection, run, POOL.key, 1)
     jobs.add(connection, run, POOL.key, 0, [ShaderJob(measurements=(), comparisons=1)])
@@ -132,7 +137,7 @@ def test_a_farm_at_migration_6_comes_through_whole_and_its_running_job_ends(data
         with monkeypatch.context() as patch:
             patch.setattr(schema, "migrations", lambda: earlier)
             schema.migrate(connection)
-        repos.add(connection, Repo(name="r", url="/r", main_branch="main"))
+        connection.execute("INSERT INTO repos (name, url, main_branch, suite) VALUES ('r', '/r', 'main', 'a.toml')")
         inventory.register(connection, ONE, LEASE)
         done, running = (jobs.claim(connection, queued(connection)[1], ONE, LEASE)[0] for _ in range(2))
         appended = [done.id, done.attempt, done.device, results.as_json(answer)]
