@@ -30,7 +30,7 @@ class InProcess:
             raise ChildFaultError(ChildFault(kind="invalid", text=str(error))) from None
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def compare(lavapipe, tmp_path_factory):
     """Yield a function that checks head against base, or alone, and times one replicate."""
     path = tmp_path_factory.mktemp("child") / "progress"

@@ -11,7 +11,7 @@ def suites(tmp_path):
     return SuiteFactory(tmp_path)
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def fault_of(lavapipe):
     with checking(lavapipe) as fault_of:
         yield fault_of
