@@ -10,6 +10,7 @@ from tests.fixtures.history import spin
 from vkfarm.exchange.pasted import compare
 from vkfarm.exchange.run_file import RunFile
 from vkfarm.formats import read
+from vkfarm.formats.tools.llama_command import as_printed_by
 from vkfarm.model.benchmark import BenchmarkName
 from vkfarm.store import reports, schema
 from vkfarm_coordinator import merging
@@ -86,3 +87,19 @@ def test_a_markdown_paste_joins_a_json_harness_that_has_its_settings(
     keep(HarnessUpload(file=harness), context)
     run = cli("import", *files, "--repo", "kernels", "--head", "main", "--json").json["run"]
     assert (names(client.report(run)) == {BenchmarkName.of("own", case=printed.name)}) == joins
+
+
+@pytest.mark.parametrize(
+    ("run", "case", "joined"),
+    [
+        ("llama-bench -p 512", "model=tiny", "model=tiny,ngl=99"),
+        ("llama-bench -fa 0,1 -ub 256,512", "model=tiny,n_ubatch=256,fa=1", "model=tiny,ngl=99,n_ubatch=256,fa=1"),
+        ("llama-bench -fa 1", "model=tiny", "model=tiny"),
+        ("llama-bench", "model=tiny,fa=1", "model=tiny,fa=1"),
+        ("llama-bench -o json", "model=tiny,ngl=-1", "model=tiny"),
+        ("llama-bench -o json -ngl 10", "model=tiny,ngl=-1", "model=tiny,ngl=-1"),
+        ("./bench.sh", "model=tiny", "model=tiny"),
+    ],
+)
+def test_a_row_takes_the_name_of_a_harness_that_prints_the_other_form_with_its_settings(run, case, joined):
+    assert as_printed_by(run, BenchmarkName.of("pp512", case=case)) == BenchmarkName.of("pp512", case=joined)

@@ -1,6 +1,6 @@
-"""The name that a `llama-bench` command which prints records would give to a row of the Markdown table.
+"""This module gives the name that a `llama-bench` command would give to a row that was printed in its other form.
 
-The table names a row by every setting that it shows. JSON, CSV and SQL name it only by those that vary.
+The Markdown table names a row by every setting that it shows. JSON, CSV and SQL name it only by those that vary.
 """
 
 import re
@@ -26,19 +26,29 @@ _OPTIONS = {
 }
 """The options that give each setting, in the order in which a record has the settings."""
 _DEFAULTS = {**DEFAULTS, "ngl": "99"}
+_TABLE_ORDER = (
+    *("ngl", "threads", "n_batch", "n_ubatch", "type_k", "type_v"),
+    *("main_gpu", "sm", "nkvo", "fa", "mmap", "embd"),
+)
 
 
 def as_printed_by(command: str, benchmark: BenchmarkName) -> BenchmarkName:
     """Return the command's name for a row, or the row's own if it has a setting that the command does not run."""
     shown = parameters(benchmark)
-    if not _RECORDS.search(command) or not {"model", "ngl"} <= shown.keys() <= {"model", *_OPTIONS}:
+    prints_records = bool(_RECORDS.search(command))
+    is_from_table = "ngl" in shown
+    is_other_form = prints_records if is_from_table else not prints_records and "llama-bench" in command
+    if not is_other_form or not {"model"} <= shown.keys() <= {"model", *_OPTIONS}:
         return benchmark
     named = {"model": shown["model"]}
-    for key, options in _OPTIONS.items():
-        given = re.findall(rf"(?<!\S)(?:{options})\s+['\"]?([^\s'\";]+)", command)
-        values = {value for listed in given for value in listed.split(",")} or {_DEFAULTS.get(key, "")}
-        if (value := shown.get(key, _DEFAULTS.get(key, ""))) not in values:
+    for key in _OPTIONS if prints_records else _TABLE_ORDER:
+        default = _DEFAULTS.get(key, "")
+        given = re.findall(rf"(?<!\S)(?:{_OPTIONS[key]})\s+['\"]?([^\s'\";]+)", command)
+        values = {value for listed in given for value in listed.split(",")} or {default}
+        value = shown.get(key, default)
+        is_newer_default = not given and (key, value) == ("ngl", "-1")
+        if value not in values and not is_newer_default:
             return benchmark
-        if len(values) > 1:
+        if len(values) > 1 or (not prints_records and key == "ngl"):
             named[key] = value
     return BenchmarkName.of(benchmark.kernel, case=",".join(f"{key}={value}" for key, value in named.items()))
