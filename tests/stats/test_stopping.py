@@ -90,7 +90,9 @@ def test_swapping_sides_mirrors_the_verdict(comparison):
     for one, other in zip(both_ways(*comparison), swapped, strict=True):
         assert other.verdict is MIRROR.get(one.verdict, one.verdict)
         assert (1 + one.change) * (1 + other.change) == pytest.approx(1)
-        assert (one.base_us, one.head_us) == (other.head_us, other.base_us)
+        assert one.head_us / one.base_us == pytest.approx(other.base_us / other.head_us)
+    sides = [typical([getattr(samples, side) for samples in comparison[1]]) for side in ("base", "head")]
+    assert [both_ways(*comparison)[0].base_us, swapped[0].base_us] == sides
 
 
 @seeded

@@ -132,18 +132,14 @@ def _verdict(found: Estimate, rule: Rule) -> Verdict:
 
 
 def _judgement(verdict: Verdict, found: Estimate, replicates: Sequence[Samples], rule: Rule) -> Judgement:
-    """Return the judgement, with two times that differ by the change and lie about the middle of the sides' medians.
-
-    The two medians themselves can disagree with the pairs, even in sign.
-    """
-    base, head = typical([samples.base for samples in replicates]), typical([samples.head for samples in replicates])
-    middle = math.sqrt(base * head)
+    """Head's time is base's with the change applied: two separate medians can disagree with the pairs, even in sign."""
+    base_us = typical([samples.base for samples in replicates])
     return Judgement(
         verdict=verdict,
         change=math.expm1(found.centre),
         interval=_interval(verdict, found, rule.threshold) if len(replicates) > 1 else None,
-        base_us=middle * math.exp(-found.centre / 2),
-        head_us=middle * math.exp(found.centre / 2),
+        base_us=base_us,
+        head_us=base_us * math.exp(found.centre),
     )
 
 
