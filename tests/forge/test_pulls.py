@@ -308,3 +308,32 @@ def test_no_manifest_is_borrowed_where_there_is_none_or_the_branch_deletes_it(bo
     state, description = github.status(from_an_old_branch(bot, history, then, change, {}))
     assert (state, github.said()) == ("error", [])
     assert description.startswith("Could not run: vkfarm.toml: no such manifest")
+
+
+@pytest.mark.parametrize("order", [(SLOWER, SAME), (SAME, SLOWER)])
+def test_pull_requests_of_one_commit_show_the_worse_answer_while_both_are_open(bot, github, order):
+    for number, answer in enumerate(order, 1):
+        bot.measure(A, answer, number=number, target=f"release-{number}")
+    failing = order.index(SLOWER) + 1
+    assert github.status(A) == ("failure", f"#{failing}: Slower on AMD")
+    bot.deliver("pull_request", github.change(failing, state="closed"))
+    assert github.status(A) == ("success", "No change in speed")
+
+
+def test_a_pass_stands_for_no_other_target_that_awaits_approval(bot, github):
+    bot.measure(A, SAME)
+    bot.push(A, 2, author="stranger")
+    assert github.status(A)[0] == "success"
+    bot.push(A, 2, author="stranger", target="release")
+    assert github.status(A) == ("pending", f"#2: Waiting for a maintainer to comment: /vkfarm run {A}")
+    bot.push(B, 2, author="stranger", target="release")
+    assert github.status(A)[0] == "success"
+
+
+def test_a_pull_request_does_not_hide_the_failure_of_a_main_branch_commit(bot, github, history):
+    tip = history.commit(spin())
+    bot.follow()
+    bot.plan(1, [AMD])
+    bot.finish(1, AMD, SLOWER)
+    bot.measure(tip, SAME, target="release")
+    assert github.status(tip)[0] == "failure"

@@ -35,7 +35,9 @@ def add_rerun(connection: Connection, repo: str, key: str, commit: str, author: 
     """Act on a press of a check's Re-run button, and return whether it is new and has something to run."""
     if sharing := pulls.with_head(connection, repo, commit):
         # The hash is cut short, so that the button approves nothing.
-        return inbox.add(connection, repo, key, sharing[0].number, author, f"/vkfarm run {commit[:12]}")
+        line = f"/vkfarm run {commit[:12]}"
+        added = [inbox.add(connection, repo, f"{key} {pull.number}", pull.number, author, line) for pull in sharing]
+        return any(added)
     watch = watches.latest(connection, repo, commit)
     current = (
         merge_groups.has(connection, repo, commit) or main_branch.position_of(connection, repo, commit) is not None

@@ -12,6 +12,7 @@ from vkfarm.store.database import Connection
 from vkfarm.store.forge import outbox, pulls, watches
 from vkfarm.store.forge.outbox import CheckPost, TextPost
 from vkfarm.store.forge.pulls import StoredPull
+from vkfarm_coordinator.forge.checks import awaiting_approval
 from vkfarm_coordinator.forge.interface import PullRequest
 from vkfarm_coordinator.mirror import Mirror
 from vkfarm_coordinator.scheduler.inputs import MirrorProject
@@ -24,6 +25,8 @@ def follow(connection: Connection, repo: str, pull: PullRequest, *, trusted: boo
     before = pulls.find(connection, repo, pull.number)
     if before and pull.matches(before):
         return before
+    for commit in {pull.head, before.head if before else pull.head}:  # It joins or leaves those who share a check.
+        watches.mark_unseen(connection, repo, commit)
     same_head = before is not None and before.head == pull.head
     run = before.run if before and same_head else None
     now = StoredPull(repo=repo, number=pull.number, head=pull.head, target=pull.target, open=pull.open, run=run)
@@ -34,7 +37,7 @@ def follow(connection: Connection, repo: str, pull: PullRequest, *, trusted: boo
         return pulls.save(connection, now)
     if trusted or run:
         return start(connection, now)
-    (_pass_without_running if untouched else _ask_for_approval)(connection, now)
+    _show(connection, now, _passed_without_running(now.head) if untouched else awaiting_approval(now.head))
     return pulls.save(connection, now)
 
 
@@ -75,21 +78,10 @@ def cancel(connection: Connection, pull: StoredPull) -> bool:
     return True
 
 
-def _ask_for_approval(connection: Connection, pull: StoredPull) -> None:
-    """Ask in the check. No new comment is posted, since there is nothing to report yet."""
-    command = f"/vkfarm run {pull.head}"
-    body = (
-        f"{MARKER} waiting -->\n### ⏳ Waiting for approval\n\n`{pull.head[:7]}` has not been run. "
-        f"Someone with write permission can approve this commit with a comment:\n\n```text\n{command}\n```"
-    )
-    check = CheckPost(state=CheckState.PENDING, title=f"Waiting for a maintainer to comment: {command}", summary=body)
-    _show(connection, pull, check)
-
-
-def _pass_without_running(connection: Connection, pull: StoredPull) -> None:
+def _passed_without_running(commit: str) -> CheckPost:
     title = "No kernel changed"
-    body = f"{MARKER} untouched -->\n### 🟢 {title}\n\n`{pull.head[:7]}` touches nothing that is measured or watched."
-    _show(connection, pull, CheckPost(state=CheckState.PASSED, title=title, summary=body))
+    body = f"{MARKER} untouched -->\n### 🟢 {title}\n\n`{commit[:7]}` touches nothing that is measured or watched."
+    return CheckPost(state=CheckState.PASSED, title=title, summary=body)
 
 
 def _show(connection: Connection, pull: StoredPull, check: CheckPost) -> None:

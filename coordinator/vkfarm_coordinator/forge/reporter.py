@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from functools import cache
 
 from vkfarm.errors import UnavailableError
 from vkfarm.model.record import digest
@@ -11,7 +12,8 @@ from vkfarm.store.forge import outbox, pulls, watches
 from vkfarm.store.forge.watches import Watch
 from vkfarm.store.locks import Lock
 from vkfarm_coordinator.context import CoordinatorContext
-from vkfarm_coordinator.forge.answer import answer
+from vkfarm_coordinator.forge.answer import Answer, answer
+from vkfarm_coordinator.forge.checks import put_check
 from vkfarm_coordinator.forge.interface import Forge, served_repos
 from vkfarm_coordinator.forge.merge_queue import with_inherited_acceptance
 
@@ -56,14 +58,17 @@ def _fingerprint(outline: Report) -> str:
 def _report(context: CoordinatorContext, forge: Forge, watch: Watch) -> bool:
     try:
         with context.database.transaction() as connection:
-            said = answer(connection, watch.run, context.dashboard_url)
-            fingerprint = _fingerprint(said.report)
-            said = replace(said, report=with_inherited_acceptance(connection, said.report))
-            check = said.check(watch.remark, with_summary=forge.shows_summary)
+            stored = cache(lambda run: answer(connection, run, context.dashboard_url))
+
+            @cache
+            def said(run: int) -> Answer:
+                return replace(stored(run), report=with_inherited_acceptance(connection, stored(run).report))
+
+            fingerprint = _fingerprint(stored(watch.run).report)
             locks.acquire(connection, Lock.PULLS, watch.repo)
-            outbox.put(connection, watch.repo, "check", watch.commit, check, watch.run, watch.number is not None)
+            put_check(connection, watch, lambda one: said(one.run).check(one.remark, with_summary=forge.shows_summary))
             if watch.number and (pull := pulls.find(connection, watch.repo, watch.number)) and pull.run == watch.run:
-                outbox.put(connection, watch.repo, "comment", str(watch.number), said.comment(watch.number))
+                outbox.put(connection, watch.repo, "comment", str(watch.number), said(watch.run).comment(watch.number))
             watches.mark_seen(connection, watch.run, fingerprint)
     except UnavailableError:
         raise

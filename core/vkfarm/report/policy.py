@@ -31,7 +31,7 @@ MISSING = frozenset((GapKind.UNDECIDED, GapKind.NOT_RUN))
 
 
 class CheckState(StrEnum):
-    """The state of a commit's check on a forge."""
+    """The state of a commit's check on a forge, from the worst to the best."""
 
     REFUSED = "refused"
     REGRESSED = "regressed"
@@ -48,6 +48,11 @@ class CheckState(StrEnum):
     def is_failure(self) -> bool:
         """The commit itself is at fault."""
         return self in (CheckState.REFUSED, CheckState.REGRESSED)
+
+    @property
+    def severity(self) -> int:
+        """Return the rank by which one check stands for several runs: the highest is shown."""
+        return -list(CheckState).index(self)
 
 
 class Colour(StrEnum):

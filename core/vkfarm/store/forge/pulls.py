@@ -34,8 +34,8 @@ def run_was_cancelled(connection: Connection, pull: StoredPull) -> bool:
 
 
 def with_head(connection: Connection, repo: str, head: str) -> list[StoredPull]:
-    """Return the open pull requests of this commit, which share its check. That of the latest run comes first."""
+    """Return the open pull requests of this commit, which share its check."""
     rows = connection.execute(
-        "SELECT * FROM pulls WHERE repo = %s AND head = %s AND open ORDER BY run DESC NULLS LAST", [repo, head]
+        "SELECT * FROM pulls WHERE repo = %s AND head = %s AND open ORDER BY number", [repo, head]
     )
     return [StoredPull(**row) for row in rows]

@@ -55,6 +55,12 @@ def refresh(connection: Connection, repo: str, commit: str) -> None:
     )
 
 
+def mark_unseen(connection: Connection, repo: str, commit: str) -> None:
+    """Have the commit's runs reported again now, although they have not changed."""
+    connection.execute("UPDATE watches SET seen = '' WHERE repo = %s AND commit = %s", [repo, commit])
+    refresh(connection, repo, commit)
+
+
 def of_pull(connection: Connection, repo: str, number: int, prefix: str) -> dict[str, int]:
     """Return the pull request's commits that start with the prefix, each with its latest run."""
     rows = connection.execute(
@@ -66,9 +72,24 @@ def of_pull(connection: Connection, repo: str, number: int, prefix: str) -> dict
 
 
 def latest(connection: Connection, repo: str, commit: str) -> Watch | None:
-    """Return the watch whose run the commit's check shows."""
+    """Return the watch of the commit's latest run."""
     row = connection.execute(
         f"SELECT {', '.join(Watch.model_fields)} FROM watches WHERE repo = %s AND commit = %s ORDER BY run DESC",
         [repo, commit],
     ).fetchone()
     return Watch(**row) if row else None
+
+
+def relied_on(connection: Connection, repo: str, commit: str) -> list[Watch]:
+    """Return the watches of the commit's open pull requests, and its latest for the main branch or a merge queue."""
+    rows = connection.execute(
+        f"""WITH own AS (SELECT {", ".join(Watch.model_fields)} FROM watches
+                         WHERE repo = %(repo)s AND commit = %(commit)s)
+            SELECT * FROM own
+            WHERE run IN (SELECT run FROM pulls WHERE repo = %(repo)s AND head = %(commit)s AND open)
+               OR run = (SELECT max(run) FROM own WHERE number IS NULL OR run IN (
+                             SELECT run FROM merge_groups WHERE repo = %(repo)s AND commit = %(commit)s))
+            ORDER BY run DESC""",
+        {"repo": repo, "commit": commit},
+    )
+    return [Watch(**row) for row in rows]
