@@ -4,32 +4,37 @@ The Markdown table names a row by every setting that it shows. JSON, CSV and SQL
 """
 
 import re
+from typing import NamedTuple
 
 from vkfarm.formats.matching import DEFAULTS
 from vkfarm.formats.names import parameters
 from vkfarm.model.benchmark import BenchmarkName
 
+
+class _Setting(NamedTuple):
+    options: str
+    """This pattern matches the options that give the setting."""
+    column: int
+    """This is its place in the Markdown table."""
+
+
 _RECORDS = re.compile(r"(?<!\S)(?:-o|--output)\s+(?:jsonl?|csv|sql)\b")
-_OPTIONS = {
-    "n_batch": "-b|--batch-size",
-    "n_ubatch": "-ub|--ubatch-size",
-    "threads": "-t|--threads",
-    "type_k": "-ctk|--cache-type-k",
-    "type_v": "-ctv|--cache-type-v",
-    "ngl": "-ngl|--n-gpu-layers",
-    "sm": "-sm|--split-mode",
-    "main_gpu": "-mg|--main-gpu",
-    "nkvo": "-nkvo|--no-kv-offload",
-    "fa": "-fa|--flash-attn",
-    "mmap": "-mmp|--mmap",
-    "embd": "-embd|--embeddings",
+_SETTINGS = {
+    "n_batch": _Setting("-b|--batch-size", column=2),
+    "n_ubatch": _Setting("-ub|--ubatch-size", column=3),
+    "threads": _Setting("-t|--threads", column=1),
+    "type_k": _Setting("-ctk|--cache-type-k", column=4),
+    "type_v": _Setting("-ctv|--cache-type-v", column=5),
+    "ngl": _Setting("-ngl|--n-gpu-layers", column=0),
+    "sm": _Setting("-sm|--split-mode", column=7),
+    "main_gpu": _Setting("-mg|--main-gpu", column=6),
+    "nkvo": _Setting("-nkvo|--no-kv-offload", column=8),
+    "fa": _Setting("-fa|--flash-attn", column=9),
+    "mmap": _Setting("-mmp|--mmap", column=10),
+    "embd": _Setting("-embd|--embeddings", column=11),
 }
-"""The options that give each setting, in the order in which a record has the settings."""
+"""The settings stand in the order in which a record has them."""
 _DEFAULTS = {**DEFAULTS, "ngl": "99"}
-_TABLE_ORDER = (
-    *("ngl", "threads", "n_batch", "n_ubatch", "type_k", "type_v"),
-    *("main_gpu", "sm", "nkvo", "fa", "mmap", "embd"),
-)
 
 
 def as_printed_by(command: str, benchmark: BenchmarkName) -> BenchmarkName:
@@ -38,12 +43,12 @@ def as_printed_by(command: str, benchmark: BenchmarkName) -> BenchmarkName:
     prints_records = bool(_RECORDS.search(command))
     is_from_table = "ngl" in shown
     is_other_form = prints_records if is_from_table else not prints_records and "llama-bench" in command
-    if not is_other_form or not {"model"} <= shown.keys() <= {"model", *_OPTIONS}:
+    if not is_other_form or not {"model"} <= shown.keys() <= {"model", *_SETTINGS}:
         return benchmark
     named = {"model": shown["model"]}
-    for key in _OPTIONS if prints_records else _TABLE_ORDER:
+    for key in _SETTINGS if prints_records else sorted(_SETTINGS, key=lambda name: _SETTINGS[name].column):
         default = _DEFAULTS.get(key, "")
-        given = re.findall(rf"(?<!\S)(?:{_OPTIONS[key]})\s+['\"]?([^\s'\";]+)", command)
+        given = re.findall(rf"(?<!\S)(?:{_SETTINGS[key].options})\s+['\"]?([^\s'\";]+)", command)
         values = {value for listed in given for value in listed.split(",")} or {default}
         value = shown.get(key, default)
         is_newer_default = not given and (key, value) == ("ngl", "-1")
