@@ -129,7 +129,7 @@ def test_no_slowdown_is_said_so():
 def test_creep_is_called_gradual_and_a_step_within_it_is_still_found():
     found = Bisected(states([1.004] * 10))
     assert (found.findings, found.culprits) == (["gradual"], [])
-    assert found.summary == "gradually slower over 10 commits, with no one of them to blame"
+    assert found.summary == "gradually slower over 10 commits, in parts too small to blame"
     mixed = Bisected(states([1.004] * 9 + [1.2]))
     assert mixed.culprits == [10] and "gradual" in mixed.findings
 
@@ -138,6 +138,25 @@ def test_a_slowdown_that_the_steps_do_not_explain_is_noted():
     found = Bisected(states([1.007, 1.0, 1.0, 1.0, 1.007, 1.0, 1.007, 1.5]))
     assert (found.culprits, found.findings) == ([8], ["culprit"])
     assert "more than these steps explain" in found.notes[0]
+
+
+@quick
+@given(st.permutations([2.3, 1.13, 1.29, 0.71, 0.53, *["docs", 1.0] * 5]))
+def test_a_loss_is_found_beside_a_larger_gain(changes):
+    """No product of these factors is near 1, so each stretch that holds one has unequal ends."""
+    found = Bisected(states(changes))
+    assert found.culprits == [at for at, change in enumerate(changes, 1) if change != "docs" and change > 1]
+    assert (set(found.findings), found.notes) == ({"culprit"}, [])
+    assert len(set(found.timed)) == len(found.timed)
+
+
+def test_a_gain_does_not_hide_that_the_steps_leave_something_unexplained():
+    found = Bisected(states([1.007, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.007, 1.0, 1.0, 1.0, 1.007, 1.0, 0.8, 1.5]))
+    assert (found.culprits, found.outcome["steps"][0]["has_remainder"]) == ([16], True)
+
+
+def test_many_gains_do_not_use_up_the_comparisons_that_the_slowdown_needs():
+    assert Bisected(states([0.98] * 200 + [100.0])).culprits == [201]
 
 
 def test_noise_is_not_called_gradual():

@@ -128,7 +128,7 @@ def _title(step: BisectionStep, subjects: Mapping[str, str]) -> str:
     if step.finding == "culprit":
         return f"{step.head} {subjects[step.head]}"
     if step.finding == "gradual":
-        return f"Gradual over {span}: no one commit is slower than the one before it"
+        return f"Gradual over {span}: it is slower as a whole, and none of the parts that were compared is"
     opening = "Undecided for" if step.finding == "undecided" else "One of"
     listing = "".join(f"\n  {commit[:7]} {subjects[commit]}" for commit in step.commits if commit in subjects)
     return f"{opening} {count(len(step.commits), 'commit')} in {span}: {step.detail}{listing}"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
-from vkfarm.bisection.narrowing import Found, Narrowing, Span
+from vkfarm.bisection.narrowing import Narrowing, Span
 from vkfarm.errors import InputError
 from vkfarm.git.repository import Commit, Repository
 from vkfarm.model.device import Pool
@@ -72,20 +72,20 @@ class Bisection:
                 absent = Result(benchmark=name, verdict=Verdict.FAILED, detail=report.error)
                 self._answers[target.key][span] = results.get((target.pool.key, name), absent)
 
-    def found(self, target: Target) -> Found:
+    def narrowing(self, target: Target) -> Narrowing:
         last = len(self.commits) - 1
 
         def digest_at(place: int) -> str:
             """Return the plan's digest. Both ends were measured, so each counts even if it has no plan of its own."""
             return self._digests(place)[target.key] or (self.commits[place].hash if place in (0, last) else "")
 
-        return Narrowing(last, target.result.verdict, digest_at, self._answers[target.key]).found()
+        return Narrowing(last, target.result.verdict, digest_at, self._answers[target.key])
 
     def wanted(self) -> list[RangeRequest]:
         """Return the next comparisons, which do not depend on each other. There are none at the end."""
         names: dict[tuple[Span, str], list[str]] = defaultdict(list)
         for target in self.targets:
-            for span in self.found(target):
+            for span in self.narrowing(target).found:
                 if isinstance(span, Span):
                     names[span, target.pool.key].append(target.result.benchmark)
         return [

@@ -1,6 +1,7 @@
 """Narrowing follows one benchmark on one pool through a range of commits."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -50,9 +51,32 @@ class Narrowing:
         self._unusable = {"", *faulty}
         self._at_limit = len(answers) >= MOST_COMPARISONS
         self._undecided = 0
+        self._faster: list[Span] = []
+        """These spans are faster as a whole, and have yet to be searched for a loss that the gain hides."""
+        self._gains: dict[Span, Result] = {}
+        self.found = self._search()
 
-    def found(self) -> Found:
-        return self._measured(Span(0, self._last))
+    def has_remainder(self) -> bool:
+        """Return whether the range is slower than its steps and gains explain, at the far end of every interval."""
+        steps = [step for step in self.found if isinstance(step, RangeComparison)]
+        parts = [step.result for step in steps] + [
+            gain
+            for span, gain in self._gains.items()
+            if not any(step.span.base <= span.base and span.head <= step.span.head for step in steps)
+        ]
+        overall = self._answer(Span(0, self._last))
+        intervals = [part.interval for part in parts if part and part.interval]
+        if not overall or not overall.interval or len(intervals) < len(parts):
+            return False
+        return (1 + overall.interval[0]) / math.prod(1 + high for _, high in intervals) - 1 > (overall.threshold or 0)
+
+    def _search(self) -> Found:
+        """Follow the slowdown first, so that the search of the gains cannot use up its comparisons."""
+        found = self._measured(Span(0, self._last))
+        if self._sought == Verdict.SLOWER and not any(isinstance(step, Span) for step in found):
+            while self._faster:
+                found += self._inside(self._faster.pop(), is_gain=True)
+        return found
 
     def _answer(self, span: Span) -> Result | None:
         return self._answers.get((self._digest_at(span.base), self._digest_at(span.head)))
@@ -66,8 +90,10 @@ class Narrowing:
             ]
         return [span]
 
-    def _suspect(self, result: Result) -> bool:
-        """Return whether a comparison is worth following. An undecided one is, if it leans towards slower."""
+    def _suspect(self, span: Span, result: Result) -> bool:
+        """Return whether a comparison is worth following now. An undecided one is, if it leans towards slower."""
+        if result.verdict == Verdict.FASTER:
+            self._faster.append(span)
         if self._sought == Verdict.WRONG or result.verdict == self._sought or result.verdict.is_no_slower:
             return result.verdict == self._sought
         self._undecided += 1
@@ -77,7 +103,7 @@ class Narrowing:
         """Return the steps in a span, after a look at its two ends."""
         if (result := self._answer(span)) is None:
             return self._ask(span, span)
-        if not self._suspect(result):
+        if not self._suspect(span, result):
             return []
         undecided = self._undecided
         found = self._inside(span)
@@ -93,7 +119,7 @@ class Narrowing:
             return [RangeComparison("undecided", span, result, "comparisons within them were too noisy")]
         return [RangeComparison("gradual", span, result)]
 
-    def _inside(self, span: Span) -> Found:
+    def _inside(self, span: Span, *, is_gain: bool = False) -> Found:
         base, head = span
         while (middle := self._middle(Span(base, head))) is not None:
             if self._digest_at(middle) == self._digest_at(base):
@@ -102,12 +128,15 @@ class Narrowing:
                 head = middle
             elif (first_half := self._answer(Span(base, middle))) is None:
                 return self._ask(Span(base, middle), Span(base, head))
-            elif not self._suspect(first_half):
+            elif not is_gain and not self._suspect(Span(base, middle), first_half):
                 base = middle  # The change must lie in the second half, so that need not be compared.
             elif self._sought == Verdict.WRONG:
                 head = middle
             else:
                 return self._measured(Span(base, middle)) + self._measured(Span(middle, head))
+        if is_gain and (gain := self._answer(span)):
+            self._gains[Span(base, head)] = gain
+            return []
         return self._neighbours(Span(base, head))
 
     def _middle(self, span: Span) -> int | None:
@@ -119,7 +148,7 @@ class Narrowing:
         """Judge two commits between which nothing can run. Only their own comparison puts the blame on a commit."""
         if (result := self._answer(span)) is None:
             return self._ask(span, span)
-        if not self._suspect(result):
+        if not self._suspect(span, result):
             return []
         step = RangeComparison("culprit", span, result)
         if result.verdict != self._sought:
@@ -127,14 +156,3 @@ class Narrowing:
         if span.head - span.base > 1:
             return [replace(step, finding="several", detail="all but the last do not build or run")]
         return [step]
-
-
-def unexplained(overall: Result, steps: Sequence[RangeComparison]) -> bool:
-    """Return whether the range is slower by more than its steps explain, at the far end of every interval."""
-    if not overall.interval or not all(step.result and step.result.interval for step in steps):
-        return False
-    rest = 1 + overall.interval[0]
-    for step in steps:
-        assert step.result and step.result.interval
-        rest /= 1 + step.result.interval[1]
-    return rest - 1 > (overall.threshold or 0)

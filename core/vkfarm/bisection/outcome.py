@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from vkfarm.bisection.bisection import MOST_TARGETS, Bisection, Target
-from vkfarm.bisection.narrowing import RangeComparison, unexplained
+from vkfarm.bisection.narrowing import RangeComparison
 from vkfarm.git.repository import Commit
 from vkfarm.model.result import Verdict
 from vkfarm.model.run import ExitStatus
@@ -22,7 +22,8 @@ class BisectionFindings:
 
     def __init__(self, bisection: Bisection) -> None:
         self._bisection = bisection
-        found = [(target, step) for target in bisection.targets for step in bisection.found(target)]
+        self._narrowings = {target.key: bisection.narrowing(target) for target in bisection.targets}
+        found = [(target, step) for target in bisection.targets for step in self._narrowings[target.key].found]
         steps = [(target, step) for target, step in found if isinstance(step, RangeComparison)]
         self._steps = sorted(steps, key=lambda pair: (pair[1].finding != "culprit", pair[1].span))
         self._finished = len(steps) == len(found)
@@ -43,7 +44,7 @@ class BisectionFindings:
         if several := self._commits("several"):
             parts.append(f"a step lies among {count(len(several), 'commit')} that cannot be told apart")
         if gradual := self._commits("gradual"):
-            parts.append(f"gradually slower over {count(len(gradual), 'commit')}, with no one of them to blame")
+            parts.append(f"gradually slower over {count(len(gradual), 'commit')}, in parts too small to blame")
         if undecided := self._commits("undecided"):
             parts.append(f"undecided for {count(len(undecided), 'commit')}")
         if gaps := omissions(bisection.overall):
@@ -75,7 +76,7 @@ class BisectionFindings:
             if self._has_remainder(target):
                 yield (
                     f"{target.result.benchmark} on {target.pool.label} is {figures.change(target.result)} over the "
-                    "whole range, more than these steps explain. The rest is gradual, or hidden by a gain near it."
+                    "whole range, more than these steps explain. The rest is gradual, or was lost in noise."
                 )
         results = (result for _, result in bisection.overall.results())
         if failed := sorted({result.benchmark for result in results if result.verdict is Verdict.FAILED}):
@@ -85,7 +86,7 @@ class BisectionFindings:
             yield f"Only the worst {MOST_TARGETS} on each device were followed. --only chooses among {left}."
 
     def _has_remainder(self, target: Target) -> bool:
-        return unexplained(target.result, [step for owner, step in self._steps if owner is target])
+        return self._narrowings[target.key].has_remainder()
 
     def _within(self, step: RangeComparison) -> Sequence[Commit]:
         return self._bisection.commits[step.span.base + 1 : step.span.head + 1]
