@@ -1,10 +1,12 @@
 # These are the central services, all on TLS. Before starting them, run: vkfarm secrets deploy --host NAME
+# They use the host's network, since ports that Docker publishes bypass the host's firewall.
 name: vkfarm
 
 x-vkfarm: &vkfarm
   image: vkfarm
   build: { context: .., dockerfile: deploy/Dockerfile, target: central }
   restart: unless-stopped
+  network_mode: host
   init: true
   cap_drop: [ALL]
   secrets: [ca.pem, server.pem, server.key]
@@ -13,13 +15,14 @@ x-tls: &tls
   VKFARM_TLS_CERT: /run/secrets/server.pem
   VKFARM_TLS_KEY: /run/secrets/server.key
   VKFARM_CA: /run/secrets/ca.pem
-  VKFARM_URL: https://coordinator:8700
+  VKFARM_URL: https://127.0.0.1:8700
   VKFARM_DASHBOARD_URL: https://${VKFARM_PUBLIC_HOST:?run vkfarm secrets first}:8501
 
 services:
   postgres:
     image: postgres:18
     restart: unless-stopped
+    network_mode: host
     # Postgres takes only a key that it alone can read.
     entrypoint:
       - sh
@@ -41,7 +44,6 @@ services:
     secrets: [server.pem, server.key]
     volumes: ["postgres:/var/lib/postgresql"]
     shm_size: 256m
-    ports: ["5432:5432"]
     healthcheck:
       test: [CMD, pg_isready, --host=127.0.0.1]
       interval: 3s
@@ -50,10 +52,10 @@ services:
   redis:
     image: redis:8
     restart: unless-stopped
+    network_mode: host
     command: [redis-server, /run/redis.conf]
     configs: [{ source: redis.conf, target: /run/redis.conf }]
     secrets: [server.pem, server.key]
-    ports: ["6379:6379"]
 
   coordinator:
     <<: *vkfarm
@@ -61,13 +63,12 @@ services:
     env_file: [{ path: github.env, required: false }]
     environment:
       <<: *tls
-      VKFARM_DATABASE_URL: postgresql://vkfarm:${POSTGRES_PASSWORD}@postgres:5432/vkfarm?sslmode=verify-full&sslrootcert=/run/secrets/ca.pem
-      VKFARM_REDIS_URL: rediss://:${REDIS_PASSWORD}@redis:6379/0?ssl_ca_certs=/run/secrets/ca.pem
+      VKFARM_DATABASE_URL: postgresql://vkfarm:${POSTGRES_PASSWORD}@127.0.0.1:5432/vkfarm?sslmode=verify-full&sslrootcert=/run/secrets/ca.pem
+      VKFARM_REDIS_URL: rediss://:${REDIS_PASSWORD}@127.0.0.1:6379/0?ssl_ca_certs=/run/secrets/ca.pem
       VKFARM_TOKEN: ${VKFARM_TOKEN:?run vkfarm secrets first}
       VKFARM_READER_PASSWORD: ${VKFARM_READER_PASSWORD:?run vkfarm secrets first}
       VKFARM_PUBLIC_HOST: ${VKFARM_PUBLIC_HOST}
     volumes: ["coordinator:/var/lib/vkfarm"]
-    ports: ["8700:8700"]
     depends_on:
       postgres: { condition: service_healthy }
       redis: { condition: service_started }
@@ -82,9 +83,8 @@ services:
     command: [dashboard, --host, 0.0.0.0]
     environment:
       <<: *tls
-      VKFARM_DATABASE_URL: postgresql://vkfarm_reader:${VKFARM_READER_PASSWORD}@postgres:5432/vkfarm?sslmode=verify-full&sslrootcert=/run/secrets/ca.pem
+      VKFARM_DATABASE_URL: postgresql://vkfarm_reader:${VKFARM_READER_PASSWORD}@127.0.0.1:5432/vkfarm?sslmode=verify-full&sslrootcert=/run/secrets/ca.pem
       VKFARM_DASHBOARD_PASSWORD: ${VKFARM_DASHBOARD_PASSWORD:?run vkfarm secrets first}
-    ports: ["8501:8501"]
     depends_on:
       coordinator: { condition: service_healthy }
 

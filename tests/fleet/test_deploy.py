@@ -61,6 +61,11 @@ def test_secrets_are_private_and_kept_when_the_host_changes(tmp_path):
     assert [(tmp_path / name).stat().st_mode & 0o077 for name in (".env", "tls", "tls/ca.key")] == [0, 0, 0]
 
 
+def test_no_port_is_published_round_the_host_s_firewall(folder):
+    services = compose(folder / "compose.yaml")["services"].values()
+    assert {(service.get("network_mode"), "ports" in service) for service in services} == {("host", False)}
+
+
 def test_each_vendor_s_worker_gets_its_device_and_the_images_name_real_programs(folder):
     services = compose(folder / "compose.worker.yaml", "--profile", "*", VKFARM_JOIN="x")["services"]
     nvidia = services["nvidia"]
@@ -87,7 +92,7 @@ def test_systemd_finds_no_fault_in_the_units(tmp_path):
 
 @pytest.mark.skipif(not hosts.may_isolate(), reason="this user may not make namespaces")
 def test_the_compose_file_s_own_commands_make_a_farm_on_tls(folder, history, lavapipe_narrow, tmp_path):
-    """One host stands in for the containers, with their names, ports and files."""
+    """One host stands in for the containers, with their ports and files."""
     provide("postgres", "redis")
     project = compose(folder / "compose.yaml")
     services, programs = project["services"], Path(os.environ["VKFARM_POSTGRES_BIN"])
@@ -97,7 +102,7 @@ def test_the_compose_file_s_own_commands_make_a_farm_on_tls(folder, history, lav
         host = stack.enter_context(hosts.host("--mount"))
         stack.enter_context(host.entered())
         inside = ["nsenter", f"--mount=/proc/{host.pid}/ns/mnt"]
-        furnish(host, inside, project, tmp_path)
+        furnish(host, inside, project)
 
         def start(name, arguments, answers, variables=None):
             given = os.environ | services.get(name, {}).get("environment", {}) | {"VKFARM_HOME": str(tmp_path / name)}
@@ -141,7 +146,7 @@ def test_the_compose_file_s_own_commands_make_a_farm_on_tls(folder, history, lav
         api.post("/api/runs", json={"commit": "main"}).raise_for_status()
         assert [result["verdict"] for result in eventually(lambda: api.get("/api/runs/1").json()["results"])] == ["new"]
 
-        reader = services["dashboard"]["environment"]["VKFARM_DATABASE_URL"].replace("@postgres", f"@{HOST}")
+        reader = services["dashboard"]["environment"]["VKFARM_DATABASE_URL"]
         with psycopg.connect(reader, sslrootcert=folder / "tls/ca.pem") as connection:
             assert connection.execute("SELECT count(*) FROM results").fetchone() == (1,)
         assert "no encryption" in servers.postgres_connection_error(f"{owner}?sslmode=disable")
@@ -151,9 +156,7 @@ def test_the_compose_file_s_own_commands_make_a_farm_on_tls(folder, history, lav
             celery_app(join_token.redis.url).connection().ensure_connection(max_retries=0)
 
 
-def furnish(host, inside, project, scratch):
-    (scratch / "hosts").write_text(f"127.0.0.1 localhost {' '.join(project['services'])}\n")
-    host.run(*inside, "mount", "--bind", scratch / "hosts", "/etc/hosts")
+def furnish(host, inside, project):
     host.run(*inside, "mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", "/run")
     root = Path(f"/proc/{host.pid}/root")
     for name in ("secrets", "data"):

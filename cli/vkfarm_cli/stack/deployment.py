@@ -14,7 +14,7 @@ PASSWORDS = (
     "VKFARM_DASHBOARD_PASSWORD",
 )
 SERVICE_NAMES = ("postgres", "redis", "coordinator", "localhost", "127.0.0.1")
-"""The services reach one another by these names, in Compose and under systemd."""
+"""The services may reach one another by these names, on one host or on a network of containers."""
 
 
 def write_secrets(folder: Path, host: str) -> None:
