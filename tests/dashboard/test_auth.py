@@ -1,10 +1,11 @@
 """Only those who have the password, and come by the right name, may see the dashboard."""
 
+import re
 import socket
 
 import pytest
 from starlette.applications import Starlette
-from starlette.responses import PlainTextResponse
+from starlette.responses import HTMLResponse
 from starlette.routing import Route, WebSocketRoute
 from starlette.testclient import TestClient
 from starlette.websockets import WebSocketDisconnect
@@ -24,13 +25,13 @@ async def stream(websocket):
 
 
 def client(password=PASSWORD, hosts=frozenset({"farm.test"}), url=None):
-    routes = [WebSocketRoute("/_stcore/stream", stream), Route("/{any:path}", lambda _: PlainTextResponse("results"))]
+    routes = [WebSocketRoute("/_stcore/stream", stream), Route("/{any:path}", lambda _: HTMLResponse("results"))]
     return TestClient(AuthMiddleware(Starlette(routes=routes), password, hosts, url), base_url="http://farm.test")
 
 
-def streams(through, **headers):
+def streams(through, subprotocols=None, **headers):
     try:
-        with through.websocket_connect(STREAM, headers=headers) as websocket:
+        with through.websocket_connect(STREAM, subprotocols, headers=headers) as websocket:
             return websocket.receive_text() == "results"
     except WebSocketDisconnect:
         return False
@@ -47,7 +48,17 @@ def test_nothing_but_the_health_check_answers_without_the_password():
     assert visitor.get("/_stcore/health").status_code == 200
     assert not streams(visitor)
     assert visitor.get("/", auth=("anyone", PASSWORD)).text == "results"
-    assert streams(visitor)
+
+
+def test_the_cookie_opens_nothing_and_a_page_carries_the_key_of_its_stream():
+    """Any server on another port of the host gets the cookie."""
+    visitor = client()
+    page = visitor.get("/", auth=("", PASSWORD), headers={"Accept": "text/html"})
+    assert page.cookies and (visitor.get("/").status_code, streams(visitor)) == (401, False)
+    [key] = re.findall(r'"(vkfarm\.\w+)"', page.text)
+    assert streams(client(), ["streamlit", key]) and not streams(visitor, ["streamlit", key[:-1]])
+    assert page.headers["Cache-Control"] == "no-store"
+    assert "frame-ancestors 'self'" in page.headers["Content-Security-Policy"]
 
 
 def test_guessing_is_cut_off_but_not_those_who_are_already_in(monkeypatch):
@@ -58,7 +69,8 @@ def test_guessing_is_cut_off_but_not_those_who_are_already_in(monkeypatch):
     assert {visitor.get("/", auth=("", str(guess))).status_code for guess in range(GUESSES)} == {401}
     assert visitor.get("/", auth=("", PASSWORD)).status_code == 429
     visitor.cookies.update(session)
-    assert visitor.get("/").status_code == 200
+    assert visitor.get("/", auth=("", PASSWORD)).status_code == 200
+    assert [visitor.get("/", auth=("", "")).status_code for _ in range(GUESSES + 1)][-2:] == [401, 429]
 
 
 def test_other_names_and_other_sites_are_refused():
