@@ -6,6 +6,7 @@ import subprocess
 import sys
 import uuid
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -14,7 +15,7 @@ from tests.fixtures.farm import eventually
 from tests.fixtures.store import device, pool
 from tests.harness.support import needs_sandbox, prepared, tasks, times
 from vkfarm_worker.devices.locks import device_lock
-from vkfarm_worker.runners.harness import execution
+from vkfarm_worker.runners.harness import execution, gpu
 from vkfarm_worker.runners.harness.builds import Builder
 from vkfarm_worker.runners.harness.execution import CommandOutcome, execute
 from vkfarm_worker.runners.harness.gpu import device_files, with_device
@@ -233,9 +234,24 @@ def test_only_the_devices_own_files_are_given(tmp_path):
     information.write_text("Model: \t\t Test Card\nDevice Minor: \t 1\n")
 
     def given(**changes):
-        return [path.name for path in device_files(CARD.model_copy(update=changes), tmp_path)]
+        return [[path.name for path in files] for files in device_files(CARD.model_copy(update=changes), tmp_path)]
 
-    assert given() == ["renderD129"]
-    assert given(pool=pool(driver="NVIDIA 1.0")) == ["renderD129", "nvidia1", "nvidiactl"]
-    assert given(slot="unknown") == ["renderD128", "renderD129"]
-    assert given(slot="software") == []
+    nvidia = pool(driver="NVIDIA 1.0")
+    assert given() == [["renderD129"]]
+    assert given(pool=nvidia) == [["renderD129", "nvidia1", "nvidiactl"]]
+    assert given(slot="unknown") == [["renderD128"], ["renderD129"]]
+    assert given(slot="unknown", pool=nvidia) == [["nvidia0", "nvidiactl"], ["nvidia1", "nvidiactl"]]
+    assert given(slot="software") == [[]]
+
+
+def test_a_card_that_the_system_cannot_place_gets_only_the_file_that_shows_it(monkeypatch):
+    nodes = [Path(f"/dev/dri/renderD{minor}") for minor in (128, 129, 130)]
+
+    def index(inside, card):
+        if nodes[1] not in [mount.source for mount in inside.mounts]:
+            raise SandboxError("it does not show")
+        return 0
+
+    monkeypatch.setattr(gpu, "device_files", lambda card: [[node] for node in nodes])
+    monkeypatch.setattr(gpu, "_index", index)
+    assert [mount.source for mount in with_device(sandbox(), CARD).mounts if mount.kind == "dev-bind"] == [nodes[1]]

@@ -27,16 +27,14 @@ _MANIFESTS = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES", "VK_ADD_DRIVER_FILES")
 
 def with_device(sandbox: Sandbox, device: Device) -> Sandbox:
     """Return the sandbox with the device added. Raise if it does not show there, so that no commit is blamed."""
-    mounts = [Mount(path, str(path), "dev-bind") for path in device_files(device)]
-    mounts += [Mount(path, str(path)) for name in _SYSFS if (path := Path("/sys", name)).exists()]
+    mounts = [Mount(path, str(path)) for name in _SYSFS if (path := Path("/sys", name)).exists()]
     mounts += [Mount(path, str(path)) for path in dict.fromkeys(_driver_files(device))]
     variables = _driver_variables(device)
     if loader := device.environment.get("VKFARM_VULKAN_LOADER"):
         mounts.append(Mount(Path(loader), LOADER))
         folders = [LOADER.rpartition("/")[0], sandbox.variables.get("LD_LIBRARY_PATH")]
         variables["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
-    sandbox = sandbox.adding(mounts, variables)
-    index = str(_index(sandbox, device))
+    sandbox, index = _with_own_files(sandbox.adding(mounts, variables), device)
     naming = {"GGML_VK_VISIBLE_DEVICES": index, "VKFARM_DEVICE_INDEX": index, "VKFARM_DEVICE_NAME": device.pool.name}
     return sandbox.adding((), naming)
 
@@ -47,21 +45,37 @@ def with_driver_cache(sandbox: Sandbox, folder: Path) -> Sandbox:
     return sandbox.adding([Mount(folder, _CACHE, "bind")], variables)
 
 
-def device_files(device: Device, root: Path = Path("/")) -> list[Path]:
-    """Return this GPU's device files, or every GPU's if the system does not tell them apart."""
+def device_files(device: Device, root: Path = Path("/")) -> list[list[Path]]:
+    """Return the device files of each GPU that may be this one. There is one such GPU where the system says which."""
     if device.slot == "software":
-        return []
+        return [[]]
     dev = root / "dev"
-    drm = (root / "sys/bus/pci/devices" / device.slot / "drm").glob("renderD*")
-    files = [dev / "dri" / node.name for node in drm]
+    drm = [dev / "dri" / node.name for node in (root / "sys/bus/pci/devices" / device.slot / "drm").glob("renderD*")]
     if device.pool.driver.startswith("NVIDIA"):
         minor = None
         with suppress(OSError):
             information = (root / "proc/driver/nvidia/gpus" / device.slot / "information").read_text()
             minor = re.search(r"Device Minor:\s*(\d+)", information)
-        files += [dev / f"nvidia{minor[1]}"] if minor else sorted(dev.glob("nvidia[0-9]*"))
-        files += [dev / name for name in ("nvidiactl", "nvidia-uvm", "nvidia-modeset")]
-    return [file for file in files or [*sorted(dev.glob("dri/renderD*")), dev / "dxg"] if file.exists()]
+        common = [dev / name for name in ("nvidiactl", "nvidia-uvm", "nvidia-modeset")]
+        cards = [dev / f"nvidia{minor[1]}"] if minor else sorted(dev.glob("nvidia[0-9]*"))
+        choices = [[*drm, card, *common] for card in cards]
+    else:
+        choices = [drm] if drm else [[node] for node in sorted(dev.glob("dri/renderD*"))]
+    if not drm and (dev / "dxg").exists():  # WSL has one file for all its GPUs.
+        choices.append([dev / "dxg"])
+    return [[file for file in files if file.exists()] for files in choices] or [[]]
+
+
+def _with_own_files(sandbox: Sandbox, device: Device) -> tuple[Sandbox, str]:
+    """Return the sandbox with the first GPU's files through which the device shows, and the device's index there."""
+    errors = []
+    for files in device_files(device):
+        inside = sandbox.adding([Mount(path, str(path), "dev-bind") for path in files], {})
+        try:
+            return inside, str(_index(inside, device))
+        except SandboxError as error:
+            errors.append(error)
+    raise errors[0]
 
 
 def _driver_variables(device: Device) -> dict[str, str]:
