@@ -130,6 +130,16 @@ def test_a_maximum_cannot_start_from_zero(compare, either_cost, reference):
     assert wrong(compare(base, head)).startswith("on inputs that are in the lower half of their range")
 
 
+def test_a_ranking_must_tell_equal_neighbours_apart(compare):
+    body = "uint rank = 0; for (uint k = 0; k < 64; k++) rank += uint(a[k] > a[i] || a[k] == a[i] && {});"
+    buffers = [buffer("a", 64), output("c", 4, dtype="u32")]
+    base, reversed_ties, careless = (
+        kernel(body.format(tie) + "if (rank < 4) c[rank] = i;", buffers, 64) for tie in ("k < i", "k > i", "k + 1 < i")
+    )
+    passes(compare(base, reversed_ties))
+    assert wrong(compare(base, careless)).startswith("on inputs that are equal in pairs: c[1] was never written")
+
+
 def test_zeros_stay_away_from_a_loop_that_only_the_data_ends():
     assert not hardest_draw(Traits(kernel("c[i] = abs(a[i]); while (c[i] < 1) c[i] *= 2;", FLOATS, 512), MODULES)).edges
     assert hardest_draw(

@@ -79,6 +79,17 @@ def test_a_compaction_is_unordered_and_partial(check):
     base = kernel(declarations, forwards, buffers, "")
     assert check(kernel(declarations, backwards, buffers, ""), base) == ""
     assert check(kernel(declarations, backwards.replace("= x[i]", "= x[i / 2]"), buffers, ""), base).startswith("wrong")
+    assert "written elements first, and has 1 after them" in check(kernel(declarations, shifted, buffers, ""), base)
+
+
+def test_a_written_zero_and_a_hole_that_base_has_are_no_holes(check):
+    buffers = f"{X}, {with_keys(Y, 'unordered = true, partial = true')}"
+
+    def placing(place):
+        return kernel(READ_X + WRITE_Y, f"if (i < 8) y[{place}] = float(i) * x[i];", buffers, "")
+
+    assert check(placing("i"), placing("7 - i")) == ""
+    assert check(placing("3 * i"), placing("2 * i")) == ""
 
 
 @pytest.mark.parametrize("width", [3, 4])

@@ -5,7 +5,7 @@ import time
 import zlib
 from collections.abc import Callable, Hashable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from vkfarm.errors import InputError
 from vkfarm.model.comparison import is_comparable
 from vkfarm.model.plan import Buffer
 from vkfarm_worker.engines.interface import Arrays, LoadedPlan
-from vkfarm_worker.runners.shader.child.check import repeats
+from vkfarm_worker.runners.shader.child.check import holes, repeats
 from vkfarm_worker.runners.shader.child.check.differences import find
 from vkfarm_worker.runners.shader.child.check.guards import GuardedPlan
 from vkfarm_worker.runners.shader.child.check.inputs import easier_draw, hardest_draw
@@ -199,7 +199,13 @@ class Checker:
             loader.progress.on_host("comparing the outputs")
             return found
 
-        return Baseline(name, Traits(loader.plans[arm], loader.modules), outputs)
+        @cache
+        def packed_size(output: str) -> int | None:
+            size = holes.packed_size(loader, arm, output)
+            loader.progress.on_host("comparing the outputs")
+            return size
+
+        return Baseline(name, Traits(loader.plans[arm], loader.modules), outputs, packed_size)
 
 
 class Rechecker:

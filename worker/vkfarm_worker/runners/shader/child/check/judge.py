@@ -11,7 +11,7 @@ from vkfarm.arrays.lazy import Array
 from vkfarm.arrays.rounding import Precision
 from vkfarm.model.plan import Buffer, Check
 from vkfarm_worker.engines.interface import Arrays
-from vkfarm_worker.runners.shader.child.check import sensitivity
+from vkfarm_worker.runners.shader.child.check import holes, sensitivity
 from vkfarm_worker.runners.shader.child.check.differences import (
     Allowance,
     Differences,
@@ -47,6 +47,8 @@ class Baseline:
     traits: Traits
     outputs: Callable[[Alteration | None], Arrays]
     """This returns its outputs, on the usual inputs or on altered ones."""
+    packed_size: Callable[[str], int | None]
+    """This runs it again, and returns how many elements of an output it writes, if those are the first."""
 
     def elements(self, name: str, alteration: Alteration | None = None) -> Elements:
         buffer = next(buffer for buffer in self.traits.plan.buffers if buffer.name == name)
@@ -138,8 +140,14 @@ class _Output:
             self._wrong("nan", nans.first, f"is {state}", nans.count, f"are {state}")
 
     def check_packed(self, unsorted: Array) -> None:
-        """Raise if an unordered output goes on past its reference's end. Sorting hides the holes that this leaves."""
-        end = self._reference.expression.unpadded_size if self._reference else unsorted.size
+        """Raise if an unordered output goes on past the expected end. Sorting hides the holes that this leaves."""
+        end = unsorted.size
+        if self._reference:
+            end = self._reference.expression.unpadded_size
+        elif baseline := self.judge.baselines.get(self.buffer.name):
+            theirs = taken_apart(baseline.traits.plan, baseline.outputs(None))[self.buffer.name].reshape(-1)
+            if holes.extent(unsorted) > holes.extent(theirs):  # The baseline's last elements may be written zeros.
+                end = baseline.packed_size(self.buffer.name) or end
         if (beyond := find(unsorted.size - end, lambda block: unsorted[end:][block] != 0)).count:
             state = f"should have its {end:,} written elements first, and has {beyond.count:,} after them"
             self._wrong_as_a_whole(f"{state}, from element {end + beyond.first:,} on")

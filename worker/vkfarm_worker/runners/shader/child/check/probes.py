@@ -1,4 +1,4 @@
-"""This module tries a kernel on inputs that random numbers never give: all zeros, all low, and large."""
+"""This module tries a kernel on inputs that random numbers never give: all zeros, tied, all low, and large."""
 
 from dataclasses import dataclass
 
@@ -29,7 +29,7 @@ class Probe:
     is_screened: bool
     """The references are computed only if a first look, without them, finds a fault."""
     follows_base: bool = False
-    """The inputs are beyond what the manifest promises, so head must pass only if base does."""
+    """The inputs may be beyond what the manifest promises, so head must pass only if base does."""
 
 
 def probes_for(judge: Judge, base: Traits | None) -> list[Probe]:
@@ -49,6 +49,10 @@ def probes_for(judge: Judge, base: Traits | None) -> list[Probe]:
         low, high = float_range(buffer)
         is_free = contents.dtype.kind == "f" or buffer.name in data
         return np.zeros_like(contents) if is_free and low <= 0 < high else contents
+
+    def paired(buffer: Buffer, contents: Array) -> Array:
+        is_free = contents.dtype.kind == "f" and buffer.name in data
+        return np.resize(contents.reshape(-1)[::2].repeat(2), contents.shape) if is_free else contents
 
     def low_half(buffer: Buffer, contents: Array) -> Array:
         if contents.dtype.kind == "f":
@@ -77,6 +81,9 @@ def probes_for(judge: Judge, base: Traits | None) -> list[Probe]:
     if is_cheap or compares or approximates or any(side.divides for side in sides):
         judges_values = is_derived and is_cheap and outputs <= references.keys()
         probes.append(Probe("all zeros", zeros, judges_values, is_screened=not judges_values))
+        # A ranking that gives two places one rank leaves another unwritten, which shows whichever way ties fall.
+        if compares and not judges_values and any(buffer.dtype[0] in "iu" for buffer in plan.outputs):
+            probes.append(Probe("equal in pairs", paired, False, is_screened=True, follows_base=has_baseline))
     if is_derived and judge.precision.sums.slack > 1 and (is_cheap or (compares and has_baseline)):
         probes.append(Probe("in the lower half of their range", low_half, judges_values=True, is_screened=not is_cheap))
     is_fair = base and has_baseline and judge.precision.sums.slack > 1 and any(map(is_enlarged, plan.buffers))

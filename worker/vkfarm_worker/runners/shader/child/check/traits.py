@@ -73,10 +73,14 @@ class Traits:
                     use |= found.use
         return use
 
+    def holder(self, buffer: Buffer) -> Buffer:
+        """Return the container of which a buffer is a part, or else the buffer itself."""
+        holders = (other for other in self.plan.buffers if any(part.name == buffer.name for part in other.parts))
+        return next(holders, buffer)
+
     def fate(self, buffer: Buffer) -> Use:
         """Return what becomes of a buffer's values, in it and in the other buffers that they reach."""
-        holders = (other for other in self.plan.buffers if any(part.name == buffer.name for part in other.parts))
-        buffer = next(holders, buffer)
+        buffer = self.holder(buffer)
         reached = {buffer.name}
         for step in self.plan.passes:
             uses = self._uses_in(step)
