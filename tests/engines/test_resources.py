@@ -97,7 +97,7 @@ def test_fills_and_copies_keep_their_places_among_the_passes(vulkan):
 
 def test_stored_contents_come_from_their_file_and_return_before_each_repeat(vulkan, tmp_path):
     np.arange(10, dtype="u4").tofile(path := tmp_path / "contents")
-    stored = (Extent(at=4, source=FileRange(path=str(path), offset=20, size=8)),)
+    stored = (Extent(at=4, size=8, source=FileRange(path=str(path), offset=20, size=8)),)
     job = work([], step(COUNT, "y", groups=(4, 1, 1)))
     job = job.but(buffers=(Buffer(name="y", dtype="u32", shape=(4,), role="output", stored=stored),))
     with job.on(vulkan) as loaded:
@@ -108,6 +108,15 @@ def test_stored_contents_come_from_their_file_and_return_before_each_repeat(vulk
     path.unlink()
     with pytest.raises(EngineError, match="cannot read contents"):
         job.outputs(vulkan)
+
+
+@pytest.mark.parametrize("words", [3, 4, 12, 29])
+def test_a_source_that_is_shorter_than_its_extent_is_repeated(vulkan, tmp_path, words):
+    np.arange(10, dtype="u4").tofile(path := tmp_path / "contents")
+    stored = (Extent(at=4, size=4 * words, source=FileRange(path=str(path), offset=20, size=12)),)
+    job = work([], step(COUNT, "y", groups=(1, 1, 1)))
+    job = job.but(buffers=(Buffer(name="y", dtype="u32", shape=(words + 2,), role="output", stored=stored),))
+    assert job.outputs(vulkan)["y"].tolist() == [1, *([5, 6, 7] * 10)[:words], 0]
 
 
 def test_a_misaligned_range_is_refused(vulkan):

@@ -43,6 +43,6 @@ def rows_of(*stretches, output=None):
 def written(path, rows):
     with write_recording(path, 1 << 20) as writer:
         names = {step.pipeline.module for row in rows for step in row.steps if step.pipeline}
-        modules = {name: writer.append(4, [b"none"]) for name in names}
+        modules = {name: writer.append(4, 4, [b"none"]) for name in names}
         settings = (DeviceSettings(api_version=(1, 3)),)
         return writer.finish(Recording(pool=POOL, command=("made",), settings=settings, modules=modules, rows=rows))

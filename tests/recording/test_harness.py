@@ -1,6 +1,7 @@
 """A harness with `record = true` is built, recorded in the sandbox and replayed, here and in a whole farm."""
 
 import json
+import re
 import sys
 import sysconfig
 from pathlib import Path
@@ -21,7 +22,6 @@ from vkfarm.sources.harness.task import HarnessSide, HarnessTask
 from vkfarm_cli.stack.farm import local_farm
 from vkfarm_worker.devices.locks import device_lock
 from vkfarm_worker.runners.base import LocalContext
-from vkfarm_worker.runners.harness import recording
 from vkfarm_worker.runners.harness.replaying import narrowing
 from vkfarm_worker.runners.harness.runner import HarnessRunner
 
@@ -67,7 +67,6 @@ def test_a_slowdown_in_host_code_reaches_the_pull_requests_comment(github, histo
 def test_contents_follow_a_survey_and_base_is_recorded_once(history, lavapipe, tmp_path, monkeypatch):
     monkeypatch.setenv("VKFARM_HARNESS_DATA", DATA)
     monkeypatch.setenv("VKFARM_BUILDS", str(tmp_path / "builds"))
-    monkeypatch.setattr(recording, "_SURVEY_DISPATCH_BYTES", 0)
     keys = KEYS | {"record": f"test -w $MESA_SHADER_CACHE_DIR; {KEYS['run']} $VKFARM_ONLY", "budget": 0.1}
     keys["check"] = 'echo "error in $VKFARM_ONLY"; ! grep -q 33 src/choices.json'
     base = history.commit(project())
@@ -77,7 +76,9 @@ def test_contents_follow_a_survey_and_base_is_recorded_once(history, lavapipe, t
         [job] = plan.work[lavapipe.pool.key].jobs
         with device_lock(lavapipe):
             results = list(HarnessRunner(lavapipe).run(job, LocalContext(archives=plan.archives, say=said.append)))
-        return {result.case: result for result in results}, [line for line in said if line.endswith("recording base")]
+        return {result.case: result for result in results}, [
+            line for line in said if re.search("recording base( and head)?$", line)
+        ]
 
     results, recorded = run(turns=600, repeats=5)
     assert "through the program, since head repeats its loop 5 times and base 3" in results["scale(n=4096)"].detail
@@ -110,3 +111,21 @@ def test_the_preset_is_a_file_of_harnesses_and_a_model_adds_llama_bench():
     assert harnesses["backend-ops"].record and harnesses["llama-bench"].environment == {"MODEL": 'a "b".gguf'}
     with pytest.raises(InputError, match=r"choose among llama\.cpp"):
         preset("llama.cpp.model")
+
+
+@needs_sandbox
+def test_shards_record_both_sides_at_once_and_one_that_fails_in_company_runs_alone(
+    history, lavapipe, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("VKFARM_HARNESS_DATA", DATA)
+    monkeypatch.setenv("VKFARM_BUILDS", str(tmp_path / "builds"))
+    monkeypatch.setenv("VKFARM_UNTIMED_PROCESSES", "4")
+    fails_once = "echo $VKFARM_SHARD/$VKFARM_SHARDS >>/cache/starts; [ $VKFARM_SHARD = 0 ] || ! mkdir /cache/failed"
+    record = f"{fails_once} || exit 1; {KEYS['run']}"
+    base, head = history.commit(project()), history.commit(project(crash=False))
+    plan = prepared(history, base, head, [lavapipe.pool], **KEYS | {"record": record})
+    [job] = plan.work[lavapipe.pool.key].jobs
+    with device_lock(lavapipe):
+        results = list(HarnessRunner(lavapipe).run(job, LocalContext(archives=plan.archives)))
+    assert [result.verdict for result in results] == ["unchanged"] * 2
+    assert [sorted(path.read_text().split()) for path in tmp_path.rglob("starts")] == [["0/2", "1/2", "1/2"]] * 2

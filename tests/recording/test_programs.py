@@ -124,6 +124,14 @@ def test_a_replay_that_misses_the_programs_output_is_not_trusted(usual, replay, 
     assert status == 3 and results["shift/default/n=1024"]["head_us"] > 0
 
 
+@pytest.mark.parametrize(("last", "stored"), [(0, 4 * 17_000), (1, 4 << 17)])
+def test_contents_that_repeat_to_their_end_are_stored_once(record, verifier, last, stored):
+    excerpt = excerpts(record(wgpu_app(count=1 << 17, period=1000, last=last)))["scale(n=131072)"]
+    x, y = (saved for saved in excerpt.dispatches[0].saved if saved.before.size == 4 << 17)
+    assert (x.before.stored, y.before.stored, y.after.stored) == (stored, 1 << 16, stored)
+    assert verifier.verify(excerpt, is_loop=True).exact
+
+
 def test_contents_stop_at_the_limit(record):
     file = record(wgpu_app(), limit=30_000)
     assert file.path.stat().st_size < 35_000

@@ -1,5 +1,6 @@
 """`vkfarm record` and `vkfarm replay` measure any program's GPU work, with no manifest."""
 
+import math
 import signal
 from pathlib import Path
 from typing import Annotated
@@ -32,6 +33,8 @@ def record(
     from vkfarm_cli.local.recording import record_command
     from vkfarm_cli.render.recordings import print_contents
 
+    if math.isnan(limit_gib):
+        raise InputError("--limit-gib must be a number")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the program and the unfinished file go too.
     print_contents(record_command(file, command, [device] if device else [], int(limit_gib * GIB)))
 

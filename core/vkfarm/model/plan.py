@@ -64,14 +64,25 @@ class FileRange(Record):
 
 
 class Extent(Record):
-    """Bytes of a file that belong at the offset `at` of a buffer."""
+    """The `size` bytes at the offset `at` of a buffer. They come from a file, and a shorter source is repeated."""
 
     at: int
+    size: int
     source: FileRange
 
     @property
     def end(self) -> int:
-        return self.at + self.source.size
+        return self.at + self.size
+
+    def between(self, start: int, end: int) -> list["Extent"]:
+        """Return the extents that give the same bytes to this part of it."""
+        skipped = (start - self.at) % self.source.size
+        size = min(end - start, self.source.size - skipped) if skipped else end - start
+        source = FileRange(
+            path=self.source.path, offset=self.source.offset + skipped, size=min(size, self.source.size - skipped)
+        )
+        rest = self.between(start + size, end) if start + size < end else []
+        return [Extent(at=start, size=size, source=source), *rest]
 
 
 class Location(Record):
@@ -233,7 +244,7 @@ class Check(Record):
     nmse: float | None = None
     """The normalised mean squared error allowed. Without a tolerance, no element is then judged alone."""
     external: bool = False
-    """Whoever made the plan has checked it, as a replay is checked against its recording, so measuring does not."""
+    """Whoever made the plan has checked it and read its compiler's statistics, as is done for a replay."""
 
     @property
     def is_stated(self) -> bool:

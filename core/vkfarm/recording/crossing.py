@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from vkfarm.model.plan import Expectation, FileRange
+from vkfarm.model.plan import Expectation, Extent
 from vkfarm.recording.model import Blob, ResourceUse, SavedRange
 from vkfarm.recording.plans import Excerpt, Replay
 
@@ -32,7 +32,7 @@ def cross(base: Excerpt, head: Excerpt) -> Crossing | None:
         whole = step.uses[theirs.use]
         bound = [variables.get((use.set, use.binding)) for use in step.uses if whole.contains(use)]
         scalar = max(filter(None, bound), default=(False, ""))[1]
-        expectations.append(replay.expectation(head_index, ours, base.file.locate(theirs.after), scalar))
+        expectations.append(replay.expectation(head_index, ours, base.file.extent(theirs.after), scalar))
     return Crossing(replay, expectations)
 
 
@@ -59,14 +59,14 @@ def _first_uses(excerpt: Excerpt) -> Iterator[SavedRange]:
         seen += step.uses
 
 
-def _matched_inputs(base: Excerpt, head: Excerpt) -> dict[Blob, FileRange] | None:
+def _matched_inputs(base: Excerpt, head: Excerpt) -> dict[Blob, Extent] | None:
     """Pair ranges of one size: first those that start alike, then the rest in the order of their use."""
     theirs, ours = list(_first_uses(base)), list(_first_uses(head))
     inputs = {}
     for by_contents in (True, False):
         for saved in list(ours):
             if twin := next((other for other in theirs if _alike(saved, other, by_contents)), None):
-                inputs[saved.before] = base.file.locate(twin.before)
+                inputs[saved.before] = base.file.extent(twin.before)
                 theirs.remove(twin)
                 ours.remove(saved)
     return inputs if all(saved.after for saved in (*theirs, *ours)) else None

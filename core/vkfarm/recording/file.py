@@ -6,7 +6,7 @@ import struct
 import threading
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -15,8 +15,8 @@ from pydantic import ValidationError
 
 from vkfarm.errors import InputError
 from vkfarm.model.device import Pool
-from vkfarm.model.plan import FileRange
-from vkfarm.recording.model import Blob, RecordedPipeline, Recording
+from vkfarm.model.plan import Extent, FileRange
+from vkfarm.recording.model import MIN_PERIOD, Blob, RecordedPipeline, Recording
 from vkfarm.recording.reflection import Reflection, reflect
 from vkfarm.util.files import PRIVATE, atomic_replacement
 
@@ -28,9 +28,12 @@ CHUNK_BYTES = 1 << 20
 _MAGIC = b"vkfarm recording"
 _HEADER = struct.Struct("<16sI")
 _FOOTER = struct.Struct("<Q16s")
-_FINGERPRINTED_BYTES = 1 << 16
 _SPARE_DISK = 1 << 30
 _ZEROS = bytes(CHUNK_BYTES)
+
+
+class _UnfinishedError(Exception):
+    """This discards the file of a writer that was not finished."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +52,7 @@ class RecordingFile:
         except ValidationError as error:
             first = error.errors()[0]
             raise InputError(f"{path} is damaged: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
-        if any(blob.offset + blob.size > contents_end for blob in recording.blobs):
+        if any(blob.offset + blob.stored > contents_end for blob in recording.blobs):
             raise InputError(f"{path} is damaged: it names contents that it does not hold")
         if any(blob.size > MAX_MODULE_BYTES for blob in recording.modules.values()):
             raise InputError(f"{path} holds a module beyond the limit of {MAX_MODULE_BYTES >> 20} MiB")
@@ -67,13 +70,14 @@ class RecordingFile:
         blob = self.recording.modules[name]
         with self.path.open("rb") as file:
             file.seek(blob.offset)
-            return file.read(blob.size)
+            return file.read(blob.stored)
 
     def reflection(self, pipeline: RecordedPipeline) -> Reflection:
         return reflect(self.module(pipeline.module), pipeline.entry)
 
-    def locate(self, blob: Blob) -> FileRange:
-        return FileRange(path=str(self.path), offset=blob.offset, size=blob.size)
+    def extent(self, blob: Blob) -> Extent:
+        """Return the blob's contents as they would fill a buffer from its start."""
+        return Extent(at=0, size=blob.size, source=FileRange(path=str(self.path), offset=blob.offset, size=blob.stored))
 
 
 def _read_index(path: Path) -> tuple[bytes, int]:
@@ -121,19 +125,19 @@ class RecordingWriter:
     def room(self) -> int:
         return self._limit - self.size
 
-    def append(self, size: int, chunks: Iterable[bytes]) -> Blob:
-        """Store `size` bytes. Chunks of zeros become holes, which take no disk."""
+    def append(self, size: int, stored: int, chunks: Iterable[bytes]) -> Blob:
+        """Store the first `stored` of `size` bytes. Chunks of zeros become holes, which take no disk."""
         with self._lock:
             start = offset = self.size
-            self.size += size
+            self.size += stored
         fingerprint = 0
         for chunk in chunks:
             if offset == start:
-                fingerprint = zlib.crc32(chunk[:_FINGERPRINTED_BYTES])
+                fingerprint = zlib.crc32(chunk[:MIN_PERIOD])
             if chunk != _ZEROS:
                 self._write(chunk, offset)
             offset += len(chunk)
-        return Blob(offset=start, size=size, fingerprint=fingerprint)
+        return Blob(offset=start, size=size, stored=stored, fingerprint=fingerprint)
 
     def finish(self, recording: Recording) -> RecordingFile:
         index = recording.model_dump_json(exclude_defaults=True).encode()
@@ -152,15 +156,17 @@ class RecordingWriter:
 
 
 @contextmanager
-def write_recording(path: Path, limit: int) -> Iterator[RecordingWriter]:
-    """Yield a writer for the block to finish. Its file takes the name only then, and replaces only a recording."""
-    with ExitStack() as stack:
+def write_recording(path: Path, limit: int, *, durable: bool = True) -> Iterator[RecordingWriter]:
+    """Yield a writer. Its file takes the name only if the block finishes it, and replaces only a recording."""
+    with suppress(_UnfinishedError), ExitStack() as stack:
         with _writing(path):
             _require_replaceable(path)
-            file = stack.enter_context(stack.enter_context(atomic_replacement(path, PRIVATE)).open("r+b"))
+            temporary = stack.enter_context(atomic_replacement(path, PRIVATE, durable=durable))
+            file = stack.enter_context(temporary.open("r+b"))
             writer = RecordingWriter(path, file.fileno(), limit)
         yield writer
-        assert writer.is_finished
+        if not writer.is_finished:
+            raise _UnfinishedError
         with _writing(path):
             stack.close()
 

@@ -17,6 +17,8 @@ MAX_ROWS = 10_000
 MAX_STEPS = 4096
 """The limit on the distinct steps of a row, and on the steps of its loop."""
 MAX_RANGE = 1 << 36
+MIN_PERIOD = 1 << 16
+"""Contents that repeat are stored for at least so many bytes."""
 
 Word = Annotated[int, Field(ge=0, lt=1 << 32)]
 Size = Annotated[int, Field(ge=0, le=MAX_RANGE)]
@@ -29,12 +31,19 @@ _ROBUSTNESS_FEATURES = {(1000059000, 0), (1000286000, 0), (1000286000, 1), (1000
 
 
 class Blob(Record):
-    """A run of bytes in the recording's file."""
+    """Contents of `size` bytes. The file holds the first `stored` of them at `offset`, and the rest repeats those."""
 
     offset: Offset
     size: Size
+    stored: Size
     fingerprint: Word = 0
     """A checksum of its first bytes, which tells ranges of one size apart."""
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if not min(self.size, MIN_PERIOD) <= self.stored <= self.size:
+            raise ValueError("contents repeat at an impossible distance")
+        return self
 
 
 class DeviceSettings(Record):
@@ -203,6 +212,11 @@ class RecordedRow(Record):
     @property
     def name(self) -> str:
         return self.printed.name if self.printed else ""
+
+    @property
+    def was_left_out(self) -> bool:
+        """Return whether the program said that it did not try this row."""
+        return self.printed is not None and self.printed.state in ("unsupported", "skipped")
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

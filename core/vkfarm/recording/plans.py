@@ -78,7 +78,7 @@ class _Region:
 class Replay:
     """An excerpt's plan. `inputs` puts other contents in the place of some that were saved."""
 
-    def __init__(self, excerpt: Excerpt, inputs: Mapping[Blob, FileRange] | None = None) -> None:
+    def __init__(self, excerpt: Excerpt, inputs: Mapping[Blob, Extent] | None = None) -> None:
         self._excerpt = excerpt
         self._regions: list[_Region] = []
         self._homes: dict[tuple[int, int], _Region] = {}
@@ -87,9 +87,9 @@ class Replay:
             self._lay_out(chain)
         for index in reversed(distinct):  # Later extents win, and what counts is the first use of each byte.
             for saved in excerpt.steps[index].saved or ():
-                source = (inputs or {}).get(saved.before) or excerpt.file.locate(saved.before)
+                contents = (inputs or {}).get(saved.before) or excerpt.file.extent(saved.before)
                 region = self._homes[index, saved.use]
-                region.initial.append(Extent(at=self._locate(index, saved.use).offset, source=source))
+                region.initial.append(contents.model_copy(update={"at": self._locate(index, saved.use).offset}))
                 region.written |= saved.after is not None
         for region in self._regions:
             region.initial = list(_visible(region.initial))
@@ -129,18 +129,18 @@ class Replay:
             step = self._excerpt.steps[entry.step]
             for saved in step.saved or ():
                 if left := saved.after if changed_any else saved.before:
-                    found = self.expectation(entry.step, saved, self._excerpt.file.locate(left))
+                    found = self.expectation(entry.step, saved, self._excerpt.file.extent(left))
                     layers[found.buffer].append(found.extent)
             if not step.is_dispatch:  # Nothing was saved of what a transfer leaves.
                 target = self._locate(entry.step, len(step.uses) - 1)
                 unknown = FileRange(path="", offset=0, size=step.uses[-1].size)
-                layers[target.buffer].append(Extent(at=target.offset, source=unknown))
+                layers[target.buffer].append(Extent(at=target.offset, size=unknown.size, source=unknown))
         visible = [(name, extent) for name, extents in layers.items() for extent in _visible(extents)]
         return [Expectation(buffer=name, extent=extent) for name, extent in visible if extent.source.path]
 
-    def expectation(self, index: int, saved: SavedRange, source: FileRange, scalar: str = "") -> Expectation:
+    def expectation(self, index: int, saved: SavedRange, contents: Extent, scalar: str = "") -> Expectation:
         place = self._locate(index, saved.use)
-        return Expectation(buffer=place.buffer, extent=Extent(at=place.offset, source=source), scalar=scalar)
+        return Expectation(buffer=place.buffer, extent=contents.model_copy(update={"at": place.offset}), scalar=scalar)
 
     def _lay_out(self, chain: Sequence[int]) -> None:
         steps = self._excerpt.steps
@@ -223,5 +223,4 @@ def _visible(layers: Sequence[Extent]) -> Iterator[Extent]:
             halves = (half for low, high in spans for half in ((low, min(high, later.at)), (max(low, later.end), high)))
             spans = [(low, high) for low, high in halves if low < high]
         for low, high in spans:
-            part = {"offset": extent.source.offset + low - extent.at, "size": high - low}
-            yield Extent(at=low, source=extent.source.model_copy(update=part))
+            yield from extent.between(low, high)

@@ -15,14 +15,18 @@ UNFINISHED = ".vkfarm-"
 
 
 @contextmanager
-def atomic_replacement(path: Path, mode: int = SHARED) -> Iterator[Path]:
-    """Yield an empty temporary file, which replaces `path` if the block succeeds and is deleted if it fails."""
+def atomic_replacement(path: Path, mode: int = SHARED, *, durable: bool = True) -> Iterator[Path]:
+    """Yield an empty temporary file, which replaces `path` if the block succeeds and is deleted if it fails.
+
+    A file that need not outlast a crash of the machine need not be `durable`, and may then never reach the disk.
+    """
     temporary = path.with_name(f"{UNFINISHED}{secrets.token_hex(8)}")
     temporary.touch(mode, exist_ok=False)
     try:
         yield temporary
-        with temporary.open("r+b") as file:
-            os.fsync(file.fileno())
+        if durable:
+            with temporary.open("r+b") as file:
+                os.fsync(file.fileno())
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)

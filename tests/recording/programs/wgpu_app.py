@@ -28,6 +28,7 @@ fn scale(@builtin(global_invocation_id) id: vec3u) {
 fn shift(@builtin(global_invocation_id) id: vec3u) { y[id.x] += x[id.x] * 0.0 + f32(parameters.count); }
 """
 DEFAULTS = {"turns": 20, "scale": 2.0, "repeats": 3, "rows": True, "indirect": False, "crash": False}
+DEFAULTS |= {"count": 4096, "period": 0, "last": 0}
 choices = DEFAULTS | json.loads(sys.argv[1] if sys.argv[1:] else "{}")
 
 device = wgpu.gpu.request_adapter_sync().request_device_sync()
@@ -38,7 +39,9 @@ def benchmark(entry, count, constants):
     """The inputs differ from run to run, and lie in one buffer at an offset."""
     stage = {"module": module, "entry_point": entry, "constants": constants}
     pipeline = device.create_compute_pipeline(layout="auto", compute=stage)
-    numbers = array("f", (random.random() for _ in range(64 + count)))
+    numbers = array("f", (random.random() for _ in range(choices["period"] or 64 + count)))
+    numbers = (numbers * (2 + count // len(numbers)))[: 64 + count]
+    numbers[-1] += choices["last"]
     x = device.create_buffer_with_data(data=numbers, usage="STORAGE")
     y = device.create_buffer(size=4 * count, usage="STORAGE|COPY_SRC")
     parameters = device.create_buffer_with_data(data=struct.pack("<fI", choices["scale"], count), usage="UNIFORM")
@@ -69,7 +72,7 @@ def benchmark(entry, count, constants):
         print(json.dumps({"timings": [{"name": f"{entry}(n={count})", "us": 1e6 * (time.perf_counter() - start)}]}))
 
 
-benchmark("scale", 4096, {"TURNS": choices["turns"]})
+benchmark("scale", choices["count"], {"TURNS": choices["turns"]})
 if choices["crash"]:
     os.abort()
 benchmark("shift", 1024, {})

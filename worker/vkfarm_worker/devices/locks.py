@@ -84,9 +84,9 @@ def host_lock(device: Device) -> Iterator[None]:
 
 
 @contextmanager
-def busy_lock(device: Device) -> Iterator[None]:
-    """Mark the device as busy. A measuring child holds this while it works."""
-    with _held(_name(device, "busy")):
+def busy_lock(device: Device, *, shared: bool = False) -> Iterator[None]:
+    """Mark the device as busy. A measuring child holds this while it works, and may share it for untimed work."""
+    with _held(_name(device, "busy"), shared=shared):
         yield
 
 
@@ -101,7 +101,7 @@ def _folder(_variable: str | None) -> Path:
 
 
 @contextmanager
-def _held(name: str, wait: bool = True) -> Iterator[None]:
+def _held(name: str, *, wait: bool = True, shared: bool = False) -> Iterator[None]:
     folder = _folder(os.environ.get("VKFARM_LOCKS"))
     with ExitStack() as stack:
         try:
@@ -109,7 +109,7 @@ def _held(name: str, wait: bool = True) -> Iterator[None]:
                 with suppress(FileExistsError):
                     folder.mkdir(parents=True)
                     folder.chmod(0o777)  # Not sticky: Linux would then refuse to open another user's lock file.
-            _take(stack, folder / name, wait)
+            _take(stack, folder / name, wait, shared)
         except OSError as error:
             raise UnavailableError(f"cannot lock the device in {folder} (VKFARM_LOCKS): {error}") from None
         yield
@@ -118,16 +118,17 @@ def _held(name: str, wait: bool = True) -> Iterator[None]:
 if sys.platform == "win32":
     from filelock import FileLock
 
-    def _take(stack: ExitStack, path: Path, wait: bool) -> None:
+    def _take(stack: ExitStack, path: Path, wait: bool, shared: bool) -> None:
+        """Take the lock, which is never shared here."""
         stack.enter_context(FileLock(path, timeout=-1 if wait else 0))
 
 else:
     import fcntl
 
-    def _take(stack: ExitStack, path: Path, wait: bool) -> None:
+    def _take(stack: ExitStack, path: Path, wait: bool, shared: bool) -> None:
         """Take the lock with a blocking call, since a waiter that polled would starve beside a busy worker."""
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
         stack.callback(os.close, descriptor)
         with suppress(PermissionError):  # Another user made it.
             os.fchmod(descriptor, 0o666)
-        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))

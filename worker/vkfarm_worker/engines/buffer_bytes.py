@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vkfarm.model.plan import Buffer, FileRange, numpy_type
+from vkfarm.model.plan import Buffer, Extent, FileRange, numpy_type
 from vkfarm_worker.engines.interface import Arrays, EngineError
 
 Bytes = NDArray[np.uint8]
@@ -28,11 +28,16 @@ def read_range(source: FileRange) -> Bytes:
         raise EngineError(f"cannot read contents from {source.path}: {error}") from None
 
 
+def read_extent(extent: Extent) -> Bytes:
+    content = read_range(extent.source)
+    return content if content.size == extent.size else np.resize(content, extent.size)
+
+
 def as_bytes(buffer: Buffer, contents: Arrays) -> Bytes:
     if buffer.stored is not None:
         assembled = np.zeros(buffer.size, np.uint8)
         for extent in buffer.stored:
-            assembled[extent.at : extent.end] = read_range(extent.source)
+            assembled[extent.at : extent.end] = read_extent(extent)
         return assembled
     if buffer.name not in contents:
         raise EngineError(f"buffer {buffer.name} has no contents")

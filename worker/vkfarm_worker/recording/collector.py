@@ -47,14 +47,18 @@ class Tables:
     modules: dict[str, Blob] = field(default_factory=dict)
     settings: dict[DeviceSettings, int] = field(default_factory=dict)
     lock: threading.RLock = field(default_factory=threading.RLock)
+    submitted: int = 0
+    """This counts the steps that the runs have submitted."""
+    _names: dict[str, str] = field(default_factory=dict)
 
     def add_module(self, code: bytes) -> str:
-        name = digest(without_names(code))
         with self.lock:
-            if name not in self.modules:
+            if (exact := digest(code)) not in self._names:
+                self._names[exact] = digest(without_names(code))
+            if (name := self._names[exact]) not in self.modules:
                 if sum(blob.size for blob in self.modules.values()) > MAX_MODULES_BYTES:
                     raise InputError(f"its modules pass the limit of {MAX_MODULES_BYTES >> 20} MiB")
-                self.modules[name] = self.writer.append(len(code), [code])
+                self.modules[name] = self.writer.append(len(code), len(code), [code])
         return name
 
     def add_settings(self, settings: DeviceSettings) -> int:
@@ -70,7 +74,6 @@ class Collector:
         self.memory_refused = threading.Event()
         self._wishes = wishes
         self._indices: dict[Hashable, int] = {}
-        self._submitted = 0
         self._promised: dict[str, int] = {}
         """The bytes that the layer is to copy in command buffers that it has yet to submit, by shape."""
         self._tries: Counter[tuple[str, int]] = Counter()
@@ -89,8 +92,8 @@ class Collector:
 
     def submit(self, submission: Submission) -> None:
         with self.tables.lock:
-            self._submitted += len(submission.steps)
-            if self._submitted > MAX_SUBMITTED_STEPS:
+            self.tables.submitted += len(submission.steps)
+            if self.tables.submitted > MAX_SUBMITTED_STEPS:
                 raise InputError(f"its work has more than the limit of {MAX_SUBMITTED_STEPS:,} steps")
             self.trace.submissions.append(submission)
             self._promised.clear()

@@ -169,8 +169,10 @@ class Conversation:
             self._collector.keep(step.model_copy(update={"saved": tuple(saved)}), line)
 
     def _take_range(self, size: int) -> tuple[Blob, bool]:
-        changed = bool(self._receive().get("changed"))
-        return self._collector.tables.writer.append(size, self._chunks(size)), changed
+        message = self._receive()
+        if not 0 < (stored := int(message["stored"])) <= size:
+            raise ValueError("a range of the wrong size")
+        return self._collector.tables.writer.append(size, stored, self._chunks(stored)), bool(message.get("changed"))
 
     def _submit(self, message: Message) -> None:
         serials, barriers = np.divmod(np.array(message["steps"], np.int64).reshape(-1), 2)

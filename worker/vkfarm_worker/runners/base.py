@@ -1,5 +1,6 @@
 """This is the interface between a runner and those who give it jobs: a farm's worker, or a local run."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Generator, Mapping
 from dataclasses import dataclass, field
@@ -9,6 +10,8 @@ from vkfarm.model.job import Job
 from vkfarm.model.result import Result, Verdict
 
 JobT = TypeVar("JobT", bound=Job)
+
+REPORT_EVERY = 15.0
 
 
 class JobContext(Protocol):
@@ -46,6 +49,22 @@ class LocalContext:
 
     def raise_if_cancelled(self) -> None:
         """A local job is never cancelled."""
+
+
+@dataclass
+class StepProgress:
+    """This announces a long step of a job, and says now and then how far it has come."""
+
+    context: JobContext
+    text: str
+    _reported: float | None = None
+
+    def tick(self, so_far: str = "") -> None:
+        """Report if that is due, and raise if the job is no longer wanted."""
+        self.context.raise_if_cancelled()
+        if self._reported is None or time.monotonic() > self._reported + REPORT_EVERY:
+            self.context.report(self.text if self._reported is None else f"{self.text}: {so_far}")
+            self._reported = time.monotonic()
 
 
 class Runner(ABC, Generic[JobT]):

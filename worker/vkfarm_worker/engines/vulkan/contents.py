@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from vkfarm.model.plan import Buffer, FileRange, Plan
+from vkfarm.model.plan import Buffer, Extent, FileRange, Plan
 from vkfarm_worker.engines.buffer_bytes import as_bytes, read_range
 from vkfarm_worker.engines.interface import Arrays
-from vkfarm_worker.engines.vulkan.api import call, vk
-from vkfarm_worker.engines.vulkan.logical_device import LogicalDevice, barrier
+from vkfarm_worker.engines.vulkan.api import Handle, call, vk
+from vkfarm_worker.engines.vulkan.logical_device import TRANSFER, LogicalDevice, barrier
 from vkfarm_worker.engines.vulkan.resources import DeviceBuffer, DeviceResource, create_resources
 from vkfarm_worker.engines.vulkan.staging import Staging
 
@@ -51,8 +51,20 @@ class DeviceContents:
             barrier(commands)
             for resource in held:
                 for extent in resource.buffer.stored or ():
-                    region = vk.VkBufferCopy(dstOffset=extent.at, size=extent.source.size)
-                    call("vkCmdCopyBuffer", commands, self._kept[extent.source][0].handle, resource.handle, 1, region)
+                    self._copy(commands, extent, resource.handle)
+
+    def _copy(self, commands: Handle, extent: Extent, target: Handle) -> None:
+        """Copy the extent's source into place, and then double it until the extent is full."""
+        done = extent.source.size
+        region = vk.VkBufferCopy(dstOffset=extent.at, size=done)
+        call("vkCmdCopyBuffer", commands, self._kept[extent.source][0].handle, target, 1, region)
+        while done < extent.size:
+            barrier(commands, TRANSFER, TRANSFER)
+            region = vk.VkBufferCopy(
+                srcOffset=extent.at, dstOffset=extent.at + done, size=min(done, extent.size - done)
+            )
+            call("vkCmdCopyBuffer", commands, target, target, 1, region)
+            done *= 2
 
     def _filled_in_place(self, resource: DeviceResource, contents: Arrays) -> bool:
         """Have the device fill a large buffer whose contents are one repeated element, such as an output's poison."""

@@ -147,6 +147,7 @@ void DestroyDevice(VkDevice handle, const VkAllocationCallbacks* allocator) {
     Device& device = device_of(handle);
     deliver(device, UINT64_MAX);
     device.command_buffers.clear();  // Their snapshots are freed through the device.
+    device.blocks.clear();
     auto destroy = NEXT(device, DestroyDevice);
     forget_device(handle);
     destroy(handle, allocator);

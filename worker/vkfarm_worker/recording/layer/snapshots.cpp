@@ -8,6 +8,7 @@ struct Block {
     VkBuffer buffer = VK_NULL_HANDLE;
     VkDeviceMemory memory = VK_NULL_HANDLE;
     void* mapped = nullptr;
+    VkDeviceSize size = 0;
 
     explicit Block(Device& owner) : device(owner) {}
     Block(const Block&) = delete;
@@ -22,6 +23,8 @@ const char* Slice::bytes() const { return static_cast<const char*>(block->mapped
 namespace {
 
 constexpr VkDeviceSize SHARED_BLOCK = 1 << 20, ALIGNMENT = 64;
+// A block may be this many times as large as what it serves for.
+constexpr VkDeviceSize ROOMIEST = 8;
 
 // The recorder's answer to whether it wants a step's contents. After `wanted` come three numbers for each range to
 // copy: the index of its use, its size, and whether the dispatch may write to it.
@@ -53,14 +56,29 @@ Slice new_block(Device& device, VkDeviceSize size) {
     block->memory = memory;
     if (NEXT(device, BindBufferMemory)(device.handle, buffer, memory, 0) != VK_SUCCESS) return {};
     if (NEXT(device, MapMemory)(device.handle, memory, 0, VK_WHOLE_SIZE, 0, &block->mapped) != VK_SUCCESS) return {};
+    block->size = size;
+    device.blocks.push_back(block);
     return {block, 0, size};
 }
 
+// Pinning memory takes longer than all else in a snapshot, so a block that nothing refers to any more serves again.
+// A new block takes the place of the idle ones that are smaller, which bounds what the layer holds.
+Slice take_block(Device& device, VkDeviceSize size) {
+    const std::shared_ptr<Block>* best = nullptr;
+    for (const auto& block : device.blocks) {
+        bool fits = block.use_count() == 1 && block->size >= size && block->size / ROOMIEST <= size;
+        if (fits && (!best || block->size < (*best)->size)) best = &block;
+    }
+    if (best) return {*best, 0, size};
+    std::erase_if(device.blocks, [&](const auto& block) { return block.use_count() == 1 && block->size < size; });
+    return new_block(device, size);
+}
+
 Slice reserve(Device& device, Commands& commands, VkDeviceSize size) {
-    if (size > SHARED_BLOCK / 4) return new_block(device, size);
+    if (size > SHARED_BLOCK / 4) return take_block(device, size);
     VkDeviceSize padded = (size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
     Slice& spare = commands.spare;
-    if (spare.size < padded) spare = new_block(device, SHARED_BLOCK);
+    if (spare.size < padded) spare = take_block(device, SHARED_BLOCK);
     Slice taken{spare.block, spare.offset, size};
     if (spare.block) spare = {spare.block, spare.offset + padded, spare.size - padded};
     return taken;

@@ -214,6 +214,7 @@ struct Device : CommandTable<Device> {
     std::unordered_map<std::string, uint64_t> steps;  // Their serials, by their descriptions.
     std::unordered_map<uint64_t, uint64_t> declined;  // For a step, the line in which no snapshot of it is wanted.
     std::deque<Submission> pending;
+    std::vector<std::shared_ptr<Block>> blocks;
 };
 
 // Any dispatchable handle leads to its instance or its device. Callers hold the lock.

@@ -8,14 +8,31 @@ namespace {
 // A submission may wait for a semaphore that the program signals later, so the layer never waits for one for long.
 constexpr uint64_t PATIENCE = 1'000'000'000;
 
+// Returns how many of the first bytes the rest repeats, or the size if there is no such number.
+size_t period(const char* bytes, size_t size) {
+    constexpr size_t SHORTEST = 1 << 16, LONGEST = 1 << 24, PROBE = 256, TRIES = 8;
+    const char *next = bytes + SHORTEST, *end = bytes + std::min(size / 2 + PROBE, LONGEST);
+    for (size_t tries = 0; tries < TRIES && next < end; tries++, next++) {
+        next = static_cast<const char*>(memmem(next, end - next, bytes, PROBE));
+        if (!next) break;
+        if (memcmp(bytes, next, size - (next - bytes)) == 0) return next - bytes;
+    }
+    return size;
+}
+
+void send_range(Json message, const Slice& slice) {
+    size_t stored = period(slice.bytes(), slice.size);
+    tell(message.add("event", "range").add("stored", stored), slice.bytes(), stored);
+}
+
 void offer_contents(const Submission& submission, const Snapshot& snapshot, const std::string& parameters) {
     Json offer = Json::object();
     offer.add("event", "offer").add("step", submission.work.steps[snapshot.position] / 2);
     if (!ask_number(offer.add("line", submission.line).add("parameters", parameters))) return;
     for (auto& [_, before, after] : snapshot.ranges) {
         bool changed = after.block && memcmp(before.bytes(), after.bytes(), before.size) != 0;
-        tell(Json::object().add("event", "range").add("changed", changed), before.bytes(), before.size);
-        if (changed) tell(Json::object().add("event", "range"), after.bytes(), after.size);
+        send_range(Json::object().add("changed", changed), before);
+        if (changed) send_range(Json::object(), after);
     }
 }
 

@@ -1,29 +1,31 @@
-"""Records a harness's built program in its sandbox, in several processes at once if its command can be shared out."""
+"""Records harnesses' built programs in their sandboxes, in several processes at once if the command allows it."""
 
-import threading
-import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from vkfarm.errors import InputError
 from vkfarm.model.record import digest
 from vkfarm.recording.file import RecordingFile, write_recording
 from vkfarm.recording.model import RecordedRow
+from vkfarm.sources.harness.schema import Harness
 from vkfarm.util.files import UNFINISHED
-from vkfarm.util.units import GIB, MIB
+from vkfarm.util.units import MIB
+from vkfarm_worker.processes.side_by_side import CrowdedError, Turn, side_by_side, untimed_processes
 from vkfarm_worker.recording.collector import Tables, Wishes
 from vkfarm_worker.recording.recorder import NothingRecordedError, Recorder, finish
-from vkfarm_worker.runners.harness.execution import LOG_CHARACTERS, LOOK_EVERY, execute
+from vkfarm_worker.runners.base import JobContext, StepProgress
+from vkfarm_worker.runners.harness.execution import LOG_CHARACTERS, execute
 from vkfarm_worker.runners.harness.program import ONLY, BuiltProgram, ProgramError, check_row_names
 from vkfarm_worker.runners.harness.sandbox import Mount
 
 SHARD = "VKFARM_SHARD"
-_SURVEY_BYTES, _SURVEY_DISPATCH_BYTES = 2 * GIB, 64 * MIB
-"""A program that can run chosen rows again has only small contents saved at first, since most rows do not change."""
-_REPORT_EVERY = 15.0
+_SURVEY_DISPATCH_BYTES = 256 * MIB
+"""A survey of chosen rows saves no larger dispatch than this, since it may well be unchanged."""
+
+Recorded = RecordingFile | ProgramError
 
 
 class EmptyRecordingError(ProgramError):
@@ -31,108 +33,152 @@ class EmptyRecordingError(ProgramError):
 
 
 class _StoppedError(Exception):
-    """Ends one process's command, because its recorder gave up or another process failed."""
+    """This ends one process's command, because its recording has failed or is no longer wanted."""
 
 
-class _CrowdedError(Exception):
-    """The device refused memory to one of several processes, which may have made it skip rows."""
+@dataclass(frozen=True)
+class RecordingRequest:
+    program: BuiltProgram
+    path: Path
+    wishes: Wishes
+    only: Sequence[str] = ()
+
+    @property
+    def is_kept(self) -> bool:
+        return self.path.parent == self.program.state
 
 
 @dataclass
-class ProgramRecorder:
-    program: BuiltProgram
-    layer: Path
-    label: str
-    say: Callable[[str], None]
-    shards: int = field(init=False)
+class _Session:
+    """This holds what the processes that make one recording share."""
 
-    def __post_init__(self) -> None:
-        self.shards = self.program.sandbox.settings.recorders if SHARD in self._command else 1
+    request: RecordingRequest
+    tables: Tables
+    shards: list[Sequence[RecordedRow]]
+    """This comes to hold each process's rows."""
+    fault: ProgramError | None = None
+
+
+@dataclass(frozen=True)
+class ProgramRecorder:
+    """A program recorder records the sides of one harness. They go by their labels, `base` and `head`."""
+
+    name: str
+    harness: Harness
+    layer: Path
+    context: JobContext
 
     @property
     def can_narrow(self) -> bool:
         return ONLY in self._command
 
-    def survey(self, scratch: Path, only: Sequence[str], *, in_full: bool = False) -> RecordingFile:
-        """Record all rows, or those that are asked for. A recording of all is kept with the build."""
-        only = only if self.can_narrow else ()
-        key = digest(f"{self._command} {self.program.harness.format} {self.layer}".encode())[:32]
-        path = (
-            scratch / f"{self.label}-{digest(repr(only).encode())}" if only else self.program.state / f"recording-{key}"
-        )
-        with suppress(InputError):
-            return RecordingFile.open(path)
-        for pattern in ("*recording-*", f"{UNFINISHED}*") if not only else ():
-            for stale in self.program.state.glob(pattern):
-                stale.unlink()
-        if self.can_narrow and not in_full:
-            return self.record(path, Wishes(largest=_SURVEY_DISPATCH_BYTES), only, _SURVEY_BYTES)
-        return self.record(path, Wishes(), only)
+    def survey(self, programs: Mapping[str, BuiltProgram], scratch: Path, only: Sequence[str]) -> dict[str, Recorded]:
+        """Record all rows, or those that are asked for. A recording of all is kept with the build.
 
-    def record(self, path: Path, wishes: Wishes, only: Sequence[str], limit: float = float("inf")) -> RecordingFile:
-        """Run the program, or raise a `ProgramError`."""
-        limit = min(limit, self.program.sandbox.settings.disk)
-        while True:
+        Most rows do not change, so a program that can run chosen rows again has their contents saved only then.
+        """
+        found: dict[str, Recorded] = {}
+        requests = {}
+        for label, program in programs.items():
+            if only and self.can_narrow:
+                wishes = Wishes(largest=_SURVEY_DISPATCH_BYTES)
+                requests[label] = RecordingRequest(program, scratch / label, wishes, only)
+                continue
+            key = digest(f"{self._command} {self.harness.format} {self.layer}".encode())[:32]
+            path = program.state / f"recording-{key}"
             try:
-                with write_recording(path, int(limit)) as writer:
-                    tables = Tables(writer)
-                    rows = self._all_shards(self.program.narrowed(only), tables, wishes)
-                    check_row_names([row.name for row in rows])
-                    return finish(tables, self.program.device, [self._command], rows)
-            except _CrowdedError:
-                self.shards //= 2
-            except NothingRecordedError as error:
-                raise EmptyRecordingError(str(error)) from None
-            except InputError as error:
-                raise ProgramError(str(error)) from None
+                found[label] = RecordingFile.open(path)
+            except InputError:
+                for stale in (*program.state.glob("recording-*"), *program.state.glob(f"{UNFINISHED}*")):
+                    stale.unlink()
+                requests[label] = RecordingRequest(program, path, Wishes(shapes=()) if self.can_narrow else Wishes())
+        return found | self.record(requests)
+
+    def record(self, requests: Mapping[str, RecordingRequest]) -> dict[str, Recorded]:
+        """Return each side's recording, or why there is none."""
+        if not requests:
+            return {}
+        at_once = untimed_processes() if SHARD in self._command else 1
+        with ExitStack() as stack:
+            sessions = {}
+            for label, request in requests.items():
+                writing = write_recording(request.path, request.program.sandbox.settings.disk, durable=request.is_kept)
+                shards = _shards(request.only, max(1, at_once // len(requests)))
+                sessions[label] = _Session(request, Tables(stack.enter_context(writing)), [()] * shards)
+            tasks = [
+                partial(self._record_shard, session, shard)
+                for session in sessions.values()
+                for shard in range(len(session.shards))
+            ]
+            progress = StepProgress(self.context, f"{self.name}: recording {' and '.join(sessions)}")
+
+            def tick(_: int) -> None:
+                progress.tick(f"{sum(session.tables.submitted for session in sessions.values()):,} steps so far")
+
+            side_by_side(tasks, at_once, tick)
+            return {label: self._finished(session) for label, session in sessions.items()}
 
     @property
     def _command(self) -> str:
-        harness = self.program.harness
-        return harness.record if isinstance(harness.record, str) else harness.run
+        return self.harness.record if isinstance(self.harness.record, str) else self.harness.run
 
-    def _all_shards(self, program: BuiltProgram, tables: Tables, wishes: Wishes) -> list[RecordedRow]:
-        stop = threading.Event()
-        recorders = [Recorder(program.device, self.layer, tables, wishes) for _ in range(self.shards)]
-        self.say(f"Recording {self.label}")
-        with ThreadPoolExecutor(self.shards) as threads:
-            runs = [threads.submit(self._one_shard, program, *numbered, stop) for numbered in enumerate(recorders)]
-            try:
-                reported = time.monotonic()
-                while wait(runs, LOOK_EVERY, FIRST_EXCEPTION).not_done:
-                    for run in runs:
-                        if run.done():
-                            run.result()
-                    program.tick()
-                    if time.monotonic() > reported + _REPORT_EVERY:
-                        reported = time.monotonic()
-                        self.say(f"Recording {self.label}: {sum(recorder.lines for recorder in recorders):,} lines")
-            finally:
-                stop.set()
-        found: dict[str, RecordedRow] = {}
-        for row in (row for run in runs for row in run.result()):
-            found.setdefault(row.name, row)
-        # A process whose share has no row may still set the device up, which is no benchmark.
-        return [row for row in found.values() if row.printed or len(found) == 1]
+    def _record_shard(self, session: _Session, shard: int, turn: Turn) -> None:
+        """Leave the shard's rows in the session, or else a fault, which stops the side's other shards."""
+        program = session.request.program.narrowed(session.request.only)
+        recorder = Recorder(program.device, self.layer, session.tables, session.request.wishes)
 
-    def _one_shard(
-        self, program: BuiltProgram, shard: int, recorder: Recorder, stop: threading.Event
-    ) -> list[RecordedRow]:
+        def is_crowded() -> bool:
+            return recorder.memory_refused and not turn.is_alone
+
         def tick() -> None:
-            if stop.is_set() or recorder.fault:
+            if turn.stop.is_set() or session.fault or recorder.fault or is_crowded():
                 raise _StoppedError
 
         outcome = None
         with recorder, suppress(_StoppedError):
+            tick()
             mounts = [Mount(path, str(path)) for path in (recorder.folder, self.layer)]
-            variables = recorder.variables(program.sandbox.variables) | {
-                SHARD: str(shard),
-                f"{SHARD}S": str(self.shards),
-            }
+            share = {SHARD: str(shard), f"{SHARD}S": str(len(session.shards))}
+            variables = recorder.variables(program.sandbox.variables) | share
             sandbox = program.sandbox.adding(mounts, {}).with_only(variables)
-            outcome = execute(sandbox, self._command, program.harness.run_time_limit, tick, recorder.terminal)
-        if recorder.memory_refused and self.shards > 1:
-            raise _CrowdedError
-        if outcome and outcome.fault and not recorder.fault:
-            raise ProgramError(f"the program {outcome.fault}", recorder.output.strip()[-LOG_CHARACTERS:])
-        return recorder.rows(program.harness.format)
+            outcome = execute(sandbox, self._command, self.harness.run_time_limit, tick, recorder.terminal)
+        fault = outcome.fault if outcome and not recorder.fault else ""
+        if is_crowded() or (fault and not turn.is_alone):
+            raise CrowdedError
+        try:
+            if fault:
+                raise ProgramError(f"the program {fault}", recorder.output.strip()[-LOG_CHARACTERS:])
+            session.shards[shard] = recorder.rows(self.harness.format)
+        except (InputError, ProgramError) as error:
+            session.fault = session.fault or _program_error(error)
+
+    def _finished(self, session: _Session) -> Recorded:
+        if session.fault:
+            return session.fault
+        rows = merged_rows(session.shards)
+        try:
+            check_row_names([row.name for row in rows])
+            return finish(session.tables, session.request.program.device, [self._command], rows)
+        except (InputError, ProgramError) as error:
+            return _program_error(error)
+
+
+def merged_rows(shards: Sequence[Sequence[RecordedRow]]) -> list[RecordedRow]:
+    """Return each row once. A process may print the rows of the others' shares as skipped or unsupported."""
+    found: dict[str, RecordedRow] = {}
+    for row in (row for rows in shards for row in rows):
+        if row.name not in found or (found[row.name].was_left_out and not row.was_left_out):
+            found[row.name] = row
+    # A process whose share has no row may still set the device up, which is no benchmark.
+    return [row for row in found.values() if row.printed or len(found) == 1]
+
+
+def _shards(only: Sequence[str], most: int) -> int:
+    """Return the number of processes for a side. Rows that are named in full need no more than one each."""
+    return min(most, len(only)) if only and all("(" in name for name in only) else most
+
+
+def _program_error(error: InputError | ProgramError) -> ProgramError:
+    if isinstance(error, ProgramError):
+        return error
+    return (EmptyRecordingError if isinstance(error, NothingRecordedError) else ProgramError)(str(error))

@@ -2,8 +2,9 @@
 
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +18,15 @@ from vkfarm.recording.pairing import PART_MARK, RecordedBenchmark, RowPair, benc
 from vkfarm.recording.plans import Excerpt
 from vkfarm.sources.harness.names import WHOLE, selected_rows, spelt_out
 from vkfarm.sources.harness.task import HarnessTask
+from vkfarm.util.text import count
 from vkfarm_worker.recording.collector import Wishes
 from vkfarm_worker.runners.base import JobContext
 from vkfarm_worker.runners.harness.compare import about_base, compare_programs, faulted, other_problem, unanswered
 from vkfarm_worker.runners.harness.program import BuiltProgram, ProgramError
-from vkfarm_worker.runners.harness.recording import EmptyRecordingError, ProgramRecorder
+from vkfarm_worker.runners.harness.recording import EmptyRecordingError, ProgramRecorder, RecordingRequest
 from vkfarm_worker.runners.replay.replayer import Replayer
 
+_SIDES = ("base", "head")
 _MAX_LIST_BYTES = 100_000
 """Linux allows one variable 128 KiB, so a longer list of rows is not passed on."""
 
@@ -36,16 +39,12 @@ class RecordedComparison:
     layer: Path
     comparisons: int
     context: JobContext
-    _recorders: dict[str, ProgramRecorder] = field(default_factory=dict)
     _aliases: dict[str, str] = field(default_factory=dict)
     _gaps: dict[str, list[Gap]] = field(default_factory=dict)
     _answered: set[str] = field(default_factory=set)
 
     def results(self) -> list[Result]:
         """Return at least one result."""
-        for label, side in (("base", self.base), ("head", self.head)):
-            if isinstance(side, BuiltProgram):
-                self._recorders[label] = ProgramRecorder(side, self.layer, label, self._say)
         with tempfile.TemporaryDirectory(prefix="partial-", dir=self.head.sandbox.settings.kept) as scratch:
             try:
                 found = self._compare(Path(scratch))
@@ -54,6 +53,14 @@ class RecordedComparison:
         note = about_base(self.base if isinstance(self.base, ProgramError) else None)
         results = [self._own(result, note) for result in found]
         return results + unanswered(self.task, self._answered | {result.case for result in results}, note)
+
+    @cached_property
+    def _recorder(self) -> ProgramRecorder:
+        return ProgramRecorder(self.task.name, self.task.harness, self.layer, self.context)
+
+    @property
+    def _programs(self) -> dict[str, BuiltProgram]:
+        return ({"base": self.base} if isinstance(self.base, BuiltProgram) else {}) | {"head": self.head}
 
     def _compare(self, scratch: Path) -> list[Result]:
         """Raise head's fault. One of base's makes head's rows new."""
@@ -104,68 +111,77 @@ class RecordedComparison:
         if suspects or self.task.is_first_check or WHOLE in spelt_out(self.task.only, self.task.name):
             self._check(suspects)
         among = sum(replayer.needs_replay(benchmark) for _, benchmarks in wanted for benchmark in benchmarks)
-        for batch in self._batches(wanted, replayer, scratch):
-            results += replayer.results(batch, among)
+        for batch in self._batches([pair for pair, _ in wanted], replayer, scratch):
+            results += replayer.results([found for pair in batch for found in self._benchmarks(pair)], among)
         return self._through_program(replayer.withhold(results, recounted), replayer.unreplayed, among)
 
     def _survey(self, scratch: Path, only: Sequence[str]) -> list[RowPair]:
-        base_rows = []
-        by_name = list(only) != _operations(only)  # Rows that are asked for by name have likely changed.
-        if isinstance(self.base, BuiltProgram):
-            try:
-                base_rows = located_rows(self._recorders["base"].survey(scratch, only, in_full=by_name))
-            except ProgramError as error:
-                self.base = error
-        alone = not base_rows and not self.task.is_first_check
-        head_rows = located_rows(self._recorders["head"].survey(scratch, only, in_full=alone or by_name))
-        return pair_rows(head_rows if self.task.is_first_check else base_rows, head_rows)
+        recorded = self._recorder.survey(self._programs, scratch, only)
+        base, head = recorded.get("base"), recorded["head"]
+        if isinstance(base, ProgramError):
+            self.base, base = base, None
+        if isinstance(head, ProgramError):
+            raise head
+        base = head if self.task.is_first_check else base
+        return pair_rows(located_rows(base) if base else [], located_rows(head))
 
-    def _batches(
-        self, wanted: Sequence[tuple[RowPair, list[RecordedBenchmark]]], replayer: Replayer, scratch: Path
-    ) -> Iterator[list[RecordedBenchmark]]:
-        """Yield the benchmarks. Those that lack contents are recorded again, as many at a time as the disk may hold."""
-        ready: list[RecordedBenchmark] = []
-        batches: list[list[RowPair]] = [[]]
-        room = limit = self.head.sandbox.settings.disk
-        for pair, benchmarks in wanted:
-            sides = [
-                side for found in filter(replayer.needs_replay, benchmarks) for side in (found.base, found.head) if side
-            ]
-            if not any(step.lacks_contents for side in sides for step in side.dispatches):
-                ready += benchmarks
-                continue
-            size = max(
-                _contents_size(side for side in sides if side.file is own.file) for own in (pair.base, pair.head) if own
-            )
-            if batches[-1] and size > room:
-                batches.append([])
-                room = limit
-            batches[-1].append(pair)
-            room -= size
-        for number, batch in enumerate(filter(None, batches)):
-            again = self._recorded_again(batch, scratch, replayer)
-            yield [*(ready if number == 0 else ()), *(found for pair in again for found in self._benchmarks(pair))]
-        if not batches[0]:
-            yield ready
+    def _batches(self, pairs: Sequence[RowPair], replayer: Replayer, scratch: Path) -> Iterator[list[RowPair]]:
+        """Yield the pairs with their contents. A batch must be replayed before the next one is asked for.
 
-    def _recorded_again(self, pairs: list[RowPair], scratch: Path, replayer: Replayer) -> list[RowPair]:
+        Those that lack contents are recorded again, all at once. What the disk then has no room for follows in batches
+        that fit even if none of their contents repeat.
+        """
+
+        def excerpts(pair: RowPair, label: str) -> list[Excerpt]:
+            timed = filter(replayer.needs_replay, self._benchmarks(pair))
+            return [excerpt for found in timed if (excerpt := getattr(found, label))]
+
+        def parted(pairs: Sequence[RowPair]) -> tuple[list[RowPair], list[RowPair]]:
+            whole: list[RowPair] = []
+            lacking: list[RowPair] = []
+            for pair in pairs:
+                steps = (step for label in _SIDES for excerpt in excerpts(pair, label) for step in excerpt.dispatches)
+                (lacking if any(step.lacks_contents for step in steps) else whole).append(pair)
+            return whole, lacking
+
+        def fitting(pairs: Sequence[RowPair]) -> list[list[RowPair]]:
+            batches: list[list[RowPair]] = []
+            room = 0
+            for pair in pairs:
+                size = max(_contents_size(excerpts(pair, label)) for label in _SIDES)
+                if not batches or size > room:
+                    batches.append([])
+                    room = self.head.sandbox.settings.disk
+                batches[-1].append(pair)
+                room -= size
+            return batches
+
+        whole, lacking = parted(pairs)
+        again = self._recorded_again(lacking, excerpts, scratch)
+        recorded, left = parted(again) if len(fitting(lacking)) > 1 else (again, [])
+        yield [*whole, *recorded]
+        for batch in fitting(left):
+            yield self._recorded_again(batch, excerpts, scratch)
+
+    def _recorded_again(
+        self, pairs: list[RowPair], excerpts: Callable[[RowPair, str], list[Excerpt]], scratch: Path
+    ) -> list[RowPair]:
         """Return the pairs with their contents. A row that the program does not repeat stays as it was."""
-        timed = [found for pair in pairs for found in self._benchmarks(pair) if replayer.needs_replay(found)]
-        for label in ("base", "head"):
-            sides = [getattr(pair, label) for pair in pairs]
-            steps = [step for found in timed if (excerpt := getattr(found, label)) for step in excerpt.dispatches]
-            if label not in self._recorders or not any(step.lacks_contents for step in steps):
-                continue
-            wishes, names = Wishes({step.shape for step in steps}), [side.row.name for side in sides if side]
-            (path := scratch / f"{label}-contents").unlink(missing_ok=True)
-            try:
-                file = self._recorders[label].record(path, wishes, _listable(names))
-            except ProgramError:
+        requests = {}
+        for label, program in self._programs.items():
+            steps = [step for pair in pairs for excerpt in excerpts(pair, label) for step in excerpt.dispatches]
+            if any(step.lacks_contents for step in steps):
+                names = [side.row.name for pair in pairs if (side := getattr(pair, label))]
+                (path := scratch / f"{label}-contents").unlink(missing_ok=True)
+                wishes, only = Wishes({step.shape for step in steps}), _listable(names) or _operations(names)
+                requests[label] = RecordingRequest(program, path, wishes, only)
+        for label, file in self._recorder.record(requests).items():
+            if isinstance(file, ProgramError):
                 if label == "head":
-                    raise
+                    raise file
                 continue
             fresh = {side.row.name: side for side in located_rows(file) if side.row.steps}
-            sides = [side and fresh.get(side.row.name, side) for side in sides]
+            sides: list[Any] = [(side := getattr(pair, label)) and fresh.get(side.row.name, side) for pair in pairs]
             pairs = [pair._replace(**{label: side}) for pair, side in zip(pairs, sides, strict=True)]
         return pairs
 
@@ -179,13 +195,11 @@ class RecordedComparison:
             for base, head, _ in pairs
             if base and head and base.row.steps and base.row.repeats != head.row.repeats
         }
-        if not counts or "base" not in self._recorders:
+        if not counts or not isinstance(self.base, BuiltProgram):
             return {}
-        try:
-            again = self._recorders["base"].record(scratch / "base-counts", Wishes(shapes=()), _listable(list(counts)))
-            repeats = {row.name: row.repeats for row in again.recording.rows}
-        except ProgramError:
-            repeats = {}
+        request = RecordingRequest(self.base, scratch / "base-counts", Wishes(shapes=()), _listable(list(counts)))
+        again = self._recorder.record({"base": request})["base"]
+        repeats = {} if isinstance(again, ProgramError) else {row.name: row.repeats for row in again.recording.rows}
         return {
             name: describe_recount(before, after)
             for old_name, (before, after, name) in counts.items()
@@ -213,7 +227,7 @@ class RecordedComparison:
         names = {result.benchmark: names[result.benchmark] for result in results if result.benchmark in names}
         if not names or not self.task.harness.format:
             return results
-        self._say(f"Timing {len(names)} rows through the program")
+        self._say(f"Timing {count(len(names), 'row')} through the program")
         unchecked = self.task.harness.model_copy(update={"check": None})
         only = _listable([BenchmarkName(name).case for name in names])
 
@@ -275,7 +289,7 @@ def _listable(names: list[str]) -> list[str]:
     return names if all(names) and len(",".join(names).encode()) <= _MAX_LIST_BYTES else []
 
 
-def _contents_size(excerpts: Iterator[Excerpt]) -> int:
+def _contents_size(excerpts: Sequence[Excerpt]) -> int:
     """Return the most that their dispatches can take, before and after."""
     steps = {step.work: step for excerpt in excerpts for step in excerpt.dispatches}
     return sum(

@@ -1,6 +1,5 @@
 """These settings say what a worker allows harnesses. Neither the farm nor a commit can set them."""
 
-import os
 from pathlib import Path
 
 from pydantic import Field, field_validator
@@ -20,8 +19,6 @@ class HarnessSettings(Variables):
     """One build may use this much disk."""
     builds_gib: float = Field(default=20, gt=0, le=2**20)
     """All kept builds, recordings and caches may use this much disk. Those used longest ago go first."""
-    recorders: int = Field(default_factory=lambda: max(1, min(16, (os.cpu_count() or 1) // 2)), ge=1, le=64)
-    """This many processes share a recording's rows. By default, half the cores, up to 16."""
     builds: Path = Field(default_factory=lambda: Settings.read().cache / "builds")
     """Builds are kept here. By default, `builds` in the cache."""
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from vkfarm.model.classify import SideOutcome, classify
@@ -13,10 +14,11 @@ from vkfarm.model.result import Result, Verdict
 from vkfarm.recording.changes import describe_changes
 from vkfarm.recording.pairing import LocatedRow, RecordedBenchmark, RowPair
 from vkfarm.recording.plans import Replay
-from vkfarm_worker.runners.base import JobContext
-from vkfarm_worker.runners.replay.verification import TOLERANCE, UnfaithfulError, Verifier
+from vkfarm.util.text import count
+from vkfarm_worker.processes.side_by_side import Turn, side_by_side, untimed_processes
+from vkfarm_worker.runners.base import JobContext, StepProgress
+from vkfarm_worker.runners.replay.verification import TOLERANCE, UnfaithfulError, Verifier, Verifiers
 from vkfarm_worker.runners.shader.parent.measurer import Measurer
-from vkfarm_worker.runners.shader.parent.process import ChildSupervisor
 
 _STATISTICS_UP_TO = 8
 """The compiler's statistics are left out of a result that has more distinct dispatches than this."""
@@ -34,6 +36,7 @@ class _Ready:
     measurement: Measurement
     modules: dict[str, bytes]
     conditions: dict[str, float | str]
+    statistics: dict[str, dict[str, float]]
 
 
 @dataclass
@@ -61,20 +64,11 @@ class Replayer:
         wanted = [benchmark for benchmark in benchmarks if self.needs_replay(benchmark)]
         yield from (self._settled(benchmark) for benchmark in benchmarks if not self.needs_replay(benchmark))
         ready: dict[str, _Ready] = {}
-        children = ChildSupervisor(self.device)
-        verifier = Verifier(children)
-        try:
-            for number, benchmark in enumerate(wanted):
-                self.context.raise_if_cancelled()
-                if number % 20 == 0:
-                    self.context.report(f"Checking replays against their recordings: {number} of {len(wanted)}")
-                prepared = self._prepare(benchmark, verifier)
-                if isinstance(prepared, Result):
-                    yield prepared
-                else:
-                    ready[self.name(benchmark.row, benchmark.part)] = prepared
-        finally:
-            children.retire()
+        for benchmark, prepared in zip(wanted, self._all_prepared(wanted), strict=True):
+            if isinstance(prepared, Result):
+                yield prepared
+            else:
+                ready[self.name(benchmark.row, benchmark.part)] = prepared
         if ready:
             yield from self._timed(ready, max(among, len(ready)))
 
@@ -109,12 +103,26 @@ class Replayer:
             return removed.model_copy(update={"gaps": () if self.checked_by_program else (_UNCHECKED,)})
         return self._result(benchmark, Verdict.UNCHANGED)
 
+    def _all_prepared(self, benchmarks: Sequence[RecordedBenchmark]) -> list[_Ready | Result]:
+        """Verify the benchmarks side by side, since the driver's compiling takes longer than their timing will."""
+        progress = StepProgress(self.context, "Checking replays against their recordings")
+
+        def prepare(benchmark: RecordedBenchmark, turn: Turn) -> _Ready | Result:
+            with verifiers.lend(turn) as verifier:
+                return self._prepare(benchmark, verifier)
+
+        with closing(Verifiers(self.device)) as verifiers:
+            tasks = [partial(prepare, benchmark) for benchmark in benchmarks]
+            return side_by_side(tasks, untimed_processes(), lambda done: progress.tick(f"{done} of {len(tasks)}"))
+
     def _prepare(self, benchmark: RecordedBenchmark, verifier: Verifier) -> _Ready | Result:
-        sides = {}
+        sides, statistics = {}, {}
         for label, excerpt in (("base", benchmark.base), ("head", benchmark.head)):
             try:
                 if excerpt:
                     sides[label] = verifier.verify(excerpt, is_loop=benchmark.is_loop)
+                    if benchmark.head and len(benchmark.head.dispatches) <= _STATISTICS_UP_TO:
+                        statistics[f"{label}_statistics"] = verifier.statistics(excerpt)
             except UnfaithfulError as error:
                 return self._not_measured(
                     benchmark.row, benchmark.part, f"in {label}, {error}" if benchmark.base else str(error)
@@ -148,21 +156,22 @@ class Replayer:
             Measurement(base=base_plan, arms=(arm,), threshold=self.threshold),
             {name: code for side in sides.values() for name, code in side.excerpt.modules.items()},
             {"replay": "exact" if exact else "within its own spread", "count": float(benchmark.count)},
+            statistics,
         )
 
     def _timed(self, ready: dict[str, _Ready], among: int) -> Iterator[Result]:
         measurements = tuple(entry.measurement for entry in ready.values())
         modules = {name: code for entry in ready.values() for name, code in entry.modules.items()}
         job = ShaderJob(measurements=measurements, comparisons=max(self.comparisons, 1) * among, engine="vulkan")
-        self.context.report(f"Timing {len(ready)} replays on {self.device.pool.label}")
+        progress = StepProgress(self.context, f"Timing {count(len(ready), 'replay')} on {self.device.pool.label}")
+        progress.tick()
         with Measurer(self.device) as measurer, closing(measurer.measure(job, modules)) as results:
-            for result in results:
-                self.context.raise_if_cancelled()
+            measurer.warm_up()
+            for done, result in enumerate(results, 1):
+                progress.tick(f"{done} done")
                 entry = ready[result.benchmark]
                 update: dict[str, Any] = {"conditions": result.conditions | entry.conditions, **entry.benchmark.digests}
-                if entry.benchmark.head and len(entry.benchmark.head.dispatches) > _STATISTICS_UP_TO:
-                    update |= {"base_statistics": {}, "head_statistics": {}}
-                yield result.model_copy(update=update | dict(entry.benchmark.amounts))
+                yield result.model_copy(update=update | entry.statistics | dict(entry.benchmark.amounts))
 
     def _not_measured(self, row: str, part: str, reason: str) -> Result:
         if not part:
@@ -193,4 +202,4 @@ def _outcome(side: LocatedRow | None) -> SideOutcome:
         return SideOutcome.ABSENT
     if side.row.printed is None or side.row.printed.us:
         return SideOutcome.SOUND
-    return SideOutcome.UNSUPPORTED if side.row.printed.state in ("unsupported", "skipped") else SideOutcome.FAILED
+    return SideOutcome.UNSUPPORTED if side.row.was_left_out else SideOutcome.FAILED

@@ -1,14 +1,26 @@
 """Decides whether a replay can be trusted, and whether head gives base's outputs on base's inputs."""
 
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from vkfarm.errors import UnavailableError, VkfarmError
+from vkfarm.model.device import Device
 from vkfarm.model.plan import Expectation
 from vkfarm.recording.crossing import cross
 from vkfarm.recording.plans import Excerpt, Replay
-from vkfarm_worker.runners.shader.messages import ChildFaultError, Reproduced, ReproduceRequest
-from vkfarm_worker.runners.shader.parent.process import ChildSupervisor
+from vkfarm_worker.processes.side_by_side import CrowdedError, Turn
+from vkfarm_worker.runners.shader.messages import (
+    ChildFaultError,
+    Compiled,
+    CompileRequest,
+    Reproduced,
+    ReproduceRequest,
+    UntimedRequest,
+)
+from vkfarm_worker.runners.shader.parent.process import ChildSupervisor, ReplyT
 
 TOLERANCE = 0.05
 """Two builds may round differently, as when one sums in f16. Beyond this relative error, their outputs differ."""
@@ -35,8 +47,9 @@ class CrossCheck(NamedTuple):
 
 
 class Verifier:
-    def __init__(self, children: ChildSupervisor) -> None:
-        self._children = children
+    def __init__(self, children: ChildSupervisor, *, is_alone: bool = True) -> None:
+        """Make a verifier. Unless it is alone on the device, a replay that fails raises a `CrowdedError`."""
+        self._children, self._is_alone = children, is_alone
         self._dispatches: dict[tuple[object, ...], Verified] = {}
 
     def verify(self, excerpt: Excerpt, *, is_loop: bool) -> Verified:
@@ -71,6 +84,11 @@ class Verifier:
             return None
         return None if found.words_differ and found.error <= TOLERANCE else CrossCheck(crossing.replay, found.error)
 
+    def statistics(self, excerpt: Excerpt) -> dict[str, float]:
+        """Return the compiler's statistics for the steps, or raise an `UnfaithfulError`."""
+        request = CompileRequest(plans=(Replay(excerpt).plan(),), modules=excerpt.modules, engine="vulkan")
+        return self._ask(request, Compiled).statistics
+
     def _verify(self, excerpt: Excerpt, is_loop: bool) -> Verified:
         replay = Replay(excerpt)
         found = self._reproduce(replay, excerpt, replay.expectations(), run_twice=not is_loop)
@@ -85,9 +103,42 @@ class Verifier:
         request = ReproduceRequest(
             plans=plans, modules=excerpt.modules, engine="vulkan", expectations=tuple(expectations), **how
         )
+        return self._ask(request, Reproduced)
+
+    def _ask(self, request: UntimedRequest, reply_type: type[ReplyT]) -> ReplyT:
         try:
-            return self._children.ask(request, Reproduced)
+            return self._children.ask(request, reply_type)
         except ChildFaultError as error:
+            if not self._is_alone:
+                raise CrowdedError from None
             if error.fault.kind == "unusable":
                 raise UnavailableError(error.fault.text) from None
             raise UnfaithfulError(f"its replay failed: {error.fault.text}") from None
+
+
+class Verifiers:
+    """This lends verifiers to tasks that run side by side, and starts no more children than are used at once."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._idle: dict[bool, deque[Verifier]] = {False: deque(), True: deque()}
+        self._children: list[ChildSupervisor] = []
+
+    @contextmanager
+    def lend(self, turn: Turn) -> Iterator[Verifier]:
+        idle = self._idle[turn.is_alone]
+        try:
+            verifier = idle.pop()
+        except IndexError:
+            if turn.is_alone:
+                self.close()  # Idle children hold the device's memory too.
+            self._children.append(children := ChildSupervisor(self._device))
+            verifier = Verifier(children, is_alone=turn.is_alone)
+        try:
+            yield verifier
+        finally:
+            idle.append(verifier)
+
+    def close(self) -> None:
+        for children in self._children:
+            children.retire()

@@ -1,6 +1,6 @@
 """Parent and child exchange these messages: a line of JSON for each request, and one for its reply."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 from pydantic import ConfigDict
 
@@ -171,29 +171,23 @@ class Reproduced(Record):
     """Whether a second run, on what the first left, gave other outputs."""
 
 
+class CompileRequest(PlanSet):
+    """What does the driver's compiler say of the plan's pipelines?"""
+
+
+class Compiled(Record):
+    statistics: dict[str, float]
+
+
 class ReleaseRequest(Record):
     """Drop the inputs and references that are held."""
 
 
-ChildRequest = ChooseRequest | CheckRequest | SampleRequest | DispatchRequest | ReproduceRequest | ReleaseRequest
-ChildReply = Chosen | Checked | Sampled | Reproduced | Done | ChildFault
-MESSAGES: dict[str, type[Record]] = {
-    kind.__name__: kind
-    for kind in (
-        ChooseRequest,
-        CheckRequest,
-        SampleRequest,
-        DispatchRequest,
-        ReproduceRequest,
-        ReleaseRequest,
-        Chosen,
-        Checked,
-        Sampled,
-        Reproduced,
-        Done,
-        ChildFault,
-    )
-}
+UntimedRequest = ReproduceRequest | CompileRequest
+"""Nothing in these depends on the clock, so several children may serve them on one device at once."""
+ChildRequest = ChooseRequest | CheckRequest | SampleRequest | DispatchRequest | UntimedRequest | ReleaseRequest
+ChildReply = Chosen | Checked | Sampled | Reproduced | Compiled | Done | ChildFault
+MESSAGES: dict[str, type[Record]] = {kind.__name__: kind for kind in get_args(ChildRequest | ChildReply)}
 
 
 class ChildFaultError(Exception):

@@ -7,6 +7,7 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 from typing import BinaryIO
@@ -16,7 +17,14 @@ from vkfarm.model.device import Device
 from vkfarm_worker.devices.locks import busy_lock
 from vkfarm_worker.engines.interface import DEVICE_LOST, VulkanCallError
 from vkfarm_worker.processes.fork_server_main import die_with_parent
-from vkfarm_worker.runners.shader.messages import ChildFault, ChildFaultError, ChildReply, decode, encode
+from vkfarm_worker.runners.shader.messages import (
+    ChildFault,
+    ChildFaultError,
+    ChildReply,
+    UntimedRequest,
+    decode,
+    encode,
+)
 from vkfarm_worker.runners.shader.progress import ChildProgress
 
 
@@ -40,8 +48,8 @@ def main() -> None:
 
     server = RequestServer(device, progress)
     answer(server.open, nullcontext())  # Like a probe, it gives the device no work.
-    for line in requests:
-        answer(lambda: server.serve(decode(line)), busy_lock(device))  # noqa: B023
+    for request in map(decode, requests):
+        answer(partial(server.serve, request), busy_lock(device, shared=isinstance(request, UntimedRequest)))
     server.close()
 
 

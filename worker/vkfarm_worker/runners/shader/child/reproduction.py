@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vkfarm.model.plan import Expectation
-from vkfarm_worker.engines.buffer_bytes import Bytes, read_range
+from vkfarm_worker.engines.buffer_bytes import Bytes, read_extent
 from vkfarm_worker.engines.interface import Arrays
 from vkfarm_worker.runners.shader.child.plan_loader import PlanLoader
 from vkfarm_worker.runners.shader.messages import Reproduced, ReproduceRequest
@@ -22,7 +22,7 @@ _OUTLIER = 0.25
 
 
 def reproduce(request: ReproduceRequest, loader: PlanLoader) -> Reproduced:
-    expected = [read_range(expectation.extent.source) for expectation in request.expectations]
+    expected = [read_extent(expectation.extent) for expectation in request.expectations]
     loaded = loader.load(0)
     got = _ranges(loaded.outputs(), request.expectations)
     drifts = request.run_twice and bool(_differing(got, _ranges(loaded.outputs(), request.expectations)))

@@ -25,6 +25,8 @@ from vkfarm_worker.runners.shader.messages import (
     ChildReply,
     ChooseRequest,
     Chosen,
+    Compiled,
+    CompileRequest,
     DispatchRequest,
     Done,
     InputDraw,
@@ -72,6 +74,8 @@ class RequestServer:
                 return self._sample(request)
             case ReproduceRequest():
                 return reproduce(request, self._loader(request))
+            case CompileRequest():
+                return Compiled(statistics=self._statistics(request))
             case DispatchRequest():
                 self._piloted(request).outputs(0)
             case ReleaseRequest():
@@ -93,7 +97,8 @@ class RequestServer:
         self._clock_ramp.ramp_up()
         pace = Stopwatch(loaded, request.plans[0]).pace()
         loaded.close()
-        return Checked(**dict(findings), pace=pace, statistics=self._statistics(request))
+        statistics = {} if request.plans[0].check.external else self._statistics(request)
+        return Checked(**dict(findings), pace=pace, statistics=statistics)
 
     def _sample(self, request: SampleRequest) -> Sampled:
         self._checker.forget(KEPT_REFERENCE)
@@ -106,7 +111,7 @@ class RequestServer:
             loaded.close()
         return self._sampler.sample(request, loader, Rechecker(self._checker, loader, request))
 
-    def _statistics(self, request: CheckRequest) -> dict[str, float]:
+    def _statistics(self, request: PlanSet) -> dict[str, float]:
         """Return the compiler's statistics. They cost a compilation, so plans with the same pipelines share them."""
         plan = request.plans[0]
         steps = (step.model_copy(update={"groups": (), "push_constants": ""}) for step in plan.passes)

@@ -1,0 +1,57 @@
+"""Untimed work shares a device, and what fails in company gets a turn alone."""
+
+import threading
+from functools import partial
+
+import pytest
+
+from tests.recording.support import dispatch, rows_of
+from vkfarm.formats import Row
+from vkfarm.recording.model import RecordedRow
+from vkfarm_worker.processes.side_by_side import CrowdedError, side_by_side
+from vkfarm_worker.runners.harness.recording import merged_rows
+
+
+def test_tasks_run_together_and_a_crowded_one_runs_again_alone():
+    together, ended = threading.Barrier(3, timeout=30), []
+
+    def task(number, turn):
+        if not turn.is_alone:
+            together.wait()
+            if number == 0:
+                raise CrowdedError
+        ended.append(number)
+        return number, turn.is_alone
+
+    results = side_by_side([partial(task, number) for number in range(3)], 8, lambda _: None)
+    assert results == [(0, True), (1, False), (2, False)] and ended[-1] == 0
+
+
+def test_a_cancellation_stops_the_running_tasks_and_starts_no_more():
+    started, stopped = threading.Semaphore(0), []
+
+    def task(turn):
+        started.release()
+        stopped.append(turn.stop.wait(30))
+
+    def cancel(_):
+        assert started.acquire(timeout=30) and started.acquire(timeout=30)
+        raise InterruptedError
+
+    with pytest.raises(InterruptedError):
+        side_by_side([task] * 9, 2, cancel)
+    assert stopped == [True, True]
+
+
+def test_a_row_comes_from_the_process_that_ran_it():
+    first, second = rows_of([dispatch("a")], [dispatch("b")])
+
+    def printed(name, state):
+        return RecordedRow(printed=Row(name=name, state=state))
+
+    nowhere, failed = printed("row2", "unsupported"), printed("row3", "failed")
+    shards = [
+        [first, printed("row1", "unsupported"), nowhere, printed("row3", "skipped")],
+        [printed("row0", "unsupported"), second, nowhere, failed],
+    ]
+    assert merged_rows(shards) == merged_rows(shards[::-1]) == [first, second, nowhere, failed]
