@@ -1,30 +1,29 @@
 """Measure recording and replay on llama.cpp's test-backend-ops: `python -m benchmarks.recording BASE HEAD PLANTED`.
 
-Each argument is a folder with `test-backend-ops` and its shared libraries. PLANTED is HEAD with a worse tile for large
-convolutions: in ggml-vulkan.cpp, `return CONV_SHAPE_128x128` becomes `return CONV_SHAPE_64x32`.
-All runs go through the llama.cpp preset and its sandbox, without its build and its check.
+Each argument is a llama.cpp tree that was built into `out/` as the preset builds it. PLANTED is HEAD with a worse tile
+for large convolutions: in ggml-vulkan.cpp, `return CONV_SHAPE_128x128` becomes `return CONV_SHAPE_64x32`.
+Every run goes through the preset, its check and its sandbox, and starts with empty driver caches.
 """
 
 import argparse
+import math
 import os
 import random
-import re
-import shlex
-import subprocess
 import tempfile
 import time
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
+from unittest.mock import patch
 
 from tests.fixtures.history import History
-from vkfarm.formats import Row, match_rows, read
 from vkfarm.git.repository import Repository
 from vkfarm.git.snapshot import Snapshot
 from vkfarm.model.record import digest
-from vkfarm.model.result import Result
-from vkfarm.recording.file import RecordingFile
-from vkfarm.recording.pairing import LocatedRow, RowPair, benchmarks_of, located_rows
+from vkfarm.model.result import Result, Verdict
+from vkfarm.recording.pairing import PART_MARK
 from vkfarm.sources.harness.presets import preset
 from vkfarm.sources.harness.schema import read_harnesses
 from vkfarm.sources.harness.task import HarnessJob, HarnessSide, HarnessTask
@@ -33,151 +32,161 @@ from vkfarm_worker.devices.discovery import select_devices
 from vkfarm_worker.devices.locks import device_lock
 from vkfarm_worker.runners.base import LocalContext
 from vkfarm_worker.runners.harness.runner import HarnessRunner
-from vkfarm_worker.runners.replay.verification import UnfaithfulError, Verifier
-from vkfarm_worker.runners.shader.parent.process import ChildSupervisor
+from vkfarm_worker.runners.replay.replayer import Replayer
 
 NAME = "backend-ops"
 PRESET = read_harnesses(preset("llama.cpp").content, "the preset")[NAME]
-STEPS = ("conv", "planted", "fidelity", "list", "agreement", "plain")
+STEPS = ("conv", "plain", "twice", "fidelity", "list", "agreement")
 CONV = ["CONV_2D(*"]
-ROWS_AT_ONCE = 100
 CLEAR_CHANGE = 0.03
+SAMPLE = 32
+
+COPY_BUILD = """
+mkdir out ggml
+cp -a "/data/$(cat side)/out/bin" out
+cp -a "/data/$(cat side)/ggml/include" ggml
+"""
+SHORT_ROWS = """
+cc -O2 -shared -fPIC -x c - -o out/short.so <<'END'
+#define _GNU_SOURCE
+#include <dlfcn.h>
+
+static void *own(const char *name) { return dlsym(dlopen("libggml-base.so", RTLD_LAZY), name); }
+long ggml_time_us(void) { static long (*now)(void); return 20 * (now ?: (now = own("ggml_time_us")))(); }
+void ggml_graph_add_node(void *graph, void *node) {
+    static void (*add)(void *, void *);
+    (add ?: (add = own("ggml_graph_add_node")))(graph, node);
+}
+END
+"""
+"""With this library before the preset's, the program gets its inputs quickly, and times a row for 50 ms, not 1 s."""
+RUN_SHORT = 'export VKFARM_SHARD=0 VKFARM_SHARDS=1 LD_LIBRARY_PATH="out/bin:$LD_LIBRARY_PATH"\n'
+RUN_SHORT += f'LD_PRELOAD="out/short.so out/quick.so" {PRESET.run}'
+
+
+class OutOfTimeError(Exception):
+    """A run has lasted as long as it was allowed to."""
+
+
+@dataclass(frozen=True)
+class TimedContext(LocalContext):
+    """This context prints the progress of a run, whose clock starts once the builds are ready."""
+
+    allowed: float = math.inf
+    reports: list[tuple[float, str]] = field(default_factory=list)
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - next((at for at, text in self.reports if "running on" in text), time.monotonic())
+
+    def report(self, text: str) -> None:
+        self.reports.append((time.monotonic(), text))
+        print(f"  {self.seconds:6.1f} s  {text}")
+
+    def raise_if_cancelled(self) -> None:
+        if self.seconds > self.allowed:
+            raise OutOfTimeError
 
 
 class Bench:
-    def __init__(self, folders: dict[str, Path], scratch: Path, plain_pairs: int) -> None:
+    def __init__(self, folders: dict[str, Path], scratch: Path) -> None:
         os.environ["VKFARM_HARNESS_DATA"] = ",".join(f"{name}={folder.resolve()}" for name, folder in folders.items())
         os.environ["VKFARM_BUILDS"] = str(scratch / "builds")
         provide("vulkan", "recorder")
-        self.device, self._folders, self._scratch = select_devices([])[0], folders, scratch
-        self._history, self._plain_pairs = History(scratch / "sides"), plain_pairs
-        helper = PRESET.build[PRESET.build.index("cc -O2") :]
-        build = f'mkdir out\ncp -a "/data/$(cat side)" out/bin\n{helper}'
-        self._harness = PRESET.model_copy(update={"build": build, "check": None, "data": list(folders)})
+        self.device, self._scratch, self._history = select_devices([])[0], scratch, History(scratch / "sides")
+        build = COPY_BUILD + PRESET.build[PRESET.build.index("set --") :] + SHORT_ROWS
+        self._harness = PRESET.model_copy(update={"build": build, "data": list(folders)})
 
-    def run(self, base: str | None, head: str, rows: Sequence[str], **keys: object) -> tuple[list[Result], float]:
-        """Return the results and the seconds that they took. Each side is a new build, with no cache of any kind."""
-        archives, sides = {}, []
-        for name in filter(None, (base, head)):
-            commit = self._history.commit({"side": name, "build": str(time.time_ns())})
-            archive = Snapshot(Repository(self._history.path), commit, False).archive
-            archives[digest(archive)] = archive
-            sides.append(HarnessSide(plan=digest(archive), archive=digest(archive)))
+    def run(
+        self, sides: Sequence[str], rows: Sequence[str], allowed: float = math.inf, **keys: object
+    ) -> tuple[list[Result], float]:
+        """Return the results for base and head, or for head alone, and the seconds that they took."""
+        caches = tempfile.mkdtemp(dir=self._scratch)
+        os.environ.update(dict.fromkeys(("__GL_SHADER_DISK_CACHE_PATH", "MESA_SHADER_CACHE_DIR"), caches))
+        commits = [self._history.commit({"side": side, "build": str(time.time_ns())}) for side in sides]
+        archives = [Snapshot(Repository(self._history.path), commit, False).archive for commit in commits]
+        *base, head = (HarnessSide(plan=digest(archive), archive=digest(archive)) for archive in archives)
         harness = self._harness.model_copy(update=keys)
         task = HarnessTask(
             name=NAME,
             harness=harness,
             origin="benchmark",
-            base=sides[0] if base else None,
-            head=sides[-1],
+            base=base[0] if base else None,
+            head=head,
             threshold=harness.software_threshold if self.device.pool.software else harness.threshold,
             only=tuple(f"{NAME}/default/{row}" for row in rows),
         )
-        start = time.monotonic()
-        context = LocalContext(
-            archives=archives, say=lambda text: print(f"  {time.monotonic() - start:6.1f} s  {text}")
-        )
+        context = TimedContext(archives={digest(archive): archive for archive in archives}, allowed=allowed)
         with device_lock(self.device):
             results = list(HarnessRunner(self.device).run(HarnessJob(task=task), context))
-        seconds = time.monotonic() - start
-        print(f"  {seconds:.1f} s: {dict(Counter(result.verdict.value for result in results))}")
-        return results, seconds
-
-    def recordings(self) -> list[Path]:
-        return sorted(self._scratch.glob("builds/*/state-*/recording-*"), key=lambda path: path.stat().st_mtime)
-
-    def plain(self, rows: Sequence[str]) -> tuple[dict[str, float], float]:
-        """Return each row's change from base to head by the program's own times, and the seconds that it took."""
-        if not self._plain_pairs:
-            results, seconds = self.run("base", "head", rows, record=False, run=_for_rows(rows))
-            return {result.case: result.change for result in results if result.verdict.is_change}, seconds
-        start, ratios = time.monotonic(), defaultdict(list)
-        for _ in range(self._plain_pairs):
-            for before, after, _ in match_rows(self.times("base", rows), self.times("head", rows)):
-                if before and after:
-                    ratios[after.name].append(after.us / before.us)
-        return {row: sum(found) / len(found) - 1 for row, found in ratios.items()}, time.monotonic() - start
-
-    def times(self, side: str, rows: Sequence[str]) -> list[Row]:
-        return [row for row in self._invoke(side, "-b", "Vulkan0", "-o", _listed(rows)) if row.us]
-
-    def all_rows(self, side: str) -> list[Row]:
-        """List the rows without running them, by making the program take each for unsupported."""
-        library = self._scratch / "unsupported.so"
-        source = b"int ggml_backend_supports_op(void) { return 0; }"
-        subprocess.run(["cc", "-shared", "-fPIC", "-x", "c", "-", "-o", library], input=source, check=True)
-        return self._invoke(side, "-b", "CPU", LD_PRELOAD=str(library))
-
-    def _invoke(self, side: str, *arguments: str, **variables: str) -> list[Row]:
-        command = [self._folders[side].resolve() / "test-backend-ops", "perf", *arguments]
-        environment = os.environ | self.device.environment | {"GGML_VK_VISIBLE_DEVICES": str(self.device.index)}
-        done = subprocess.run(command, env=environment | variables, capture_output=True, text=True, check=True)
-        return read(done.stdout, "test-backend-ops").rows
-
-
-def _listed(rows: Sequence[str]) -> str:
-    return ",".join(row.removesuffix("(*") for row in rows)
-
-
-def _for_rows(rows: Sequence[str]) -> str:
-    return f"VKFARM_ONLY='{_listed(rows)}'\n{PRESET.run}"
+        print(f"  {context.seconds:6.1f} s  {dict(Counter(result.verdict.value for result in results))}")
+        return results, context.seconds
 
 
 def show(results: Sequence[Result]) -> None:
     for result in results:
-        if result.change is not None or result.coverage_lost or result.verdict.is_fault:
-            change = (
-                "" if result.change is None else f"{result.base_us:.1f} -> {result.head_us:.1f} us {result.change:+.1%}"
-            )
-            print(f"  {result.verdict.value:9} {result.case[:110]} {change} | {result.detail[:260]}")
+        if result.change is not None:
+            times = f"{result.base_us:.1f} -> {result.head_us:.1f} us {result.change:+.1%} ({len(result.samples)})"
+            print(f"  {result.verdict.value:9} {times} {result.case[:150]} | {result.detail[:200]}")
+        elif result.coverage_lost or result.verdict.is_fault:
+            print(f"  {result.verdict.value:9} {result.case[:150]} | {result.detail[:600]}")
 
 
-def fidelity(bench: Bench, rows: Sequence[str], seconds: float) -> None:
-    """Record two builds of head, which should be equal, and replay one against the program's own outputs."""
-    replays, verdicts = Counter(), Counter()
-    for first in range(0, len(rows), ROWS_AT_ONCE):
-        listed = shlex.quote(",".join(rows[first : first + ROWS_AT_ONCE]))
-        command = PRESET.record.replace('${VKFARM_ONLY:+-o "$VKFARM_ONLY"}', f"-o {listed}")
-        command = command.replace("out/bin/", f"timeout {seconds} out/bin/").replace(
-            "exit $status", "[ $status = 124 ]"
-        )
-        results, _ = bench.run("head", "head", [], record=command)
-        verdicts.update(result.verdict.value for result in results)
-        show(results)
-        file = RecordingFile.open(bench.recordings()[-1])
-        children = ChildSupervisor(bench.device)
-        for side in located_rows(file):
-            if side.row.printed.us:
-                replays[outcome := _replayed(Verifier(children), side)] += 1
-                if outcome != "exact" or replays.total() % 20 == 0:
-                    print(f"  {replays.total()}: {outcome}: {side.row.name[:200]}")
-        children.retire()
-        for recording in bench.recordings():
-            recording.unlink()
-        print(f"  the same build twice: {dict(verdicts)}\n  replays: {dict(replays)}")
-
-
-def _replayed(verifier: Verifier, side: LocatedRow) -> str:
-    if not side.row.steps:
-        return side.row.fault or "no work"
-    whole = benchmarks_of(RowPair(None, side))[0]
+def plain(bench: Bench, replayed_seconds: float, factor: float) -> None:
+    """Judge CONV_2D through the program, until that has taken so many times as long as the replays did."""
     try:
-        return "exact" if verifier.verify(whole.head, is_loop=whole.is_loop).exact else "within its own spread"
-    except UnfaithfulError as error:
-        return str(error)
+        run = f"VKFARM_ONLY=CONV_2D\n{PRESET.run}"
+        check = f"VKFARM_ONLY=CONV_2D\n{PRESET.check}"
+        _, seconds = bench.run(["base", "planted"], CONV, factor * replayed_seconds, record=False, run=run, check=check)
+        print(f"  the plain harness takes {seconds / replayed_seconds:.1f} times as long")
+    except OutOfTimeError:
+        print(f"  the plain harness has no verdicts after {factor:g} times as long: {factor * replayed_seconds:.0f} s")
 
 
-def agreement(bench: Bench, rows: Sequence[str]) -> None:
-    results = {result.case: result for result in bench.run("base", "head", rows)[0]}
-    show(list(results.values()))
-    changes, seconds = bench.plain(rows)
-    clear = {row: change for row, change in changes.items() if abs(change) >= CLEAR_CHANGE}
-    found = 0
-    for row, change in clear.items():
-        result = results[row]
-        found += result.verdict.is_change and (result.change > 0) == (change > 0)
-        print(f"  program {change:+.1%}, replay {result.verdict.value} {result.change or 0:+.1%}: {row[:140]}")
-    print(f"  {found} of the {len(clear)} changed rows are found ({len(changes)} rows, {seconds:.0f} s)")
+def fidelity(bench: Bench, rows: Sequence[str]) -> None:
+    """Replay each of head's rows against the program's own outputs, and time none."""
+
+    def untimed(_: Replayer, ready: dict[str, Any], among: int) -> Iterator[Result]:
+        for name, entry in ready.items():
+            yield Result(benchmark=name, verdict=Verdict.NEW, conditions=entry.conditions)
+
+    with patch.object(Replayer, "_timed", untimed):
+        results, _ = bench.run(["head"], rows, check=None, format=None)
+    tried = [result for result in results if result.verdict is not Verdict.UNSUPPORTED or result.coverage_lost]
+    outcomes = {row.case: row.conditions.get("replay", "not faithful") for row in tried if PART_MARK not in row.case}
+    show(tried)
+    print(*(f"  {outcome}: {row[:150]}\n" for row, outcome in outcomes.items() if outcome != "exact"), sep="", end="")
+    print(f"  of {len(outcomes)} rows that the device supports: {dict(Counter(outcomes.values()))}")
+
+
+def agreement(bench: Bench, replayed: Sequence[Result], seed: int, budget: float) -> None:
+    """Time a sample through the program. Half of it changed clearly in replays, and a quarter was `unchanged`."""
+    paired = [
+        result
+        for result in replayed
+        if PART_MARK not in result.case and (result.change is not None or result.verdict is Verdict.UNCHANGED)
+    ]
+    random.Random(seed).shuffle(paired)
+    clear = [result for result in paired if abs(result.change or 0) >= CLEAR_CHANGE][: SAMPLE // 2]
+    unchanged = [result for result in paired if result.change is None]
+    slight = [result for result in paired if result.change is not None and abs(result.change) < CLEAR_CHANGE]
+    chosen = [*clear, *unchanged[: SAMPLE // 4], *slight, *unchanged[SAMPLE // 4 :]][:SAMPLE]
+    sample = {result.case: result for result in chosen}
+    run = f"VKFARM_ONLY='{','.join(sample)}'\n{RUN_SHORT}"
+    timed, _ = bench.run(["base", "head"], list(sample), record=False, run=run, check=None, budget=budget)
+    tally: Counter[tuple[bool, bool]] = Counter()
+    for own in timed:
+        replay = sample[own.case]
+        print(f"  program {_brief(own)}, replay {_brief(replay)}: {own.case[:140]}")
+        if own.change and abs(own.change) >= CLEAR_CHANGE:
+            tally[own.verdict.is_change, replay.verdict.is_change and (replay.change or 0) * own.change > 0] += 1
+    for confirmed, kind in ((True, "confirmed"), (False, "estimated, but not confirmed,")):
+        found, total = tally[confirmed, True], tally[confirmed, True] + tally[confirmed, False]
+        print(f"  of {len(timed)} rows, {total} are {kind} to change by 3 % or more, and replays find {found} of them")
+
+
+def _brief(result: Result) -> str:
+    return f"{result.verdict.value} {result.change or 0:+.1%} ({len(result.samples)})"
 
 
 def main() -> None:
@@ -185,34 +194,30 @@ def main() -> None:
     for side in ("base", "head", "planted"):
         parser.add_argument(side, type=Path)
     parser.add_argument("--steps", nargs="+", choices=STEPS, default=STEPS)
-    parser.add_argument("--sample", type=int, help="take so many random rows in place of the whole list")
-    parser.add_argument("--agreement", type=int, default=30, help="the number of rows to time both ways")
-    parser.add_argument("--operations", default=".*", help="a regular expression for the operations of those rows")
-    parser.add_argument("--seconds", type=float, default=0, help="stop each recording of `fidelity` after so long")
-    parser.add_argument("--plain-pairs", type=int, default=0, help="run the program so often in place of a harness")
+    parser.add_argument("--only", nargs="+", default=[], help="rows, or globs such as 'ADD(*', for the whole list")
+    parser.add_argument("--factor", type=float, default=16, help="stop `plain` at so many times the time of `conv`")
+    parser.add_argument("--budget", type=float, default=60, help="the harness's budget in `agreement`")
     parser.add_argument("--seed", type=int, default=14)
     arguments = parser.parse_args()
+    for step, needed in (("plain", "conv"), ("agreement", "list")):
+        if step in arguments.steps and needed not in arguments.steps[: arguments.steps.index(step)]:
+            parser.error(f"{step} needs {needed} before it")
     with tempfile.TemporaryDirectory() as scratch:
-        folders = {side: getattr(arguments, side) for side in ("base", "head", "planted")}
-        bench = Bench(folders, Path(scratch), arguments.plain_pairs)
-        matches = match_rows(bench.all_rows("base"), bench.all_rows("head"))
-        random.Random(arguments.seed).shuffle(matches)
-        in_head = [match.after.name for match in matches if match.after]
-        paired = [(match.before.name, match.after.name) for match in matches if match.before and match.after]
-        chosen = [names for names in paired if re.match(rf"({arguments.operations})\(", names[1])]
-        pool = bench.device.pool
-        print(f"{pool.label}, {pool.driver}: {len(in_head)} rows in head, of which base has {len(paired)}")
+        bench = Bench({side: getattr(arguments, side) for side in ("base", "head", "planted")}, Path(scratch))
+        print(f"{bench.device.pool.label}, {bench.device.pool.driver}, {os.cpu_count()} cores")
+        runs: dict[str, tuple[list[Result], float]] = {}
 
-        def both_names(pairs: list[tuple[str, str]], count: int | None) -> list[str]:
-            return list(dict.fromkeys(name for names in pairs[: count or 0] for name in names))
+        def compare(step: str, sides: Sequence[str], rows: Sequence[str]) -> None:
+            runs[step] = bench.run(sides, rows)
+            show(runs[step][0])
 
         steps = {
-            "conv": lambda: show(bench.run("base", "head", CONV)[0]),
-            "planted": lambda: show(bench.run("head", "planted", CONV)[0]),
-            "fidelity": lambda: fidelity(bench, in_head[: arguments.sample], arguments.seconds),
-            "list": lambda: show(bench.run("base", "head", both_names(paired, arguments.sample))[0]),
-            "agreement": lambda: agreement(bench, both_names(chosen, arguments.agreement)),
-            "plain": lambda: print(f"  CONV_2D through the program: {bench.plain(CONV)[1]:.0f} s"),
+            "conv": lambda: compare("conv", ["base", "planted"], CONV),
+            "plain": lambda: plain(bench, runs["conv"][1], arguments.factor),
+            "twice": lambda: compare("twice", ["head", "head"], arguments.only),
+            "fidelity": lambda: fidelity(bench, arguments.only),
+            "list": lambda: compare("list", ["base", "head"], arguments.only),
+            "agreement": lambda: agreement(bench, runs["list"][0], arguments.seed, arguments.budget),
         }
         for name in arguments.steps:
             print(name)
