@@ -1,4 +1,4 @@
-"""The `vkfarm` command starts here. One that measures has its fork server import while it does so itself."""
+"""The `vkfarm` command starts here. One that measures starts its fork server first, and imports no other command."""
 
 import gc
 import sys
@@ -8,19 +8,27 @@ MEASURING = ("compare", "bench")
 
 def main() -> None:
     gc.set_threshold(50_000)  # Importing makes many objects and little garbage.
-    if sys.argv[1:] and sys.argv[1] in MEASURING:
-        from vkfarm_worker.runners.shader.preloading import preload_children
-
-        preload_children()
-        from vkfarm_worker.devices.discovery import remember_devices
-
-        remember_devices()
-    from vkfarm_cli.main import main as run_command
-
     try:
-        run_command()
+        if sys.argv[1:] and sys.argv[1] in MEASURING:
+            _measure()
+        else:
+            from vkfarm_cli.main import main as run_command
+
+            run_command()
     finally:
         gc.freeze()  # The interpreter would search them all for garbage as it ends.
+
+
+def _measure() -> None:
+    from vkfarm_worker.runners.shader.preloading import preload_children
+
+    preload_children()
+    from vkfarm_cli.commands.compare import bench, compare
+    from vkfarm_cli.invocation import app_with, invoke
+    from vkfarm_worker.devices.discovery import remember_devices
+
+    remember_devices()
+    invoke(app_with(compare, bench))
 
 
 if __name__ == "__main__":

@@ -1,21 +1,16 @@
-"""This module assembles the `vkfarm` command, and turns an expected error into one line and an exit status."""
+"""This module assembles the `vkfarm` command."""
 
-import io
-import sys
 from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
-from vkfarm.errors import UnavailableError, VkfarmError
-from vkfarm.model.run import ExitStatus
 from vkfarm_cli.commands import bisect, compare, exchange, explain, harness, init, recording, repo, run, tune
 from vkfarm_cli.commands.admin import data, devices, runs
 from vkfarm_cli.commands.host import demo, doctor, secrets, services, setup, up
+from vkfarm_cli.invocation import app_with, invoke
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-
-for command in (
+app = app_with(
     init.init,
     compare.compare,
     compare.bench,
@@ -26,8 +21,7 @@ for command in (
     setup.setup,
     doctor.doctor,
     init.schema,
-):
-    app.command()(command)
+)
 app.add_typer(repo.app, name="repo")
 app.add_typer(harness.app, name="harness")
 for group in (recording, tune, explain, bisect, exchange, services, runs, data, secrets, devices):
@@ -54,13 +48,4 @@ def _root(
 
 
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(encoding="utf-8", errors="replace")
-    try:
-        app(prog_name="vkfarm")
-    except (VkfarmError, OSError) as error:
-        from vkfarm.util.text import printable
-
-        print(f"vkfarm: {printable(str(error))}", file=sys.stderr)
-        sys.exit(ExitStatus.INCOMPLETE if isinstance(error, UnavailableError | OSError) else ExitStatus.BAD_INPUT)
+    invoke(app)

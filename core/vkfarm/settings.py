@@ -1,5 +1,7 @@
 """The settings are read from the `VKFARM_*` environment variables."""
 
+import os
+from functools import lru_cache
 from pathlib import Path
 from typing import Self
 
@@ -26,6 +28,12 @@ class Variables(BaseSettings):
 
     @classmethod
     def read(cls) -> Self:
+        return cls._read_from(tuple(os.environ.items()))
+
+    @classmethod
+    @lru_cache(maxsize=8)
+    def _read_from(cls, _environment: tuple[tuple[str, str], ...]) -> Self:
+        """Read the variables. That takes milliseconds, so the answer is kept while they stay as they are."""
         try:
             return cls()
         except ValidationError as error:

@@ -26,6 +26,7 @@ class Card:
 
     def __init__(self, *, places=(1, 1), head=1.0, batch_cost=0, loaded_clock=1980, stays_for=float("inf")):
         self.places, self.command_places = list(places), list(places)
+        self.recycling = []
         self.work = {"base": TIME, "head": TIME * head}
         self.batch_cost, self.clock, self.reasons, self.reopenings = batch_cost, 1980, 0, 0
         self.loaded_clock, self.stays_for, self.since_load, self.ramps = loaded_clock, stays_for, 0, 0
@@ -38,6 +39,9 @@ class Card:
 
     def reopen_if_apart(self, _):
         self.reopenings += 1
+
+    def recycle_memory(self, on):
+        self.recycling.append(on)
 
     def steady_load(self):
         self.ramps += 1
@@ -155,6 +159,7 @@ def test_the_drivers_places_cancel_within_each_replicate_of_a_short_kernel(sampl
     card = Card(places=(1, 1.03), head=head)
     sampled = sampler(card, Sensor())(us=us)
     assert card.reopenings == placements * len(sampled.series.readings)
+    assert card.recycling == [True, False] * len(sampled.series.readings)
     assert (sampled.timings[1].verdict, sampled.timings[1].change) == (verdict, pytest.approx(head - 1, abs=1e-9))
     assert len(sampled.series.readings) <= 6
 

@@ -122,26 +122,39 @@ def test_another_client_disturbs_only_while_it_works_on_this_card(tmp_path, usag
 
 
 class Steady:
-    """This loaded plan's device needs `true_us` for a repeat, and its clock runs at `rate`."""
+    """This plan's device needs `true_us` for a repeat, and its clock runs at `rate`. Its host adds `delay_us`."""
 
-    def __init__(self, true_us, rate=1.0):
-        self.true_us, self.rate, self.now = true_us, rate, 0.0
+    def __init__(self, true_us, rate=1.0, delay_us=lambda: 50):
+        self.true_us, self.rate, self.delay_us, self.now = true_us, rate, delay_us, 0.0
 
     def time(self, repeats):
-        self.now += (50 + repeats * self.true_us) / 1e6
+        self.now += (self.delay_us() + repeats * self.true_us) / 1e6
         return self.true_us * self.rate
 
 
-def watched(true_us, rate):
-    device = Steady(true_us, rate)
+def watched(true_us, rate, **host):
+    device = Steady(true_us, rate, **host)
     watch = Stopwatch(device, EMPTY, lambda: device.now)
     watch.batch(repeats_for([watch.pace()], 200, ranking=True)[0])
-    watch.verify()
+    watch.verify(lambda: device.time(0))
 
 
 @pytest.mark.parametrize("true_us", [2, 500, 100_000])
 def test_a_true_clock_passes(true_us):
     watched(true_us, 1.0)
+
+
+@pytest.mark.parametrize("true_us", [2, 367, 5000])
+@pytest.mark.parametrize("usual_us", [24_000, 300_000])
+def test_a_true_clock_passes_on_a_host_that_is_always_late(true_us, usual_us):
+    rng = random.Random(0)
+    for _ in range(50):
+        watched(true_us, 1.0, delay_us=lambda: usual_us * rng.uniform(0.5, 1.5))
+
+
+def test_a_slow_clock_is_found_on_a_host_that_is_somewhat_late():
+    with pytest.raises(ChildFaultError, match="clock cannot be trusted"):
+        watched(500, 1 / 52, delay_us=lambda: 10_000)
 
 
 @pytest.mark.parametrize("rate", [0, 1 / 52, 1 / 3, 1.3, 83, float("inf"), float("nan")])

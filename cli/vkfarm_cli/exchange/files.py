@@ -12,7 +12,6 @@ from pathlib import Path
 from vkfarm.errors import InputError, UnavailableError
 from vkfarm.exchange import envelope
 from vkfarm.exchange.envelope import FileFormat
-from vkfarm.exchange.run_file import RunFile
 from vkfarm.report.model import Report
 from vkfarm.util.files import write_atomically
 
@@ -49,6 +48,8 @@ def measure_and_save(path: Path | None, measure: Callable[[], Report]) -> Report
     """Measure, and save the report if there is a path. Should that have become unwritable, it is saved elsewhere."""
     if path is None:
         return measure()
+    from vkfarm.exchange.run_file import RunFile  # It brings every parser, for which a verdict need not wait.
+
     check_destination(path)
     report = measure()
     data = RunFile.of(report).model_copy(update={"created_at": datetime.now(UTC)}).seal()

@@ -12,8 +12,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-import psutil
-
 from vkfarm.errors import InputError, UnavailableError
 from vkfarm.settings import Settings
 from vkfarm.shaders.programs import install_with
@@ -54,7 +52,7 @@ def provide(*names: str, retry: bool = False) -> None:
 
 def export(*names: str) -> None:
     """Export the variables of those programs that are there, and install nothing."""
-    for found in map(locate, names):
+    for found in [locate(name) for name in names]:
         if found.path is not None:
             os.environ[found.program.variable] = str(found.path)
     if "lavapipe" in names:
@@ -143,6 +141,8 @@ def _install(programs: Iterable[Tool], cache: Path) -> None:
 
 def _end(process: subprocess.Popen[str]) -> None:
     if process.poll() is None:
+        import psutil
+
         for child in psutil.Process(process.pid).children(recursive=True):
             with suppress(psutil.NoSuchProcess):
                 child.kill()

@@ -2,6 +2,7 @@
 
 import math
 import string
+import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
 
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from vkfarm.arrays import lazy, rounding
 from vkfarm.arrays.lazy import ELEMENT, Array, Index, Lazy, Shape
 from vkfarm.arrays.rounding import Bounded, Precision
+from vkfarm.util.threads import spread
 
 Positions = dict[str, range | NDArray[np.intp]]
 Parts = Callable[[list[tuple[Lazy, Index]]], list[Array]]
@@ -39,6 +41,7 @@ class Contraction(Lazy):
         super().__init__([self._lengths[label] for label in output], all(operand.integer for operand in operands))
         self._output, self._extreme = output, extreme
         self._whole: dict[Precision | None, list[Array]] = {}
+        self._computing_whole = threading.Lock()
 
     def block(self, index: Index) -> Array:
         def values(asked: list[tuple[Lazy, Index]]) -> list[Array]:
@@ -74,8 +77,9 @@ class Contraction(Lazy):
         everything: Positions = {label: range(length) for label, length in self._lengths.items()}
         if lazy.lengths_of(index) != self.shape:
             return self._over(everything | dict(zip(self._output, index, strict=True)), compute)
-        if key not in self._whole:  # In x / sum(x), every block of x asks for the whole sum.
-            self._whole[key] = self._over(everything, compute)
+        with self._computing_whole:
+            if key not in self._whole:  # In x / sum(x), every block of x asks for the whole sum.
+                self._whole[key] = self._over(everything, compute)
         return self._whole[key]
 
     def _over(self, positions: Positions, compute: Parts) -> list[Array]:
@@ -87,7 +91,7 @@ class Contraction(Lazy):
         label = max(labels, key=counts.__getitem__)
         middle = counts[label] // 2
         halves = (positions[label][:middle], positions[label][middle:])
-        pairs = zip(*(self._over(positions | {label: half}, compute) for half in halves), strict=True)
+        pairs = zip(*spread(lambda half: self._over(positions | {label: half}, compute), halves), strict=True)
         if label in self._output:
             return [np.concatenate(pair, self._output.index(label)) for pair in pairs]
         return [np.asarray((self._extreme or np.add)(*pair)) for pair in pairs]

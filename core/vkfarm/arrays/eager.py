@@ -4,6 +4,7 @@ Each gives its values, and a rule for how far from them a right kernel may be.
 """
 
 import math
+import threading
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -24,9 +25,11 @@ class ComputedArray(Stored):
     def __init__(self, values: Array, errors: ErrorRule) -> None:
         super().__init__(np.asarray(values))
         self._errors = cache(errors)
+        self._computing_errors = threading.Lock()
 
     def bounded(self, index: Index, precision: Precision) -> Bounded:
-        errors = pick(np.broadcast_to(self._errors(precision), self.shape), index)
+        with self._computing_errors:
+            errors = pick(np.broadcast_to(self._errors(precision), self.shape), index)
         return Bounded(self.block(index), np.asarray(errors, np.float64) if errors.any() else None)
 
 

@@ -15,6 +15,7 @@ from vkfarm.arrays.rounding import Bounded, Precision
 from vkfarm.arrays.views import Reshaped
 from vkfarm.errors import InputError
 from vkfarm.model.plan import Scalar
+from vkfarm.util.threads import spread
 
 QUICK_WORK = 4e9
 """A reference may cost this (some tenths of a second), and a few passes over its buffers, before it is sampled."""
@@ -68,14 +69,17 @@ class Expression:
         if self._array.work(tuple(lengths)) * 1.5 > self._array.work(self.shape):
             return None
         rng = np.random.default_rng(0)
-        return tuple(_spread(length, count, rng) for length, count in zip(self.shape, lengths, strict=True))
+        return tuple(_scattered(length, count, rng) for length, count in zip(self.shape, lengths, strict=True))
 
     def compute(self, index: Index | None = None, dtype: DTypeLike | None = None) -> Array:
         """Return the values on a grid, or everywhere. Integers wrap round, as in a shader, when `dtype` is narrow."""
         with self._as_input_error():
             result = np.empty(self._affordable(index), dtype or (np.int64 if self.integer else np.float64))
-            for piece in pieces(result.shape):
+
+            def fill(piece: tuple[slice, ...]) -> None:
                 result[piece] = self._array.block(places_of(piece, index))
+
+            spread(fill, pieces(result.shape))
         return result
 
     def bounded(self, index: Index, precision: Precision) -> Bounded:
@@ -126,7 +130,7 @@ def places_of(piece: tuple[slice, ...], grid: Index | None) -> Index:
     return tuple(indices[span] for indices, span in zip(grid, piece, strict=True))
 
 
-def _spread(length: int, count: int, rng: np.random.Generator) -> Array:
+def _scattered(length: int, count: int, rng: np.random.Generator) -> Array:
     """Return the first two and last two indices, and one at random from each equal stretch between them."""
     if count == length:
         return np.arange(length)

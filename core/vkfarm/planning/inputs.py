@@ -1,6 +1,7 @@
 """A run's inputs: its two trees, the manifest that applies, and its sources of benchmarks.
 
 Planning, bundles, bisection, tuning and local runs all get them here. No other module of theirs names a source.
+Each source is imported on first use, by when a local run's children are already opening the device.
 """
 
 import posixpath
@@ -20,9 +21,6 @@ from vkfarm.model import limits
 from vkfarm.model.run import ManifestFallback
 from vkfarm.shaders.compiler import Compiler
 from vkfarm.sources.base import BenchmarkSource
-from vkfarm.sources.harness.schema import read_harnesses
-from vkfarm.sources.harness.source import HarnessSource
-from vkfarm.sources.suite.source import SuiteSource
 
 MANIFEST = "vkfarm.toml"
 
@@ -58,6 +56,8 @@ class RunInputs:
         return read_suite(self.head, self.suite, self.external_manifest)
 
     def sources(self, compiler: Compiler) -> list[BenchmarkSource]:
+        from vkfarm.sources.suite.source import SuiteSource
+
         optional = bool(self.extra_sources)
         suite = SuiteSource.read(self.base, self.head, self.suite, self.external_manifest, compiler, optional=optional)
         return [*filter(None, [suite]), *self.extra_sources]
@@ -152,6 +152,9 @@ class Project:
 
     def _extra_sources(self, base: str | None, head: str | None, stack: ExitStack) -> Iterator[BenchmarkSource]:
         if self.harnesses:
+            from vkfarm.sources.harness.schema import read_harnesses
+            from vkfarm.sources.harness.source import HarnessSource
+
             harnesses = read_harnesses(self.harnesses.content, self.harnesses.name)
             yield HarnessSource(harnesses, self.origin, *self._snapshots(base, head, stack))
 

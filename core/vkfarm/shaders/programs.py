@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -75,12 +76,13 @@ class CompilerProgram:
         command = [str(self.path), *arguments]
         with subprocess.Popen(command, cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log) as process:
             _limit(process.pid)
-            try:
-                return process.wait(limits.COMPILE_SECONDS)
-            except subprocess.TimeoutExpired:
+            waiter = threading.Thread(target=process.wait, daemon=True)  # With a timeout, `wait` polls every 50 ms.
+            waiter.start()
+            waiter.join(limits.COMPILE_SECONDS)
+            if waiter.is_alive():
                 process.kill()
-                limit = f"the limit of {limits.COMPILE_SECONDS:g} s"
-                raise BuildOverrunError(f"{self.name} did not finish within {limit}") from None
+                raise BuildOverrunError(f"{self.name} did not finish within the limit of {limits.COMPILE_SECONDS:g} s")
+            return process.returncode
 
 
 def _limit(pid: int) -> None:

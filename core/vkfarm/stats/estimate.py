@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from scipy.special import stdtrit
-
 from vkfarm.errors import VkfarmError
 from vkfarm.model.result import Samples
+from vkfarm.stats.student import t_exceeded_with
 
 WIDEST = math.log(1e6)
 """An interval that says nothing has this half-width. It is finite so that it can be stored and sent as JSON."""
@@ -20,6 +19,7 @@ class Estimate(NamedTuple):
     high: float
 
 
+@lru_cache(maxsize=1024)  # Every look asks again for all the replicates so far.
 def log_ratio(samples: Samples) -> float:
     """Return one replicate as one number: the trimmed mean of its pairs' log ratios."""
     times = samples.base + samples.head
@@ -75,4 +75,4 @@ def _trimmed(count: int) -> int:
 def _factor(count: int, error_rate: float) -> float:
     share = math.sqrt(2 / count) - math.sqrt(2 / (count + 1))  # over all counts from two, these add up to one
     freedom = count - 2 * _trimmed(count) - 1
-    return -float(stdtrit(freedom, error_rate * share)) / math.sqrt(count)
+    return t_exceeded_with(error_rate * share, freedom) / math.sqrt(count)

@@ -15,7 +15,6 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
 from pathlib import Path
 
 import platformdirs
@@ -94,15 +93,9 @@ def _name(device: Device, suffix: str) -> str:
     return re.sub(r"[^\w.-]", "-", f"{device.slot}.{suffix}")
 
 
-@cache
-def _folder(_variable: str | None) -> Path:
-    """Return the locks' folder. It is cached, since reading settings takes longer than all of a job's locks."""
-    return LockSettings.read().locks
-
-
 @contextmanager
 def _held(name: str, *, wait: bool = True, shared: bool = False) -> Iterator[None]:
-    folder = _folder(os.environ.get("VKFARM_LOCKS"))
+    folder = LockSettings.read().locks
     with ExitStack() as stack:
         try:
             if not folder.is_dir():

@@ -60,10 +60,15 @@ class Engine(Protocol):
     ) -> LoadedPlan:
         """Create the plan's objects. `contents` has what each buffer starts with, poison included, unless it is stored.
 
+        An array that is read-only must never change, since the device may keep a copy for later loads.
+
         A logical device adds a steady bias of its own, so the plan shares one with those `beside` it where it can.
         """
 
     def reopen_if_apart(self, plans: Sequence[Plan]) -> None:
         """If the plans cannot share a logical device, close theirs, so that no replicate keeps an earlier bias."""
+
+    def recycle_memory(self, on: bool) -> None:
+        """While this is on, a plan may get the memory of the one that was closed last. Turning it off frees that."""
 
     def close(self) -> None: ...

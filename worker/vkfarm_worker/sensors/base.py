@@ -23,6 +23,10 @@ class Sensor:
     def __call__(self) -> SensorReading:
         return SensorReading()
 
+    def glance(self) -> SensorReading:
+        """Return a reading that may leave out, if that is quicker, whatever the next full one will still show."""
+        return self()
+
     def follows_clock(self) -> bool:
         """Return whether `is_downclocked` can tell. A card that sleeps between submissions has no clock to read."""
         return False

@@ -32,23 +32,28 @@ class NvmlSensor(Sensor):
             self._expected = pynvml.nvmlDeviceGetMaxClockInfo(self._card, pynvml.NVML_CLOCK_SM)
 
     def __call__(self) -> SensorReading:
-        card = self._card
+        card, glanced = self._card, self.glance()
         sources: dict[str, Callable[[], float]] = {
-            "clock_mhz": self._clock,
             "memory_clock_mhz": lambda: pynvml.nvmlDeviceGetClockInfo(card, pynvml.NVML_CLOCK_MEM),
             "temperature_c": lambda: pynvml.nvmlDeviceGetTemperatureV(card, pynvml.NVML_TEMPERATURE_GPU),
             "power_w": lambda: pynvml.nvmlDeviceGetPowerUsage(card) / 1000,
         }
-        values: dict[str, float] = {}
+        values, disturbances = dict(glanced.values), set(glanced.disturbances)
         for name, source in sources.items():
             with suppress(pynvml.NVMLError):
                 values[name] = source()
-        disturbances = self._throttles()
-        if values.get("clock_mhz", self._highest) < UNDISTURBED * self._highest and not disturbances:
-            disturbances.add(IDLE_CLOCK)
         with suppress(pynvml.NVMLError):
             values["other_processes"], busy = self._other_users()
             disturbances |= {"another program"} if busy else set()
+        return SensorReading(values=values, disturbances=tuple(sorted(disturbances)))
+
+    def glance(self) -> SensorReading:
+        values = {}
+        with suppress(pynvml.NVMLError):
+            values["clock_mhz"] = self._clock()
+        disturbances = self._throttles()
+        if values.get("clock_mhz", self._highest) < UNDISTURBED * self._highest and not disturbances:
+            disturbances.add(IDLE_CLOCK)
         return SensorReading(values=values, disturbances=tuple(sorted(disturbances)))
 
     def follows_clock(self) -> bool:

@@ -88,6 +88,9 @@ class KpEngine:
     def reopen_if_apart(self, plans: Sequence[Plan]) -> None:
         """Do nothing, since all plans share kp's one logical device."""
 
+    def recycle_memory(self, on: bool) -> None:
+        """Do nothing, since kp allocates for itself."""
+
     def close(self) -> None:
         self._objects.close()
 

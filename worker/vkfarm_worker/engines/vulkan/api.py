@@ -36,7 +36,7 @@ NULL = ffi.NULL
 def call(function: Any, *arguments: Any) -> None:
     """Call a command, given by its name or by `extension`. Structures are passed by address."""
     name, pointer = (function, getattr(lib, function)) if isinstance(function, str) else function
-    result = pointer(*(ffi.addressof(argument) if _is_struct(argument) else argument for argument in arguments))
+    result = pointer(*map(_by_address, arguments))
     if result is not None and result < 0:
         raise VulkanCallError(name, ffi.string(ffi.cast("VkResult", result)))
 
@@ -76,5 +76,6 @@ def text(characters: Any) -> str:
     return bytes(ffi.string(characters)).decode(errors="replace")
 
 
-def _is_struct(value: Any) -> bool:
-    return isinstance(value, ffi.CData) and ffi.typeof(value).kind in ("struct", "union")
+def _by_address(value: Any) -> Any:
+    is_struct = isinstance(value, ffi.CData) and ffi.typeof(value).kind in ("struct", "union")
+    return ffi.addressof(value) if is_struct else value

@@ -28,6 +28,7 @@ class VulkanEngine:
         self._capabilities = capabilities
         self._timing_fault = timing_fault(self._physical)
         self._tools: dict[DeviceRequirements, DeviceTools] = {}
+        self._recycles = False
 
     def refusal(self, plan: Plan) -> str:
         return self._timing_fault or next(self._compiling_faults(plan), "") or next(self._running_faults(plan), "")
@@ -41,12 +42,28 @@ class VulkanEngine:
             DeviceRequirements.of(other, self._physical) for other in beside
         )
         tools = self._tools_for(needs)
+        tools.memory.switch(self._recycles)
         tools.contents.keep_for([plan, *beside])
         return VulkanLoadedPlan(tools, plan, modules, contents)
 
     def reopen_if_apart(self, plans: Sequence[Plan]) -> None:
         if len({DeviceRequirements.of(plan, self._physical).compilation for plan in plans}) > 1:
             self.close()
+
+    def recycle_memory(self, on: bool) -> None:
+        self._recycles = on
+        for tools in self._tools.values():
+            tools.memory.switch(on)
+
+    def warm_up(self) -> None:
+        """Create the logical device of plans that need no feature, which gives the device no work."""
+        if not self._timing_fault:
+            self._tools_for(DeviceRequirements.of(Plan(buffers=(), passes=()), self._physical))
+
+    def submit_nothing(self) -> None:
+        """Wait for an empty submission, on the logical device that was used last."""
+        with next(reversed(self._tools.values())).context.running():
+            pass
 
     def statistics(self, plan: Plan, modules: Mapping[str, bytes]) -> dict[str, float]:
         if reason := next(self._compiling_faults(plan), ""):

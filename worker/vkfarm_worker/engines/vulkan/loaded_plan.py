@@ -15,6 +15,7 @@ from vkfarm_worker.engines.vulkan.contents import DeviceContents
 from vkfarm_worker.engines.vulkan.eviction import Eviction
 from vkfarm_worker.engines.vulkan.logical_device import COMPUTE, TRANSFER, LogicalDevice, barrier
 from vkfarm_worker.engines.vulkan.pipeline import Dispatch, Pipeline, pipeline_key
+from vkfarm_worker.engines.vulkan.recycling import RecycledMemory
 from vkfarm_worker.engines.vulkan.resources import DeviceResource, create_resources, with_addresses
 from vkfarm_worker.engines.vulkan.staging import Staging
 from vkfarm_worker.engines.vulkan.transfers import DeviceTransfer
@@ -26,7 +27,7 @@ class DeviceTools:
     """This holds a logical device, the plans that are loaded on it, and the tools that they share."""
 
     def __init__(self, context: LogicalDevice) -> None:
-        self.context = context
+        self.context, self.memory = context, RecycledMemory(context)
         self.loaded_plans: set[VulkanLoadedPlan] = set()
 
     @cached_property
@@ -53,8 +54,8 @@ class VulkanLoadedPlan:
         self._context = context = tools.context
         self._eviction = tools.eviction if plan.cache == "cold" else None
         with ExitStack() as owner:
-            self._resources = create_resources(context, plan, owner)
-            tools.contents.fill(list(self._resources.values()), _with_addresses(context, self._resources, contents))
+            self._resources = create_resources(context, plan, owner, tools.memory)
+            tools.contents.fill_new(list(self._resources.values()), _with_addresses(context, self._resources, contents))
             self._passes = _steps(context, plan, modules, self._resources, owner)
             self._objects = owner.pop_all()
         self._zeroed = [resource for resource in self._resources.values() if resource.buffer.zeroed]

@@ -24,6 +24,7 @@ _AFTER_ALL = vk.VkMemoryBarrier(
     srcAccessMask=vk.VK_ACCESS_MEMORY_WRITE_BIT,
     dstAccessMask=vk.VK_ACCESS_MEMORY_READ_BIT | vk.VK_ACCESS_MEMORY_WRITE_BIT,
 )
+_BEGINNING = vk.VkCommandBufferBeginInfo()
 COMPUTE = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT
 TRANSFER = vk.VK_PIPELINE_STAGE_TRANSFER_BIT
 INDIRECT = vk.VK_PIPELINE_STAGE_DRAW_INDIRECT_BIT
@@ -97,6 +98,8 @@ class LogicalDevice:
         self.device = fetch("VkDevice", "vkCreateDevice", physical.handle, info, NULL)
         self.objects.callback(lib.vkDestroyDevice, self.device, NULL)
         self._queue = fetch("VkQueue", "vkGetDeviceQueue", self.device, self._family, 0)
+        self._submitted = ffi.new("VkCommandBuffer[1]")
+        self._submission = vk.VkSubmitInfo(commandBufferCount=1, pCommandBuffers=self._submitted)
 
     def create(self, kind: str, info: Struct, owner: ExitStack) -> Handle:
         """Create an object such as a `Buffer`, which is destroyed when `owner` closes."""
@@ -128,10 +131,9 @@ class LogicalDevice:
     @contextmanager
     def recording(self, owner: ExitStack) -> Iterator[Handle]:
         """Record a new command buffer, whose work starts after all that was submitted before."""
-        info = vk.VkCommandBufferAllocateInfo(commandPool=self._command_pool, commandBufferCount=1)
-        commands = fetch("VkCommandBuffer", "vkAllocateCommandBuffers", self.device, info)
+        commands = fetch("VkCommandBuffer", "vkAllocateCommandBuffers", self.device, self._one_command_buffer)
         owner.callback(lib.vkFreeCommandBuffers, self.device, self._command_pool, 1, [commands])
-        call("vkBeginCommandBuffer", commands, vk.VkCommandBufferBeginInfo())
+        call("vkBeginCommandBuffer", commands, _BEGINNING)
         barrier(commands)
         yield commands
         call("vkEndCommandBuffer", commands)
@@ -154,7 +156,8 @@ class LogicalDevice:
 
     def submit(self, commands: Handle) -> None:
         """Run a command buffer, and wait for it."""
-        call("vkQueueSubmit", self._queue, 1, vk.VkSubmitInfo(pCommandBuffers=[commands]), self._fence)
+        self._submitted[0] = commands
+        call("vkQueueSubmit", self._queue, 1, self._submission, self._fence)
         call("vkWaitForFences", self.device, 1, [self._fence], 1, _FOREVER)
         call("vkResetFences", self.device, 1, [self._fence])
 
@@ -173,6 +176,10 @@ class LogicalDevice:
     def _command_pool(self) -> Handle:
         info = vk.VkCommandPoolCreateInfo(queueFamilyIndex=self._family)
         return self.create("CommandPool", info, self.objects)
+
+    @cached_property
+    def _one_command_buffer(self) -> Struct:
+        return vk.VkCommandBufferAllocateInfo(commandPool=self._command_pool, commandBufferCount=1)
 
     @cached_property
     def _query_pool(self) -> Handle:

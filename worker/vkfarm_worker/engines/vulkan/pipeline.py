@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Mapping
 from contextlib import ExitStack
+from functools import lru_cache
 from typing import Any
 
 from vkfarm.model.plan import Binding, Pass, Sampler
@@ -15,8 +16,11 @@ _STAGE = vk.VK_SHADER_STAGE_COMPUTE_BIT
 _BIND_POINT = vk.VK_PIPELINE_BIND_POINT_COMPUTE
 _VARYING_SUBGROUPS, _FULL_SUBGROUPS = 0x1, 0x2  # The `vulkan` package defines these flags as None.
 _OF_THE_DISPATCH = {"bindings", "groups", "push_constants", "timed", "indirect", "addresses", "waits"}
+_remembered = lru_cache(maxsize=64)
+"""Every replicate describes its pipelines alike, and a structure takes longer to build than most calls take."""
 
 
+@_remembered
 def pipeline_key(step: Pass) -> Hashable:
     """Return a value that is equal for passes that can share a pipeline."""
     layout = tuple(sorted(_array_lengths(step).items()))
@@ -36,7 +40,9 @@ def _array_lengths(step: Pass) -> dict[tuple[int, int, int], int]:
 class Pipeline:
     def __init__(self, context: LogicalDevice, step: Pass, spirv: bytes, owner: ExitStack, flags: int = 0) -> None:
         set_count = 1 + max((binding.set for binding in step.bindings), default=0)
-        self.set_layouts = [_set_layout(context, step, number, owner) for number in range(set_count)]
+        self.set_layouts = [
+            context.create("DescriptorSetLayout", _set_layout(step, number), owner) for number in range(set_count)
+        ]
         push_size = len(padded(bytes.fromhex(step.push_constants)))
         ranges = [vk.VkPushConstantRange(stageFlags=_STAGE, size=push_size)]
         info = vk.VkPipelineLayoutCreateInfo(
@@ -87,13 +93,8 @@ class Dispatch:
     def _descriptor_sets(
         self, context: LogicalDevice, resources: Mapping[str, DeviceResource], owner: ExitStack
     ) -> list[Handle]:
-        counts: Counter[int] = Counter()
-        for (_, _, kind), length in _array_lengths(self._step).items():
-            counts[kind] += length
-        sizes = [vk.VkDescriptorPoolSize(type=kind, descriptorCount=count) for kind, count in counts.items()]
         layouts = self._pipeline.set_layouts
-        info = vk.VkDescriptorPoolCreateInfo(maxSets=len(layouts), pPoolSizes=sizes)
-        pool = context.create("DescriptorPool", info, owner)
+        pool = context.create("DescriptorPool", _descriptor_pool(self._step, len(layouts)), owner)
         infos = [vk.VkDescriptorSetAllocateInfo(descriptorPool=pool, pSetLayouts=[layout]) for layout in layouts]
         sets = [fetch("VkDescriptorSet", "vkAllocateDescriptorSets", context.device, info) for info in infos]
         for binding in self._step.bindings:
@@ -109,13 +110,23 @@ class Dispatch:
         return sets
 
 
-def _set_layout(context: LogicalDevice, step: Pass, number: int, owner: ExitStack) -> Handle:
+@_remembered
+def _set_layout(step: Pass, number: int) -> Struct:
     bindings = [
         vk.VkDescriptorSetLayoutBinding(binding=binding, descriptorType=kind, descriptorCount=length, stageFlags=_STAGE)
         for (set_number, binding, kind), length in _array_lengths(step).items()
         if set_number == number
     ]
-    return context.create("DescriptorSetLayout", vk.VkDescriptorSetLayoutCreateInfo(pBindings=bindings), owner)
+    return vk.VkDescriptorSetLayoutCreateInfo(pBindings=bindings)
+
+
+@_remembered
+def _descriptor_pool(step: Pass, sets: int) -> Struct:
+    counts: Counter[int] = Counter()
+    for (_, _, kind), length in _array_lengths(step).items():
+        counts[kind] += length
+    sizes = [vk.VkDescriptorPoolSize(type=kind, descriptorCount=count) for kind, count in counts.items()]
+    return vk.VkDescriptorPoolCreateInfo(maxSets=sets, pPoolSizes=sizes)
 
 
 def _descriptor(
@@ -150,6 +161,7 @@ def _stage(context: LogicalDevice, step: Pass, spirv: bytes, owner: ExitStack) -
     )
 
 
+@_remembered
 def _specialisation(step: Pass) -> Struct:
     values = [bytes.fromhex(value) for _, value in step.spec_constants]
     # Some drivers load a 64-bit constant in place, so each value gets eight bytes.

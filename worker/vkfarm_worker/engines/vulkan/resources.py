@@ -10,6 +10,7 @@ from vkfarm_worker.engines.buffer_bytes import whole_words
 from vkfarm_worker.engines.vulkan.api import NULL, Handle, Struct, call, extension, fetch, ffi, lib, vk
 from vkfarm_worker.engines.vulkan.logical_device import TRANSFER, LogicalDevice
 from vkfarm_worker.engines.vulkan.physical_device import PhysicalDevice
+from vkfarm_worker.engines.vulkan.recycling import RecycledMemory
 
 _BLOCK = 1 << 30
 """Resources share an allocation up to this size, since allocating is the slowest part of loading a plan."""
@@ -145,7 +146,9 @@ class DeviceImage:
 DeviceResource = DeviceBuffer | DeviceImage
 
 
-def create_resources(context: LogicalDevice, plan: Plan, owner: ExitStack) -> dict[str, DeviceResource]:
+def create_resources(
+    context: LogicalDevice, plan: Plan, owner: ExitStack, recycled: RecycledMemory | None = None
+) -> dict[str, DeviceResource]:
     memory = owner.enter_context(ExitStack())  # Entered first, so it is freed last.
     resources: dict[str, DeviceResource] = {}
     usages = _buffer_usages(plan)
@@ -154,7 +157,7 @@ def create_resources(context: LogicalDevice, plan: Plan, owner: ExitStack) -> di
             resources[buffer.name] = DeviceImage(context, buffer, _uses(plan, buffer), owner)
         elif buffer.kind != "host":
             resources[buffer.name] = DeviceBuffer(context, buffer, usages[buffer.name], owner)
-    _bind(context, list(resources.values()), memory)
+    _bind(context, list(resources.values()), recycled or context, memory)
     return resources
 
 
@@ -215,7 +218,12 @@ def _buffer_usages(plan: Plan) -> dict[str, int]:
     return usages
 
 
-def _bind(context: LogicalDevice, resources: Sequence[DeviceResource], owner: ExitStack) -> None:
+def _bind(
+    context: LogicalDevice,
+    resources: Sequence[DeviceResource],
+    source: LogicalDevice | RecycledMemory,
+    owner: ExitStack,
+) -> None:
     # Every resource starts on a page, so that its neighbours' sizes do not decide how its accesses align.
     page = max(context.physical.limits.bufferImageGranularity, 4096)
     blocks: list[tuple[int, list[tuple[DeviceResource, int]]]] = []
@@ -231,7 +239,7 @@ def _bind(context: LogicalDevice, resources: Sequence[DeviceResource], owner: Ex
         blocks[-1][1].append((resource, offset))
         ends[-1] = offset + needs.size
     for (memory_type, places), size in zip(blocks, ends, strict=True):
-        memory = context.allocate(size, memory_type, owner, addressed=any(place[0].addressed for place in places))
+        memory = source.allocate(size, memory_type, owner, addressed=any(place[0].addressed for place in places))
         for resource, offset in places:
             call(f"vkBind{resource.kind}Memory", context.device, resource.handle, memory, offset)
 

@@ -179,13 +179,19 @@ class Compiled(Record):
     statistics: dict[str, float]
 
 
+class WarmUpRequest(Record):
+    """Create ahead what most plans need, without giving the device any work."""
+
+
 class ReleaseRequest(Record):
     """Drop the inputs and references that are held."""
 
 
 UntimedRequest = ReproduceRequest | CompileRequest
 """Nothing in these depends on the clock, so several children may serve them on one device at once."""
-ChildRequest = ChooseRequest | CheckRequest | SampleRequest | DispatchRequest | UntimedRequest | ReleaseRequest
+ChildRequest = (
+    ChooseRequest | CheckRequest | SampleRequest | DispatchRequest | UntimedRequest | WarmUpRequest | ReleaseRequest
+)
 ChildReply = Chosen | Checked | Sampled | Reproduced | Compiled | Done | ChildFault
 MESSAGES: dict[str, type[Record]] = {kind.__name__: kind for kind in get_args(ChildRequest | ChildReply)}
 

@@ -73,6 +73,7 @@ class Contents:
             self._made, self._made_by = {}, self.draw
         if (key := (recipe(plan, buffer), make)) not in self._made:
             self._made[key] = make(self, plan, buffer)
+            self._made[key].flags.writeable = False  # So an engine may keep it on the device.
         return self._made[key]
 
     def _encoded(self, plan: Plan, buffer: Buffer) -> Array:

@@ -10,6 +10,7 @@ from vkfarm.arrays.lazy import BLOCK, Array
 from vkfarm.errors import InputError
 from vkfarm.model.encodings import ENCODINGS
 from vkfarm.model.plan import Buffer, numpy_type
+from vkfarm.util.threads import spread
 from vkfarm_worker.runners.shader.messages import InputDraw
 
 SMALL_INTEGERS = 100
@@ -32,7 +33,7 @@ def random_contents(buffer: Buffer, draw: InputDraw) -> Array:
     rng, placer = np.random.default_rng(seed), np.random.default_rng([seed, 1])
     array = np.empty(math.prod(buffer.shape), numpy_type(buffer.dtype))
     if array.dtype.kind == "f":
-        _fill_floats(array, *float_range(buffer), rng, placer if draw.edges else None)
+        _fill_floats(array, *float_range(buffer), seed, placer if draw.edges else None)
     elif buffer.range is None and buffer.name in draw.floats | draw.packed | draw.numbers:
         bits = array.view(f"<u{array.itemsize}")
         for start in range(0, array.size, BLOCK):
@@ -59,11 +60,12 @@ def random_blocks(buffer: Buffer) -> Array:
     return codecs.random_blocks(count, name, np.random.default_rng(zlib.crc32(buffer.name.encode())))
 
 
-def _fill_floats(
-    array: Array, low: float, high: float, rng: np.random.Generator, placer: np.random.Generator | None
-) -> None:
-    for start in range(0, array.size, BLOCK):
+def _fill_floats(array: Array, low: float, high: float, seed: int, placer: np.random.Generator | None) -> None:
+    def fill(start: int) -> None:
+        rng = np.random.Generator(np.random.PCG64(seed).advance(start))  # Each number takes one step of the stream.
         array[start : start + BLOCK] = rng.uniform(low, high, min(BLOCK, array.size - start))
+
+    spread(fill, range(0, array.size, BLOCK))
     if placer is None:
         return
     width = high - low

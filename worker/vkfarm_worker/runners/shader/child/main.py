@@ -22,6 +22,7 @@ from vkfarm_worker.runners.shader.messages import (
     ChildFaultError,
     ChildReply,
     UntimedRequest,
+    WarmUpRequest,
     decode,
     encode,
 )
@@ -49,7 +50,8 @@ def main() -> None:
     server = RequestServer(device, progress)
     answer(server.open, nullcontext())  # Like a probe, it gives the device no work.
     for request in map(decode, requests):
-        answer(partial(server.serve, request), busy_lock(device, shared=isinstance(request, UntimedRequest)))
+        lock = busy_lock(device, shared=isinstance(request, UntimedRequest))
+        answer(partial(server.serve, request), nullcontext() if isinstance(request, WarmUpRequest) else lock)
     server.close()
 
 

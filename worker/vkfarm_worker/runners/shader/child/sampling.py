@@ -75,7 +75,8 @@ class ReplicateSampler:
             times, seen = self._take(loader, group, series)
             readings += seen
             taken = {arm: Samples(base=times[0] if arm else (), head=times[arm]) for arm in group} | taken
-        reading = max(readings, key=lambda candidate: len(candidate.disturbances))
+        worst = max(readings, key=lambda candidate: len(candidate.disturbances))
+        reading = worst.model_copy(update={"values": readings[-1].values | worst.values})
         if self._is_retaken(reading, series):
             return series.model_copy(update={"discarded": (*series.discarded, reading)})
         earlier = series.replicates or [()] * len(loader.plans)
@@ -107,14 +108,16 @@ class ReplicateSampler:
     def _take(
         self, loader: PlanLoader, arms: Sequence[int], series: ReplicateSeries
     ) -> tuple[TimesByArm, list[SensorReading]]:
-        """Return the arms' times over all placements, and a reading after each."""
+        """Return the arms' times over all placements, and a reading after each. Each replicate has fresh memory."""
         times: TimesByArm = dict.fromkeys(arms, ())
         readings = []
-        for order in mirrored_orders(arms, series.placements, self._rng):
+        loader.recycle_memory(series.placements > 1)
+        for number, order in enumerate(mirrored_orders(arms, series.placements, self._rng), 1):
             for arm, more in self._timed(loader, order, series).items():
                 times[arm] += more
             loader.progress.on_host("reading the sensors")
-            readings.append(self._sensor())
+            readings.append(self._sensor.glance() if number < series.placements else self._sensor())
+        loader.recycle_memory(False)
         return times, readings
 
     def _timed(self, loader: PlanLoader, order: Sequence[int], series: ReplicateSeries) -> TimesByArm:

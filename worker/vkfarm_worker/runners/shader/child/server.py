@@ -35,6 +35,7 @@ from vkfarm_worker.runners.shader.messages import (
     ReproduceRequest,
     Sampled,
     SampleRequest,
+    WarmUpRequest,
 )
 from vkfarm_worker.runners.shader.progress import ChildProgress
 from vkfarm_worker.sensors.detection import sensor_of
@@ -78,6 +79,9 @@ class RequestServer:
                 return Compiled(statistics=self._statistics(request))
             case DispatchRequest():
                 self._piloted(request).outputs(0)
+            case WarmUpRequest():
+                self._progress.on_device("creating a logical device")
+                self._engines.vulkan.warm_up()
             case ReleaseRequest():
                 self._checker.forget()
                 self._contents.keep_only([])
@@ -107,7 +111,7 @@ class RequestServer:
         # Both engines read one clock. `vulkan` hides the least from it, unless untimed work precedes each repeat.
         if not self._clock_keeps_up and not first.repeats_singly:
             loaded = replace(loader, engine=self._engines.vulkan).load(0)
-            self._clock_keeps_up = Stopwatch(loaded, first).verify()
+            self._clock_keeps_up = Stopwatch(loaded, first).verify(self._engines.vulkan.submit_nothing)
             loaded.close()
         return self._sampler.sample(request, loader, Rechecker(self._checker, loader, request))
 

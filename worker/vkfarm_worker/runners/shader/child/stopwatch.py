@@ -54,17 +54,24 @@ class Stopwatch:
             device_us=min(batch.device_us for batch in batches), host_us=min(batch.host_us for batch in batches)
         )
 
-    def verify(self) -> bool:
-        """Raise if the clock runs far too slowly. A busy host can look like that, but not in several long batches.
+    def verify(self, submit_nothing: Callable[[], object]) -> bool:
+        """Raise if the clock runs far too slowly. Return whether it was shown to keep up, as a short kernel cannot.
 
-        Return whether it was shown to keep up, which a kernel that is short beside the host's own work cannot show.
+        A busy host is late to submit and to wake, which can look the same. So the batches grow while they may, and
+        in the last tries the longest wait for an empty submission is not held against the clock.
         """
-        repeats = 1
-        for _ in range(TRIES):
-            repeats = max(repeats, min(MAX_REPEATS, int(LONGEST_BATCH_US / self.batch(1).host_us)))
+        repeats, delay_us = 1, 0.0
+        for attempt in range(1 + TRIES):
             batch = self.batch(repeats)
-            if 2 * self._explained_us(batch) >= batch.host_us * repeats:
-                return 2 * batch.device_us >= batch.host_us
+            if 2 * batch.device_us >= batch.host_us:
+                return True
+            excused_us = delay_us if attempt > TRIES // 2 else 0.0
+            if attempt and 2 * (self._explained_us(batch) + excused_us) >= batch.host_us * repeats:
+                return False
+            start = self._host_clock()
+            submit_nothing()
+            delay_us = max(delay_us, (self._host_clock() - start) * 1e6)
+            repeats = max(repeats, min(MAX_REPEATS, int(LONGEST_BATCH_US / batch.host_us)))
         raise _clock_fault(batch)
 
     def _explained_us(self, batch: DispatchBatch) -> float:

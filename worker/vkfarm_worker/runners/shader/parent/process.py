@@ -16,6 +16,7 @@ from vkfarm.model.device import Device
 from vkfarm.settings import Settings
 from vkfarm_worker.devices import remembered
 from vkfarm_worker.devices.environment import measuring_environment
+from vkfarm_worker.devices.locks import is_taken
 from vkfarm_worker.processes.launching import Child, launch
 from vkfarm_worker.runners.shader.messages import (
     CheckRequest,
@@ -24,6 +25,7 @@ from vkfarm_worker.runners.shader.messages import (
     ChildRequest,
     Done,
     SampleRequest,
+    WarmUpRequest,
     decode,
     encode,
 )
@@ -200,11 +202,15 @@ class ChildSupervisor:
             return self._child.ask(request, reply_type)
 
     def stand_by(self, count: int) -> None:
-        """Start the next children now, side by side. Each loads the driver, and leaves the device alone till asked."""
+        """Start the next children now, side by side. Each loads the driver, and gives the device no work till asked."""
+        is_free = not is_taken(self.device)  # Even a new logical device might disturb another's times.
 
         def start(standby: Future[ChildProcess]) -> None:
             try:
-                standby.set_result(ChildProcess(self.device, self._time_limit))
+                child = ChildProcess(self.device, self._time_limit)
+                if is_free:
+                    child.ask(WarmUpRequest(), Done)
+                standby.set_result(child)
             except Exception as error:
                 standby.set_exception(error)
 

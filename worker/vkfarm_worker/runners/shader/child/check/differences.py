@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from vkfarm.arrays.lazy import Array
+from vkfarm.util.threads import spread
 from vkfarm_worker.runners.shader.child.check.elements import Elements
 
 BLOCK = 1 << 16
@@ -110,31 +111,30 @@ class ErrorSummary:
 def summarise_errors(got: Elements, expected: Array, scale: float, allowance: Allowance) -> ErrorSummary:
     size = got.values.size
     room = max(64, SUSPECTS * BLOCK // max(size, BLOCK) // 2)
-    largest, count, suspects = 0.0, 0, [np.zeros(0, np.intp)]
-    sums = np.zeros(5)
+
+    def summarise(block: slice) -> tuple[float, int, Array, list[float]]:
+        part, theirs = got[block], expected[block]
+        exact = theirs.astype(np.float64, copy=False)
+        error, sizes = part.values - exact, np.abs(exact)
+        if part.form is None or part.integers is not None:
+            doubtful = np.flatnonzero(part.values != theirs)
+        else:
+            doubtful = np.flatnonzero(~(np.abs(error) < allowance.share * sizes + allowance.absolute) & (error != 0))
+        rejected = doubtful[allowance.rejects(part[doubtful], theirs[doubtful])] if doubtful.size else doubtful
+        suspects, largest = block.start + worst(rejected, error[rejected], sizes[rejected], room), 0.0
+        if not np.isfinite(error.sum()):
+            error, exact = np.nan_to_num(error, nan=0, posinf=0, neginf=0), np.nan_to_num(exact, posinf=0, neginf=0)
+            largest = 0.0 if np.isfinite(part.values[rejected] - sizes[rejected]).all() else math.inf
+        weights = 1 / np.maximum(sizes + scale, np.finfo(np.float64).tiny)
+        shares, unit = error * weights, exact * weights
+        unmasked = exact if sizes.max() < SMALLEST_MASK else exact[sizes <= scale * math.sqrt(size) * 1.01]
+        sums = [_dot(shares, shares), _dot(shares, unit), _dot(unit, unit), _dot(error), _dot(unmasked)]
+        return max(largest, float(shares.max()), -float(shares.min())), rejected.size, suspects, sums
+
     with np.errstate(all="ignore"):
-        for block in blocks(size):
-            part, theirs = got[block], expected[block]
-            exact = theirs.astype(np.float64, copy=False)
-            error, sizes = part.values - exact, np.abs(exact)
-            if part.form is None or part.integers is not None:
-                doubtful = np.flatnonzero(part.values != theirs)
-            else:
-                doubtful = np.flatnonzero(
-                    ~(np.abs(error) < allowance.share * sizes + allowance.absolute) & (error != 0)
-                )
-            rejected = doubtful[allowance.rejects(part[doubtful], theirs[doubtful])]
-            count += rejected.size
-            suspects.append(block.start + worst(rejected, error[rejected], sizes[rejected], room))
-            if not np.isfinite(error.sum()):
-                error, exact = np.nan_to_num(error, nan=0, posinf=0, neginf=0), np.nan_to_num(exact, posinf=0, neginf=0)
-                largest = largest if np.isfinite(part.values[rejected] - sizes[rejected]).all() else math.inf
-            weights = 1 / np.maximum(sizes + scale, np.finfo(np.float64).tiny)
-            shares, unit = error * weights, exact * weights
-            largest = max(largest, float(shares.max()), -float(shares.min()))
-            unmasked = exact if sizes.max() < SMALLEST_MASK else exact[sizes <= scale * math.sqrt(size) * 1.01]
-            sums += [_dot(shares, shares), _dot(shares, unit), _dot(unit, unit), _dot(error), _dot(unmasked)]
-        errors, cross, units, squared_error, squared = sums
+        peaks, counts, suspects, sums = zip(*spread(summarise, blocks(size)), strict=True)
+        largest, count = max(peaks), sum(counts)
+        errors, cross, units, squared_error, squared = np.sum(sums, axis=0)
         bias, coherence, nmse = np.nan_to_num([cross / units, cross**2 / units / errors, squared_error / squared])
     nmse = nmse if math.isfinite(largest) else math.inf
     return ErrorSummary(
