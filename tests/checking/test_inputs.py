@@ -62,6 +62,19 @@ def test_an_index_stays_small_through_an_earlier_pass():
     assert not hardest_draw(Traits(plan, MODULES)).numbers
 
 
+@pytest.mark.parametrize("has_reference", [True, False])
+def test_an_integer_may_not_lose_precision_on_its_way_to_a_float(compare, has_reference):
+    buffers = [buffer("w", 512, dtype="i32"), buffer("a", 512), output("c", 512)]
+
+    def scaled(value, reference="w * a"):
+        return kernel(f"c[i] = {value} * a[i];", buffers, 512, reference if has_reference else None)
+
+    passes(compare(scaled("float(w[i])"), scaled("0.1 * float(10 * w[i])")))
+    wrong(compare(scaled("float(w[i])"), scaled("unpackHalf2x16(packHalf2x16(vec2(w[i]))).x")))
+    cubed = passes(compare(None, scaled("float(w[i] * w[i] * w[i])", "w * w * w * a")))
+    assert ("small integers were used" in cubed.detail) == has_reference
+
+
 def test_sums_that_overflow_get_small_integers_and_say_so(compare):
     result = passes(compare(None, words("c[i] = (w[i] + w[i]) / 3;", "(w + w) // 3")))
     assert "small ones were used" in result.detail

@@ -38,6 +38,8 @@ class InputDraw(Record):
     numbers: frozenset[str] = frozenset()
     floats: frozenset[str] = frozenset()
     """These integer buffers use their full width: as bits, as numbers of any size, or as the bits of finite floats."""
+    converted: frozenset[str] = frozenset()
+    """These small integers become floats, and their edge values include one that half precision cannot hold."""
 
 
 class PlanSet(Record):

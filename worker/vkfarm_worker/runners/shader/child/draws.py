@@ -15,6 +15,8 @@ from vkfarm_worker.runners.shader.messages import InputDraw
 
 SMALL_INTEGERS = 100
 """Integers of over 8 bits that may be indices, counts or factors are drawn from within this of zero."""
+BEYOND_HALF = 4098
+"""This lies midway between two f16 numbers, and its square fits 32 bits many times."""
 EDGE_SPACING = 256
 """About one element in this many is an edge value."""
 EDGE_PLACES = 1 << 16
@@ -49,7 +51,10 @@ def random_contents(buffer: Buffer, draw: InputDraw) -> Array:
         least, most = _integer_range(buffer, array)
         array = rng.integers(least, most, array.size, array.dtype, endpoint=True)
         if draw.edges:
-            _place_edges(array, placer, [0] if least <= 0 <= most else [], [least, most])
+            common: list[float] = [0] if least <= 0 <= most else []
+            if buffer.name in draw.converted and buffer.range is None:
+                common += [BEYOND_HALF, -BEYOND_HALF if least else BEYOND_HALF]
+            _place_edges(array, placer, common, [least, most])
     return array
 
 

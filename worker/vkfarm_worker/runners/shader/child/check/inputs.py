@@ -5,8 +5,9 @@ import ast
 from vkfarm.arrays import syntax
 from vkfarm.model.plan import Buffer, Plan, item_size
 from vkfarm.spirv.dataflow import Use
-from vkfarm_worker.runners.shader.child.check.traits import Traits
+from vkfarm_worker.runners.shader.child.check.traits import Traits, coarsest
 from vkfarm_worker.runners.shader.child.contents import is_random
+from vkfarm_worker.runners.shader.child.draws import BEYOND_HALF
 from vkfarm_worker.runners.shader.messages import InputDraw
 
 _WRAPPING = {ast.Add, ast.Sub, ast.Mult, ast.LShift, ast.USub, ast.Invert, "sum", "cumsum"}
@@ -27,8 +28,13 @@ def hardest_draw(traits: Traits) -> InputDraw:
         and buffer.name not in sources
         and Use.STEERS not in (fate := traits.fate(buffer))
     }
+    # Large numbers may overflow a narrow float, leave a function's accurate range, or widen a stated tolerance.
+    stored = coarsest((buffer.encoding or buffer.dtype for buffer in plan.outputs), "f32")
+    is_narrow = any(form.slack == 1 for form in (stored, *traits.precision))
+    is_delicate = is_narrow or traits.approximates or traits.has_open_loop or plan.check.is_stated
     return InputDraw(
         edges=not traits.has_open_loop,
+        converted=frozenset(name for name, fate in fates.items() if fate == Use.CONVERTED and not is_delicate),
         floats=frozenset(name for name, fate in fates.items() if Use.AS_FLOATS in fate),
         packed=frozenset(name for name, fate in fates.items() if Use.UNPACKED in fate),
         numbers=frozenset(name for name, fate in fates.items() if not fate),
@@ -44,8 +50,13 @@ def easier_draw(draw: InputDraw, plan: Plan, *, defined: bool) -> tuple[InputDra
         names = ", ".join(sorted(draw.numbers))
         note = f"it is wrong on full-width integers in {names}, which may only overflow, so small ones were used"
         return draw.model_copy(update={"numbers": frozenset()}), note
+    if defined and draw.converted:
+        note = (
+            f"it is wrong where {', '.join(sorted(draw.converted))} holds {BEYOND_HALF:,}, so small integers were used"
+        )
+        return draw.model_copy(update={"converted": frozenset()}), note
     if not defined and draw.edges:
-        return draw.model_copy(update={"edges": False}), ""
+        return draw.model_copy(update={"edges": False, "converted": frozenset()}), ""
     if not defined and draw != InputDraw():
         return InputDraw(), "it is not finite on full-width integers, so small ones were used"
     return None
