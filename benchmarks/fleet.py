@@ -12,14 +12,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
 from statistics import median
 
-import psutil
-
-from benchmarks.fleet_devices import forked, serve_simulated, simulated
+from benchmarks.fleet_devices import cpu_seconds, forked, serve_simulated, simulated
 from benchmarks.planning import KERNEL, SHADER
 from tests.fixtures.farm import add_repo, api, eventually
 from tests.fixtures.history import History, spin
@@ -154,13 +152,9 @@ class FarmBenchmark:
     def usage(self) -> dict[str, float]:
         """Return the CPU seconds of each service with all its children, and the database's bytes."""
         found = {"bytes": self.sql("SELECT pg_database_size(current_database())")}
-        for name in ("coordinator", "postgres", "redis"):
-            process = psutil.Process(self.farm.processes[name].pid)
-            found[name] = 0.0
-            for member in (process, *process.children(recursive=True)):
-                with suppress(psutil.NoSuchProcess):
-                    found[name] += sum(member.cpu_times()[:4])
-        return found
+        return found | {
+            name: cpu_seconds(self.farm.processes[name].pid) for name in ("coordinator", "postgres", "redis")
+        }
 
     def estimate_capacity(self, used: dict[str, float]) -> None:
         self.capacity = [f"| resource | measured | {GPUS:,} GPUs, each giving a result a second | GPUs at the limit |"]

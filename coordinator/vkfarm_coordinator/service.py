@@ -19,6 +19,7 @@ from vkfarm_coordinator.periodic import PeriodicTask
 from vkfarm_coordinator.repositories import routes as repo_routes
 from vkfarm_coordinator.repositories.listener import StoringListener
 from vkfarm_coordinator.scheduler.dispatcher import Dispatcher
+from vkfarm_coordinator.scheduler.permits import PermitIssuer
 from vkfarm_coordinator.scheduler.planner import RunPlanner
 
 SHORTEST_TOKEN = 16
@@ -38,9 +39,9 @@ def serve(host: str, port: int) -> None:
         dispatching = PeriodicTask("dispatching", Dispatcher(database, redis_url).step, every=0.5)
         planning = PeriodicTask("planning", RunPlanner(database, mirrors, dispatching.wake).step, every=0.5, threads=3)
         context = CoordinatorContext(database, mirrors, token, settings.dashboard_url, planning.wake, dispatching.wake)
-        features = [
-            Feature(guarded=[routes.router, repo_routes.router, forge_routes.router], tasks=[dispatching, planning])
-        ]
+        permitting = PeriodicTask("permitting", PermitIssuer(database, redis_url).step, every=0.4)
+        routers = [routes.router, repo_routes.router, forge_routes.router]
+        features = [Feature(guarded=routers, tasks=[dispatching, planning, permitting])]
         features += [module.feature(context) for module in FEATURES]
         tasks = [task for feature in features for task in feature.tasks]
         app = create_app(context, features)

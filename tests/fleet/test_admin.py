@@ -6,7 +6,7 @@ import psycopg
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.fixtures.store import device, pool, result
+from tests.fixtures.store import attempt_job, device, pool, result
 from tests.fleet.work import BENCHMARK, LEASE, command, queue
 from vkfarm.errors import InputError
 from vkfarm.model.job import ShaderJob
@@ -21,7 +21,6 @@ from vkfarm_cli.stack import servers
 from vkfarm_coordinator.admin import metrics
 from vkfarm_coordinator.api import app
 from vkfarm_coordinator.scheduler.dispatcher import Dispatcher
-from vkfarm_worker.attempt import Attempts
 from vkfarm_worker.runners.shader.runner import ShaderRunner
 
 POOL, OTHER = pool(name='Acme "Test" Card'), pool("Other")
@@ -46,7 +45,7 @@ def take(database, job, answer=SAME, health_check=str):
                 raise answer
             yield answer
 
-    return Attempts(database, DEVICE, Answering(DEVICE), LEASE, health_check).take(job)
+    return attempt_job(database, job, DEVICE, Answering(DEVICE), LEASE, health_check)
 
 
 def shown(http, run, *keys):

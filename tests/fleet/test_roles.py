@@ -10,7 +10,7 @@ from psycopg.errors import InsufficientPrivilege
 from redis.exceptions import AuthenticationError, NoPermissionError
 
 from tests.fixtures.store import device, pool, result
-from tests.fleet.work import BENCHMARK, LEASE, MODULE, command, queue
+from tests.fleet.work import BENCHMARK, LEASE, MODULE, add, command, queue
 from vkfarm.errors import InputError
 from vkfarm.model.device import Capabilities
 from vkfarm.model.gap import NO_BASE
@@ -24,10 +24,6 @@ from vkfarm_coordinator.admin.access import AccessManager
 
 POOL = pool()
 MINE, THEIRS = device(POOL, "mine"), device(POOL, "theirs")
-
-
-def add(name, *options):
-    return JoinToken.decode(command("worker", "add", name, *options).split()[0].removeprefix("VKFARM_JOIN="))
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from vkfarm.model.job import Arm, Measurement, ShaderJob
 from vkfarm.model.plan import Pass, Plan
 from vkfarm.model.record import digest
 from vkfarm.model.run import Priority, Request
+from vkfarm.net.join_token import JoinToken
 from vkfarm.store import jobs, runs
 from vkfarm_cli.main import app
 
@@ -36,3 +37,8 @@ def command(*arguments):
     done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
     assert done.exit_code == 0, done.output
     return done.stdout
+
+
+def add(name, *options):
+    """Add a worker, and return its join token."""
+    return JoinToken.decode(command("worker", "add", name, *options).split()[0].removeprefix("VKFARM_JOIN="))

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 from psycopg.errors import RaiseException
 
-from tests.fixtures.store import device, pool
+from tests.fixtures.store import attempt_job, device, pool
 from tests.harness.support import file, needs_sandbox, times, verdicts
 from vkfarm.errors import VkfarmError
 from vkfarm.model.repo import Repo
@@ -18,7 +18,6 @@ from vkfarm.store.fleet import inventory
 from vkfarm_coordinator.mirror import Mirrors
 from vkfarm_coordinator.scheduler.planner import RunPlanner
 from vkfarm_worker import attempt
-from vkfarm_worker.attempt import Attempts
 from vkfarm_worker.runners.harness import runner
 from vkfarm_worker.runners.registry import Runners
 
@@ -48,7 +47,7 @@ class Farm:
 
     def work(self, run):
         for job in self.jobs(run):
-            Attempts(self.database, WILLING, Runners(WILLING), LEASE).take(job["id"])
+            attempt_job(self.database, job["id"], WILLING, Runners(WILLING), LEASE)
 
     def finish(self, claim, found):
         return self.do(lambda connection: results.deliver(connection, claim, *found, last=True))
@@ -179,5 +178,5 @@ def test_a_worker_refuses_a_kind_of_job_that_only_the_database_says_it_takes(far
     farm.do(inventory.register, WILLING, LEASE)
     [job] = farm.jobs(run := farm.post(farm.head))
     unwilling = WILLING.model_copy(update={"job_kinds": ("shader",)})
-    assert not Attempts(farm.database, unwilling, Runners(unwilling), LEASE).take(job["id"])
+    assert not attempt_job(farm.database, job["id"], unwilling, Runners(unwilling), LEASE)
     assert "does not take harness jobs" in farm.jobs(run)[0]["error"]

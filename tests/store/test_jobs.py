@@ -5,13 +5,12 @@ from datetime import timedelta
 import pytest
 from psycopg.types.json import Jsonb
 
-from tests.fixtures.store import device, pool, result
+from tests.fixtures.store import device, insert_job, pool, result
 from vkfarm.errors import InputError, UnavailableError
 from vkfarm.model.job import Arm, Measurement, ShaderJob
 from vkfarm.model.plan import Plan
 from vkfarm.model.repo import Repo
 from vkfarm.model.result import Samples
-from vkfarm.model.run import Request
 from vkfarm.report.policy import exit_status
 from vkfarm.store import jobs, reports, repos, results, runs, schema
 from vkfarm.store.database import Database
@@ -32,15 +31,7 @@ def connection(database):
 
 
 def queued(connection):
-    """Queue one job. The run is inserted directly, so that this works on an old schema too."""
-    (row,) = connection.execute(
-        "INSERT INTO runs (kind, repo, request, priority) VALUES ('compare', 'r', %s, 0) RETURNING id",
-        [Request(commit="main").model_dump_json()],
-    )
-    run = row["id"]
-    runs.mark_planned(connection, run, [], [])
-    runs.expect(connection, run, POOL.key, 1)
-    jobs.add(connection, run, POOL.key, 0, [ShaderJob(measurements=(), comparisons=1)])
+    run, _ = insert_job(connection, POOL, **ShaderJob(measurements=()).payload())
     return run, jobs.take_unsent(connection, 1)[0].id
 
 

@@ -16,8 +16,9 @@ from vkfarm.model.job import Job
 from vkfarm.model.result import Result
 from vkfarm.sources.jobs import read_job
 from vkfarm.store import jobs, results
-from vkfarm.store.database import AccessDeniedError, Connection, Database
+from vkfarm.store.database import AccessDeniedError, Connection
 from vkfarm.store.fleet import inventory
+from vkfarm.store.fleet.worker_database import WorkerDatabase
 from vkfarm_worker.devices.locks import device_lock
 from vkfarm_worker.runners.base import Runner
 
@@ -43,16 +44,17 @@ class _JobLostError(VkfarmError):
 class _RetryingStore:
     """This calls the store's functions, and waits for an unreachable database for as long as a lease lasts."""
 
-    database: Database
+    database: WorkerDatabase
     lease: timedelta
 
     def __call__(self, action: Callable[Concatenate[Connection, P], T], *arguments: P.args, **named: P.kwargs) -> T:
-        deadline = time.monotonic() + self.lease.total_seconds()
+        deadline = None
         while True:
             try:
-                with self.database.statements() as connection:
+                with self.database.in_turn() as connection:
                     return action(connection, *arguments, **named)
             except UnavailableError:
+                deadline = deadline or time.monotonic() + self.lease.total_seconds()
                 if time.monotonic() > deadline:
                     raise
                 time.sleep(0.5)
@@ -78,7 +80,7 @@ class _FarmContext:
         log.info("%s", text)
 
     def raise_if_cancelled(self) -> None:
-        if time.monotonic() - self._polled > CANCELLATION_POLL:
+        if time.monotonic() - self._polled > self._store.database.interval(CANCELLATION_POLL):
             self._polled = time.monotonic()
             if not self._store(jobs.renew, self._claim, self._store.lease):
                 raise _JobLostError
@@ -89,7 +91,7 @@ class Attempts:
 
     def __init__(
         self,
-        database: Database,
+        database: WorkerDatabase,
         device: Device,
         runner: Runner[Job],
         lease: timedelta,
@@ -141,7 +143,7 @@ class Attempts:
                     self._store(inventory.set_fault, self._device, fault)
                     log.info("health check: %s", fault or "the device is back in service")
                     next_check = time.monotonic() + 2 * self._lease.total_seconds()
-            time.sleep(AVAILABILITY_POLL)
+            time.sleep(self._database.interval(AVAILABILITY_POLL))
 
     def _run(self, claim: jobs.Claim, payload: dict[str, Any]) -> None:
         log.info("run=%d job=%d attempt %d starts", claim.run, claim.id, claim.attempt)
@@ -151,7 +153,7 @@ class Attempts:
         if claim.attempt > 1:
             job = job.without(self._store(jobs.answered, claim))
         with closing(self._runner.run(job, _FarmContext(self._store, claim, self._modules))) as measured:
-            for batch, last in _batches(job, self._trusted(job, measured)):
+            for batch, last in _batches(job, self._trusted(job, measured), self._database.interval(0)):
                 if not self._store(results.deliver, claim, *batch, last=last):
                     raise _JobLostError
         log.info("run=%d job=%d done", claim.run, claim.id)
@@ -185,21 +187,31 @@ class Attempts:
         self._store(jobs.fail, claim, cause)
 
 
-def _batches(job: Job, measured: Iterator[Result]) -> Iterator[tuple[list[Result], bool]]:
+def _batches(job: Job, measured: Iterator[Result], interval: float) -> Iterator[tuple[list[Result], bool]]:
     """Yield the results to deliver together, and whether they finish the job.
 
-    A job that names its benchmarks delivers each at once, so that another attempt can resume it. One that does not
-    cannot be resumed, and delivers all or nothing.
+    A job that names its benchmarks delivers them as they come, though `interval` seconds apart, so that another attempt
+    can resume it. One that does not cannot be resumed, and delivers all or nothing.
     """
     owed = set(job.benchmarks)
     if not owed:
         yield list(measured), True
         return
-    for result in measured:
-        owed.discard(result.benchmark)
-        yield [result], not owed
+    held: list[Result] = []
+    due = time.monotonic() + interval
+    try:
+        for result in measured:
+            owed.discard(result.benchmark)
+            held.append(result)
+            if not owed or time.monotonic() >= due:
+                yield held, not owed
+                held, due = [], time.monotonic() + interval
+    except Exception:
+        if held:
+            yield held, False
+        raise
     if owed:
-        yield [], True
+        yield held, True
 
 
 def _read(payload: dict[str, Any]) -> Job:

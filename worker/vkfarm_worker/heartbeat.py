@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 import threading
+import time
 from contextlib import suppress
 from datetime import timedelta
 
@@ -11,9 +12,11 @@ from redis import RedisError
 
 from vkfarm.errors import VkfarmError
 from vkfarm.model.device import Device
+from vkfarm.model.heartbeat import Beat
+from vkfarm.net import heartbeats
 from vkfarm.net.broker import redis_client
 from vkfarm.settings import Settings
-from vkfarm.store import jobs
+from vkfarm.store import jobs, schema
 from vkfarm.store.database import AccessDeniedError
 from vkfarm.store.fleet import inventory
 from vkfarm.store.fleet.worker_database import WorkerDatabase
@@ -23,35 +26,38 @@ from vkfarm_worker.devices import calibrations
 log = logging.getLogger(__name__)
 
 BEATS = 6
-FEWEST_BEATS = 3
-"""A lease holds so many beats. There are fewer where each must open a connection, unless the last one failed."""
+"""A lease holds this many heartbeats."""
+REDIS_PATIENCE = 0.4
+"""A crowded worker that cannot reach Redis turns to Postgres once it has been silent for this share of its lease."""
 
 
 class Heartbeat(threading.Thread):
-    def __init__(self, database: WorkerDatabase, device: Device, attempts: Attempts, lease: timedelta) -> None:
+    """The heartbeats go to Postgres on a kept connection, and through Redis from a crowded worker."""
+
+    def __init__(
+        self, database: WorkerDatabase, redis_url: str, device: Device, attempts: Attempts, lease: timedelta
+    ) -> None:
         super().__init__(name="heartbeat", daemon=True)
         self._database, self._device, self._attempts, self._lease = database, device, attempts, lease
-        settings = Settings.read()
-        self._home = settings.home
-        self._redis = redis_client(settings.required("redis_url"), timeout=lease.total_seconds() / 6)
+        self._home = Settings.read().home
+        self._redis = redis_client(redis_url, timeout=lease.total_seconds() / BEATS)
         self._stopping = threading.Event()
+        self._last_sent = time.monotonic()
         self._calibration: object = None
         self.refusal: AccessDeniedError | None = None
 
     def run(self) -> None:
         complaint = ""
-        while True:
+        while not self._stopping.wait(self._lease.total_seconds() / BEATS):
             try:
                 self._beat()
                 complaint = ""
             except AccessDeniedError as error:
-                return self.refuse(error)
+                self.refuse(error)
+                return
             except Exception as error:
                 if complaint != (complaint := str(error)):
                     log.warning("no heartbeat: %s", error)
-            beats = FEWEST_BEATS if self._database.is_crowded and not complaint else BEATS
-            if self._stopping.wait(self._lease.total_seconds() / beats):
-                return None
 
     def refuse(self, error: AccessDeniedError) -> None:
         """End the worker, from any thread."""
@@ -62,19 +68,39 @@ class Heartbeat(threading.Thread):
         self._stopping.set()
         if self.is_alive():
             self.join()
-            with suppress(VkfarmError), self._database.statements() as connection:
-                inventory.report_in(connection, self._device, timedelta())
+            if not (self._database.is_crowded and self._post(timedelta())):
+                with suppress(VkfarmError), self._database.statements() as connection:
+                    inventory.report_in(connection, self._device, timedelta())
 
     def _beat(self) -> None:
-        reachable = self._attempts.claim is not None or self._reaches_redis()
+        if not self._database.is_crowded:
+            self._store(reaches_redis=self._attempts.claim is not None or self._reaches_redis())
+        elif not self._post(self._lease):
+            if time.monotonic() - self._last_sent < REDIS_PATIENCE * self._lease.total_seconds():
+                return
+            self._store(reaches_redis=False)
+        self._last_sent = time.monotonic()
+
+    def _store(self, reaches_redis: bool) -> None:
         calibration = calibrations.load(self._home, self._device)
         with self._database.statements() as connection:
             if claim := self._attempts.claim:
                 jobs.renew(connection, claim, self._lease)
-            inventory.report_in(connection, self._device, self._lease, reachable)
+            inventory.report_in(connection, self._device, self._lease, reaches_redis)
             if calibration and calibration != self._calibration:
                 inventory.store_calibration(connection, self._device, calibration)
                 self._calibration = calibration
+
+    def _post(self, lease: timedelta) -> bool:
+        """Leave a heartbeat in Redis, and return whether that worked."""
+        claim = self._attempts.claim
+        job, attempt = (claim.id, claim.attempt) if claim else (None, None)
+        beat = Beat(device=self._device.key, lease=lease, migration=schema.newest(), job=job, attempt=attempt)
+        try:
+            heartbeats.post(self._redis, self._database.role, beat)
+        except RedisError:
+            return False
+        return True
 
     def _reaches_redis(self) -> bool:
         try:

@@ -15,9 +15,10 @@ from vkfarm.errors import UnavailableError
 from vkfarm.model.device import Device
 from vkfarm.model.job import Job
 from vkfarm.net.broker import MEASURE_TASK, celery_app, queue_name
+from vkfarm.net.permits import PermitQueue
 from vkfarm.settings import Settings, Variables
 from vkfarm.store import schema
-from vkfarm.store.database import AccessDeniedError, Connection, Database
+from vkfarm.store.database import AccessDeniedError, Connection
 from vkfarm.store.fleet import inventory
 from vkfarm.store.fleet.worker_database import WorkerDatabase
 from vkfarm_worker.attempt import Attempts
@@ -33,35 +34,51 @@ class WorkerSettings(Variables):
     """After this many seconds of silence a worker counts as gone, and its job goes to another."""
 
 
-def serve(device: Device, runner: Runner[Job]) -> None:
-    device, settings = device.model_copy(update={"job_kinds": runner.farm_job_kinds()}), Settings.read()
-    lease = timedelta(seconds=WorkerSettings.read().lease)
-    celery = celery_app(settings.required("redis_url"))
-    with WorkerDatabase(settings.required("database_url")) as database:
+class DeviceService:
+    """This is a device's part in the farm, apart from the way in which it hears of jobs."""
+
+    def __init__(self, database: WorkerDatabase, redis_url: str, device: Device, runner: Runner[Job]) -> None:
+        self._database, self._device = database, device.model_copy(update={"job_kinds": runner.farm_job_kinds()})
+        self._lease = timedelta(seconds=WorkerSettings.read().lease)
         _retry_until_reachable(database, schema.require_current)
-        attempts = Attempts(database, device, runner, lease, partial(device_fault, runner))
-        heartbeat = Heartbeat(database, device, attempts, lease)
+        self._attempts = Attempts(database, self._device, runner, self._lease, partial(device_fault, runner))
+        self.heartbeat = Heartbeat(database, redis_url, self._device, self._attempts, self._lease)
+
+    def join(self) -> None:
+        """Register the device, start its heartbeat, and wait until it may take jobs."""
+        try:
+            _retry_until_reachable(self._database, partial(inventory.register, device=self._device, lease=self._lease))
+            self.heartbeat.start()
+            log.info("serving %s, %s", self._device.pool.label, self._device.pool.driver)
+            self._attempts.wait_until_available()
+        except AccessDeniedError as error:
+            self.heartbeat.refuse(error)
+
+    def take(self, job: int) -> None:
+        try:
+            if not self._attempts.take(job):
+                self._attempts.wait_until_available()
+        except UnavailableError as error:
+            log.warning("job=%d is left for another attempt: %s", job, error)
+        except AccessDeniedError as error:
+            self.heartbeat.refuse(error)
+
+
+def serve(device: Device, runner: Runner[Job]) -> None:
+    settings = Settings.read()
+    redis_url = settings.required("redis_url")
+    celery = celery_app(redis_url)
+    with WorkerDatabase(settings.required("database_url"), PermitQueue(redis_url).permit) as database:
+        service = DeviceService(database, redis_url, device, runner)
 
         @celery.task(name=MEASURE_TASK)  # type: ignore[untyped-decorator]
         def measure_job(job: int) -> None:
-            try:
-                if not attempts.take(job):
-                    attempts.wait_until_available()
-            except UnavailableError as error:
-                log.warning("job=%d is left for another attempt: %s", job, error)
-            except AccessDeniedError as error:
-                heartbeat.refuse(error)
+            service.take(job)
 
         def ready(**_: object) -> None:
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, _stop_at_once)
-            try:
-                _retry_until_reachable(database, partial(inventory.register, device=device, lease=lease))
-                heartbeat.start()
-                log.info("serving %s, %s", device.pool.label, device.pool.driver)
-                attempts.wait_until_available()
-            except AccessDeniedError as error:
-                heartbeat.refuse(error)
+            service.join()
 
         setup_logging.connect(lambda **_: None, weak=False)
         worker_ready.connect(ready, weak=False)
@@ -79,9 +96,9 @@ def serve(device: Device, runner: Runner[Job]) -> None:
         try:
             worker.start()
         finally:
-            heartbeat.stop()
-        if heartbeat.refusal:
-            raise heartbeat.refusal
+            service.heartbeat.stop()
+        if service.heartbeat.refusal:
+            raise service.heartbeat.refusal
 
 
 def _stop_at_once(*_: object) -> None:
@@ -91,14 +108,14 @@ def _stop_at_once(*_: object) -> None:
     raise WorkerTerminate(0)
 
 
-def _retry_until_reachable(database: Database, action: Callable[[Connection], None]) -> None:
+def _retry_until_reachable(database: WorkerDatabase, action: Callable[[Connection], None]) -> None:
     said = False
     while True:
         try:
-            with database.statements() as connection:
+            with database.in_turn() as connection:
                 return action(connection)
         except UnavailableError as error:
             if not said:
                 log.warning("waiting: %s", error)
             said = True
-            time.sleep(0.2)
+            time.sleep(database.interval(0.2))

@@ -27,6 +27,7 @@ from vkfarm_cli.toolchain.programs import is_root, open_to_all
 from vkfarm_cli.toolchain.provision import provide
 
 OWNER_ROLE = "vkfarm"
+MAX_CONNECTIONS = 200
 # From elsewhere, only workers' roles may sign in, and only over TLS.
 _SHARED_RULES = f"""host all all 127.0.0.1/32 scram-sha-256
 host all {OWNER_ROLE},postgres_reader all reject
@@ -61,7 +62,9 @@ class Server:
 
 
 @contextmanager
-def postgres_server(folder: Path, log: Path | None = None, sharing: Sharing | None = None) -> Iterator[Server]:
+def postgres_server(
+    folder: Path, log: Path | None = None, sharing: Sharing | None = None, connections: int = MAX_CONNECTIONS
+) -> Iterator[Server]:
     provide("postgres")
     programs = Path(Settings.read().required("postgres_bin"))
     folder, log = _prepare(folder, log or folder / "postgres.log")
@@ -69,7 +72,12 @@ def postgres_server(folder: Path, log: Path | None = None, sharing: Sharing | No
     password, port = persistent_secret(folder / "password"), persistent_port(folder / "port")
     if not (folder / "data").exists():
         _create_cluster(programs, folder, password, log, user)
-    options = {"listen_addresses": LOOPBACK, "port": port, "unix_socket_directories": "", "max_connections": 200}
+    options = {
+        "listen_addresses": LOOPBACK,
+        "port": port,
+        "unix_socket_directories": "",
+        "max_connections": connections,
+    }
     url = postgres_url(folder)
     with _accessible_to(folder / "data", user) as (data, descriptors):
         if sharing:

@@ -10,12 +10,12 @@ from pathlib import Path
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
 from pydantic import SecretStr
-from redis import Redis, RedisError
+from redis import Redis
 from redis.exceptions import NoPermissionError
 
 from vkfarm.errors import InputError, UnavailableError
 from vkfarm.model.record import Record, digest
-from vkfarm.net.broker import redis_client, set_worker_user
+from vkfarm.net.broker import redis_client, redis_errors, set_worker_user
 from vkfarm.net.join_token import Endpoint, JoinToken, with_credentials
 from vkfarm.net.listener import LOOPBACK_NAMES
 from vkfarm.settings import Settings, Variables
@@ -40,6 +40,7 @@ class AccessManager:
         self._database, self._settings, self._access_settings = database, Settings.read(), AccessSettings.read()
         self._reader_password = self._access_settings.reader_password
         self._lock = threading.Lock()
+        self._has_set_users = False
 
     def invite(self, name: str, lifetime: timedelta | None) -> Invitation:
         password = secrets.token_hex(24)
@@ -74,14 +75,18 @@ class AccessManager:
         return False
 
     def _sync_redis(self, hashes: dict[str, str | None]) -> None:
-        """Add the users that Redis lacks, as after a restart, and delete revoked ones, which ends their connections."""
+        """Add the users that Redis lacks, as after a restart, and delete revoked ones, which ends their connections.
+
+        The first call sets every user anew, since an earlier version may have given them other permissions.
+        """
         with self._redis() as redis:
             present = set(redis.acl_users())
             for role, sha256 in hashes.items():
                 if sha256 is None and role in present:
                     redis.acl_deluser(role)
-                elif sha256 is not None and role not in present:
+                elif sha256 is not None and not (role in present and self._has_set_users):
                     set_worker_user(redis, role, sha256)
+        self._has_set_users = True
 
     @cached_property
     def _client(self) -> Redis:
@@ -89,12 +94,11 @@ class AccessManager:
 
     @contextmanager
     def _redis(self) -> Iterator[Redis]:
-        try:
-            yield self._client
-        except NoPermissionError:
-            raise InputError("the user in VKFARM_REDIS_URL may not manage users: give it the command ACL") from None
-        except RedisError as error:
-            raise UnavailableError(f"Redis is unavailable: {error}") from error
+        with redis_errors():
+            try:
+                yield self._client
+            except NoPermissionError:
+                raise InputError("the user in VKFARM_REDIS_URL may not manage users: give it the command ACL") from None
 
     def _endpoint(self, setting: str, authority_option: str, role: str, password: str) -> Endpoint:
         """Return the coordinator's own URL, less its credentials and whatever else names a file on this host."""

@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
-from kombu.exceptions import ChannelError, OperationalError
-from redis import RedisError
+from kombu.exceptions import ChannelError
 
-from vkfarm.errors import UnavailableError
-from vkfarm.net.broker import MEASURE_TASK, celery_app, queue_name
+from vkfarm.net import heartbeats, permits
+from vkfarm.net.broker import MEASURE_TASK, celery_app, queue_name, redis_client, redis_errors
 from vkfarm.store import jobs
 from vkfarm.store.database import Database
+from vkfarm.store.fleet.heartbeats import store_relayed
 
 log = logging.getLogger(__name__)
 
@@ -27,13 +27,15 @@ LONG_OVERDUE = timedelta(minutes=10)
 class Dispatcher:
     def __init__(self, database: Database, redis_url: str) -> None:
         self._database = database
-        self._celery = celery_app(redis_url)
+        self._celery, self._redis = celery_app(redis_url), redis_client(redis_url)
         self._next_sweep = 0.0
 
     def step(self) -> bool:
         if time.monotonic() >= self._next_sweep:
-            self._next_sweep = time.monotonic() + 1
-            self._sweep()
+            try:
+                self._sweep()
+            finally:  # A sweep that waits long for Redis must not take every step.
+                self._next_sweep = time.monotonic() + 1
         with self._database.statements() as connection:
             deliveries = jobs.take_unsent(connection, BATCH)
         if deliveries:
@@ -46,17 +48,21 @@ class Dispatcher:
         return len(deliveries) == BATCH
 
     def _sweep(self) -> None:
-        with self._database.statements() as connection:
+        with redis_errors(), self._database.statements() as connection:
+            # No lease ends before the heartbeats that wait in Redis have been stored.
+            store_relayed(connection, heartbeats.collect(self._redis))
             for job in jobs.expire_leases(connection):
                 log.warning("run=%(run)d job=%(id)d lost its worker, and is %(state)s", job)
             late = jobs.overdue(connection, OVERDUE)
+            # A job whose worker waits for a permit to claim it has left its queue, and is not lost.
+            patience = LONG_OVERDUE if late and permits.are_exhausted(self._redis) else OVERDUE
         lengths = {pool: self._queued(pool) for pool in late}
         if not lengths:
             return
         with self._database.statements() as connection:
             # Counted after the queues, so that a job which is taken meanwhile does not look lost.
             for pool, fewest in jobs.overdue(connection, OVERDUE).items():
-                jobs.mark_unsent(connection, pool, OVERDUE if lengths.get(pool, fewest) < fewest else LONG_OVERDUE)
+                jobs.mark_unsent(connection, pool, patience if lengths.get(pool, fewest) < fewest else LONG_OVERDUE)
 
     def _queued(self, pool: str) -> int:
         with self._producer() as producer:
@@ -67,9 +73,6 @@ class Dispatcher:
 
     @contextmanager
     def _producer(self) -> Iterator[Any]:
-        try:
-            with self._celery.producer_or_acquire() as producer:
-                producer.connection.ensure_connection(max_retries=0)
-                yield producer
-        except (OperationalError, RedisError) as error:
-            raise UnavailableError(f"Redis is unavailable: {error}") from error
+        with redis_errors(), self._celery.producer_or_acquire() as producer:
+            producer.connection.ensure_connection(max_retries=0)
+            yield producer

@@ -1,20 +1,27 @@
 """The coordinator and the workers use Celery to carry job ids, and nothing that must not be lost."""
 
 import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
 from celery import Celery
-from redis import Redis
+from kombu.exceptions import OperationalError
+from redis import Redis, RedisError
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from vkfarm.errors import InputError
+from vkfarm.errors import InputError, UnavailableError
 
 MEASURE_TASK = "vkfarm.measure"
+PERMITS = "vkfarm.permits."
+"""Workers take and return permits to connect to Postgres under this prefix."""
+HEARTBEATS = "vkfarm.heartbeats."
+"""Each role leaves its heartbeats under this prefix and its own name."""
 
-# A worker's Redis user may take messages from the pools' queues, and cannot send, delete or read anything else.
+# A worker's Redis user may take the pools' messages, use permits and leave its own heartbeats, and do nothing else.
 _WORKER_RULES = (
-    *("~vkfarm.pool.*", "~_kombu.binding*"),
+    *("~vkfarm.pool.*", "~_kombu.binding*", f"~{PERMITS}*"),
     *("+brpop", "+llen", "+exists", "+sadd", "+multi", "+exec", "+ping", "+select", "+client|setinfo"),
 )
 _KEEPALIVE = {socket.TCP_KEEPIDLE: 5, socket.TCP_KEEPINTVL: 3, socket.TCP_KEEPCNT: 3}
@@ -59,6 +66,8 @@ def redis_client(url: str, timeout: float = 5) -> Redis:
             url,
             socket_timeout=timeout,
             socket_connect_timeout=timeout,
+            socket_keepalive=True,
+            socket_keepalive_options=_KEEPALIVE,
             retry=Retry(NoBackoff(), 0),
             decode_responses=True,
         )
@@ -66,9 +75,19 @@ def redis_client(url: str, timeout: float = 5) -> Redis:
         raise InputError("VKFARM_REDIS_URL is not of the form redis://:PASSWORD@HOST:PORT/0") from None
 
 
+@contextmanager
+def redis_errors() -> Iterator[None]:
+    """Raise `UnavailableError` for a failure of Redis, whether it comes through Celery or a plain client."""
+    try:
+        yield
+    except (OperationalError, RedisError) as error:
+        raise UnavailableError(f"Redis is unavailable: {error}") from error
+
+
 def set_worker_user(redis: Redis, user: str, password_sha256: str) -> None:
     """Create a worker's Redis user, or reset its password and permissions."""
-    redis.execute_command("ACL SETUSER", user, "reset", "on", f"#{password_sha256}", *_WORKER_RULES)  # type: ignore[no-untyped-call]
+    rules = ("reset", "on", f"#{password_sha256}", f"~{HEARTBEATS}{user}", *_WORKER_RULES)
+    redis.execute_command("ACL SETUSER", user, *rules)  # type: ignore[no-untyped-call]
 
 
 def _verified(url: str) -> str:

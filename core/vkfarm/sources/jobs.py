@@ -15,11 +15,4 @@ _JOB: TypeAdapter[AnyJob] = TypeAdapter(Annotated[AnyJob, Field(discriminator="k
 
 def read_job(payload: Mapping[str, Any]) -> AnyJob:
     """Return the job whose stored JSON this is, or raise a ValidationError."""
-    return _JOB.validate_python(payload if "kind" in payload else _tagged(payload))
-
-
-def _tagged(payload: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a job that was stored before jobs had tags, when a harness's job had an empty `measurements`."""
-    if "harness" in payload:
-        return {key: value for key, value in payload.items() if key != "measurements"} | {"kind": "harness"}
-    return {**payload, "kind": "shader"}
+    return _JOB.validate_python(payload)

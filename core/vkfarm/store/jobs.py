@@ -43,9 +43,11 @@ class Delivery(Record):
 
 
 def add(connection: Connection, run: int, pool: str, priority: int, jobs: Iterable[Job]) -> None:
-    with connection.cursor().copy("COPY jobs (run, pool, priority, payload, benchmarks, modules) FROM STDIN") as copy:
+    columns = "run, pool, priority, payload, benchmarks, kernels, modules"
+    with connection.cursor().copy(f"COPY jobs ({columns}) FROM STDIN") as copy:
         for job in jobs:
-            copy.write_row((run, pool, priority, Jsonb(job.payload()), job.benchmarks or None, sorted(job.modules)))
+            named = (job.benchmarks, None) if job.benchmarks else (None, sorted(job.kernels) or None)
+            copy.write_row((run, pool, priority, Jsonb(job.payload()), *named, sorted(job.modules)))
 
 
 def add_modules(connection: Connection, modules: Mapping[str, bytes]) -> None:

@@ -116,7 +116,7 @@ _POOLS = """
     FROM run_pools JOIN pools ON pools.key = run_pools.pool, LATERAL (
         SELECT count(*) FILTER (WHERE state = 'running' OR state = 'queued' AND EXISTS (
                    SELECT FROM devices WHERE devices.pool = jobs.pool AND online_until > now()
-                     AND job_kind(payload) = ANY(job_kinds))) AS open,
+                     AND payload ->> 'kind' = ANY(job_kinds))) AS open,
                max(error) FILTER (WHERE state = 'abandoned') AS abandoned
         FROM jobs WHERE jobs.run = run_pools.run AND jobs.pool = run_pools.pool) AS work
     WHERE run = ANY(%s) ORDER BY software, vendor, name, driver"""

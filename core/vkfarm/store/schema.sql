@@ -182,6 +182,7 @@ CREATE TABLE jobs (
     created_at  timestamptz NOT NULL DEFAULT now(),
     benchmarks  text[],
     modules     text[] NOT NULL DEFAULT '{}',
+    kernels     text[],
     PRIMARY KEY (id),
     FOREIGN KEY (device) REFERENCES devices(key),
     FOREIGN KEY (run, pool) REFERENCES run_pools(run, pool),
@@ -195,6 +196,7 @@ CREATE INDEX jobs_pool_priority_id_idx ON jobs (pool, priority, id) WHERE state 
 CREATE INDEX jobs_lease_until_idx ON jobs (lease_until) WHERE state = 'running';
 CREATE INDEX jobs_lately_done ON jobs (pool, finished_at) WHERE state = 'done';
 CREATE INDEX jobs_priority_id_idx ON jobs (priority, id) WHERE state = 'queued' AND sent_at IS NULL;
+CREATE INDEX jobs_device_idx ON jobs (device) WHERE state = 'running';
 
 -- Results are never edited, except that a pasted one takes its harness's name.
 -- They are deleted only with a pool's part of a run that passes to its successor unmeasured.
@@ -766,7 +768,7 @@ BEGIN
     UPDATE jobs SET state = 'running', attempt = attempt + 1, device = _device, lease_until = now() + _lease,
                     started_at = now()
     WHERE id = _job AND (pool, state) IS NOT DISTINCT FROM (own.pool, 'queued')
-      AND job_kind(payload) = ANY(own.job_kinds)
+      AND payload ->> 'kind' = ANY(own.job_kinds)
     RETURNING id, attempt, run, pool, device, payload INTO id, attempt, run, pool, device, payload;
     IF NOT FOUND THEN
         RETURN;
@@ -846,7 +848,7 @@ BEGIN
     PERFORM worker_device(_device);
     RETURN (SELECT content FROM jobs, archives
             WHERE id = _job AND device = _device AND state = 'running' AND digest = _digest
-              AND digest IN (payload #>> '{harness,base,archive}', payload #>> '{harness,head,archive}'));
+              AND jsonb_path_query_array(payload, '$.*.*.archive') ? digest);
 END $function$;
 
 -- A job that is retried leaves the totals again.
@@ -883,13 +885,6 @@ BEGIN
     END IF;
 END $function$;
 
--- Jobs that were queued before jobs had tags have no `kind`.
-CREATE FUNCTION job_kind(payload jsonb)
- RETURNS text
- LANGUAGE sql
- IMMUTABLE
-RETURN COALESCE((payload ->> 'kind'::text), CASE WHEN (payload ? 'harness'::text) THEN 'harness'::text ELSE 'shader'::text END);
-
 -- Stores results, and returns false if the job is no longer this attempt's. `_last` ends the job in the same commit.
 -- A job that names no benchmarks has counted as one expected result, and must deliver all of its own at once.
 CREATE FUNCTION worker_deliver(_job bigint, _attempt integer, _device text, _results jsonb, _last boolean)
@@ -900,37 +895,33 @@ CREATE FUNCTION worker_deliver(_job bigint, _attempt integer, _device text, _res
 AS $function$
 DECLARE
     held record;
-    prefix text;  -- It is set only for a job whose own output names its benchmarks.
     result jsonb;
 BEGIN
     PERFORM worker_device(_device);
     IF _last THEN
         UPDATE jobs SET state = 'done', lease_until = NULL, finished_at = now(), error = ''
         WHERE id = _job AND (attempt, device, state) IS NOT DISTINCT FROM (_attempt, _device, 'running')
-        RETURNING run, pool, benchmarks INTO held;
+        RETURNING run, pool, benchmarks, kernels INTO held;
     ELSE
-        SELECT run, pool, benchmarks INTO held FROM jobs
+        SELECT run, pool, benchmarks, kernels INTO held FROM jobs
         WHERE id = _job AND (attempt, device, state) IS NOT DISTINCT FROM (_attempt, _device, 'running')
         FOR NO KEY UPDATE;
     END IF;
     IF NOT FOUND THEN
         RETURN false;
-    ELSIF held.benchmarks IS NULL THEN
-        SELECT coalesce(payload #>> '{harness,name}' || '/', '') INTO prefix FROM jobs
-        WHERE id = _job AND job_kind(payload) <> 'shader';
-    END IF;
-    IF prefix IS NOT NULL AND (_last AND jsonb_array_length(_results) > 0) IS NOT TRUE THEN
+    ELSIF held.kernels IS NOT NULL AND (_last AND jsonb_array_length(_results) > 0) IS NOT TRUE THEN
         RAISE 'job % asks for one or more results, all at once', _job;
     END IF;
     FOR result IN SELECT value FROM jsonb_array_elements(_results) LOOP
-        IF result ->> 'benchmark' <> ALL(held.benchmarks) OR NOT starts_with(result ->> 'benchmark', prefix) THEN
+        IF result ->> 'benchmark' <> ALL(held.benchmarks)
+           OR split_part(result ->> 'benchmark', '/', 1) <> ALL(held.kernels) THEN
             RAISE 'job % does not ask for %', _job, result ->> 'benchmark';
         END IF;
         PERFORM add_result(result || jsonb_build_object(
             'run', held.run, 'pool', held.pool, 'job', _job, 'attempt', _attempt, 'device', _device,
             'detail', left(result ->> 'detail', 20000)));
     END LOOP;
-    IF prefix IS NOT NULL THEN
+    IF held.kernels IS NOT NULL THEN
         UPDATE run_pools SET expected = expected - 1 + (
             SELECT count(*) FROM results WHERE (run, pool, job) = (held.run, held.pool, _job))
         WHERE (run, pool) = (held.run, held.pool);

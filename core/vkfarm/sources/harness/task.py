@@ -85,7 +85,7 @@ class HarnessJob(Job):
 
     kind: Literal["harness"] = "harness"
     task: HarnessTask = Field(validation_alias="harness", serialization_alias="harness")
-    """The database's `worker_*` functions look for it under the key `harness`."""
+    """Stored jobs have it under the key `harness`."""
 
     @property
     def kernels(self) -> set[str]:

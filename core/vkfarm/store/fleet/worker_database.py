@@ -1,31 +1,67 @@
-"""A worker keeps a connection only while Postgres has plenty, so a fleet may have more devices than connections."""
+"""A worker keeps a connection only while Postgres has plenty, so a fleet may have more devices than connections.
+
+A new connection costs Postgres as much as some fifteen heartbeats on an old one. A worker that cannot keep one is
+crowded: it connects seldom, and does all that it can each time.
+"""
 
 import random
+import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from queue import Empty, Full, Queue
 
 from vkfarm.errors import UnavailableError
 from vkfarm.store.database import PATIENCE, Connection, Database, configure, connect, has_input
+from vkfarm.store.fleet import workers
 
 KEPT_SHARE = 0.5
-"""Workers keep connections until this share of `max_connections` is in use. The rest serve one statement at a time."""
+"""Workers keep connections until this share of `max_connections` is in use."""
+PERMITTED_SHARE = 0.7
+"""Crowded workers take turns on the connections up to this share. The rest are for the services and the operator."""
 RECOUNT = 300.0
-"""A worker that found the server crowded looks again after this many seconds."""
+"""A worker that found the server crowded looks again after about this many seconds."""
+CROWDED_INTERVAL = 30.0
+"""A crowded worker lets about this many seconds pass between those of its calls that can wait."""
+LINGER = 0.25
+"""A crowded worker closes its connection after this many idle seconds, so that calls in a row share one."""
+
+
+def connections_below(connection: Connection, share: float) -> int:
+    """Return how many more connections fit into this share of `max_connections`, which is negative past it."""
+    (row,) = connection.execute(
+        """SELECT floor(%s * current_setting('max_connections')::integer - count(datid))::integer AS room
+           FROM pg_stat_get_activity(NULL)""",
+        [share],
+    )
+    return int(row["room"])
 
 
 class WorkerDatabase(Database):
-    def __init__(self, url: str) -> None:
-        self._url = url
+    def __init__(self, url: str, permit: Callable[[], AbstractContextManager[None]] = nullcontext) -> None:
+        self._url, self._permit = url, permit
         self._idle: Queue[Connection] = Queue(1)
+        self._kept: Connection | None = None
+        self._closing: threading.Timer | None = None
         self._crowded_until = 0.0
-        self.ping()
+        self._jitter = random.uniform(2 / 3, 4 / 3)  # Workers that start together do not stay in step.
+        with self.in_turn() as connection:
+            self.role = workers.role_of(connection)
 
     @property
     def is_crowded(self) -> bool:
-        """Return whether each use has to open a connection of its own."""
         return time.monotonic() < self._crowded_until
+
+    def interval(self, usual: float) -> float:
+        """Return the seconds to leave between calls that can wait, which is `usual` on a kept connection."""
+        return max(usual, CROWDED_INTERVAL * self._jitter) if self.is_crowded else usual
+
+    @contextmanager
+    def in_turn(self) -> Iterator[Connection]:
+        """Act as `statements`, but wait for a permit unless a connection is open. Only what is urgent skips this."""
+        is_open = self._keeps_one() or not self._idle.empty()
+        with nullcontext() if is_open else self._permit(), self.statements() as connection:
+            yield connection
 
     def close(self) -> None:
         with suppress(Empty):
@@ -33,22 +69,21 @@ class WorkerDatabase(Database):
 
     @contextmanager
     def _borrowed(self) -> Iterator[Connection]:
-        kept = self._kept()
-        connection = kept or self._connected()
+        connection = self._reused() or self._connected()
         try:
-            keeps = bool(kept) or self._has_room(connection)
+            if not (self._keeps_one() or self.is_crowded):
+                self._keep_if_room(connection)
             yield connection
             connection.commit()
         except BaseException:
             connection.close()
             raise
-        if keeps:
-            with suppress(Full):
-                self._idle.put_nowait(connection)
-                return
-        connection.close()
+        self._put_back(connection)
 
-    def _kept(self) -> Connection | None:
+    def _keeps_one(self) -> bool:
+        return self._kept is not None and not self._kept.closed
+
+    def _reused(self) -> Connection | None:
         with suppress(Empty):
             if not has_input(connection := self._idle.get_nowait()):
                 return connection
@@ -57,7 +92,7 @@ class WorkerDatabase(Database):
 
     def _connected(self) -> Connection:
         """Connect, and try again after ever longer random pauses, since every connection may be taken for a moment."""
-        deadline, pause = time.monotonic() + PATIENCE, 0.1
+        deadline, pause = time.monotonic() + PATIENCE, 0.5
         while True:
             try:
                 return connect(self._url)
@@ -67,16 +102,25 @@ class WorkerDatabase(Database):
             time.sleep(random.uniform(pause / 2, pause))
             pause *= 2
 
-    def _has_room(self, connection: Connection) -> bool:
-        """Return whether this new connection may be kept, and set it up for that if so."""
+    def _keep_if_room(self, connection: Connection) -> None:
         connection.autocommit = True
-        if self.is_crowded:
-            return False
-        (row,) = connection.execute(
-            "SELECT sum(numbackends) / current_setting('max_connections')::float AS share FROM pg_stat_database"
-        )
-        if row["share"] > KEPT_SHARE:
-            self._crowded_until = time.monotonic() + RECOUNT
-            return False
-        configure(connection)
-        return True
+        if connections_below(connection, KEPT_SHARE) < 0:
+            self._crowded_until = time.monotonic() + RECOUNT * self._jitter
+        else:
+            configure(connection)
+            self._kept = connection
+
+    def _put_back(self, connection: Connection) -> None:
+        if connection is not self._kept and not self.is_crowded:
+            connection.close()  # It was opened while the worker's other thread used the kept one.
+            return
+        if self._closing:
+            self._closing.cancel()
+        try:
+            self._idle.put_nowait(connection)
+        except Full:
+            connection.close()
+        if connection is not self._kept:
+            closing = self._closing = threading.Timer(LINGER, self.close)
+            closing.daemon = True
+            closing.start()

@@ -17,8 +17,11 @@ from vkfarm.store.locks import Lock
 
 LOCAL = "local"
 """`vkfarm up` runs its own workers under this name."""
+OWNER = "owner"
+"""This stands for the role of a worker that signs in with the owner's rights."""
 CONNECTIONS = 128
 """One worker's role may open this many connections, over all its devices."""
+_ROLE_PREFIX = "vkfarm_worker_"
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 
 
@@ -34,7 +37,7 @@ def add(connection: Connection, name: str, password: str, lifetime: timedelta | 
     """Create a worker's credentials, and return the name of its role."""
     if not _NAME.fullmatch(name):
         raise InputError(f"{name!r} cannot name a worker: use up to 64 letters, digits, '.', '_' and '-'")
-    role = f"vkfarm_worker_{secrets.token_hex(6)}"
+    role = _ROLE_PREFIX + secrets.token_hex(6)
     added = connection.execute(
         "INSERT INTO workers (role, name, expires_at) VALUES (%s, %s, now() + %s) ON CONFLICT DO NOTHING",
         [role, name, lifetime],
@@ -43,6 +46,11 @@ def add(connection: Connection, name: str, password: str, lifetime: timedelta | 
         raise InputError(f"there is a worker named {name!r}: choose another name, or `vkfarm worker revoke {name}`")
     _set_password(connection, role, password)
     return role
+
+
+def role_of(connection: Connection) -> str:
+    """Return the role that a worker's connection has signed in as."""
+    return connection.info.user if connection.info.user.startswith(_ROLE_PREFIX) else OWNER
 
 
 def ensure_local(connection: Connection, password: str) -> str:
