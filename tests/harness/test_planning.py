@@ -6,7 +6,7 @@ import tarfile
 import pytest
 
 from tests.fixtures.history import spin
-from tests.fixtures.store import pool
+from tests.fixtures.store import answers, pool, report
 from tests.harness.support import file, harness, prepared, tasks, times, verdicts
 from tests.harness.test_compare import Simulated
 from vkfarm.errors import InputError
@@ -14,6 +14,9 @@ from vkfarm.git import snapshot
 from vkfarm.git.repository import Repository
 from vkfarm.git.snapshot import Snapshot, working_tree
 from vkfarm.model.run import Selection
+from vkfarm.report.headline import headline
+from vkfarm.report.markdown import markdown
+from vkfarm.report.policy import Colour, RunFacts, colour, exit_status
 from vkfarm.sources.base import FleetView, PlanRequest
 from vkfarm.sources.harness.schema import read_harnesses
 from vkfarm.sources.harness.source import HarnessSource
@@ -62,6 +65,33 @@ def test_only_its_paths_and_its_own_table_trigger_a_harness(history):
     assert task.base.plan != task.head.plan
     assert tasks(work(history, prose, changed, run="another"))[0].base.plan != task.base.plan
     assert tasks(work(history, first, prose, everything=True))
+
+
+@pytest.mark.parametrize(
+    ("keys", "edited", "is_named"),
+    [
+        ({"check": "out/verify --all"}, "src/verify.cpp", True),
+        ({"check": "sh ./ci.sh"}, "ci.sh", True),
+        ({"check": "python3 compare.py"}, "compare.py", True),
+        ({"check": "ctest"}, "tests/data/expected.bin", True),
+        ({"check": "make check"}, "src/GemmTest.cpp", True),
+        ({"check": "out/verify gemm"}, "src/gemm.comp", False),
+        ({"check": "out/verify"}, "src/fastest.cpp", False),
+        ({"check_paths": ["golden"]}, "golden/sums", True),
+        ({"check_paths": ["golden"]}, "tests/tokenizer.cpp", False),
+    ],
+)
+def test_a_change_that_edits_its_own_check_is_not_green(history, keys, edited, is_named):
+    base, head = history.commit(times(a=1) | {edited: "strict"}), history.commit(times(a=2) | {edited: "lax"})
+    [task] = tasks(work(history, base, head, **keys))
+    shown = report(answers(POOL, task.result("a", "same", gaps=task.gaps)))
+    assert (colour(RunFacts(shown)), exit_status(shown)) == (Colour.YELLOW if is_named else Colour.GREEN, 0)
+    assert ("check edited: own" in headline(shown), edited in markdown(shown)) == (is_named, is_named)
+
+
+def test_an_edit_to_the_tests_alone_raises_no_alarm(history):
+    base, head = history.commit(times(a=1)), history.commit({"tests/new.cpp": ""})
+    assert [(result.verdict, result.gaps) for result in work(history, base, head).results] == [("unchanged", ())]
 
 
 def test_paths_that_match_nothing_are_not_taken_for_no_change(history):

@@ -83,6 +83,7 @@ def test_contents_follow_a_survey_and_base_is_recorded_once(history, lavapipe, t
     results, recorded = run(turns=600, repeats=5)
     assert "through the program, since head repeats its loop 5 times and base 3" in results["scale(n=4096)"].detail
     assert len(recorded) == 3, "a survey, a second count, and the contents"
+    assert [gap.kind for gap in results["scale(n=4096)"].gaps] == ["check_edited"], "the check names choices.json"
 
     results, recorded = run(turns=33)
     assert results["(all rows)"].verdict == "wrong" and results["(all rows)"].detail.endswith("error in scale")

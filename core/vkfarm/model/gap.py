@@ -10,6 +10,8 @@ class GapKind(StrEnum):
 
     LOOSENED = "loosened"
     """Head's manifest asks less than base's did."""
+    CHECK_EDITED = "check_edited"
+    """Head changes a harness's check along with the code that it checks."""
     UNCHECKED = "unchecked"
     """An output had nothing to be checked against."""
     OTHER_PROBLEM = "other_problem"

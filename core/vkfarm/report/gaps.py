@@ -25,6 +25,7 @@ MOST_GAPS = 12
 """A view lists at most this many distinct gaps."""
 TITLES = {
     GapKind.LOOSENED: "check loosened",
+    GapKind.CHECK_EDITED: "check edited",
     GapKind.UNCHECKED: "checked against nothing",
     GapKind.OTHER_PROBLEM: "not base's problem",
     GapKind.OTHER_REFERENCE: "not base's reference",

@@ -11,7 +11,7 @@ from vkfarm.util.text import count, listed, shortened
 
 _OUTCOMES = ("wrong", "failed", "faster", "faster and slower", "slower")
 _CAVEATS = (
-    *(GapKind.LOOSENED, GapKind.UNCHECKED, GapKind.OTHER_PROBLEM),
+    *(GapKind.LOOSENED, GapKind.CHECK_EDITED, GapKind.UNCHECKED, GapKind.OTHER_PROBLEM),
     *(GapKind.OTHER_REFERENCE, GapKind.UNTIMED_WORK, GapKind.NO_BASE),
 )
 """These gaps qualify what was measured. The others are omissions."""

@@ -46,6 +46,8 @@ class Harness(Table):
     paths: Annotated[list[PathText], Field(min_length=1, max_length=200)]
     """Globs of the files whose change triggers it."""
     check: Command | None = None
+    check_paths: Annotated[list[PathText], Field(max_length=200)] = []
+    """Globs of the check's own files. By default they are the tests, and the files that `check` names."""
     data: list[Title] = []
     """Folders that it reads at /data/NAME. Each worker says which of its own folders a name stands for."""
     compiler_cache: bool = True
@@ -70,7 +72,7 @@ class Harness(Table):
     @property
     def digest(self) -> str:
         """Return the digest of all that bears on what is measured."""
-        left_out = {"devices", "budget", *(() if self.record else ("record",))}
+        left_out = {"devices", "budget", "check_paths", *(() if self.record else ("record",))}
         return digest(self.model_dump_json(exclude=left_out).encode())
 
 

@@ -11,7 +11,7 @@ from vkfarm.model.record import digest
 from vkfarm.model.result import Result, Verdict
 from vkfarm.recording import BLIND_SPOT
 from vkfarm.sources.base import BenchmarkSource, PlanRequest, SourcePlan, Work
-from vkfarm.sources.harness import names
+from vkfarm.sources.harness import check_files, names
 from vkfarm.sources.harness.schema import Harness
 from vkfarm.sources.harness.task import HarnessJob, HarnessSide, HarnessTask
 from vkfarm.util.globs import path_filter
@@ -69,7 +69,7 @@ class HarnessSource(BenchmarkSource):
             if request.selection.only and not only:
                 continue
             if served:
-                self._add_task(self._task(name, only), served, request, plan)
+                self._add_task(self._task(name, only, request.changed), served, request, plan)
             elif request.pools:
                 plan.notes.append(f"The harness {name} did not run: it is only for {listed(harness.devices)}.")
         jobs = [job for work in plan.work.values() for job in work.jobs]
@@ -79,14 +79,24 @@ class HarnessSource(BenchmarkSource):
             plan.archives.clear()
         return plan
 
-    def _task(self, name: str, only: tuple[str, ...]) -> HarnessTask:
+    def _task(self, name: str, only: tuple[str, ...], changed: Sequence[str]) -> HarnessTask:
         harness = self.harnesses[name]
 
         def side(snapshot: Snapshot) -> HarnessSide:
             return HarnessSide(plan=digest(f"{name} {harness.digest} {snapshot.digest(harness.paths)}".encode()))
 
         base, head = side(self.base) if self.base else None, side(self.head)
-        return HarnessTask(name=name, harness=harness, origin=self.origin, base=base, head=head, threshold=0, only=only)
+        edited = check_files.of_check(harness, changed) if base and base != head else []
+        return HarnessTask(
+            name=name,
+            harness=harness,
+            origin=self.origin,
+            base=base,
+            head=head,
+            threshold=0,
+            only=only,
+            check_edits=printable(listed(edited)),
+        )
 
     def _add_task(self, task: HarnessTask, pools: Sequence[Pool], request: PlanRequest, plan: SourcePlan) -> None:
         """Give each pool a job for the task, or the results that say why it needs or gets none."""

@@ -32,6 +32,8 @@ class HarnessTask(Record):
     threshold: float
     only: tuple[str, ...] = ()
     note: str = ""
+    check_edits: str = ""
+    """This lists the files of the check that head changes along with those that trigger the harness."""
     everything: bool = False
     """Whether recorded work is timed even where it is equal on both sides."""
 
@@ -46,10 +48,19 @@ class HarnessTask(Record):
         return self.base is not None and self.is_untouched and not self.base.archive
 
     @property
+    def check_gaps(self) -> list[Gap]:
+        """Return the gaps of every row that rests on head's check."""
+        message = (
+            f"Head also edits {self.check_edits}, so it passed a check of its own making. See that the check asks no "
+            "less than before, or edit it in a change of its own. `check_paths` says which files are the check's."
+        )
+        return [Gap(kind=GapKind.CHECK_EDITED, message=message)] if self.check_edits else []
+
+    @property
     def gaps(self) -> list[Gap]:
         """Return the gaps of every row that head times."""
         if self.base is None or self.harness.check or self.is_untouched:
-            return []
+            return self.check_gaps
         message = (
             f"The harness {self.name} has no check, so its times may be those of wrong code. "
             'Add `check = "COMMAND"` to it: a command that fails when the output is wrong.'

@@ -12,7 +12,7 @@ from vkfarm.formats import benchmark_name
 from vkfarm.model.benchmark import BenchmarkName, benchmark_filter
 from vkfarm.model.classify import SideOutcome, base_gaps, timed_verdict
 from vkfarm.model.gap import Gap
-from vkfarm.model.result import Result
+from vkfarm.model.result import Result, Verdict
 from vkfarm.recording.counts import describe_recount, unlike_loops
 from vkfarm.recording.pairing import PART_MARK, RecordedBenchmark, RowPair, benchmarks_of, located_rows, pair_rows
 from vkfarm.recording.plans import Excerpt
@@ -258,6 +258,8 @@ class RecordedComparison:
         lacks_base = self.task.base and not isinstance(self.base, BuiltProgram) and not self.task.is_first_check
         gaps = [*result.gaps, *base_gaps(SideOutcome.FAILED if lacks_base else SideOutcome.SOUND, result.verdict)]
         update: dict[str, Any] = {"detail": "; ".join(filter(None, [self.task.note, result.detail, note]))}
+        if result.verdict is not Verdict.UNCHANGED and not result.verdict.cannot_run:
+            gaps += self.task.check_gaps
         if result.change is not None:
             gaps += self._gaps.get(result.benchmark, ())
             update["verdict"] = timed_verdict(result.verdict, gaps)
