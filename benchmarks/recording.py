@@ -92,7 +92,7 @@ class Bench:
     def __init__(self, folders: dict[str, Path], scratch: Path) -> None:
         os.environ["VKFARM_HARNESS_DATA"] = ",".join(f"{name}={folder.resolve()}" for name, folder in folders.items())
         os.environ["VKFARM_BUILDS"] = str(scratch / "builds")
-        provide("vulkan", "recorder")
+        provide("vulkan", "lavapipe", "recorder")
         self.device, self._scratch, self._history = select_devices([])[0], scratch, History(scratch / "sides")
         build = COPY_BUILD + PRESET.build[PRESET.build.index("set --") :] + SHORT_ROWS
         self._harness = PRESET.model_copy(update={"build": build, "data": list(folders)})
