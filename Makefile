@@ -13,8 +13,9 @@ SOURCES := pyproject.toml constraints.txt $(wildcard kernels/*)
 demo: .venv/installed
 	$(BIN)/vkfarm demo $(DEMO_FLAGS)
 
+# By default xdist would leave for last the files with the fewest tests, which are the longest.
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(TEST_FLAGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(TEST_FLAGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
