@@ -1,24 +1,20 @@
-"""These tests visit the pages in Chromium."""
+"""These tests visit the pages of made-up tables in Chromium."""
 
 import csv
 import os
-import shutil
 import socket
 import ssl
 import sys
 import threading
-from contextlib import contextmanager
-from urllib.parse import urlsplit
 
 import httpx
 import pytest
 import streamlit
 import trustme
 import uvicorn
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.fixtures.farm import add_repo, api
-from tests.fixtures.history import spin
+from tests.fixtures.browser import drawn, visit
 from tests.fixtures.store import pool, result
 from tests.fixtures.tables import GEMM, samples, timed
 from vkfarm_cli.stack.ports import free_port
@@ -28,96 +24,14 @@ from vkfarm_coordinator.context import CoordinatorContext
 from vkfarm_coordinator.history import feature as history_feature
 from vkfarm_coordinator.mirror import Mirrors
 
-pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
-FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-FLAGS += ["--ignore-certificate-errors"]  # The test's own certificate; downloads ignore Playwright's option.
-TIMEOUT_MS = 120_000
 PASSWORD = "open sesame"
 LOGIN = {"http_credentials": {"username": "", "password": PASSWORD}}
 TOKEN = "the right token"
 HOSTILE = '=1+1"><img src=/planted> ![x](/planted) [y](/planted) **z** :red[$a$] &amp;'
 
 
-@pytest.fixture(scope="module")
-def browser():
-    expect.set_options(timeout=TIMEOUT_MS)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
-
-
-@contextmanager
-def visit(browser, address, **options):
-    """Yield a tab, which must end without having requested anything of another site, or a planted link."""
-    with browser.new_context(base_url=address, viewport={"width": 1400, "height": 1600}, **options) as context:
-        context.set_default_timeout(TIMEOUT_MS)
-        tab, asked, errors = context.new_page(), [], []
-        tab.on("request", lambda request: asked.append(urlsplit(request.url)))
-        tab.on("pageerror", lambda error: errors.append(error))
-        yield tab
-        assert {url.netloc for url in asked if url.scheme.startswith("http")} == {urlsplit(address).netloc}
-        assert not [url for url in asked if url.path == "/planted"]
-        assert not errors
-
-
-def drawn(tab, heading, charts=0):
-    expect(tab.locator(".vk h1")).to_contain_text(heading)
-    expect(tab.locator("[data-test-script-state=notRunning]")).to_have_count(1)
-    expect(tab.locator("[data-testid=stVegaLiteChart] svg.marks")).to_have_count(charts)
-    assert "This page failed" not in tab.inner_text("body")
-
-
 def open_page(tab, name):
     tab.get_by_test_id("stTopNavLink").filter(has=tab.get_by_text(name, exact=True)).first.click()
-
-
-def test_a_commit_that_is_faster_on_one_device_and_slower_on_another(browser, farm, split, lavapipe, lavapipe_narrow):
-    _, outcome = split
-    with visit(browser, farm.dashboard_url) as tab:
-        tab.goto(f"/run?run={outcome.json['run']}")
-        drawn(tab, "Favour narrow subgroups", charts=1)
-        expect(tab.locator(".banner strong").first).to_have_text(outcome.json["headline"])
-        flagged = tab.locator(".banner", has_text="Split between").inner_text()
-        gains, losses = flagged.split("Slower on")
-        assert lavapipe_narrow.pool.label in gains
-        assert losses.strip() == f"{lavapipe.pool.label}."
-
-        tab.evaluate("window.loadedOnce = true")
-        tab.locator("a.cell.slower").click()
-        result = tab.get_by_role("dialog")
-        expect(result).to_contain_text("vkfarm compare")
-        expect(result).to_contain_text("gl_SubgroupSize == 4 ? 1 : 6")
-        expect(result.locator("svg.marks")).to_contain_text("Replicate")
-        assert f"pool={lavapipe.pool.key}" in tab.url
-
-        result.get_by_role("link", name="Its history").click()
-        drawn(tab, "spin/default/N=2048", charts=len({device.pool.vendor for device in farm.devices}))
-        expect(tab.locator("tr", has_text="Favour narrow subgroups")).to_contain_text("open")
-        assert tab.evaluate("window.loadedOnce")
-
-
-def test_the_form_posts_a_commit_with_the_right_token_only(browser, farm, history):
-    commit = history.commit(spin(), "Posted from the form")
-    with visit(browser, farm.dashboard_url) as tab:
-        tab.goto(f"/?repo={(repo := add_repo(farm, history))}")
-        tab.get_by_placeholder("A hash, branch or tag").fill(f" {commit[:9]} ")
-        for token, answer in (("guess", "token is missing or wrong"), (farm.token, "Posted as")):
-            tab.locator("input[type=password]").fill(token)
-            tab.get_by_role("button", name="Run on the fleet").click()
-            expect(tab.locator(".banner")).to_contain_text(answer)
-        field = tab.get_by_placeholder("A hash, branch or tag")
-        field.fill("")
-        field.press_sequentially("no-such")
-        other = history.commit(spin("2"), "Posted by somebody else")
-        api(farm).post("/api/runs", json={"repo": repo, "commit": other}).raise_for_status()
-        expect(tab.locator(".vk table", has_text="Posted by somebody else").first).to_be_visible()
-        tab.keyboard.type("-branch")
-        expect(field).to_have_value("no-such-branch")
-        address = tab.locator(".banner a").get_attribute("href")
-        tab.keyboard.press("Enter")
-        expect(tab.locator(".banner.failed")).to_contain_text("The farm refused run")
-        tab.goto(address)
-        expect(tab.locator("a.cell.new")).to_have_count(len(farm.devices))
-        drawn(tab, "Posted from the form")
 
 
 @pytest.fixture

@@ -1,4 +1,7 @@
-"""From a commit to its verdicts, through real Postgres, Redis, Celery, git and Vulkan."""
+"""From a commit to its verdicts, through real Postgres, Redis, Celery, git and Vulkan.
+
+The tests that can share a farm are all in this file, so that it starts once and does not idle beside other tests.
+"""
 
 import os
 import subprocess
@@ -8,15 +11,47 @@ import uuid
 import httpx
 import psycopg
 import pytest
+from playwright.sync_api import expect
 from typer.testing import CliRunner
 
+from tests.fixtures.browser import drawn, visit
 from tests.fixtures.farm import add_repo, api, eventually, settled, vkfarm
-from tests.fixtures.history import SPIN_MANIFEST, spin
+from tests.fixtures.history import SPIN_MANIFEST, History, spin
+from tests.searches.suites import TUNABLE, short_spin
 from vkfarm_cli.local import calibration
 from vkfarm_cli.main import app
+from vkfarm_cli.stack.farm import local_farm
 from vkfarm_cli.stack.ports import free_port
 
 SPIN = "spin/default/N=2048"
+
+
+@pytest.fixture(scope="module")
+def farm_home(tmp_path_factory):
+    return tmp_path_factory.mktemp("farm")
+
+
+@pytest.fixture(scope="module")
+def farm(farm_home, devices):
+    """This farm has every software device of this machine, and a dashboard. Tests leave its services running."""
+    with local_farm(farm_home, port=0, dashboard_port=0, devices=[device.key for device in devices]) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def split(farm, tmp_path_factory):
+    """Run a commit that gives subgroups of four a sixth of the work, and wider ones six times as much."""
+    history = History(tmp_path_factory.mktemp("split"))
+    history.commit(spin("gl_SubgroupSize == 4 ? 6 : 1"))
+    head = history.commit(spin("gl_SubgroupSize == 4 ? 1 : 6"), "Favour narrow subgroups")
+    assert vkfarm("repo", "add", "split", ".", cwd=history.path, farm=farm).status == 0
+    outcome = vkfarm("run", head[:7], "--repo", "split", "--wait", "--json", farm=farm)
+    return history, outcome
+
+
+@pytest.fixture
+def one(lavapipe):
+    return "--device", lavapipe.pool.key
 
 
 def test_a_split_between_devices_reaches_the_report_the_api_and_the_database(farm, split, lavapipe, lavapipe_narrow):
@@ -202,6 +237,77 @@ def test_a_run_with_no_live_worker_is_kept_until_one_comes(database_url, redis_u
         for process in started:
             process.terminate()
             process.wait()
+
+
+def test_the_fleet_tunes(farm, history, one):
+    history.commit(TUNABLE)
+    outcome = vkfarm("tune", "main", "--fleet", "--repo", add_repo(farm, history), *one, "--wait", "--json", farm=farm)
+    [tuning] = outcome.json["tunings"]
+    assert (outcome.status, tuning["parameters"], tuning["verdict"]) == (0, {"WORK": 1, "FLAW": 0}, "faster"), outcome
+    assert [dropped["verdict"] for dropped in tuning["dropped"]] == ["unsupported", "wrong"]
+
+
+def test_the_fleet_bisects_and_fills_in_a_range(farm, history, one):
+    changes = [short_spin("2"), short_spin("3 - 1u"), short_spin("16"), {"README": "a"}]
+    commits = [history.commit(change, f"Change {at}") for at, change in enumerate(changes)]
+    where = "--repo", add_repo(farm, history), *one
+    posted = vkfarm("bisect", commits[0], "main", "--fleet", *where, "--json", farm=farm)
+    shown = vkfarm("show", posted.json["run"], "--wait", farm=farm)
+    assert (posted.status, shown.status) == (0, 1), shown
+    assert f"slower since {commits[2][:7]} (Change 2)" in shown.out and f"{commits[2]} Change 2" in shown.out
+    filled = vkfarm("run", f"{commits[2]}..main", *where, "--wait", "--json", farm=farm)
+    [only] = filled.json["runs"]
+    assert (filled.status, only["head"], only["headline"]) == (0, commits[3], "no kernel changed")
+
+
+def test_a_commit_that_is_faster_on_one_device_and_slower_on_another(browser, farm, split, lavapipe, lavapipe_narrow):
+    _, outcome = split
+    with visit(browser, farm.dashboard_url) as tab:
+        tab.goto(f"/run?run={outcome.json['run']}")
+        drawn(tab, "Favour narrow subgroups", charts=1)
+        expect(tab.locator(".banner strong").first).to_have_text(outcome.json["headline"])
+        flagged = tab.locator(".banner", has_text="Split between").inner_text()
+        gains, losses = flagged.split("Slower on")
+        assert lavapipe_narrow.pool.label in gains
+        assert losses.strip() == f"{lavapipe.pool.label}."
+
+        tab.evaluate("window.loadedOnce = true")
+        tab.locator("a.cell.slower").click()
+        result = tab.get_by_role("dialog")
+        expect(result).to_contain_text("vkfarm compare")
+        expect(result).to_contain_text("gl_SubgroupSize == 4 ? 1 : 6")
+        expect(result.locator("svg.marks")).to_contain_text("Replicate")
+        assert f"pool={lavapipe.pool.key}" in tab.url
+
+        result.get_by_role("link", name="Its history").click()
+        drawn(tab, "spin/default/N=2048", charts=len({device.pool.vendor for device in farm.devices}))
+        expect(tab.locator("tr", has_text="Favour narrow subgroups")).to_contain_text("open")
+        assert tab.evaluate("window.loadedOnce")
+
+
+def test_the_form_posts_a_commit_with_the_right_token_only(browser, farm, history):
+    commit = history.commit(spin(), "Posted from the form")
+    with visit(browser, farm.dashboard_url) as tab:
+        tab.goto(f"/?repo={(repo := add_repo(farm, history))}")
+        tab.get_by_placeholder("A hash, branch or tag").fill(f" {commit[:9]} ")
+        for token, answer in (("guess", "token is missing or wrong"), (farm.token, "Posted as")):
+            tab.locator("input[type=password]").fill(token)
+            tab.get_by_role("button", name="Run on the fleet").click()
+            expect(tab.locator(".banner")).to_contain_text(answer)
+        field = tab.get_by_placeholder("A hash, branch or tag")
+        field.fill("")
+        field.press_sequentially("no-such")
+        other = history.commit(spin("2"), "Posted by somebody else")
+        api(farm).post("/api/runs", json={"repo": repo, "commit": other}).raise_for_status()
+        expect(tab.locator(".vk table", has_text="Posted by somebody else").first).to_be_visible()
+        tab.keyboard.type("-branch")
+        expect(field).to_have_value("no-such-branch")
+        address = tab.locator(".banner a").get_attribute("href")
+        tab.keyboard.press("Enter")
+        expect(tab.locator(".banner.failed")).to_contain_text("The farm refused run")
+        tab.goto(address)
+        expect(tab.locator("a.cell.new")).to_have_count(len(farm.devices))
+        drawn(tab, "Posted from the form")
 
 
 def test_a_calibration_reaches_the_farm_through_the_device_s_worker(farm, farm_home, lavapipe, monkeypatch):

@@ -5,17 +5,11 @@ from itertools import product
 
 import pytest
 
-from tests.kernels.checking import KERNELS, checking, planning
+from tests.kernels.checking import KERNELS, checking
 from vkfarm.errors import UnsupportedError
 from vkfarm.tuning.space import Space
 
 SIX = [load + hoisting for load, hoisting in product(("clamp", "branch", "swapped"), ("", "_hoisted"))]
-
-
-@pytest.fixture(scope="module")
-def planner():
-    with planning() as planner:
-        yield planner
 
 
 def test_the_six_conv2d_variants_differ_and_need_no_more_than_kp_has(planner, lavapipe):

@@ -9,6 +9,7 @@ import time
 import psutil
 import pytest
 
+from tests.fixtures.devices import is_alive
 from vkfarm.errors import UnavailableError
 from vkfarm_worker.devices.locks import busy_lock, device_lock
 
@@ -44,13 +45,6 @@ def taking(device):
     return taken
 
 
-def running(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
 def test_a_killed_holder_takes_its_child_along_and_frees_the_device(lavapipe, lavapipe_narrow, pytestconfig):
     command = [sys.executable, "-c", HOLDER, lavapipe.model_dump_json()]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=pytestconfig.rootpath) as holder:
@@ -64,9 +58,9 @@ def test_a_killed_holder_takes_its_child_along_and_frees_the_device(lavapipe, la
             holder.kill()
     assert taken.wait(60)
     deadline = time.monotonic() + 30
-    while running(child) and time.monotonic() < deadline:
+    while is_alive(child) and time.monotonic() < deadline:
         time.sleep(0.05)
-    assert not running(child)
+    assert not is_alive(child)
 
 
 def test_the_device_is_not_free_while_a_child_works_on_it(lavapipe):

@@ -4,14 +4,15 @@ import os
 import subprocess
 import sys
 
-import psutil
 import pytest
 
+from tests.fixtures.devices import measuring_children
 from tests.fixtures.farm import eventually
 from tests.measuring import kernels as k
 from tests.measuring.kernels import job, measure, pair, plan, ranking
 from vkfarm.errors import VkfarmError
 from vkfarm.model.job import Arm, Measurement
+from vkfarm_worker.processes import launching
 from vkfarm_worker.runners.shader.parent import process
 from vkfarm_worker.runners.shader.parent.measurer import Measurer
 from vkfarm_worker.runners.shader.parent.single_dispatch import dispatch_once
@@ -29,11 +30,6 @@ def measurer(lavapipe):
 @pytest.fixture(autouse=True)
 def short_budget(monkeypatch):
     monkeypatch.setattr("vkfarm_worker.runners.shader.parent.measurer.SPARE", 1.0)
-
-
-def child_processes():
-    found = [process for process in psutil.Process().children() if process.status() != psutil.STATUS_ZOMBIE]
-    return {child for child in found if "vkfarm_worker.runners.shader.child.main" in child.cmdline()}
 
 
 def test_a_result_is_filled_in_for_each_benchmark_of_an_arm(measurer):
@@ -65,19 +61,19 @@ def test_a_slowdown_is_confirmed_by_another_process(measurer, monkeypatch):
 
 def test_children_that_stand_by_find_and_confirm_a_change(lavapipe, monkeypatch):
     monkeypatch.setattr("vkfarm_worker.runners.shader.parent.measurer.SPARE", 100.0)
-    before = child_processes()
+    before = measuring_children()
     with Measurer(lavapipe) as warm:
         warm.warm_up()
-        eventually(lambda: len(child_processes() - before) == 2)
-        waiting = {str(child.pid) for child in child_processes() - before}
+        eventually(lambda: len(measuring_children() - before) == 2)
+        waiting = {str(child.pid) for child in measuring_children() - before}
         [result] = measure(warm, pair("slow", plan(k.working(20)), plan(k.working(2000)), threshold=0.1))
     assert (result.verdict, set(result.conditions["processes"].split(", "))) == ("slower", waiting)
-    eventually(lambda: child_processes() <= before)
+    eventually(lambda: measuring_children() <= before)
 
 
 def test_wrong_outputs_have_no_time_and_end_their_child(measurer):
     measure(measurer, ranking(warm=plan()))
-    before = child_processes()
+    before = measuring_children()
     bodies = {"one": k.ONE_WRONG, "unwritten": k.UNWRITTEN, "nan": k.NAN}
     one, unwritten, nan = results = measure(measurer, *(pair(name, plan(), plan(bodies[name])) for name in bodies))
     assert [(result.verdict, result.head_us, result.change, result.samples) for result in results] == [
@@ -86,7 +82,7 @@ def test_wrong_outputs_have_no_time_and_end_their_child(measurer):
     assert one.detail.startswith("c[10, 60] is 0.27596986, expected -0.72403014; 1 of 1,024 elements differ")
     assert unwritten.detail.startswith("c[0, 5] was never written, expected -1.0953747; 1 of 1,024")
     assert nan.detail.startswith("c[0, 9] is NaN, expected -1.3970349; 1 of 1,024")
-    assert before and not before & child_processes()
+    assert before and not before & measuring_children()
 
 
 def test_the_side_at_fault_decides_the_verdict(measurer):
@@ -173,27 +169,28 @@ def test_the_child_has_no_credentials_is_kept_and_is_recycled(lavapipe, monkeypa
     for name in ("VKFARM_DATABASE_URL", "VKFARM_TOKEN", "GITHUB_TOKEN", "PGPASSFILE", "VK_API_TOKEN", "ANYTHING"):
         monkeypatch.setenv(name, "hunter2")
     monkeypatch.setenv("VK_LOADER_DEBUG", "all")  # It also makes the loader chatter.
-    others = child_processes()
+    monkeypatch.setattr(launching, "_server", None)  # /proc shows a fork's environment as its server's.
+    others = measuring_children()
     with Measurer(lavapipe) as measurer:
         measure(measurer, ranking(only=plan()))
-        [child] = child_processes() - others
+        [child] = measuring_children() - others
         assert "hunter2" not in child.environ().values()
         assert child.environ().items() >= (lavapipe.environment | {"VK_LOADER_DEBUG": "all"}).items()
 
         results = measurer.measure(job(ranking(first=plan()), pair("never", plan(), plan(k.ENDLESS))), k.MODULES)
         assert next(results).verdict == "new"
         results.close()
-        assert child_processes() - others == {child}
+        assert measuring_children() - others == {child}
 
         monkeypatch.setattr(process, "CHECKS_PER_CHILD", 2)
         assert measure(measurer, ranking(only=plan()))[0].verdict == "new"
-        assert child not in child_processes()
-    assert child_processes() == others
+        assert child not in measuring_children()
+    assert measuring_children() == others
 
 
 def test_a_child_killed_from_outside_blames_no_kernel(measurer):
     measure(measurer, ranking(only=plan()))
-    for child in child_processes():
+    for child in measuring_children():
         os.kill(child.pid, 9)
     assert measure(measurer, ranking(only=plan()))[0].verdict == "new"
 

@@ -2,7 +2,7 @@
 
 import re
 
-from tests.fixtures.history import SPIN_MANIFEST, SPIN_SHADER
+from tests.fixtures.history import SPIN_MANIFEST, SPIN_SHADER, spin
 
 SHORT_SPIN = SPIN_MANIFEST.replace('["200"]', '["40"]') + "software_threshold = 0.4\n"
 
@@ -26,6 +26,10 @@ GRID_SHADER = SPIN_SHADER.replace("COST", "A + B + C").replace(
 )
 GRID_KERNEL = SPIN_MANIFEST + 'parameters = { A = 1, B = 1, C = 1 }\nspec_constants = ["A", "B", "C"]\n'
 GRID_TUNE = "tune.parameters = { A = [1, 2, 3, 4, 5, 6, 7, 8], B = [1, 2, 3, 4, 5, 6, 7, 8] }\n"
+
+
+def short_spin(cost):
+    return {**spin(cost), "vkfarm.toml": SHORT_SPIN}
 
 
 def grid(kernel=GRID_KERNEL, tune=GRID_TUNE):

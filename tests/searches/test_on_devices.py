@@ -1,17 +1,11 @@
-"""`tune`, `bisect` and `run A..B` as a user calls them, on lavapipe: on this machine, and through the farm."""
+"""These tests call `tune` and `bisect` as a user does, on this machine's lavapipe."""
 
 import pytest
 from typer.testing import CliRunner
 
-from tests.fixtures.farm import Outcome, add_repo, vkfarm
-from tests.fixtures.history import spin
-from tests.searches.suites import SHORT_SPIN, TUNABLE, TUNABLE_MANIFEST, TUNABLE_SHADER
+from tests.fixtures.farm import Outcome, vkfarm
+from tests.searches.suites import TUNABLE, TUNABLE_MANIFEST, TUNABLE_SHADER, short_spin
 from vkfarm_cli.main import app
-
-
-@pytest.fixture
-def one(lavapipe):
-    return "--device", lavapipe.pool.key
 
 
 @pytest.fixture
@@ -25,10 +19,6 @@ def here(history, lavapipe, monkeypatch):
     monkeypatch.chdir(history.path)
     monkeypatch.setattr("vkfarm_cli.local.runner.select_devices", lambda _: [lavapipe])
     return call
-
-
-def costing(cost):
-    return {**spin(cost), "vkfarm.toml": SHORT_SPIN}
 
 
 def test_tune_drops_the_faulty_and_prints_an_override_that_works_as_pasted(history, here):
@@ -64,30 +54,17 @@ def test_tune_drops_a_configuration_that_hangs_and_still_finds_the_best(history,
 
 
 def test_bisect_finds_two_steps_past_a_commit_that_does_not_build(history, here):
-    changes = [costing("1"), {"README": "a"}, costing("6"), costing("?"), costing("6"), costing("36"), {"README": "b"}]
+    changes = [
+        short_spin("1"),
+        {"README": "a"},
+        short_spin("6"),
+        short_spin("?"),
+        short_spin("6"),
+        short_spin("36"),
+        {"README": "b"},
+    ]
     commits = [history.commit(change, f"Change {at}") for at, change in enumerate(changes)]
     outcome = here("bisect", commits[0], "main", "--json")
     assert (outcome.status, outcome.json["culprits"]) == (1, [commits[2], commits[5]]), outcome
     assert outcome.json["comparisons"] == 3
     vkfarm("bisect", "main", commits[0], cwd=history.path).assert_refused("give the older one first")
-
-
-def test_the_fleet_tunes(farm, history, one):
-    history.commit(TUNABLE)
-    outcome = vkfarm("tune", "main", "--fleet", "--repo", add_repo(farm, history), *one, "--wait", "--json", farm=farm)
-    [tuning] = outcome.json["tunings"]
-    assert (outcome.status, tuning["parameters"], tuning["verdict"]) == (0, {"WORK": 1, "FLAW": 0}, "faster"), outcome
-    assert [dropped["verdict"] for dropped in tuning["dropped"]] == ["unsupported", "wrong"]
-
-
-def test_the_fleet_bisects_and_fills_in_a_range(farm, history, one):
-    changes = [costing("2"), costing("3 - 1u"), costing("16"), {"README": "a"}]
-    commits = [history.commit(change, f"Change {at}") for at, change in enumerate(changes)]
-    where = "--repo", add_repo(farm, history), *one
-    posted = vkfarm("bisect", commits[0], "main", "--fleet", *where, "--json", farm=farm)
-    shown = vkfarm("show", posted.json["run"], "--wait", farm=farm)
-    assert (posted.status, shown.status) == (0, 1), shown
-    assert f"slower since {commits[2][:7]} (Change 2)" in shown.out and f"{commits[2]} Change 2" in shown.out
-    filled = vkfarm("run", f"{commits[2]}..main", *where, "--wait", "--json", farm=farm)
-    [only] = filled.json["runs"]
-    assert (filled.status, only["head"], only["headline"]) == (0, commits[3], "no kernel changed")

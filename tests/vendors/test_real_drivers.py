@@ -5,7 +5,7 @@
 
 import pytest
 
-from tests.kernels.checking import KERNELS, checking, planning
+from tests.kernels.checking import KERNELS, checking
 from tests.vendors.submitting import modules_of, shipped_variants, spills, submit, supported
 from vkfarm.model.job import Arm, Measurement, ShaderJob
 from vkfarm_worker.devices import compilers, discovery
@@ -14,12 +14,6 @@ from vkfarm_worker.runners.shader.parent.measurer import Measurer
 
 CHIPS = {"navi31": ("AMD", "RADV", "1, compute only"), "dg2": ("Intel", "ANV", "0, graphics and compute")}
 """The Intel shim has no compute engine, so there the family that draws is the only one."""
-
-
-@pytest.fixture(scope="module")
-def planner():
-    with planning() as planner:
-        yield planner
 
 
 @pytest.fixture(params=CHIPS)
