@@ -21,9 +21,9 @@ from pathlib import Path
 import httpx
 import psutil
 
-from tests.fixtures.devices import software_devices
+from tests.fixtures.devices import measuring_children, software_devices
 from tests.fleet import hosts
-from tests.fleet.cluster import CASES, LEASE, Cluster, edit, measuring_children
+from tests.fleet.cluster import CASES, LEASE, Cluster, edit
 from vkfarm.net.broker import MEASURE_TASK, celery_app, queue_name
 from vkfarm_cli.toolchain.provision import provide
 
@@ -49,7 +49,7 @@ def worker_frozen_past_its_lease(cluster, rng):
 @contextmanager
 def measuring_child_killed(cluster, rng):
     with suppress(psutil.Error):
-        for child in measuring_children(cluster.worker) + measuring_children(cluster.guest):
+        for child in measuring_children(cluster.worker.pid) | measuring_children(cluster.guest.pid):
             child.kill()
     yield
 

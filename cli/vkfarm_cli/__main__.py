@@ -25,9 +25,7 @@ def _measure() -> None:
     preload_children()
     from vkfarm_cli.commands.compare import bench, compare
     from vkfarm_cli.invocation import app_with, invoke
-    from vkfarm_worker.devices.discovery import remember_devices
 
-    remember_devices()
     invoke(app_with(compare, bench))
 
 

@@ -52,7 +52,7 @@ def test_a_cpu_never_gets_a_gpu_vendors_name():
 
 
 @pytest.fixture
-def host(monkeypatch, devices):
+def host(monkeypatch, replace_probe, devices):
     """The probes' answers are those already found; the list is what the system's drivers see."""
     system, asked = [], []
 
@@ -63,7 +63,7 @@ def host(monkeypatch, devices):
         return Survey(devices=tuple(device for device in devices if device.environment == variables))
 
     monkeypatch.delenv("VK_DRIVER_FILES", raising=False)
-    monkeypatch.setattr(discovery, "probe", probe)
+    replace_probe(probe)
     return system, asked
 
 
@@ -150,7 +150,17 @@ def test_the_two_lavapipes_share_no_compiled_code(lavapipe, lavapipe_narrow):
     assert lavapipe.environment["MESA_SHADER_CACHE_DIR"] != lavapipe_narrow.environment["MESA_SHADER_CACHE_DIR"]
 
 
-def test_a_software_driver_that_crashes_once_is_still_found(monkeypatch, devices):
+def test_only_a_survey_asks_the_drivers_again(only_system, monkeypatch, tmp_path, lavapipe):
+    asked = []
+    monkeypatch.setenv("VKFARM_CACHE", str(tmp_path))
+    only_system[1](only_system[0])
+    monkeypatch.setattr(discovery, "probe", lambda *given: asked.append(given) or Survey(devices=(lavapipe,)))
+    assert discovery.discover() == discovery.select_devices([])
+    assert len(asked) == 1
+    assert (list(discovery.survey().devices), len(asked)) == (discovery.discover(), 2)
+
+
+def test_a_software_driver_that_crashes_once_is_still_found(replace_probe, devices):
     real, tried = discovery.probe, set()
 
     def probe(variables, limit):
@@ -159,6 +169,6 @@ def test_a_software_driver_that_crashes_once_is_still_found(monkeypatch, devices
             raise UnavailableError("crashed with signal 11")
         return real(variables, limit)
 
-    monkeypatch.setattr(discovery, "probe", probe)
+    replace_probe(probe)
     assert {device.key for device in software_devices()} == {device.key for device in devices}
     assert tried

@@ -7,7 +7,6 @@ import sys
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 
-import psutil
 import psycopg
 
 from tests.fixtures.farm import add_repo, api, eventually, vkfarm
@@ -161,8 +160,3 @@ class Cluster:
 def edit(number=1):
     """Return an edit that gives another plan at the same cost, so that the verdict comes quickly."""
     return {"spin.comp": spin()["spin.comp"].replace("100.0", f"{100 + number}.0")}
-
-
-def measuring_children(service):
-    descendants = psutil.Process(service.pid).children(recursive=True)
-    return [process for process in descendants if "vkfarm_worker.runners.shader.child.main" in process.cmdline()]

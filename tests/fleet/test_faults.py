@@ -13,10 +13,11 @@ import httpx
 import psutil
 import pytest
 
+from tests.fixtures.devices import measuring_children
 from tests.fixtures.farm import eventually
 from tests.fixtures.history import spin
 from tests.fleet import hosts
-from tests.fleet.cluster import CASES, LEASE, Cluster, edit, measuring_children
+from tests.fleet.cluster import CASES, LEASE, Cluster, edit
 from vkfarm.net.broker import MEASURE_TASK, celery_app, queue_name, redis_client
 from vkfarm_cli.stack.ports import free_port
 from vkfarm_cli.stack.servers import postgres_connection_error
@@ -72,7 +73,7 @@ def attempts(cluster, run):
 
 def test_a_worker_killed_in_mid_job_leaves_no_child_and_only_the_rest_is_measured_again(cluster):
     with cluster.in_mid_job() as run:
-        [child] = measuring_children(cluster.worker)
+        [child] = measuring_children(cluster.worker.pid)
         child.suspend()
         with frozen(psutil.Process(cluster.worker.pid).parent()):  # Its guard would tidy up, and a real host has none.
             os.kill(cluster.worker.pid, signal.SIGKILL)
@@ -270,7 +271,7 @@ layout(local_size_x"""
 def test_a_device_that_fails_everything_blames_no_kernel_and_returns_when_it_is_mended(cluster):
     away = cluster.driver.rename(cluster.driver.with_name("away.json"))
     try:
-        for child in measuring_children(cluster.guest):
+        for child in measuring_children(cluster.guest.pid):
             child.kill()
         run = cluster.post(cluster.other)
         assert cluster.incomplete(run, cluster.other)["results"] == []

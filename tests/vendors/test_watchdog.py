@@ -64,9 +64,9 @@ def test_the_display_and_the_limit_come_from_the_kernel(tmp_path, vendor, files,
     assert (device.drives_display, device.watchdog_seconds) == expected
 
 
-def test_an_integrated_gpu_beside_a_discrete_one_must_be_asked_for(monkeypatch):
+def test_an_integrated_gpu_beside_a_discrete_one_must_be_asked_for(replace_probe):
     def selected(devices, *texts):
-        monkeypatch.setattr(discovery, "probe", lambda *_: Survey(devices=devices))
+        replace_probe(lambda *_: Survey(devices=devices))
         return [device.pool.name for device in discovery.select_devices(texts)]
 
     small, large = gpu("AMD", "780M", integrated=True), gpu("AMD", "RX 7600")

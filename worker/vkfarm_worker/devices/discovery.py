@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -22,24 +23,14 @@ Probe = Callable[[], Survey]
 _DRIVER_VARIABLES = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES", "VK_ADD_DRIVER_FILES")
 
 
-_remembering = False
-
-
-def remember_devices() -> None:
-    """Let this process use what an earlier one found, where the drivers and the hardware look the same."""
-    global _remembering
-    _remembering = True
-
-
 def survey() -> Survey:
-    """Return every device, GPUs first, and the faults of the drivers that gave none."""
-    settings = Settings.read()
-    return _together([partial(_system, settings), *_lavapipes(settings), *_swiftshader(settings)])
+    """Return every device, GPUs first, and the faults of the drivers that gave none. Every driver is asked afresh."""
+    return _Drivers(Settings.read(), afresh=True).everything()
 
 
 def discover() -> list[Device]:
     """Return every device, GPUs first, and log the broken drivers."""
-    return _reported(survey())
+    return _reported(_Drivers(Settings.read()).everything())
 
 
 def select_devices(texts: Sequence[str]) -> list[Device]:
@@ -48,7 +39,7 @@ def select_devices(texts: Sequence[str]) -> list[Device]:
     An integrated GPU beside a discrete one is taken only for a text that does not name the discrete one too.
     """
     if not texts:
-        return _default_devices(Settings.read())
+        return _default_devices(_Drivers(Settings.read()))
     devices = discover()
     for text in texts:
         if not any(_named(device, text) for device in devices):
@@ -84,13 +75,13 @@ def discrete_first(devices: Sequence[Device]) -> list[Device]:
     return [device for device in devices if not (has_discrete and device.integrated)]
 
 
-def _default_devices(settings: Settings) -> list[Device]:
-    system = _reported(_together([partial(_system, settings)]))
+def _default_devices(drivers: "_Drivers") -> list[Device]:
+    system = _reported(_together([drivers.system]))
     devices = (
         discrete_first([device for device in system if not device.pool.software])
-        or _reported(_together(_lavapipes(settings)))
+        or _reported(_together(drivers.lavapipes()))
         or system
-        or _reported(_together(_swiftshader(settings)))
+        or _reported(_together(drivers.swiftshader()))
     )
     if not devices:
         raise UnavailableError("this host has no Vulkan device; `vkfarm doctor` says what is missing")
@@ -115,54 +106,68 @@ def _together(probes: Iterable[Probe]) -> Survey:
     )
 
 
-def _system(settings: Settings) -> Survey:
-    """Probe all the system's drivers in one process, or each in its own if one of them crashes that process."""
-    variables = _common(settings) | {name: os.environ[name] for name in _DRIVER_VARIABLES if name in os.environ}
-    try:
-        found = _probe(settings, variables, driver_manifests())
-    except UnavailableError as error:
-        found = _together(partial(_driver, settings, manifest, {}) for manifest in driver_manifests())
-        found = Survey(devices=found.devices, faults=found.faults or (f"the system's Vulkan drivers: {error}",))
-    wanted = [device for device in found.devices if not (device.pool.software and settings.lavapipe)]
-    return Survey(devices=tuple(with_watchdog(device, settings.watchdog) for device in wanted), faults=found.faults)
+@dataclass(frozen=True)
+class _Drivers:
+    """This asks the host's drivers for their devices. Unless it works afresh, a remembered answer will do."""
 
+    settings: Settings
+    afresh: bool = False
 
-def _lavapipes(settings: Settings) -> list[Probe]:
-    if settings.lavapipe is None:
-        return []
-    # Mesa's disk cache does not tell the widths apart, and image code that was compiled for one crashes the other.
-    widths = [
-        {"LP_NATIVE_VECTOR_WIDTH": width, "MESA_SHADER_CACHE_DIR": str(settings.cache.absolute() / f"lavapipe-{width}")}
-        for width in ("128", "256")
-    ]
-    return [partial(_named_driver, settings, settings.lavapipe, width) for width in widths]
+    def everything(self) -> Survey:
+        return _together([self.system, *self.lavapipes(), *self.swiftshader()])
 
+    def system(self) -> Survey:
+        """Probe all the system's drivers in one process, or each in its own if one of them crashes that process."""
+        variables = _common(self.settings) | {
+            name: os.environ[name] for name in _DRIVER_VARIABLES if name in os.environ
+        }
+        try:
+            found = self._probe(variables, driver_manifests())
+        except UnavailableError as error:
+            found = _together(partial(self._driver, manifest, {}) for manifest in driver_manifests())
+            found = Survey(devices=found.devices, faults=found.faults or (f"the system's Vulkan drivers: {error}",))
+        wanted = [device for device in found.devices if not (device.pool.software and self.settings.lavapipe)]
+        return Survey(
+            devices=tuple(with_watchdog(device, self.settings.watchdog) for device in wanted), faults=found.faults
+        )
 
-def _swiftshader(settings: Settings) -> list[Probe]:
-    return [partial(_named_driver, settings, settings.swiftshader, {})] if settings.swiftshader else []
+    def lavapipes(self) -> list[Probe]:
+        if self.settings.lavapipe is None:
+            return []
+        # Mesa's disk cache does not tell the widths apart, and image code compiled for one crashes the other.
+        widths = [
+            {
+                "LP_NATIVE_VECTOR_WIDTH": width,
+                "MESA_SHADER_CACHE_DIR": str(self.settings.cache.absolute() / f"lavapipe-{width}"),
+            }
+            for width in ("128", "256")
+        ]
+        return [partial(self._named_driver, self.settings.lavapipe, width) for width in widths]
 
+    def swiftshader(self) -> list[Probe]:
+        return [partial(self._named_driver, self.settings.swiftshader, {})] if self.settings.swiftshader else []
 
-def _named_driver(settings: Settings, manifest: Path, variables: dict[str, str]) -> Survey:
-    """Probe a driver that a setting names. Unlike a system's driver, it is at fault if it has no device."""
-    found = _driver(settings, manifest, variables)
-    if found.faults:
-        # On a user's first start, two lavapipes race to make their runtime folder, and the loser crashes.
-        found = _driver(settings, manifest, variables)
-    if found.devices or found.faults:
-        return found
-    return Survey(faults=(f"the Vulkan driver {manifest} {'has no device' if manifest.exists() else 'is missing'}",))
+    def _named_driver(self, manifest: Path, variables: dict[str, str]) -> Survey:
+        """Probe a driver that a setting names. Unlike a system's driver, it is at fault if it has no device."""
+        found = self._driver(manifest, variables)
+        if found.faults:
+            # On a user's first start, two lavapipes race to make their runtime folder, and the loser crashes.
+            found = self._driver(manifest, variables)
+        if found.devices or found.faults:
+            return found
+        return Survey(
+            faults=(f"the Vulkan driver {manifest} {'has no device' if manifest.exists() else 'is missing'}",)
+        )
 
+    def _driver(self, manifest: Path, variables: dict[str, str]) -> Survey:
+        try:
+            return self._probe(_common(self.settings) | driver_variables(manifest) | variables, [manifest])
+        except UnavailableError as error:
+            return Survey(faults=(f"the Vulkan driver {manifest} {error}",))
 
-def _driver(settings: Settings, manifest: Path, variables: dict[str, str]) -> Survey:
-    try:
-        return _probe(settings, _common(settings) | driver_variables(manifest) | variables, [manifest])
-    except UnavailableError as error:
-        return Survey(faults=(f"the Vulkan driver {manifest} {error}",))
-
-
-def _probe(settings: Settings, variables: dict[str, str], manifests: Sequence[Path]) -> Survey:
-    afresh = partial(probe, variables, settings.time_limit)
-    return remembered(afresh, variables, manifests) if _remembering else afresh()
+    def _probe(self, variables: dict[str, str], manifests: Sequence[Path]) -> Survey:
+        ask = partial(probe, variables, self.settings.time_limit)
+        return ask() if self.afresh else remembered(ask, variables, manifests)
 
 
 def _common(settings: Settings) -> dict[str, str]:

@@ -51,6 +51,7 @@ def worker(context: typer.Context, device: options.Devices = None) -> None:
     from vkfarm_worker.devices.discovery import select_devices
     from vkfarm_worker.runners.harness.settings import HarnessSettings
     from vkfarm_worker.runners.registry import Runners
+    from vkfarm_worker.runners.shader.preloading import preload_children
     from vkfarm_worker.service import serve
 
     if token := os.environ.pop("VKFARM_JOIN", ""):
@@ -61,6 +62,7 @@ def worker(context: typer.Context, device: options.Devices = None) -> None:
     if len(devices) > 1:
         ended_cleanly = run_workers([found.key for found in devices])
         raise typer.Exit(ExitStatus.PASSED if ended_cleanly else ExitStatus.INCOMPLETE)
+    preload_children()
     with Runners(devices[0]) as runners:
         serve(devices[0], runners)
 
