@@ -48,15 +48,18 @@ def announce_issuer(redis: Redis) -> None:
 
 def issue(redis: Redis, total: int) -> None:
     """Renew the free permits, so that with those in use there are `total`."""
-    free, returned, (now, _), _ = (
-        redis.pipeline().lrange(FREE, 0, -1).smembers(RETURNED).time().delete(FREE, RETURNED).execute()
-    )
     pipeline = redis.pipeline()
-    if unused := [*free, *returned]:
-        pipeline.zrem(_ISSUED, *unused)
-    *_, in_use = pipeline.zremrangebyscore(_ISSUED, "-inf", now - PERMIT_LIFETIME).zcard(_ISSUED).execute()
-    if fresh := {secrets.token_hex(8): now for _ in range(total - in_use)}:
-        redis.pipeline().zadd(_ISSUED, fresh).lpush(FREE, *fresh).execute()
+    pipeline.lrange(FREE, 0, -1)
+    pipeline.smembers(RETURNED)
+    pipeline.time()
+    pipeline.delete(FREE, RETURNED)
+    free, returned, (now, _), _ = pipeline.execute()
+    if free or returned:
+        redis.zrem(_ISSUED, *free, *returned)
+    redis.zremrangebyscore(_ISSUED, "-inf", now - PERMIT_LIFETIME)
+    if fresh := {secrets.token_hex(8): now for _ in range(total - redis.zcard(_ISSUED))}:
+        redis.zadd(_ISSUED, fresh)
+        redis.lpush(FREE, *fresh)
 
 
 def are_exhausted(redis: Redis) -> bool:

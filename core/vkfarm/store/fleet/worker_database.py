@@ -1,6 +1,6 @@
 """A worker keeps a connection only while Postgres has plenty, so a fleet may have more devices than connections.
 
-A new connection costs Postgres as much as some fifteen heartbeats on an old one. A worker that cannot keep one is
+A new connection costs Postgres far more than a statement on an open one. A worker that cannot keep one is
 crowded: it connects seldom, and does all that it can each time.
 """
 
