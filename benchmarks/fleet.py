@@ -91,6 +91,7 @@ class FarmBenchmark:
         yield "from POST to the first job starting, one changed shader", f"{delay:.2f} s", "under 1 s", delay < 1
 
     def unchanged(self):
+        self.run(self.large, self.real)  # A pool checks each benchmark when it first meets it.
         times = []
         for turn in range(self.repeats + 1):
             self.large.commit({"README.md": str(turn)})
@@ -127,7 +128,8 @@ class FarmBenchmark:
 
     def pools(self):
         """Each device has the same share, so a pool that scales takes as long as one device."""
-        self.run(self.large, self.real)  # This fills the build cache.
+        with self.simulating(self.sizes[0], 0):
+            self.run(self.large, self.sizes[0][0].pool.key, all=True)  # This fills the build cache.
         times = []
         for devices in self.sizes:
             with self.simulating(devices, WAIT / 5 if self.quick else WAIT):
