@@ -172,6 +172,8 @@ def agreement(bench: Bench, replayed: Sequence[Result], seed: int, budget: float
     slight = [result for result in paired if result.change is not None and abs(result.change) < CLEAR_CHANGE]
     chosen = [*clear, *unchanged[: SAMPLE // 4], *slight, *unchanged[SAMPLE // 4 :]][:SAMPLE]
     sample = {result.case: result for result in chosen}
+    if not sample:
+        raise SystemExit("no row was compared, so there is nothing to agree with")
     run = f"VKFARM_ONLY='{','.join(sample)}'\n{RUN_SHORT}"
     timed, _ = bench.run(["base", "head"], list(sample), record=False, run=run, check=None, budget=budget)
     tally: Counter[tuple[bool, bool]] = Counter()
