@@ -1,14 +1,13 @@
 """The engines' tests use these small plans, which are compiled from GLSL."""
 
-import os
 import struct
-import subprocess
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
+from tests.fixtures.glsl import spirv_of
 from vkfarm.model.plan import Binding, Buffer, Pass, Plan
 from vkfarm.model.record import digest
 
@@ -17,11 +16,9 @@ MODULES = {}
 
 @cache
 def compiled(source, target):
-    command = [os.environ["VKFARM_GLSLC"], "-O", f"--target-env={target}", "-fshader-stage=comp", "-", "-o", "-"]
-    result = subprocess.run(command, input=f"#version 450\n{source}".encode(), capture_output=True, check=False)
-    assert result.returncode == 0, result.stderr.decode()
-    MODULES[digest(result.stdout)] = result.stdout
-    return digest(result.stdout)
+    module = spirv_of(f"#version 450\n{source}", "-O", f"--target-env={target}")
+    MODULES[digest(module)] = module
+    return digest(module)
 
 
 def bits(layout, *values):

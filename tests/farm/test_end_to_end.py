@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import uuid
+from types import SimpleNamespace
 
 import httpx
 import psycopg
@@ -15,7 +16,7 @@ from playwright.sync_api import expect
 from typer.testing import CliRunner
 
 from tests.fixtures.browser import drawn, visit
-from tests.fixtures.farm import add_repo, api, eventually, settled, vkfarm
+from tests.fixtures.farm import add_repo, api, eventually, listens, settled, vkfarm
 from tests.fixtures.history import SPIN_MANIFEST, History, spin
 from tests.searches.suites import TUNABLE, short_spin
 from vkfarm_cli.local import calibration
@@ -216,15 +217,21 @@ def test_a_run_with_no_live_worker_is_kept_until_one_comes(database_url, redis_u
         started.append(subprocess.Popen(command, env={**os.environ, **variables}))
         return started[-1]
 
+    def has_results(run):
+        return client.get(f"/api/runs/{run}").json()["results"]
+
+    client = api(SimpleNamespace(url=variables["VKFARM_URL"], token=variables["VKFARM_TOKEN"]))
     history.commit(spin())
     try:
         start("coordinator", "--port", str(port))
-        eventually(lambda: vkfarm("repo", "add", "r", history.path, **variables).status == 0)
+        eventually(lambda: listens(port))
+        assert vkfarm("repo", "add", "r", history.path, **variables).status == 0
         before_any = vkfarm("run", "main", "--wait", **variables)
         assert before_any.status == 3
         assert "no worker" in before_any.out
         worker = start("worker", "--device", lavapipe_narrow.key)
-        eventually(lambda: vkfarm("show", "1", "--wait", **variables).status == 0)
+        eventually(lambda: has_results(1))
+        assert vkfarm("show", "1", "--wait", **variables).status == 0
 
         worker.terminate()
         assert worker.wait() == 0
@@ -232,7 +239,8 @@ def test_a_run_with_no_live_worker_is_kept_until_one_comes(database_url, redis_u
         assert asleep.status == 3
         assert "128 bits) [software] did not answer" in " ".join(asleep.out.split())
         start("worker", "--device", lavapipe_narrow.key)
-        eventually(lambda: vkfarm("show", "2", "--wait", **variables).status == 0)
+        eventually(lambda: has_results(2))
+        assert vkfarm("show", "2", "--wait", **variables).status == 0
     finally:
         for process in started:
             process.terminate()

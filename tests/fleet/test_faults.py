@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import sys
 import time
 from contextlib import ExitStack, contextmanager
@@ -14,7 +13,7 @@ import psutil
 import pytest
 
 from tests.fixtures.devices import measuring_children
-from tests.fixtures.farm import eventually
+from tests.fixtures.farm import eventually, listens
 from tests.fixtures.history import spin
 from tests.fleet import hosts
 from tests.fleet.cluster import CASES, LEASE, Cluster, edit
@@ -60,11 +59,6 @@ def restart_redis_empty(cluster):
 def waiting_for_the_device():
     inode = (Path(os.environ["VKFARM_LOCKS"]) / "software.lock").stat().st_ino
     return sum("->" in line and f":{inode} " in line for line in Path("/proc/locks").read_text().splitlines())
-
-
-def listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def attempts(cluster, run):

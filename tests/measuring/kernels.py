@@ -1,9 +1,8 @@
 """These helpers make plans of small kernels with planted faults and costs."""
 
 import functools
-import os
-import subprocess
 
+from tests.fixtures.glsl import spirv_of
 from vkfarm.model.job import Arm, Measurement, ShaderJob
 from vkfarm.model.plan import Binding, Buffer, Check, Pass, Plan
 from vkfarm.model.record import digest
@@ -37,8 +36,7 @@ def working(turns):
 
 @functools.cache
 def compiled(source, *flags):
-    command = [os.environ["VKFARM_GLSLC"], "--target-env=vulkan1.1", "-fshader-stage=compute", *flags, "-", "-o", "-"]
-    module = subprocess.run(command, input=source.encode(), stdout=subprocess.PIPE, check=True).stdout
+    module = spirv_of(source, "--target-env=vulkan1.1", *flags)
     MODULES[digest(module)] = module
     return digest(module)
 

@@ -185,7 +185,7 @@ def test_the_child_has_no_credentials_is_kept_and_is_recycled(lavapipe, monkeypa
         monkeypatch.setattr(process, "CHECKS_PER_CHILD", 2)
         assert measure(measurer, ranking(only=plan()))[0].verdict == "new"
         assert child not in measuring_children()
-    assert measuring_children() == others
+    eventually(lambda: measuring_children() == others, 10)  # Nobody waits for a dismissed child to die.
 
 
 def test_a_child_killed_from_outside_blames_no_kernel(measurer):
