@@ -17,12 +17,6 @@ ODD_CONVOLUTION = {"N": 2, "Cin": 19, "H": 9, "W": 21, "Cout": 35, "KH": 3, "KW"
 
 
 @pytest.fixture(scope="module")
-def planner():
-    with planning() as planner:
-        yield planner
-
-
-@pytest.fixture(scope="module")
 def validated(lavapipe, validation):
     with checking(validation.watch(lavapipe)) as fault_of:
         yield fault_of
