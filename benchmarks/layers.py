@@ -1,14 +1,15 @@
-"""The shapes of convolutions and matrix products in real networks, split once into a fitted and a held-out half.
+"""The shapes of convolutions and matrix products in real networks: those that are fitted, and those held out.
 
-The shipped rules are learnt from the fitted half, which the manifest lists in `rule.cases`. Nothing may be tuned on,
-or designed from, the held-out half.
+The shipped rules are learnt from `FITTED`, which the manifest lists in `rule.cases`. Nothing may be tuned on, or
+designed from, `HELD_OUT`. A held-out layer whose result has informed a change must move to the fitted ones.
 """
 
-import random
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-SEED = 17
+Shapes = Mapping[str, Sequence[tuple[int, ...]]]
+"""These are the shapes of each network."""
 
 
 @dataclass(frozen=True)
@@ -99,42 +100,77 @@ _ATTENTION = {
     "Stable Diffusion U-Net": [(16, 1024, 1024, 80), (16, 4096, 77, 40)],
 }
 
-LAYERS = {
-    "conv2d": [_conv(network, *shape) for network, shapes in _CONVOLUTIONS.items() for shape in shapes],
-    "matmul": [
-        *(_product(network, *shape) for network, shapes in _PRODUCTS.items() for shape in shapes),
-        *(
-            layer
-            for network, shapes in _ATTENTION.items()
-            for heads, queries, keys, width in shapes
-            for layer in (
-                _product(network, queries, keys, width, batch=heads, TB=1),
-                _product(network, queries, width, keys, batch=heads),
-            )
-        ),
+# The held-out layers, in the same forms.
+_HELD_OUT_CONVOLUTIONS = {
+    "ResNet-34, -101 and wide": [
+        (2, 3, 224, 64, 7, 2), (16, 64, 56, 64, 3), (4, 256, 56, 64, 1), (2, 128, 28, 512, 1), (16, 512, 28, 256, 1),
+        (4, 256, 14, 256, 3), (16, 1024, 14, 256, 1), (4, 512, 7, 512, 3), (2, 128, 56, 128, 3, 2),
+        (1, 512, 7, 2048, 1), (8, 128, 28, 256, 1, 2), (4, 1024, 7, 1024, 3),
     ],
+    "YOLOv5, v8 and v3-tiny": [
+        (1, 3, 640, 48, 3, 2), (2, 48, 320, 96, 3, 2), (1, 48, 160, 48, 3), (4, 96, 80, 96, 3), (1, 576, 80, 192, 1),
+        (2, 384, 40, 576, 3, 2), (1, 1152, 20, 576, 1), (1, 64, 20, 64, 3), (8, 64, 40, 64, 1), (1, 512, 20, 255, 1),
+        (1, 16, 208, 32, 3),
+    ],
+    "Stable Diffusion 2 and XL U-Nets": [
+        (2, 4, 96, 320, 3), (1, 320, 96, 320, 3), (2, 640, 48, 640, 3, 2), (2, 1280, 12, 1280, 3),
+        (1, 1920, 24, 1280, 1), (1, 1280, 32, 640, 3), (2, 960, 48, 640, 1), (1, 320, 128, 4, 3),
+    ],
+    "Stable Diffusion decoder": [(1, 512, 96, 512, 3), (1, 256, 384, 128, 1), (1, 128, 384, 3, 3)],
+    "ViT": [(4, 3, 384, 768, 16, 16, 0), (2, 3, 336, 1024, 14, 14, 0)],
+}  # fmt: skip
+
+_HELD_OUT_PRODUCTS = {
+    "ViT": [(394, 768, 768), (577, 3072, 768), (257, 1280, 5120), (1576, 576, 192), (1370, 384, 1536), (16, 1000, 1024)],
+    "BERT": [(256, 768, 3072), (2048, 1024, 1024), (40, 768, 768), (512, 4096, 1024), (768, 384, 384), (20, 30522, 768)],
+    "Llama": [
+        (1, 5120, 5120), (1, 3072, 8192), (2, 13824, 5120), (4, 512, 2048), (8, 5632, 2048), (16, 8192, 3072),
+        (32, 4096, 14336), (64, 5120, 13824), (333, 4096, 4096), (1024, 8192, 2048),
+    ],
+    "Stable Diffusion 2 and XL U-Nets": [(9216, 320, 320), (2304, 5120, 640), (154, 640, 2048), (576, 1280, 5120)],
+    "ResNet": [(128, 1000, 2048)],
+}  # fmt: skip
+
+_HELD_OUT_ATTENTION = {
+    "ViT": [(16, 257, 257, 64)],
+    "BERT": [(16, 128, 128, 64), (96, 256, 256, 64)],
+    "Llama": [(40, 1, 1000, 128)],
+    "Stable Diffusion 2 and XL U-Nets": [(20, 1024, 77, 64)],
 }
 
 
-def halves(kernel: str) -> tuple[list[Layer], list[Layer]]:
-    """Return a kernel's fitted layers and its held-out layers."""
-    layers = LAYERS[kernel]
-    fitted = set(random.Random(SEED).sample(range(len(layers)), len(layers) // 2))
-    return (
-        [layer for place, layer in enumerate(layers) if place in fitted],
-        [layer for place, layer in enumerate(layers) if place not in fitted],
-    )
+def _layers(convolutions: Shapes, products: Shapes, attention: Shapes) -> dict[str, list[Layer]]:
+    return {
+        "conv2d": [_conv(network, *shape) for network, shapes in convolutions.items() for shape in shapes],
+        "matmul": [
+            *(_product(network, *shape) for network, shapes in products.items() for shape in shapes),
+            *(
+                layer
+                for network, shapes in attention.items()
+                for heads, queries, keys, width in shapes
+                for layer in (
+                    _product(network, queries, keys, width, batch=heads, TB=1),
+                    _product(network, queries, width, keys, batch=heads),
+                )
+            ),
+        ],
+    }
+
+
+FITTED = _layers(_CONVOLUTIONS, _PRODUCTS, _ATTENTION)
+HELD_OUT = _layers(_HELD_OUT_CONVOLUTIONS, _HELD_OUT_PRODUCTS, _HELD_OUT_ATTENTION)
 
 
 def rescaled(kernel: str) -> list[dict[str, int]]:
     """Return each fitted layer at a few other batch sizes, apart from any shape that is a layer itself."""
     wanted, factors = (2, (4, 1 / 4, 16, 1 / 2, 2)) if kernel == "conv2d" else (3, (3, 1 / 3, 1 / 10, 10, 2, 1 / 2))
-    taken = [layer.case for layer in LAYERS[kernel]]
-    for layer in halves(kernel)[0]:
+    taken = [layer.case for layer in (*FITTED[kernel], *HELD_OUT[kernel])]
+    layers = len(taken)
+    for layer in FITTED[kernel]:
         name = "N" if kernel == "conv2d" else "batch" if "batch" in layer.case else "M"
         cases = (layer.case | {name: int(layer.case[name] * factor)} for factor in factors)
         taken += islice((case for case in cases if case[name] and case not in taken and _is_modest(case)), wanted)
-    return taken[len(LAYERS[kernel]) :]
+    return taken[layers:]
 
 
 def _is_modest(case: dict[str, int]) -> bool:

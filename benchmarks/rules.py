@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import geometric_mean
 
-from benchmarks.layers import LAYERS, halves
+from benchmarks.layers import HELD_OUT
 from benchmarks.quick_trials import QuickTrials
 from vkfarm.git.tree import FolderTree
 from vkfarm.manifest.load import read_suite
@@ -35,7 +35,7 @@ MOST_LOSS = 0.1
 
 def held_out(study: RuleStudy, request: TuneRequest, fit: Path | None) -> RuleStudy:
     """Return the study with the held-out layers as its cases. It first tries the shortlists of a saved fit, if any."""
-    study = study.updated(cases=tuple(CaseTrials(case=layer.case) for layer in halves(study.kernel)[1]))
+    study = study.updated(cases=tuple(CaseTrials(case=layer.case) for layer in HELD_OUT[study.kernel]))
     if fit is None:
         return study
     listed = set().union(*RuleStudy.model_validate_json((fit / f"{study.kernel}.json").read_bytes()).shortlists)
@@ -90,7 +90,7 @@ def main() -> int:
 
         vendor_peers.configure()  # It keeps the card at its full clock.
 
-    selection = Selection(only=[f"{kernel}/tuned" for kernel in LAYERS])
+    selection = Selection(only=[f"{kernel}/tuned" for kernel in HELD_OUT])
     request = TuneRequest(commit="", selection=selection, rule=True, budget=options.budget)
     studies = [
         study for study in new_studies(read_suite(SUITE), [device.pool], request) if isinstance(study, RuleStudy)

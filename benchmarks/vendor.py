@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 from benchmarks import vendor_peers
-from benchmarks.layers import LAYERS, halves
+from benchmarks.layers import HELD_OUT
 from vkfarm.errors import VkfarmError
 from vkfarm.git.tree import FolderTree
 from vkfarm.manifest.load import read_suite
@@ -91,7 +91,7 @@ def _time_of(result: Result) -> float:
 def groups() -> dict[str, Group]:
     kernels = read_suite(SUITE).manifest.kernels
     convolutions, products = kernels["conv2d"].cases, kernels["matmul"].cases
-    unseen = {kernel: [layer.case for layer in halves(kernel)[1]] for kernel in LAYERS}
+    unseen = {kernel: [layer.case for layer in HELD_OUT[kernel]] for kernel in HELD_OUT}
     return {
         "conv2d-unseen": Group("conv2d", unseen["conv2d"], _cudnn, 0.6, 1.0),
         "matmul-unseen": Group("matmul", unseen["matmul"], _cublas, 0.65, 0.9),
