@@ -7,6 +7,7 @@ output, and then scratch space that may start at zero.
 
 import multiprocessing
 import os
+from collections import defaultdict
 from collections.abc import Mapping
 from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import AbstractContextManager, ExitStack
@@ -16,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vkfarm.model.device import Device
-from vkfarm.model.plan import TOLERANCES, Buffer, Plan
+from vkfarm.model.plan import TOLERANCES, Buffer, Pass, Plan
 from vkfarm.model.result import Result, Verdict
 from vkfarm.tuning.screening import TrialBatch
 
@@ -35,16 +36,24 @@ Timing = tuple[float, NDArray[np.float32]]
 class QuickTrials(ProcessPoolExecutor):
     def __init__(self, device: Device, processes: int) -> None:
         context = multiprocessing.get_context("spawn")
-        super().__init__(processes, context, initializer=_start, initargs=(device, context.Lock()))
-        self._timings: dict[str, Future[Timing | None]] = {}
+        self._lock = context.Lock()
+        super().__init__(processes, context, initializer=_start, initargs=(device, self._lock))
+        self._timings: dict[str, Future[dict[str, Timing | None]]] = {}
 
-    def measure(self, batch: TrialBatch) -> list[Result]:
-        """Return the results of a batch of rankings."""
+    def start(self, batch: TrialBatch) -> None:
+        """Start a batch's new plans. Those with the same first pass go to one process, which compiles it once."""
+        groups: dict[Pass, dict[str, Plan]] = defaultdict(dict)
         for measurement in batch.measurements:
             for plan in measurement.plans:
                 if plan.digest not in self._timings:
-                    modules = {step.spirv: batch.modules[step.spirv] for step in plan.passes}
-                    self._timings[plan.digest] = self.submit(_time, plan, modules)
+                    groups[plan.passes[0]][plan.digest] = plan
+        for plans in groups.values():
+            modules = {step.spirv: batch.modules[step.spirv] for plan in plans.values() for step in plan.passes}
+            self._timings |= dict.fromkeys(plans, self.submit(_time, plans, modules))
+
+    def measure(self, batch: TrialBatch) -> list[Result]:
+        """Return the results of a batch of rankings."""
+        self.start(batch)
         return [
             _result(arm.benchmarks[0], arm.plan, self._timing(arm.plan), self._timing(measurement.plans[0]))
             for measurement in batch.measurements
@@ -52,7 +61,7 @@ class QuickTrials(ProcessPoolExecutor):
         ]
 
     def _timing(self, plan: Plan) -> Timing | None:
-        return self._timings[plan.digest].result()
+        return self._timings[plan.digest].result()[plan.digest]
 
 
 def _result(name: str, plan: Plan, own: Timing | None, default: Timing | None) -> Result:
@@ -77,8 +86,8 @@ def _start(device: Device, lock: AbstractContextManager[Any]) -> None:
     _timer = _Timer(device, lock)
 
 
-def _time(plan: Plan, modules: Mapping[str, bytes]) -> Timing | None:
-    return _timer.time(plan, modules)
+def _time(plans: Mapping[str, Plan], modules: Mapping[str, bytes]) -> dict[str, Timing | None]:
+    return {digest: _timer.time(plan, modules) for digest, plan in plans.items()}
 
 
 class _Timer:

@@ -3,21 +3,22 @@
     python -m benchmarks.rules fit         print the overrides of `vkfarm tune --rule --only 'KERNEL/tuned'`
     python -m benchmarks.rules held-out    search each held-out layer, and print what the shipped rule loses
 
-Both drive the rule tuner of `vkfarm tune --rule`, with quicker trials and without its confirmation. `held-out` exits
-with 1 if a rule's mean loss is over 10 %.
+Both drive the rule tuner of `vkfarm tune --rule`, with quicker trials and without its confirmation. `fit` starts from
+the suite without its learnt rules. `held-out` exits with 1 if a rule's mean loss is over 10 %.
 """
 
 import argparse
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from statistics import geometric_mean
 
 from benchmarks.layers import HELD_OUT
 from benchmarks.quick_trials import QuickTrials
 from vkfarm.git.tree import FolderTree
-from vkfarm.manifest.load import read_suite
+from vkfarm.manifest.load import Suite, read_suite
 from vkfarm.manifest.recipes import case_name
 from vkfarm.model.run import RULE_BUDGET, Selection, TuneRequest
 from vkfarm.shaders.compiler import Compiler
@@ -29,8 +30,20 @@ from vkfarm_cli.toolchain.provision import provide
 from vkfarm_worker.devices.discovery import select_devices
 from vkfarm_worker.devices.locks import device_lock
 
-SUITE = FolderTree(Path(__file__).parents[1] / "kernels")
+SUITE = read_suite(FolderTree(Path(__file__).parents[1] / "kernels"))
+LEARNT = "vendor == 'NVIDIA'"
+"""The learnt overrides begin with this condition."""
 MOST_LOSS = 0.1
+
+
+def without_rules(suite: Suite) -> Suite:
+    kernels = dict(suite.manifest.kernels)
+    for name in HELD_OUT:
+        variants = kernels[name].variants
+        general = [override for override in variants["tuned"].overrides if not override.when.startswith(LEARNT)]
+        tuned = variants["tuned"].model_copy(update={"overrides": general})
+        kernels[name] = kernels[name].model_copy(update={"variants": variants | {"tuned": tuned}})
+    return replace(suite, manifest=suite.manifest.model_copy(update={"kernels": kernels}))
 
 
 def held_out(study: RuleStudy, request: TuneRequest, fit: Path | None) -> RuleStudy:
@@ -40,13 +53,13 @@ def held_out(study: RuleStudy, request: TuneRequest, fit: Path | None) -> RuleSt
         return study
     listed = set().union(*RuleStudy.model_validate_json((fit / f"{study.kernel}.json").read_bytes()).shortlists)
     with Compiler() as compiler:
-        return RuleTuner(read_suite(SUITE), compiler, request, study).starting_with(study, sorted(listed))
+        return RuleTuner(SUITE, compiler, request, study).starting_with(study, sorted(listed))
 
 
-def search(study: RuleStudy, request: TuneRequest, trials: QuickTrials, folder: Path | None) -> RuleStudy:
+def search(suite: Suite, study: RuleStudy, request: TuneRequest, trials: QuickTrials, folder: Path | None) -> RuleStudy:
     """Return the study once its rule is learnt."""
     with Compiler() as compiler:
-        tuner = RuleTuner(read_suite(SUITE), compiler, request, study)
+        tuner = RuleTuner(suite, compiler, request, study)
         tuner.cases_at_once = len(study.cases)
         while True:
             study, batch = tuner.ask(study, lambda _: {})
@@ -92,13 +105,12 @@ def main() -> int:
 
     selection = Selection(only=[f"{kernel}/tuned" for kernel in HELD_OUT])
     request = TuneRequest(commit="", selection=selection, rule=True, budget=options.budget)
-    studies = [
-        study for study in new_studies(read_suite(SUITE), [device.pool], request) if isinstance(study, RuleStudy)
-    ]
+    suite = without_rules(SUITE) if options.task == "fit" else SUITE
+    studies = [study for study in new_studies(suite, [device.pool], request) if isinstance(study, RuleStudy)]
     if options.task == "held-out":
         studies = [held_out(study, request, options.fit) for study in studies]
     with device_lock(device), QuickTrials(device, options.processes) as trials, ThreadPoolExecutor() as threads:
-        studies = list(threads.map(lambda study: search(study, request, trials, options.save), studies))
+        studies = list(threads.map(lambda study: search(suite, study, request, trials, options.save), studies))
     for study in studies:
         print(f"# {study.kernel}:", *study.remarks, *outcome.entry(study).dropped)
     if options.task == "held-out":

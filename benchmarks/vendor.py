@@ -6,36 +6,49 @@ Ours are planned, checked and timed as `vkfarm bench` does it. Exits with 1 if o
 """
 
 import argparse
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from statistics import geometric_mean
+from types import ModuleType
 
-from benchmarks import vendor_peers
 from benchmarks.layers import HELD_OUT
+from benchmarks.parallel_bench import ParallelBench
 from vkfarm.errors import VkfarmError
 from vkfarm.git.tree import FolderTree
 from vkfarm.manifest.load import read_suite
 from vkfarm.manifest.recipes import case_name
 from vkfarm.manifest.schema import Case
-from vkfarm.model.benchmark import DEFAULT, BenchmarkName
+from vkfarm.model.benchmark import DEFAULT
 from vkfarm.model.device import Device
-from vkfarm.model.job import Arm, Measurement, ShaderJob
-from vkfarm.model.result import Result
 from vkfarm.shaders.compiler import Compiler
-from vkfarm.sources.suite.planner import SuitePlanner
+from vkfarm.sources.suite.planner import CompiledPlan, SuitePlanner
 from vkfarm_cli.toolchain.provision import provide
 from vkfarm_worker.devices.discovery import select_devices
 from vkfarm_worker.devices.locks import device_lock
-from vkfarm_worker.runners.shader.parent.measurer import Measurer
 
 SUITE = FolderTree(Path(__file__).parents[1] / "kernels")
 CUBE = {"M": 4096, "N": 4096, "K": 4096}
+SKINNY = [{"M": 32, "N": 4096, "K": 4096}, {"M": 197, "N": 768, "K": 3072}]
+POINTWISE = [
+    {"N": 8, "Cin": 1024, "H": 14, "W": 14, "Cout": 256, "KH": 1, "KW": 1},
+    {"N": 8, "Cin": 64, "H": 56, "W": 56, "Cout": 64, "KH": 1, "KW": 1},
+]
 
-MeasureOurs = Callable[[str, str, Case], Result]
-"""This measures a kernel, a variant and a case of ours."""
+
+@dataclass(frozen=True)
+class Ours:
+    planned: CompiledPlan
+    us: float
+    clock_mhz: float | None
+
+
+MeasureOurs = Callable[[str, str, Sequence[Case]], Iterator[Ours]]
+"""This measures a kernel and a variant of ours on some cases."""
 MeasurePeers = Callable[[Case, MeasureOurs], dict[str, float]]
 """This gives the microseconds of each way to do the same work. The best is the peer."""
 
@@ -52,40 +65,39 @@ class Group:
 
 @dataclass(frozen=True)
 class VendorRow:
-    result: Result
-    us: float
+    problem: str
+    ours: Ours
     peers: dict[str, float]
 
     @property
     def speed(self) -> float:
-        return min(self.peers.values()) / self.us
+        return min(self.peers.values()) / self.ours.us
 
     def __str__(self) -> str:
-        result = self.result
-        rate = f"{result.flops / self.us / 1e6:.3g} TFLOP/s" if result.flops else ""
-        rate = f"{result.bytes / self.us / 1e3:.0f} GB/s" if result.bytes else rate
+        planned, us = self.ours.planned, self.ours.us
+        rate = f"{planned.flops / us / 1e6:.3g} TFLOP/s" if planned.flops else ""
+        rate = f"{planned.bytes / us / 1e3:.0f} GB/s" if planned.bytes else rate
         theirs = ", ".join(f"{name} {us:.2f}" for name, us in sorted(self.peers.items(), key=lambda pair: pair[1]))
-        clock = str(result.conditions.get("clock_mhz", "")).removesuffix(".0")
-        return f"| {result.kernel} {result.case} | {self.us:.2f} | {rate} | {theirs} | {self.speed:.3g}x | {clock} |"
+        return f"| {self.problem} | {us:.2f} | {rate} | {theirs} | {self.speed:.3g}x | {self.ours.clock_mhz or 0:.0f} |"
+
+
+def _peers() -> ModuleType:
+    """Import the peers late, so that the measuring processes, which import this module, do not load PyTorch."""
+    return import_module("benchmarks.vendor_peers")
 
 
 def _cublas(case: Case, _: MeasureOurs, half: bool = False) -> dict[str, float]:
-    return {"cuBLAS": vendor_peers.matmul_us(case, half)}
+    return {"cuBLAS": _peers().matmul_us(case, half)}
 
 
 def _cudnn(case: Case, _: MeasureOurs) -> dict[str, float]:
-    return {"cuDNN": vendor_peers.conv2d_us(case)}
+    return {"cuDNN": _peers().conv2d_us(case)}
 
 
 def _reads(case: Case, ours: MeasureOurs) -> dict[str, float]:
     size = case["N"] * case["K"]
-    return vendor_peers.reads_us(size) | {"stream": _time_of(ours("stream", DEFAULT, {"MiB": size >> 20}))}
-
-
-def _time_of(result: Result) -> float:
-    if result.head_us is None:
-        raise VkfarmError(f"{result.benchmark} is {result.verdict}: {result.detail}")
-    return result.head_us
+    [stream] = ours("stream", DEFAULT, [{"MiB": size >> 20}])
+    return _peers().reads_us(size) | {"stream": stream.us}
 
 
 def groups() -> dict[str, Group]:
@@ -95,6 +107,8 @@ def groups() -> dict[str, Group]:
     return {
         "conv2d-unseen": Group("conv2d", unseen["conv2d"], _cudnn, 0.6, 1.0),
         "matmul-unseen": Group("matmul", unseen["matmul"], _cublas, 0.65, 0.9),
+        "skinny": Group("matmul", SKINNY, _cublas, 0.65),
+        "1x1": Group("conv2d", POINTWISE, _cudnn, 0.6),
         "f32": Group("matmul", [CUBE], _cublas, 0.85),
         "split-k": Group("matmul", [case for case in products if int(case["K"]) >= 16 * int(case["M"])], _cublas, 0.9),
         "conv2d": Group("conv2d", [case for case in convolutions if "padding" not in case], _cudnn, 0.7, 1.0),
@@ -104,26 +118,20 @@ def groups() -> dict[str, Group]:
     }
 
 
-def measure(planner: SuitePlanner, measurer: Measurer, device: Device, kernel: str, variant: str, case: Case) -> Result:
-    """Check and time a variant on a case, which need not be in the manifest."""
-    planned = planner.plan(kernel, variant, case, device.pool)
-    name = BenchmarkName.of(kernel, variant, case_name(case))
-    arm = Arm(benchmarks=(name,), plan=planned.plan, flops=planned.flops, bytes=planned.bytes)
-    measurement = Measurement(arms=(arm,), threshold=planner.suite.manifest.threshold)
-    [result] = measurer.measure(ShaderJob(measurements=(measurement,), comparisons=1, engine="vulkan"), planned.modules)
-    return result
-
-
-def rows(group: Group, ours: MeasureOurs) -> Iterator[VendorRow]:
-    for case in group.cases:
-        result = ours(group.kernel, "tuned", case)
-        yield VendorRow(result, _time_of(result), group.peer(case, ours))
+def measure(
+    planner: SuitePlanner, bench: ParallelBench, device: Device, kernel: str, variant: str, cases: Sequence[Case]
+) -> Iterator[Ours]:
+    """Check and time a variant on cases, which need not be in the manifest."""
+    plans = [planner.plan(kernel, variant, case, device.pool) for case in cases]
+    for planned, sampled in zip(plans, bench.measure(plans), strict=True):
+        yield Ours(planned, sampled.timings[0].head_us, sampled.series.readings[-1].values.get("clock_mhz"))
 
 
 def report(name: str, group: Group, ours: MeasureOurs) -> bool:
     """Print a group's rows, and return whether it reached its floors."""
     speeds = []
-    for row in rows(group, ours):
+    for case, own in zip(group.cases, ours(group.kernel, "tuned", group.cases), strict=True):
+        row = VendorRow(f"{group.kernel} {case_name(case)}", own, group.peer(case, ours))
         print(row, flush=True)
         speeds.append(row.speed)
     mean = geometric_mean(speeds)
@@ -144,10 +152,10 @@ def main() -> int:
     device, *others = select_devices(["NVIDIA"])
     if others:
         parser.error("Vulkan sees several NVIDIA cards, so the two sides might not share one")
-    print(f"{device.pool.label}, {device.pool.driver}; {vendor_peers.configure()}\n")
+    print(f"{device.pool.label}, {device.pool.driver}; {_peers().configure()}\n")
     print("| problem | ours, µs | rate | peer, µs | speed | clock, MHz |\n| --- | --- | --- | --- | --- | --- |")
-    with device_lock(device), Measurer(device) as measurer, Compiler() as compiler:
-        ours = partial(measure, SuitePlanner(read_suite(SUITE), compiler), measurer, device)
+    with device_lock(device), ParallelBench(device, os.cpu_count() or 1) as bench, Compiler() as compiler:
+        ours = partial(measure, SuitePlanner(read_suite(SUITE), compiler), bench, device)
         missed = [name for name in names if not report(name, known[name], ours)]
     if missed:
         print(f"\nBelow the floor: {', '.join(missed)}")

@@ -11,6 +11,7 @@ ODD_PRODUCT = {"M": 37, "N": 45, "K": 131}
 ODD_CONVOLUTION = {"N": 2, "Cin": 19, "H": 9, "W": 14, "Cout": 13, "KH": 3, "KW": 3, "padding": 1}
 SMALL_TILES = {"THREAD_M": 4, "THREAD_N": 4, "LANES_M": 4, "LANES_N": 8, "SLICES": 1, "STEP": 4, "RESIDENT": 2}
 TILED, SLICED = SMALL_TILES | {"method": "tiled"}, SMALL_TILES | {"method": "sliced", "LANES_M": 2, "SLICES": 4}
+SLIDING = {"method": "sliding", "ROWS": 2, "DEPTH": 4, "THREADS": 128, "RESIDENT": 4}
 IMPLICIT, WINOGRAD = SMALL_TILES | {"method": "implicit"}, SMALL_TILES | {"method": "winograd"}
 
 
@@ -65,8 +66,21 @@ def test_tiled_matmul_is_right_in_every_schedule(case, parameters, expected, pla
         ("conv2d", ODD_CONVOLUTION | {"N": 1, "Cin": 2560, "W": 8}, WINOGRAD | {"BLOCK": 4}),
         ("conv2d", ODD_CONVOLUTION | {"KW": 2}, {"method": "staged", "DEPTH": 8, "LAYERS": 2, "SLICES": 2, "STEP": 2}),
         ("conv2d", ODD_CONVOLUTION | {"Cin": 2, "stride": 2, "dilation": 2}, {"method": "direct", "RUN": 2}),
+        ("conv2d", ODD_CONVOLUTION, SLIDING | {"ROWS": 4}),
+        ("conv2d", ODD_CONVOLUTION | {"Cin": 3, "W": 16, "stride": 2}, SLIDING),
     ],
-    ids=["sliced", "folded", "1x1", "winograd 4", "winograd 2", "deepest winograd", "staged", "direct"],
+    ids=[
+        "sliced",
+        "folded",
+        "1x1",
+        "winograd 4",
+        "winograd 2",
+        "deepest winograd",
+        "staged",
+        "direct",
+        "slices",
+        "quads",
+    ],
 )
 def test_every_method_is_right_at_its_edges(kernel, case, parameters, planner, lavapipe, validated):
     assert validated(planner.plan(kernel, "tuned", case, lavapipe.pool, parameters)) == ""
