@@ -27,6 +27,8 @@ from vkfarm_worker.runners.shader.messages import (
 from vkfarm_worker.runners.shader.parent.measurer import ALLOWANCE
 from vkfarm_worker.runners.shader.progress import ChildProgress
 
+REPLICATES = 3
+
 
 class ParallelBench(ExitStack):
     """The caller holds `device_lock`."""
@@ -39,16 +41,17 @@ class ParallelBench(ExitStack):
         for opening in [process.submit(_open, device) for process in self._processes]:
             opening.result()
 
-    def measure(self, plans: Sequence[CompiledPlan]) -> Iterator[Sampled]:
-        """Yield each plan's times, or raise if it is wrong. The device is idle while the caller has an answer."""
+    def measure(self, plans: Sequence[CompiledPlan]) -> Iterator[Future[Sampled]]:
+        """Yield each plan's times, or its error. The device is idle while the caller has an answer."""
         for first in range(0, len(plans), len(self._processes)):
             wave = list(zip(self._processes, plans[first:], strict=False))
             checks = [process.submit(_check, planned) for process, planned in wave]
             wait(checks)
             for (process, planned), check in zip(wave, checks, strict=True):
-                # A part of the check compares times, which the other checks may have disturbed.
-                alone: Future[Checked] = process.submit(_check, planned) if check.exception() else check
-                yield process.submit(_sample, planned, alone.result()).result()
+                # A part of the check compares times, which the other checks may disturb.
+                sampling = process.submit(_sample, planned, None if check.exception() else check.result())
+                wait([sampling])
+                yield sampling
 
 
 _server: Any = None
@@ -73,7 +76,9 @@ def _check(planned: CompiledPlan) -> Checked:
     return checked
 
 
-def _sample(planned: CompiledPlan, checked: Checked) -> Sampled:
+def _sample(planned: CompiledPlan, checked: Checked | None) -> Sampled:
+    """Time a plan, after checking it alone if it failed beside the others."""
+    checked = checked or _check(planned)
     us = checked.pace.device_us
     request = SampleRequest(
         plans=(planned.plan,),
@@ -86,6 +91,7 @@ def _sample(planned: CompiledPlan, checked: Checked) -> Sampled:
         threshold=0.01,
         comparisons=1,
         seconds=ALLOWANCE,
+        replicates=REPLICATES,
     )
     with _faults():
         sampled: Sampled = _server.serve(request)

@@ -57,19 +57,24 @@ def held_out(study: RuleStudy, request: TuneRequest, fit: Path | None) -> RuleSt
 
 
 def search(suite: Suite, study: RuleStudy, request: TuneRequest, trials: QuickTrials, folder: Path | None) -> RuleStudy:
-    """Return the study once its rule is learnt."""
+    """Return the study once all its trials are measured."""
     with Compiler() as compiler:
         tuner = RuleTuner(suite, compiler, request, study)
         tuner.cases_at_once = len(study.cases)
-        while True:
+        while study.stage in ("new", "screening") or (study.stage == "final" and study.queue):
             study, batch = tuner.ask(study, lambda _: {})
             if batch and study.stage != "confirming":
                 study, _ = tuner.tell(study, trials.measure(batch))
             if folder:
                 (folder / f"{study.kernel}.json").write_text(study.model_dump_json(), encoding="utf-8")
             print(f"{study.kernel}: {outcome.entry(study).tried} trials", file=sys.stderr, flush=True)
-            if study.finished or study.stage == "confirming":
-                return study
+        return study
+
+
+def learnt(suite: Suite, study: RuleStudy, request: TuneRequest) -> RuleStudy:
+    """Return a searched study with its rule."""
+    with Compiler() as compiler:
+        return RuleTuner(suite, compiler, request, study).ask(study, lambda _: {})[0]
 
 
 def print_losses(study: RuleStudy) -> float:
@@ -116,6 +121,7 @@ def main() -> int:
     if options.task == "held-out":
         print("| layer | the rule, µs | the best found, µs | loss |\n| --- | --- | --- | --- |")
         return int(max([print_losses(study) for study in studies]) > MOST_LOSS)
+    studies = [learnt(suite, study, request) for study in studies]
     for study in studies:
         print(f"\n# {study.kernel} on {device.pool.label}, {device.pool.driver}: {study.loss}\n{study.override}")
     return int(not all(study.override for study in studies))

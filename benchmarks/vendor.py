@@ -9,6 +9,7 @@ import argparse
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
@@ -30,6 +31,7 @@ from vkfarm.sources.suite.planner import CompiledPlan, SuitePlanner
 from vkfarm_cli.toolchain.provision import provide
 from vkfarm_worker.devices.discovery import select_devices
 from vkfarm_worker.devices.locks import device_lock
+from vkfarm_worker.runners.shader.messages import Sampled
 
 SUITE = FolderTree(Path(__file__).parents[1] / "kernels")
 CUBE = {"M": 4096, "N": 4096, "K": 4096}
@@ -43,8 +45,15 @@ POINTWISE = [
 @dataclass(frozen=True)
 class Ours:
     planned: CompiledPlan
-    us: float
-    clock_mhz: float | None
+    sampling: Future[Sampled]
+
+    @property
+    def us(self) -> float:
+        return self.sampling.result().timings[0].head_us
+
+    @property
+    def clock_mhz(self) -> float:
+        return self.sampling.result().series.readings[-1].values.get("clock_mhz", 0)
 
 
 MeasureOurs = Callable[[str, str, Sequence[Case]], Iterator[Ours]]
@@ -78,7 +87,7 @@ class VendorRow:
         rate = f"{planned.flops / us / 1e6:.3g} TFLOP/s" if planned.flops else ""
         rate = f"{planned.bytes / us / 1e3:.0f} GB/s" if planned.bytes else rate
         theirs = ", ".join(f"{name} {us:.2f}" for name, us in sorted(self.peers.items(), key=lambda pair: pair[1]))
-        return f"| {self.problem} | {us:.2f} | {rate} | {theirs} | {self.speed:.3g}x | {self.ours.clock_mhz or 0:.0f} |"
+        return f"| {self.problem} | {us:.2f} | {rate} | {theirs} | {self.speed:.3g}x | {self.ours.clock_mhz:.0f} |"
 
 
 def _peers() -> ModuleType:
@@ -123,17 +132,22 @@ def measure(
 ) -> Iterator[Ours]:
     """Check and time a variant on cases, which need not be in the manifest."""
     plans = [planner.plan(kernel, variant, case, device.pool) for case in cases]
-    for planned, sampled in zip(plans, bench.measure(plans), strict=True):
-        yield Ours(planned, sampled.timings[0].head_us, sampled.series.readings[-1].values.get("clock_mhz"))
+    return map(Ours, plans, bench.measure(plans))
 
 
 def report(name: str, group: Group, ours: MeasureOurs) -> bool:
     """Print a group's rows, and return whether it reached its floors."""
     speeds = []
     for case, own in zip(group.cases, ours(group.kernel, "tuned", group.cases), strict=True):
-        row = VendorRow(f"{group.kernel} {case_name(case)}", own, group.peer(case, ours))
+        problem = f"{group.kernel} {case_name(case)}"
+        if error := own.sampling.exception():
+            print(f"| {problem} | {error} | | | | |", flush=True)
+            continue
+        row = VendorRow(problem, own, group.peer(case, ours))
         print(row, flush=True)
         speeds.append(row.speed)
+    if len(speeds) < len(group.cases):
+        return False
     mean = geometric_mean(speeds)
     if len(speeds) > 1:
         print(f"| {name}, geometric mean | | | | {mean:.3g}x | |")
@@ -144,7 +158,9 @@ def main() -> int:
     known = groups()
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"among {', '.join(known)}; by default all")
-    names = parser.parse_args().groups or list(known)
+    parser.add_argument("--processes", type=int, default=os.cpu_count() or 1, help="so many plans are checked at once")
+    options = parser.parse_args()
+    names = options.groups or list(known)
     if unknown := [name for name in names if name not in known]:
         parser.error(f"no group {unknown[0]!r}; there are {', '.join(known)}")
 
@@ -154,7 +170,7 @@ def main() -> int:
         parser.error("Vulkan sees several NVIDIA cards, so the two sides might not share one")
     print(f"{device.pool.label}, {device.pool.driver}; {_peers().configure()}\n")
     print("| problem | ours, µs | rate | peer, µs | speed | clock, MHz |\n| --- | --- | --- | --- | --- | --- |")
-    with device_lock(device), ParallelBench(device, os.cpu_count() or 1) as bench, Compiler() as compiler:
+    with device_lock(device), ParallelBench(device, options.processes) as bench, Compiler() as compiler:
         ours = partial(measure, SuitePlanner(read_suite(SUITE), compiler), bench, device)
         missed = [name for name in names if not report(name, known[name], ours)]
     if missed:

@@ -10,20 +10,23 @@ import numpy as np
 from vkfarm.model.plan import Scalar
 from vkfarm.tuning.optimizer import Floats, Indices, Mask
 
-DEPTH = 4
-MOST_COLUMNS = 8
+DEPTH = 6
+MOST_COLUMNS = 12
 SPLIT_COST, COLUMN_COST = 0.15, 0.05
 """A split, and a further configuration, must save this much log time over all cases. That keeps out flukes."""
 SPLIT_SHARE = 0.001
 """A split must also save this much of the mean, so that many cases do not make a long rule."""
-LOOKAHEAD = 3
+LOOKAHEAD = 2
 """A subtree is grown for the best test on each of so many features, and the best subtree is kept."""
 COPIES, BLUR = 25, 0.4
 """Each case is learnt from in copies whose sizes are off by this much in log, which favours wide margins."""
 FEWEST_BLURRED = 5
 """A feature with fewer values, such as a stride, is taken as it is."""
 MOST_THRESHOLDS = 64
-UNSERVED_LOSS = 10.0
+CLIFF = 3.0
+"""A loss also counts this many times its square, up to `STEEPEST`, so that a cliff outweighs a few small losses."""
+STEEPEST = 1.0
+UNSERVED_LOSS = 20.0
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,8 @@ def learn(features: Mapping[str, Sequence[Scalar]], losses: Floats, fitted: Mask
     """
     rng = np.random.default_rng(0)
     tests = [found for name, values in features.items() if (found := list(_tests(name, values, fitted, rng)))]
-    rows = np.tile(np.nan_to_num(losses, nan=UNSERVED_LOSS) / COPIES, (COPIES, 1))
+    penalties = np.nan_to_num(losses + CLIFF * np.minimum(losses, STEEPEST) ** 2, nan=UNSERVED_LOSS)
+    rows = np.tile(penalties / COPIES, (COPIES, 1)).astype(np.float32)
     everything = np.flatnonzero(np.tile(fitted, COPIES))
     split_cost = max(SPLIT_COST, SPLIT_SHARE * fitted.sum())
     _, paths = _Grower(tests, rows, split_cost).grow(everything, DEPTH)
@@ -97,7 +101,7 @@ def _fewer_columns(paths: Sequence[_Path]) -> list[int]:
 class _Grower:
     def __init__(self, tests: Sequence[Sequence[_Test]], losses: Floats, split_cost: float) -> None:
         self._tests, self._losses, self._split_cost = tests, losses, split_cost
-        self._passing = [np.array([test.passing.ravel() for test in own], dtype=float) for own in tests]
+        self._passing = [np.column_stack([test.passing.ravel() for test in own]) for own in tests]
 
     def grow(self, rows: Indices, depth: int) -> tuple[float, list[_Path]]:
         """Return the best tree that was found for these rows, with its cost."""
@@ -108,10 +112,11 @@ class _Grower:
             return cost, paths
         splits = []
         for feature, passing in enumerate(self._passing):
-            inside = passing[:, rows] @ losses
+            own = passing[rows]
+            inside = own.T.astype(np.float32) @ losses
             costs = inside.min(axis=1) + (totals - inside).min(axis=1)
-            if 0 < (passed := passing[costs.argmin(), rows]).sum() < len(rows):
-                splits.append((costs.min(), feature, int(costs.argmin()), passed > 0))
+            if 0 < (passed := own[:, costs.argmin()]).sum() < len(rows):
+                splits.append((costs.min(), feature, int(costs.argmin()), passed))
         for _, feature, place, passed in sorted(splits, key=lambda split: split[0])[: LOOKAHEAD if depth > 1 else 1]:
             sides = {side: self.grow(rows[passed == side], depth - 1) for side in (True, False)}
             if (total := self._split_cost + sides[True][0] + sides[False][0]) < cost:

@@ -11,7 +11,7 @@ from vkfarm.model.plan import Scalar
 from vkfarm.tuning.optimizer import Floats, Mask, in_turn, kinds
 from vkfarm.tuning.study import Configuration
 
-SHORTLIST = 20
+SHORTLIST = 18
 SLOWEST = math.log(2.5)
 """Greater losses count as this one, so that the model spends its effort on telling the quick configurations apart."""
 WORTH_TRYING = math.log(1.25)
