@@ -141,3 +141,8 @@ def test_the_printed_tests_pick_what_the_learner_picked(seed):
     for scope, pick in zip(scopes, picks(leaves, losses), strict=True):
         passed = [leaf.column for leaf in leaves if scope.value(all_of("True", *leaf.conditions), "")]
         assert passed == ([pick] if pick else [])
+
+
+def test_small_losses_are_preferred_to_a_cliff_of_a_lower_mean():
+    losses = np.array([[1, 0, 0.1]] * 9 + [[1, 0.9, 0.1]])
+    assert [leaf.column for leaf in learn({}, losses, np.ones(10, dtype=bool))] == [2]

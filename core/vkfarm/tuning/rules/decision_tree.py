@@ -23,9 +23,8 @@ COPIES, BLUR = 25, 0.4
 FEWEST_BLURRED = 5
 """A feature with fewer values, such as a stride, is taken as it is."""
 MOST_THRESHOLDS = 64
-CLIFF = 3.0
+CLIFF, STEEPEST = 3.0, 1.0
 """A loss also counts this many times its square, up to `STEEPEST`, so that a cliff outweighs a few small losses."""
-STEEPEST = 1.0
 UNSERVED_LOSS = 20.0
 
 
