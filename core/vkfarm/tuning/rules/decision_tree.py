@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 
 from vkfarm.model.plan import Scalar
 from vkfarm.tuning.optimizer import Floats, Indices, Mask
@@ -98,7 +99,7 @@ def _fewer_columns(paths: Sequence[_Path]) -> list[int]:
 
 
 class _Grower:
-    def __init__(self, tests: Sequence[Sequence[_Test]], losses: Floats, split_cost: float) -> None:
+    def __init__(self, tests: Sequence[Sequence[_Test]], losses: NDArray[np.float32], split_cost: float) -> None:
         self._tests, self._losses, self._split_cost = tests, losses, split_cost
         self._passing = [np.column_stack([test.passing.ravel() for test in own]) for own in tests]
 
