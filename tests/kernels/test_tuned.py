@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.kernels.checking import KERNELS, checking, planning
+from tests.kernels.checking import KERNELS, checking
 
 ODD_PRODUCT = {"M": 37, "N": 45, "K": 131}
 ODD_CONVOLUTION = {"N": 2, "Cin": 19, "H": 9, "W": 14, "Cout": 13, "KH": 3, "KW": 3, "padding": 1}
@@ -13,12 +13,6 @@ SMALL_TILES = {"THREAD_M": 4, "THREAD_N": 4, "LANES_M": 4, "LANES_N": 8, "SLICES
 TILED, SLICED = SMALL_TILES | {"method": "tiled"}, SMALL_TILES | {"method": "sliced", "LANES_M": 2, "SLICES": 4}
 SLIDING = {"method": "sliding", "ROWS": 2, "DEPTH": 4, "THREADS": 128, "RESIDENT": 4}
 IMPLICIT, WINOGRAD = SMALL_TILES | {"method": "implicit"}, SMALL_TILES | {"method": "winograd"}
-
-
-@pytest.fixture(scope="module")
-def planner():
-    with planning() as planner:
-        yield planner
 
 
 @pytest.fixture(scope="module")
