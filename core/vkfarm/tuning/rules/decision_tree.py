@@ -13,7 +13,7 @@ from vkfarm.tuning.optimizer import Floats, Indices, Mask
 
 DEPTH = 6
 MOST_COLUMNS = 12
-SPLIT_COST, COLUMN_COST = 0.15, 0.05
+SPLIT_COST, COLUMN_COST = 0.3, 0.05
 """A split, and a further configuration, must save this much log time over all cases. That keeps out flukes."""
 SPLIT_SHARE = 0.001
 """A split must also save this much of the mean, so that many cases do not make a long rule."""
