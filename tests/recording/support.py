@@ -29,6 +29,10 @@ def fill(memory=9):
     return Step(command="fill", uses=(ResourceUse(role="target", memory=memory, size=64),))
 
 
+def printing(*names):
+    return "".join(json.dumps({"timings": [{"name": name, "us": 1}]}) + "\n" for name in names)
+
+
 def rows_of(*stretches, output=None):
     """Each stretch of steps is followed by a printed row, unless another output is given."""
     steps = list(dict.fromkeys(step for stretch in stretches for step in stretch))
@@ -36,8 +40,8 @@ def rows_of(*stretches, output=None):
         Submission(line, np.array([2 * steps.index(step) + 1 for step in stretch]))
         for line, stretch in enumerate(stretches)
     ]
-    lines = [json.dumps({"timings": [{"name": f"row{line}", "us": 1}]}) + "\n" for line in range(len(stretches))]
-    return recorded_rows(Trace(steps, submissions), "".join(lines) if output is None else output)
+    names = (f"row{line}" for line in range(len(stretches)))
+    return recorded_rows(Trace(steps, submissions), printing(*names) if output is None else output)
 
 
 def written(path, rows):

@@ -1,7 +1,9 @@
 """A harness with `record = true` is built, recorded in the sandbox and replayed, here and in a whole farm."""
 
 import json
+import os
 import re
+import subprocess
 import sys
 import sysconfig
 from pathlib import Path
@@ -112,6 +114,27 @@ def test_the_preset_is_a_file_of_harnesses_and_a_model_adds_llama_bench():
     assert harnesses["backend-ops"].record and harnesses["llama-bench"].environment == {"MODEL": 'a "b".gguf'}
     with pytest.raises(InputError, match=r"choose among llama\.cpp"):
         preset("llama.cpp.model")
+
+
+@pytest.mark.parametrize(
+    ("program", "status"),
+    [
+        ("echo '  3/3 tests passed'", 0),
+        ("echo '  2/3 tests passed'; exit 1", 1),
+        ("kill -SEGV $$", 139),
+        ("echo '  0/0 tests passed'", 126),
+        ("echo '1/1 backends passed'", 126),
+        ("case $* in *-o*) echo '  0/0 tests passed';; *) echo '  9/9 tests passed';; esac", 0),
+        ("case $* in *-j*) exit 2;; *-o*) echo '  0/0 tests passed';; *) exit 1;; esac", 1),
+    ],
+)
+def test_the_presets_check_passes_only_if_tests_ran_and_passed(tmp_path, program, status):
+    (stand_in := tmp_path / "out/bin/test-backend-ops").parent.mkdir(parents=True)
+    stand_in.write_text(f"#!/bin/sh\n{program}\n")
+    stand_in.chmod(0o700)
+    check = read_harnesses(preset("llama.cpp").content, "")["backend-ops"].check
+    variables = os.environ | {"VKFARM_ONLY": "ADD", "TMPDIR": str(tmp_path)}
+    assert subprocess.run(["sh", "-ec", check], cwd=tmp_path, env=variables, check=False).returncode == status
 
 
 @needs_sandbox

@@ -66,6 +66,14 @@ def test_a_uniform_that_host_code_changed_makes_the_output_wrong(record, usual, 
     assert "differs from base's by 50%" in wrong["detail"] and "uniform 1.0 at byte 0" in wrong["detail"]
 
 
+def test_neither_a_small_error_of_the_same_shader_nor_an_untimed_dispatch_passes(record, usual, replay):
+    status, results = replay(usual, record(wgpu_app(scale=2.04, set_up=True)), only="scale")
+    assert status != 0 and {name: [gap["kind"] for gap in result["gaps"]] for name, result in results.items()} == {
+        "scale/default/n=4096": ["unchecked"],
+        "scale/default/n=4096 > shift/1x1x1": ["untimed_work"],
+    }
+
+
 def test_the_same_program_twice_is_unchanged_although_its_inputs_differ(record, usual, replay):
     again = record(wgpu_app())
     assert usual.recording.blobs != again.recording.blobs

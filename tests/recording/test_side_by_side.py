@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from tests.recording.support import dispatch, rows_of
+from tests.recording.support import dispatch, printing, rows_of
 from vkfarm.formats import Row
 from vkfarm.recording.model import RecordedRow
 from vkfarm_worker.processes.side_by_side import CrowdedError, side_by_side
@@ -55,3 +55,10 @@ def test_a_row_comes_from_the_process_that_ran_it():
         [printed("row0", "unsupported"), second, nowhere, failed],
     ]
     assert merged_rows(shards) == merged_rows(shards[::-1]) == [first, second, nowhere, failed]
+
+
+@pytest.mark.parametrize("output", ["", printing("row")])
+def test_no_shards_work_hides_behind_anothers_of_the_same_name(output):
+    first, second = (rows_of([dispatch(module)], output=output) for module in "ab")
+    assert merged_rows([first, first]) == first
+    assert "do different work" in merged_rows([first, second])[0].fault

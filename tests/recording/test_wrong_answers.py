@@ -5,7 +5,7 @@ import struct
 import numpy as np
 import pytest
 
-from tests.recording.support import POOL, dispatch, rows_of, written
+from tests.recording.support import POOL, dispatch, printing, rows_of, written
 from vkfarm.errors import InputError
 from vkfarm.model.result import Result, Verdict
 from vkfarm.model.run import ExitStatus, Selection
@@ -47,6 +47,27 @@ def test_an_equal_loop_passes_only_if_it_stands_for_the_row(
 def test_a_doubled_dispatch_does_not_shrink_the_loop_unseen():
     [base], [head], [hoisted] = rows_of([A, B] * 6), rows_of([A, A, B] * 6), rows_of([B] + [A] * 6)
     assert "leaves out a dispatch" in unlike_loops(base, head) and not unlike_loops(base, hoisted)
+
+
+def test_equal_dispatches_that_interleave_otherwise_are_not_timed_as_a_longer_loop():
+    steps = [dispatch(groups=groups) for groups in range(1, 9)]
+    [base], [head] = rows_of(steps * 4), rows_of((steps + steps[3::-1] + steps[:3:-1]) * 2)
+    assert len(base.loop) < len(head.loop) and "unlike loops" in unlike_loops(base, head)
+
+
+def test_a_row_stands_for_its_namesakes_only_if_it_does_their_work():
+    [repeated] = rows_of([A] * 3, [B] + [A] * 3, output=printing("row", "row"))
+    [other] = rows_of([A] * 3, [B] * 3, output=printing("row", "row"))
+    assert (repeated.steps, other.steps) == ((B, A), ()) and "do different work" in other.fault
+
+
+def test_work_after_the_last_row_is_compared(tmp_path):
+    sides = {"base": rows_of([A], [B], output=printing("row")), "head": rows_of([A], [C], output=printing("row"))}
+    pairs = pair_rows(*(located_rows(written(tmp_path / name, rows)) for name, rows in sides.items()))
+    assert [(found.row, found.is_unchanged) for pair in pairs for found in benchmarks_of(pair)] == [
+        ("row", True),
+        ("", False),
+    ]
 
 
 def test_a_wrong_output_outranks_a_changed_count():

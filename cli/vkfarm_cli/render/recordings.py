@@ -18,8 +18,8 @@ def print_contents(file: RecordingFile) -> None:
     if rows[0].printed or not rows[0].steps:
         table = _table("row", "dispatches in a repeat", "repeats")
         for row in rows:
-            in_loop = sum(row.steps[entry.step].is_dispatch for entry in row.loop)
-            _add(table, row.name or "the whole run", f"{in_loop:,}", f"{row.repeats:,}")
+            in_loop = sum(row.steps[entry.step].is_dispatch for entry in row.loop) if row.printed else sum(row.counts)
+            _add(table, row.name or "outside any row", f"{in_loop:,}", f"{row.repeats:,}")
     else:
         table = _table("dispatch", "count")
         for index, name in dispatch_names(rows[0]).items():

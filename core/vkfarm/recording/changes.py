@@ -25,6 +25,12 @@ def work_of(excerpt: Excerpt) -> list[object]:
     return [(step.work, waits, settings[step.settings].traits) for step, waits in steps]
 
 
+def runs_same_code(base: Excerpt, head: Excerpt) -> bool:
+    """Return whether both run the same pipelines on the same grids, and so should round alike."""
+    before, after = ([(step.pipeline, step.groups) for step in side.dispatches] for side in (base, head))
+    return before == after
+
+
 def describe_changes(base: Excerpt, head: Excerpt) -> str:
     changes = list(dict.fromkeys(_changes(base, head)))
     modules = [change for change in changes if change[0] == _MODULE]

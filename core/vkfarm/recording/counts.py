@@ -1,5 +1,7 @@
 """Says when one repeat of a row's loop cannot stand for the row, because the sides run their steps unequally often."""
 
+from collections import Counter
+
 from vkfarm.recording.model import RecordedRow
 
 _NOTABLE = 1.1
@@ -19,7 +21,13 @@ def unlike_loops(base: RecordedRow, head: RecordedRow) -> str:
                 return "the loop that was found in one side leaves out a dispatch that both sides repeat"
         elif base.repeats == head.repeats and before[work] != after[work]:
             return f"head makes a dispatch outside its loop {after[work]:,} times and base {before[work]:,}"
+    if before == after and _turn(base) != _turn(head):
+        return "both sides make the same dispatches, in orders that give unlike loops, as several threads do"
     return ""
+
+
+def _turn(row: RecordedRow) -> Counter[tuple[str, str]]:
+    return Counter(row.steps[entry.step].work for entry in row.loop)
 
 
 def describe_recount(base_repeats: int, head_repeats: int) -> str:

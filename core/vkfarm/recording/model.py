@@ -76,6 +76,10 @@ class RecordedPipeline(Record):
     robustness: Robustness | None = None
 
 
+Launch = tuple[RecordedPipeline | None, str, tuple[int, int, int]]
+"""A dispatch's pipeline, push constants and grid."""
+
+
 class ResourceUse(Record):
     """A range of memory, an image or a sampler, as one step uses it."""
 
@@ -157,6 +161,11 @@ class Step(Record):
         return self.shape, self.parameters
 
     @property
+    def launch(self) -> Launch:
+        """Return what a dispatch keeps whichever rows ran before it. The size of a scratch buffer may not be kept."""
+        return self.pipeline, self.push, self.groups
+
+    @property
     def is_dispatch(self) -> bool:
         return self.command == "dispatch"
 
@@ -196,7 +205,7 @@ class LoopEntry(Record):
 
 
 class RecordedRow(Record):
-    """The GPU work behind one row of the program's output, or of the whole run if the program prints no rows."""
+    """The GPU work behind one row of the program's output, or all that no printed row follows."""
 
     printed: Row | None = None
     steps: Annotated[tuple[Step, ...], Field(max_length=MAX_STEPS)] = ()

@@ -32,7 +32,7 @@ class LocatedRow(NamedTuple):
 
 @dataclass(frozen=True)
 class RecordedBenchmark:
-    """A row, a dispatch, or the total of a program that prints no rows."""
+    """A row, a dispatch, or the total of the work that belongs to no row."""
 
     row: str
     part: str
@@ -49,6 +49,8 @@ class RecordedBenchmark:
     has_parts: bool = False
     """Each of its dispatches that changed is a benchmark too, whose output is checked by itself, and their order
     is base's."""
+    escapes_row: bool = False
+    """Only head makes this dispatch, and outside the loop, so that the row's time leaves it out."""
     amounts: Mapping[str, float | None] = field(default_factory=dict)
     """The `flops` and `bytes` of one repeat, where the program prints them."""
 
@@ -112,6 +114,7 @@ def benchmarks_of(pair: RowPair, asked: Collection[str] = ()) -> list[RecordedBe
             return looped.issuperset(part.head.distinct)
         return not part.base or base_looped.issuperset(part.base.distinct)
 
+    parts = [replace(part, escapes_row=bool(base and not part.base and not is_looped(part))) for part in parts]
     outside = [part for part in parts if not is_looped(part)]
     whole = RecordedBenchmark(
         head.row.name,

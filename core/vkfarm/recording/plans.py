@@ -56,7 +56,7 @@ class Excerpt(NamedTuple):
         """Return why it cannot be replayed, or nothing if it can."""
         steps = [self.steps[index] for index in self.distinct]
         if any(step.lacks_contents for step in steps):
-            return "its contents were not saved, since they passed the recording's limit"
+            return "its contents were not saved: they passed the recording's limit, or a second run did other work"
         return next((step.fault for step in steps if step.fault), "")
 
     def alone(self, index: int) -> "Excerpt":

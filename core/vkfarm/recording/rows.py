@@ -11,7 +11,7 @@ import numpy as np
 from vkfarm.errors import InputError
 from vkfarm.formats import Row, read
 from vkfarm.recording.folding import Numbers, Run, innermost_loop, widest_loop
-from vkfarm.recording.model import MAX_STEPS, LoopEntry, RecordedRow, Step
+from vkfarm.recording.model import MAX_STEPS, Launch, LoopEntry, RecordedRow, Step
 
 _CONTEXT_LINES = 100
 
@@ -35,7 +35,7 @@ class Trace:
 
 
 def recorded_rows(trace: Trace, output: str, format: str | None = None) -> list[RecordedRow]:
-    """Give each printed row the work that came since the row before it. Without rows, all the work is one."""
+    """Give each printed row the work that came since the row before it. The work that is left is one unnamed row."""
     submissions = sorted(trace.submissions, key=lambda submission: submission.line)
     lines = [submission.line for submission in submissions]
     printed, format = _read_rows(output, format)
@@ -43,14 +43,32 @@ def recorded_rows(trace: Trace, output: str, format: str | None = None) -> list[
     folder = _Folder(trace)
     if submissions and not ends and (not printed or any(row.us for row in printed)):
         return [folder.row(None, submissions)]
-    found: dict[str, RecordedRow] = {}
+    found: dict[str, list[RecordedRow]] = defaultdict(list)
     first = 0
     for row, line in ends:
         last = bisect_left(lines, line + 1)
-        if row.name not in found:
-            found[row.name] = folder.row(row, submissions[first:last])
+        found[row.name].append(folder.row(row, submissions[first:last]))
         first = last
-    return [found.get(row.name) or RecordedRow(printed=row) for row in {row.name: row for row in printed}.values()]
+    distinct = {row.name: row for row in printed}.values()
+    rows = [merged_row(found[row.name] or [RecordedRow(printed=row)]) for row in distinct]
+    rest = folder.row(None, submissions[first:]) if ends and submissions[first:] else RecordedRow()
+    return [*rows, rest] if rest.steps or rest.fault else rows
+
+
+def merged_row(namesakes: Sequence[RecordedRow]) -> RecordedRow:
+    """Return the row that stands for all of one name, or one with a fault if none makes all their dispatches."""
+
+    def dispatches(row: RecordedRow) -> set[tuple[Launch, str]]:
+        return {(step.launch, step.parameters) for step in row.steps if step.is_dispatch}
+
+    tried = [row for row in namesakes if not row.was_left_out] or namesakes
+    if faulty := next((row for row in tried if row.fault or (row.printed and not row.printed.us)), None):
+        return faulty
+    fullest = max(tried, key=lambda row: len(dispatches(row)))
+    if all(dispatches(row) <= dispatches(fullest) for row in tried):
+        return fullest
+    fault = "rows of this name do different work" if fullest.printed else "its shards do different work outside rows"
+    return RecordedRow(printed=fullest.printed, fault=f"{fault}, so each needs a name of its own")
 
 
 def _read_rows(text: str, format: str | None) -> tuple[list[Row], str | None]:

@@ -28,14 +28,14 @@ fn scale(@builtin(global_invocation_id) id: vec3u) {
 fn shift(@builtin(global_invocation_id) id: vec3u) { y[id.x] += x[id.x] * 0.0 + f32(parameters.count); }
 """
 DEFAULTS = {"turns": 20, "scale": 2.0, "repeats": 3, "rows": True, "indirect": False, "crash": False}
-DEFAULTS |= {"count": 4096, "period": 0, "last": 0}
+DEFAULTS |= {"count": 4096, "period": 0, "last": 0, "set_up": False}
 choices = DEFAULTS | json.loads(sys.argv[1] if sys.argv[1:] else "{}")
 
 device = wgpu.gpu.request_adapter_sync().request_device_sync()
 module = device.create_shader_module(code=SHADER)
 
 
-def benchmark(entry, count, constants):
+def benchmark(entry, count, constants, repeats=choices["repeats"], prints=choices["rows"]):
     """The inputs differ from run to run, and lie in one buffer at an offset."""
     stage = {"module": module, "entry_point": entry, "constants": constants}
     pipeline = device.create_compute_pipeline(layout="auto", compute=stage)
@@ -55,7 +55,7 @@ def benchmark(entry, count, constants):
         for number, resources in enumerate(sets)
     ]
     start = time.perf_counter()
-    for _ in range(choices["repeats"]):
+    for _ in range(repeats):
         encoder = device.create_command_encoder()
         compute = encoder.begin_compute_pass()
         compute.set_pipeline(pipeline)
@@ -68,10 +68,12 @@ def benchmark(entry, count, constants):
         compute.end()
         device.queue.submit([encoder.finish()])
     device.queue.read_buffer(y)
-    if choices["rows"]:
+    if prints:
         print(json.dumps({"timings": [{"name": f"{entry}(n={count})", "us": 1e6 * (time.perf_counter() - start)}]}))
 
 
+if choices["set_up"]:
+    benchmark("shift", 64, {}, repeats=1, prints=False)
 benchmark("scale", choices["count"], {"TURNS": choices["turns"]})
 if choices["crash"]:
     os.abort()

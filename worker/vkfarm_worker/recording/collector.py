@@ -9,7 +9,7 @@ from enum import IntEnum
 from vkfarm.errors import InputError
 from vkfarm.model.record import digest
 from vkfarm.recording.file import RecordingWriter
-from vkfarm.recording.model import Blob, DeviceSettings, Step
+from vkfarm.recording.model import Blob, DeviceSettings, Launch, Step
 from vkfarm.recording.rows import Submission, Trace
 from vkfarm.spirv.binary import without_names
 
@@ -34,7 +34,7 @@ class LayerReply(IntEnum):
 class Wishes:
     """Which dispatches get their contents saved."""
 
-    shapes: Collection[str] | None = None
+    launches: Collection[Launch] | None = None
     largest: float = float("inf")
     """The most bytes to save of one dispatch."""
 
@@ -103,7 +103,7 @@ class Collector:
         wishes, shape = self._wishes, step.shape
         with self.tables.lock:
             room = min(wishes.largest, self.tables.writer.room - sum(self._promised.values()))
-            if step.fault or size > room or (wishes.shapes is not None and shape not in wishes.shapes):
+            if step.fault or size > room or (wishes.launches is not None and step.launch not in wishes.launches):
                 return LayerReply.NOT_IN_THIS_LINE
             if any(use.is_parameter for use in step.uses):
                 tries = self._tries[shape, line]

@@ -1,5 +1,6 @@
 """Records harnesses' built programs in their sandboxes, in several processes at once if the command allows it."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from vkfarm.errors import InputError
 from vkfarm.model.record import digest
 from vkfarm.recording.file import RecordingFile, write_recording
 from vkfarm.recording.model import RecordedRow
+from vkfarm.recording.rows import merged_row
 from vkfarm.sources.harness.schema import Harness
 from vkfarm.util.files import UNFINISHED
 from vkfarm.util.units import MIB
@@ -91,7 +93,9 @@ class ProgramRecorder:
             except InputError:
                 for stale in (*program.state.glob("recording-*"), *program.state.glob(f"{UNFINISHED}*")):
                     stale.unlink()
-                requests[label] = RecordingRequest(program, path, Wishes(shapes=()) if self.can_narrow else Wishes())
+                requests[label] = RecordingRequest(program, path, Wishes(() if self.can_narrow else None))
+        if len(requests) > 1 and requests["base"].path == requests["head"].path:  # The sides are one build.
+            return dict.fromkeys(requests, self.record({"head": requests["head"]})["head"])
         return found | self.record(requests)
 
     def record(self, requests: Mapping[str, RecordingRequest]) -> dict[str, Recorded]:
@@ -165,12 +169,12 @@ class ProgramRecorder:
 
 def merged_rows(shards: Sequence[Sequence[RecordedRow]]) -> list[RecordedRow]:
     """Return each row once. A process may print the rows of the others' shares as skipped or unsupported."""
-    found: dict[str, RecordedRow] = {}
-    for row in (row for rows in shards for row in rows):
-        if row.name not in found or (found[row.name].was_left_out and not row.was_left_out):
-            found[row.name] = row
+    found: dict[str, list[RecordedRow]] = defaultdict(list)
     # A process whose share has no row may still set the device up, which is no benchmark.
-    return [row for row in found.values() if row.printed or len(found) == 1]
+    printing = [rows for rows in shards if any(row.printed for row in rows)]
+    for row in (row for rows in printing or shards for row in rows):
+        found[row.name].append(row)
+    return [merged_row(namesakes) for namesakes in found.values()]
 
 
 def _shards(only: Sequence[str], most: int) -> int:

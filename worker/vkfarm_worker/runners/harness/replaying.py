@@ -14,7 +14,15 @@ from vkfarm.model.classify import SideOutcome, base_gaps, timed_verdict
 from vkfarm.model.gap import Gap
 from vkfarm.model.result import Result, Verdict
 from vkfarm.recording.counts import describe_recount, unlike_loops
-from vkfarm.recording.pairing import PART_MARK, RecordedBenchmark, RowPair, benchmarks_of, located_rows, pair_rows
+from vkfarm.recording.pairing import (
+    PART_MARK,
+    TOTAL,
+    RecordedBenchmark,
+    RowPair,
+    benchmarks_of,
+    located_rows,
+    pair_rows,
+)
 from vkfarm.recording.plans import Excerpt
 from vkfarm.sources.harness.names import WHOLE, selected_rows, spelt_out
 from vkfarm.sources.harness.task import HarnessTask
@@ -95,7 +103,7 @@ class RecordedComparison:
         results, wanted = [], []
         for pair in pairs:
             if settled := replayer.without_work(pair):
-                results += [settled] if self._is_selected(pair, "") else []
+                results += [settled] if self._is_selected(pair, "" if pair.names[0] else TOTAL) else []
             elif benchmarks := self._benchmarks(pair):
                 wanted.append((pair, benchmarks))
         changed = [
@@ -136,13 +144,9 @@ class RecordedComparison:
             timed = filter(replayer.needs_replay, self._benchmarks(pair))
             return [excerpt for found in timed if (excerpt := getattr(found, label))]
 
-        def parted(pairs: Sequence[RowPair]) -> tuple[list[RowPair], list[RowPair]]:
-            whole: list[RowPair] = []
-            lacking: list[RowPair] = []
-            for pair in pairs:
-                steps = (step for label in _SIDES for excerpt in excerpts(pair, label) for step in excerpt.dispatches)
-                (lacking if any(step.lacks_contents for step in steps) else whole).append(pair)
-            return whole, lacking
+        def lacks_contents(pair: RowPair) -> bool:
+            steps = (step for label in _SIDES for excerpt in excerpts(pair, label) for step in excerpt.dispatches)
+            return any(step.lacks_contents for step in steps)
 
         def fitting(pairs: Sequence[RowPair]) -> list[list[RowPair]]:
             batches: list[list[RowPair]] = []
@@ -156,24 +160,33 @@ class RecordedComparison:
                 room -= size
             return batches
 
-        whole, lacking = parted(pairs)
-        again = self._recorded_again(lacking, excerpts, scratch)
-        recorded, left = parted(again) if len(fitting(lacking)) > 1 else (again, [])
-        yield [*whole, *recorded]
+        ready: list[RowPair] = []
+        lacking: list[RowPair] = []
+        for pair in pairs:
+            (lacking if lacks_contents(pair) else ready).append(pair)
+        may_overflow, left = len(fitting(lacking)) > 1, []
+        for surveyed, recorded in zip(lacking, self._recorded_again(lacking, excerpts, scratch), strict=True):
+            if may_overflow and lacks_contents(recorded):
+                left.append(surveyed)  # Each batch replaces the files that `recorded` points into.
+            else:
+                ready.append(recorded)
+        yield ready
         for batch in fitting(left):
             yield self._recorded_again(batch, excerpts, scratch)
 
     def _recorded_again(
         self, pairs: list[RowPair], excerpts: Callable[[RowPair, str], list[Excerpt]], scratch: Path
     ) -> list[RowPair]:
-        """Return the pairs with their contents. A row that the program does not repeat stays as it was."""
+        """Return the pairs with their contents. A row that the program does not repeat stays as it was.
+
+        Both sides run again, since a row's work may depend on which rows ran before it.
+        """
         requests = {}
         for label, program in self._programs.items():
-            steps = [step for pair in pairs for excerpt in excerpts(pair, label) for step in excerpt.dispatches]
-            if any(step.lacks_contents for step in steps):
-                names = [side.row.name for pair in pairs if (side := getattr(pair, label))]
+            if names := [side.row.name for pair in pairs if (side := getattr(pair, label)) and side.row.steps]:
+                steps = [step for pair in pairs for excerpt in excerpts(pair, label) for step in excerpt.dispatches]
                 (path := scratch / f"{label}-contents").unlink(missing_ok=True)
-                wishes, only = Wishes({step.shape for step in steps}), _listable(names) or _operations(names)
+                wishes, only = Wishes({step.launch for step in steps}), _listable(names) or _operations(names)
                 requests[label] = RecordingRequest(program, path, wishes, only)
         for label, file in self._recorder.record(requests).items():
             if isinstance(file, ProgramError):
@@ -197,7 +210,7 @@ class RecordedComparison:
         }
         if not counts or not isinstance(self.base, BuiltProgram):
             return {}
-        request = RecordingRequest(self.base, scratch / "base-counts", Wishes(shapes=()), _listable(list(counts)))
+        request = RecordingRequest(self.base, scratch / "base-counts", Wishes(()), _listable(list(counts)))
         again = self._recorder.record({"base": request})["base"]
         repeats = {} if isinstance(again, ProgramError) else {row.name: row.repeats for row in again.recording.rows}
         return {

@@ -11,8 +11,8 @@ from vkfarm.model.device import Device
 from vkfarm.model.gap import Gap, GapKind
 from vkfarm.model.job import Arm, Measurement, ShaderJob
 from vkfarm.model.result import Result, Verdict
-from vkfarm.recording.changes import describe_changes
-from vkfarm.recording.pairing import LocatedRow, RecordedBenchmark, RowPair
+from vkfarm.recording.changes import describe_changes, runs_same_code
+from vkfarm.recording.pairing import TOTAL, LocatedRow, RecordedBenchmark, RowPair
 from vkfarm.recording.plans import Replay
 from vkfarm.util.text import count
 from vkfarm_worker.processes.side_by_side import Turn, side_by_side, untimed_processes
@@ -27,6 +27,16 @@ _UNCHECKED = Gap(
     kind=GapKind.UNCHECKED,
     message="Head's output could not be checked against base's, since the two differ in their buffers, their "
     "steps or the order of their integers. Use a harness with a `check`.",
+)
+_OTHER_NUMBERS = Gap(
+    kind=GapKind.UNCHECKED,
+    message="Head runs base's shaders on the same grids, and yet its output differs from base's, which rounding "
+    "seldom explains. Look at the values that changed, or use a harness with a `check`.",
+)
+_ESCAPES_ROW = Gap(
+    kind=GapKind.UNTIMED_WORK,
+    message="Head adds this dispatch outside its row's loop, so the row's time leaves it out. Weigh its time "
+    "against the row's.",
 )
 
 
@@ -80,12 +90,13 @@ class Replayer:
             for label, side in sides.items():
                 if not side.row.steps:
                     reason = side.row.fault or f"{label} did no GPU work for it that was recorded"
-                    return self._not_measured(pair.names[0], "", reason)
+                    return self._not_measured(pair.names[0], _own_part(pair), reason)
             return None
         row = pair.head.row.printed if pair.head else None
         verdict, lost = classify(base, head, same_fault=self.is_untouched)
-        detail = row.reason or row.state if row else "head does not print this row"
-        return Result(benchmark=self.name(pair.names[0], ""), verdict=verdict, coverage_lost=lost, detail=detail)
+        absent = "head does not print this row" if pair.names[0] else "head does no work outside its rows"
+        name, detail = self.name(pair.names[0], _own_part(pair)), row.reason or row.state if row else absent
+        return Result(benchmark=name, verdict=verdict, coverage_lost=lost, detail=detail)
 
     def withhold(self, results: Sequence[Result], reasons: Mapping[str, str]) -> list[Result]:
         """Return the results, with each row that has a reason named as not measured. A wrong output stays wrong."""
@@ -129,28 +140,33 @@ class Replayer:
                 )
         base, head, notes = sides.get("base"), sides["head"], []
         replay, is_checked = Replay(head.excerpt), base is None or self.checked_by_program or benchmark.is_unchanged
+        exact, unchecked = all(side.exact for side in sides.values()), _UNCHECKED
         if base:
             notes.append("equal work" if benchmark.is_unchanged else describe_changes(base.excerpt, head.excerpt))
             crossed = verifier.cross_check(base.excerpt, head.excerpt)
             if crossed and crossed.error <= TOLERANCE:
-                replay, is_checked = crossed.replay, True  # Time can depend on the data, so both sides get the same.
-                notes += [f"its output is {crossed.error:.1%} from base's"] if crossed.error >= _NOTED_ERROR else []
+                replay = crossed.replay  # Time can depend on the data, so both sides get the same.
+                is_off = crossed.error >= _NOTED_ERROR
+                notes += [f"its output is {crossed.error:.1%} from base's"] if is_off else []
+                if is_off and exact and runs_same_code(base.excerpt, head.excerpt):
+                    unchecked = _OTHER_NUMBERS
+                else:
+                    is_checked = True
             elif crossed:
                 differs = f"on base's inputs, head's output differs from base's by {min(crossed.error, 10):.0%}"
                 if benchmark.holds_all_changes and not is_checked:
                     return self._result(benchmark, Verdict.WRONG, differs, *notes)
                 notes.append(f"{differs}, which another layout could explain")
-        gaps = () if is_checked or benchmark.has_parts or not head.excerpt.dispatches else (_UNCHECKED,)
+        gaps = [] if is_checked or benchmark.has_parts or not head.excerpt.dispatches else [unchecked]
         restored = any(side.drifts for side in sides.values())
         name = self.name(benchmark.row, benchmark.part)
         arm = Arm(
             benchmarks=(name,),
-            gaps=gaps,
+            gaps=(*gaps, _ESCAPES_ROW) if benchmark.escapes_row else tuple(gaps),
             plan=replay.plan(restored=restored),
             note="; ".join(filter(None, [benchmark.note, *notes])),
         )
         base_plan = Replay(base.excerpt).plan(restored=restored) if base else None
-        exact = all(side.exact for side in sides.values())
         return _Ready(
             benchmark,
             Measurement(base=base_plan, arms=(arm,), threshold=self.threshold),
@@ -195,6 +211,10 @@ class Replayer:
                 **benchmark.digests,
             }
         )
+
+
+def _own_part(pair: RowPair) -> str:
+    return "" if pair.names[0] else TOTAL
 
 
 def _outcome(side: LocatedRow | None) -> SideOutcome:
