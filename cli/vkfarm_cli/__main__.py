@@ -7,7 +7,7 @@ MEASURING = ("compare", "bench")
 
 
 def main() -> None:
-    gc.set_threshold(50_000)  # Importing makes many objects and little garbage.
+    gc.set_threshold(500_000)  # Importing makes many objects and little garbage.
     try:
         if sys.argv[1:] and sys.argv[1] in MEASURING:
             _measure()
