@@ -7,9 +7,10 @@ MEASURING = ("compare", "bench")
 
 
 def main() -> None:
-    gc.set_threshold(500_000)  # Importing makes many objects and little garbage.
+    measures = bool(sys.argv[1:]) and sys.argv[1] in MEASURING
+    gc.set_threshold(500_000 if measures else 50_000)  # Importing makes many objects and little garbage.
     try:
-        if sys.argv[1:] and sys.argv[1] in MEASURING:
+        if measures:
             _measure()
         else:
             from vkfarm_cli.main import main as run_command
