@@ -71,7 +71,7 @@ class PhysicalDevice:
     def timestamp_bits(self) -> int:
         return self.compute_families[self.queue_family]
 
-    @property
+    @cached_property
     def local_bytes(self) -> int:
         """Return the size of the largest heap of the device's own memory."""
         heaps = self.memory.memoryHeaps[0 : self.memory.memoryHeapCount]

@@ -110,9 +110,11 @@ def poison(dtype: DType, other: bool = False) -> Array:
 
 def recipe(plan: Plan, buffer: Buffer) -> Hashable:
     """Return a key that is equal for buffers that start with equal contents."""
+    stored = buffer if buffer.kind == "storage" else buffer.model_copy(update={"kind": "storage"})
+    if not buffer.value:
+        return stored
     earlier = plan.buffers[: plan.buffers.index(buffer)]
-    sources = meaning(plan.model_copy(update={"buffers": earlier}), buffer.value) if buffer.value else None
-    return buffer.model_copy(update={"kind": "storage"}), sources
+    return stored, meaning(plan.model_copy(update={"buffers": earlier}), buffer.value)
 
 
 def meaning(plan: Plan, text: str) -> Hashable:

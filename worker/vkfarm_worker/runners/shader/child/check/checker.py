@@ -13,6 +13,7 @@ from vkfarm.arrays.rounding import Precision
 from vkfarm.errors import InputError
 from vkfarm.model.comparison import is_comparable
 from vkfarm.model.plan import Buffer
+from vkfarm.util.threads import spread
 from vkfarm_worker.engines.interface import Arrays, LoadedPlan
 from vkfarm_worker.runners.shader.child.check import holes, repeats
 from vkfarm_worker.runners.shader.child.check.differences import find
@@ -28,6 +29,8 @@ from vkfarm_worker.runners.shader.messages import CheckRequest, ChildFaultError,
 
 RECHECKING = 0.1
 """After the first replicate, checking the timed outputs takes at most this share of the time."""
+CHECKSUMMED = 1 << 20
+"""A thread takes the checksum of this many bytes at a time."""
 
 
 class Checker:
@@ -235,10 +238,9 @@ class Rechecker:
 
 
 def fingerprint(outputs: Arrays) -> int:
-    checksum = 0
-    for name in sorted(outputs):
-        checksum = zlib.crc32(outputs[name].reshape(-1).view(np.uint8).data, checksum)
-    return checksum
+    flats = (outputs[name].reshape(-1).view(np.uint8).data for name in sorted(outputs))
+    parts = (flat[start : start + CHECKSUMMED] for flat in flats for start in range(0, len(flat), CHECKSUMMED))
+    return zlib.crc32(np.array(spread(zlib.crc32, parts), np.uint32).data)
 
 
 def _without_references(loader: PlanLoader) -> PlanLoader:
