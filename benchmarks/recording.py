@@ -2,7 +2,8 @@
 
 Each argument is a llama.cpp tree that was built into `out/` as the preset builds it. PLANTED is HEAD with a worse tile
 for large convolutions: in ggml-vulkan.cpp, `return CONV_SHAPE_128x128` becomes `return CONV_SHAPE_64x32`.
-Every run goes through the preset, its check and its sandbox, and starts with empty driver caches.
+Every run goes through the preset and its sandbox, and starts with empty driver caches. `list` includes the preset's
+check. `conv` and `plain` both leave it out, since it is the same in both.
 """
 
 import argparse
@@ -136,8 +137,7 @@ def plain(bench: Bench, replayed_seconds: float, factor: float) -> None:
     """Judge CONV_2D through the program, until that has taken so many times as long as the replays did."""
     try:
         run = f"VKFARM_ONLY=CONV_2D\n{PRESET.run}"
-        check = f"VKFARM_ONLY=CONV_2D\n{PRESET.check}"
-        _, seconds = bench.run(["base", "planted"], CONV, factor * replayed_seconds, record=False, run=run, check=check)
+        _, seconds = bench.run(["base", "planted"], CONV, factor * replayed_seconds, record=False, run=run, check=None)
         print(f"  the plain harness takes {seconds / replayed_seconds:.1f} times as long")
     except OutOfTimeError:
         print(f"  the plain harness has no verdicts after {factor:g} times as long: {factor * replayed_seconds:.0f} s")
@@ -209,12 +209,12 @@ def main() -> None:
         print(f"{bench.device.pool.label}, {bench.device.pool.driver}, {os.cpu_count()} cores")
         runs: dict[str, tuple[list[Result], float]] = {}
 
-        def compare(step: str, sides: Sequence[str], rows: Sequence[str]) -> None:
-            runs[step] = bench.run(sides, rows)
+        def compare(step: str, sides: Sequence[str], rows: Sequence[str], **keys: Any) -> None:
+            runs[step] = bench.run(sides, rows, **keys)
             show(runs[step][0])
 
         steps = {
-            "conv": lambda: compare("conv", ["base", "planted"], CONV),
+            "conv": lambda: compare("conv", ["base", "planted"], CONV, check=None),
             "plain": lambda: plain(bench, runs["conv"][1], arguments.factor),
             "twice": lambda: compare("twice", ["head", "head"], arguments.only),
             "fidelity": lambda: fidelity(bench, arguments.only),
