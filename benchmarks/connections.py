@@ -1,6 +1,6 @@
 """Let more simulated devices work at once than Postgres has connections.
 
-    python -m benchmarks.connections [--devices 1000] [--connections 200] [--idle 10] [--results 5] [--seconds 8]
+    python -m benchmarks.connections [--devices 1000] [--connections 200] [--idle 10] [--results 10] [--seconds 8]
 
 A real coordinator runs on Redis and on Postgres with TLS. Each device is a thread with a role of its own, a worker's
 own `DeviceService` and the default intervals; it reads its pool's queue without Celery. All start at the same moment,
@@ -205,7 +205,7 @@ def main() -> int:
     parser.add_argument("--devices", type=int, default=1000)
     parser.add_argument("--connections", type=int, default=servers.MAX_CONNECTIONS, help="max_connections")
     parser.add_argument("--idle", type=float, default=10, help="the seconds between joining and working")
-    parser.add_argument("--results", type=int, default=5, help="the results of a job")
+    parser.add_argument("--results", type=int, default=10, help="the results of a job")
     parser.add_argument("--seconds", type=float, default=8, help="the time that a result takes")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
