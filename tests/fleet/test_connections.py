@@ -1,16 +1,19 @@
 """These tests show that a fleet may have more devices than Postgres has connections."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from datetime import timedelta
+from unittest.mock import Mock
 
 import pytest
+from redis import RedisError
 from redis.exceptions import NoPermissionError
 
 from tests.fixtures.farm import eventually
 from tests.fixtures.store import device, pool
 from tests.fleet.work import BENCHMARK, LEASE, add, command, queue
-from vkfarm.errors import VkfarmError
+from vkfarm.errors import UnavailableError, VkfarmError
 from vkfarm.model.heartbeat import Beat
 from vkfarm.model.job import Arm, Measurement, ShaderJob
 from vkfarm.model.plan import Plan
@@ -23,8 +26,10 @@ from vkfarm.store.database import AccessDeniedError
 from vkfarm.store.fleet import inventory, worker_database
 from vkfarm.store.fleet.worker_database import WorkerDatabase
 from vkfarm_coordinator.admin.access import AccessManager
+from vkfarm_coordinator.scheduler import dispatcher as dispatching
 from vkfarm_coordinator.scheduler import permits as issuing
 from vkfarm_coordinator.scheduler.dispatcher import Dispatcher
+from vkfarm_worker import attempt
 from vkfarm_worker.attempt import Attempts
 from vkfarm_worker.heartbeat import Heartbeat
 from vkfarm_worker.runners.base import Runner
@@ -122,6 +127,7 @@ def test_a_crowded_worker_keeps_its_job_through_redis_and_goes_offline_when_it_s
 ):
     heartbeat = heartbeat_with_expired_job(database, crowded, token)
     monkeypatch.setattr(crowded, "statements", None)
+    monkeypatch.setattr(dispatching, "GRACE", PAST)
     heartbeat._beat()
     Dispatcher(database, redis_url).step()
     assert (value(database, "SELECT state FROM jobs"), online(database)) == ("running", ["mine"])
@@ -131,6 +137,49 @@ def test_a_crowded_worker_keeps_its_job_through_redis_and_goes_offline_when_it_s
     heartbeat.stop()
     Dispatcher(database, redis_url).step()
     assert (online(database), redis.keys(f"{HEARTBEATS}*")) == ([], [])
+
+
+def test_no_lease_ends_just_after_a_start_or_an_outage(database, redis_url, crowded, token, monkeypatch):
+    heartbeat_with_expired_job(database, crowded, token)
+    dispatcher = Dispatcher(database, redis_url)
+
+    def state_after_sweep():
+        value(database, "UPDATE jobs SET lease_until = now() RETURNING id")
+        dispatcher._sweep()
+        return value(database, "SELECT state FROM jobs")
+
+    assert state_after_sweep() == "running"
+    with monkeypatch.context() as outage, pytest.raises(UnavailableError):
+        outage.setattr(heartbeats, "collect", Mock(side_effect=RedisError))
+        dispatcher._sweep()
+    assert [state_after_sweep(), state_after_sweep()] == ["running", "queued"]
+
+
+def test_a_crowded_worker_that_postgres_turns_away_keeps_its_job_and_does_not_rush_back(
+    redis, database, crowded, token, monkeypatch
+):
+    heartbeat = heartbeat_with_expired_job(database, crowded, token)
+    crowded.close()
+    heartbeat._next_recount = 0
+    with monkeypatch.context() as outage:
+        outage.setattr(crowded, "_connected", Mock(side_effect=UnavailableError("too many clients")))
+        with pytest.raises(UnavailableError):
+            heartbeat._beat()
+        assert heartbeats.collect(redis)
+        heartbeat._beat()
+        assert heartbeats.collect(redis)
+        heartbeat._attempts.claim = None
+        heartbeat._beat()
+        assert not heartbeats.collect(redis)
+
+    heartbeat._next_recount = 0
+    heartbeat._beat()
+    heartbeat._beat()
+    assert heartbeats.collect(redis) and online(database) == ["mine"]
+    monkeypatch.setattr(worker_database, "KEPT_SHARE", 1)
+    heartbeat._next_recount = 0
+    heartbeat._beat()
+    assert not crowded.is_crowded
 
 
 def test_a_heartbeat_counts_only_from_the_device_s_own_valid_and_current_worker(
@@ -180,8 +229,12 @@ def test_a_coordinator_gives_the_redis_users_of_an_earlier_version_their_new_per
     assert heartbeat._post(LEASE)
 
 
-@pytest.mark.parametrize("fails", [False, True])
-def test_a_crowded_worker_delivers_results_together_and_loses_none_to_a_failure(database, crowded, fails):
+@pytest.mark.parametrize(
+    ("ending", "state", "failures"), [(None, "done", 0), (VkfarmError, "queued", 1), (SystemExit, "queued", 0)]
+)
+def test_a_crowded_worker_delivers_results_together_and_loses_none_to_a_failure_or_a_stop(
+    database, crowded, ending, state, failures
+):
     names = [BENCHMARK, "gemm/default/M=128", "gemm/default/M=256"]
 
     class Counting(Runner):
@@ -191,8 +244,8 @@ def test_a_crowded_worker_delivers_results_together_and_loses_none_to_a_failure(
         def run(self, job, context):
             for name in names:
                 assert value(database, "SELECT count(*) FROM results") == 0
-                if fails and name == names[-1]:
-                    raise VkfarmError("the child ended")
+                if ending and name == names[-1]:
+                    raise ending
                 yield Result(benchmark=name, verdict=Verdict.SAME)
 
     run, _ = queue(database, POOL)
@@ -200,8 +253,38 @@ def test_a_crowded_worker_delivers_results_together_and_loses_none_to_a_failure(
     with database.transaction() as connection:
         jobs.add(connection, run, POOL.key, 0, [ShaderJob(measurements=(Measurement(arms=(arm,), threshold=0.1),))])
     job = value(database, "SELECT max(id) FROM jobs")
-    assert Attempts(crowded, MINE, Counting(), LEASE).take(job) is not fails
-    assert value(database, "SELECT array(SELECT benchmark FROM results ORDER BY id)") == names[: 2 if fails else 3]
+    with pytest.raises(SystemExit) if ending is SystemExit else nullcontext():
+        assert Attempts(crowded, MINE, Counting(), LEASE).take(job) is (ending is None)
+    assert value(database, "SELECT array(SELECT benchmark FROM results ORDER BY id)") == names[: 2 if ending else 3]
+    assert value(database, f"SELECT state || failures FROM jobs WHERE id = {job}") == f"{state}{failures}"
+
+
+def test_a_runner_goes_on_while_its_worker_waits_for_a_permit_to_ask_about_the_job(database, crowded, monkeypatch):
+    monkeypatch.setattr(worker_database, "CROWDED_INTERVAL", 0)
+    monkeypatch.setattr(attempt, "CANCELLATION_POLL", 0)
+    granted, went_on = threading.Event(), []
+
+    @contextmanager
+    def permit():
+        granted.wait(10)
+        yield
+
+    class Watching(Runner):
+        def farm_job_kinds(self):
+            return ("shader",)
+
+        def run(self, job, context):
+            value(database, "UPDATE jobs SET state = 'cancelled', lease_until = NULL RETURNING id")
+            crowded.close()
+            monkeypatch.setattr(crowded, "_permit", permit)
+            context.raise_if_cancelled()
+            went_on.append("while waiting")
+            granted.set()
+            eventually(context.raise_if_cancelled)
+            yield
+
+    assert Attempts(crowded, MINE, Watching(), LEASE).take(queue(database, POOL)[1])
+    assert went_on == ["while waiting"]
 
 
 def test_a_worker_waits_until_a_permit_comes_back(database, redis_url, redis, token, monkeypatch):

@@ -1,6 +1,8 @@
 """An attempt claims a job, runs what is still unanswered, and delivers the results to the database."""
 
 import logging
+import math
+import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import closing, suppress
@@ -30,6 +32,8 @@ MAX_SUSPECTS = 5
 """The device gets a health check once this many results that may be its fault have been held back."""
 AVAILABILITY_POLL = 1.0
 CANCELLATION_POLL = 2.0
+CANCELLATION_PATIENCE = 0.1
+"""A runner waits this many seconds to hear whether its job is still wanted, and gets a later answer at a later call."""
 
 
 class _DeviceFaultError(VkfarmError):
@@ -65,7 +69,7 @@ class _FarmContext:
 
     def __init__(self, store: _RetryingStore, claim: jobs.Claim, modules: dict[str, bytes]) -> None:
         self._store, self._claim, self._modules = store, claim, modules
-        self._polled = time.monotonic()
+        self._polled, self._is_lost = time.monotonic(), False
 
     def fetch_modules(self, digests: Collection[str]) -> Mapping[str, bytes]:
         if not self._modules.keys() >= set(digests):
@@ -80,10 +84,19 @@ class _FarmContext:
         log.info("%s", text)
 
     def raise_if_cancelled(self) -> None:
+        """Ask in the background: the caller enforces a program's limits, and a permit may be long in coming."""
         if time.monotonic() - self._polled > self._store.database.interval(CANCELLATION_POLL):
-            self._polled = time.monotonic()
-            if not self._store(jobs.renew, self._claim, self._store.lease):
-                raise _JobLostError
+            self._polled = math.inf
+            poll = threading.Thread(target=self._poll, name="cancellation", daemon=True)
+            poll.start()
+            poll.join(CANCELLATION_PATIENCE)
+        if self._is_lost:
+            raise _JobLostError
+
+    def _poll(self) -> None:
+        with suppress(VkfarmError):  # The heartbeat reports an outage, and ends a worker that is refused.
+            self._is_lost = not self._store(jobs.renew, self._claim, self._store.lease)
+        self._polled = time.monotonic()
 
 
 class Attempts:
@@ -153,10 +166,41 @@ class Attempts:
         if claim.attempt > 1:
             job = job.without(self._store(jobs.answered, claim))
         with closing(self._runner.run(job, _FarmContext(self._store, claim, self._modules))) as measured:
-            for batch, last in _batches(job, self._trusted(job, measured), self._database.interval(0)):
-                if not self._store(results.deliver, claim, *batch, last=last):
-                    raise _JobLostError
+            self._deliver(claim, set(job.benchmarks), self._trusted(job, measured))
         log.info("run=%d job=%d done", claim.run, claim.id)
+
+    def _deliver(self, claim: jobs.Claim, owed: set[str], measured: Iterator[Result]) -> None:
+        """Store the results as they come, though an interval apart, so that another attempt can resume the job.
+
+        A job that does not name the benchmarks that it owes cannot be resumed, and delivers all or nothing.
+        """
+
+        def deliver(last: bool) -> None:
+            if not self._store(results.deliver, claim, *held, last=last):
+                raise _JobLostError
+            held.clear()
+
+        held: list[Result] = []
+        if not owed:
+            held += measured
+            return deliver(last=True)
+        delivered = time.monotonic()
+        try:
+            for result in measured:
+                held.append(result)
+                owed.discard(result.benchmark)
+                if not owed or time.monotonic() - delivered >= self._database.interval(0):
+                    deliver(last=not owed)
+                    delivered = time.monotonic()
+            if owed:
+                deliver(last=True)
+        except BaseException as error:
+            # What has been measured outlasts a failure or a stop. A worker that is told to stop waits for no permit.
+            connected = self._database.in_turn if isinstance(error, Exception) else self._database.statements
+            if held:
+                with suppress(VkfarmError), connected() as connection:
+                    results.deliver(connection, claim, *held, last=not owed)
+            raise
 
     def _trusted(self, job: Job, measured: Iterator[Result]) -> Iterator[Result]:
         """Yield the results, but blame a kernel only once the device has shown that it can run a correct one."""
@@ -185,33 +229,6 @@ class Attempts:
             log.error("the device is out of service until it passes a health check")
             self._store(inventory.set_fault, self._device, fault)
         self._store(jobs.fail, claim, cause)
-
-
-def _batches(job: Job, measured: Iterator[Result], interval: float) -> Iterator[tuple[list[Result], bool]]:
-    """Yield the results to deliver together, and whether they finish the job.
-
-    A job that names its benchmarks delivers them as they come, though `interval` seconds apart, so that another attempt
-    can resume it. One that does not cannot be resumed, and delivers all or nothing.
-    """
-    owed = set(job.benchmarks)
-    if not owed:
-        yield list(measured), True
-        return
-    held: list[Result] = []
-    due = time.monotonic() + interval
-    try:
-        for result in measured:
-            owed.discard(result.benchmark)
-            held.append(result)
-            if not owed or time.monotonic() >= due:
-                yield held, not owed
-                held, due = [], time.monotonic() + interval
-    except Exception:
-        if held:
-            yield held, False
-        raise
-    if owed:
-        yield held, True
 
 
 def _read(payload: dict[str, Any]) -> Job:

@@ -29,6 +29,8 @@ BEATS = 6
 """A lease holds this many heartbeats."""
 REDIS_PATIENCE = 0.4
 """A crowded worker that cannot reach Redis turns to Postgres once it has been silent for this share of its lease."""
+RECOUNT_EVERY = 10
+"""A crowded worker stores a heartbeat itself, and looks for room, after this many of its database's intervals."""
 
 
 class Heartbeat(threading.Thread):
@@ -43,6 +45,8 @@ class Heartbeat(threading.Thread):
         self._redis = redis_client(redis_url, timeout=lease.total_seconds() / BEATS)
         self._stopping = threading.Event()
         self._last_sent = time.monotonic()
+        self._next_recount = time.monotonic() + RECOUNT_EVERY * database.interval(0)
+        self._reaches_postgres = True
         self._calibration: object = None
         self.refusal: AccessDeniedError | None = None
 
@@ -74,12 +78,28 @@ class Heartbeat(threading.Thread):
 
     def _beat(self) -> None:
         if not self._database.is_crowded:
-            self._store(reaches_redis=self._attempts.claim is not None or self._reaches_redis())
-        elif not self._post(self._lease):
+            self._store(self._reaches_redis())
+            return
+        # An idle device that could claim no job falls silent, so that no run waits for it.
+        if self._attempts.claim or self._reaches_postgres:
+            self._relay()
+        if time.monotonic() >= self._next_recount:
+            self._recount()
+
+    def _relay(self) -> None:
+        if not self._post(self._lease):
             if time.monotonic() - self._last_sent < REDIS_PATIENCE * self._lease.total_seconds():
                 return
             self._store(reaches_redis=False)
         self._last_sent = time.monotonic()
+
+    def _recount(self) -> None:
+        """Store a heartbeat, and look for room. A failure waits an interval, so that no fleet rushes in together."""
+        interval = self._database.interval(0)
+        self._reaches_postgres, self._next_recount = False, time.monotonic() + interval
+        self._database.recount()
+        self._store(self._reaches_redis())
+        self._reaches_postgres, self._next_recount = True, time.monotonic() + RECOUNT_EVERY * interval
 
     def _store(self, reaches_redis: bool) -> None:
         calibration = calibrations.load(self._home, self._device)
@@ -103,7 +123,8 @@ class Heartbeat(threading.Thread):
         return True
 
     def _reaches_redis(self) -> bool:
+        """Return whether Redis answers, which a device that has a job need not ask."""
         try:
-            return bool(self._redis.ping())
+            return self._attempts.claim is not None or bool(self._redis.ping())
         except RedisError:
             return False

@@ -22,13 +22,15 @@ OVERDUE = timedelta(seconds=3)
 """After this long, jobs that nobody has taken are sent again if their queue is too short to hold them."""
 LONG_OVERDUE = timedelta(minutes=10)
 """After this long, jobs are sent again in any case, since newer messages may hide the loss."""
+GRACE = timedelta(seconds=15)
+"""After a start or an outage, which may have lost their heartbeats, workers have this long to renew their leases."""
 
 
 class Dispatcher:
     def __init__(self, database: Database, redis_url: str) -> None:
         self._database = database
         self._celery, self._redis = celery_app(redis_url), redis_client(redis_url)
-        self._next_sweep = 0.0
+        self._next_sweep, self._has_heard_workers = 0.0, False
 
     def step(self) -> bool:
         if time.monotonic() >= self._next_sweep:
@@ -48,9 +50,13 @@ class Dispatcher:
         return len(deliveries) == BATCH
 
     def _sweep(self) -> None:
+        is_after_outage, self._has_heard_workers = not self._has_heard_workers, False
         with redis_errors(), self._database.statements() as connection:
             # No lease ends before the heartbeats that wait in Redis have been stored.
             store_relayed(connection, heartbeats.collect(self._redis))
+            if is_after_outage:
+                jobs.extend_leases(connection, GRACE)
+            self._has_heard_workers = True
             for job in jobs.expire_leases(connection):
                 log.warning("run=%(run)d job=%(id)d lost its worker, and is %(state)s", job)
             late = jobs.overdue(connection, OVERDUE)

@@ -112,6 +112,14 @@ def _release(connection: Connection, claim: Claim, ending: str, error: str) -> N
     )
 
 
+def extend_leases(connection: Connection, least: timedelta) -> None:
+    connection.execute(
+        """UPDATE jobs SET lease_until = greatest(lease_until, now() + %s)
+           WHERE id IN (SELECT id FROM jobs WHERE state = 'running' FOR NO KEY UPDATE SKIP LOCKED)""",
+        [least],
+    )
+
+
 def expire_leases(connection: Connection) -> list[dict[str, Any]]:
     return connection.execute(
         """UPDATE jobs SET state = after_failure(failures), failures = failures + 1, lease_until = NULL, sent_at = NULL,

@@ -19,8 +19,6 @@ KEPT_SHARE = 0.5
 """Workers keep connections until this share of `max_connections` is in use."""
 PERMITTED_SHARE = 0.7
 """Crowded workers take turns on the connections up to this share. The rest are for the services and the operator."""
-RECOUNT = 300.0
-"""A worker that found the server crowded looks again after about this many seconds."""
 CROWDED_INTERVAL = 30.0
 """A crowded worker lets about this many seconds pass between those of its calls that can wait."""
 LINGER = 0.25
@@ -43,14 +41,15 @@ class WorkerDatabase(Database):
         self._idle: Queue[Connection] = Queue(1)
         self._kept: Connection | None = None
         self._closing: threading.Timer | None = None
-        self._crowded_until = 0.0
+        self.is_crowded = False
         self._jitter = random.uniform(2 / 3, 4 / 3)  # Workers that start together do not stay in step.
         with self.in_turn() as connection:
             self.role = workers.role_of(connection)
 
-    @property
-    def is_crowded(self) -> bool:
-        return time.monotonic() < self._crowded_until
+    def recount(self) -> None:
+        """Look again whether the server has room for a connection to keep."""
+        with self.statements() as connection:
+            self._keep_if_room(connection)
 
     def interval(self, usual: float) -> float:
         """Return the seconds to leave between calls that can wait, which is `usual` on a kept connection."""
@@ -104,9 +103,8 @@ class WorkerDatabase(Database):
 
     def _keep_if_room(self, connection: Connection) -> None:
         connection.autocommit = True
-        if connections_below(connection, KEPT_SHARE) < 0:
-            self._crowded_until = time.monotonic() + RECOUNT * self._jitter
-        else:
+        self.is_crowded = connections_below(connection, KEPT_SHARE) < 0
+        if not self.is_crowded:
             configure(connection)
             self._kept = connection
 
