@@ -2,6 +2,9 @@
 
 import json
 import sys
+import threading
+from concurrent.futures import CancelledError
+from contextlib import closing
 
 import pytest
 from typer.testing import CliRunner
@@ -14,7 +17,8 @@ from vkfarm.recording.pairing import benchmarks_of, located_rows, pair_rows
 from vkfarm.recording.plans import Excerpt
 from vkfarm_cli.local import recording
 from vkfarm_cli.main import app
-from vkfarm_worker.runners.replay.verification import UnfaithfulError, Verifier
+from vkfarm_worker.processes.side_by_side import Turn
+from vkfarm_worker.runners.replay.verification import UnfaithfulError, Verifier, Verifiers
 from vkfarm_worker.runners.shader.parent.process import ChildSupervisor
 
 
@@ -138,6 +142,16 @@ def test_contents_that_repeat_to_their_end_are_stored_once(record, verifier, las
     x, y = (saved for saved in excerpt.dispatches[0].saved if saved.before.size == 4 << 17)
     assert (x.before.stored, y.before.stored, y.after.stored) == (stored, 1 << 16, stored)
     assert verifier.verify(excerpt, is_loop=True).exact
+
+
+def test_a_verifier_whose_turn_is_over_ends_its_child(usual, lavapipe):
+    turn, excerpt = Turn(True, threading.Event()), excerpts(usual)["scale(n=4096)"]
+    with closing(Verifiers(lavapipe)) as verifiers, verifiers.lend(turn) as verifier:
+        assert verifier.verify(excerpt, is_loop=True).exact
+        turn.stop.set()
+        with pytest.raises(CancelledError):
+            verifier.statistics(excerpt)
+        assert not verifier._children.running
 
 
 def test_contents_stop_at_the_limit(record):

@@ -12,12 +12,15 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import IO, Protocol
 
 READ_AT_START = ("LD_", "PYTHON")
 """Variables that begin like this take effect only as a process starts, so a fork cannot change them."""
+
+Tick = Callable[[], None]
+"""This is called now and then while a child runs, and ends the child by raising."""
 
 
 class Child(Protocol):

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -36,6 +36,10 @@ class Turn:
     is_alone: bool
     stop: threading.Event
     """It is set once the task's result is no longer wanted."""
+
+    def raise_if_stopped(self) -> None:
+        if self.stop.is_set():
+            raise CancelledError
 
 
 def untimed_processes() -> int:

@@ -14,8 +14,9 @@ from vkfarm.model.record import digest
 from vkfarm.sources.harness.task import HarnessSide, HarnessTask
 from vkfarm.util.units import GIB, in_units
 from vkfarm_worker.devices.locks import host_lock
+from vkfarm_worker.processes.launching import Tick
 from vkfarm_worker.runners.harness import disk
-from vkfarm_worker.runners.harness.execution import CommandOutcome, Tick, execute
+from vkfarm_worker.runners.harness.execution import CommandOutcome, execute
 from vkfarm_worker.runners.harness.sandbox import PATH, Mount, Sandbox
 
 FOLDER = "/build"

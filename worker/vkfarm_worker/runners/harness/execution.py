@@ -6,7 +6,6 @@ import re
 import selectors
 import subprocess
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +14,7 @@ from typing import IO
 import psutil
 
 from vkfarm.util.units import KIB, MIB, in_units
+from vkfarm_worker.processes.launching import Tick
 from vkfarm_worker.runners.harness import disk
 from vkfarm_worker.runners.harness.sandbox import TASKS, Sandbox, SandboxError
 
@@ -23,9 +23,6 @@ LOG_CHARACTERS = 4000
 LOOK_EVERY = 0.5
 DISK_EVERY = 5.0
 _USE = re.compile(r"^(RssAnon|RssShmem|Threads):\s*(\d+)", re.MULTILINE)
-
-Tick = Callable[[], None]
-"""This is called now and then while a command runs, and ends the command by raising."""
 
 
 @dataclass(frozen=True)

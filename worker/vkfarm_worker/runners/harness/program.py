@@ -12,7 +12,8 @@ from vkfarm.model.classify import SideOutcome
 from vkfarm.model.device import Device
 from vkfarm.sources.harness.schema import Harness
 from vkfarm.util.text import listed
-from vkfarm_worker.runners.harness.execution import CommandOutcome, Tick, execute
+from vkfarm_worker.processes.launching import Tick
+from vkfarm_worker.runners.harness.execution import CommandOutcome, execute
 from vkfarm_worker.runners.harness.sandbox import Sandbox
 
 ONLY = "VKFARM_ONLY"

@@ -132,7 +132,7 @@ class Verifiers:
         except IndexError:
             if turn.is_alone:
                 self.close()  # Idle children hold the device's memory too.
-            self._children.append(children := ChildSupervisor(self._device))
+            self._children.append(children := ChildSupervisor(self._device, turn.raise_if_stopped))
             verifier = Verifier(children, is_alone=turn.is_alone)
         try:
             yield verifier

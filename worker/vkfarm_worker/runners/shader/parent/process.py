@@ -17,7 +17,7 @@ from vkfarm.settings import Settings
 from vkfarm_worker.devices import remembered
 from vkfarm_worker.devices.environment import measuring_environment
 from vkfarm_worker.devices.locks import is_taken
-from vkfarm_worker.processes.launching import Child, launch
+from vkfarm_worker.processes.launching import Child, Tick, launch
 from vkfarm_worker.runners.shader.messages import (
     CheckRequest,
     ChildFault,
@@ -46,8 +46,8 @@ ReplyT = TypeVar("ReplyT")
 class ChildProcess:
     """This is the parent's handle on one child. Any fault ends the child, and is raised as a `ChildFaultError`."""
 
-    def __init__(self, device: Device, time_limit: float, *, profiled: bool = False) -> None:
-        self._time_limit, self._profiled = time_limit, profiled
+    def __init__(self, device: Device, time_limit: float, tick: Tick = lambda: None, *, profiled: bool = False) -> None:
+        self._time_limit, self._profiled, self._tick = time_limit, profiled, tick
         self._lines: SimpleQueue[bytes] = SimpleQueue()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._logged = 0
@@ -133,6 +133,7 @@ class ChildProcess:
     def _reply(self) -> object:
         step, since = self._progress.step(), time.monotonic()
         while True:
+            self._tick()
             with suppress(Empty):
                 line = self._lines.get(timeout=WATCH_EVERY)
                 return decode(line) if line.endswith(b"\n") else self._crash()
@@ -178,8 +179,8 @@ class ChildProcess:
 class ChildSupervisor:
     """This keeps one child running for a device, and starts another when it has ended or is retired."""
 
-    def __init__(self, device: Device) -> None:
-        self.device, self._time_limit = device, Settings.read().time_limit
+    def __init__(self, device: Device, tick: Tick = lambda: None) -> None:
+        self.device, self._time_limit, self._tick = device, Settings.read().time_limit, tick
         self._resets = DisplayResets(device)
         self._child: ChildProcess | None = None
         self._standbys: list[Future[ChildProcess]] = []
@@ -207,7 +208,7 @@ class ChildSupervisor:
 
         def start(standby: Future[ChildProcess]) -> None:
             try:
-                child = ChildProcess(self.device, self._time_limit)
+                child = self._new_child()
                 if is_free:
                     child.ask(WarmUpRequest(), Done)
                 standby.set_result(child)
@@ -237,18 +238,21 @@ class ChildSupervisor:
         """Let the next request try again to open a device that could not be opened."""
         self._unusable = None
 
+    def _new_child(self) -> ChildProcess:
+        return ChildProcess(self.device, self._time_limit, self._tick)
+
     def _started(self) -> ChildProcess:
         if self._unusable:
             raise ChildFaultError(self._unusable.fault)
         try:
-            child = self._standbys.pop(0).result() if self._standbys else ChildProcess(self.device, self._time_limit)
+            child = self._standbys.pop(0).result() if self._standbys else self._new_child()
             if child.alive:
                 return child
             child.stop()
         except ChildFaultError:
             pass  # A driver may need a moment after a lost device.
         try:
-            return ChildProcess(self.device, self._time_limit)
+            return self._new_child()
         except ChildFaultError as error:
             self._unusable = error
             remembered.forget()
