@@ -89,11 +89,15 @@ def test_more_workers_than_connections_leave_half_of_them_free(database, databas
         assert value(fleet[0], "SELECT pg_backend_pid()") == kept
 
 
-def test_a_kept_connection_that_the_server_ended_is_replaced(database, database_url):
-    with WorkerDatabase(database_url) as worker:
+def test_a_kept_connection_that_the_server_ended_is_replaced_without_a_permit(database, database_url):
+    permit = Mock(side_effect=nullcontext)
+    with WorkerDatabase(database_url, permit) as worker:
         first = value(worker, "SELECT pg_backend_pid()")
         assert value(database, f"SELECT pg_terminate_backend({first}, 5000)")
         assert value(worker, "SELECT pg_backend_pid()") != first
+        worker.close()
+        with worker.in_turn():
+            assert permit.call_count == 1
 
 
 def test_a_transaction_commits_or_rolls_back(database, database_url):

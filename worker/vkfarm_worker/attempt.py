@@ -197,7 +197,7 @@ class Attempts:
         except BaseException as error:
             # What has been measured outlasts a failure or a stop. A worker that is told to stop waits for no permit.
             connected = self._database.in_turn if isinstance(error, Exception) else self._database.statements
-            if held:
+            if held and not isinstance(error, UnavailableError):
                 with suppress(VkfarmError), connected() as connection:
                     results.deliver(connection, claim, *held, last=not owed)
             raise

@@ -43,7 +43,7 @@ class WorkerDatabase(Database):
         self._closing: threading.Timer | None = None
         self.is_crowded = False
         self._jitter = random.uniform(2 / 3, 4 / 3)  # Workers that start together do not stay in step.
-        with self.in_turn() as connection:
+        with permit(), self.statements() as connection:
             self.role = workers.role_of(connection)
 
     def recount(self) -> None:
@@ -57,9 +57,9 @@ class WorkerDatabase(Database):
 
     @contextmanager
     def in_turn(self) -> Iterator[Connection]:
-        """Act as `statements`, but wait for a permit unless a connection is open. Only what is urgent skips this."""
-        is_open = self._keeps_one() or not self._idle.empty()
-        with nullcontext() if is_open else self._permit(), self.statements() as connection:
+        """Act as `statements`, but have a crowded worker connect under a permit. Only what is urgent skips this."""
+        must_wait = self.is_crowded and self._idle.empty()
+        with self._permit() if must_wait else nullcontext(), self.statements() as connection:
             yield connection
 
     def close(self) -> None:
@@ -70,7 +70,7 @@ class WorkerDatabase(Database):
     def _borrowed(self) -> Iterator[Connection]:
         connection = self._reused() or self._connected()
         try:
-            if not (self._keeps_one() or self.is_crowded):
+            if not self.is_crowded and (self._kept is None or self._kept.closed):
                 self._keep_if_room(connection)
             yield connection
             connection.commit()
@@ -78,9 +78,6 @@ class WorkerDatabase(Database):
             connection.close()
             raise
         self._put_back(connection)
-
-    def _keeps_one(self) -> bool:
-        return self._kept is not None and not self._kept.closed
 
     def _reused(self) -> Connection | None:
         with suppress(Empty):
