@@ -36,7 +36,7 @@ class HarnessRunner(Runner[HarnessJob]):
         return ("harness",)
 
     def run(self, job: HarnessJob, context: JobContext) -> Generator[Result, None, None]:
-        # It loads SciPy, which a process that runs only shader jobs leaves to its child.
+        # A worker that runs only shader jobs never needs these.
         from vkfarm_worker.runners.harness.compare import compare_programs
         from vkfarm_worker.runners.harness.replaying import RecordedComparison
 
