@@ -21,8 +21,8 @@ from vkfarm.model.plan import TOLERANCES, Buffer, Pass, Plan
 from vkfarm.model.result import Result, Verdict
 from vkfarm.tuning.screening import TrialBatch
 
-BUFFER_MIB = (560, 560, 280, 64, 1, 480, 560, 560)
-"""A plan's buffers take these, in order."""
+BUFFER_MIB = (560, 560, 280, 64, 1, 480, 1100, 1100)
+"""A plan's buffers take these, in order. A configuration that needs more on any case is kept out of the rule."""
 PERIOD = 1_000_003
 """The inputs repeat after so many floats."""
 PROBES, PROBE_FLOATS = 16, 16

@@ -96,7 +96,7 @@ def main() -> int:
     parser.add_argument("--device", default="NVIDIA")
     parser.add_argument("--budget", type=int, default=RULE_BUDGET, help="configurations for each case")
     parser.add_argument(
-        "--processes", type=int, default=min(15, os.cpu_count() or 1), help="each takes 3 GiB on the GPU"
+        "--processes", type=int, default=min(15, os.cpu_count() or 1), help="each takes 4 GiB on the GPU"
     )
     parser.add_argument("--save", type=Path, metavar="FOLDER", help="keep each study, with all its trials, here")
     parser.add_argument("--fit", type=Path, metavar="FOLDER", help="for held-out: begin with this fit's shortlists")
