@@ -37,7 +37,7 @@ def rows_of(*stretches, output=None):
     """Each stretch of steps is followed by a printed row, unless another output is given."""
     steps = list(dict.fromkeys(step for stretch in stretches for step in stretch))
     submissions = [
-        Submission(line, np.array([2 * steps.index(step) + 1 for step in stretch]))
+        Submission(line, np.array([2 * steps.index(step) + 1 for step in stretch]), 1)
         for line, stretch in enumerate(stretches)
     ]
     names = (f"row{line}" for line in range(len(stretches)))

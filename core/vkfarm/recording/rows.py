@@ -12,6 +12,7 @@ from vkfarm.errors import InputError
 from vkfarm.formats import Row, read
 from vkfarm.recording.folding import Numbers, Run, innermost_loop, widest_loop
 from vkfarm.recording.model import MAX_STEPS, Launch, LoopEntry, RecordedRow, Step
+from vkfarm.recording.threads import settled_order
 
 _CONTEXT_LINES = 100
 
@@ -21,6 +22,7 @@ class Submission(NamedTuple):
     """How many lines the program had printed by then."""
     steps: Numbers
     """Each is twice an index into the trace's steps, plus one if a barrier came before it."""
+    thread: int
 
 
 @dataclass
@@ -115,7 +117,7 @@ class _Folder:
         )
 
     def row(self, printed: Row | None, submissions: Sequence[Submission]) -> RecordedRow:
-        sequence, barriers = np.divmod(np.concatenate([submission.steps for submission in submissions]), 2)
+        sequence, barriers = np.divmod(self._in_order(submissions), 2)
         kept = np.flatnonzero(self._on_device[sequence])
         sequence, barriers_so_far = sequence[kept], np.cumsum(barriers)[kept]
         places, waits = self._loop(sequence, barriers_so_far) if printed else ([], [])
@@ -142,6 +144,21 @@ class _Folder:
             repeats=min((counts[step] // count for step, count in per_repeat.items()), default=1),
             chained=len(set(loop)) == len(per_repeat),
         )
+
+    def _in_order(self, submissions: Sequence[Submission]) -> Numbers:
+        """Return the submitted steps. Threads that have nothing to do with each other follow one another."""
+        by_thread: dict[int, list[Numbers]] = defaultdict(list)
+        for submission in submissions:
+            by_thread[submission.thread].append(submission.steps)
+        if len(by_thread) > 1:
+            indices = {thread: np.unique(np.concatenate(parts) // 2) for thread, parts in by_thread.items()}
+            steps = {
+                thread: [self._trace.steps[index] for index in own[self._on_device[own]]]
+                for thread, own in indices.items()
+            }
+            if order := settled_order(steps):
+                return np.concatenate([part for thread in order for part in by_thread[thread]])
+        return np.concatenate([submission.steps for submission in submissions])
 
     def _loop(self, sequence: Numbers, barriers_so_far: Numbers) -> tuple[list[int], list[bool]]:
         """Return the places of one repeat in the sequence, and for each whether it waits for the one before."""

@@ -184,7 +184,7 @@ class Conversation:
         indices[plain] = np.array([self._index(serial, family, "") for serial in distinct.tolist()], np.int64)[places]
         for place, digits in parameters.items():
             indices[place] = self._index(int(serials[place]), family, digits)
-        self._collector.submit(Submission(int(message["line"]), 2 * indices + barriers))
+        self._collector.submit(Submission(int(message["line"]), 2 * indices + barriers, int(message["thread"])))
 
     def _index(self, serial: int, family: int, parameters: str) -> int:
         if (key := (serial, family, parameters)) not in self._indices:

@@ -144,6 +144,7 @@ struct Commands {
 struct Submission {
     uint64_t line;
     uint32_t family;
+    uint64_t thread;
     Work work;
     VkFence fence;  // Null if there is no snapshot to wait for.
 };

@@ -1,4 +1,7 @@
 // Submissions, which reach the recorder in order, each once the device has filled its snapshots.
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <cstring>
 
 #include "state.h"
@@ -47,7 +50,7 @@ void write_down(const Submission& submission) {
     for (uint64_t step : submission.work.steps) steps.add(step);
     Json message = Json::object();
     message.add("event", "submission").add("line", submission.line).add("family", submission.family);
-    tell(message.add("steps", steps).add("parameters", parameters));
+    tell(message.add("thread", submission.thread).add("steps", steps).add("parameters", parameters));
 }
 
 // Passes a submission of these command buffers on, and follows it with a fence of the layer's own if need be.
@@ -56,8 +59,12 @@ VkResult submit(VkQueue queue, const std::vector<VkCommandBuffer>& handles, Subm
     Lock lock;
     Device& device = device_of(queue);
     deliver(device, PATIENCE);  // Before a second run of a command buffer can overwrite the snapshots of its first.
-    Submission submission{0, device.families[queue], {}, VK_NULL_HANDLE};
-    for (VkCommandBuffer handle : handles) submission.work.append(device.command_buffers[handle].work);
+    Submission submission{0, device.families[queue], static_cast<uint64_t>(syscall(SYS_gettid)), {}, VK_NULL_HANDLE};
+    for (VkCommandBuffer handle : handles) {
+        Commands& commands = device.command_buffers[handle];
+        submission.work.append(commands.work);
+        if (commands.one_time) commands = {commands.pool};  // Once it is passed on, another thread may reuse it.
+    }
     if (!submission.work.steps.empty()) submission.line = current_line();
     VkResult result = pass_on(device, lock);
     if (result != VK_SUCCESS || submission.work.steps.empty()) return result;
@@ -66,9 +73,6 @@ VkResult submit(VkQueue queue, const std::vector<VkCommandBuffer>& handles, Subm
         result = NEXT(device, CreateFence)(device.handle, &info, nullptr, &submission.fence);
         if (result == VK_SUCCESS) result = NEXT(device, QueueSubmit)(queue, 0, nullptr, submission.fence);
         if (result != VK_SUCCESS) return result;
-    }
-    for (VkCommandBuffer handle : handles) {
-        if (Commands& commands = device.command_buffers[handle]; commands.one_time) commands = {commands.pool};
     }
     device.pending.push_back(std::move(submission));
     deliver(device, PATIENCE);

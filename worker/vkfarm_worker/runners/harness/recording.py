@@ -107,7 +107,7 @@ class ProgramRecorder:
             sessions = {}
             for label, request in requests.items():
                 writing = write_recording(request.path, request.program.sandbox.settings.disk, durable=request.is_kept)
-                shards = _shards(request.only, max(1, at_once // len(requests)))
+                shards = _shards(request.only, max(1, at_once // 2))
                 sessions[label] = _Session(request, Tables(stack.enter_context(writing)), [()] * shards)
             tasks = [
                 partial(self._record_shard, session, shard)
@@ -178,7 +178,10 @@ def merged_rows(shards: Sequence[Sequence[RecordedRow]]) -> list[RecordedRow]:
 
 
 def _shards(only: Sequence[str], most: int) -> int:
-    """Return the number of processes for a side. Rows that are named in full need no more than one each."""
+    """Return the number of processes for a side. Rows that are named in full need no more than one each.
+
+    It must not depend on whether the other side is recorded too, since a row's work may depend on the rows before it.
+    """
     return min(most, len(only)) if only and all("(" in name for name in only) else most
 
 
