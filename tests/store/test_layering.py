@@ -26,10 +26,9 @@ def literals(source, pattern):
 
 
 def query_calls(source):
-    """Return the line of each call that would run a query."""
-    return [
-        source.count("\n", 0, call.start()) + 1 for call in re.finditer(r"\.(execute|executemany|cursor)\(", source)
-    ]
+    """Return the line of each call that would run a query. An `execute` without one is a Redis pipeline's."""
+    calls = re.finditer(r"\.(execute|executemany)\((?!\))|\.cursor\(", source)
+    return [source.count("\n", 0, call.start()) + 1 for call in calls]
 
 
 def sql_lines(source):
@@ -41,7 +40,9 @@ def offences(paths, find):
     return [f"{path.relative_to(ROOT)}:{line}" for path in paths for line in find(path.read_text(encoding="utf-8"))]
 
 
-@pytest.mark.parametrize("source", ["connection.execute(query)", "q = f'SELECT {x}'", "q = 'UPDATE runs SET a = 1'"])
+@pytest.mark.parametrize(
+    "source", ["connection.execute(query)", "connection.cursor()", "q = f'SELECT {x}'", "q = 'UPDATE runs SET a = 1'"]
+)
 def test_sql_is_recognised(source):
     assert sql_lines(source) == [1]
 
