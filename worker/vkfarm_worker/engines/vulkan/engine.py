@@ -56,9 +56,9 @@ class VulkanEngine:
             tools.memory.switch(on)
 
     def warm_up(self) -> None:
-        """Create the logical device of plans that need no feature, which gives the device no work."""
+        """Create the logical device and staging window of plans that need no feature. The device gets no work."""
         if not self._timing_fault:
-            self._tools_for(DeviceRequirements.of(Plan(buffers=(), passes=()), self._physical))
+            self._tools_for(DeviceRequirements.of(Plan(buffers=(), passes=()), self._physical)).staging.upload([])
 
     def submit_nothing(self) -> None:
         """Wait for an empty submission, on the logical device that was used last."""

@@ -203,10 +203,16 @@ class ChildSupervisor:
             return self._child.ask(request, reply_type)
 
     def stand_by(self, count: int) -> None:
-        """Start the next children now, side by side. Each loads the driver, and gives the device no work till asked."""
+        """Start the next children now. Each loads the driver, and gives the device no work till asked.
+
+        They start in turn, since a driver would make the first wait for the others.
+        """
         is_free = not is_taken(self.device)  # Even a new logical device might disturb another's times.
 
-        def start(standby: Future[ChildProcess]) -> None:
+        def start(standby: Future[ChildProcess], earlier: list[Future[ChildProcess]]) -> None:
+            wait(earlier)
+            if not standby.set_running_or_notify_cancel():
+                return
             try:
                 child = self._new_child()
                 if is_free:
@@ -217,13 +223,14 @@ class ChildSupervisor:
 
         while len(self._standbys) < count:
             self._standbys.append(Future())
-            threading.Thread(target=start, args=self._standbys[-1:], daemon=True).start()
+            threading.Thread(target=start, args=(self._standbys[-1], self._standbys[:-1]), daemon=True).start()
 
     def close(self) -> None:
         self.retire()
         while self._standbys:
-            with suppress(ChildFaultError):
-                self._standbys.pop().result().dismiss()
+            if not (standby := self._standbys.pop()).cancel():
+                with suppress(ChildFaultError):
+                    standby.result().dismiss()
 
     def retire(self) -> None:
         if self._child:

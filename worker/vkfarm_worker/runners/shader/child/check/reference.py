@@ -9,6 +9,7 @@ from vkfarm.arrays.expression import Expression, places_of
 from vkfarm.arrays.lazy import Array, lengths_of, pieces
 from vkfarm.arrays.rounding import Bounded, Precision
 from vkfarm.errors import InputError
+from vkfarm.util.threads import spread
 from vkfarm_worker.runners.shader.child.check.differences import find, rms
 
 CHEAP_WORK = 1e6
@@ -31,6 +32,7 @@ class Reference:
             )
         self.work = expression.work_for_each(self.sample) * values.size
         self._errors: dict[Precision, Array] = {}
+        self._asked: dict[tuple[bytes, Precision], Bounded] = {}
 
     @cached_property
     def scale(self) -> float:
@@ -53,10 +55,15 @@ class Reference:
         return self._errors[precision]
 
     def bounded_at(self, offsets: Array, precision: Precision) -> Bounded:
-        """Return the values and errors at a few offsets in the whole output."""
+        """Return the values and errors at a few offsets in the whole output. Head often asks just what base did."""
+        if (key := (offsets.tobytes(), precision)) not in self._asked:
+            self._asked = {key: self._bounded_at(offsets, precision)}
+        return self._asked[key]
+
+    def _bounded_at(self, offsets: Array, precision: Precision) -> Bounded:
         found = [np.unique(axis, return_inverse=True) for axis in np.unravel_index(offsets, self.expression.shape)]
         if math.prod(len(indices) for indices, _ in found) > GROUP:
-            halves = [self.bounded_at(half, precision) for half in np.array_split(offsets, 2)]
+            halves = spread(lambda half: self._bounded_at(half, precision), np.array_split(offsets, 2))
             return Bounded(*map(np.concatenate, zip(*halves, strict=True)))
         block = self.expression.bounded(tuple(indices for indices, _ in found), precision)
         places = tuple(place for _, place in found)
