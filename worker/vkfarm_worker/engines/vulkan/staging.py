@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 import numpy as np
 
+from vkfarm.util.threads import spread
 from vkfarm_worker.engines.buffer_bytes import Bytes
 from vkfarm_worker.engines.vulkan.api import call, fetch, ffi, vk
 from vkfarm_worker.engines.vulkan.logical_device import TRANSFER, LogicalDevice, barrier
@@ -12,6 +13,8 @@ from vkfarm_worker.engines.vulkan.resources import DeviceResource, Piece
 
 WINDOW = 8 << 20
 _ALIGNMENT = 256
+_COPIED = 2 << 20
+"""A thread copies this many bytes at a time."""
 
 WindowLoad = list[tuple[DeviceResource, Bytes, Piece, int]]
 """This lists the pieces that fill the window once, each with its place in it."""
@@ -37,7 +40,7 @@ class Staging:
             with self._context.running() as commands:
                 for resource, content, piece, offset in load:
                     part = content[piece.start : piece.start + piece.size]
-                    self._window[offset : offset + part.size] = part
+                    _copy(part, self._window[offset : offset + part.size])
                     self._window[offset + part.size : offset + piece.size] = 0
                     if piece.start == 0:
                         resource.prepare(commands)
@@ -49,8 +52,14 @@ class Staging:
             with self._context.running() as commands:
                 resource.read(commands, piece, self._buffer)
                 barrier(commands, TRANSFER, vk.VK_PIPELINE_STAGE_HOST_BIT)
-            content[piece.start : piece.start + piece.size] = self._window[: piece.size]
+            _copy(self._window[: piece.size], content[piece.start : piece.start + piece.size])
         return content
+
+
+def _copy(source: Bytes, target: Bytes) -> None:
+    """Copy on several cores, since one alone is several times slower than the bus."""
+    parts = (slice(start, start + _COPIED) for start in range(0, source.size, _COPIED))
+    spread(lambda part: np.copyto(target[part], source[part]), parts)
 
 
 def _loads(contents: Iterable[tuple[DeviceResource, Bytes]]) -> Iterator[WindowLoad]:

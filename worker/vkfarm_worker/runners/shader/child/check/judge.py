@@ -169,7 +169,7 @@ class _Output:
         got = self.got[reference.offsets]
         scale = reference.scale if got.integers is None else rms(reference.values[~got.integers])
         allowance = self._stated(scale) or self._least()
-        found = summarise_errors(got, reference.values, scale, allowance)
+        found = reference.compare(got, scale, allowance)
         wrong, count = found.suspects, found.count
         if count and self._is_derived:
             wrong, count = self._beyond_rounding(reference, got, found, allowance)

@@ -10,7 +10,8 @@ from vkfarm.arrays.lazy import Array, lengths_of, pieces
 from vkfarm.arrays.rounding import Bounded, Precision
 from vkfarm.errors import InputError
 from vkfarm.util.threads import spread
-from vkfarm_worker.runners.shader.child.check.differences import find, rms
+from vkfarm_worker.runners.shader.child.check.differences import Allowance, ErrorSummary, find, rms, summarise_errors
+from vkfarm_worker.runners.shader.child.check.elements import Elements
 
 CHEAP_WORK = 1e6
 """Up to this many element operations, some ten milliseconds, every element's error is worked out at once."""
@@ -18,6 +19,8 @@ THOROUGH_WORK = 3e8
 """Up to this many, that is done to count the elements of an output that is already known to be wrong."""
 GROUP = 4096
 """Scattered elements are computed on the grid that covers them, in groups whose grid has at most this many."""
+REMEMBERED = 16 << 20
+"""The last output that was compared is kept if it has at most this many bytes."""
 
 
 class Reference:
@@ -33,6 +36,7 @@ class Reference:
         self.work = expression.work_for_each(self.sample) * values.size
         self._errors: dict[Precision, Array] = {}
         self._asked: dict[tuple[bytes, Precision], Bounded] = {}
+        self._compared: tuple[object, ErrorSummary] | None = None
 
     @cached_property
     def scale(self) -> float:
@@ -53,6 +57,15 @@ class Reference:
                 errors[piece] = self.expression.bounded(places_of(piece, self.sample), precision).errors
             self._errors[precision] = errors.ravel()
         return self._errors[precision]
+
+    def compare(self, got: Elements, scale: float, allowance: Allowance) -> ErrorSummary:
+        """Return how these elements differ from its values. Head's are often base's bit for bit, as is the answer."""
+        if got.integers is not None or got.values.nbytes > REMEMBERED:
+            return summarise_errors(got, self.values, scale, allowance)
+        key = got.values.dtype, got.form, scale, allowance, got.values.tobytes()
+        if self._compared is None or self._compared[0] != key:
+            self._compared = key, summarise_errors(got, self.values, scale, allowance)
+        return self._compared[1]
 
     def bounded_at(self, offsets: Array, precision: Precision) -> Bounded:
         """Return the values and errors at a few offsets in the whole output. Head often asks just what base did."""
