@@ -112,6 +112,7 @@ def test_the_preset_is_a_file_of_harnesses_and_a_model_adds_llama_bench():
     assert list(read_harnesses(preset("llama.cpp").content, "")) == ["backend-ops"]
     harnesses = read_harnesses(preset("llama.cpp", 'a "b".gguf').content, "")
     assert harnesses["backend-ops"].record and harnesses["llama-bench"].environment == {"MODEL": 'a "b".gguf'}
+    assert all(harness.check for harness in harnesses.values()), "without a check, no change could pass"
     with pytest.raises(InputError, match=r"choose among llama\.cpp"):
         preset("llama.cpp.model")
 
