@@ -51,7 +51,7 @@ class RecordingRequest:
 
 
 @dataclass
-class _Session:
+class _PendingRecording:
     """This holds what the processes that make one recording share."""
 
     request: RecordingRequest
@@ -104,45 +104,43 @@ class ProgramRecorder:
             return {}
         at_once = untimed_processes() if SHARD in self._command else 1
         with ExitStack() as stack:
-            sessions = {}
+            sides = {}
             for label, request in requests.items():
                 writing = write_recording(request.path, request.program.sandbox.settings.disk, durable=request.is_kept)
                 shards = _shards(request.only, max(1, at_once // 2))
-                sessions[label] = _Session(request, Tables(stack.enter_context(writing)), [()] * shards)
+                sides[label] = _PendingRecording(request, Tables(stack.enter_context(writing)), [()] * shards)
             tasks = [
-                partial(self._record_shard, session, shard)
-                for session in sessions.values()
-                for shard in range(len(session.shards))
+                partial(self._record_shard, side, shard) for side in sides.values() for shard in range(len(side.shards))
             ]
-            progress = StepProgress(self.context, f"{self.name}: recording {' and '.join(sessions)}")
+            progress = StepProgress(self.context, f"{self.name}: recording {' and '.join(sides)}")
 
             def tick(_: int) -> None:
-                progress.tick(f"{sum(session.tables.submitted for session in sessions.values()):,} steps so far")
+                progress.tick(f"{sum(side.tables.submitted for side in sides.values()):,} steps so far")
 
             side_by_side(tasks, at_once, tick)
-            return {label: self._finished(session) for label, session in sessions.items()}
+            return {label: self._finished(side) for label, side in sides.items()}
 
     @property
     def _command(self) -> str:
         return self.harness.record if isinstance(self.harness.record, str) else self.harness.run
 
-    def _record_shard(self, session: _Session, shard: int, turn: Turn) -> None:
-        """Leave the shard's rows in the session, or else a fault, which stops the side's other shards."""
-        program = session.request.program.narrowed(session.request.only)
-        recorder = Recorder(program.device, self.layer, session.tables, session.request.wishes)
+    def _record_shard(self, side: _PendingRecording, shard: int, turn: Turn) -> None:
+        """Leave the shard's rows in the pending recording, or else a fault, which stops the side's other shards."""
+        program = side.request.program.narrowed(side.request.only)
+        recorder = Recorder(program.device, self.layer, side.tables, side.request.wishes)
 
         def is_crowded() -> bool:
             return recorder.memory_refused and not turn.is_alone
 
         def tick() -> None:
-            if turn.stop.is_set() or session.fault or recorder.fault or is_crowded():
+            if turn.stop.is_set() or side.fault or recorder.fault or is_crowded():
                 raise _StoppedError
 
         outcome = None
         with recorder, suppress(_StoppedError):
             tick()
             mounts = [Mount(path, str(path)) for path in (recorder.folder, self.layer)]
-            share = {SHARD: str(shard), f"{SHARD}S": str(len(session.shards))}
+            share = {SHARD: str(shard), f"{SHARD}S": str(len(side.shards))}
             variables = recorder.variables(program.sandbox.variables) | share
             sandbox = program.sandbox.adding(mounts, {}).with_only(variables)
             outcome = execute(sandbox, self._command, self.harness.run_time_limit, tick, recorder.terminal)
@@ -152,17 +150,17 @@ class ProgramRecorder:
         try:
             if fault:
                 raise ProgramError(f"the program {fault}", recorder.output.strip()[-LOG_CHARACTERS:])
-            session.shards[shard] = recorder.rows(self.harness.format)
+            side.shards[shard] = recorder.rows(self.harness.format)
         except (InputError, ProgramError) as error:
-            session.fault = session.fault or _program_error(error)
+            side.fault = side.fault or _program_error(error)
 
-    def _finished(self, session: _Session) -> Recorded:
-        if session.fault:
-            return session.fault
-        rows = merged_rows(session.shards)
+    def _finished(self, side: _PendingRecording) -> Recorded:
+        if side.fault:
+            return side.fault
+        rows = merged_rows(side.shards)
         try:
             check_row_names([row.name for row in rows])
-            return finish(session.tables, session.request.program.device, [self._command], rows)
+            return finish(side.tables, side.request.program.device, [self._command], rows)
         except (InputError, ProgramError) as error:
             return _program_error(error)
 
