@@ -75,6 +75,18 @@ def test_an_integer_may_not_lose_precision_on_its_way_to_a_float(compare, has_re
     assert ("small integers were used" in cubed.detail) == has_reference
 
 
+@pytest.mark.parametrize("reference", ["sum(float(w) * float(w))", None])
+def test_large_integers_do_not_hide_a_dropped_term(compare, reference):
+    body = "float s = 0; for (int k = {}) s += float(w[k]) * float(w[k]); c[i] = s;"
+    buffers = [buffer("w", 4096, dtype="i32"), output("c", 8)]
+    base, backwards, short = (
+        kernel(body.format(loop), buffers, 8, reference)
+        for loop in ("0; k < 4096; k++", "4095; k >= 0; k--", "0; k < 4095; k++")
+    )
+    passes(compare(base, backwards))
+    assert wrong(compare(base, short)).startswith("on inputs that are small integers")
+
+
 def test_sums_that_overflow_get_small_integers_and_say_so(compare):
     result = passes(compare(None, words("c[i] = (w[i] + w[i]) / 3;", "(w + w) // 3")))
     assert "small ones were used" in result.detail

@@ -82,7 +82,7 @@ class Checker:
         loaded.check_other_buffers()
         self._outputs[_outputs_key(loader, 0)] = outputs
         carried = self._check_repeats(loaded, loader, request, outputs, took)
-        if probes := probes_for(judge, base):
+        if probes := probes_for(judge, base, draw):
             for probe in probes:
                 self._probe(loaded, loader, request, probe)
             loaded.write(loaded.first_contents)

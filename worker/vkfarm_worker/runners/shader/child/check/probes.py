@@ -1,4 +1,4 @@
-"""This module tries a kernel on inputs that random numbers never give: all zeros, tied, all low, and large."""
+"""This module tries a kernel on inputs that the usual draw never gives: all zeros, tied, all low, small, and large."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,8 @@ from vkfarm.spirv.dataflow import Use
 from vkfarm_worker.runners.shader.child.check.judge import Judge
 from vkfarm_worker.runners.shader.child.check.traits import Traits
 from vkfarm_worker.runners.shader.child.contents import Alteration, is_random
-from vkfarm_worker.runners.shader.child.draws import float_range
+from vkfarm_worker.runners.shader.child.draws import SMALL_INTEGERS, float_range
+from vkfarm_worker.runners.shader.messages import InputDraw
 
 LARGEST = 16 << 20
 COSTLIEST = 5e6
@@ -32,7 +33,7 @@ class Probe:
     """The inputs may be beyond what the manifest promises, so head must pass only if base does."""
 
 
-def probes_for(judge: Judge, base: Traits | None) -> list[Probe]:
+def probes_for(judge: Judge, base: Traits | None, draw: InputDraw) -> list[Probe]:
     """Return the probes that are fair for this plan. A costly plan gets those to which its code could be sensitive."""
     plan, references, standard = judge.traits.plan, judge.references, base or judge.traits
     outputs = {buffer.name for buffer in plan.outputs}
@@ -60,6 +61,9 @@ def probes_for(judge: Judge, base: Traits | None) -> list[Probe]:
         is_free = contents.dtype.kind == "i" and buffer.range is None and buffer.name in data
         return np.minimum(contents, -contents) if is_free else contents
 
+    def small(buffer: Buffer, contents: Array) -> Array:
+        return contents * (np.abs(contents) <= SMALL_INTEGERS) if buffer.name in draw.converted else contents
+
     # Indices that a `value` works out from floats are in bounds only for the usual ones.
     derives_indices = any(
         buffer.value and buffer.name not in data and syntax.names(buffer.value) - standard.plan.values.keys()
@@ -86,6 +90,8 @@ def probes_for(judge: Judge, base: Traits | None) -> list[Probe]:
             probes.append(Probe("equal in pairs", paired, False, is_screened=True, follows_base=has_baseline))
     if is_derived and judge.precision.sums.slack > 1 and (is_cheap or (compares and has_baseline)):
         probes.append(Probe("in the lower half of their range", low_half, judges_values=True, is_screened=not is_cheap))
+    if draw.converted:  # The few large integers widen a sum's allowance, until it may hide a whole small term.
+        probes.append(Probe("small integers", small, judges_values=True, is_screened=has_baseline and not is_cheap))
     is_fair = base and has_baseline and judge.precision.sums.slack > 1 and any(map(is_enlarged, plan.buffers))
     if is_fair and not derives_indices and (compares or approximates):
         name = f"{ENLARGEMENT} times as large, where base is right (a `range` in base's manifest rules them out)"
