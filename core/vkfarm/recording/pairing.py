@@ -76,6 +76,11 @@ class RowPair(NamedTuple):
     def names(self) -> list[str]:
         return [side.row.name for side in (self.head, self.base) if side]
 
+    @property
+    def own_part(self) -> str:
+        """Return the part that stands for the whole pair. It is empty for a printed row."""
+        return "" if self.names[0] else TOTAL
+
 
 def located_rows(file: RecordingFile) -> list[LocatedRow]:
     return [LocatedRow(file, row) for row in file.recording.rows]

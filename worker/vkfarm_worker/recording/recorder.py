@@ -45,7 +45,7 @@ class Recorder:
         self._output_lock = threading.Lock()
         self._conversations: dict[threading.Thread, socket.socket] = {}
         self._stopping = threading.Event()
-        self.lines = 0
+        self._lines = 0
         self.fault = ""
         """Why the run cannot be recorded. Whoever runs the program may stop it once this is set."""
 
@@ -151,14 +151,14 @@ class Recorder:
         with self._output_lock, suppress(BlockingIOError):
             while not self.fault and (chunk := os.read(self._screen, 1 << 16)):
                 self._output += chunk
-                self.lines += chunk.count(b"\n")
+                self._lines += chunk.count(b"\n")
                 if self._echo:
                     self._echo(chunk)
                 if len(self._output) > MAX_OUTPUT_BYTES:
                     self.fault = f"its output passes the limit of {MAX_OUTPUT_BYTES >> 20} MiB"
         if self.fault:
             self._stopping.wait(0.05)
-        return self.lines
+        return self._lines
 
 
 def finish(tables: Tables, device: Device, command: Sequence[str], rows: Sequence[RecordedRow]) -> RecordingFile:

@@ -35,7 +35,7 @@ class EmptyRecordingError(ProgramError):
 
 
 class _StoppedError(Exception):
-    """This ends one process's command, because its recording has failed or is no longer wanted."""
+    """This ends one process's command, because its recording has failed or the device is crowded."""
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,8 @@ class ProgramRecorder:
             return recorder.memory_refused and not turn.is_alone
 
         def tick() -> None:
-            if turn.stop.is_set() or side.fault or recorder.fault or is_crowded():
+            turn.raise_if_stopped()
+            if side.fault or recorder.fault or is_crowded():
                 raise _StoppedError
 
         outcome = None

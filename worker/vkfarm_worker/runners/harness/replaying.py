@@ -16,7 +16,6 @@ from vkfarm.model.result import Result, Verdict
 from vkfarm.recording.counts import describe_recount, unlike_loops
 from vkfarm.recording.pairing import (
     PART_MARK,
-    TOTAL,
     RecordedBenchmark,
     RowPair,
     benchmarks_of,
@@ -103,7 +102,7 @@ class RecordedComparison:
         results, wanted = [], []
         for pair in pairs:
             if settled := replayer.without_work(pair):
-                results += [settled] if self._is_selected(pair, "" if pair.names[0] else TOTAL) else []
+                results += [settled] if self._is_selected(pair, pair.own_part) else []
             elif benchmarks := self._benchmarks(pair):
                 wanted.append((pair, benchmarks))
         changed = [

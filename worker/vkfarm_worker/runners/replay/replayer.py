@@ -12,7 +12,7 @@ from vkfarm.model.gap import Gap, GapKind
 from vkfarm.model.job import Arm, Measurement, ShaderJob
 from vkfarm.model.result import Result, Verdict
 from vkfarm.recording.changes import describe_changes, runs_same_code
-from vkfarm.recording.pairing import TOTAL, LocatedRow, RecordedBenchmark, RowPair
+from vkfarm.recording.pairing import LocatedRow, RecordedBenchmark, RowPair
 from vkfarm.recording.plans import Replay
 from vkfarm.util.text import count
 from vkfarm_worker.processes.side_by_side import Turn, side_by_side, untimed_processes
@@ -90,12 +90,12 @@ class Replayer:
             for label, side in sides.items():
                 if not side.row.steps:
                     reason = side.row.fault or f"{label} did no GPU work for it that was recorded"
-                    return self._not_measured(pair.names[0], _own_part(pair), reason)
+                    return self._not_measured(pair.names[0], pair.own_part, reason)
             return None
         row = pair.head.row.printed if pair.head else None
         verdict, lost = classify(base, head, same_fault=self.is_untouched)
         absent = "head does not print this row" if pair.names[0] else "head does no work outside its rows"
-        name, detail = self.name(pair.names[0], _own_part(pair)), row.reason or row.state if row else absent
+        name, detail = self.name(pair.names[0], pair.own_part), row.reason or row.state if row else absent
         return Result(benchmark=name, verdict=verdict, coverage_lost=lost, detail=detail)
 
     def withhold(self, results: Sequence[Result], reasons: Mapping[str, str]) -> list[Result]:
@@ -211,10 +211,6 @@ class Replayer:
                 **benchmark.digests,
             }
         )
-
-
-def _own_part(pair: RowPair) -> str:
-    return "" if pair.names[0] else TOTAL
 
 
 def _outcome(side: LocatedRow | None) -> SideOutcome:
