@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 from pydantic import ValidationError
 
-from tests.fixtures.store import device, insert_job, pool
+from tests.fixtures.store import device, insert_job, migrate_to, pool
 from vkfarm.model.job import ShaderJob
 from vkfarm.sources.harness.task import HarnessJob
 from vkfarm.sources.jobs import read_job
@@ -19,13 +19,10 @@ TASK = {"name": "own", "harness": HARNESS, "origin": "", "base": None, "head": {
 
 
 @pytest.mark.parametrize(("extra", "kind"), [({}, ShaderJob), ({"harness": TASK}, HarnessJob)])
-def test_a_job_without_a_tag_gets_one_in_the_upgrade(database_url, monkeypatch, extra, kind):
-    released = {number: script for number, script in schema.migrations().items() if number <= 8}
+def test_a_job_without_a_tag_gets_one_in_the_upgrade(database_url, extra, kind):
     willing = device(pool()).model_copy(update={"job_kinds": ("shader", "harness")})
     with Database(database_url) as database, database.transaction() as connection:
-        with monkeypatch.context() as patch:
-            patch.setattr(schema, "migrations", lambda: released)
-            schema.migrate(connection)
+        migrate_to(connection, 8)
         connection.execute("INSERT INTO repos (name, url, main_branch, suite) VALUES ('r', '/r', 'main', 'a.toml')")
         inventory.register(connection, willing, LEASE)
         _, number = insert_job(connection, willing.pool, measurements=[], comparisons=3, **extra)

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 from psycopg.types.json import Jsonb
 
-from tests.fixtures.store import device, insert_job, pool, result
+from tests.fixtures.store import device, insert_job, migrate_to, pool, result
 from vkfarm.errors import InputError, UnavailableError
 from vkfarm.model.job import Arm, Measurement, ShaderJob
 from vkfarm.model.plan import Plan
@@ -121,13 +121,10 @@ def test_migrations_apply_once_and_a_newer_database_is_refused(database_url):
             schema.migrate(connection)
 
 
-def test_a_farm_at_migration_6_comes_through_whole_and_its_running_job_ends(database_url, monkeypatch):
-    earlier = {number: script for number, script in schema.migrations().items() if number <= 6}
+def test_a_farm_at_migration_6_comes_through_whole_and_its_running_job_ends(database_url):
     answer = result("same", head_us=1.5, samples=(Samples(base=(1.0, 2.0), head=(1.5,)),))
     with Database(database_url) as database, database.transaction() as connection:
-        with monkeypatch.context() as patch:
-            patch.setattr(schema, "migrations", lambda: earlier)
-            schema.migrate(connection)
+        migrate_to(connection, 6)
         connection.execute("INSERT INTO repos (name, url, main_branch, suite) VALUES ('r', '/r', 'main', 'a.toml')")
         inventory.register(connection, ONE, LEASE)
         done, running = (jobs.claim(connection, queued(connection)[1], ONE, LEASE)[0] for _ in range(2))
@@ -154,12 +151,9 @@ def test_a_farm_at_migration_6_comes_through_whole_and_its_running_job_ends(data
         assert [tuple(row.values()) for row in totals] == [("cancelled", 1, 0, None), one_done, one_done]
 
 
-def test_a_workers_consent_to_harnesses_survives_the_upgrade(database_url, monkeypatch):
-    released = {number: script for number, script in schema.migrations().items() if number <= 8}
+def test_a_workers_consent_to_harnesses_survives_the_upgrade(database_url):
     with Database(database_url) as database, database.transaction() as connection:
-        with monkeypatch.context() as patch:
-            patch.setattr(schema, "migrations", lambda: released)
-            schema.migrate(connection)
+        migrate_to(connection, 8)
         inventory.register(connection, ONE.model_copy(update={"engines": ("vulkan", "command")}), LEASE)
         inventory.register(connection, OTHER, LEASE)
         schema.migrate(connection)

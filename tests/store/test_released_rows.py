@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from psycopg.types.json import Jsonb
 
+from tests.fixtures.store import migrate_to
 from vkfarm.model.repo import Repo
 from vkfarm.report.policy import CheckState
 from vkfarm.store import repos, schema
@@ -33,13 +34,10 @@ def test_a_post_keeps_its_stored_keys(database):
     assert row == {"wish": check, "remote": remote, "revision": 1}
 
 
-def test_the_notes_of_an_earlier_import_are_told_from_the_runs_own(database_url, monkeypatch):
-    released = {number: script for number, script in schema.migrations().items() if number <= 8}
+def test_the_notes_of_an_earlier_import_are_told_from_the_runs_own(database_url):
     notes = ["The planner's own", "From outside the farm: on battery"]
     with Database(database_url) as database, database.transaction() as connection:
-        with monkeypatch.context() as patch:
-            patch.setattr(schema, "migrations", lambda: released)
-            schema.migrate(connection)
+        migrate_to(connection, 8)
         connection.execute("INSERT INTO runs (kind, request, notes) VALUES ('compare', '{}', %s)", [notes])
         connection.execute("INSERT INTO pools VALUES ('p', 'Acme', 'Card', '1.0', 'Linux (imported)', false, '{}')")
         connection.execute("INSERT INTO run_pools SELECT id, 'p', 'imported', 0 FROM runs")
