@@ -15,7 +15,14 @@ from vkfarm_cli.local.saves import watching
 def test_each_save_is_answered_and_a_broken_one_does_not_end_the_watch(history, lavapipe):
     history.commit(STARTER)
     command = [sys.executable, "-m", "vkfarm_cli", "compare", "HEAD", "--watch", "--json", "--device", lavapipe.key]
-    with subprocess.Popen(command, cwd=history.path, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as run:
+    with subprocess.Popen(
+        command,
+        cwd=history.path,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background job inherits SIG_IGN.
+    ) as run:
 
         def verdicts():
             return {result["verdict"] for result in json.loads(run.stdout.readline())["results"]}
