@@ -146,17 +146,22 @@ def plain(bench: Bench, replayed_seconds: float, factor: float) -> None:
 def fidelity(bench: Bench, rows: Sequence[str]) -> None:
     """Replay each of head's rows against the program's own outputs, and time none."""
 
-    def untimed(_: Replayer, ready: dict[str, Any], among: int) -> Iterator[Result]:
+    def untimed(_: Replayer, measurer: object, ready: dict[str, Any], among: int) -> Iterator[Result]:
         for name, entry in ready.items():
             yield Result(benchmark=name, verdict=Verdict.NEW, conditions=entry.conditions)
 
     with patch.object(Replayer, "_timed", untimed):
         results, _ = bench.run(["head"], rows, check=None, format=None)
-    tried = [result for result in results if result.verdict is not Verdict.UNSUPPORTED or result.coverage_lost]
+    show(results)
+    count_faithful(results)
+
+
+def count_faithful(results: Sequence[Result]) -> None:
+    """Count the rows that needed a replay by how it compared with the program's outputs."""
+    tried = [result for result in results if result.head_us or result.conditions or result.coverage_lost]
     outcomes = {row.case: row.conditions.get("replay", "not faithful") for row in tried if PART_MARK not in row.case}
-    show(tried)
     print(*(f"  {outcome}: {row[:150]}\n" for row, outcome in outcomes.items() if outcome != "exact"), sep="", end="")
-    print(f"  of {len(outcomes)} rows that the device supports: {dict(Counter(outcomes.values()))}")
+    print(f"  of {len(outcomes)} rows that needed a replay: {dict(Counter(outcomes.values()))}")
 
 
 def agreement(bench: Bench, replayed: Sequence[Result], seed: int, budget: float) -> None:
@@ -212,6 +217,7 @@ def main() -> None:
         def compare(step: str, sides: Sequence[str], rows: Sequence[str], **keys: Any) -> None:
             runs[step] = bench.run(sides, rows, **keys)
             show(runs[step][0])
+            count_faithful(runs[step][0])
 
         steps = {
             "conv": lambda: compare("conv", ["base", "planted"], CONV, check=None),

@@ -38,12 +38,12 @@ def allocations(vulkan, monkeypatch):
 @pytest.mark.parametrize(("lengths", "expected"), [((4, 4), 2), ((4, 4096), 4)], ids=["alike", "unlike"])
 def test_plans_of_one_size_swap_their_memory_until_recycling_ends(vulkan, allocations, lengths, expected):
     jobs = [reading_the_end(np.full(length, 7 + side, "u4")) for side, length in enumerate(lengths)]
-    vulkan.recycle_memory(True)
+    vulkan.share_places(True)
     for order in ((0, 1), (1, 0)):
         with ExitStack() as owner:
             loaded = {side: owner.enter_context(jobs[side].on(vulkan)) for side in order}
             assert [loaded[side].outputs()["y"][0] for side in (0, 1)] == [7, 8]
-    vulkan.recycle_memory(False)
+    vulkan.share_places(False)
     assert allocations == [False] * expected
 
 

@@ -25,8 +25,7 @@ class Card:
     """This engine's driver reuses the place that was freed last, and its clock falls unless it gets load."""
 
     def __init__(self, *, places=(1, 1), head=1.0, batch_cost=0, loaded_clock=1980, stays_for=float("inf")):
-        self.places, self.command_places = list(places), list(places)
-        self.recycling = []
+        self.places, self.sharing = list(places), []
         self.work = {"base": TIME, "head": TIME * head}
         self.batch_cost, self.clock, self.reasons, self.reopenings = batch_cost, 1980, 0, 0
         self.loaded_clock, self.stays_for, self.since_load, self.ramps = loaded_clock, stays_for, 0, 0
@@ -40,8 +39,8 @@ class Card:
     def reopen_if_apart(self, _):
         self.reopenings += 1
 
-    def recycle_memory(self, on):
-        self.recycling.append(on)
+    def share_places(self, on):
+        self.sharing.append(on)
 
     def steady_load(self):
         self.ramps += 1
@@ -50,15 +49,13 @@ class Card:
 
 class Placed:
     def __init__(self, card, work):
-        self.card, self.work, self.place, self.command_place = card, work, card.places.pop(), None
+        self.card, self.work, self.place = card, work, card.places.pop()
 
     def time(self, repeats):
-        self.command_place = self.command_place or self.card.command_places.pop()
-        return (self.work + self.card.batch_cost / repeats) * self.place * self.command_place * (1980 / self.card.clock)
+        return (self.work + self.card.batch_cost / repeats) * self.place * (1980 / self.card.clock)
 
     def close(self):
         self.card.places.append(self.place)
-        self.card.command_places.append(self.command_place)
 
 
 class SteadyLoad:
@@ -159,7 +156,7 @@ def test_the_drivers_places_cancel_within_each_replicate_of_a_short_kernel(sampl
     card = Card(places=(1, 1.03), head=head)
     sampled = sampler(card, Sensor())(us=us)
     assert card.reopenings == placements * len(sampled.series.readings)
-    assert card.recycling == [True, False] * len(sampled.series.readings)
+    assert card.sharing == [True, False] * len(sampled.series.readings)
     assert (sampled.timings[1].verdict, sampled.timings[1].change) == (verdict, pytest.approx(head - 1, abs=1e-9))
     assert len(sampled.series.readings) <= 6
 

@@ -59,6 +59,22 @@ class Excerpt(NamedTuple):
             return "its contents were not saved: they passed the recording's limit, or a second run did other work"
         return next((step.fault for step in steps if step.fault), "")
 
+    @property
+    def empty_plan(self) -> Plan:
+        """Return a plan that does nothing, on the logical device that the program asked for."""
+        recording = self.file.recording
+        used = [recording.settings[self.steps[index].settings] for index in self.distinct]
+        extensions = {name for settings in used for name in settings.extensions}
+        return Plan(
+            buffers=(),
+            passes=(),
+            check=Check(external=True),
+            api_version=max(min(used[-1].api_version, recording.pool.capabilities.api_version), (1, 1)),
+            features=tuple(sorted({f"{kind}:{index}" for settings in used for kind, index in settings.features})),
+            extensions=tuple(sorted(name for name in extensions if not any(w in name for w in _WINDOW_EXTENSIONS))),
+            queue_family=used[-1].queue_family,
+        )
+
     def alone(self, index: int) -> "Excerpt":
         return Excerpt(self.file, self.steps, [LoopEntry(step=index)])
 
@@ -96,7 +112,7 @@ class Replay:
 
     def plan(self, *, read_back: Iterable[Expectation] = (), restored: bool = False) -> Plan:
         """Return the plan. If it is `restored`, what it writes to gets its first contents back before each repeat."""
-        steps, recording = self._excerpt.steps, self._excerpt.file.recording
+        steps = self._excerpt.steps
         outputs = {expectation.buffer for expectation in read_back}
         passes: list[Pass] = []
         transfers: list[Transfer] = []
@@ -105,18 +121,8 @@ class Replay:
                 passes.append(self._pass(entry))
             else:
                 transfers.append(self._transfer(entry.step, len(passes)))
-        used = [recording.settings[steps[index].settings] for index in self._excerpt.distinct]
-        extensions = {name for settings in used for name in settings.extensions}
-        return Plan(
-            buffers=tuple(_buffer(region, region.name in outputs, restored) for region in self._regions),
-            passes=tuple(passes),
-            transfers=tuple(transfers),
-            check=Check(external=True),
-            api_version=max(min(used[-1].api_version, recording.pool.capabilities.api_version), (1, 1)),
-            features=tuple(sorted({f"{kind}:{index}" for settings in used for kind, index in settings.features})),
-            extensions=tuple(sorted(name for name in extensions if not any(w in name for w in _WINDOW_EXTENSIONS))),
-            queue_family=used[-1].queue_family,
-        )
+        buffers = tuple(_buffer(region, region.name in outputs, restored) for region in self._regions)
+        return Plan(**dict(self._excerpt.empty_plan) | {"buffers": buffers, "passes": passes, "transfers": transfers})
 
     def expectations(self) -> list[Expectation]:
         """Return what the program's run left in each range that its dispatches changed.

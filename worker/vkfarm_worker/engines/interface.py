@@ -65,10 +65,16 @@ class Engine(Protocol):
         A logical device adds a steady bias of its own, so the plan shares one with those `beside` it where it can.
         """
 
+    def warm_up(self) -> None:
+        """Create the logical device of plans that need no feature. The device gets no work."""
+
     def reopen_if_apart(self, plans: Sequence[Plan]) -> None:
         """If the plans cannot share a logical device, close theirs, so that no replicate keeps an earlier bias."""
 
-    def recycle_memory(self, on: bool) -> None:
-        """While this is on, a plan may get the memory of the one that was closed last. Turning it off frees that."""
+    def share_places(self, on: bool) -> None:
+        """While this is on, plans take turns in the same places, on which a short kernel's time depends.
+
+        A plan may get the memory of the one that was closed last, and all are timed through one command buffer.
+        """
 
     def close(self) -> None: ...

@@ -1,16 +1,17 @@
 """This module opens a device's engines and chooses between them. The process must have the device's environment."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
-from vkfarm.errors import UnavailableError
+from vkfarm.errors import UnavailableError, VkfarmError
 from vkfarm.model.device import Device
 from vkfarm.model.job import EngineName
 from vkfarm.model.plan import Plan
 from vkfarm_worker.engines.interface import Engine, UnsupportedPlanError
 from vkfarm_worker.engines.kp.loader import load_kp
+from vkfarm_worker.engines.shared_pipelines import SharedPipelines
 
 if TYPE_CHECKING:
     from vkfarm_worker.engines.vulkan.physical_device import PhysicalDevice
@@ -36,7 +37,7 @@ class Engines:
         with ExitStack() as owner:
             instances = owner.enter_context(ExitStack())  # Entered first, so they outlive their devices.
             self._physical = declaring(USUAL)
-            self.vulkan = VulkanEngine(declaring, device.pool.capabilities)
+            self.vulkan = VulkanEngine(declaring, device.pool.capabilities, SharedPipelines(device))
             owner.callback(self.vulkan.close)
             self._objects = owner.pop_all()
 
@@ -53,9 +54,16 @@ class Engines:
                 raise UnsupportedPlanError(f"the {forced} engine cannot run this: {reason}")
         return engine
 
-    def statistics(self, plan: Plan, modules: Mapping[str, bytes]) -> dict[str, float]:
+    def statistics(self, plan: Plan, modules: Mapping[str, bytes], beside: Sequence[Plan] = ()) -> dict[str, float]:
         """Return what the driver's compiler reports of the plan, if anything, from pipelines that are never timed."""
-        return self.vulkan.statistics(plan, modules)
+        return self.vulkan.statistics(plan, modules, beside)
+
+    def warm_up(self) -> None:
+        """Create the logical devices that most plans need. A software device's would take the cores of other work."""
+        self.vulkan.warm_up()
+        if "kp" in self._device.engines and not self._device.pool.software:
+            with suppress(VkfarmError):  # A plan that needs it will say so.
+                self._kp.warm_up()
 
     def close(self) -> None:
         self._objects.close()

@@ -15,6 +15,8 @@ THROTTLES = {0x4: POWER_CAP, 0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat
 IDLE_CLOCK = "clock lowered for want of work"
 UNDISTURBED = 0.9
 """A clock above this share of the highest seen is no disturbance. A card loses some percents as it warms up."""
+ASKING_PERIOD_US = 100_000
+"""Others' use is asked for at most this often. It takes 2 ms, and the driver samples it only a few times a second."""
 
 
 class NvmlSensor(Sensor):
@@ -89,8 +91,12 @@ class NvmlSensor(Sensor):
         listings = pynvml.nvmlDeviceGetComputeRunningProcesses, pynvml.nvmlDeviceGetGraphicsRunningProcesses
         processes = {process.pid for listing in listings for process in listing(self._card)}
         before, self._others = self._others, max(len(processes) - 1, 0)
-        since, self._since = self._since, time.time_ns() // 1000
-        if self._others and os.getpid() in processes:
+        since, now = self._since, time.time_ns() // 1000
+        can_tell = self._others and os.getpid() in processes
+        if can_tell and since <= now < since + ASKING_PERIOD_US:
+            return self._others, False
+        self._since = now
+        if can_tell:
             with suppress(pynvml.NVMLError):
                 shares = pynvml.nvmlDeviceGetProcessUtilization(self._card, since)
                 return self._others, any(share.pid != os.getpid() and share.smUtil >= 100 * BUSY for share in shares)

@@ -85,11 +85,14 @@ class KpEngine:
             raise UnsupportedPlanError(f"the kp engine cannot run this: {reason}")
         return KpLoadedPlan(self, plan, modules, contents, batched=self.batches)
 
+    def warm_up(self) -> None:
+        _ = self.manager
+
     def reopen_if_apart(self, plans: Sequence[Plan]) -> None:
         """Do nothing, since all plans share kp's one logical device."""
 
-    def recycle_memory(self, on: bool) -> None:
-        """Do nothing, since kp allocates for itself."""
+    def share_places(self, on: bool) -> None:
+        """Do nothing, since kp makes its own buffers and command buffers."""
 
     def close(self) -> None:
         self._objects.close()

@@ -6,6 +6,7 @@ from vkfarm.model.device import Capabilities
 from vkfarm.model.plan import Binding, Pass, Plan
 from vkfarm.spirv.registry import Version
 from vkfarm_worker.engines.interface import Arrays, LoadedPlan, UnsupportedPlanError
+from vkfarm_worker.engines.shared_pipelines import SharedPipelines
 from vkfarm_worker.engines.vulkan.description import timing_fault
 from vkfarm_worker.engines.vulkan.executable_properties import plan_statistics
 from vkfarm_worker.engines.vulkan.features import is_unnamed
@@ -21,14 +22,16 @@ KEPT_DEVICES = 3
 class VulkanEngine:
     name = "vulkan"
 
-    def __init__(self, declaring: Callable[[Version], PhysicalDevice], capabilities: Capabilities) -> None:
+    def __init__(
+        self, declaring: Callable[[Version], PhysicalDevice], capabilities: Capabilities, pipelines: SharedPipelines
+    ) -> None:
         """Open the engine. `declaring` returns the device as an instance of the given Vulkan version sees it."""
-        self._declaring = declaring
+        self._declaring, self._pipelines = declaring, pipelines
         self._physical = declaring(USUAL)
         self._capabilities = capabilities
         self._timing_fault = timing_fault(self._physical)
         self._tools: dict[DeviceRequirements, DeviceTools] = {}
-        self._recycles = False
+        self._shares_places = False
 
     def refusal(self, plan: Plan) -> str:
         return self._timing_fault or next(self._compiling_faults(plan), "") or next(self._running_faults(plan), "")
@@ -38,11 +41,8 @@ class VulkanEngine:
     ) -> LoadedPlan:
         if reason := self.refusal(plan):
             raise UnsupportedPlanError(f"the vulkan engine cannot run this: {reason}")
-        needs = DeviceRequirements.of(plan, self._physical).shared_with(
-            DeviceRequirements.of(other, self._physical) for other in beside
-        )
-        tools = self._tools_for(needs)
-        tools.memory.switch(self._recycles)
+        tools = self._tools_for(plan, beside)
+        tools.share_places(self._shares_places)
         tools.contents.keep_for([plan, *beside])
         return VulkanLoadedPlan(tools, plan, modules, contents)
 
@@ -50,39 +50,41 @@ class VulkanEngine:
         if len({DeviceRequirements.of(plan, self._physical).compilation for plan in plans}) > 1:
             self.close()
 
-    def recycle_memory(self, on: bool) -> None:
-        self._recycles = on
+    def share_places(self, on: bool) -> None:
+        self._shares_places = on
         for tools in self._tools.values():
-            tools.memory.switch(on)
+            tools.share_places(on)
 
     def warm_up(self) -> None:
-        """Create the logical device and staging window of plans that need no feature. The device gets no work."""
         if not self._timing_fault:
-            self._tools_for(DeviceRequirements.of(Plan(buffers=(), passes=()), self._physical)).staging.upload([])
+            self._tools_for(Plan(buffers=(), passes=())).staging.upload([])
 
     def submit_nothing(self) -> None:
         """Wait for an empty submission, on the logical device that was used last."""
         with next(reversed(self._tools.values())).context.running():
             pass
 
-    def statistics(self, plan: Plan, modules: Mapping[str, bytes]) -> dict[str, float]:
+    def statistics(self, plan: Plan, modules: Mapping[str, bytes], beside: Sequence[Plan] = ()) -> dict[str, float]:
         if reason := next(self._compiling_faults(plan), ""):
             raise UnsupportedPlanError(reason)
         if "pipelineExecutableInfo" not in self._physical.features:
             return {}
-        return plan_statistics(self._tools_for(DeviceRequirements.of(plan, self._physical)).context, plan, modules)
+        return plan_statistics(self._tools_for(plan, beside).context, plan, modules)
 
     def close(self) -> None:
         while self._tools:
             self._tools.popitem()[1].close()
 
-    def _tools_for(self, needs: DeviceRequirements) -> DeviceTools:
+    def _tools_for(self, plan: Plan, beside: Sequence[Plan] = ()) -> DeviceTools:
+        needs = DeviceRequirements.of(plan, self._physical).shared_with(
+            DeviceRequirements.of(other, self._physical) for other in beside
+        )
         tools = self._tools.pop(needs, None)
         if tools is None:
             idle = [key for key, tools in self._tools.items() if not tools.loaded_plans]
             for key in idle[: max(len(self._tools) + 1 - KEPT_DEVICES, 0)]:
                 self._tools.pop(key).close()
-            tools = DeviceTools(LogicalDevice(self._declaring(needs.declared), needs))
+            tools = DeviceTools(LogicalDevice(self._declaring(needs.declared), needs), self._pipelines)
         self._tools[needs] = tools
         return tools
 

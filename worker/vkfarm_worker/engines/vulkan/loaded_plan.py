@@ -1,20 +1,23 @@
 """This module gives a plan fresh resources, pipelines and command buffers on the `vulkan` engine, and times it."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from functools import cached_property
 from itertools import groupby, takewhile
+from typing import NamedTuple
 
 import numpy as np
 
 from vkfarm.model.plan import Pass, Plan
 from vkfarm_worker.engines.buffer_bytes import as_array, as_bytes
 from vkfarm_worker.engines.interface import Arrays
+from vkfarm_worker.engines.shared_pipelines import SharedPipelines
 from vkfarm_worker.engines.vulkan.api import Handle
 from vkfarm_worker.engines.vulkan.contents import DeviceContents
 from vkfarm_worker.engines.vulkan.eviction import Eviction
 from vkfarm_worker.engines.vulkan.logical_device import COMPUTE, TRANSFER, LogicalDevice, barrier
 from vkfarm_worker.engines.vulkan.pipeline import Dispatch, Pipeline, pipeline_key
+from vkfarm_worker.engines.vulkan.pipeline_cache import PipelineCache
 from vkfarm_worker.engines.vulkan.recycling import RecycledMemory
 from vkfarm_worker.engines.vulkan.resources import DeviceResource, create_resources, with_addresses
 from vkfarm_worker.engines.vulkan.staging import Staging
@@ -23,12 +26,26 @@ from vkfarm_worker.engines.vulkan.transfers import DeviceTransfer
 DeviceStep = Dispatch | DeviceTransfer
 
 
+class _Batch(NamedTuple):
+    """A batch is what runs between two timestamps."""
+
+    passes: tuple[DeviceStep, ...]
+    repeats: int
+    zeroed: tuple[DeviceResource, ...]
+
+
 class DeviceTools:
     """This holds a logical device, the plans that are loaded on it, and the tools that they share."""
 
-    def __init__(self, context: LogicalDevice) -> None:
+    def __init__(self, context: LogicalDevice, pipelines: SharedPipelines) -> None:
         self.context, self.memory = context, RecycledMemory(context)
+        self.pipelines = PipelineCache(context, pipelines)
         self.loaded_plans: set[VulkanLoadedPlan] = set()
+        self.shares_commands = False
+
+    def share_places(self, on: bool) -> None:
+        self.shares_commands = on
+        self.memory.switch(on)
 
     @cached_property
     def staging(self) -> Staging:
@@ -56,12 +73,12 @@ class VulkanLoadedPlan:
         with ExitStack() as owner:
             self._resources = create_resources(context, plan, owner, tools.memory)
             tools.contents.fill_new(list(self._resources.values()), _with_addresses(context, self._resources, contents))
-            self._passes = _steps(context, plan, modules, self._resources, owner)
+            self._passes = _steps(tools, plan, modules, self._resources, owner)
             self._objects = owner.pop_all()
-        self._zeroed = [resource for resource in self._resources.values() if resource.buffer.zeroed]
-        self._timed = [step for step in self._passes if step.timed]
+        self._zeroed = tuple(resource for resource in self._resources.values() if resource.buffer.zeroed)
+        self._timed = tuple(step for step in self._passes if step.timed)
         self._prepared = len(self._timed) == len(self._passes)
-        self._batches: dict[int, Handle] = {}
+        self._batches: dict[_Batch, Handle] = {}
         self._stateful = plan.is_stateful
         self._consumed = [
             resource
@@ -96,9 +113,9 @@ class VulkanLoadedPlan:
         if not self._prepared:
             self._run_all()
         if self._eviction is None:
-            return self._context.elapsed(self._batch(repeats)) / repeats
+            return self._elapsed(_Batch(self._timed, repeats, self._zeroed)) / repeats
         # A submission each, so that the untimed evictions cannot add up to a driver's watchdog.
-        return sum(self._context.elapsed(self._batch(1)) for _ in range(repeats)) / repeats
+        return sum(self._elapsed(_Batch(self._timed, 1, self._zeroed)) for _ in range(repeats)) / repeats
 
     def close(self) -> None:
         self._tools.loaded_plans.discard(self)
@@ -115,31 +132,30 @@ class VulkanLoadedPlan:
     def _time_afresh(self) -> float:
         """Time one repeat as the check ran it: from the first contents, and through the untimed passes too."""
         self._tools.contents.fill(self._consumed, self._first_contents)
-        times = [(self._context.elapsed(commands), timed) for commands, timed in self._stretches]
+        times = [(self._elapsed(batch), timed) for batch, timed in self._stretches]
         return sum(us for us, timed in times if timed)
 
     @cached_property
-    def _stretches(self) -> list[tuple[Handle, bool]]:
-        """Return a command buffer for each run of timed or untimed passes. Clearing comes first, and is timed."""
-        runs = [(list(run), timed) for timed, run in groupby(self._passes, lambda step: step.timed)]
+    def _stretches(self) -> list[tuple[_Batch, bool]]:
+        """Return a batch for each run of timed or untimed passes. Clearing comes first, and is timed."""
+        runs = [(tuple(run), timed) for timed, run in groupby(self._passes, lambda step: step.timed)]
         if self._zeroed and not runs[0][1]:
-            runs.insert(0, ([], True))
-        return [
-            (self._stopwatched(passes, 1, () if place else self._zeroed), timed)
-            for place, (passes, timed) in enumerate(runs)
-        ]
+            runs.insert(0, ((), True))
+        return [(_Batch(passes, 1, () if place else self._zeroed), timed) for place, (passes, timed) in enumerate(runs)]
 
-    def _batch(self, repeats: int) -> Handle:
-        if repeats not in self._batches:
-            self._batches[repeats] = self._stopwatched(self._timed, repeats, self._zeroed)
-        return self._batches[repeats]
+    def _elapsed(self, batch: _Batch) -> float:
+        if self._tools.shares_commands:
+            return self._context.elapsed(self._stopwatched(batch, self._context.recording_anew()))
+        if batch not in self._batches:
+            self._batches[batch] = self._stopwatched(batch, self._context.recording(self._objects))
+        return self._context.elapsed(self._batches[batch])
 
-    def _stopwatched(self, passes: Sequence[DeviceStep], repeats: int, zeroed: Sequence[DeviceResource]) -> Handle:
-        with self._context.recording(self._objects) as commands:
+    def _stopwatched(self, batch: _Batch, recording: AbstractContextManager[Handle]) -> Handle:
+        with recording as commands:
             if self._eviction is not None:
                 self._eviction.record(commands)
             with self._context.stopwatch(commands):
-                self._record(commands, passes, repeats, zeroed)
+                self._record(commands, *batch)
         return commands
 
     def _record(
@@ -177,7 +193,7 @@ def _with_addresses(context: LogicalDevice, resources: Mapping[str, DeviceResour
 
 
 def _steps(
-    context: LogicalDevice,
+    tools: DeviceTools,
     plan: Plan,
     modules: Mapping[str, bytes],
     resources: Mapping[str, DeviceResource],
@@ -188,8 +204,8 @@ def _steps(
     dispatches: dict[Pass, Dispatch] = {}
     for step in dict.fromkeys(plan.passes):
         if (key := pipeline_key(step)) not in pipelines:
-            pipelines[key] = Pipeline(context, step, modules[step.spirv], owner)
-        dispatches[step] = Dispatch(context, step, pipelines[key], resources, owner)
+            pipelines[key] = tools.pipelines.pipeline(step, modules[step.spirv], owner)
+        dispatches[step] = Dispatch(tools.context, step, pipelines[key], resources, owner)
     placed: list[tuple[int, DeviceStep]] = [(move.before, DeviceTransfer(move, resources)) for move in plan.transfers]
     placed += [(index, dispatches[step]) for index, step in enumerate(plan.passes)]
     return [step for _, step in sorted(placed, key=lambda pair: pair[0])]

@@ -1,9 +1,9 @@
 """This module wraps a logical device with one set of features, its queue, and what all plans on it share."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from vkfarm.model.plan import Plan
 from vkfarm.spirv.registry import Version
@@ -36,6 +36,14 @@ def barrier(commands: Handle, before: int = COMPUTE | TRANSFER, after: int = COM
     lib.vkCmdPipelineBarrier(commands, before, after, 0, 1, ffi.addressof(memory), 0, NULL, 0, NULL)
 
 
+@contextmanager
+def _recording(commands: Handle) -> Iterator[Handle]:
+    call("vkBeginCommandBuffer", commands, _BEGINNING)
+    barrier(commands)
+    yield commands
+    call("vkEndCommandBuffer", commands)
+
+
 @dataclass(frozen=True)
 class DeviceRequirements:
     """A logical device is created with these."""
@@ -48,17 +56,30 @@ class DeviceRequirements:
 
     @classmethod
     def of(cls, plan: Plan, physical: PhysicalDevice) -> "DeviceRequirements":
-        features = named_features(plan.features, physical.features)
+        features = list(plan.features)
         if plan.addressed:
-            features.add("bufferDeviceAddress")
+            features.append("bufferDeviceAddress")
         if any(step.subgroup_size for step in plan.passes):
-            features.add("subgroupSizeControl")
+            features.append("subgroupSizeControl")
         if any(step.full_subgroups for step in plan.passes):
-            features.add("computeFullSubgroups")
+            features.append("computeFullSubgroups")
+        return cls._completed(tuple(features), plan.extensions, plan.api_version, plan.queue_family, physical)
+
+    @classmethod
+    @lru_cache(maxsize=64)  # Every load asks several times, and a recorded program names some hundred features.
+    def _completed(
+        cls,
+        asked_features: tuple[str, ...],
+        asked_extensions: tuple[str, ...],
+        version: Version,
+        queue_family: int | None,
+        physical: PhysicalDevice,
+    ) -> "DeviceRequirements":
+        features = named_features(asked_features, physical.features)
         # Statistics cost nothing until a pipeline asks for them. SPIR-V 1.6 gives workgroup sizes by id.
-        helpful = {"pipelineExecutableInfo", "maintenance4" if plan.api_version >= (1, 3) else ""}
+        helpful = {"pipelineExecutableInfo", "maintenance4" if version >= (1, 3) else ""}
         features |= (helpful | companions(features)) & physical.features
-        extensions = set(plan.extensions)
+        extensions = set(asked_extensions)
         extensions |= {
             structure.extension
             for structure in physical.structures
@@ -66,10 +87,10 @@ class DeviceRequirements:
         }
         while more := companions(extensions) & physical.extensions - extensions:
             extensions |= more
-        family = physical.queue_family if plan.queue_family is None else plan.queue_family
-        return cls(frozenset(features), frozenset(extensions), max(plan.api_version, USUAL), family)
+        family = physical.queue_family if queue_family is None else queue_family
+        return cls(frozenset(features), frozenset(extensions), max(version, USUAL), family)
 
-    @property
+    @cached_property
     def compilation(self) -> tuple[Version, int, frozenset[str]]:
         """Return the part that changes how a kernel runs although the kernel does not use it."""
         return self.declared, self.queue_family, frozenset(name for name in self.features if name.startswith("robust"))
@@ -128,15 +149,17 @@ class LogicalDevice:
         owner.callback(lib.vkFreeMemory, self.device, memory, NULL)
         return memory
 
-    @contextmanager
-    def recording(self, owner: ExitStack) -> Iterator[Handle]:
+    def recording(self, owner: ExitStack) -> AbstractContextManager[Handle]:
         """Record a new command buffer, whose work starts after all that was submitted before."""
         commands = fetch("VkCommandBuffer", "vkAllocateCommandBuffers", self.device, self._one_command_buffer)
         owner.callback(lib.vkFreeCommandBuffers, self.device, self._command_pool, 1, [commands])
-        call("vkBeginCommandBuffer", commands, _BEGINNING)
-        barrier(commands)
-        yield commands
-        call("vkEndCommandBuffer", commands)
+        return _recording(commands)
+
+    def recording_anew(self) -> AbstractContextManager[Handle]:
+        """Record the device's one lasting command buffer, in place of what it held."""
+        pool, commands = self._lasting
+        call("vkResetCommandPool", self.device, pool, 0)
+        return _recording(commands)
 
     @contextmanager
     def running(self) -> Iterator[Handle]:
@@ -180,6 +203,13 @@ class LogicalDevice:
     @cached_property
     def _one_command_buffer(self) -> Struct:
         return vk.VkCommandBufferAllocateInfo(commandPool=self._command_pool, commandBufferCount=1)
+
+    @cached_property
+    def _lasting(self) -> tuple[Handle, Handle]:
+        """Return a pool and its only command buffer, which therefore gets the same memory after each reset."""
+        pool = self.create("CommandPool", vk.VkCommandPoolCreateInfo(queueFamilyIndex=self._family), self.objects)
+        info = vk.VkCommandBufferAllocateInfo(commandPool=pool, commandBufferCount=1)
+        return pool, fetch("VkCommandBuffer", "vkAllocateCommandBuffers", self.device, info)
 
     @cached_property
     def _query_pool(self) -> Handle:

@@ -38,7 +38,9 @@ def _array_lengths(step: Pass) -> dict[tuple[int, int, int], int]:
 
 
 class Pipeline:
-    def __init__(self, context: LogicalDevice, step: Pass, spirv: bytes, owner: ExitStack, flags: int = 0) -> None:
+    def __init__(
+        self, context: LogicalDevice, step: Pass, spirv: bytes, owner: ExitStack, flags: int = 0, cache: Handle = NULL
+    ) -> None:
         set_count = 1 + max((binding.set for binding in step.bindings), default=0)
         self.set_layouts = [
             context.create("DescriptorSetLayout", _set_layout(step, number), owner) for number in range(set_count)
@@ -56,7 +58,7 @@ class Pipeline:
             chain.append(vk.VkPipelineRobustnessCreateInfoEXT(pNext=chain[-1], **kinds))
         stage = _stage(context, step, spirv, owner)
         info = vk.VkComputePipelineCreateInfo(pNext=chain[-1], flags=flags % 2**32, stage=stage, layout=self.layout)
-        self.handle = fetch("VkPipeline", "vkCreateComputePipelines", context.device, NULL, 1, info, NULL)
+        self.handle = fetch("VkPipeline", "vkCreateComputePipelines", context.device, cache, 1, info, NULL)
         owner.callback(lib.vkDestroyPipeline, context.device, self.handle, NULL)
 
 

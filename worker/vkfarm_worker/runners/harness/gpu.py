@@ -20,7 +20,7 @@ from vkfarm_worker.runners.harness.execution import execute
 from vkfarm_worker.runners.harness.sandbox import Mount, Sandbox, SandboxError
 
 LOADER = "/run/vulkan/libvulkan.so.1"
-_CACHE = "/cache"
+_CACHE, _SHARD_CACHE = "/cache", "/shard-cache"
 _SYSFS = ("bus", "class", "dev", "devices", "module")
 _MANIFESTS = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES", "VK_ADD_DRIVER_FILES")
 
@@ -43,6 +43,18 @@ def with_driver_cache(sandbox: Sandbox, folder: Path) -> Sandbox:
     """Return the sandbox with a lasting cache, without which the driver compiles every shader at every start."""
     variables = dict.fromkeys(("MESA_SHADER_CACHE_DIR", "__GL_SHADER_DISK_CACHE_PATH", "XDG_CACHE_HOME"), _CACHE)
     return sandbox.adding([Mount(folder, _CACHE, "bind")], variables)
+
+
+def with_shard_cache(sandbox: Sandbox, folder: Path, shard: int) -> Sandbox:
+    """Return the sandbox for one of several processes that run at once, where `folder` is their driver cache.
+
+    NVIDIA's driver reads only one file of its cache, the first that no other process has open. In a folder of its own,
+    a process finds what it compiled for its share of the rows last time.
+    """
+    if not shard:
+        return sandbox
+    (own := folder.with_name(f"{folder.name}-{shard}")).mkdir(exist_ok=True)
+    return sandbox.adding([Mount(own, _SHARD_CACHE, "bind")], {"__GL_SHADER_DISK_CACHE_PATH": _SHARD_CACHE})
 
 
 def device_files(device: Device, root: Path = Path("/")) -> list[list[Path]]:

@@ -19,7 +19,9 @@ from vkfarm_worker.processes.side_by_side import CrowdedError, Turn, side_by_sid
 from vkfarm_worker.recording.collector import Tables, Wishes
 from vkfarm_worker.recording.recorder import NothingRecordedError, Recorder, finish
 from vkfarm_worker.runners.base import JobContext, StepProgress
+from vkfarm_worker.runners.harness.builds import DRIVER_CACHE
 from vkfarm_worker.runners.harness.execution import LOG_CHARACTERS, execute
+from vkfarm_worker.runners.harness.gpu import with_shard_cache
 from vkfarm_worker.runners.harness.program import ONLY, BuiltProgram, ProgramError, check_row_names
 from vkfarm_worker.runners.harness.sandbox import Mount
 
@@ -144,6 +146,7 @@ class ProgramRecorder:
             share = {SHARD: str(shard), f"{SHARD}S": str(len(side.shards))}
             variables = recorder.variables(program.sandbox.variables) | share
             sandbox = program.sandbox.adding(mounts, {}).with_only(variables)
+            sandbox = with_shard_cache(sandbox, program.state / DRIVER_CACHE, shard)
             outcome = execute(sandbox, self._command, self.harness.run_time_limit, tick, recorder.terminal)
         fault = outcome.fault if outcome and not recorder.fault else ""
         if is_crowded() or (fault and not turn.is_alone):

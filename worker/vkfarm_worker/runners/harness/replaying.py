@@ -49,6 +49,8 @@ class RecordedComparison:
     _aliases: dict[str, str] = field(default_factory=dict)
     _gaps: dict[str, list[Gap]] = field(default_factory=dict)
     _answered: set[str] = field(default_factory=set)
+    _selected: dict[int, tuple[RowPair, list[RecordedBenchmark]]] = field(default_factory=dict)
+    """This holds each pair with its benchmarks, by its `id`, since a row is slow to hash."""
 
     def results(self) -> list[Result]:
         """Return at least one result."""
@@ -256,8 +258,11 @@ class RecordedComparison:
         return [*(result for result in results if result.benchmark not in answered), *timed]
 
     def _benchmarks(self, pair: RowPair) -> list[RecordedBenchmark]:
-        asked = {case.rpartition(PART_MARK)[2] for case in spelt_out(self.task.only, self.task.name)}
-        return [found for found in benchmarks_of(pair, asked) if self._is_selected(pair, found.part)]
+        if id(pair) not in self._selected:
+            asked = {case.rpartition(PART_MARK)[2] for case in spelt_out(self.task.only, self.task.name)}
+            selected = [found for found in benchmarks_of(pair, asked) if self._is_selected(pair, found.part)]
+            self._selected[id(pair)] = pair, selected
+        return self._selected[id(pair)][1]
 
     def _is_selected(self, pair: RowPair, part: str) -> bool:
         return any(map(benchmark_filter(self.task.only), (self._name(row, part) for row in pair.names)))

@@ -1,5 +1,6 @@
 """Gives recorded benchmarks their verdicts: each is verified, and then timed like any other measurement."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from vkfarm.recording.changes import describe_changes, runs_same_code
 from vkfarm.recording.pairing import LocatedRow, RecordedBenchmark, RowPair
 from vkfarm.recording.plans import Replay
 from vkfarm.util.text import count
+from vkfarm_worker.engines.shared_pipelines import SharedPipelines
 from vkfarm_worker.processes.side_by_side import Turn, side_by_side, untimed_processes
 from vkfarm_worker.runners.base import JobContext, StepProgress
 from vkfarm_worker.runners.replay.verification import TOLERANCE, UnfaithfulError, Verifier, Verifiers
@@ -73,14 +75,18 @@ class Replayer:
         """Yield a result for each benchmark. They share an error rate with `among` in all, if that is more."""
         wanted = [benchmark for benchmark in benchmarks if self.needs_replay(benchmark)]
         yield from (self._settled(benchmark) for benchmark in benchmarks if not self.needs_replay(benchmark))
+        if not wanted:
+            return
         ready: dict[str, _Ready] = {}
-        for benchmark, prepared in zip(wanted, self._all_prepared(wanted), strict=True):
-            if isinstance(prepared, Result):
-                yield prepared
-            else:
-                ready[self.name(benchmark.row, benchmark.part)] = prepared
-        if ready:
-            yield from self._timed(ready, max(among, len(ready)))
+        with SharedPipelines(self.device).kept(), Measurer(self.device) as measurer:
+            measurer.warm_up()
+            for benchmark, prepared in zip(wanted, self._all_prepared(wanted), strict=True):
+                if isinstance(prepared, Result):
+                    yield prepared
+                else:
+                    ready[self.name(benchmark.row, benchmark.part)] = prepared
+            if ready:
+                yield from self._timed(measurer, ready, max(among, len(ready)))
 
     def without_work(self, pair: RowPair) -> Result | None:
         """Return the result of a row that has nothing to replay on some side, or nothing if it has."""
@@ -115,16 +121,21 @@ class Replayer:
         return self._result(benchmark, Verdict.UNCHANGED)
 
     def _all_prepared(self, benchmarks: Sequence[RecordedBenchmark]) -> list[_Ready | Result]:
-        """Verify the benchmarks side by side, since the driver's compiling takes longer than their timing will."""
+        """Verify the benchmarks side by side, since the driver's compiling takes longer than their timing will.
+
+        A driver opens the processes' devices one after another, each in about the time of a verification. So the
+        quickest number of processes is the square root of that of the benchmarks.
+        """
+        at_once = min(untimed_processes(), math.ceil(math.sqrt(len(benchmarks))))
         progress = StepProgress(self.context, "Checking replays against their recordings")
 
         def prepare(benchmark: RecordedBenchmark, turn: Turn) -> _Ready | Result:
             with verifiers.lend(turn) as verifier:
-                return self._prepare(benchmark, verifier)
+                return self._prepare(benchmark, verifier.for_sides(filter(None, [benchmark.base, benchmark.head])))
 
         with closing(Verifiers(self.device)) as verifiers:
             tasks = [partial(prepare, benchmark) for benchmark in benchmarks]
-            return side_by_side(tasks, untimed_processes(), lambda done: progress.tick(f"{done} of {len(tasks)}"))
+            return side_by_side(tasks, at_once, lambda done: progress.tick(f"{done} of {len(tasks)}"))
 
     def _prepare(self, benchmark: RecordedBenchmark, verifier: Verifier) -> _Ready | Result:
         sides, statistics = {}, {}
@@ -175,14 +186,13 @@ class Replayer:
             statistics,
         )
 
-    def _timed(self, ready: dict[str, _Ready], among: int) -> Iterator[Result]:
+    def _timed(self, measurer: Measurer, ready: dict[str, _Ready], among: int) -> Iterator[Result]:
         measurements = tuple(entry.measurement for entry in ready.values())
         modules = {name: code for entry in ready.values() for name, code in entry.modules.items()}
         job = ShaderJob(measurements=measurements, comparisons=max(self.comparisons, 1) * among, engine="vulkan")
         progress = StepProgress(self.context, f"Timing {count(len(ready), 'replay')} on {self.device.pool.label}")
         progress.tick()
-        with Measurer(self.device) as measurer, closing(measurer.measure(job, modules)) as results:
-            measurer.warm_up()
+        with closing(measurer.measure(job, modules)) as results:
             for done, result in enumerate(results, 1):
                 progress.tick(f"{done} done")
                 entry = ready[result.benchmark]

@@ -1,14 +1,14 @@
 """Decides whether a replay can be trusted, and whether head gives base's outputs on base's inputs."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
 
 from vkfarm.errors import UnavailableError, VkfarmError
 from vkfarm.model.device import Device
-from vkfarm.model.plan import Expectation
+from vkfarm.model.plan import Expectation, Plan
 from vkfarm.recording.crossing import cross
 from vkfarm.recording.plans import Excerpt, Replay
 from vkfarm_worker.processes.side_by_side import CrowdedError, Turn
@@ -46,11 +46,17 @@ class CrossCheck(NamedTuple):
     error: float
 
 
+@dataclass(frozen=True)
 class Verifier:
-    def __init__(self, children: ChildSupervisor, *, is_alone: bool = True) -> None:
-        """Make a verifier. Unless it is alone on the device, a replay that fails raises a `CrowdedError`."""
-        self._children, self._is_alone = children, is_alone
-        self._dispatches: dict[tuple[object, ...], Verified] = {}
+    _children: ChildSupervisor
+    is_alone: bool = True
+    """Unless it is alone on the device, a replay that fails raises a `CrowdedError`."""
+    _beside: tuple[Plan, ...] = ()
+    _dispatches: dict[tuple[object, ...], Verified] = field(default_factory=dict)
+
+    def for_sides(self, sides: Iterable[Excerpt]) -> Self:
+        """Return a verifier that runs these on one logical device, as their timing will. Each takes long to create."""
+        return replace(self, _beside=tuple(side.empty_plan for side in sides))
 
     def verify(self, excerpt: Excerpt, *, is_loop: bool) -> Verified:
         """Replay the steps, or raise an `UnfaithfulError`. A loop of the program's own is not tested for drift."""
@@ -86,8 +92,8 @@ class Verifier:
 
     def statistics(self, excerpt: Excerpt) -> dict[str, float]:
         """Return the compiler's statistics for the steps, or raise an `UnfaithfulError`."""
-        request = CompileRequest(plans=(Replay(excerpt).plan(),), modules=excerpt.modules, engine="vulkan")
-        return self._ask(request, Compiled).statistics
+        plans = (Replay(excerpt).plan(), *self._beside)
+        return self._ask(CompileRequest(plans=plans, modules=excerpt.modules, engine="vulkan"), Compiled).statistics
 
     def _verify(self, excerpt: Excerpt, is_loop: bool) -> Verified:
         replay = Replay(excerpt)
@@ -99,7 +105,7 @@ class Verifier:
         return Verified(excerpt, not found.differing, found.drifts)
 
     def _reproduce(self, replay: Replay, excerpt: Excerpt, expectations: list[Expectation], **how: bool) -> Reproduced:
-        plans = (replay.plan(read_back=expectations),)
+        plans = (replay.plan(read_back=expectations), *self._beside)
         request = ReproduceRequest(
             plans=plans, modules=excerpt.modules, engine="vulkan", expectations=tuple(expectations), **how
         )
@@ -109,7 +115,7 @@ class Verifier:
         try:
             return self._children.ask(request, reply_type)
         except ChildFaultError as error:
-            if not self._is_alone:
+            if not self.is_alone:
                 raise CrowdedError from None
             if error.fault.kind == "unusable":
                 raise UnavailableError(error.fault.text) from None

@@ -61,9 +61,9 @@ class PlanLoader:
         self.progress.on_host("reopening the device")
         self.engine.reopen_if_apart(self.plans)
 
-    def recycle_memory(self, on: bool) -> None:
+    def share_places(self, on: bool) -> None:
         self.progress.on_device("releasing the kernel's buffers")
-        self.engine.recycle_memory(on)
+        self.engine.share_places(on)
 
     def outputs(self, arm: int, *, other_poison: bool = False) -> Arrays:
         loaded = self.load(arm, other_poison=other_poison)

@@ -111,13 +111,13 @@ class ReplicateSampler:
         """Return the arms' times over all placements, and a reading after each. Each replicate has fresh memory."""
         times: TimesByArm = dict.fromkeys(arms, ())
         readings = []
-        loader.recycle_memory(series.placements > 1)
+        loader.share_places(series.placements > 1)
         for number, order in enumerate(mirrored_orders(arms, series.placements, self._rng), 1):
             for arm, more in self._timed(loader, order, series).items():
                 times[arm] += more
             loader.progress.on_host("reading the sensors")
             readings.append(self._sensor.glance() if number < series.placements else self._sensor())
-        loader.recycle_memory(False)
+        loader.share_places(False)
         return times, readings
 
     def _timed(self, loader: PlanLoader, order: Sequence[int], series: ReplicateSeries) -> TimesByArm:
@@ -125,9 +125,6 @@ class ReplicateSampler:
             loader.reopen_if_apart()
         loaded = {arm: loader.load(arm) for arm in order}
         timers = [_timer(Stopwatch(loaded[arm], loader.plans[arm]), series.repeats[arm]) for arm in order]
-        if series.placements > 1:
-            for timer in timers:
-                timer()  # The first batch makes the command buffer, whose place must follow the order too.
         self._clock_ramp.ramp_up()
         times = take_replicate(timers, self._rng, rounds=series.rounds)
         for arm in order:

@@ -81,7 +81,7 @@ class RequestServer:
                 self._piloted(request).outputs(0)
             case WarmUpRequest():
                 self._progress.on_device("creating a logical device")
-                self._engines.vulkan.warm_up()
+                self._engines.warm_up()
             case ReleaseRequest():
                 self._checker.forget()
                 self._contents.keep_only([])
@@ -121,7 +121,7 @@ class RequestServer:
         steps = (step.model_copy(update={"groups": (), "push_constants": ""}) for step in plan.passes)
         if (key := (plan.api_version, plan.features, plan.extensions, *steps)) not in self._compiled:
             self._progress.on_device("reading the compiler's statistics")
-            self._compiled[key] = self._engines.statistics(plan, request.modules)
+            self._compiled[key] = self._engines.statistics(plan, request.modules, request.plans)
         return self._compiled[key]
 
     def _engine(self, work: PlanSet) -> Engine:

@@ -8,6 +8,7 @@ from typing import Self
 from vkfarm.model.device import Device
 from vkfarm.model.job import ShaderJob
 from vkfarm.model.result import Result
+from vkfarm_worker.engines.shared_pipelines import SharedPipelines
 from vkfarm_worker.runners.shader.messages import ChildFaultError, Done, ReleaseRequest
 from vkfarm_worker.runners.shader.parent.measurement_task import MeasurementTask
 from vkfarm_worker.runners.shader.parent.process import ChildSupervisor
@@ -43,6 +44,10 @@ class Measurer:
 
         The device works only while a result is awaited, so closing the generator stops the job.
         """
+        with SharedPipelines(self._children.device).kept():
+            yield from self._measured(job, modules)
+
+    def _measured(self, job: ShaderJob, modules: Mapping[str, bytes]) -> Iterator[Result]:
         self._children.retry_device()
         try:
             changed: list[MeasurementTask] = []
