@@ -47,6 +47,32 @@ def test_plans_of_one_size_swap_their_memory_until_recycling_ends(vulkan, alloca
     assert allocations == [False] * expected
 
 
+@pytest.mark.parametrize(("shared", "distinct"), [(True, 1), (False, 2)])
+def test_plans_that_share_places_are_each_timed_through_one_command_buffer(vulkan, monkeypatch, shared, distinct):
+    from vkfarm_worker.engines.vulkan.logical_device import LogicalDevice
+
+    elapsed, timed = LogicalDevice.elapsed, set()
+    monkeypatch.setattr(LogicalDevice, "elapsed", lambda device, found: timed.add(found) or elapsed(device, found))
+    vulkan.share_places(shared)
+    with ExitStack() as owner:
+        owner.callback(vulkan.share_places, False)
+        sides = [owner.enter_context(reading_the_end(np.full(4, start, "u4")).on(vulkan)) for start in (3, 5)]
+        assert all(sides[side].time(repeats) > 0 for side, repeats in ((0, 2), (1, 3), (1, 3), (0, 2)))
+        assert [side.read(["x"])["x"][-1] for side in sides] == [3 << 4, 5 << 6]
+    assert len(timed) == distinct
+
+
+def test_a_plan_starts_from_its_own_contents_in_the_tensors_that_another_left(kp):
+    kp.share_places(True)
+    tensors = []
+    for start in (3, 5):
+        with reading_the_end(np.full(4, start, "u4")).on(kp) as loaded:
+            assert loaded.outputs()["y"][0] == start
+            tensors.append(loaded._tensors["x"])
+    kp.share_places(False)
+    assert tensors[0] is tensors[1] and not tensors[0].is_init()
+
+
 def test_a_constant_input_stays_on_a_card_for_as_long_as_its_array_lives(vulkan, allocations, monkeypatch):
     monkeypatch.setattr(vulkan._physical, "software", False)
     for value in (3, 5):

@@ -1,6 +1,8 @@
 """These tests cover retakes, the clock ramp and placements, on simulated cards that behave as an H200 did."""
 
+import os
 from itertools import chain, repeat
+from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
@@ -165,6 +167,19 @@ def test_the_drivers_places_cancel_within_each_replicate_of_a_short_kernel(sampl
 def test_a_pace_taken_in_a_bad_moment_does_not_make_identical_code_differ(sampler, head_us):
     timing = sampler(Card(batch_cost=TIME), Sensor())(us=300, head_us=head_us).timings[1]
     assert (timing.verdict, timing.change) == ("same", 0)
+
+
+def test_another_programs_work_is_seen_though_the_driver_is_seldom_asked(nvml_of, monkeypatch):
+    now, asked = [0], []
+    ours, other = SimpleNamespace(pid=os.getpid()), SimpleNamespace(pid=1, smUtil=50)
+    monkeypatch.setattr(nvml, "time", SimpleNamespace(time_ns=lambda: now[0] * 10**6))
+    monkeypatch.setattr(nvml.pynvml, "nvmlDeviceGetComputeRunningProcesses", lambda _: [ours, other])
+    monkeypatch.setattr(nvml.pynvml, "nvmlDeviceGetGraphicsRunningProcesses", lambda _: [])
+    monkeypatch.setattr(nvml.pynvml, "nvmlDeviceGetProcessUtilization", lambda _, since: asked.append(since) or [other])
+    sensor, disturbed = nvml_of(Card()), []
+    for now[0] in range(30, 270, 30):
+        disturbed += [now[0]] if "another program" in sensor().disturbances else []
+    assert (disturbed, asked) == ([120, 240], [0, 120_000]), "no stretch of time goes unasked for"
 
 
 def test_a_card_is_woken_each_time_that_it_lowers_its_clock(sampler, nvml_of):

@@ -26,6 +26,7 @@ from vkfarm_worker.devices.locks import device_lock
 from vkfarm_worker.runners.base import LocalContext
 from vkfarm_worker.runners.harness.replaying import narrowing
 from vkfarm_worker.runners.harness.runner import HarnessRunner
+from vkfarm_worker.runners.harness.sandbox import Sandbox
 
 PYTHON = f"/data/python/{Path(sys.executable).resolve().relative_to(Path(sys.base_prefix).resolve())}"
 DATA = f"python={sys.base_prefix},packages={sysconfig.get_path('purelib')}"
@@ -92,6 +93,27 @@ def test_contents_follow_a_survey_and_base_is_recorded_once(history, lavapipe, t
     assert recorded == []
 
 
+@needs_sandbox
+def test_rows_whose_contents_overflow_the_disk_follow_in_batches(history, lavapipe, tmp_path, monkeypatch):
+    monkeypatch.setenv("VKFARM_HARNESS_DATA", DATA)
+    monkeypatch.setenv("VKFARM_BUILDS", str(tmp_path / "builds"))
+    monkeypatch.setenv("VKFARM_BUILD_GIB", str(6 / 1024))  # A row stores 2 MiB, and might need 3.
+    arguments = Sandbox.arguments  # Lavapipe keeps its memory in a file, which so low a limit would cut short.
+    monkeypatch.setattr(Sandbox, "arguments", lambda *given: [a for a in arguments(*given) if "--fsize" not in a])
+    counts = [2**18 - 64 * number for number in range(4)]
+    base, head = (history.commit(project(count=counts[0], more_counts=counts[1:], turns=turns)) for turns in (1, 2))
+    keys = KEYS | {"record": f"{KEYS['run']} $VKFARM_ONLY", "software_threshold": 0.9}
+    plan, said = prepared(history, base, head, [lavapipe.pool], **keys), []
+    [job] = plan.work[lavapipe.pool.key].jobs
+    with device_lock(lavapipe):
+        results = list(HarnessRunner(lavapipe).run(job, LocalContext(archives=plan.archives, say=said.append)))
+    assert [(result.case, result.conditions.get("replay")) for result in results] == [
+        ("shift(n=1024)", None),
+        *((f"scale(n={count})", "exact") for count in counts),
+    ]
+    assert [found[1] for line in said if (found := re.fullmatch(r"Timing (\d) replays? on [^:]*", line))] == ["2", "2"]
+
+
 @pytest.mark.parametrize(
     ("only", "expected"),
     [
@@ -130,12 +152,25 @@ def test_the_preset_is_a_file_of_harnesses_and_a_model_adds_llama_bench():
     ],
 )
 def test_the_presets_check_passes_only_if_tests_ran_and_passed(tmp_path, program, status):
+    assert presets_check(tmp_path, program, "ADD") == status
+
+
+@pytest.mark.parametrize("only", ["FLASH_ATTN_EXT,ADD,MUL", "ADD,FLASH_ATTN_EXT,MUL", "ADD,MUL,FLASH_ATTN_EXT"])
+@pytest.mark.parametrize("failing", ["NONE", "FLASH_ATTN_EXT", "MUL"])
+def test_the_presets_check_runs_attention_beside_the_rest_and_both_must_pass(tmp_path, only, failing):
+    program = f"echo \"$7\" >>asked; case $* in *{failing}*) exit 1;; esac; echo '  3/3 tests passed'"
+    assert presets_check(tmp_path, program, only) == (failing != "NONE")
+    assert sorted((tmp_path / "asked").read_text().split()[:2]) == ["ADD,MUL", "FLASH_ATTN_EXT"]
+
+
+def presets_check(tmp_path, program, only):
+    """Return the status of the preset's check, with a script in place of test-backend-ops."""
     (stand_in := tmp_path / "out/bin/test-backend-ops").parent.mkdir(parents=True)
     stand_in.write_text(f"#!/bin/sh\n{program}\n")
     stand_in.chmod(0o700)
     check = read_harnesses(preset("llama.cpp").content, "")["backend-ops"].check
-    variables = os.environ | {"VKFARM_ONLY": "ADD", "TMPDIR": str(tmp_path)}
-    assert subprocess.run(["sh", "-ec", check], cwd=tmp_path, env=variables, check=False).returncode == status
+    variables = os.environ | {"VKFARM_ONLY": only, "TMPDIR": str(tmp_path)}
+    return subprocess.run(["sh", "-ec", check], cwd=tmp_path, env=variables, check=False).returncode
 
 
 @needs_sandbox
@@ -146,7 +181,7 @@ def test_shards_record_both_sides_at_once_and_one_that_fails_in_company_runs_alo
     monkeypatch.setenv("VKFARM_BUILDS", str(tmp_path / "builds"))
     monkeypatch.setenv("VKFARM_UNTIMED_PROCESSES", "4")
     fails_once = "echo $VKFARM_SHARD/$VKFARM_SHARDS >>/cache/starts; [ $VKFARM_SHARD = 0 ] || ! mkdir /cache/failed"
-    record = f"{fails_once} || exit 1; {KEYS['run']}"
+    record = f"{fails_once} || exit 1; echo $VKFARM_SHARD >>$__GL_SHADER_DISK_CACHE_PATH/users; {KEYS['run']}"
     base, head = history.commit(project()), history.commit(project(crash=False))
     plan = prepared(history, base, head, [lavapipe.pool], **KEYS | {"record": record})
     [job] = plan.work[lavapipe.pool.key].jobs
@@ -154,3 +189,4 @@ def test_shards_record_both_sides_at_once_and_one_that_fails_in_company_runs_alo
         results = list(HarnessRunner(lavapipe).run(job, LocalContext(archives=plan.archives)))
     assert [result.verdict for result in results] == ["unchanged"] * 2
     assert [sorted(path.read_text().split()) for path in tmp_path.rglob("starts")] == [["0/2", "1/2", "1/2"]] * 2
+    assert sorted(path.read_text() for path in tmp_path.rglob("users")) == ["0\n", "0\n", "1\n", "1\n"]

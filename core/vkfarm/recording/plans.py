@@ -52,6 +52,12 @@ class Excerpt(NamedTuple):
         return {name: self.file.module(name) for name in names}
 
     @property
+    def contents_size(self) -> int:
+        """Return the most bytes that its dispatches' contents can take, before and after."""
+        ranges = ({(use.memory, use.offset): use.byte_count for use in step.uses} for step in self.dispatches)
+        return sum(2 * size for sizes in ranges for size in sizes.values())
+
+    @property
     def fault(self) -> str:
         """Return why it cannot be replayed, or nothing if it can."""
         steps = [self.steps[index] for index in self.distinct]

@@ -28,7 +28,7 @@ fn scale(@builtin(global_invocation_id) id: vec3u) {
 fn shift(@builtin(global_invocation_id) id: vec3u) { y[id.x] += x[id.x] * 0.0 + f32(parameters.count); }
 """
 DEFAULTS = {"turns": 20, "scale": 2.0, "repeats": 3, "rows": True, "indirect": False, "crash": False}
-DEFAULTS |= {"count": 4096, "period": 0, "last": 0, "set_up": False}
+DEFAULTS |= {"count": 4096, "period": 0, "last": 0, "set_up": False, "more_counts": []}
 choices = DEFAULTS | json.loads(sys.argv[1] if sys.argv[1:] else "{}")
 
 device = wgpu.gpu.request_adapter_sync().request_device_sync()
@@ -74,7 +74,8 @@ def benchmark(entry, count, constants, repeats=choices["repeats"], prints=choice
 
 if choices["set_up"]:
     benchmark("shift", 64, {}, repeats=1, prints=False)
-benchmark("scale", choices["count"], {"TURNS": choices["turns"]})
+for count in (choices["count"], *choices["more_counts"]):
+    benchmark("scale", count, {"TURNS": choices["turns"]})
 if choices["crash"]:
     os.abort()
 benchmark("shift", 1024, {})

@@ -35,8 +35,6 @@ class Wishes:
     """Which dispatches get their contents saved."""
 
     launches: Collection[Launch] | None = None
-    largest: float = float("inf")
-    """The most bytes to save of one dispatch."""
 
 
 @dataclass
@@ -102,7 +100,7 @@ class Collector:
         """Decide on a dispatch that is being written into a command buffer."""
         wishes, shape = self._wishes, step.shape
         with self.tables.lock:
-            room = min(wishes.largest, self.tables.writer.room - sum(self._promised.values()))
+            room = self.tables.writer.room - sum(self._promised.values())
             if step.fault or size > room or (wishes.launches is not None and step.launch not in wishes.launches):
                 return LayerReply.NOT_IN_THIS_LINE
             if any(use.is_parameter for use in step.uses):

@@ -21,6 +21,7 @@ from vkfarm_worker.engines.interface import (
     VulkanCallError,
 )
 from vkfarm_worker.engines.kp import limits
+from vkfarm_worker.engines.recycling import RecycledMemory
 from vkfarm_worker.engines.vulkan.physical_device import PhysicalDevice
 
 
@@ -56,6 +57,7 @@ class KpEngine:
         self._index = index
         self._device_refusal = device_refusal
         self._objects = ExitStack()
+        self.tensors = RecycledMemory()
 
     @cached_property
     def manager(self) -> Any:
@@ -92,9 +94,11 @@ class KpEngine:
         """Do nothing, since all plans share kp's one logical device."""
 
     def share_places(self, on: bool) -> None:
-        """Do nothing, since kp makes its own buffers and command buffers."""
+        """Share only the tensors, since kp makes a new command buffer for every sample."""
+        self.tensors.switch(on)
 
     def close(self) -> None:
+        self.tensors.switch(False)
         self._objects.close()
 
 
@@ -106,12 +110,10 @@ class KpLoadedPlan:
         self._batched = batched
         self._buffers = {buffer.name: buffer for buffer in plan.buffers if buffer.kind != "host"}
         self._outputs = [name for name, buffer in self._buffers.items() if buffer.role == "output"]
-        self._tensors = {}
         with _translated(), ExitStack() as owner:
-            for buffer in plan.buffers:
-                if buffer.kind != "host":
-                    self._tensors[buffer.name] = engine.manager.tensor_t(_words(as_bytes(buffer, contents)))
-                    owner.callback(self._tensors[buffer.name].destroy)
+            self._tensors = {
+                name: self._tensor(_words(as_bytes(buffer, contents)), owner) for name, buffer in self._buffers.items()
+            }
             self._submit([engine.kp.OpTensorSyncDevice(list(self._tensors.values()))])
             self._passes = [self._dispatch(step, modules[step.spirv], owner) for step in plan.passes]
             self._objects = owner.pop_all()
@@ -151,6 +153,16 @@ class KpLoadedPlan:
 
     def close(self) -> None:
         self._objects.close()
+
+    def _tensor(self, words: NDArray[np.uint32], owner: ExitStack) -> Any:
+        def make(own: ExitStack) -> Any:
+            tensor = self._engine.manager.tensor_t(words)
+            own.callback(tensor.destroy)
+            return tensor
+
+        tensor = self._engine.tensors.take(words.size, make, owner)
+        tensor.data()[:] = words
+        return tensor
 
     def _dispatch(self, step: Pass, spirv: bytes, owner: ExitStack) -> Any:
         tensors = [

@@ -11,6 +11,7 @@ import numpy as np
 from vkfarm.model.plan import Pass, Plan
 from vkfarm_worker.engines.buffer_bytes import as_array, as_bytes
 from vkfarm_worker.engines.interface import Arrays
+from vkfarm_worker.engines.recycling import RecycledMemory
 from vkfarm_worker.engines.shared_pipelines import SharedPipelines
 from vkfarm_worker.engines.vulkan.api import Handle
 from vkfarm_worker.engines.vulkan.contents import DeviceContents
@@ -18,7 +19,6 @@ from vkfarm_worker.engines.vulkan.eviction import Eviction
 from vkfarm_worker.engines.vulkan.logical_device import COMPUTE, TRANSFER, LogicalDevice, barrier
 from vkfarm_worker.engines.vulkan.pipeline import Dispatch, Pipeline, pipeline_key
 from vkfarm_worker.engines.vulkan.pipeline_cache import PipelineCache
-from vkfarm_worker.engines.vulkan.recycling import RecycledMemory
 from vkfarm_worker.engines.vulkan.resources import DeviceResource, create_resources, with_addresses
 from vkfarm_worker.engines.vulkan.staging import Staging
 from vkfarm_worker.engines.vulkan.transfers import DeviceTransfer
@@ -38,7 +38,7 @@ class DeviceTools:
     """This holds a logical device, the plans that are loaded on it, and the tools that they share."""
 
     def __init__(self, context: LogicalDevice, pipelines: SharedPipelines) -> None:
-        self.context, self.memory = context, RecycledMemory(context)
+        self.context, self.memory = context, RecycledMemory()
         self.pipelines = PipelineCache(context, pipelines)
         self.loaded_plans: set[VulkanLoadedPlan] = set()
         self.shares_commands = False
@@ -62,6 +62,7 @@ class DeviceTools:
     def close(self) -> None:
         for loaded in list(self.loaded_plans):
             loaded.close()
+        self.memory.switch(False)
         self.context.close()
 
 

@@ -3,14 +3,15 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from vkfarm.model.plan import Binding, Buffer, Descriptor, Location, Plan, item_size
 from vkfarm_worker.engines.buffer_bytes import whole_words
+from vkfarm_worker.engines.recycling import RecycledMemory
 from vkfarm_worker.engines.vulkan.api import NULL, Handle, Struct, call, extension, fetch, ffi, lib, vk
 from vkfarm_worker.engines.vulkan.logical_device import TRANSFER, LogicalDevice
 from vkfarm_worker.engines.vulkan.physical_device import PhysicalDevice
-from vkfarm_worker.engines.vulkan.recycling import RecycledMemory
 
 _BLOCK = 1 << 30
 """Resources share an allocation up to this size, since allocating is the slowest part of loading a plan."""
@@ -157,7 +158,7 @@ def create_resources(
             resources[buffer.name] = DeviceImage(context, buffer, _uses(plan, buffer), owner)
         elif buffer.kind != "host":
             resources[buffer.name] = DeviceBuffer(context, buffer, usages[buffer.name], owner)
-    _bind(context, list(resources.values()), recycled or context, memory)
+    _bind(context, list(resources.values()), recycled or RecycledMemory(), memory)
     return resources
 
 
@@ -221,7 +222,7 @@ def _buffer_usages(plan: Plan) -> dict[str, int]:
 def _bind(
     context: LogicalDevice,
     resources: Sequence[DeviceResource],
-    source: LogicalDevice | RecycledMemory,
+    source: RecycledMemory,
     owner: ExitStack,
 ) -> None:
     # Every resource starts on a page, so that its neighbours' sizes do not decide how its accesses align.
@@ -239,7 +240,9 @@ def _bind(
         blocks[-1][1].append((resource, offset))
         ends[-1] = offset + needs.size
     for (memory_type, places), size in zip(blocks, ends, strict=True):
-        memory = source.allocate(size, memory_type, owner, addressed=any(place[0].addressed for place in places))
+        addressed = any(resource.addressed for resource, _ in places)
+        allocate = partial(context.allocate, size, memory_type, addressed=addressed)
+        memory = source.take((size, memory_type, addressed), allocate, owner)
         for resource, offset in places:
             call(f"vkBind{resource.kind}Memory", context.device, resource.handle, memory, offset)
 

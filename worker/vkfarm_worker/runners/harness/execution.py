@@ -8,6 +8,7 @@ import subprocess
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import IO
 
@@ -96,6 +97,16 @@ def _end(process: "subprocess.Popen[bytes]", first: psutil.Process | None) -> No
     process.kill()
 
 
+@lru_cache(maxsize=1)
+def _children_at(moment: float) -> dict[int, list[int]]:
+    """Return each process's children. This reads all of /proc, so commands that run at once share the answer."""
+    children: dict[int, list[int]] = {}
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            children.setdefault(process.ppid(), []).append(process.pid)
+    return children
+
+
 class _Watch:
     def __init__(self, sandbox: Sandbox, first: psutil.Process | None, seconds: float, tick: Tick) -> None:
         self._sandbox, self._first, self._seconds, self._tick = sandbox, first, seconds, tick
@@ -127,10 +138,14 @@ class _Watch:
     def _use(self) -> tuple[int, int]:
         """Return the memory and the threads in use. Mapped files, such as models, do not count as memory."""
         totals = {"RssAnon": 0, "RssShmem": 0, "Threads": 0}
-        with suppress(psutil.NoSuchProcess):
-            for process in self._first.children(recursive=True) if self._first else ():
+        children = _children_at(time.monotonic() // LOOK_EVERY)
+        pending, seen = list(children.get(self._first.pid, ()) if self._first else ()), set()
+        while pending:
+            if (pid := pending.pop()) not in seen:  # A reused id can close a circle.
+                seen.add(pid)
+                pending += children.get(pid, ())
                 with suppress(OSError):
-                    for name, value in _USE.findall(Path(f"/proc/{process.pid}/status").read_text(errors="replace")):
+                    for name, value in _USE.findall(Path(f"/proc/{pid}/status").read_text(errors="replace")):
                         totals[name] += int(value)
         return (totals["RssAnon"] + totals["RssShmem"]) * KIB, totals["Threads"]
 

@@ -14,7 +14,6 @@ from vkfarm.recording.model import RecordedRow
 from vkfarm.recording.rows import merged_row
 from vkfarm.sources.harness.schema import Harness
 from vkfarm.util.files import UNFINISHED
-from vkfarm.util.units import MIB
 from vkfarm_worker.processes.side_by_side import CrowdedError, Turn, side_by_side, untimed_processes
 from vkfarm_worker.recording.collector import Tables, Wishes
 from vkfarm_worker.recording.recorder import NothingRecordedError, Recorder, finish
@@ -26,8 +25,6 @@ from vkfarm_worker.runners.harness.program import ONLY, BuiltProgram, ProgramErr
 from vkfarm_worker.runners.harness.sandbox import Mount
 
 SHARD = "VKFARM_SHARD"
-_SURVEY_DISPATCH_BYTES = 256 * MIB
-"""A survey of chosen rows saves no larger dispatch than this, since it may well be unchanged."""
 
 Recorded = RecordingFile | ProgramError
 
@@ -85,8 +82,7 @@ class ProgramRecorder:
         requests = {}
         for label, program in programs.items():
             if only and self.can_narrow:
-                wishes = Wishes(largest=_SURVEY_DISPATCH_BYTES)
-                requests[label] = RecordingRequest(program, scratch / label, wishes, only)
+                requests[label] = RecordingRequest(program, scratch / label, Wishes(), only)
                 continue
             key = digest(f"{self._command} {self.harness.format} {self.layer}".encode())[:32]
             path = program.state / f"recording-{key}"

@@ -1,10 +1,12 @@
 """Compares two builds of a harness by replaying their recordings, and times through the program only what it must."""
 
+import math
 import re
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -137,8 +139,8 @@ class RecordedComparison:
     def _batches(self, pairs: Sequence[RowPair], replayer: Replayer, scratch: Path) -> Iterator[list[RowPair]]:
         """Yield the pairs with their contents. A batch must be replayed before the next one is asked for.
 
-        Those that lack contents are recorded again, all at once. What the disk then has no room for follows in batches
-        that fit even if none of their contents repeat.
+        Those that lack contents are recorded again, all at once, since contents that repeat take little disk. What then
+        finds no room follows in batches as large as the last that did.
         """
 
         def excerpts(pair: RowPair, label: str) -> list[Excerpt]:
@@ -149,31 +151,27 @@ class RecordedComparison:
             steps = (step for label in _SIDES for excerpt in excerpts(pair, label) for step in excerpt.dispatches)
             return any(step.lacks_contents for step in steps)
 
-        def fitting(pairs: Sequence[RowPair]) -> list[list[RowPair]]:
-            batches: list[list[RowPair]] = []
-            room = 0
-            for pair in pairs:
-                size = max(_contents_size(excerpts(pair, label)) for label in _SIDES)
-                if not batches or size > room:
-                    batches.append([])
-                    room = self.head.sandbox.settings.disk
-                batches[-1].append(pair)
-                room -= size
-            return batches
+        def size(pair: RowPair) -> int:
+            return max(sum(excerpt.contents_size for excerpt in excerpts(pair, label)) for label in _SIDES)
 
         ready: list[RowPair] = []
-        lacking: list[RowPair] = []
+        waiting: list[RowPair] = []
         for pair in pairs:
-            (lacking if lacks_contents(pair) else ready).append(pair)
-        may_overflow, left = len(fitting(lacking)) > 1, []
-        for surveyed, recorded in zip(lacking, self._recorded_again(lacking, excerpts, scratch), strict=True):
-            if may_overflow and lacks_contents(recorded):
-                left.append(surveyed)  # Each batch replaces the files that `recorded` points into.
-            else:
-                ready.append(recorded)
-        yield ready
-        for batch in fitting(left):
-            yield self._recorded_again(batch, excerpts, scratch)
+            (waiting if lacks_contents(pair) else ready).append(pair)
+        disk, room = self.head.sandbox.settings.disk, math.inf
+        while ready or waiting:
+            length = max(1, sum(total <= room for total in accumulate(map(size, waiting))))
+            batch, waiting, left = waiting[:length], waiting[length:], []
+            may_overflow = len(batch) > 1 and sum(map(size, batch)) > disk
+            for surveyed, recorded in zip(batch, self._recorded_again(batch, excerpts, scratch), strict=True):
+                if may_overflow and lacks_contents(recorded):
+                    left.append(surveyed)  # Each batch replaces the files that `recorded` points into.
+                else:
+                    ready.append(recorded)
+            if left:
+                room = max(disk, sum(map(size, batch)) - sum(map(size, left)))
+            yield ready
+            ready, waiting = [], left + waiting
 
     def _recorded_again(
         self, pairs: list[RowPair], excerpts: Callable[[RowPair, str], list[Excerpt]], scratch: Path
@@ -306,13 +304,3 @@ def _operations(rows: Sequence[str]) -> list[str]:
 
 def _listable(names: list[str]) -> list[str]:
     return names if all(names) and len(",".join(names).encode()) <= _MAX_LIST_BYTES else []
-
-
-def _contents_size(excerpts: Sequence[Excerpt]) -> int:
-    """Return the most that their dispatches can take, before and after."""
-    steps = {step.work: step for excerpt in excerpts for step in excerpt.dispatches}
-    return sum(
-        2 * size
-        for step in steps.values()
-        for size in {(use.memory, use.offset): use.byte_count for use in step.uses}.values()
-    )

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 from vkfarm.model.classify import SideOutcome, classify
@@ -127,6 +128,8 @@ class Replayer:
         quickest number of processes is the square root of that of the benchmarks.
         """
         at_once = min(untimed_processes(), math.ceil(math.sqrt(len(benchmarks))))
+        # The largest go first, so that no process is left with one of them after the others have ended.
+        order = sorted(range(len(benchmarks)), key=lambda index: -_contents_size(benchmarks[index]))
         progress = StepProgress(self.context, "Checking replays against their recordings")
 
         def prepare(benchmark: RecordedBenchmark, turn: Turn) -> _Ready | Result:
@@ -134,8 +137,9 @@ class Replayer:
                 return self._prepare(benchmark, verifier.for_sides(filter(None, [benchmark.base, benchmark.head])))
 
         with closing(Verifiers(self.device)) as verifiers:
-            tasks = [partial(prepare, benchmark) for benchmark in benchmarks]
-            return side_by_side(tasks, at_once, lambda done: progress.tick(f"{done} of {len(tasks)}"))
+            tasks = [partial(prepare, benchmarks[index]) for index in order]
+            prepared = side_by_side(tasks, at_once, lambda done: progress.tick(f"{done} of {len(tasks)}"))
+        return [entry for _, entry in sorted(zip(order, prepared, strict=True), key=itemgetter(0))]
 
     def _prepare(self, benchmark: RecordedBenchmark, verifier: Verifier) -> _Ready | Result:
         sides, statistics = {}, {}
@@ -221,6 +225,10 @@ class Replayer:
                 **benchmark.digests,
             }
         )
+
+
+def _contents_size(benchmark: RecordedBenchmark) -> int:
+    return benchmark.head.contents_size if benchmark.head else 0
 
 
 def _outcome(side: LocatedRow | None) -> SideOutcome:

@@ -1,40 +1,36 @@
 """This module hands a closed plan's memory to the next plan, since allocating is the slowest part of loading one."""
 
+from collections.abc import Callable, Hashable
 from contextlib import ExitStack
-from typing import NamedTuple
-
-from vkfarm_worker.engines.vulkan.api import Handle
-from vkfarm_worker.engines.vulkan.logical_device import LogicalDevice
+from typing import Any, NamedTuple
 
 
 class _Block(NamedTuple):
-    kind: tuple[int, int, bool]
-    memory: Handle
+    kind: Hashable
+    memory: Any
     owner: ExitStack
 
 
 class RecycledMemory:
     """The block that was closed last goes out first, whichever plan had it. So plans that swap order swap memory."""
 
-    def __init__(self, context: LogicalDevice) -> None:
-        self._context = context
+    def __init__(self) -> None:
         self._is_on = False
         self._spare: list[_Block] = []
-        context.objects.callback(self._free_spare)
 
     def switch(self, on: bool) -> None:
         self._is_on = on
         if not on:
             self._free_spare()
 
-    def allocate(self, size: int, memory_type: int, owner: ExitStack, *, addressed: bool = False) -> Handle:
-        kind = size, memory_type, addressed
+    def take(self, kind: Hashable, allocate: Callable[[ExitStack], Any], owner: ExitStack) -> Any:
+        """Return a spare block of this kind, or else a new one. `allocate` gets the stack that is to free it."""
         if self._spare and self._spare[-1].kind == kind:
             block = self._spare.pop()
         else:
             self._free_spare()  # Plans of different sizes must not each keep a place of their own.
             own = ExitStack()
-            block = _Block(kind, self._context.allocate(size, memory_type, own, addressed=addressed), own)
+            block = _Block(kind, allocate(own), own)
         owner.callback(self._take_back, block)
         return block.memory
 
