@@ -2,6 +2,7 @@
 
 Each argument is a llama.cpp tree that was built into `out/` as the preset builds it. PLANTED is HEAD with a worse tile
 for large convolutions: in ggml-vulkan.cpp, `return CONV_SHAPE_128x128` becomes `return CONV_SHAPE_64x32`.
+It stands for head wherever versions are compared, so that there is a change to find.
 Every run goes through the preset and its sandbox, and starts with empty driver caches. `list` includes the preset's
 check. `conv` and `plain` both leave it out, since it is the same in both.
 """
@@ -180,7 +181,7 @@ def agreement(bench: Bench, replayed: Sequence[Result], seed: int, budget: float
     if not sample:
         raise SystemExit("no row was compared, so there is nothing to agree with")
     run = f"VKFARM_ONLY='{','.join(sample)}'\n{RUN_SHORT}"
-    timed, _ = bench.run(["base", "head"], list(sample), record=False, run=run, check=None, budget=budget)
+    timed, _ = bench.run(["base", "planted"], list(sample), record=False, run=run, check=None, budget=budget)
     tally: Counter[tuple[bool, bool]] = Counter()
     for own in timed:
         replay = sample[own.case]
@@ -224,7 +225,7 @@ def main() -> None:
             "plain": lambda: plain(bench, runs["conv"][1], arguments.factor),
             "twice": lambda: compare("twice", ["head", "head"], arguments.only),
             "fidelity": lambda: fidelity(bench, arguments.only),
-            "list": lambda: compare("list", ["base", "head"], arguments.only),
+            "list": lambda: compare("list", ["base", "planted"], arguments.only),
             "agreement": lambda: agreement(bench, runs["list"][0], arguments.seed, arguments.budget),
         }
         for name in arguments.steps:

@@ -26,6 +26,12 @@ def test_warm_up_lasts_until_times_settle():
     assert len(calls) == 2 * (4 + ROUNDS)
 
 
+@pytest.mark.parametrize(("rounds", "unused"), [(2, 1), (MIN_ROUNDS, 2), (ROUNDS, 6)])
+def test_the_first_launch_never_counts_and_warming_up_is_shorter_than_what_does(rounds, unused):
+    [times], _ = take(1, (2.0**n for n in itertools.count()), rounds=rounds)
+    assert times[0] == 2**unused
+
+
 def test_times_that_never_settle_still_fit_in_32_launches():
     _, calls = take(2, (2.0**n for n in range(32)))
     assert len(calls) == 32

@@ -7,7 +7,7 @@ ROUNDS = 10
 MIN_ROUNDS = 4
 """A kernel gets this few rounds when it is so long that more would cost more than further replicates."""
 WARM_UP_ROUNDS = 6
-"""Warming up takes at most this many rounds. The drift that is left after them falls on all arms alike."""
+"""Warming up takes at most this many rounds for every `ROUNDS` that count. Later drift falls on all arms alike."""
 SETTLED = 0.02
 """An arm is warm when two of its samples in a row differ by no more than this fraction."""
 
@@ -16,7 +16,7 @@ Timer = Callable[[], float]
 
 def take_replicate(timers: Sequence[Timer], rng: random.Random, *, rounds: int = ROUNDS) -> list[tuple[float, ...]]:
     """Warm up, call each timer once a round, and return each arm's times. The nth of each are from one round."""
-    _warm_up(rng.sample(timers, len(timers)), min(WARM_UP_ROUNDS, rounds // 2 + 1))
+    _warm_up(rng.sample(timers, len(timers)), WARM_UP_ROUNDS * rounds // ROUNDS)
     times: list[list[float]] = [[] for _ in timers]
     for order in mirrored_orders(range(len(timers)), rounds, rng):
         for arm in order:
