@@ -373,3 +373,12 @@ def test_a_large_buffer_of_one_repeated_element_arrives_whole(validated, dtype, 
     plan = Plan(buffers=(Buffer(name="y", dtype=dtype, shape=contents.shape, role="output"),), passes=())
     with closing(validated.vulkan.load(plan, {}, {"y": contents})) as loaded:
         assert np.array_equal(loaded.read(["y"])["y"], contents)
+
+
+@pytest.mark.parametrize("needed", [{"features": ("shaderTelepathy",)}, {"extensions": ("VK_EXT_telepathy",)}])
+def test_a_plan_that_the_device_must_refuse_does_not_fail_the_one_beside_it(vulkan, needed):
+    job = affine()
+    beside = [job.plan, job.but(**needed).plan]
+    with closing(vulkan.load(job.plan, MODULES, job.contents, beside)) as loaded:
+        assert loaded.outputs()["y"][3] == 5.5
+    assert vulkan.statistics(job.plan, MODULES, beside) == vulkan.statistics(job.plan, MODULES)

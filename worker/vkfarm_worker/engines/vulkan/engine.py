@@ -76,8 +76,10 @@ class VulkanEngine:
             self._tools.popitem()[1].close()
 
     def _tools_for(self, plan: Plan, beside: Sequence[Plan] = ()) -> DeviceTools:
+        """Return the plan's logical device. A plan beside it that the device must refuse adds nothing to that."""
+        others = (DeviceRequirements.of(other, self._physical) for other in beside)
         needs = DeviceRequirements.of(plan, self._physical).shared_with(
-            DeviceRequirements.of(other, self._physical) for other in beside
+            other for other in others if not self._lacking(other)
         )
         tools = self._tools.pop(needs, None)
         if tools is None:
@@ -88,6 +90,10 @@ class VulkanEngine:
         self._tools[needs] = tools
         return tools
 
+    def _lacking(self, needs: DeviceRequirements) -> list[str]:
+        named = {feature for feature in needs.features - self._physical.features if not is_unnamed(feature)}
+        return sorted(named | (needs.extensions - self._physical.extensions))
+
     def _compiling_faults(self, plan: Plan) -> Iterator[str]:
         physical = self._physical
         if plan.api_version > physical.version:
@@ -95,8 +101,7 @@ class VulkanEngine:
         needs = DeviceRequirements.of(plan, physical)
         if not physical.compute_families.get(needs.queue_family) and plan.queue_family is not None:
             yield f"the device's queue family {needs.queue_family} cannot time compute work"
-        named = {feature for feature in needs.features if not is_unnamed(feature)}
-        if lacking := sorted((named - physical.features) | (needs.extensions - physical.extensions)):
+        if lacking := self._lacking(needs):
             yield f"the device lacks {', '.join(lacking)}"
         for step in plan.passes:
             if step.subgroup_size and step.subgroup_size not in self._capabilities.subgroup_sizes:
