@@ -164,6 +164,21 @@ def test_zeros_and_a_wrong_period_give_no_time(true_us, rate):
         watched(true_us, rate)
 
 
+@pytest.mark.parametrize(
+    ("times", "pace"), [([9, 5, 7, 6, 8], 5), ([8000, 5], 5), ([9000, 8000], 8000), ([60_000], 60_000)]
+)
+def test_one_stalled_repeat_does_not_set_the_pace_and_long_ones_are_few(times, pace):
+    device, left = Steady(0), iter(times)
+
+    def time(repeats):
+        device.true_us = next(left)
+        return Steady.time(device, repeats)
+
+    device.time = time
+    assert Stopwatch(device, EMPTY, lambda: device.now).pace().device_us == pace
+    assert not list(left)
+
+
 def test_ranked_arms_share_their_repeats_as_far_as_batches_stay_short():
     paces = [Pace(device_us=us, host_us=us + 50) for us in (14, 10, 90, 900)] + [Pace(device_us=12, host_us=30_000)]
     assert repeats_for(paces, 200, ranking=True) == (20, 20, 20, 2, 1)
