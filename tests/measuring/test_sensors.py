@@ -164,10 +164,8 @@ def test_zeros_and_a_wrong_period_give_no_time(true_us, rate):
         watched(true_us, rate)
 
 
-@pytest.mark.parametrize(
-    ("times", "pace"), [([9, 5, 7, 6, 8], 5), ([8000, 5], 5), ([9000, 8000], 8000), ([60_000], 60_000)]
-)
-def test_one_stalled_repeat_does_not_set_the_pace_and_long_ones_are_few(times, pace):
+@pytest.mark.parametrize(("times", "pace"), [([9, 5, 7, 6, 8], 5), ([8000, 9000, 5, 6, 7], 5), ([60_000], 60_000)])
+def test_stalled_repeats_do_not_set_the_pace_and_a_long_one_is_not_repeated(times, pace):
     device, left = Steady(0), iter(times)
 
     def time(repeats):

@@ -21,8 +21,6 @@ SUBMISSION_US = 2000
 DISPATCH_US = 40
 """These bound what the `vulkan` engine spends, unseen by the device's clock, on a batch and on each dispatch."""
 TRIES = 8
-PACING_US = 5000
-"""Finding a pace starts no third or later repeat after this much work."""
 
 
 @dataclass(frozen=True)
@@ -48,14 +46,9 @@ class Stopwatch:
         raise _clock_fault(batch)
 
     def pace(self) -> Pace:
-        """Return the quickest of a few single repeats, or of fewer if they are long.
-
-        Another program's turn can add milliseconds to a repeat, so only a much longer one is believed by itself.
-        """
+        """Return the quickest of a few single repeats, or of one if it is long."""
         batches = [self.batch(1)]
-        if batches[0].device_us < LONGEST_BATCH_US:
-            batches.append(self.batch(1))
-        while len(batches) < 5 and sum(batch.device_us for batch in batches) < PACING_US:
+        while len(batches) < 5 and batches[-1].device_us < LONGEST_BATCH_US:
             batches.append(self.batch(1))
         return Pace(
             device_us=min(batch.device_us for batch in batches), host_us=min(batch.host_us for batch in batches)
