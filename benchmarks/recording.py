@@ -5,6 +5,8 @@ for large convolutions: in ggml-vulkan.cpp, `return CONV_SHAPE_128x128` becomes 
 It stands for head wherever versions are compared, so that there is a change to find.
 Every run goes through the preset and its sandbox, and starts with empty driver caches. `list` includes the preset's
 check. `conv` and `plain` both leave it out, since it is the same in both.
+
+conda-forge's shaderc 2025.4 builds these trees. Its 2026.3 cannot optimise their cooperative-matrix attention.
 """
 
 import argparse
@@ -205,6 +207,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", default=[], help="rows, or globs such as 'ADD(*', for the whole list")
     parser.add_argument("--factor", type=float, default=16, help="stop `plain` at so many times the time of `conv`")
     parser.add_argument("--budget", type=float, default=60, help="the harness's budget in `agreement`")
+    parser.add_argument("--no-check", action="store_true", help="leave the preset's check out of `list`")
     parser.add_argument("--seed", type=int, default=14)
     arguments = parser.parse_args()
     for step, needed in (("plain", "conv"), ("agreement", "list")):
@@ -220,12 +223,13 @@ def main() -> None:
             show(runs[step][0])
             count_faithful(runs[step][0])
 
+        check = None if arguments.no_check else PRESET.check
         steps = {
             "conv": lambda: compare("conv", ["base", "planted"], CONV, check=None),
             "plain": lambda: plain(bench, runs["conv"][1], arguments.factor),
             "twice": lambda: compare("twice", ["head", "head"], arguments.only),
             "fidelity": lambda: fidelity(bench, arguments.only),
-            "list": lambda: compare("list", ["base", "planted"], arguments.only),
+            "list": lambda: compare("list", ["base", "planted"], arguments.only, check=check),
             "agreement": lambda: agreement(bench, runs["list"][0], arguments.seed, arguments.budget),
         }
         for name in arguments.steps:
