@@ -155,13 +155,18 @@ class KpLoadedPlan:
         self._objects.close()
 
     def _tensor(self, words: NDArray[np.uint32], owner: ExitStack) -> Any:
+        """Return a tensor that holds the words. kp copies them into a new one, and a recycled one is given them."""
+        made = None
+
         def make(own: ExitStack) -> Any:
-            tensor = self._engine.manager.tensor_t(words)
-            own.callback(tensor.destroy)
-            return tensor
+            nonlocal made
+            made = self._engine.manager.tensor_t(words)
+            own.callback(made.destroy)
+            return made
 
         tensor = self._engine.tensors.take(words.size, make, owner)
-        tensor.data()[:] = words
+        if tensor is not made:
+            tensor.data()[:] = words
         return tensor
 
     def _dispatch(self, step: Pass, spirv: bytes, owner: ExitStack) -> Any:
