@@ -149,9 +149,10 @@ def plain(bench: Bench, replayed_seconds: float, factor: float) -> None:
 def fidelity(bench: Bench, rows: Sequence[str]) -> None:
     """Replay each of head's rows against the program's own outputs, and time none."""
 
-    def untimed(_: Replayer, measurer: object, ready: dict[str, Any], among: int) -> Iterator[Result]:
-        for name, entry in ready.items():
-            yield Result(benchmark=name, verdict=Verdict.NEW, conditions=entry.conditions)
+    def untimed(_: Replayer, measurer: object, ready: Sequence[Any], among: int) -> Iterator[Result]:
+        for entry in ready:
+            for name in entry.measurement.benchmarks:
+                yield Result(benchmark=name, verdict=Verdict.NEW, conditions=entry.conditions)
 
     with patch.object(Replayer, "_timed", untimed):
         results, _ = bench.run(["head"], rows, check=None, format=None)

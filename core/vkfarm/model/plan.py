@@ -106,8 +106,11 @@ class Buffer(Record):
     dtype: DType
     shape: tuple[int, ...]
     """The shape is row-major. An image's is (height, width, channels) or (depth, height, width, channels)."""
-    kind: Literal["storage", "uniform", "image", "host"] = "storage"
-    """A `host` buffer never reaches the device: it feeds references and other buffers' `value`."""
+    kind: Literal["storage", "uniform", "image", "host", "shared"] = "storage"
+    """A `host` buffer never reaches the device: it feeds references and other buffers' `value`.
+
+    The plans that are timed together use one copy of a `shared` buffer, which lasts from one replicate to the next.
+    """
     role: Literal["input", "output", "scratch"] = "input"
     zeroed: bool = False
     """Whether it is cleared, in timed work, before every repeat. Other outputs without contents start poisoned."""

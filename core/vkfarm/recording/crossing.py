@@ -1,18 +1,46 @@
 """Finds out whether head's steps can run on base's inputs, and which of base's outputs they should then give."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
-from vkfarm.model.plan import Expectation, Extent
-from vkfarm.recording.model import Blob, ResourceUse, SavedRange
-from vkfarm.recording.plans import Excerpt, Replay
+from vkfarm.model.plan import Expectation, Extent, Plan
+from vkfarm.recording.model import ResourceUse, SavedRange
+from vkfarm.recording.plans import Excerpt, Place, Region, Replay
 
 
 class Crossing(NamedTuple):
     """Head's replay on base's inputs, with base's outputs to expect of it."""
 
+    base: Excerpt
+    head: Excerpt
+    inputs: dict[Place, Extent]
+    outputs: dict[Place, Place]
+    """This holds each of base's outputs with head's."""
     replay: Replay
     expectations: list[Expectation]
+
+    def plans(self, *, restored: bool) -> tuple[Plan, Plan]:
+        """Return base's plan and head's for timing, once head is known to give base's outputs.
+
+        Time depends on the data, on where it lies, and on what the other side left in the cache. So the sides use the
+        very same inputs and outputs. What a side passes between its own steps, or needs restored, stays its own.
+        """
+
+        def likeness(region: Region, writes: Iterable[Place | None]) -> Hashable:
+            return region.end - region.start, tuple(region.initial), frozenset(writes)
+
+        offered: dict[Hashable, list[str]] = defaultdict(list)
+        for region in Replay(self.base).regions:
+            if not region.first.extent and not (restored and region.writes):
+                offered[likeness(region, map(self.outputs.get, region.writes))].append(region.name)
+        theirs, ours = [], []
+        for region in self.replay.regions:
+            if not region.first.extent and (twins := offered[likeness(region, region.writes)]):
+                theirs.append(twins.pop(0))
+                ours.append(region.name)
+        base, head = Replay(self.base, shared=theirs), Replay(self.head, self.inputs, ours)
+        return base.plan(restored=restored), head.plan(restored=restored)
 
 
 def cross(base: Excerpt, head: Excerpt) -> Crossing | None:
@@ -24,8 +52,9 @@ def cross(base: Excerpt, head: Excerpt) -> Crossing | None:
     sizes = [[saved.before.size for _, saved in outputs] for outputs in (base_outputs, head_outputs)]
     if inputs is None or not base_outputs or sizes[0] != sizes[1]:
         return None
-    replay, expectations = Replay(head, inputs), []
+    replay, outputs, expectations = Replay(head, inputs), {}, []
     for (base_index, theirs), (head_index, ours) in zip(base_outputs, head_outputs, strict=True):
+        outputs[base_index, theirs.use] = head_index, ours.use
         step = base.steps[base_index]
         assert theirs.after and step.pipeline
         variables = base.file.reflection(step.pipeline).bindings
@@ -33,7 +62,7 @@ def cross(base: Excerpt, head: Excerpt) -> Crossing | None:
         bound = [variables.get((use.set, use.binding)) for use in step.uses if whole.contains(use)]
         scalar = max(filter(None, bound), default=(False, ""))[1]
         expectations.append(replay.expectation(head_index, ours, base.file.extent(theirs.after), scalar))
-    return Crossing(replay, expectations)
+    return Crossing(base, head, inputs, outputs, replay, expectations)
 
 
 def _outputs(excerpt: Excerpt) -> list[tuple[int, SavedRange]]:
@@ -48,28 +77,28 @@ def _outputs(excerpt: Excerpt) -> list[tuple[int, SavedRange]]:
     return sorted(found, key=lambda output: output[1].before.size)
 
 
-def _first_uses(excerpt: Excerpt) -> Iterator[SavedRange]:
+def _first_uses(excerpt: Excerpt) -> Iterator[tuple[Place, SavedRange]]:
     """Yield the ranges whose first contents come from outside the excerpt. Each side keeps its own parameters."""
     seen: list[ResourceUse] = []
-    for step in excerpt.dispatches:
+    for index in excerpt.distinct:
+        step = excerpt.steps[index]
         for saved in step.saved or ():
             use = step.uses[saved.use]
             if not use.is_parameter and not any(use.overlaps(earlier) for earlier in seen):
-                yield saved
-        seen += step.uses
+                yield (index, saved.use), saved
+        seen += step.uses if step.is_dispatch else ()
 
 
-def _matched_inputs(base: Excerpt, head: Excerpt) -> dict[Blob, Extent] | None:
+def _matched_inputs(base: Excerpt, head: Excerpt) -> dict[Place, Extent] | None:
     """Pair ranges of one size: first those that start alike, then the rest in the order of their use."""
-    theirs, ours = list(_first_uses(base)), list(_first_uses(head))
+    theirs, ours = dict(_first_uses(base)), dict(_first_uses(head))
     inputs = {}
     for by_contents in (True, False):
-        for saved in list(ours):
-            if twin := next((other for other in theirs if _alike(saved, other, by_contents)), None):
-                inputs[saved.before] = base.file.extent(twin.before)
-                theirs.remove(twin)
-                ours.remove(saved)
-    return inputs if all(saved.after for saved in (*theirs, *ours)) else None
+        for place, saved in list(ours.items()):
+            if twin := next((twin for twin, other in theirs.items() if _alike(saved, other, by_contents)), None):
+                inputs[place] = base.file.extent(theirs.pop(twin).before)
+                del ours[place]
+    return inputs if all(saved.after for saved in (*theirs.values(), *ours.values())) else None
 
 
 def _alike(ours: SavedRange, theirs: SavedRange, by_contents: bool) -> bool:

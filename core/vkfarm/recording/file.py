@@ -16,6 +16,7 @@ from pydantic import ValidationError
 from vkfarm.errors import InputError
 from vkfarm.model.device import Pool
 from vkfarm.model.plan import Extent, FileRange
+from vkfarm.model.record import digest
 from vkfarm.recording.model import MIN_PERIOD, Blob, RecordedPipeline, Recording
 from vkfarm.recording.reflection import Reflection, reflect
 from vkfarm.util.files import PRIVATE, atomic_replacement
@@ -29,6 +30,8 @@ _MAGIC = b"vkfarm recording"
 _HEADER = struct.Struct("<16sI")
 _FOOTER = struct.Struct("<Q16s")
 _SPARE_DISK = 1 << 30
+_STORED_ONCE = 32 << 20
+"""Contents of up to this many bytes are held in memory until it is known whether the file has them already."""
 _ZEROS = bytes(CHUNK_BYTES)
 
 
@@ -120,21 +123,29 @@ class RecordingWriter:
         self._lock = threading.Lock()
         self.size = os.write(descriptor, _HEADER.pack(_MAGIC, VERSION))
         self.is_finished = False
+        self._offsets: dict[str, int] = {}
 
     @property
     def room(self) -> int:
         return self._limit - self.size
 
     def append(self, size: int, stored: int, chunks: Iterable[bytes]) -> Blob:
-        """Store the first `stored` of `size` bytes. Chunks of zeros become holes, which take no disk."""
+        """Store the first `stored` of `size` bytes. Chunks of zeros become holes, which take no disk.
+
+        Equal contents get one place, by which the rows that do equal work on them are known.
+        """
+        name = ""
+        if stored <= _STORED_ONCE:
+            name = digest(b"".join(chunks := list(chunks)))
         with self._lock:
-            start = offset = self.size
-            self.size += stored
+            start = offset = self._offsets.setdefault(name, self.size) if name else self.size
+            is_new = start == self.size
+            self.size += stored * is_new
         fingerprint = 0
         for chunk in chunks:
             if offset == start:
                 fingerprint = zlib.crc32(chunk[:MIN_PERIOD])
-            if chunk != _ZEROS:
+            if is_new and chunk != _ZEROS:
                 self._write(chunk, offset)
             offset += len(chunk)
         return Blob(offset=start, size=size, stored=stored, fingerprint=fingerprint)

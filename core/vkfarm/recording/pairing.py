@@ -13,13 +13,13 @@ from vkfarm.recording.changes import work_of
 from vkfarm.recording.counts import unlike_loops
 from vkfarm.recording.file import RecordingFile
 from vkfarm.recording.model import MAX_STEPS, LoopEntry, RecordedRow, Step
-from vkfarm.recording.plans import Excerpt
+from vkfarm.recording.plans import Excerpt, Replay
 
 TOTAL = "total"
 PART_MARK = " > "
 """It stands between the name of a row and that of one of its dispatches."""
 _MODEL_DISPATCHES = 4
-"""In a comparison, the dispatches of a loop get verdicts of their own if it has so many distinct ones."""
+"""In a comparison, the dispatches of a loop get verdicts of their own if they have so many pipelines and grids."""
 
 Group = tuple[list[int], list[int]]
 """Steps of base and steps of head that stand for each other."""
@@ -65,6 +65,21 @@ class RecordedBenchmark:
         """Return whether nothing differs. A step that was not recorded whole may differ in what was missed."""
         steps = self.head.dispatches if self.head else ()
         return self.digests["base_plan"] == self.digests["head_plan"] and not any(step.fault for step in steps)
+
+    @property
+    def sides(self) -> list[Excerpt]:
+        return [side for side in (self.base, self.head) if side]
+
+    @property
+    def identity(self) -> Hashable:
+        """Return a value that is equal for benchmarks that one replay can answer: equal work on equal contents."""
+
+        def replayed(side: Excerpt) -> Hashable:
+            saved = tuple(step.saved for step in side.dispatches)
+            return side.file, side.chained, saved, side.fault or Replay(side).plan().digest
+
+        traits = self.note, self.is_loop, self.holds_all_changes, self.has_parts, self.escapes_row
+        return *traits, *self.digests.values(), *map(replayed, self.sides)
 
 
 class RowPair(NamedTuple):
@@ -135,10 +150,17 @@ def benchmarks_of(pair: RowPair, asked: Collection[str] = ()) -> list[RecordedBe
     )
     if base is None and pair.base is None and len(parts) > 1:
         return [whole, *parts]
-    is_model = len(parts) - len(outside) >= _MODEL_DISPATCHES
+    kinds = {_kind(part) for part in parts if is_looped(part)}
+    is_model = len(kinds) >= _MODEL_DISPATCHES
     telling = {part.part for part in (parts if is_model else outside) if base and not part.is_unchanged}
     whole = replace(whole, has_parts=is_model and _keeps_order(whole, parts))
     return [whole, *(part for part in parts if part.part in telling.union(asked))]
+
+
+def _kind(part: RecordedBenchmark) -> Hashable:
+    """Return what the dispatches share that one operation makes for each of its tokens or tiles."""
+    side = part.head or part.base
+    return side and tuple((step.pipeline, step.groups) for step in side.dispatches)
 
 
 def _keeps_order(whole: RecordedBenchmark, parts: Sequence[RecordedBenchmark]) -> bool:

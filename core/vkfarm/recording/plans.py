@@ -19,13 +19,16 @@ from vkfarm.model.plan import (
     Transfer,
 )
 from vkfarm.recording.file import RecordingFile
-from vkfarm.recording.model import Blob, LoopEntry, ResourceUse, SavedRange, Step
+from vkfarm.recording.model import LoopEntry, ResourceUse, SavedRange, Step
 from vkfarm.recording.texel_formats import TEXEL_FORMATS
 
 _ALIGNMENT = 256
 """A range keeps its offset modulo this, so that its accesses align as they did in the program."""
 _VARYING_SUBGROUPS, _FULL_SUBGROUPS = 0x1, 0x2
 _WINDOW_EXTENSIONS = ("swapchain", "present", "display", "hdr_metadata", "full_screen")
+
+Place = tuple[int, int]
+"""The index of a step, and that of one of its uses."""
 
 
 class Excerpt(NamedTuple):
@@ -86,7 +89,7 @@ class Excerpt(NamedTuple):
 
 
 @dataclass
-class _Region:
+class Region:
     """One buffer or image of the plan, which covers ranges that overlap."""
 
     name: str
@@ -94,27 +97,40 @@ class _Region:
     start: int
     end: int
     initial: list[Extent] = field(default_factory=list)
-    written: bool = False
+    writes: set[Place] = field(default_factory=set)
+    """The uses through which a dispatch changed it, or a transfer may."""
+    is_shared: bool = False
 
 
 class Replay:
-    """An excerpt's plan. `inputs` puts other contents in the place of some that were saved."""
+    """An excerpt's plan. `inputs` puts other contents in the place of some that were saved.
 
-    def __init__(self, excerpt: Excerpt, inputs: Mapping[Blob, Extent] | None = None) -> None:
+    The regions that `shared` names are the same buffers as those that the other side names, in the same order.
+    """
+
+    def __init__(
+        self, excerpt: Excerpt, inputs: Mapping[Place, Extent] | None = None, shared: Sequence[str] = ()
+    ) -> None:
         self._excerpt = excerpt
-        self._regions: list[_Region] = []
-        self._homes: dict[tuple[int, int], _Region] = {}
+        self.regions: list[Region] = []
+        self._homes: dict[Place, Region] = {}
         distinct = excerpt.distinct
         for chain in [distinct] if excerpt.chained else [[index] for index in distinct]:
             self._lay_out(chain)
         for index in reversed(distinct):  # Later extents win, and what counts is the first use of each byte.
-            for saved in excerpt.steps[index].saved or ():
-                contents = (inputs or {}).get(saved.before) or excerpt.file.extent(saved.before)
+            step = excerpt.steps[index]
+            for saved in step.saved or ():
+                contents = (inputs or {}).get((index, saved.use)) or excerpt.file.extent(saved.before)
                 region = self._homes[index, saved.use]
                 region.initial.append(contents.model_copy(update={"at": self._locate(index, saved.use).offset}))
-                region.written |= saved.after is not None
-        for region in self._regions:
+                region.writes |= {(index, saved.use)} if saved.after else set()
+            if not step.is_dispatch:
+                self._homes[index, len(step.uses) - 1].writes.add((index, len(step.uses) - 1))
+        numbers = {name: number for number, name in enumerate(shared)}
+        for region in self.regions:
             region.initial = list(_visible(region.initial))
+            if region.name in numbers:
+                region.name, region.is_shared = f"shared{numbers[region.name]}", True
 
     def plan(self, *, read_back: Iterable[Expectation] = (), restored: bool = False) -> Plan:
         """Return the plan. If it is `restored`, what it writes to gets its first contents back before each repeat."""
@@ -127,7 +143,7 @@ class Replay:
                 passes.append(self._pass(entry))
             else:
                 transfers.append(self._transfer(entry.step, len(passes)))
-        buffers = tuple(_buffer(region, region.name in outputs, restored) for region in self._regions)
+        buffers = tuple(_buffer(region, region.name in outputs, restored) for region in self.regions)
         return Plan(**dict(self._excerpt.empty_plan) | {"buffers": buffers, "passes": passes, "transfers": transfers})
 
     def expectations(self) -> list[Expectation]:
@@ -136,7 +152,7 @@ class Replay:
         If they changed nothing, as when the result was already there, the replay must leave every range as it was.
         """
         changed_any = any(saved.after for step in self._excerpt.dispatches for saved in step.saved or ())
-        layers: dict[str, list[Extent]] = {region.name: [] for region in self._regions}
+        layers: dict[str, list[Extent]] = {region.name: [] for region in self.regions}
         for entry in self._excerpt.order:
             step = self._excerpt.steps[entry.step]
             for saved in step.saved or ():
@@ -160,8 +176,8 @@ class Replay:
         region = None
         for use, index, place in sorted(uses, key=lambda item: (item[0].memory, item[0].offset)):
             if region is None or region.first.memory != use.memory or use.offset >= region.end:
-                region = _Region(f"memory{len(self._regions)}", use, use.offset - use.offset % _ALIGNMENT, 0)
-                self._regions.append(region)
+                region = Region(f"memory{len(self.regions)}", use, use.offset - use.offset % _ALIGNMENT, 0)
+                self.regions.append(region)
             region.end = max(region.end, use.offset + use.byte_count)
             self._homes[index, place] = region
 
@@ -217,11 +233,12 @@ def _binding(use: ResourceUse, home: Location) -> Binding:
     )
 
 
-def _buffer(region: _Region, is_output: bool, restored: bool) -> Buffer:
-    role = "output" if is_output else "scratch" if restored and region.written else "input"
+def _buffer(region: Region, is_output: bool, restored: bool) -> Buffer:
+    role = "output" if is_output else "scratch" if restored and region.writes else "input"
     fields = {"name": region.name, "dtype": "u8", "role": role, "stored": region.initial}
     if not region.first.extent:
-        return Buffer.model_validate(fields | {"shape": (region.end - region.start,)})
+        kind = "shared" if region.is_shared else "storage"
+        return Buffer.model_validate(fields | {"kind": kind, "shape": (region.end - region.start,)})
     texel = TEXEL_FORMATS[region.first.format]
     image = {"kind": "image", "shape": (*region.first.extent, texel.size), "format": texel.name}
     return Buffer.model_validate(fields | image)

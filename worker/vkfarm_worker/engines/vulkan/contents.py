@@ -11,7 +11,7 @@ from vkfarm_worker.engines.buffer_bytes import Bytes, as_bytes, read_range
 from vkfarm_worker.engines.interface import Arrays
 from vkfarm_worker.engines.vulkan.api import Handle, call, vk
 from vkfarm_worker.engines.vulkan.logical_device import TRANSFER, LogicalDevice, barrier
-from vkfarm_worker.engines.vulkan.resources import DeviceBuffer, DeviceResource, create_resources
+from vkfarm_worker.engines.vulkan.resources import DeviceBuffer, DeviceResource, create_buffers
 from vkfarm_worker.engines.vulkan.staging import Staging
 
 _WORTH_FILLING = 1 << 20
@@ -107,9 +107,9 @@ class DeviceContents:
             self._copies.pop(key)[1].close()
 
     def _uploaded(self, content: Bytes) -> tuple[DeviceResource, ExitStack]:
-        plan = Plan(buffers=(Buffer(name="kept", dtype="u8", shape=(content.size,)),), passes=())
+        buffer = Buffer(name="kept", dtype="u8", shape=(content.size,))
         with ExitStack() as owner:
-            resource = create_resources(self._context, plan, owner)["kept"]
+            resource = create_buffers(self._context, [buffer], {"kept": 0}, owner)["kept"]
             self._staging.upload([(resource, content)])
             return resource, owner.pop_all()
 

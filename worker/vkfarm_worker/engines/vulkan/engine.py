@@ -42,12 +42,17 @@ class VulkanEngine:
         if reason := self.refusal(plan):
             raise UnsupportedPlanError(f"the vulkan engine cannot run this: {reason}")
         tools = self._tools_for(plan, beside)
+        for other in self._tools.values():
+            if other is not tools:
+                other.shared.drop_unused()
         tools.share_places(self._shares_places)
         tools.contents.keep_for([plan, *beside])
-        return VulkanLoadedPlan(tools, plan, modules, contents)
+        if any(buffer.kind == "shared" for buffer in plan.buffers) and self._are_apart([plan, *beside]):
+            plan = _unshared(plan)  # A lasting copy for each would give one side a lasting advantage.
+        return VulkanLoadedPlan(tools, plan, modules, contents, beside)
 
     def reopen_if_apart(self, plans: Sequence[Plan]) -> None:
-        if len({DeviceRequirements.of(plan, self._physical).compilation for plan in plans}) > 1:
+        if self._are_apart(plans):
             self.close()
 
     def share_places(self, on: bool) -> None:
@@ -74,6 +79,9 @@ class VulkanEngine:
     def close(self) -> None:
         while self._tools:
             self._tools.popitem()[1].close()
+
+    def _are_apart(self, plans: Sequence[Plan]) -> bool:
+        return len({DeviceRequirements.of(plan, self._physical).compilation for plan in plans}) > 1
 
     def _tools_for(self, plan: Plan, beside: Sequence[Plan] = ()) -> DeviceTools:
         """Return the plan's logical device. A plan beside it that the device must refuse adds nothing to that."""
@@ -139,3 +147,10 @@ class VulkanEngine:
     def _beyond(self, what: str, value: int, limit: str) -> Iterator[str]:
         if value > self._capabilities.limits[limit]:
             yield f"{what} ({value}) is beyond the device's {limit} ({self._capabilities.limits[limit]})"
+
+
+def _unshared(plan: Plan) -> Plan:
+    own = (
+        buffer.model_copy(update={"kind": "storage"}) if buffer.kind == "shared" else buffer for buffer in plan.buffers
+    )
+    return plan.model_copy(update={"buffers": tuple(own)})

@@ -20,6 +20,7 @@ from vkfarm_worker.engines.vulkan.logical_device import COMPUTE, TRANSFER, Logic
 from vkfarm_worker.engines.vulkan.pipeline import Dispatch, Pipeline, pipeline_key
 from vkfarm_worker.engines.vulkan.pipeline_cache import PipelineCache
 from vkfarm_worker.engines.vulkan.resources import DeviceResource, create_resources, with_addresses
+from vkfarm_worker.engines.vulkan.shared_buffers import SharedBuffers
 from vkfarm_worker.engines.vulkan.staging import Staging
 from vkfarm_worker.engines.vulkan.transfers import DeviceTransfer
 
@@ -56,6 +57,10 @@ class DeviceTools:
         return DeviceContents(self.context, self.staging)
 
     @cached_property
+    def shared(self) -> SharedBuffers:
+        return SharedBuffers(self.context, self.contents)
+
+    @cached_property
     def eviction(self) -> Eviction:
         return Eviction(self.context)
 
@@ -67,13 +72,17 @@ class DeviceTools:
 
 
 class VulkanLoadedPlan:
-    def __init__(self, tools: DeviceTools, plan: Plan, modules: Mapping[str, bytes], contents: Arrays) -> None:
+    def __init__(
+        self, tools: DeviceTools, plan: Plan, modules: Mapping[str, bytes], contents: Arrays, beside: Sequence[Plan]
+    ) -> None:
         self._tools = tools
         self._context = context = tools.context
         self._eviction = tools.eviction if plan.cache == "cold" else None
         with ExitStack() as owner:
-            self._resources = create_resources(context, plan, owner, tools.memory)
-            tools.contents.fill_new(list(self._resources.values()), _with_addresses(context, self._resources, contents))
+            shared = tools.shared.lend([plan, *beside], contents, owner)
+            own = create_resources(context, plan, owner, tools.memory)
+            self._resources = shared | own
+            tools.contents.fill_new(list(own.values()), _with_addresses(context, self._resources, contents))
             self._passes = _steps(tools, plan, modules, self._resources, owner)
             self._objects = owner.pop_all()
         self._zeroed = tuple(resource for resource in self._resources.values() if resource.buffer.zeroed)

@@ -150,15 +150,28 @@ DeviceResource = DeviceBuffer | DeviceImage
 def create_resources(
     context: LogicalDevice, plan: Plan, owner: ExitStack, recycled: RecycledMemory | None = None
 ) -> dict[str, DeviceResource]:
+    """Create the plan's own buffers and images, which are all but those that it shares."""
     memory = owner.enter_context(ExitStack())  # Entered first, so it is freed last.
     resources: dict[str, DeviceResource] = {}
-    usages = _buffer_usages(plan)
+    usages = buffer_usages(plan)
     for buffer in plan.buffers:
         if buffer.kind == "image":
             resources[buffer.name] = DeviceImage(context, buffer, _uses(plan, buffer), owner)
-        elif buffer.kind != "host":
+        elif buffer.kind not in ("host", "shared"):
             resources[buffer.name] = DeviceBuffer(context, buffer, usages[buffer.name], owner)
     _bind(context, list(resources.values()), recycled or RecycledMemory(), memory)
+    return resources
+
+
+def create_buffers(
+    context: LogicalDevice, buffers: Sequence[Buffer], usages: Mapping[str, int], owner: ExitStack
+) -> dict[str, DeviceResource]:
+    """Create buffers that belong to no one plan."""
+    memory = owner.enter_context(ExitStack())
+    resources: dict[str, DeviceResource] = {
+        buffer.name: DeviceBuffer(context, buffer, usages[buffer.name], owner) for buffer in buffers
+    }
+    _bind(context, list(resources.values()), RecycledMemory(), memory)
     return resources
 
 
@@ -206,7 +219,7 @@ def texel_buffer_fault(physical: PhysicalDevice, binding: Binding) -> str:
     return f"the device has no {binding.descriptor.replace('_', ' ')} of {binding.format} for {binding.buffer}"
 
 
-def _buffer_usages(plan: Plan) -> dict[str, int]:
+def buffer_usages(plan: Plan) -> dict[str, int]:
     usages = {buffer.name: _BUFFER_USAGES.get(f"{buffer.kind}_buffer", 0) for buffer in plan.buffers}
     for step in plan.passes:
         for binding in step.bindings:

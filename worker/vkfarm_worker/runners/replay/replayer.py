@@ -1,7 +1,8 @@
 """Gives recorded benchmarks their verdicts: each is verified, and then timed like any other measurement."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,6 +15,7 @@ from vkfarm.model.gap import Gap, GapKind
 from vkfarm.model.job import Arm, Measurement, ShaderJob
 from vkfarm.model.result import Result, Verdict
 from vkfarm.recording.changes import describe_changes, runs_same_code
+from vkfarm.recording.model import RecordedPipeline
 from vkfarm.recording.pairing import LocatedRow, RecordedBenchmark, RowPair
 from vkfarm.recording.plans import Replay
 from vkfarm.util.text import count
@@ -42,10 +44,13 @@ _ESCAPES_ROW = Gap(
     "against the row's.",
 )
 
+Twins = Sequence[RecordedBenchmark]
+"""Benchmarks that do equal work on equal contents, and so are checked and timed once."""
+
 
 @dataclass(frozen=True)
 class _Ready:
-    benchmark: RecordedBenchmark
+    twins: Twins
     measurement: Measurement
     modules: dict[str, bytes]
     conditions: dict[str, float | str]
@@ -74,18 +79,20 @@ class Replayer:
 
     def results(self, benchmarks: Sequence[RecordedBenchmark], among: int = 0) -> Iterator[Result]:
         """Yield a result for each benchmark. They share an error rate with `among` in all, if that is more."""
-        wanted = [benchmark for benchmark in benchmarks if self.needs_replay(benchmark)]
+        wanted: dict[Hashable, list[RecordedBenchmark]] = defaultdict(list)
+        for benchmark in filter(self.needs_replay, benchmarks):
+            wanted[benchmark.identity].append(benchmark)
         yield from (self._settled(benchmark) for benchmark in benchmarks if not self.needs_replay(benchmark))
         if not wanted:
             return
-        ready: dict[str, _Ready] = {}
+        ready: list[_Ready] = []
         with SharedPipelines(self.device).kept(), Measurer(self.device) as measurer:
             measurer.warm_up()
-            for benchmark, prepared in zip(wanted, self._all_prepared(wanted), strict=True):
-                if isinstance(prepared, Result):
-                    yield prepared
+            for prepared in self._all_prepared(list(wanted.values())):
+                if isinstance(prepared, _Ready):
+                    ready.append(prepared)
                 else:
-                    ready[self.name(benchmark.row, benchmark.part)] = prepared
+                    yield from prepared
             if ready:
                 yield from self._timed(measurer, ready, max(among, len(ready)))
 
@@ -121,28 +128,27 @@ class Replayer:
             return removed.model_copy(update={"gaps": () if self.checked_by_program else (_UNCHECKED,)})
         return self._result(benchmark, Verdict.UNCHANGED)
 
-    def _all_prepared(self, benchmarks: Sequence[RecordedBenchmark]) -> list[_Ready | Result]:
+    def _all_prepared(self, wanted: Sequence[Twins]) -> list[_Ready | list[Result]]:
         """Verify the benchmarks side by side, since the driver's compiling takes longer than their timing will.
 
         A driver opens the processes' devices one after another, each in about the time of a verification. So the
         quickest number of processes is the square root of that of the benchmarks.
         """
-        at_once = min(untimed_processes(), math.ceil(math.sqrt(len(benchmarks))))
-        # The largest go first, so that no process is left with one of them after the others have ended.
-        order = sorted(range(len(benchmarks)), key=lambda index: -_contents_size(benchmarks[index]))
+        at_once = min(untimed_processes(), math.ceil(math.sqrt(len(wanted))))
+        order = _longest_first([twins[0] for twins in wanted])
         progress = StepProgress(self.context, "Checking replays against their recordings")
 
-        def prepare(benchmark: RecordedBenchmark, turn: Turn) -> _Ready | Result:
+        def prepare(twins: Twins, turn: Turn) -> _Ready | list[Result]:
             with verifiers.lend(turn) as verifier:
-                return self._prepare(benchmark, verifier.for_sides(filter(None, [benchmark.base, benchmark.head])))
+                return self._prepare(twins, verifier.for_sides(twins[0].sides))
 
         with closing(Verifiers(self.device)) as verifiers:
-            tasks = [partial(prepare, benchmarks[index]) for index in order]
+            tasks = [partial(prepare, wanted[index]) for index in order]
             prepared = side_by_side(tasks, at_once, lambda done: progress.tick(f"{done} of {len(tasks)}"))
         return [entry for _, entry in sorted(zip(order, prepared, strict=True), key=itemgetter(0))]
 
-    def _prepare(self, benchmark: RecordedBenchmark, verifier: Verifier) -> _Ready | Result:
-        sides, statistics = {}, {}
+    def _prepare(self, twins: Twins, verifier: Verifier) -> _Ready | list[Result]:
+        benchmark, sides, statistics = twins[0], {}, {}
         for label, excerpt in (("base", benchmark.base), ("head", benchmark.head)):
             try:
                 if excerpt:
@@ -150,17 +156,18 @@ class Replayer:
                     if benchmark.head and len(benchmark.head.dispatches) <= _STATISTICS_UP_TO:
                         statistics[f"{label}_statistics"] = verifier.statistics(excerpt)
             except UnfaithfulError as error:
-                return self._not_measured(
-                    benchmark.row, benchmark.part, f"in {label}, {error}" if benchmark.base else str(error)
-                )
+                reason = f"in {label}, {error}" if benchmark.base else str(error)
+                return [self._not_measured(twin.row, twin.part, reason) for twin in twins]
         base, head, notes = sides.get("base"), sides["head"], []
-        replay, is_checked = Replay(head.excerpt), base is None or self.checked_by_program or benchmark.is_unchanged
+        is_checked = base is None or self.checked_by_program or benchmark.is_unchanged
+        restored = any(side.drifts for side in sides.values())
+        plans = [Replay(side.excerpt).plan(restored=restored) for side in sides.values()]
         exact, unchecked = all(side.exact for side in sides.values()), _UNCHECKED
         if base:
             notes.append("equal work" if benchmark.is_unchanged else describe_changes(base.excerpt, head.excerpt))
             crossed = verifier.cross_check(base.excerpt, head.excerpt)
             if crossed and crossed.error <= TOLERANCE:
-                replay = crossed.replay  # Time can depend on the data, so both sides get the same.
+                plans = list(crossed.crossing.plans(restored=restored))
                 is_off = crossed.error >= _NOTED_ERROR
                 notes += [f"its output is {crossed.error:.1%} from base's"] if is_off else []
                 if is_off and exact and runs_same_code(base.excerpt, head.excerpt):
@@ -170,38 +177,37 @@ class Replayer:
             elif crossed:
                 differs = f"on base's inputs, head's output differs from base's by {min(crossed.error, 10):.0%}"
                 if benchmark.holds_all_changes and not is_checked:
-                    return self._result(benchmark, Verdict.WRONG, differs, *notes)
+                    return [self._result(twin, Verdict.WRONG, differs, *notes) for twin in twins]
                 notes.append(f"{differs}, which another layout could explain")
         gaps = [] if is_checked or benchmark.has_parts or not head.excerpt.dispatches else [unchecked]
-        restored = any(side.drifts for side in sides.values())
-        name = self.name(benchmark.row, benchmark.part)
         arm = Arm(
-            benchmarks=(name,),
+            benchmarks=tuple(self.name(twin.row, twin.part) for twin in twins),
             gaps=(*gaps, _ESCAPES_ROW) if benchmark.escapes_row else tuple(gaps),
-            plan=replay.plan(restored=restored),
+            plan=plans[-1],
             note="; ".join(filter(None, [benchmark.note, *notes])),
         )
-        base_plan = Replay(base.excerpt).plan(restored=restored) if base else None
         return _Ready(
-            benchmark,
-            Measurement(base=base_plan, arms=(arm,), threshold=self.threshold),
+            twins,
+            Measurement(base=plans[0] if base else None, arms=(arm,), threshold=self.threshold),
             {name: code for side in sides.values() for name, code in side.excerpt.modules.items()},
-            {"replay": "exact" if exact else "within its own spread", "count": float(benchmark.count)},
+            {"replay": "exact" if exact else "within its own spread"},
             statistics,
         )
 
-    def _timed(self, measurer: Measurer, ready: dict[str, _Ready], among: int) -> Iterator[Result]:
-        measurements = tuple(entry.measurement for entry in ready.values())
-        modules = {name: code for entry in ready.values() for name, code in entry.modules.items()}
+    def _timed(self, measurer: Measurer, ready: Sequence[_Ready], among: int) -> Iterator[Result]:
+        measurements = tuple(entry.measurement for entry in ready)
+        named = {self.name(twin.row, twin.part): (twin, entry) for entry in ready for twin in entry.twins}
+        modules = {name: code for entry in ready for name, code in entry.modules.items()}
         job = ShaderJob(measurements=measurements, comparisons=max(self.comparisons, 1) * among, engine="vulkan")
-        progress = StepProgress(self.context, f"Timing {count(len(ready), 'replay')} on {self.device.pool.label}")
+        progress = StepProgress(self.context, f"Timing {count(len(named), 'replay')} on {self.device.pool.label}")
         progress.tick()
         with closing(measurer.measure(job, modules)) as results:
             for done, result in enumerate(results, 1):
                 progress.tick(f"{done} done")
-                entry = ready[result.benchmark]
-                update: dict[str, Any] = {"conditions": result.conditions | entry.conditions, **entry.benchmark.digests}
-                yield result.model_copy(update=update | entry.statistics | dict(entry.benchmark.amounts))
+                benchmark, entry = named[result.benchmark]
+                conditions = result.conditions | entry.conditions | {"count": float(benchmark.count)}
+                update: dict[str, Any] = {"conditions": conditions, **benchmark.digests, **benchmark.amounts}
+                yield result.model_copy(update=update | entry.statistics)
 
     def _not_measured(self, row: str, part: str, reason: str) -> Result:
         if not part:
@@ -227,8 +233,20 @@ class Replayer:
         )
 
 
-def _contents_size(benchmark: RecordedBenchmark) -> int:
-    return benchmark.head.contents_size if benchmark.head else 0
+def _longest_first(benchmarks: Sequence[RecordedBenchmark]) -> list[int]:
+    """Return the order in which to verify, so that no process is left with a long task after the others have ended.
+
+    Each pipeline's first user comes before the others, or several processes would compile it at once.
+    """
+    sizes = [sum(side.contents_size for side in benchmark.sides) for benchmark in benchmarks]
+    compiled: set[RecordedPipeline] = set()
+    to_compile = dict.fromkeys(sorted(range(len(benchmarks)), key=lambda index: -sizes[index]), 0)
+    for index in to_compile:
+        for side in benchmarks[index].sides:
+            new = {step.pipeline for step in side.dispatches if step.pipeline} - compiled
+            to_compile[index] += sum(side.file.recording.modules[pipeline.module].size for pipeline in new)
+            compiled |= new
+    return sorted(to_compile, key=lambda index: -to_compile[index])
 
 
 def _outcome(side: LocatedRow | None) -> SideOutcome:

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 from vkfarm.errors import UnavailableError, VkfarmError
 from vkfarm.model.device import Device
 from vkfarm.model.plan import Expectation, Plan
-from vkfarm.recording.crossing import cross
+from vkfarm.recording.crossing import Crossing, cross
 from vkfarm.recording.plans import Excerpt, Replay
 from vkfarm_worker.processes.side_by_side import CrowdedError, Turn
 from vkfarm_worker.runners.shader.messages import (
@@ -42,7 +42,7 @@ class Verified:
 
 
 class CrossCheck(NamedTuple):
-    replay: Replay
+    crossing: Crossing
     error: float
 
 
@@ -88,7 +88,7 @@ class Verifier:
             found = self._reproduce(crossing.replay, head, crossing.expectations, numerically=True)
         except UnfaithfulError:
             return None
-        return None if found.words_differ and found.error <= TOLERANCE else CrossCheck(crossing.replay, found.error)
+        return None if found.words_differ and found.error <= TOLERANCE else CrossCheck(crossing, found.error)
 
     def statistics(self, excerpt: Excerpt) -> dict[str, float]:
         """Return the compiler's statistics for the steps, or raise an `UnfaithfulError`."""
