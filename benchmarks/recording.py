@@ -98,7 +98,7 @@ class Bench:
         os.environ["VKFARM_BUILDS"] = str(scratch / "builds")
         provide("vulkan", "lavapipe", "recorder")
         self.device, self._scratch, self._history = select_devices([])[0], scratch, History(scratch / "sides")
-        build = COPY_BUILD + PRESET.build[PRESET.build.index("set --") :] + SHORT_ROWS
+        build = COPY_BUILD + PRESET.build[PRESET.build.index("cc -O2") :] + SHORT_ROWS
         self._harness = PRESET.model_copy(update={"build": build, "data": list(folders)})
 
     def run(

@@ -11,6 +11,9 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from vkfarm.errors import InputError
 
+RECORDING_GIB = 20
+"""By default, a recording's contents may use this much disk."""
+
 
 class Variables(BaseSettings):
     """A subclass reads a group of `VKFARM_*` variables, one to a field."""

@@ -26,7 +26,6 @@ from vkfarm_worker.devices.locks import device_lock
 from vkfarm_worker.runners.base import LocalContext
 from vkfarm_worker.runners.harness.replaying import narrowing
 from vkfarm_worker.runners.harness.runner import HarnessRunner
-from vkfarm_worker.runners.harness.sandbox import Sandbox
 
 PYTHON = f"/data/python/{Path(sys.executable).resolve().relative_to(Path(sys.base_prefix).resolve())}"
 DATA = f"python={sys.base_prefix},packages={sysconfig.get_path('purelib')}"
@@ -97,9 +96,7 @@ def test_contents_follow_a_survey_and_base_is_recorded_once(history, lavapipe, t
 def test_rows_whose_contents_overflow_the_disk_follow_in_batches(history, lavapipe, tmp_path, monkeypatch):
     monkeypatch.setenv("VKFARM_HARNESS_DATA", DATA)
     monkeypatch.setenv("VKFARM_BUILDS", str(tmp_path / "builds"))
-    monkeypatch.setenv("VKFARM_BUILD_GIB", str(6 / 1024))  # A row stores 2 MiB, and might need 3.
-    arguments = Sandbox.arguments  # Lavapipe keeps its memory in a file, which so low a limit would cut short.
-    monkeypatch.setattr(Sandbox, "arguments", lambda *given: [a for a in arguments(*given) if "--fsize" not in a])
+    monkeypatch.setenv("VKFARM_RECORDING_GIB", str(6 / 1024))  # A row stores 2 MiB, and might need 3.
     counts = [2**18 - 64 * number for number in range(4)]
     base, head = (history.commit(project(count=counts[0], more_counts=counts[1:], turns=turns)) for turns in (1, 2))
     keys = KEYS | {"record": f"{KEYS['run']} $VKFARM_ONLY", "software_threshold": 0.9}

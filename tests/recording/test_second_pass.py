@@ -15,7 +15,7 @@ from vkfarm_worker.runners.replay.replayer import Replayer
 
 
 def built(folder):
-    return BuiltProgram(harness(), SimpleNamespace(settings=SimpleNamespace(disk=1000)), None, None, folder)
+    return BuiltProgram(harness(), SimpleNamespace(settings=SimpleNamespace(recording=1000)), None, None, folder)
 
 
 def test_every_batch_has_its_contents_although_ranges_differ_from_the_surveys(tmp_path, monkeypatch):

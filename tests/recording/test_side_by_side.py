@@ -8,7 +8,9 @@ import pytest
 from tests.recording.support import dispatch, printing, rows_of
 from vkfarm.formats import Row
 from vkfarm.recording.model import RecordedRow
-from vkfarm_worker.processes.side_by_side import CrowdedError, side_by_side
+from vkfarm_worker.processes.background import Background
+from vkfarm_worker.processes.side_by_side import side_by_side
+from vkfarm_worker.processes.turns import CrowdedError
 from vkfarm_worker.runners.harness.recording import merged_rows
 
 
@@ -23,7 +25,7 @@ def test_tasks_run_together_and_a_crowded_one_runs_again_alone():
         ended.append(number)
         return number, turn.is_alone
 
-    results = side_by_side([partial(task, number) for number in range(3)], 8, lambda _: None)
+    results = side_by_side([partial(task, number) for number in range(3)], 8, lambda _: None, Background())
     assert results == [(0, True), (1, False), (2, False)] and ended[-1] == 0
 
 
@@ -39,8 +41,50 @@ def test_a_cancellation_stops_the_running_tasks_and_starts_no_more():
         raise InterruptedError
 
     with pytest.raises(InterruptedError):
-        side_by_side([task] * 9, 2, cancel)
+        side_by_side([task] * 9, 2, cancel, Background())
     assert stopped == [True, True]
+
+
+def test_a_task_is_not_alone_beside_the_background_and_its_second_turn_waits_for_that():
+    crowded, ended = threading.Event(), []
+
+    def long_task(turn):
+        assert crowded.wait(30)
+        ended.append("background")
+
+    def task(turn):
+        if not turn.is_alone:
+            crowded.set()
+            raise CrowdedError
+        return list(ended)
+
+    with Background() as background:
+        background.start(long_task, lambda: None)
+        assert side_by_side([task], 1, lambda _: None, background) == [["background"]]
+        background.finish()
+
+
+def test_a_crowded_background_task_runs_again_alone_and_its_error_is_raised_once():
+    def task(turn):
+        raise LookupError if turn.is_alone else CrowdedError
+
+    with Background() as background:
+        background.start(task, lambda: None)
+        with pytest.raises(LookupError):
+            background.finish()
+        background.finish()
+
+
+def test_a_cancellation_while_the_background_is_awaited_stops_its_task():
+    stopped = []
+
+    def cancel():
+        raise InterruptedError
+
+    with pytest.raises(InterruptedError), Background() as background:
+        background.start(lambda turn: stopped.append(turn.stop.wait(30)), cancel)
+        background.finish()
+    assert stopped == [True]
 
 
 def test_a_row_comes_from_the_process_that_ran_it():

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from vkfarm.errors import InputError
+from vkfarm.settings import RECORDING_GIB
 from vkfarm_cli.commands import options, output
 
 app = typer.Typer()
@@ -20,7 +21,7 @@ def record(
     device: Annotated[
         str | None, typer.Option(metavar="TEXT", help="The device whose vendor, name or driver holds this.")
     ] = None,
-    limit_gib: Annotated[float, typer.Option(min=0, max=2**16, help="The most contents to save.")] = 20,
+    limit_gib: Annotated[float, typer.Option(min=0, max=2**16, help="The most contents to save.")] = RECORDING_GIB,
 ) -> None:
     """Run any Vulkan compute program, unmodified, and record its GPU work.
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import vkfarm_worker
 from vkfarm.errors import UnavailableError
 from vkfarm.model.record import digest
+from vkfarm.util.threads import CORES
 
 SOURCES = Path(vkfarm_worker.__path__[0]) / "recording" / "layer"
 
@@ -34,6 +35,6 @@ def build(tools: Path, target: Path, log: Path) -> None:
         def compile_one(source: Path) -> None:
             run(*_COMPILING, "-I", tools / "include", "-c", source, "-o", objects[source])
 
-        with ThreadPoolExecutor(os.cpu_count()) as threads:
+        with ThreadPoolExecutor(CORES) as threads:
             list(threads.map(compile_one, objects))
         run(*_LINKING, *objects.values(), "-o", target)

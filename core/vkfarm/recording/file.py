@@ -119,7 +119,7 @@ class RecordingWriter:
 
     def __init__(self, path: Path, descriptor: int, limit: int) -> None:
         self._path, self._descriptor = path, descriptor
-        self._limit = min(limit, shutil.disk_usage(path.parent).free - _SPARE_DISK)
+        self._limit = min(limit, free_room(path))
         self._lock = threading.Lock()
         self.size = os.write(descriptor, _HEADER.pack(_MAGIC, VERSION))
         self.is_finished = False
@@ -164,6 +164,11 @@ class RecordingWriter:
         while rest:
             written = os.pwrite(self._descriptor, rest, offset)
             rest, offset = rest[written:], offset + written
+
+
+def free_room(path: Path) -> int:
+    """Return how many bytes a recording at this path could take, and still leave some of the disk free."""
+    return shutil.disk_usage(path.parent).free - _SPARE_DISK
 
 
 @contextmanager

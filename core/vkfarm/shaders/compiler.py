@@ -1,6 +1,5 @@
 """The compiler runs builds in parallel, and caches each by its sources, its options and its language's program."""
 
-import os
 import tempfile
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -19,6 +18,7 @@ from vkfarm.shaders.languages import language_of
 from vkfarm.shaders.languages.base import CompilerOutput, Language
 from vkfarm.shaders.programs import BuildInterruptedError, BuildOverrunError, CompilerProgram
 from vkfarm.util.files import write_atomically
+from vkfarm.util.threads import CORES
 
 
 class Compiler:
@@ -26,7 +26,7 @@ class Compiler:
 
     def __init__(self) -> None:
         self._cache = Settings.read().cache / "spirv"
-        self._threads = ThreadPoolExecutor(min(os.cpu_count() or 1, 8), "compiler")
+        self._threads = ThreadPoolExecutor(min(CORES, 8), "compiler")
         self._programs: dict[str, CompilerProgram] = {}
         self._started: dict[str, Future[CompilerOutput]] = {}
         self._overruns: dict[str, list[str]] = {}

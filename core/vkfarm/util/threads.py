@@ -9,14 +9,15 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
 from typing import TypeVar
 
+CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+"""This process may run on so many cores."""
 MOST_THREADS = 8
 """More would gain little, and each holds its own blocks in memory."""
 
 ItemT = TypeVar("ItemT")
 ResultT = TypeVar("ResultT")
 
-_cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-_idle = threading.Semaphore(min(_cores, MOST_THREADS) - 1)
+_idle = threading.Semaphore(min(CORES, MOST_THREADS) - 1)
 _pool = ThreadPoolExecutor(MOST_THREADS, "spread")
 
 

@@ -111,6 +111,12 @@ VkResult QueueSubmit2(VkQueue queue, uint32_t count, const VkSubmitInfo2* infos,
 }
 HOOK(QueueSubmit2);
 
+// A program that spins on a fence would take a core from the other processes that are being recorded.
+VkResult rest_briefly() {
+    usleep(100);
+    return VK_SUCCESS;
+}
+
 // A program may end without destroying its device, so what is pending is delivered whenever it has waited for work.
 #define WAIT_HOOK(name)                                                        \
     template <class Handle, class... Rest>                                     \
@@ -119,6 +125,7 @@ HOOK(QueueSubmit2);
         Device& device = device_of(handle);                                    \
         VkResult result = unlocked(lock, NEXT(device, name), handle, rest...); \
         if (result == VK_SUCCESS) deliver(device, PATIENCE);                   \
+        if (result == VK_NOT_READY) unlocked(lock, rest_briefly);              \
         return result;                                                         \
     }                                                                          \
     HOOK(name)

@@ -1,14 +1,15 @@
 """This module runs one command in a sandbox, within its limits, and leaves nothing that the command started."""
 
 import json
+import math
 import os
 import re
 import selectors
 import subprocess
+import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 from typing import IO
 
@@ -97,14 +98,25 @@ def _end(process: "subprocess.Popen[bytes]", first: psutil.Process | None) -> No
     process.kill()
 
 
-@lru_cache(maxsize=1)
-def _children_at(moment: float) -> dict[int, list[int]]:
-    """Return each process's children. This reads all of /proc, so commands that run at once share the answer."""
-    children: dict[int, list[int]] = {}
-    for process in psutil.process_iter():
-        with suppress(psutil.Error):
-            children.setdefault(process.ppid(), []).append(process.pid)
-    return children
+class _ProcessTree:
+    """Reading this takes all of /proc, so commands that run at once share one reading, and never read side by side."""
+
+    def __init__(self) -> None:
+        self._lock, self._read = threading.Lock(), -math.inf
+        self._children: dict[int, list[int]] = {}
+
+    def children(self) -> dict[int, list[int]]:
+        with self._lock:
+            if time.monotonic() - self._read >= LOOK_EVERY:
+                self._children = {}
+                for process in psutil.process_iter():
+                    with suppress(psutil.Error):
+                        self._children.setdefault(process.ppid(), []).append(process.pid)
+                self._read = time.monotonic()
+            return self._children
+
+
+_processes = _ProcessTree()
 
 
 class _Watch:
@@ -138,7 +150,7 @@ class _Watch:
     def _use(self) -> tuple[int, int]:
         """Return the memory and the threads in use. Mapped files, such as models, do not count as memory."""
         totals = {"RssAnon": 0, "RssShmem": 0, "Threads": 0}
-        children = _children_at(time.monotonic() // LOOK_EVERY)
+        children = _processes.children()
         pending, seen = list(children.get(self._first.pid, ()) if self._first else ()), set()
         while pending:
             if (pid := pending.pop()) not in seen:  # A reused id can close a circle.

@@ -51,8 +51,6 @@ def with_shard_cache(sandbox: Sandbox, folder: Path, shard: int) -> Sandbox:
     NVIDIA's driver reads only one file of its cache, the first that no other process has open. In a folder of its own,
     a process finds what it compiled for its share of the rows last time.
     """
-    if not shard:
-        return sandbox
     (own := folder.with_name(f"{folder.name}-{shard}")).mkdir(exist_ok=True)
     return sandbox.adding([Mount(own, _SHARD_CACHE, "bind")], {"__GL_SHADER_DISK_CACHE_PATH": _SHARD_CACHE})
 

@@ -3,18 +3,20 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 from vkfarm.errors import InputError
 from vkfarm.model.record import digest
-from vkfarm.recording.file import RecordingFile, write_recording
+from vkfarm.recording.file import RecordingFile, free_room, write_recording
 from vkfarm.recording.model import RecordedRow
 from vkfarm.recording.rows import merged_row
 from vkfarm.sources.harness.schema import Harness
 from vkfarm.util.files import UNFINISHED
-from vkfarm_worker.processes.side_by_side import CrowdedError, Turn, side_by_side, untimed_processes
+from vkfarm_worker.processes.background import Background
+from vkfarm_worker.processes.side_by_side import side_by_side, untimed_processes
+from vkfarm_worker.processes.turns import CrowdedError, Turn
 from vkfarm_worker.recording.collector import Tables, Wishes
 from vkfarm_worker.recording.recorder import NothingRecordedError, Recorder, finish
 from vkfarm_worker.runners.base import JobContext, StepProgress
@@ -68,6 +70,12 @@ class ProgramRecorder:
     harness: Harness
     layer: Path
     context: JobContext
+    background: Background = field(default_factory=Background)
+
+    @property
+    def at_once(self) -> int:
+        """Return how many processes may use the device at once. A command that takes shards expects company."""
+        return untimed_processes() if SHARD in self._command else 1
 
     @property
     def can_narrow(self) -> bool:
@@ -100,12 +108,12 @@ class ProgramRecorder:
         """Return each side's recording, or why there is none."""
         if not requests:
             return {}
-        at_once = untimed_processes() if SHARD in self._command else 1
         with ExitStack() as stack:
             sides = {}
             for label, request in requests.items():
-                writing = write_recording(request.path, request.program.sandbox.settings.disk, durable=request.is_kept)
-                shards = _shards(request.only, max(1, at_once // 2))
+                limit = min(request.program.sandbox.settings.recording, free_room(request.path) // len(requests))
+                writing = write_recording(request.path, limit, durable=request.is_kept)
+                shards = _shards(request.only, max(1, self.at_once // 2))
                 sides[label] = _PendingRecording(request, Tables(stack.enter_context(writing)), [()] * shards)
             tasks = [
                 partial(self._record_shard, side, shard) for side in sides.values() for shard in range(len(side.shards))
@@ -115,7 +123,7 @@ class ProgramRecorder:
             def tick(_: int) -> None:
                 progress.tick(f"{sum(side.tables.submitted for side in sides.values()):,} steps so far")
 
-            side_by_side(tasks, at_once, tick)
+            side_by_side(tasks, self.at_once, tick, self.background)
             return {label: self._finished(side) for label, side in sides.items()}
 
     @property
@@ -142,7 +150,8 @@ class ProgramRecorder:
             share = {SHARD: str(shard), f"{SHARD}S": str(len(side.shards))}
             variables = recorder.variables(program.sandbox.variables) | share
             sandbox = program.sandbox.adding(mounts, {}).with_only(variables)
-            sandbox = with_shard_cache(sandbox, program.state / DRIVER_CACHE, shard)
+            if self.at_once > 1:
+                sandbox = with_shard_cache(sandbox, program.state / DRIVER_CACHE, shard)
             outcome = execute(sandbox, self._command, self.harness.run_time_limit, tick, recorder.terminal)
         fault = outcome.fault if outcome and not recorder.fault else ""
         if is_crowded() or (fault and not turn.is_alone):

@@ -5,7 +5,7 @@ import re
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from vkfarm.model.classify import SideOutcome, base_gaps, timed_verdict
 from vkfarm.model.gap import Gap
 from vkfarm.model.result import Result, Verdict
 from vkfarm.recording.counts import describe_recount, unlike_loops
+from vkfarm.recording.file import free_room
 from vkfarm.recording.pairing import (
     PART_MARK,
     RecordedBenchmark,
@@ -28,8 +29,10 @@ from vkfarm.recording.plans import Excerpt
 from vkfarm.sources.harness.names import WHOLE, selected_rows, spelt_out
 from vkfarm.sources.harness.task import HarnessTask
 from vkfarm.util.text import count
+from vkfarm_worker.processes.background import Background
+from vkfarm_worker.processes.turns import CrowdedError, Turn
 from vkfarm_worker.recording.collector import Wishes
-from vkfarm_worker.runners.base import JobContext
+from vkfarm_worker.runners.base import JobContext, StepProgress
 from vkfarm_worker.runners.harness.compare import about_base, compare_programs, faulted, other_problem, unanswered
 from vkfarm_worker.runners.harness.program import BuiltProgram, ProgramError
 from vkfarm_worker.runners.harness.recording import EmptyRecordingError, ProgramRecorder, RecordingRequest
@@ -48,6 +51,8 @@ class RecordedComparison:
     layer: Path
     comparisons: int
     context: JobContext
+    _background: Background = field(default_factory=Background)
+    _check_note: str = ""
     _aliases: dict[str, str] = field(default_factory=dict)
     _gaps: dict[str, list[Gap]] = field(default_factory=dict)
     _answered: set[str] = field(default_factory=set)
@@ -56,7 +61,8 @@ class RecordedComparison:
 
     def results(self) -> list[Result]:
         """Return at least one result."""
-        with tempfile.TemporaryDirectory(prefix="partial-", dir=self.head.sandbox.settings.kept) as scratch:
+        kept = self.head.sandbox.settings.kept
+        with tempfile.TemporaryDirectory(prefix="partial-", dir=kept) as scratch, self._background:
             try:
                 found = self._compare(Path(scratch))
             except ProgramError as error:
@@ -67,7 +73,7 @@ class RecordedComparison:
 
     @cached_property
     def _recorder(self) -> ProgramRecorder:
-        return ProgramRecorder(self.task.name, self.task.harness, self.layer, self.context)
+        return ProgramRecorder(self.task.name, self.task.harness, self.layer, self.context, self._background)
 
     @property
     def _programs(self) -> dict[str, BuiltProgram]:
@@ -102,6 +108,7 @@ class RecordedComparison:
             checked_by_program=self.task.harness.check is not None,
             everything=self.task.everything,
             is_untouched=self.task.is_untouched,
+            background=self._background,
         )
         results, wanted = [], []
         for pair in pairs:
@@ -119,11 +126,12 @@ class RecordedComparison:
             if base and head and (reason := unlike_loops(base.row, head.row)):
                 recounted[head.row.name] = reason
         suspects = [*(pair.names[0] for pair in changed), *replayer.unreplayed, *recounted]
-        if suspects or self.task.is_first_check or WHOLE in spelt_out(self.task.only, self.task.name):
-            self._check(suspects)
         among = sum(replayer.needs_replay(benchmark) for _, benchmarks in wanted for benchmark in benchmarks)
+        if suspects or self.task.is_first_check or WHOLE in spelt_out(self.task.only, self.task.name):
+            self._start_check(_operations(suspects), has_company=among > 0 and self._recorder.at_once > 1)
         for batch in self._batches([pair for pair, _ in wanted], replayer, scratch):
             results += replayer.results([found for pair in batch for found in self._benchmarks(pair)], among)
+        self._background.finish()
         return self._through_program(replayer.withhold(results, recounted), replayer.unreplayed, among)
 
     def _survey(self, scratch: Path, only: Sequence[str]) -> list[RowPair]:
@@ -158,7 +166,7 @@ class RecordedComparison:
         waiting: list[RowPair] = []
         for pair in pairs:
             (waiting if lacks_contents(pair) else ready).append(pair)
-        disk, room = self.head.sandbox.settings.disk, math.inf
+        disk, room = min(self.head.sandbox.settings.recording, free_room(scratch) // len(_SIDES)), math.inf
         while ready or waiting:
             length = max(1, sum(total <= room for total in accumulate(map(size, waiting))))
             batch, waiting, left = waiting[:length], waiting[length:], []
@@ -218,17 +226,36 @@ class RecordedComparison:
             if repeats.get(old_name, before) == before
         }
 
-    def _check(self, rows: Sequence[str]) -> None:
-        """Run head's check on the operations of these rows. Base's matters only if head's fails."""
-        kernels = _operations(rows)
-        if self.task.harness.check:
-            self._say("Checking head")
+    def _start_check(self, operations: Sequence[str], *, has_company: bool) -> None:
+        """Check head, now or else beside the recording and verifying that follow."""
+        if not self.task.harness.check:
+            return
+        progress = StepProgress(self.context, f"{self.task.name}: checking head")
+        progress.tick()
+        if has_company:
+            self._background.start(partial(self._check_in_turn, operations), partial(progress.tick, "still running"))
+        else:
+            self._check(operations)
+
+    def _check_in_turn(self, operations: Sequence[str], turn: Turn) -> None:
+        if turn.is_alone:
+            self._say("Checking head again, with the device to itself")
+            self._check(operations)
+            return
         try:
-            self.head.narrowed(kernels).check()
+            replace(self.head, tick=turn.raise_if_stopped).narrowed(operations).check()
+        except ProgramError as error:
+            self._check_note = f"beside other work on the device, {error}; alone, it passed"
+            raise CrowdedError from None
+
+    def _check(self, operations: Sequence[str]) -> None:
+        """Run head's check on these operations. Base's matters only if head's fails."""
+        try:
+            self.head.narrowed(operations).check()
         except ProgramError:
             try:
                 if isinstance(self.base, BuiltProgram):
-                    self.base.narrowed(kernels).check()
+                    self.base.narrowed(operations).check()
             except ProgramError as error:
                 self.base = error
             raise
@@ -272,9 +299,11 @@ class RecordedComparison:
         """Add the task's notes and gaps. A result that has no digest of its work gets that of its row."""
         lacks_base = self.task.base and not isinstance(self.base, BuiltProgram) and not self.task.is_first_check
         gaps = [*result.gaps, *base_gaps(SideOutcome.FAILED if lacks_base else SideOutcome.SOUND, result.verdict)]
-        update: dict[str, Any] = {"detail": "; ".join(filter(None, [self.task.note, result.detail, note]))}
+        notes = [self.task.note, result.detail, note]
         if result.verdict is not Verdict.UNCHANGED and not result.verdict.cannot_run:
             gaps += self.task.check_gaps
+            notes.append(self._check_note)
+        update: dict[str, Any] = {"detail": "; ".join(filter(None, notes))}
         if result.change is not None:
             gaps += self._gaps.get(result.benchmark, ())
             update["verdict"] = timed_verdict(result.verdict, gaps)

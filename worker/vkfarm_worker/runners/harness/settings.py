@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import Field, field_validator
 
-from vkfarm.settings import Settings, Variables
+from vkfarm.settings import RECORDING_GIB, Settings, Variables
 from vkfarm.util.units import GIB
 
 
@@ -17,6 +17,8 @@ class HarnessSettings(Variables):
     """One command may use this much memory, and `/tmp` and `/dev/shm` a quarter more each."""
     build_gib: float = Field(default=10, gt=0, le=2**20)
     """One build may use this much disk."""
+    recording_gib: float = Field(default=RECORDING_GIB, gt=0, le=2**20)
+    """The contents that one side records at a time may use this much disk."""
     builds_gib: float = Field(default=20, gt=0, le=2**20)
     """All kept builds, recordings and caches may use this much disk. Those used longest ago go first."""
     builds: Path = Field(default_factory=lambda: Settings.read().cache / "builds")
@@ -44,6 +46,10 @@ class HarnessSettings(Variables):
     @property
     def disk(self) -> int:
         return int(self.build_gib * GIB)
+
+    @property
+    def recording(self) -> int:
+        return int(self.recording_gib * GIB)
 
 
 def _folders(text: str) -> dict[str, Path]:

@@ -20,7 +20,9 @@ from vkfarm.recording.pairing import LocatedRow, RecordedBenchmark, RowPair
 from vkfarm.recording.plans import Replay
 from vkfarm.util.text import count
 from vkfarm_worker.engines.shared_pipelines import SharedPipelines
-from vkfarm_worker.processes.side_by_side import Turn, side_by_side, untimed_processes
+from vkfarm_worker.processes.background import Background
+from vkfarm_worker.processes.side_by_side import side_by_side, untimed_processes
+from vkfarm_worker.processes.turns import Turn
 from vkfarm_worker.runners.base import JobContext, StepProgress
 from vkfarm_worker.runners.replay.verification import TOLERANCE, UnfaithfulError, Verifier, Verifiers
 from vkfarm_worker.runners.shader.parent.measurer import Measurer
@@ -71,6 +73,8 @@ class Replayer:
     everything: bool = False
     is_untouched: bool = False
     """Both sides were built from the same files."""
+    background: Background = field(default_factory=Background)
+    """What runs there may share the device with the verifying, and is finished before the timing."""
     unreplayed: dict[str, str] = field(default_factory=dict)
     """For each row that could not be replayed, this comes to hold the reason."""
 
@@ -93,6 +97,7 @@ class Replayer:
                     ready.append(prepared)
                 else:
                     yield from prepared
+            self.background.finish()
             if ready:
                 yield from self._timed(measurer, ready, max(among, len(ready)))
 
@@ -142,9 +147,12 @@ class Replayer:
             with verifiers.lend(turn) as verifier:
                 return self._prepare(twins, verifier.for_sides(twins[0].sides))
 
+        def tick(done: int) -> None:
+            progress.tick(f"{done} of {len(wanted)}")
+
         with closing(Verifiers(self.device)) as verifiers:
             tasks = [partial(prepare, wanted[index]) for index in order]
-            prepared = side_by_side(tasks, at_once, lambda done: progress.tick(f"{done} of {len(tasks)}"))
+            prepared = side_by_side(tasks, at_once, tick, self.background)
         return [entry for _, entry in sorted(zip(order, prepared, strict=True), key=itemgetter(0))]
 
     def _prepare(self, twins: Twins, verifier: Verifier) -> _Ready | list[Result]:

@@ -11,7 +11,7 @@ from vkfarm.model.device import Device
 from vkfarm.model.plan import Expectation, Plan
 from vkfarm.recording.crossing import Crossing, cross
 from vkfarm.recording.plans import Excerpt, Replay
-from vkfarm_worker.processes.side_by_side import CrowdedError, Turn
+from vkfarm_worker.processes.turns import CrowdedError, Turn
 from vkfarm_worker.runners.shader.messages import (
     ChildFaultError,
     Compiled,
