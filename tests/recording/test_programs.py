@@ -80,7 +80,7 @@ def test_neither_a_small_error_of_the_same_shader_nor_an_untimed_dispatch_passes
 
 def test_the_same_program_twice_is_unchanged_although_its_inputs_differ(record, usual, replay):
     again = record(wgpu_app())
-    assert usual.recording.blobs != again.recording.blobs
+    assert usual.recording.pieces != again.recording.pieces
     status, results = replay(usual, again)
     assert (status, [result["verdict"] for result in results.values()]) == (0, ["unchanged"] * 2)
 
@@ -126,7 +126,7 @@ def test_the_rest_of_vulkan_is_recorded_without_a_validation_error(record, lavap
 def test_a_replay_that_misses_the_programs_output_is_not_trusted(usual, replay, tmp_path):
     after = next(saved.after for saved in usual.recording.rows[0].steps[0].saved if saved.after)
     content = bytearray(usual.path.read_bytes())
-    content[after.offset + 5] ^= 1
+    content[after.pieces[0].offset + 5] ^= 1
     (tmp_path / "altered").write_bytes(content)
     status, results = replay(RecordingFile.open(tmp_path / "altered"))
     assert (
@@ -136,11 +136,12 @@ def test_a_replay_that_misses_the_programs_output_is_not_trusted(usual, replay, 
     assert status == 3 and results["shift/default/n=1024"]["head_us"] > 0
 
 
-@pytest.mark.parametrize(("last", "stored"), [(0, 4 * 17_000), (1, 4 << 17)])
-def test_contents_that_repeat_to_their_end_are_stored_once(record, verifier, last, stored):
+@pytest.mark.parametrize(("last", "stored"), [(0, [4 * 17_000]), (1, [4 * 17_000, 96])])
+def test_of_contents_that_repeat_only_the_start_and_what_differs_is_stored(record, verifier, last, stored):
     excerpt = excerpts(record(wgpu_app(count=1 << 17, period=1000, last=last)))["scale(n=131072)"]
     x, y = (saved for saved in excerpt.dispatches[0].saved if saved.before.size == 4 << 17)
-    assert (x.before.stored, y.before.stored, y.after.stored) == (stored, 1 << 16, stored)
+    found = [[piece.stored for piece in blob.pieces] for blob in (x.before, y.before, y.after)]
+    assert found == [stored, [1 << 16], stored]
     assert verifier.verify(excerpt, is_loop=True).exact
 
 

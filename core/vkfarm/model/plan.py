@@ -96,7 +96,8 @@ class Expectation(Record):
     """What a range of a plan's buffer should hold once the plan has run."""
 
     buffer: str
-    extent: Extent
+    extents: tuple[Extent, ...]
+    """They follow one another."""
     scalar: str = ""
     """The type of the numbers in it, where that is known."""
 

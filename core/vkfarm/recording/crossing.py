@@ -8,13 +8,15 @@ from vkfarm.model.plan import Expectation, Extent, Plan
 from vkfarm.recording.model import ResourceUse, SavedRange
 from vkfarm.recording.plans import Excerpt, Place, Region, Replay
 
+_Ranges = dict[Place, SavedRange]
+
 
 class Crossing(NamedTuple):
     """Head's replay on base's inputs, with base's outputs to expect of it."""
 
     base: Excerpt
     head: Excerpt
-    inputs: dict[Place, Extent]
+    inputs: dict[Place, list[Extent]]
     outputs: dict[Place, Place]
     """This holds each of base's outputs with head's."""
     replay: Replay
@@ -61,7 +63,7 @@ def cross(base: Excerpt, head: Excerpt) -> Crossing | None:
         whole = step.uses[theirs.use]
         bound = [variables.get((use.set, use.binding)) for use in step.uses if whole.contains(use)]
         scalar = max(filter(None, bound), default=(False, ""))[1]
-        expectations.append(replay.expectation(head_index, ours, base.file.extent(theirs.after), scalar))
+        expectations.append(replay.expectation(head_index, ours, base.file.extents(theirs.after), scalar))
     return Crossing(base, head, inputs, outputs, replay, expectations)
 
 
@@ -77,28 +79,40 @@ def _outputs(excerpt: Excerpt) -> list[tuple[int, SavedRange]]:
     return sorted(found, key=lambda output: output[1].before.size)
 
 
-def _first_uses(excerpt: Excerpt) -> Iterator[tuple[Place, SavedRange]]:
-    """Yield the ranges whose first contents come from outside the excerpt. Each side keeps its own parameters."""
+def _first_uses(excerpt: Excerpt) -> tuple[_Ranges, _Ranges]:
+    """Return the ranges whose first contents come from outside the excerpt: wholly, and in part.
+
+    Each side keeps its own parameters.
+    """
+    whole: _Ranges = {}
+    partial: _Ranges = {}
     seen: list[ResourceUse] = []
     for index in excerpt.distinct:
         step = excerpt.steps[index]
         for saved in step.saved or ():
             use = step.uses[saved.use]
-            if not use.is_parameter and not any(use.overlaps(earlier) for earlier in seen):
-                yield (index, saved.use), saved
+            if not use.is_parameter and not any(earlier.contains(use) for earlier in seen):
+                (partial if any(map(use.overlaps, seen)) else whole)[index, saved.use] = saved
         seen += step.uses if step.is_dispatch else ()
+    return whole, partial
 
 
-def _matched_inputs(base: Excerpt, head: Excerpt) -> dict[Place, Extent] | None:
-    """Pair ranges of one size: first those that start alike, then the rest in the order of their use."""
-    theirs, ours = dict(_first_uses(base)), dict(_first_uses(head))
-    inputs = {}
+def _matched_inputs(base: Excerpt, head: Excerpt) -> dict[Place, list[Extent]] | None:
+    """Give head's ranges base's contents. One that overlaps an earlier use may be scratch, and needs no twin."""
+    (theirs, their_overlapping), (ours, our_overlapping) = _first_uses(base), _first_uses(head)
+    twins = [*_take_twins(theirs, ours), *_take_twins(their_overlapping, our_overlapping)]
+    if not all(saved.after for saved in (*theirs.values(), *ours.values())):
+        return None
+    return {place: base.file.extents(twin.before) for place, twin in twins}
+
+
+def _take_twins(theirs: _Ranges, ours: _Ranges) -> Iterator[tuple[Place, SavedRange]]:
+    """Take out the pairs of one size: first those that start alike, then the rest in the order of their use."""
     for by_contents in (True, False):
         for place, saved in list(ours.items()):
             if twin := next((twin for twin, other in theirs.items() if _alike(saved, other, by_contents)), None):
-                inputs[place] = base.file.extent(theirs.pop(twin).before)
                 del ours[place]
-    return inputs if all(saved.after for saved in (*theirs.values(), *ours.values())) else None
+                yield place, theirs.pop(twin)
 
 
 def _alike(ours: SavedRange, theirs: SavedRange, by_contents: bool) -> bool:

@@ -17,7 +17,7 @@ from vkfarm.errors import InputError
 from vkfarm.model.device import Pool
 from vkfarm.model.plan import Extent, FileRange
 from vkfarm.model.record import digest
-from vkfarm.recording.model import MIN_PERIOD, Blob, RecordedPipeline, Recording
+from vkfarm.recording.model import MIN_PERIOD, Blob, Piece, RecordedPipeline, Recording
 from vkfarm.recording.reflection import Reflection, reflect
 from vkfarm.util.files import PRIVATE, atomic_replacement
 
@@ -55,9 +55,9 @@ class RecordingFile:
         except ValidationError as error:
             first = error.errors()[0]
             raise InputError(f"{path} is damaged: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
-        if any(blob.offset + blob.stored > contents_end for blob in recording.blobs):
+        if any(piece.offset + piece.stored > contents_end for piece in recording.pieces):
             raise InputError(f"{path} is damaged: it names contents that it does not hold")
-        if any(blob.size > MAX_MODULE_BYTES for blob in recording.modules.values()):
+        if any(piece.size > MAX_MODULE_BYTES for piece in recording.modules.values()):
             raise InputError(f"{path} holds a module beyond the limit of {MAX_MODULE_BYTES >> 20} MiB")
         return cls(path.absolute(), recording)
 
@@ -70,17 +70,21 @@ class RecordingFile:
             )
 
     def module(self, name: str) -> bytes:
-        blob = self.recording.modules[name]
+        piece = self.recording.modules[name]
         with self.path.open("rb") as file:
-            file.seek(blob.offset)
-            return file.read(blob.stored)
+            file.seek(piece.offset)
+            return file.read(piece.stored)
 
     def reflection(self, pipeline: RecordedPipeline) -> Reflection:
         return reflect(self.module(pipeline.module), pipeline.entry)
 
-    def extent(self, blob: Blob) -> Extent:
+    def extents(self, blob: Blob) -> list[Extent]:
         """Return the blob's contents as they would fill a buffer from its start."""
-        return Extent(at=0, size=blob.size, source=FileRange(path=str(self.path), offset=blob.offset, size=blob.stored))
+        extents: list[Extent] = []
+        for piece in blob.pieces:
+            source = FileRange(path=str(self.path), offset=piece.offset, size=piece.stored)
+            extents.append(Extent(at=extents[-1].end if extents else 0, size=piece.size, source=source))
+        return extents
 
 
 def _read_index(path: Path) -> tuple[bytes, int]:
@@ -129,7 +133,7 @@ class RecordingWriter:
     def room(self) -> int:
         return self._limit - self.size
 
-    def append(self, size: int, stored: int, chunks: Iterable[bytes]) -> Blob:
+    def append(self, size: int, stored: int, chunks: Iterable[bytes]) -> Piece:
         """Store the first `stored` of `size` bytes. Chunks of zeros become holes, which take no disk.
 
         Equal contents get one place, by which the rows that do equal work on them are known.
@@ -148,7 +152,7 @@ class RecordingWriter:
             if is_new and chunk != _ZEROS:
                 self._write(chunk, offset)
             offset += len(chunk)
-        return Blob(offset=start, size=size, stored=stored, fingerprint=fingerprint)
+        return Piece(offset=start, size=size, stored=stored, fingerprint=fingerprint)
 
     def finish(self, recording: Recording) -> RecordingFile:
         index = recording.model_dump_json(exclude_defaults=True).encode()

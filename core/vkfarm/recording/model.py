@@ -17,6 +17,7 @@ MAX_ROWS = 10_000
 MAX_STEPS = 4096
 """The limit on the distinct steps of a row, and on the steps of its loop."""
 MAX_RANGE = 1 << 36
+MAX_PIECES = 64
 MIN_PERIOD = 1 << 16
 """Contents that repeat are stored for at least so many bytes."""
 
@@ -30,8 +31,8 @@ Name = Annotated[str, Field(max_length=1000)]
 _ROBUSTNESS_FEATURES = {(1000059000, 0), (1000286000, 0), (1000286000, 1), (1000335000, 0), (53, 0)}
 
 
-class Blob(Record):
-    """Contents of `size` bytes. The file holds the first `stored` of them at `offset`, and the rest repeats those."""
+class Piece(Record):
+    """A stretch of `size` bytes. The file holds the first `stored` of them at `offset`, and the rest repeats those."""
 
     offset: Offset
     size: Size
@@ -44,6 +45,20 @@ class Blob(Record):
         if not min(self.size, MIN_PERIOD) <= self.stored <= self.size:
             raise ValueError("contents repeat at an impossible distance")
         return self
+
+
+class Blob(Record):
+    """The contents of one range, as pieces that follow one another."""
+
+    pieces: Annotated[tuple[Piece, ...], Field(min_length=1, max_length=MAX_PIECES)]
+
+    @property
+    def size(self) -> int:
+        return sum(piece.size for piece in self.pieces)
+
+    @property
+    def fingerprint(self) -> int:
+        return self.pieces[0].fingerprint
 
 
 class DeviceSettings(Record):
@@ -240,7 +255,7 @@ class Recording(Record):
     pool: Pool
     command: tuple[str, ...]
     settings: tuple[DeviceSettings, ...]
-    modules: dict[str, Blob]
+    modules: dict[str, Piece]
     rows: Annotated[tuple[RecordedRow, ...], Field(min_length=1, max_length=MAX_ROWS)]
 
     @property
@@ -248,9 +263,10 @@ class Recording(Record):
         return [step for row in self.rows for step in row.steps]
 
     @property
-    def blobs(self) -> list[Blob]:
+    def pieces(self) -> list[Piece]:
         ranges = [saved for step in self.steps for saved in step.saved or ()]
-        return [*self.modules.values(), *(blob for saved in ranges for blob in (saved.before, saved.after) if blob)]
+        blobs = (blob for saved in ranges for blob in (saved.before, saved.after) if blob)
+        return [*self.modules.values(), *(piece for blob in blobs for piece in blob.pieces)]
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

@@ -1,7 +1,9 @@
 """Builds the plan that replays some of a recording's steps, and says what the program's own run left behind."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 from vkfarm.model.plan import (
@@ -109,7 +111,7 @@ class Replay:
     """
 
     def __init__(
-        self, excerpt: Excerpt, inputs: Mapping[Place, Extent] | None = None, shared: Sequence[str] = ()
+        self, excerpt: Excerpt, inputs: Mapping[Place, list[Extent]] | None = None, shared: Sequence[str] = ()
     ) -> None:
         self._excerpt = excerpt
         self.regions: list[Region] = []
@@ -120,15 +122,15 @@ class Replay:
         for index in reversed(distinct):  # Later extents win, and what counts is the first use of each byte.
             step = excerpt.steps[index]
             for saved in step.saved or ():
-                contents = (inputs or {}).get((index, saved.use)) or excerpt.file.extent(saved.before)
+                contents = (inputs or {}).get((index, saved.use)) or excerpt.file.extents(saved.before)
                 region = self._homes[index, saved.use]
-                region.initial.append(contents.model_copy(update={"at": self._locate(index, saved.use).offset}))
+                region.initial += _moved(contents, self._locate(index, saved.use).offset)
                 region.writes |= {(index, saved.use)} if saved.after else set()
             if not step.is_dispatch:
                 self._homes[index, len(step.uses) - 1].writes.add((index, len(step.uses) - 1))
         numbers = {name: number for number, name in enumerate(shared)}
         for region in self.regions:
-            region.initial = list(_visible(region.initial))
+            region.initial = _visible(region.initial)
             if region.name in numbers:
                 region.name, region.is_shared = f"shared{numbers[region.name]}", True
 
@@ -157,18 +159,18 @@ class Replay:
             step = self._excerpt.steps[entry.step]
             for saved in step.saved or ():
                 if left := saved.after if changed_any else saved.before:
-                    found = self.expectation(entry.step, saved, self._excerpt.file.extent(left))
-                    layers[found.buffer].append(found.extent)
+                    found = self.expectation(entry.step, saved, self._excerpt.file.extents(left))
+                    layers[found.buffer] += found.extents
             if not step.is_dispatch:  # Nothing was saved of what a transfer leaves.
                 target = self._locate(entry.step, len(step.uses) - 1)
                 unknown = FileRange(path="", offset=0, size=step.uses[-1].size)
                 layers[target.buffer].append(Extent(at=target.offset, size=unknown.size, source=unknown))
         visible = [(name, extent) for name, extents in layers.items() for extent in _visible(extents)]
-        return [Expectation(buffer=name, extent=extent) for name, extent in visible if extent.source.path]
+        return [Expectation(buffer=name, extents=(extent,)) for name, extent in visible if extent.source.path]
 
-    def expectation(self, index: int, saved: SavedRange, contents: Extent, scalar: str = "") -> Expectation:
+    def expectation(self, index: int, saved: SavedRange, contents: list[Extent], scalar: str = "") -> Expectation:
         place = self._locate(index, saved.use)
-        return Expectation(buffer=place.buffer, extent=contents.model_copy(update={"at": place.offset}), scalar=scalar)
+        return Expectation(buffer=place.buffer, extents=_moved(contents, place.offset), scalar=scalar)
 
     def _lay_out(self, chain: Sequence[int]) -> None:
         steps = self._excerpt.steps
@@ -244,12 +246,17 @@ def _buffer(region: Region, is_output: bool, restored: bool) -> Buffer:
     return Buffer.model_validate(fields | image)
 
 
-def _visible(layers: Sequence[Extent]) -> Iterator[Extent]:
-    """Yield the parts of each extent that no later one covers."""
-    for index, extent in enumerate(layers):
-        spans = [(extent.at, extent.end)]
-        for later in layers[index + 1 :]:
-            halves = (half for low, high in spans for half in ((low, min(high, later.at)), (max(low, later.end), high)))
-            spans = [(low, high) for low, high in halves if low < high]
-        for low, high in spans:
-            yield from extent.between(low, high)
+def _moved(extents: Sequence[Extent], by: int) -> tuple[Extent, ...]:
+    return tuple(extent.model_copy(update={"at": extent.at + by}) for extent in extents)
+
+
+def _visible(layers: Sequence[Extent]) -> list[Extent]:
+    """Return the parts of the extents that no later one covers, in the order of their places."""
+    visible: list[Extent] = []
+    edges: list[int] = []  # What is covered so far starts at each even index, and ends at the next.
+    for extent in reversed(layers):
+        first, last = bisect_left(edges, extent.at), bisect_right(edges, extent.end)
+        gaps = list(pairwise([extent.at, *edges[first:last], extent.end]))[first % 2 :: 2]
+        visible += (part for low, high in gaps if low < high for part in extent.between(low, high))
+        edges[first:last] = [extent.at][first % 2 :] + [extent.end][last % 2 :]
+    return sorted(visible, key=lambda extent: extent.at)

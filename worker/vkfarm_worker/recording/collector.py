@@ -9,7 +9,7 @@ from enum import IntEnum
 from vkfarm.errors import InputError
 from vkfarm.model.record import digest
 from vkfarm.recording.file import RecordingWriter
-from vkfarm.recording.model import Blob, DeviceSettings, Launch, Step
+from vkfarm.recording.model import DeviceSettings, Launch, Piece, Step
 from vkfarm.recording.rows import Submission, Trace
 from vkfarm.spirv.binary import without_names
 
@@ -42,7 +42,7 @@ class Tables:
     """What the runs that go into one file share."""
 
     writer: RecordingWriter
-    modules: dict[str, Blob] = field(default_factory=dict)
+    modules: dict[str, Piece] = field(default_factory=dict)
     settings: dict[DeviceSettings, int] = field(default_factory=dict)
     lock: threading.RLock = field(default_factory=threading.RLock)
     submitted: int = 0
@@ -54,7 +54,7 @@ class Tables:
             if (exact := digest(code)) not in self._names:
                 self._names[exact] = digest(without_names(code))
             if (name := self._names[exact]) not in self.modules:
-                if sum(blob.size for blob in self.modules.values()) > MAX_MODULES_BYTES:
+                if sum(piece.size for piece in self.modules.values()) > MAX_MODULES_BYTES:
                     raise InputError(f"its modules pass the limit of {MAX_MODULES_BYTES >> 20} MiB")
                 self.modules[name] = self.writer.append(len(code), len(code), [code])
         return name

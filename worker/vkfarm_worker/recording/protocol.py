@@ -11,7 +11,7 @@ import numpy as np
 from vkfarm.errors import InputError
 from vkfarm.model.device import Device
 from vkfarm.recording.file import CHUNK_BYTES, MAX_MODULE_BYTES
-from vkfarm.recording.model import Blob, DeviceSettings, RecordedPipeline, ResourceUse, SavedRange, Step
+from vkfarm.recording.model import MAX_PIECES, Blob, DeviceSettings, RecordedPipeline, ResourceUse, SavedRange, Step
 from vkfarm.recording.reflection import Reflection, reflect
 from vkfarm.recording.rows import Submission
 from vkfarm.recording.texel_formats import TEXEL_FORMATS
@@ -170,9 +170,16 @@ class Conversation:
 
     def _take_range(self, size: int) -> tuple[Blob, bool]:
         message = self._receive()
-        if not 0 < (stored := int(message["stored"])) <= size:
+        pieces = []
+        for _ in range(min(message["pieces"], MAX_PIECES)):
+            piece = self._receive()
+            if not 0 < (stored := int(piece["stored"])) <= (length := int(piece["size"])) <= size:
+                raise ValueError("a piece of the wrong size")
+            pieces.append(self._collector.tables.writer.append(length, stored, self._chunks(stored)))
+            size -= length
+        if size:
             raise ValueError("a range of the wrong size")
-        return self._collector.tables.writer.append(size, stored, self._chunks(stored)), bool(message.get("changed"))
+        return Blob(pieces=tuple(pieces)), bool(message.get("changed"))
 
     def _submit(self, message: Message) -> None:
         serials, barriers = np.divmod(np.array(message["steps"], np.int64).reshape(-1), 2)

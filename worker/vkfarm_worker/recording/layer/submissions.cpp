@@ -4,6 +4,7 @@
 
 #include <cstring>
 
+#include "repeats.h"
 #include "state.h"
 
 namespace {
@@ -11,21 +12,14 @@ namespace {
 // A submission may wait for a semaphore that the program signals later, so the layer never waits for one for long.
 constexpr uint64_t PATIENCE = 1'000'000'000;
 
-// Returns how many of the first bytes the rest repeats, or the size if there is no such number.
-size_t period(const char* bytes, size_t size) {
-    constexpr size_t SHORTEST = 1 << 16, LONGEST = 1 << 24, PROBE = 256, TRIES = 8;
-    const char *next = bytes + SHORTEST, *end = bytes + std::min(size / 2 + PROBE, LONGEST);
-    for (size_t tries = 0; tries < TRIES && next < end; tries++, next++) {
-        next = static_cast<const char*>(memmem(next, end - next, bytes, PROBE));
-        if (!next) break;
-        if (memcmp(bytes, next, size - (next - bytes)) == 0) return next - bytes;
-    }
-    return size;
-}
-
 void send_range(Json message, const Slice& slice) {
-    size_t stored = period(slice.bytes(), slice.size);
-    tell(message.add("event", "range").add("stored", stored), slice.bytes(), stored);
+    std::vector<Piece> pieces = pieces_of(slice.bytes(), slice.size);
+    tell(message.add("event", "range").add("pieces", pieces.size()));
+    const char* next = slice.bytes();
+    for (auto [size, stored] : pieces) {
+        tell(Json::object().add("size", size).add("stored", stored), next, stored);
+        next += size;
+    }
 }
 
 void offer_contents(const Submission& submission, const Snapshot& snapshot, const std::string& parameters) {

@@ -22,7 +22,7 @@ _OUTLIER = 0.25
 
 
 def reproduce(request: ReproduceRequest, loader: PlanLoader) -> Reproduced:
-    expected = [read_extent(expectation.extent) for expectation in request.expectations]
+    expected = list(map(_expected, request.expectations))
     loaded = loader.load(0)
     got = _ranges(loaded.outputs(), request.expectations)
     drifts = request.run_twice and bool(_differing(got, _ranges(loaded.outputs(), request.expectations)))
@@ -46,8 +46,13 @@ def reproduce(request: ReproduceRequest, loader: PlanLoader) -> Reproduced:
     )
 
 
+def _expected(expectation: Expectation) -> Bytes:
+    parts = list(map(read_extent, expectation.extents))
+    return np.concatenate(parts) if len(parts) > 1 else parts[0]
+
+
 def _ranges(outputs: Arrays, expectations: Sequence[Expectation]) -> list[Bytes]:
-    return [outputs[item.buffer].reshape(-1)[item.extent.at : item.extent.end] for item in expectations]
+    return [outputs[item.buffer].reshape(-1)[item.extents[0].at : item.extents[-1].end] for item in expectations]
 
 
 def _blocks(first: NDArray[Any], second: NDArray[Any]) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
