@@ -1,11 +1,11 @@
 """These tests cover what the `vulkan` engine keeps from one load to the next, under the validation layer."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import numpy as np
 import pytest
 
-from tests.engines.work import held, step, work
+from tests.engines.work import MODULES, held, step, work
 
 DOUBLING = """
 layout(local_size_x = 1) in;
@@ -90,3 +90,30 @@ def test_an_input_that_may_change_is_uploaded_each_time(vulkan, monkeypatch):
     for value in range(4):
         x[-1] = value
         assert job.outputs(vulkan)["y"][0] == value
+
+
+def sharing_the_input(**changes):
+    x = np.full(4, 3, "u4")
+    buffers = [held("x", x, kind="shared"), held("y", np.zeros(1, "u4"), "output")]
+    return work(buffers, step(DOUBLING, "x", "y"), **changes)
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"), [({}, [3, 6, 12, 24]), ({"features": ("robustBufferAccess",)}, [3, 3, 3, 3])]
+)
+def test_a_shared_buffer_lasts_from_load_to_load_unless_the_plans_need_devices_of_their_own(vulkan, changes, expected):
+    reading_the_end(np.ones(4, "u4")).outputs(vulkan)
+    jobs, seen = [sharing_the_input(), sharing_the_input(**changes)], []
+    for job in jobs * 2:
+        with closing(vulkan.load(job.plan, MODULES, job.contents, [job.plan for job in jobs])) as loaded:
+            seen.append(loaded.outputs()["y"][0])
+    assert seen == expected
+
+
+def test_a_shared_buffer_outlasts_other_plans_while_it_is_in_use_and_no_longer(vulkan, allocations):
+    other = reading_the_end(np.ones(4, "u4"))
+    with sharing_the_input().on(vulkan) as loaded:
+        other.outputs(vulkan)
+        assert loaded.outputs()["y"][0] == 3
+    other.outputs(vulkan)
+    assert allocations and not any(allocations)

@@ -257,3 +257,12 @@ def test_nvml_tells_an_idle_clock_from_a_throttled_one(nvml_of, clock, reasons, 
     assert (sensor.is_downclocked(), sensor().disturbances) == (False, ())
     card.clock, card.reasons = clock, reasons
     assert (sensor.is_downclocked(), sensor().disturbances) == (downclocked, causes)
+
+
+@pytest.mark.parametrize(
+    ("software", "times", "rounds"),
+    [(False, (300, 300), 10), (False, (5_000, 30_000), 4), (False, (30_000, 30_000), 2), (True, (30_000, 30_000), 4)],
+)
+def test_longer_kernels_get_fewer_rounds(software, times, rounds):
+    request = SimpleNamespace(paces=[Pace(device_us=us, host_us=us) for us in times], plans=PLANS, ranking=False)
+    assert sampling.ReplicateSampler(Mock(), Mock(), software)._sized(request).rounds == rounds

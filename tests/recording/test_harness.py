@@ -152,12 +152,12 @@ def test_the_presets_check_passes_only_if_tests_ran_and_passed(tmp_path, program
     assert presets_check(tmp_path, program, "ADD") == status
 
 
-@pytest.mark.parametrize("only", ["FLASH_ATTN_EXT,ADD,MUL", "ADD,FLASH_ATTN_EXT,MUL", "ADD,MUL,FLASH_ATTN_EXT"])
-@pytest.mark.parametrize("failing", ["NONE", "FLASH_ATTN_EXT", "MUL"])
-def test_the_presets_check_runs_attention_beside_the_rest_and_both_must_pass(tmp_path, only, failing):
+@pytest.mark.parametrize("only", ["FLASH_ATTN_EXT,ADD,MUL_MAT,MUL", "MUL_MAT,ADD,MUL,FLASH_ATTN_EXT"])
+@pytest.mark.parametrize("failing", ["NONE", "FLASH_ATTN_EXT", "MUL_MAT", "ADD"])
+def test_the_presets_check_runs_three_groups_at_once_and_all_must_pass(tmp_path, only, failing):
     program = f"echo \"$7\" >>asked; case $* in *{failing}*) exit 1;; esac; echo '  3/3 tests passed'"
     assert presets_check(tmp_path, program, only) == (failing != "NONE")
-    assert sorted((tmp_path / "asked").read_text().split()[:2]) == ["ADD,MUL", "FLASH_ATTN_EXT"]
+    assert sorted((tmp_path / "asked").read_text().split()[:3]) == ["ADD,MUL", "FLASH_ATTN_EXT", "MUL_MAT"]
 
 
 def presets_check(tmp_path, program, only):
@@ -187,3 +187,25 @@ def test_shards_record_both_sides_at_once_and_one_that_fails_in_company_runs_alo
     assert [result.verdict for result in results] == ["unchanged"] * 2
     assert [sorted(path.read_text().split()) for path in tmp_path.rglob("starts")] == [["0/2", "1/2", "1/2"]] * 2
     assert sorted(path.read_text() for path in tmp_path.rglob("users")) == ["0\n", "0\n", "1\n", "1\n"]
+
+
+@needs_sandbox
+@pytest.mark.parametrize(
+    ("check", "verdicts"), [("! mkdir /cache/tried", ["slower", "unchanged"]), ("false", ["wrong"])]
+)
+def test_a_check_that_fails_beside_the_recording_runs_again_alone_before_anything_is_timed(
+    history, lavapipe, tmp_path, monkeypatch, check, verdicts
+):
+    monkeypatch.setenv("VKFARM_HARNESS_DATA", DATA)
+    monkeypatch.setenv("VKFARM_BUILDS", str(tmp_path / "builds"))
+    monkeypatch.setenv("VKFARM_UNTIMED_PROCESSES", "2")
+    base, head = history.commit(project(turns=10)), history.commit(project(turns=600))
+    keys = {"record": f"{KEYS['run']} $VKFARM_SHARD", "check": f"grep -q 10 src/choices.json || {check}"}
+    plan, said = prepared(history, base, head, [lavapipe.pool], **KEYS | keys), []
+    [job] = plan.work[lavapipe.pool.key].jobs
+    with device_lock(lavapipe):
+        results = list(HarnessRunner(lavapipe).run(job, LocalContext(archives=plan.archives, say=said.append)))
+    assert sorted(result.verdict for result in results) == verdicts
+    steps = [found[0] for line in said if (found := re.search("Checking replays|checking head again|Timing", line))]
+    assert list(dict.fromkeys(steps)) == ["Checking replays", "checking head again", "Timing"][: 1 + len(verdicts)]
+    assert ["alone, it passed" in result.detail for result in results] == [r.verdict == "slower" for r in results]

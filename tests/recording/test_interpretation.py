@@ -171,3 +171,12 @@ def test_too_large_an_index_and_another_device_are_refused(whole, monkeypatch):
 def test_a_run_without_work_keeps_its_rows():
     [row] = rows_of(output="  SUB(n=1): not supported\n")
     assert (row.name, row.steps) == ("SUB(n=1)", ())
+
+
+@pytest.mark.parametrize(("grids", "expected"), [((1, 1, 1, 1), 1), ((1, 2, 3, 4), 5)])
+def test_a_loops_dispatches_get_verdicts_only_if_they_are_of_several_kinds(tmp_path, grids, expected):
+    def loop(module):
+        steps = (dispatch(module, groups=groups) for groups in grids)
+        return [step.model_copy(update={"push": f"0{token}"}) for token, step in enumerate(steps)] * 3
+
+    assert len(benchmarks(tmp_path, loop("old"), loop("new"))) == expected

@@ -17,7 +17,7 @@ from vkfarm.recording.pairing import benchmarks_of, located_rows, pair_rows
 from vkfarm.recording.plans import Excerpt
 from vkfarm_cli.local import recording
 from vkfarm_cli.main import app
-from vkfarm_worker.processes.side_by_side import Turn
+from vkfarm_worker.processes.turns import Turn
 from vkfarm_worker.runners.replay.verification import UnfaithfulError, Verifier, Verifiers
 from vkfarm_worker.runners.shader.parent.process import ChildSupervisor
 
@@ -197,3 +197,10 @@ def test_a_dispatch_that_changed_nothing_is_still_verified(usual, verifier):
     assert verifier.verify(starting_from(lambda saved: saved.after or saved.before), is_loop=True).exact
     with pytest.raises(UnfaithfulError, match="differs from the program's output"):
         verifier.verify(starting_from(lambda saved: saved.before), is_loop=True)
+
+
+def test_rows_that_do_equal_work_on_equal_contents_are_timed_once(record, replay):
+    app = wgpu_app(seed=1, twins=["again"])
+    _, results = replay(record(app))
+    first, again = (results[f"{name}/default/n=4096"] for name in ("scale", "again"))
+    assert first["head_us"] == again["head_us"] != results["shift/default/n=1024"]["head_us"]

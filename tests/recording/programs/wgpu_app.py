@@ -28,17 +28,18 @@ fn scale(@builtin(global_invocation_id) id: vec3u) {
 fn shift(@builtin(global_invocation_id) id: vec3u) { y[id.x] += x[id.x] * 0.0 + f32(parameters.count); }
 """
 DEFAULTS = {"turns": 20, "scale": 2.0, "repeats": 3, "rows": True, "indirect": False, "crash": False}
-DEFAULTS |= {"count": 4096, "period": 0, "last": 0, "set_up": False, "more_counts": []}
+DEFAULTS |= {"count": 4096, "period": 0, "last": 0, "set_up": False, "more_counts": [], "seed": None, "twins": []}
 choices = DEFAULTS | json.loads(sys.argv[1] if sys.argv[1:] else "{}")
 
 device = wgpu.gpu.request_adapter_sync().request_device_sync()
 module = device.create_shader_module(code=SHADER)
 
 
-def benchmark(entry, count, constants, repeats=choices["repeats"], prints=choices["rows"]):
+def benchmark(entry, count, constants, repeats=choices["repeats"], prints=choices["rows"], name=None):
     """The inputs differ from run to run, and lie in one buffer at an offset."""
     stage = {"module": module, "entry_point": entry, "constants": constants}
     pipeline = device.create_compute_pipeline(layout="auto", compute=stage)
+    random.seed(choices["seed"])
     numbers = array("f", (random.random() for _ in range(choices["period"] or 64 + count)))
     numbers = (numbers * (2 + count // len(numbers)))[: 64 + count]
     numbers[-1] += choices["last"]
@@ -69,13 +70,16 @@ def benchmark(entry, count, constants, repeats=choices["repeats"], prints=choice
         device.queue.submit([encoder.finish()])
     device.queue.read_buffer(y)
     if prints:
-        print(json.dumps({"timings": [{"name": f"{entry}(n={count})", "us": 1e6 * (time.perf_counter() - start)}]}))
+        row = {"name": f"{name or entry}(n={count})", "us": 1e6 * (time.perf_counter() - start)}
+        print(json.dumps({"timings": [row]}))
 
 
 if choices["set_up"]:
     benchmark("shift", 64, {}, repeats=1, prints=False)
 for count in (choices["count"], *choices["more_counts"]):
     benchmark("scale", count, {"TURNS": choices["turns"]})
+for name in choices["twins"]:
+    benchmark("scale", choices["count"], {"TURNS": choices["turns"]}, name=name)
 if choices["crash"]:
     os.abort()
 benchmark("shift", 1024, {})

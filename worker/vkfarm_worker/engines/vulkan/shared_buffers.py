@@ -36,8 +36,8 @@ class SharedBuffers:
         for own in map(buffer_usages, plans if buffers else ()):
             usages = {name: usage | own.get(name, 0) for name, usage in usages.items()}
         copy = next((copy for copy in self._copies if (copy.buffers, copy.usages) == (buffers, usages)), None)
+        self.drop_unused(but=copy)
         if copy is None:
-            self.drop_unused()
             with ExitStack() as objects:
                 resources = create_buffers(self._context, buffers, usages, objects)
                 self._contents.fill(list(resources.values()), contents)
@@ -49,7 +49,7 @@ class SharedBuffers:
     def _take_back(self, copy: _Copy) -> None:
         copy.users -= 1
 
-    def drop_unused(self) -> None:
-        for copy in [copy for copy in self._copies if not copy.users]:
+    def drop_unused(self, but: _Copy | None = None) -> None:
+        for copy in [copy for copy in self._copies if not copy.users and copy is not but]:
             self._copies.remove(copy)
             copy.objects.close()

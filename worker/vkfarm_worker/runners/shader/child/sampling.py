@@ -24,6 +24,8 @@ from vkfarm_worker.sensors.base import Sensor, SensorReading
 BATCH_US = {"gpu": 200.0, "software": 1000.0}
 ARM_US = {"gpu": 8_000.0, "software": 30_000.0}
 """One arm's rounds in one replicate should take at most this long, so long kernels get fewer rounds."""
+LONG_US = 20_000.0
+"""On a GPU, a sample this long averages out by itself what rounds would, so it gets one in each order."""
 PLACEMENTS = {10.0: 4, 200.0: 2}
 """On a GPU, a kernel under so many µs is loaded this many times in each replicate.
 
@@ -101,8 +103,9 @@ class ReplicateSampler:
             return ReplicateSeries(repeats=repeats, rounds=PLACED_ROUNDS // placements, placements=placements)
         costs = [pace.host_us if singly else pace.device_us for pace in paces]  # The untimed work takes time too.
         longest = max(count * cost for count, cost in zip(repeats, costs, strict=True))
+        fewest = 2 if self._kind == "gpu" and min(pace.device_us for pace in paces) >= LONG_US else MIN_ROUNDS
         return ReplicateSeries(
-            repeats=repeats, rounds=min(ROUNDS, max(MIN_ROUNDS, int(ARM_US[self._kind] / longest) // 2 * 2))
+            repeats=repeats, rounds=min(ROUNDS, max(fewest, int(ARM_US[self._kind] / longest) // 2 * 2))
         )
 
     def _take(
