@@ -61,3 +61,20 @@ def test_shortened_cases_stay_distinct():
         parts = (rng.choices(["8", "16", "M=1", "N=2"], k=rng.randint(1, 3)) for _ in range(rng.randint(1, 4)))
         cases = sorted({rng.choice(",/").join(own) for own in parts})
         assert len(set(names.without_shared_parts(cases)[1].values()) - {""}) == len(cases)
+
+
+@pytest.mark.parametrize(
+    ("cases", "shared", "left"),
+    [
+        (
+            ["ADD(type=f32,ne=[1,2],nf=1)", "ADD(type=f32,ne=[3,4],nf=1)"],
+            "ADD(type=f32,nf=1)",
+            ["ne=[1,2]", "ne=[3,4]"],
+        ),
+        (["ADD(type=f32,n=1)", "ADD(type=f16,n=2)"], "ADD", ["type=f32,n=1", "type=f16,n=2"]),
+        (["ADD(type=f32)", "MUL(type=f32)"], "", ["ADD(type=f32)", "MUL(type=f32)"]),
+        (["ADD(type=f32)"], "", ["ADD(type=f32)"]),
+    ],
+)
+def test_the_rows_of_one_operation_leave_both_its_brackets_in_the_title(cases, shared, left):
+    assert names.without_shared_parts(cases) == (shared, dict(zip(cases, left, strict=True)))

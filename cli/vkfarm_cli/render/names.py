@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from vkfarm.report.model import Report
 
 _PART = re.compile(r"/|,(?=\w+=)")
+_CALL = re.compile(r"(\w+)\(([^()]+)\)")
 _DECORATION = re.compile(
     r"\((?:R|TM)\)|\bGeForce | Graphics\b| Device \((?:Subzero|LLVM)[^()]*\)|LLVM [\d.]+, "
     r"| \((?:RADV |0x|DG\d|[A-Z]{3} G)[^()]*\)",
@@ -15,6 +16,12 @@ _DECORATION = re.compile(
 
 def without_shared_parts(cases: Sequence[str]) -> tuple[str, dict[str, str]]:
     """Return the parts that all the cases share, and what is left of each. Distinct cases stay distinct."""
+    calls = {case: call for case in cases if (call := _CALL.fullmatch(case))}
+    operations = {call[1] for call in calls.values()}
+    if len(calls) == len(set(cases)) > 1 and len(operations) == 1:
+        common, arguments = without_shared_parts([call[2] for call in calls.values()])
+        title = operations.pop() + (f"({common})" if common else "")
+        return title, {case: arguments[call[2]] for case, call in calls.items()}
     parts = {case: _PART.split(case) for case in cases}
     shared = [part for part in parts[cases[0]] if all(part in own for own in parts.values())]
     left = {case: _joined([part for part in own if part not in shared], case) for case, own in parts.items()}
