@@ -51,7 +51,8 @@ HarnessFile = Annotated[
     typer.Option("--harness", metavar="FILE", help="Also build and run this file's harnesses, in a sandbox."),
 ]
 Preset = Annotated[
-    str | None, typer.Option("--preset", metavar="NAME", help="Use the ready-made harnesses of a project: llama.cpp.")
+    str | None,
+    typer.Option("--preset", metavar="NAME", help="Use a project's ready-made harnesses: llama.cpp or ncnn."),
 ]
 Model = Annotated[
     str | None, typer.Option("--model", metavar="FILE", help="With --preset, also time a whole run of this model.")

@@ -23,5 +23,7 @@ def preset(name: str, model: str | None = None) -> ExternalFile:
         raise InputError(f"there is no preset {name[:80]!r}: choose among {listed(names)}")
     text = (_FOLDER / f"{name}.toml").read_text(encoding="utf-8")
     if model is not None:
-        text += "\n" + (_FOLDER / f"{name}.model.toml").read_text(encoding="utf-8") + tomli_w.dumps({"MODEL": model})
+        if not (addition := _FOLDER / f"{name}.model.toml").exists():
+            raise InputError(f"the preset {name} takes no --model")
+        text += "\n" + addition.read_text(encoding="utf-8") + tomli_w.dumps({"MODEL": model})
     return ExternalFile(f"the preset {name}", text.encode())
