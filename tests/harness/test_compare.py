@@ -158,3 +158,12 @@ def test_rows_count_only_if_they_ran_on_the_workers_device():
             own_rows([section(other)], "Card 10")
     with pytest.raises(InputError, match="several devices"):
         own_rows([section("Card 10", slot="Vulkan0"), section("Card 10", slot="Vulkan1")], "Card 10")
+
+
+def test_progress_is_told_before_each_replicate():
+    sides = {"base": HarnessSide(plan="b" * 64), "head": HarnessSide(plan="h" * 64)}
+    task = HarnessTask(name="own", harness=harness(budget=100), origin="", threshold=0.01, **sides)
+    calls, said = [], []
+    base, head = (Simulated({"a": 1, "b": us}, calls) for us in (1, "unsupported"))
+    compare_programs(task, base, head, 1, calls.__len__, tick=said.append)
+    assert said[:2] == [f"1 of 2 rows undecided, {share} % of the budget spent" for share in (0, 2)]

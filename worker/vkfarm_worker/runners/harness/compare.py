@@ -101,6 +101,7 @@ class _HarnessExperiment:
     rows: list[_RowState]
     budgets_spent: Callable[[], float]
     rng: random.Random
+    tick: Callable[[str], None]
     _orders: list[list[int]] = field(default_factory=list)
     uses_fresh_processes = True
 
@@ -119,6 +120,9 @@ class _HarnessExperiment:
         return in_time and row.paired and not row.cut_short and not self.new.fault
 
     def take_replicate(self) -> list[Samples | None]:
+        still_open = sum(row.paired and row.test.needs_replicate for row in self.rows)
+        spent = f"{100 * self.budgets_spent():.0f} % of the budget spent"
+        self.tick(f"{still_open} of {count(len(self.rows), 'row')} undecided, {spent}")
         self._orders = self._orders or mirrored_orders((0, 1), 2, self.rng)
         for arm in self._orders.pop():
             (self.old, self.new)[arm].invoke()
@@ -132,8 +136,12 @@ def compare_programs(
     comparisons: int,
     clock: Callable[[], float] = time.monotonic,
     rng: random.Random | None = None,
+    tick: Callable[[str], None] = lambda _: None,
 ) -> list[Result]:
-    """Return at least one result. The harness counts once in `comparisons`, and its rows divide that share."""
+    """Return at least one result. The harness counts once in `comparisons`, and its rows divide that share.
+
+    `tick` is told how far it has come before each replicate.
+    """
     old, new = (_Side(fault=side) if isinstance(side, ProgramError) else _Side(side) for side in (base, head))
     for side in (old, new):
         side.invoke(first=True)  # It tells the rows and warms the device, and its times are not used.
@@ -142,9 +150,11 @@ def compare_programs(
     rule = stopping.Rule(task.threshold, max(comparisons, 1) * max(pairs, 1))
     states = [_RowState(name, *match, SequentialTest(rule)) for name, match in matches.items()]
     start = clock()
-    find_and_confirm(
-        _HarnessExperiment(old, new, states, lambda: (clock() - start) / task.harness.budget, rng or random.Random())
-    )
+
+    def budgets_spent() -> float:
+        return (clock() - start) / task.harness.budget
+
+    find_and_confirm(_HarnessExperiment(old, new, states, budgets_spent, rng or random.Random(), tick))
     if new.fault:
         return faulted(task, old.fault, new.fault)
     notes = [new.output.note, about_base(old.fault)]

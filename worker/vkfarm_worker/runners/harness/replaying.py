@@ -239,7 +239,7 @@ class RecordedComparison:
 
     def _check_in_turn(self, operations: Sequence[str], turn: Turn) -> None:
         if turn.is_alone:
-            self._say("Checking head again, with the device to itself")
+            self.context.report(f"{self.task.name}: checking head again, with the device to itself")
             self._check(operations)
             return
         try:
@@ -266,7 +266,10 @@ class RecordedComparison:
         names = {result.benchmark: names[result.benchmark] for result in results if result.benchmark in names}
         if not names or not self.task.harness.format:
             return results
-        self._say(f"Timing {count(len(names), 'row')} through the program")
+        progress = StepProgress(
+            self.context, f"{self.task.name}: timing {count(len(names), 'row')} through the program"
+        )
+        progress.tick()
         unchecked = self.task.harness.model_copy(update={"check": None})
         only = _listable([BenchmarkName(name).case for name in names])
 
@@ -275,7 +278,9 @@ class RecordedComparison:
 
         task = self.task.model_copy(update={"only": tuple(names), "note": ""})
         base = program(self.base) if isinstance(self.base, BuiltProgram) else self.base
-        timed = compare_programs(task, base, program(self.head), self.comparisons * (2 if among else 1))
+        timed = compare_programs(
+            task, base, program(self.head), self.comparisons * (2 if among else 1), tick=progress.tick
+        )
         for index, result in enumerate(timed):
             why = f"timed through the program, since {names.get(result.benchmark, 'it could not be replayed')}"
             timed[index] = result.model_copy(update={"detail": "; ".join(filter(None, [why, result.detail]))})
@@ -310,9 +315,6 @@ class RecordedComparison:
         if not result.head_plan and not result.base_plan:
             update |= self.task.result(result.case, result.verdict).model_dump(include={"base_plan", "head_plan"})
         return result.model_copy(update=update | {"gaps": tuple(dict.fromkeys(gaps))})
-
-    def _say(self, text: str) -> None:
-        self.context.report(f"{self.task.name}: {text[0].lower()}{text[1:]}")
 
 
 def narrowing(task: HarnessTask) -> list[str]:

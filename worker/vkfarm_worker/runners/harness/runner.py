@@ -8,7 +8,7 @@ from vkfarm.model.device import Device
 from vkfarm.model.result import Result
 from vkfarm.settings import Settings
 from vkfarm.sources.harness.task import HarnessJob
-from vkfarm_worker.runners.base import JobContext, Runner
+from vkfarm_worker.runners.base import JobContext, Runner, StepProgress
 from vkfarm_worker.runners.harness.builds import DRIVER_CACHE, FOLDER, Builder, state_folder
 from vkfarm_worker.runners.harness.execution import CommandOutcome
 from vkfarm_worker.runners.harness.gpu import with_device, with_driver_cache
@@ -69,7 +69,8 @@ class HarnessRunner(Runner[HarnessJob]):
         if layer and isinstance(head, BuiltProgram):
             yield from RecordedComparison(task, old, head, layer, job.comparisons, context).results()
         else:
-            yield from compare_programs(task, old, head, job.comparisons)
+            progress = StepProgress(context, f"{task.name}: timing")
+            yield from compare_programs(task, old, head, job.comparisons, tick=progress.tick)
 
     def is_suspect(self, job: HarnessJob, result: Result) -> bool:
         """A harness's faults are not held back, since most are those of its build or its own host code."""
