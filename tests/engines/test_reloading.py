@@ -117,3 +117,9 @@ def test_a_shared_buffer_outlasts_other_plans_while_it_is_in_use_and_no_longer(v
         assert loaded.outputs()["y"][0] == 3
     other.outputs(vulkan)
     assert allocations and not any(allocations)
+
+
+def test_a_plan_does_not_inherit_what_an_earlier_one_left_in_an_equal_shared_buffer(vulkan):
+    reading_the_end(np.ones(4, "u4")).outputs(vulkan)
+    jobs = [sharing_the_input(), sharing_the_input(values={"row": 2})]
+    assert [job.outputs(vulkan)["y"][0] for job in jobs] == [3, 3]

@@ -135,7 +135,7 @@ def with_index(whole, edit):
     [
         (lambda whole: b"", "is empty"),
         (lambda whole: b"#version 450\n" * 9, "is not a recording"),
-        (lambda whole: whole.path.read_bytes().replace(b"recording\x01", b"recording\x07", 1), "has version 7"),
+        (lambda whole: whole.path.read_bytes().replace(b"recording\x02", b"recording\x07", 1), "has version 7"),
         (lambda whole: with_index(whole, lambda index: index["modules"]["product"].update(offset=9999)), "not hold"),
         (lambda whole: with_index(whole, lambda index: index["modules"]["product"].update(size=9999)), "repeat at"),
         (lambda whole: with_index(whole, lambda index: index["rows"][0].update(loop=[{"step": 5}])), "do not fit"),
@@ -173,10 +173,16 @@ def test_a_run_without_work_keeps_its_rows():
     assert (row.name, row.steps) == ("SUB(n=1)", ())
 
 
-@pytest.mark.parametrize(("grids", "expected"), [((1, 1, 1, 1), 1), ((1, 2, 3, 4), 5)])
-def test_a_loops_dispatches_get_verdicts_only_if_they_are_of_several_kinds(tmp_path, grids, expected):
+@pytest.mark.parametrize(
+    ("grids", "unchained", "expected"), [((1, 1, 1, 1), False, 1), ((1, 2, 3, 4), False, 5), ((1, 1, 1, 1), True, 5)]
+)
+def test_a_loops_dispatches_get_verdicts_if_they_are_of_several_kinds_or_unchained(
+    tmp_path, grids, unchained, expected
+):
     def loop(module):
         steps = (dispatch(module, groups=groups) for groups in grids)
-        return [step.model_copy(update={"push": f"0{token}"}) for token, step in enumerate(steps)] * 3
+        steps = [step.model_copy(update={"push": f"0{token}"}) for token, step in enumerate(steps)]
+        again = steps[0].model_copy(update={"uses": dispatch(memory=2).uses})
+        return [*steps, *[again] * unchained] * 3
 
     assert len(benchmarks(tmp_path, loop("old"), loop("new"))) == expected

@@ -92,7 +92,7 @@ def test_a_program_without_rows_gives_each_dispatch_with_its_count(record, verif
     [row] = file.recording.rows
     assert [count for step, count in zip(row.steps, row.counts, strict=True) if step.label == "scale"] == [3]
     scale, shift = (verifier.verify(found[f"{name}/indirect"], is_loop=False) for name in ("scale", "shift"))
-    assert (scale.exact, scale.drifts, shift.exact, shift.drifts) == (True, False, True, True)
+    assert (scale.exact, scale.needs_restoring, shift.exact, shift.needs_restoring) == (True, False, True, True)
 
 
 def test_ncnn_replays_exactly(record, verifier):
@@ -204,3 +204,9 @@ def test_rows_that_do_equal_work_on_equal_contents_are_timed_once(record, replay
     _, results = replay(record(app))
     first, again = (results[f"{name}/default/n=4096"] for name in ("scale", "again"))
     assert first["head_us"] == again["head_us"] != results["shift/default/n=1024"]["head_us"]
+
+
+def test_a_head_that_no_longer_clears_its_accumulator_is_unchecked(record, usual, replay):
+    status, results = replay(record(wgpu_app(clears=True)), usual, only="shift")
+    gaps = results["shift/default/n=1024"]["gaps"]
+    assert status != 0 and any("no longer cleared" in gap["message"] for gap in gaps)

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.recording.support import dispatch, rows_of, written
-from vkfarm.recording.crossing import cross
+from vkfarm.recording.crossing import crossings
 from vkfarm.recording.model import Blob, Piece, ResourceUse, SavedRange
 from vkfarm.recording.pairing import benchmarks_of, located_rows, pair_rows
 
@@ -36,10 +36,10 @@ def two_passes(name, first_memory=1):
     ]
 
 
-@pytest.mark.parametrize(("restored", "sizes"), [(False, [256, 1024]), (True, [256])])
-def test_the_sides_share_inputs_and_outputs_but_not_their_scratch_or_what_is_restored(tmp_path, restored, sizes):
+@pytest.mark.parametrize(("keeps_state", "sizes"), [(False, [256, 1024]), (True, [256])])
+def test_the_sides_share_inputs_and_outputs_but_not_their_scratch_or_their_state(tmp_path, keeps_state, sizes):
     [row] = rows(tmp_path, [two_passes("old")], [two_passes("new", first_memory=2)])
-    plans = cross(row.base, row.head).plans(restored=restored)
+    plans = next(crossings(row.base, row.head)).plans(keeps_state=keeps_state, restored=False)
     base, head = ({buffer for buffer in plan.buffers if buffer.kind == "shared"} for plan in plans)
     assert base == head and sorted(buffer.size for buffer in head) == sizes
     assert plans[0].passes[0].bindings[0] == plans[1].passes[0].bindings[0]
@@ -50,13 +50,13 @@ def test_two_inputs_with_equal_contents_stay_two_buffers_and_each_gets_its_own_t
     old, new = step("old", *ranges), step("new", *ranges)
     alike = tuple(saved.model_copy(update={"before": contents(256, 7)}) for saved in new.saved[:2])
     [row] = rows(tmp_path, [[old]], [[new.model_copy(update={"saved": (*alike, new.saved[2])})]])
-    _, head = cross(row.base, row.head).plans(restored=False)
+    _, head = next(crossings(row.base, row.head)).plans(keeps_state=False, restored=False)
     assert [(buffer.kind, buffer.stored[0].source.offset) for buffer in head.buffers] == [
         ("shared", offset) for offset in (100, 101, 102)
     ]
 
 
-def test_a_range_that_runs_on_over_an_earlier_one_gets_bases_contents_too(tmp_path):
+def test_a_range_that_runs_on_over_an_earlier_one_is_tried_with_bases_contents_and_then_its_own(tmp_path):
     def side(name):
         return [
             step(f"{name} 1", (1, 512, 256, False), (2, 0, 64, True)),
@@ -64,8 +64,9 @@ def test_a_range_that_runs_on_over_an_earlier_one_gets_bases_contents_too(tmp_pa
         ]
 
     [row] = rows(tmp_path, [side("old")], [side("new")])
-    plan = cross(row.base, row.head).replay.plan()
-    assert {extent.source.path for buffer in plan.buffers for extent in buffer.stored} == {str(tmp_path / "base")}
+    plans = [crossing.replay.plan() for crossing in crossings(row.base, row.head)]
+    sources = [{extent.source.path[-4:] for buffer in plan.buffers for extent in buffer.stored} for plan in plans]
+    assert sources == [{"base"}, {"base", "head"}]
 
 
 def test_rows_are_one_replay_only_if_their_work_and_their_contents_are_equal(tmp_path):

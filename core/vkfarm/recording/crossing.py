@@ -22,11 +22,11 @@ class Crossing(NamedTuple):
     replay: Replay
     expectations: list[Expectation]
 
-    def plans(self, *, restored: bool) -> tuple[Plan, Plan]:
+    def plans(self, *, keeps_state: bool, restored: bool) -> tuple[Plan, Plan]:
         """Return base's plan and head's for timing, once head is known to give base's outputs.
 
         Time depends on the data, on where it lies, and on what the other side left in the cache. So the sides use the
-        very same inputs and outputs. What a side passes between its own steps, or needs restored, stays its own.
+        very same inputs and outputs. What a side passes between its own steps, or to its next repeat, stays its own.
         """
 
         def likeness(region: Region, writes: Iterable[Place | None]) -> Hashable:
@@ -34,7 +34,7 @@ class Crossing(NamedTuple):
 
         offered: dict[Hashable, list[str]] = defaultdict(list)
         for region in Replay(self.base).regions:
-            if not region.first.extent and not (restored and region.writes):
+            if not region.first.extent and not (keeps_state and region.writes):
                 offered[likeness(region, map(self.outputs.get, region.writes))].append(region.name)
         theirs, ours = [], []
         for region in self.replay.regions:
@@ -45,17 +45,22 @@ class Crossing(NamedTuple):
         return base.plan(restored=restored), head.plan(restored=restored)
 
 
-def cross(base: Excerpt, head: Excerpt) -> Crossing | None:
-    """Return nothing unless both sides read ranges of the same sizes, and leave their results in such ranges."""
+def crossings(base: Excerpt, head: Excerpt) -> Iterator[Crossing]:
+    """Yield the ways to run head on base's inputs, the likeliest first.
+
+    There is none unless both sides read ranges of the same sizes, and leave their results in such ranges.
+    """
     if not all(side.dispatches and (side.chained or len(side.distinct) == 1) for side in (base, head)):
-        return None
-    inputs = _matched_inputs(base, head)
+        return
     base_outputs, head_outputs = _outputs(base), _outputs(head)
     sizes = [[saved.before.size for _, saved in outputs] for outputs in (base_outputs, head_outputs)]
-    if inputs is None or not base_outputs or sizes[0] != sizes[1]:
-        return None
+    if base_outputs and sizes[0] == sizes[1]:
+        yield from (_crossing(base, head, inputs) for inputs in _matched_inputs(base, head))
+
+
+def _crossing(base: Excerpt, head: Excerpt, inputs: dict[Place, list[Extent]]) -> Crossing:
     replay, outputs, expectations = Replay(head, inputs), {}, []
-    for (base_index, theirs), (head_index, ours) in zip(base_outputs, head_outputs, strict=True):
+    for (base_index, theirs), (head_index, ours) in zip(_outputs(base), _outputs(head), strict=True):
         outputs[base_index, theirs.use] = head_index, ours.use
         step = base.steps[base_index]
         assert theirs.after and step.pipeline
@@ -97,13 +102,18 @@ def _first_uses(excerpt: Excerpt) -> tuple[_Ranges, _Ranges]:
     return whole, partial
 
 
-def _matched_inputs(base: Excerpt, head: Excerpt) -> dict[Place, list[Extent]] | None:
-    """Give head's ranges base's contents. One that overlaps an earlier use may be scratch, and needs no twin."""
+def _matched_inputs(base: Excerpt, head: Excerpt) -> Iterator[dict[Place, list[Extent]]]:
+    """Give head's ranges base's contents.
+
+    A range that overlaps an earlier use may be an input, or an arena that head lays out otherwise. So both are tried.
+    """
     (theirs, their_overlapping), (ours, our_overlapping) = _first_uses(base), _first_uses(head)
-    twins = [*_take_twins(theirs, ours), *_take_twins(their_overlapping, our_overlapping)]
-    if not all(saved.after for saved in (*theirs.values(), *ours.values())):
-        return None
-    return {place: base.file.extents(twin.before) for place, twin in twins}
+    certain, doubtful = (
+        {place: base.file.extents(twin.before) for place, twin in _take_twins(*sides)}
+        for sides in ((theirs, ours), (their_overlapping, our_overlapping))
+    )
+    if all(saved.after for saved in (*theirs.values(), *ours.values())):
+        yield from [certain | doubtful, certain] if doubtful else [certain]
 
 
 def _take_twins(theirs: _Ranges, ours: _Ranges) -> Iterator[tuple[Place, SavedRange]]:

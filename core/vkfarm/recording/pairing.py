@@ -150,7 +150,8 @@ def benchmarks_of(pair: RowPair, asked: Collection[str] = ()) -> list[RecordedBe
     )
     if base is None and pair.base is None and len(parts) > 1:
         return [whole, *parts]
-    kinds = {_kind(part) for part in parts if is_looped(part)}
+    is_chained = all(side.chained for side in whole.sides)  # Otherwise only its parts can be checked against base.
+    kinds = {_kind(part) if is_chained else part.part for part in parts if is_looped(part)}
     is_model = len(kinds) >= _MODEL_DISPATCHES
     telling = {part.part for part in (parts if is_model else outside) if base and not part.is_unchanged}
     whole = replace(whole, has_parts=is_model and _keeps_order(whole, parts))

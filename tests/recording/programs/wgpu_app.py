@@ -28,7 +28,16 @@ fn scale(@builtin(global_invocation_id) id: vec3u) {
 fn shift(@builtin(global_invocation_id) id: vec3u) { y[id.x] += x[id.x] * 0.0 + f32(parameters.count); }
 """
 DEFAULTS = {"turns": 20, "scale": 2.0, "repeats": 3, "rows": True, "indirect": False, "crash": False}
-DEFAULTS |= {"count": 4096, "period": 0, "last": 0, "set_up": False, "more_counts": [], "seed": None, "twins": []}
+DEFAULTS |= {
+    "count": 4096,
+    "period": 0,
+    "last": 0,
+    "set_up": False,
+    "more_counts": [],
+    "seed": None,
+    "twins": [],
+    "clears": False,
+}
 choices = DEFAULTS | json.loads(sys.argv[1] if sys.argv[1:] else "{}")
 
 device = wgpu.gpu.request_adapter_sync().request_device_sync()
@@ -44,7 +53,7 @@ def benchmark(entry, count, constants, repeats=choices["repeats"], prints=choice
     numbers = (numbers * (2 + count // len(numbers)))[: 64 + count]
     numbers[-1] += choices["last"]
     x = device.create_buffer_with_data(data=numbers, usage="STORAGE")
-    y = device.create_buffer(size=4 * count, usage="STORAGE|COPY_SRC")
+    y = device.create_buffer(size=4 * count, usage="STORAGE|COPY_SRC|COPY_DST")
     parameters = device.create_buffer_with_data(data=struct.pack("<fI", choices["scale"], count), usage="UNIFORM")
     grid = device.create_buffer_with_data(data=struct.pack("<III", count // 64, 1, 1), usage="INDIRECT")
     sets = [[{"buffer": x, "offset": 256, "size": 4 * count}, {"buffer": y}], [{"buffer": parameters}]]
@@ -58,6 +67,8 @@ def benchmark(entry, count, constants, repeats=choices["repeats"], prints=choice
     start = time.perf_counter()
     for _ in range(repeats):
         encoder = device.create_command_encoder()
+        if choices["clears"]:
+            encoder.clear_buffer(y)
         compute = encoder.begin_compute_pass()
         compute.set_pipeline(pipeline)
         for number, group in enumerate(groups):

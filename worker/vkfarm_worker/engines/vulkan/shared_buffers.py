@@ -17,6 +17,8 @@ class _Copy:
     usages: dict[str, int]
     resources: dict[str, DeviceResource]
     objects: ExitStack
+    plans: Sequence[Plan] = ()
+    """These are the plans for which it was last filled."""
     users: int = 0
 
 
@@ -40,8 +42,10 @@ class SharedBuffers:
         if copy is None:
             with ExitStack() as objects:
                 resources = create_buffers(self._context, buffers, usages, objects)
-                self._contents.fill(list(resources.values()), contents)
                 self._copies.append(copy := _Copy(buffers, usages, resources, objects.pop_all()))
+        if plans[0] not in copy.plans:  # Other plans may have written to what these read.
+            self._contents.fill(list(copy.resources.values()), contents)
+            copy.plans = plans
         copy.users += 1
         owner.callback(self._take_back, copy)
         return copy.resources

@@ -40,6 +40,11 @@ _OTHER_NUMBERS = Gap(
     message="Head runs base's shaders on the same grids, and yet its output differs from base's, which rounding "
     "seldom explains. Look at the values that changed, or use a harness with a `check`.",
 )
+_NEW_STATE = Gap(
+    kind=GapKind.UNCHECKED,
+    message="Head gives base's output once, but another when it is repeated, and base does not. Look for a buffer "
+    "that is no longer cleared, or use a harness with a `check`.",
+)
 _ESCAPES_ROW = Gap(
     kind=GapKind.UNTIMED_WORK,
     message="Head adds this dispatch outside its row's loop, so the row's time leaves it out. Weigh its time "
@@ -170,18 +175,22 @@ class Replayer:
                 return [self._not_measured(twin.row, twin.part, reason) for twin in twins]
         base, head, notes = sides.get("base"), sides["head"], []
         is_checked = base is None or self.checked_by_program or benchmark.is_unchanged
-        restored = any(side.drifts for side in sides.values())
+        restored = any(side.needs_restoring for side in sides.values())
         plans = [Replay(side.excerpt).plan(restored=restored) for side in sides.values()]
         exact, unchecked = all(side.exact for side in sides.values()), _UNCHECKED
         if base:
             notes.append("equal work" if benchmark.is_unchanged else describe_changes(base.excerpt, head.excerpt))
             crossed = verifier.cross_check(base.excerpt, head.excerpt)
             if crossed and crossed.error <= TOLERANCE:
-                plans = list(crossed.crossing.plans(restored=restored))
+                plans = list(
+                    crossed.crossing.plans(keeps_state=base.keeps_state or head.keeps_state, restored=restored)
+                )
                 is_off = crossed.error >= _NOTED_ERROR
                 notes += [f"its output is {crossed.error:.1%} from base's"] if is_off else []
                 if is_off and exact and runs_same_code(base.excerpt, head.excerpt):
                     unchecked = _OTHER_NUMBERS
+                elif exact and head.keeps_state and not base.keeps_state:
+                    unchecked = _NEW_STATE
                 else:
                     is_checked = True
             elif crossed:

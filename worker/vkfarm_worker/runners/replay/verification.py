@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 from vkfarm.errors import UnavailableError, VkfarmError
 from vkfarm.model.device import Device
 from vkfarm.model.plan import Expectation, Plan
-from vkfarm.recording.crossing import Crossing, cross
+from vkfarm.recording.crossing import Crossing, crossings
 from vkfarm.recording.plans import Excerpt, Replay
 from vkfarm_worker.processes.turns import CrowdedError, Turn
 from vkfarm_worker.runners.shader.messages import (
@@ -37,8 +37,10 @@ class Verified:
     excerpt: Excerpt
     """Its steps are no longer chained if they reproduce the program's output only one by one."""
     exact: bool
-    drifts: bool
+    keeps_state: bool
     """A second run gives other outputs, as when a dispatch updates a buffer in place."""
+    needs_restoring: bool
+    """It keeps state, and the program did not itself repeat it with nothing in between."""
 
 
 class CrossCheck(NamedTuple):
@@ -59,7 +61,7 @@ class Verifier:
         return replace(self, _beside=tuple(side.empty_plan for side in sides))
 
     def verify(self, excerpt: Excerpt, *, is_loop: bool) -> Verified:
-        """Replay the steps, or raise an `UnfaithfulError`. A loop of the program's own is not tested for drift."""
+        """Replay the steps, or raise an `UnfaithfulError`."""
         if excerpt.fault:
             raise UnfaithfulError(excerpt.fault)
         if excerpt.chained and len(excerpt.order) > 1:
@@ -73,8 +75,12 @@ class Verifier:
                 if (key := (excerpt.file, step.work, step.saved, is_loop and excerpt.chained)) not in self._dispatches:
                     self._dispatches[key] = self._verify(excerpt.alone(index), is_loop and excerpt.chained)
                 parts.append(self._dispatches[key])
-        exact, drifts = all(part.exact for part in parts), any(part.drifts for part in parts)
-        return Verified(excerpt._replace(chained=False), exact, drifts)
+        return Verified(
+            excerpt._replace(chained=False),
+            all(part.exact for part in parts),
+            any(part.keeps_state for part in parts),
+            any(part.needs_restoring for part in parts),
+        )
 
     def cross_check(self, base: Excerpt, head: Excerpt) -> CrossCheck | None:
         """Run head on base's inputs. Return nothing if their layouts differ, or if head cannot run on them.
@@ -82,13 +88,16 @@ class Verifier:
         Integers that come in another order, or of which a few differ, decide nothing either: a selection may give
         such, and so does a broken sort.
         """
-        if (crossing := cross(base, head)) is None:
-            return None
-        try:
-            found = self._reproduce(crossing.replay, head, crossing.expectations, numerically=True)
-        except UnfaithfulError:
-            return None
-        return None if found.words_differ and found.error <= TOLERANCE else CrossCheck(crossing, found.error)
+        failed = None
+        for crossing in crossings(base, head):
+            try:
+                found = self._reproduce(crossing.replay, head, crossing.expectations, numerically=True)
+            except UnfaithfulError:
+                return None
+            if found.error <= TOLERANCE:
+                return None if found.words_differ else CrossCheck(crossing, found.error)
+            failed = failed or CrossCheck(crossing, found.error)
+        return failed
 
     def statistics(self, excerpt: Excerpt) -> dict[str, float]:
         """Return the compiler's statistics for the steps, or raise an `UnfaithfulError`."""
@@ -97,12 +106,12 @@ class Verifier:
 
     def _verify(self, excerpt: Excerpt, is_loop: bool) -> Verified:
         replay = Replay(excerpt)
-        found = self._reproduce(replay, excerpt, replay.expectations(), run_twice=not is_loop)
+        found = self._reproduce(replay, excerpt, replay.expectations(), run_twice=True)
         if found.differing > _SPREADS * found.spread:
             raise UnfaithfulError(
                 f"its replay differs from the program's output in {found.differing:,} of {found.total:,} bytes"
             )
-        return Verified(excerpt, not found.differing, found.drifts)
+        return Verified(excerpt, not found.differing, found.drifts, found.drifts and not is_loop)
 
     def _reproduce(self, replay: Replay, excerpt: Excerpt, expectations: list[Expectation], **how: bool) -> Reproduced:
         plans = (replay.plan(read_back=expectations), *self._beside)
