@@ -186,3 +186,9 @@ def test_a_loops_dispatches_get_verdicts_if_they_are_of_several_kinds_or_unchain
         return [*steps, *[again] * unchained] * 3
 
     assert len(benchmarks(tmp_path, loop("old"), loop("new"))) == expected
+
+
+def test_a_loop_keeps_its_order_although_its_first_repeat_has_one_more_step():
+    first = dispatch("first", 4)
+    [row] = rows_of([first, PREPARE, PRODUCT, REDUCE] + [first, PRODUCT, REDUCE] * 5)
+    assert loop_of(row) == [first, PRODUCT, REDUCE]

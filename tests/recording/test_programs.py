@@ -210,3 +210,15 @@ def test_a_head_that_no_longer_clears_its_accumulator_is_unchecked(record, usual
     status, results = replay(record(wgpu_app(clears=True)), usual, only="shift")
     gaps = results["shift/default/n=1024"]["gaps"]
     assert status != 0 and any("no longer cleared" in gap["message"] for gap in gaps)
+
+
+def test_a_kernel_that_reads_into_the_next_range_replays_with_its_neighbour_in_place(record, swiftshader, tmp_path):
+    """Lavapipe checks every bound, and SwiftShader only if it is asked to."""
+    (tmp_path / "device").write_text(swiftshader.model_copy(update={"index": 0}).model_dump_json())
+    file = record([sys.executable, "-m", "tests.recording.programs.overreading_app", tmp_path / "device"], swiftshader)
+    with closing(ChildSupervisor(swiftshader)) as children:
+        found = {name: Verifier(children).verify(excerpt, is_loop=True) for name, excerpt in excerpts(file).items()}
+    assert {name: (row.exact, bool(row.excerpt.reach)) for name, row in found.items()} == {
+        "within": (True, False),
+        "beyond": (True, True),
+    }

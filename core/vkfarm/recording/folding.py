@@ -47,4 +47,5 @@ def _runs(sequence: Numbers) -> Iterator[Run]:
         starts, ends = np.flatnonzero(np.diff(recurs)).reshape(-1, 2).T
         longest = np.argmax(ends - starts)
         if (repeats := int(ends[longest] - starts[longest]) // period + 1) > 1:
-            yield Run(int(starts[longest]), period, repeats)
+            # What precedes a loop may look like the end of a repeat, so the repeats are counted back from the last.
+            yield Run(int(ends[longest]) - (repeats - 1) * period, period, repeats)

@@ -41,6 +41,8 @@ class Excerpt(NamedTuple):
     order: Sequence[LoopEntry]
     chained: bool = False
     """Chained steps share the memory that they shared in the program. Otherwise each has buffers of its own."""
+    reach: int = 0
+    """A range is in the same buffer as one that starts less than this many bytes beyond its end."""
 
     @property
     def distinct(self) -> list[int]:
@@ -87,7 +89,11 @@ class Excerpt(NamedTuple):
         )
 
     def alone(self, index: int) -> "Excerpt":
-        return Excerpt(self.file, self.steps, [LoopEntry(step=index)])
+        return self._replace(order=[LoopEntry(step=index)], chained=False)
+
+    def with_neighbours_joined(self) -> "Excerpt":
+        """Return the excerpt with adjacent ranges as they lay, for a kernel that reads beyond the end of a binding."""
+        return self._replace(reach=_ALIGNMENT)
 
 
 @dataclass
@@ -177,7 +183,7 @@ class Replay:
         uses = [(use, index, place) for index in chain for place, use in enumerate(steps[index].uses) if use.byte_count]
         region = None
         for use, index, place in sorted(uses, key=lambda item: (item[0].memory, item[0].offset)):
-            if region is None or region.first.memory != use.memory or use.offset >= region.end:
+            if region is None or region.first.memory != use.memory or use.offset >= region.end + self._excerpt.reach:
                 region = Region(f"memory{len(self.regions)}", use, use.offset - use.offset % _ALIGNMENT, 0)
                 self.regions.append(region)
             region.end = max(region.end, use.offset + use.byte_count)

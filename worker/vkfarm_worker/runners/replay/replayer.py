@@ -173,7 +173,8 @@ class Replayer:
             except UnfaithfulError as error:
                 reason = f"in {label}, {error}" if benchmark.base else str(error)
                 return [self._not_measured(twin.row, twin.part, reason) for twin in twins]
-        base, head, notes = sides.get("base"), sides["head"], []
+        base, head = sides.get("base"), sides["head"]
+        notes = [f"{label} seems to read beyond a binding" for label, side in sides.items() if side.excerpt.reach]
         is_checked = base is None or self.checked_by_program or benchmark.is_unchanged
         restored = any(side.needs_restoring for side in sides.values())
         plans = [Replay(side.excerpt).plan(restored=restored) for side in sides.values()]

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
@@ -64,23 +64,13 @@ class Verifier:
         """Replay the steps, or raise an `UnfaithfulError`."""
         if excerpt.fault:
             raise UnfaithfulError(excerpt.fault)
-        if excerpt.chained and len(excerpt.order) > 1:
-            try:
-                return self._verify(excerpt, is_loop)
-            except UnfaithfulError:
-                pass  # The contents of its steps may come from different repeats.
-        parts = []
-        for index in excerpt.distinct:
-            if (step := excerpt.steps[index]).is_dispatch:
-                if (key := (excerpt.file, step.work, step.saved, is_loop and excerpt.chained)) not in self._dispatches:
-                    self._dispatches[key] = self._verify(excerpt.alone(index), is_loop and excerpt.chained)
-                parts.append(self._dispatches[key])
-        return Verified(
-            excerpt._replace(chained=False),
-            all(part.exact for part in parts),
-            any(part.keeps_state for part in parts),
-            any(part.needs_restoring for part in parts),
-        )
+        try:
+            return self._verify_steps(excerpt, is_loop)
+        except UnfaithfulError:
+            joined = excerpt.with_neighbours_joined()
+            if len(Replay(joined).regions) == len(Replay(excerpt).regions):
+                raise
+        return self._verify_steps(joined, is_loop)
 
     def cross_check(self, base: Excerpt, head: Excerpt) -> CrossCheck | None:
         """Run head on base's inputs. Return nothing if their layouts differ, or if head cannot run on them.
@@ -103,6 +93,24 @@ class Verifier:
         """Return the compiler's statistics for the steps, or raise an `UnfaithfulError`."""
         plans = (Replay(excerpt).plan(), *self._beside)
         return self._ask(CompileRequest(plans=plans, modules=excerpt.modules, engine="vulkan"), Compiled).statistics
+
+    def _verify_steps(self, excerpt: Excerpt, is_loop: bool) -> Verified:
+        """Verify the steps together if they are chained, and failing that one by one."""
+        if excerpt.chained and len(excerpt.order) > 1:
+            with suppress(UnfaithfulError):  # The contents of its steps may come from different repeats.
+                return self._verify(excerpt, is_loop)
+        parts, is_loop = [], is_loop and excerpt.chained
+        for index in excerpt.distinct:
+            if (step := excerpt.steps[index]).is_dispatch:
+                if (key := (excerpt.file, excerpt.reach, step.work, step.saved, is_loop)) not in self._dispatches:
+                    self._dispatches[key] = self._verify(excerpt.alone(index), is_loop)
+                parts.append(self._dispatches[key])
+        return Verified(
+            excerpt._replace(chained=False),
+            all(part.exact for part in parts),
+            any(part.keeps_state for part in parts),
+            any(part.needs_restoring for part in parts),
+        )
 
     def _verify(self, excerpt: Excerpt, is_loop: bool) -> Verified:
         replay = Replay(excerpt)
