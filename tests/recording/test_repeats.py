@@ -9,7 +9,7 @@ import pytest
 
 from vkfarm.model.plan import Extent, FileRange
 from vkfarm.recording.file import write_recording
-from vkfarm.recording.model import MAX_PIECES, Piece
+from vkfarm.recording.model import MAX_PIECES, StoredPiece
 from vkfarm.recording.plans import _visible
 from vkfarm_cli.toolchain.recorder_build import SOURCES
 from vkfarm_worker.engines.buffer_bytes import read_extent
@@ -76,7 +76,7 @@ def test_the_layers_pieces_give_back_any_range_and_leave_its_repeats_out(tmp_pat
             (period * (1 + size // len(period)))[:size] for period, size in zip(periods, sizes, strict=True)
         )
         lines = subprocess.run(tmp_path / "divide", input=whole, capture_output=True, check=True).stdout.splitlines()
-        pieces = [Piece(offset=0, size=size, stored=stored) for size, stored in map(bytes.split, lines)]
+        pieces = [StoredPiece(offset=0, size=size, stored=stored) for size, stored in map(bytes.split, lines)]
         rebuilt = bytearray()
         for piece in pieces:
             rebuilt += (whole[len(rebuilt) :][: piece.stored] * (1 + piece.size // piece.stored))[: piece.size]

@@ -4,12 +4,12 @@ import pytest
 
 from tests.recording.support import dispatch, rows_of, written
 from vkfarm.recording.crossing import crossings
-from vkfarm.recording.model import Blob, Piece, ResourceUse, SavedRange
+from vkfarm.recording.model import Blob, ResourceUse, SavedRange, StoredPiece
 from vkfarm.recording.pairing import benchmarks_of, located_rows, pair_rows
 
 
 def contents(size, offset):
-    return Blob(pieces=(Piece(offset=offset, size=size, stored=size),))
+    return Blob(pieces=(StoredPiece(offset=offset, size=size, stored=size),))
 
 
 def step(module, *ranges, at=100):

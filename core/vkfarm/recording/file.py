@@ -17,7 +17,7 @@ from vkfarm.errors import InputError
 from vkfarm.model.device import Pool
 from vkfarm.model.plan import Extent, FileRange
 from vkfarm.model.record import digest
-from vkfarm.recording.model import MIN_PERIOD, Blob, Piece, RecordedPipeline, Recording
+from vkfarm.recording.model import MIN_PERIOD, Blob, RecordedPipeline, Recording, StoredPiece
 from vkfarm.recording.reflection import Reflection, reflect
 from vkfarm.util.files import PRIVATE, atomic_replacement
 
@@ -133,7 +133,7 @@ class RecordingWriter:
     def room(self) -> int:
         return self._limit - self.size
 
-    def append(self, size: int, stored: int, chunks: Iterable[bytes]) -> Piece:
+    def append(self, size: int, stored: int, chunks: Iterable[bytes]) -> StoredPiece:
         """Store the first `stored` of `size` bytes. Chunks of zeros become holes, which take no disk.
 
         Equal contents get one place, by which the rows that do equal work on them are known.
@@ -152,7 +152,7 @@ class RecordingWriter:
             if is_new and chunk != _ZEROS:
                 self._write(chunk, offset)
             offset += len(chunk)
-        return Piece(offset=start, size=size, stored=stored, fingerprint=fingerprint)
+        return StoredPiece(offset=start, size=size, stored=stored, fingerprint=fingerprint)
 
     def finish(self, recording: Recording) -> RecordingFile:
         index = recording.model_dump_json(exclude_defaults=True).encode()

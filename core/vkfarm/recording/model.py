@@ -31,7 +31,7 @@ Name = Annotated[str, Field(max_length=1000)]
 _ROBUSTNESS_FEATURES = {(1000059000, 0), (1000286000, 0), (1000286000, 1), (1000335000, 0), (53, 0)}
 
 
-class Piece(Record):
+class StoredPiece(Record):
     """A stretch of `size` bytes. The file holds the first `stored` of them at `offset`, and the rest repeats those."""
 
     offset: Offset
@@ -50,7 +50,7 @@ class Piece(Record):
 class Blob(Record):
     """The contents of one range, as pieces that follow one another."""
 
-    pieces: Annotated[tuple[Piece, ...], Field(min_length=1, max_length=MAX_PIECES)]
+    pieces: Annotated[tuple[StoredPiece, ...], Field(min_length=1, max_length=MAX_PIECES)]
 
     @property
     def size(self) -> int:
@@ -255,7 +255,7 @@ class Recording(Record):
     pool: Pool
     command: tuple[str, ...]
     settings: tuple[DeviceSettings, ...]
-    modules: dict[str, Piece]
+    modules: dict[str, StoredPiece]
     rows: Annotated[tuple[RecordedRow, ...], Field(min_length=1, max_length=MAX_ROWS)]
 
     @property
@@ -263,7 +263,7 @@ class Recording(Record):
         return [step for row in self.rows for step in row.steps]
 
     @property
-    def pieces(self) -> list[Piece]:
+    def pieces(self) -> list[StoredPiece]:
         ranges = [saved for step in self.steps for saved in step.saved or ()]
         blobs = (blob for saved in ranges for blob in (saved.before, saved.after) if blob)
         return [*self.modules.values(), *(piece for blob in blobs for piece in blob.pieces)]

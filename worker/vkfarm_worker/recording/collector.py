@@ -9,7 +9,7 @@ from enum import IntEnum
 from vkfarm.errors import InputError
 from vkfarm.model.record import digest
 from vkfarm.recording.file import RecordingWriter
-from vkfarm.recording.model import DeviceSettings, Launch, Piece, Step
+from vkfarm.recording.model import DeviceSettings, Launch, Step, StoredPiece
 from vkfarm.recording.rows import Submission, Trace
 from vkfarm.spirv.binary import without_names
 
@@ -42,7 +42,7 @@ class Tables:
     """What the runs that go into one file share."""
 
     writer: RecordingWriter
-    modules: dict[str, Piece] = field(default_factory=dict)
+    modules: dict[str, StoredPiece] = field(default_factory=dict)
     settings: dict[DeviceSettings, int] = field(default_factory=dict)
     lock: threading.RLock = field(default_factory=threading.RLock)
     submitted: int = 0
