@@ -111,7 +111,7 @@ class ProgramRecorder:
         with ExitStack() as stack:
             sides = {}
             for label, request in requests.items():
-                limit = min(request.program.sandbox.settings.recording, free_room(request.path) // len(requests))
+                limit = contents_limit(request.program, request.path, len(requests))
                 writing = write_recording(request.path, limit, durable=request.is_kept)
                 shards = _shards(request.only, max(1, self.at_once // 2))
                 sides[label] = _PendingRecording(request, Tables(stack.enter_context(writing)), [()] * shards)
@@ -172,6 +172,11 @@ class ProgramRecorder:
             return finish(side.tables, side.request.program.device, [self._command], rows)
         except (InputError, ProgramError) as error:
             return _program_error(error)
+
+
+def contents_limit(program: BuiltProgram, path: Path, sides: int) -> int:
+    """Return how many bytes a recording at this path may take, if so many sides share its disk."""
+    return min(program.sandbox.settings.recording, free_room(path) // sides)
 
 
 def merged_rows(shards: Sequence[Sequence[RecordedRow]]) -> list[RecordedRow]:

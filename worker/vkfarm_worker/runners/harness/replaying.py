@@ -16,7 +16,6 @@ from vkfarm.model.classify import SideOutcome, base_gaps, timed_verdict
 from vkfarm.model.gap import Gap
 from vkfarm.model.result import Result, Verdict
 from vkfarm.recording.counts import describe_recount, unlike_loops
-from vkfarm.recording.file import free_room
 from vkfarm.recording.pairing import (
     PART_MARK,
     RecordedBenchmark,
@@ -35,7 +34,12 @@ from vkfarm_worker.recording.collector import Wishes
 from vkfarm_worker.runners.base import JobContext, StepProgress
 from vkfarm_worker.runners.harness.compare import about_base, compare_programs, faulted, other_problem, unanswered
 from vkfarm_worker.runners.harness.program import BuiltProgram, ProgramError
-from vkfarm_worker.runners.harness.recording import EmptyRecordingError, ProgramRecorder, RecordingRequest
+from vkfarm_worker.runners.harness.recording import (
+    EmptyRecordingError,
+    ProgramRecorder,
+    RecordingRequest,
+    contents_limit,
+)
 from vkfarm_worker.runners.replay.replayer import Replayer
 
 _SIDES = ("base", "head")
@@ -166,7 +170,7 @@ class RecordedComparison:
         waiting: list[RowPair] = []
         for pair in pairs:
             (waiting if lacks_contents(pair) else ready).append(pair)
-        disk, room = min(self.head.sandbox.settings.recording, free_room(scratch) // len(_SIDES)), math.inf
+        disk, room = contents_limit(self.head, scratch, len(_SIDES)), math.inf
         while ready or waiting:
             length = max(1, sum(total <= room for total in accumulate(map(size, waiting))))
             batch, waiting, left = waiting[:length], waiting[length:], []

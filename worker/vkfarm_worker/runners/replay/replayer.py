@@ -13,6 +13,7 @@ from vkfarm.model.classify import SideOutcome, classify
 from vkfarm.model.device import Device
 from vkfarm.model.gap import Gap, GapKind
 from vkfarm.model.job import Arm, Measurement, ShaderJob
+from vkfarm.model.plan import Plan
 from vkfarm.model.result import Result, Verdict
 from vkfarm.recording.changes import describe_changes, runs_same_code
 from vkfarm.recording.model import RecordedPipeline
@@ -177,15 +178,13 @@ class Replayer:
         notes = [f"{label} seems to read beyond a binding" for label, side in sides.items() if side.excerpt.reach]
         is_checked = base is None or self.checked_by_program or benchmark.is_unchanged
         restored = any(side.needs_restoring for side in sides.values())
-        plans = [Replay(side.excerpt).plan(restored=restored) for side in sides.values()]
+        plans: Sequence[Plan] = ()
         exact, unchecked = all(side.exact for side in sides.values()), _UNCHECKED
         if base:
             notes.append("equal work" if benchmark.is_unchanged else describe_changes(base.excerpt, head.excerpt))
             crossed = verifier.cross_check(base.excerpt, head.excerpt)
             if crossed and crossed.error <= TOLERANCE:
-                plans = list(
-                    crossed.crossing.plans(keeps_state=base.keeps_state or head.keeps_state, restored=restored)
-                )
+                plans = crossed.crossing.plans(keeps_state=base.keeps_state or head.keeps_state, restored=restored)
                 is_off = crossed.error >= _NOTED_ERROR
                 notes += [f"its output is {crossed.error:.1%} from base's"] if is_off else []
                 if is_off and exact and runs_same_code(base.excerpt, head.excerpt):
@@ -199,6 +198,7 @@ class Replayer:
                 if benchmark.holds_all_changes and not is_checked:
                     return [self._result(twin, Verdict.WRONG, differs, *notes) for twin in twins]
                 notes.append(f"{differs}, which another layout could explain")
+        plans = plans or [Replay(side.excerpt).plan(restored=restored) for side in sides.values()]
         gaps = [] if is_checked or benchmark.has_parts or not head.excerpt.dispatches else [unchecked]
         arm = Arm(
             benchmarks=tuple(self.name(twin.row, twin.part) for twin in twins),

@@ -114,17 +114,23 @@ class Verifier:
 
     def _verify(self, excerpt: Excerpt, is_loop: bool) -> Verified:
         replay = Replay(excerpt)
-        found = self._reproduce(replay, excerpt, replay.expectations(), run_twice=True)
+        found = self._reproduce(replay, excerpt, replay.expectations(), numerically=False)
         if found.differing > _SPREADS * found.spread:
             raise UnfaithfulError(
                 f"its replay differs from the program's output in {found.differing:,} of {found.total:,} bytes"
             )
         return Verified(excerpt, not found.differing, found.drifts, found.drifts and not is_loop)
 
-    def _reproduce(self, replay: Replay, excerpt: Excerpt, expectations: list[Expectation], **how: bool) -> Reproduced:
+    def _reproduce(
+        self, replay: Replay, excerpt: Excerpt, expectations: list[Expectation], *, numerically: bool
+    ) -> Reproduced:
         plans = (replay.plan(read_back=expectations), *self._beside)
         request = ReproduceRequest(
-            plans=plans, modules=excerpt.modules, engine="vulkan", expectations=tuple(expectations), **how
+            plans=plans,
+            modules=excerpt.modules,
+            engine="vulkan",
+            expectations=tuple(expectations),
+            numerically=numerically,
         )
         return self._ask(request, Reproduced)
 

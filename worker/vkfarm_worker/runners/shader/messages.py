@@ -156,7 +156,7 @@ class ReproduceRequest(PlanSet):
 
     expectations: tuple[Expectation, ...]
     numerically: bool = False
-    run_twice: bool = False
+    """Whether to measure the error of its numbers. Otherwise it is run again, to see whether it drifts or varies."""
 
 
 class Reproduced(Record):

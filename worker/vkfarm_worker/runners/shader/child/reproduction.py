@@ -25,7 +25,7 @@ def reproduce(request: ReproduceRequest, loader: PlanLoader) -> Reproduced:
     expected = list(map(_expected, request.expectations))
     loaded = loader.load(0)
     got = _ranges(loaded.outputs(), request.expectations)
-    drifts = request.run_twice and bool(_differing(got, _ranges(loaded.outputs(), request.expectations)))
+    drifts = not request.numerically and bool(_differing(got, _ranges(loaded.outputs(), request.expectations)))
     loaded.close()
     loader.progress.on_host("comparing the outputs")
     differing, spread, error = _differing(got, expected), 0, 0.0

@@ -111,7 +111,7 @@ class ReplicateSampler:
     def _take(
         self, loader: PlanLoader, arms: Sequence[int], series: ReplicateSeries
     ) -> tuple[TimesByArm, list[SensorReading]]:
-        """Return the arms' times over all placements, and a reading after each. Each replicate has fresh memory."""
+        """Return the arms' times over all placements, and a reading after each."""
         times: TimesByArm = dict.fromkeys(arms, ())
         readings = []
         loader.share_places(series.placements > 1)
