@@ -98,6 +98,7 @@ def test_a_worker_cannot_act_for_another_s_device_or_change_its_pool(http, datab
             lambda: inventory.store_calibration(connection, THEIRS, POOL),
             lambda: jobs.claim(connection, job, THEIRS, LEASE),
             lambda: jobs.renew(connection, claim, LEASE),
+            lambda: jobs.set_progress(connection, claim, "building"),
             lambda: jobs.claimed_modules(connection, claim),
             lambda: results.deliver(connection, claim, last=True),
             lambda: results.deliver(connection, claim, result("same")),

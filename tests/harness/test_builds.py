@@ -31,7 +31,7 @@ def task_of(history, base, head, **keys):
 
 def build(task, archives, sides=None, **settings):
     with device_lock(CARD):
-        builder = Builder(task, Sandbox(HarnessSettings(**settings)), archives.get, lambda: None, print)
+        builder = Builder(task, Sandbox(HarnessSettings(**settings)), archives.get, lambda: None)
         return builder.build(CARD, sides or [task.base, task.head])
 
 

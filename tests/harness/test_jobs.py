@@ -15,6 +15,8 @@ from vkfarm.report.policy import exit_status
 from vkfarm.sources.harness.task import HarnessJob
 from vkfarm.store import harnesses, jobs, reports, repos, results, runs
 from vkfarm.store.fleet import inventory
+from vkfarm_cli.remote import client
+from vkfarm_cli.render.progress import LiveProgress
 from vkfarm_coordinator.mirror import Mirrors
 from vkfarm_coordinator.scheduler.planner import RunPlanner
 from vkfarm_worker import attempt
@@ -144,6 +146,39 @@ def test_cancelling_a_run_ends_its_build(farm, monkeypatch):
     monkeypatch.setattr(jobs, "renew", lambda *arguments: (farm.do(runs.cancel, run), renew(*arguments))[1])
     farm.work(run)
     assert (farm.report(run).state, list(farm.report(run).results())) == ("cancelled", [])
+
+
+@needs_sandbox
+def test_whoever_waits_for_a_run_is_told_of_its_build(farm, monkeypatch, capsys):
+    farm.do(inventory.register, WILLING, LEASE)
+    farm.do(harnesses.keep, "own", file(build="sleep 3000"))
+    run, store, seen = farm.post(farm.head), jobs.set_progress, []
+
+    def store_and_look(*arguments):
+        store(*arguments)
+        seen.append(farm.report(run))
+        farm.do(runs.cancel, run)
+
+    monkeypatch.setattr(attempt, "CANCELLATION_POLL", 0)
+    monkeypatch.setattr(jobs, "set_progress", store_and_look)
+    farm.work(run)
+    with LiveProgress() as progress:
+        client._show_progress(progress, *seen)
+    assert f"{WILLING.pool.name}: own: building\n" in capsys.readouterr().err
+    assert farm.report(run).progress == ()
+
+
+def test_only_the_running_attempt_shows_its_step(farm):
+    farm.do(inventory.register, WILLING, LEASE)
+    [job] = farm.jobs(run := farm.post(farm.head))
+    first, _ = farm.do(jobs.claim, job["id"], WILLING, LEASE)
+    farm.do(jobs.set_progress, first, "build\0ing")
+    assert farm.report(run).progress == (f"{WILLING.pool.name}: build\ufffding",)
+    farm.do(jobs.give_back, first)
+    assert farm.report(run).progress == ()
+    farm.do(jobs.claim, job["id"], WILLING, LEASE)
+    farm.do(jobs.set_progress, first, "timing")
+    assert farm.report(run).progress == ()
 
 
 def test_a_source_is_kept_for_as_long_as_a_job_needs_it_and_shown_only_to_its_holder(farm):

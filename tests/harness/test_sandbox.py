@@ -43,7 +43,7 @@ def build(history):
         preparation = prepared(history, base, head, [CARD.pool], build=command, **keys)
         [task] = tasks(preparation.work[CARD.pool.key])
         with device_lock(CARD):
-            builder = Builder(task, within or sandbox(), preparation.archives.get, tick, print)
+            builder = Builder(task, within or sandbox(), preparation.archives.get, tick)
             return builder.build(CARD, [task.head])[0]
 
     return run

@@ -70,6 +70,7 @@ class _FarmContext:
     def __init__(self, store: _RetryingStore, claim: jobs.Claim, modules: dict[str, bytes]) -> None:
         self._store, self._claim, self._modules = store, claim, modules
         self._polled, self._is_lost = time.monotonic(), False
+        self._progress = self._stored_progress = ""
 
     def fetch_modules(self, digests: Collection[str]) -> Mapping[str, bytes]:
         if not self._modules.keys() >= set(digests):
@@ -81,7 +82,9 @@ class _FarmContext:
         return self._store(jobs.claimed_archive, self._claim, digest)
 
     def report(self, text: str) -> None:
+        """Log the text. The next poll stores it, so a report costs no connection and no wait."""
         log.info("%s", text)
+        self._progress = text
 
     def raise_if_cancelled(self) -> None:
         """Ask in the background: the caller enforces a program's limits, and a permit may be long in coming."""
@@ -96,6 +99,9 @@ class _FarmContext:
     def _poll(self) -> None:
         with suppress(VkfarmError):  # The heartbeat reports an outage, and ends a worker that is refused.
             self._is_lost = not self._store(jobs.renew, self._claim, self._store.lease)
+            if (text := self._progress) != self._stored_progress:
+                self._store(jobs.set_progress, self._claim, text)
+                self._stored_progress = text
         self._polled = time.monotonic()
 
 

@@ -82,6 +82,8 @@ def _show_progress(progress: LiveProgress, report: Report) -> None:
         progress.say(f"Run {report.run} waits: {report.error}")
     if report.summary and not report.settled:
         progress.say(report.summary)
+    for step in report.progress:
+        progress.say(step)
     for label, pool in zip(report.labels(), report.pools, strict=True):
         if pool.state == "missing":
             progress.say(f"No live worker for {label}: its jobs are kept until one returns.")

@@ -81,6 +81,8 @@ class Report(Record):
     on_main_branch: bool = False
     """Head was on the main branch when the farm planned the run."""
     acceptance: Acceptance | None = None
+    progress: tuple[str, ...] = ()
+    """The steps that running jobs are at, such as a harness's build."""
     pools: tuple[PoolReport, ...] = ()
     summary: str = ""
     """What a search has found, in one line."""

@@ -97,6 +97,13 @@ def renew(connection: Connection, claim: Claim, lease: timedelta) -> bool:
     return bool(row["held"])
 
 
+def set_progress(connection: Connection, claim: Claim, text: str) -> None:
+    """Store the step that the job is at, for those who wait for it."""
+    connection.execute(
+        "SELECT worker_progress(%s, %s, %s, %s)", [claim.id, claim.attempt, claim.device, storable(text)]
+    )
+
+
 def give_back(connection: Connection, claim: Claim) -> None:
     """Return the job to its queue without counting a failure, as a worker does when it is told to stop."""
     _release(connection, claim, "returned", "")

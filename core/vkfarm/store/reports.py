@@ -117,7 +117,8 @@ _POOLS = """
         SELECT count(*) FILTER (WHERE state = 'running' OR state = 'queued' AND EXISTS (
                    SELECT FROM devices WHERE devices.pool = jobs.pool AND online_until > now()
                      AND payload ->> 'kind' = ANY(job_kinds))) AS open,
-               max(error) FILTER (WHERE state = 'abandoned') AS abandoned
+               max(error) FILTER (WHERE state = 'abandoned') AS abandoned,
+               array_agg(progress ORDER BY id) FILTER (WHERE state = 'running' AND progress_at >= started_at) AS steps
         FROM jobs WHERE jobs.run = run_pools.run AND jobs.pool = run_pools.pool) AS work
     WHERE run = ANY(%s) ORDER BY software, vendor, name, driver"""
 
@@ -152,6 +153,7 @@ def _report(row: DictRow, pools: list[DictRow], results: dict[tuple[int, str], l
         head=row["head_commit"],
         base=row["base_commit"],
         notes=(*row["notes"], *abandoned),
+        progress=tuple(f"{pool['name']}: {step}" for pool in pools for step in pool["steps"] or ()),
         pools=parts,
         error_code=row["error_code"],
         acceptance=row["acceptance"],

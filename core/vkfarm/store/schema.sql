@@ -183,6 +183,8 @@ CREATE TABLE jobs (
     benchmarks  text[],
     modules     text[] NOT NULL DEFAULT '{}',
     kernels     text[],
+    progress    text NOT NULL DEFAULT '',
+    progress_at timestamptz,
     PRIMARY KEY (id),
     FOREIGN KEY (device) REFERENCES devices(key),
     FOREIGN KEY (run, pool) REFERENCES run_pools(run, pool),
@@ -927,6 +929,18 @@ BEGIN
         WHERE (run, pool) = (held.run, held.pool);
     END IF;
     RETURN true;
+END $function$;
+
+CREATE FUNCTION worker_progress(_job bigint, _attempt integer, _device text, _progress text)
+ RETURNS void
+ LANGUAGE plpgsql
+ SECURITY DEFINER
+ SET search_path TO 'public', 'pg_temp'
+AS $function$
+BEGIN
+    PERFORM worker_device(_device);
+    UPDATE jobs SET progress = left(_progress, 300), progress_at = now()
+    WHERE id = _job AND (attempt, device, state) IS NOT DISTINCT FROM (_attempt, _device, 'running');
 END $function$;
 
 CREATE TRIGGER note_results AFTER INSERT ON results REFERENCING NEW TABLE AS added FOR EACH STATEMENT EXECUTE FUNCTION

@@ -115,7 +115,8 @@ def _verdict(report: Report) -> HtmlContent:
     ]
     offer = filter(None, [how_to_accept(report) if gaps else ""])
     accepted = report.acceptance and [tag("b", accepted_by(report)), f": {report.acceptance.reason}"]
-    return banner(dashboard_label(report).tone, headline(report), accepted, *report.notes, *gaps, *offer)
+    lines = (*report.progress, *report.notes, *gaps, *offer)
+    return banner(dashboard_label(report).tone, headline(report), accepted, *lines)
 
 
 def _split(report: Report, columns: PoolColumns) -> HtmlContent:

@@ -57,12 +57,14 @@ class StepProgress:
 
     context: JobContext
     text: str
+    _started: float = field(default_factory=time.monotonic)
     _reported: float | None = None
 
     def tick(self, so_far: str = "") -> None:
-        """Report if that is due, and raise if the job is no longer wanted."""
+        """Report if that is due, and raise if the job is no longer wanted. Without `so_far`, it gives the time."""
         self.context.raise_if_cancelled()
         if self._reported is None or time.monotonic() > self._reported + REPORT_EVERY:
+            so_far = so_far or f"{time.monotonic() - self._started:.0f} s so far"
             self.context.report(self.text if self._reported is None else f"{self.text}: {so_far}")
             self._reported = time.monotonic()
 

@@ -34,7 +34,7 @@ class Builder:
     """This sandbox has the harness's data and variables, but not the device."""
     fetch: Fetch
     tick: Tick
-    say: Callable[[str], None]
+    """It is called only if something must be built: first before the wait for the host, and then often."""
 
     def build(self, device: Device, sides: Sequence[HarnessSide]) -> list[Path | CommandOutcome]:
         """Return each side's folder, or how its build failed. The folders stay for as long as `device_lock` is held."""
@@ -43,7 +43,7 @@ class Builder:
         folders = [root / f"build-{self._key(side)}" for side in sides]
         failures: dict[Path, CommandOutcome] = {}
         if not all(folder.exists() for folder in folders):
-            self.say(f"{self.task.name}: building")
+            self.tick()
             with host_lock(device):
                 for side, folder in zip(sides, folders, strict=True):
                     # Another device's worker may have made it meanwhile.

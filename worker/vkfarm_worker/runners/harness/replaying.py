@@ -237,7 +237,7 @@ class RecordedComparison:
         progress = StepProgress(self.context, f"{self.task.name}: checking head")
         progress.tick()
         if has_company:
-            self._background.start(partial(self._check_in_turn, operations), partial(progress.tick, "still running"))
+            self._background.start(partial(self._check_in_turn, operations), progress.tick)
         else:
             self._check(operations)
 

@@ -61,7 +61,7 @@ class HarnessRunner(Runner[HarnessJob]):
             sandbox = with_driver_cache(for_programs, state / DRIVER_CACHE).adding([Mount(built, FOLDER)], {}, FOLDER)
             return BuiltProgram(harness, sandbox, device, context.raise_if_cancelled, state)
 
-        builder = Builder(task, for_builds, context.fetch_archive, context.raise_if_cancelled, context.report)
+        builder = Builder(task, for_builds, context.fetch_archive, StepProgress(context, f"{task.name}: building").tick)
         sides = [task.base, task.head] if task.base and task.base.archive else [task.head]
         *base, head = map(program, builder.build(device, sides))
         context.report(f"{task.name}: running on {device.pool.label}")
