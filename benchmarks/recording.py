@@ -4,7 +4,7 @@ Each argument is a llama.cpp tree that was built into `out/` as the preset build
 for large convolutions: in ggml-vulkan.cpp, `return CONV_SHAPE_128x128` becomes `return CONV_SHAPE_64x32`.
 It stands for head wherever versions are compared, so that there is a change to find.
 Every run goes through the preset and its sandbox, and starts with empty driver caches. `list` includes the preset's
-check. `conv` and `plain` both leave it out, since it is the same in both.
+check, and the others leave it out: it is the same in `conv` and `plain`.
 
 conda-forge's shaderc 2025.4 builds these trees. Its 2026.3 cannot optimise their cooperative-matrix attention.
 """
@@ -228,7 +228,7 @@ def main() -> None:
         steps = {
             "conv": lambda: compare("conv", ["base", "planted"], CONV, check=None),
             "plain": lambda: plain(bench, runs["conv"][1], arguments.factor),
-            "twice": lambda: compare("twice", ["head", "head"], arguments.only),
+            "twice": lambda: compare("twice", ["head", "head"], arguments.only, check=None),
             "fidelity": lambda: fidelity(bench, arguments.only),
             "list": lambda: compare("list", ["base", "planted"], arguments.only, check=check),
             "agreement": lambda: agreement(bench, runs["list"][0], arguments.seed, arguments.budget),

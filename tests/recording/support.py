@@ -29,6 +29,11 @@ def fill(memory=9):
     return Step(command="fill", uses=(ResourceUse(role="target", memory=memory, size=64),))
 
 
+def copy(source, target):
+    uses = (ResourceUse(role="source", memory=source, size=64), ResourceUse(role="target", memory=target, size=64))
+    return Step(command="copy", uses=uses, regions=((0, 0, 64),))
+
+
 def printing(*names):
     return "".join(json.dumps({"timings": [{"name": name, "us": 1}]}) + "\n" for name in names)
 

@@ -91,6 +91,9 @@ def test_contents_follow_a_survey_and_base_is_recorded_once(history, lavapipe, t
     assert results["(all rows)"].verdict == "wrong" and results["(all rows)"].detail.endswith("error in scale")
     assert recorded == []
 
+    results, _ = run(seed=33)
+    assert results["(all rows)"].verdict == "wrong", "other data, and equal work"
+
 
 @needs_sandbox
 def test_rows_whose_contents_overflow_the_disk_follow_in_batches(history, lavapipe, tmp_path, monkeypatch):

@@ -188,6 +188,14 @@ def test_a_loops_dispatches_get_verdicts_if_they_are_of_several_kinds_or_unchain
     assert len(benchmarks(tmp_path, loop("old"), loop("new"))) == expected
 
 
+def test_a_loop_that_ends_in_the_middle_of_a_repeat_starts_where_the_program_did():
+    rng = random.Random(15)
+    for _ in range(50):
+        body = [dispatch(groups=groups) for groups in range(1, rng.randint(3, 9))]
+        [row] = rows_of(body * rng.randint(3, 9) + body[: rng.randrange(len(body))])
+        assert loop_of(row) == body
+
+
 def test_a_loop_keeps_its_order_although_its_first_repeat_has_one_more_step():
     first = dispatch("first", 4)
     [row] = rows_of([first, PREPARE, PRODUCT, REDUCE] + [first, PRODUCT, REDUCE] * 5)

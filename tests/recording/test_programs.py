@@ -23,35 +23,19 @@ from vkfarm_worker.runners.shader.parent.process import ChildSupervisor
 
 
 @pytest.fixture(scope="module")
-def record(lavapipe, tmp_path_factory):
-    def run(command, device=lavapipe, path=None, limit=1 << 30):
-        path = path or tmp_path_factory.mktemp("recording") / "program.rec"
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(recording, "select_devices", lambda _: [device])
-            return recording.record_command(path, list(map(str, command)), [], limit)
-
-    return run
-
-
-@pytest.fixture(scope="module")
 def usual(record):
     return record(wgpu_app())
-
-
-@pytest.fixture(scope="module")
-def verifier(lavapipe):
-    children = ChildSupervisor(lavapipe)
-    yield Verifier(children)
-    children.retire()
 
 
 @pytest.fixture
 def replay(lavapipe, monkeypatch):
     monkeypatch.setattr(recording, "discover", lambda: [lavapipe])
 
-    def run(*files, only="*"):
+    def run(*files, only="*", more=()):
         outcome = CliRunner().invoke(
-            app, ["replay", *(str(file.path) for file in files), "--only", only, "--json"], catch_exceptions=False
+            app,
+            ["replay", *(str(file.path) for file in files), "--only", only, "--json", *more],
+            catch_exceptions=False,
         )
         return outcome.exit_code, {result["benchmark"]: result for result in json.loads(outcome.stdout)["results"]}
 
@@ -210,6 +194,11 @@ def test_a_head_that_no_longer_clears_its_accumulator_is_unchecked(record, usual
     status, results = replay(record(wgpu_app(clears=True)), usual, only="shift")
     gaps = results["shift/default/n=1024"]["gaps"]
     assert status != 0 and any("no longer cleared" in gap["message"] for gap in gaps)
+
+
+def test_a_row_that_is_meant_to_go_can_be_accepted(record, usual, replay):
+    files = record(wgpu_app(twins=["again"])), usual
+    assert [replay(*files, more=more)[0] for more in ((), ("--accept", "It is obsolete."))] == [3, 0]
 
 
 def test_a_kernel_that_reads_into_the_next_range_replays_with_its_neighbour_in_place(record, swiftshader, tmp_path):

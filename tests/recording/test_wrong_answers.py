@@ -5,12 +5,14 @@ import struct
 import numpy as np
 import pytest
 
-from tests.recording.support import POOL, dispatch, printing, rows_of, written
+from tests.recording.support import POOL, copy, dispatch, fill, printing, rows_of, written
 from vkfarm.errors import InputError
 from vkfarm.model.result import Result, Verdict
 from vkfarm.model.run import ExitStatus, Selection
 from vkfarm.recording.counts import unlike_loops
+from vkfarm.recording.data_flow import describe_transfers
 from vkfarm.recording.pairing import benchmarks_of, located_rows, pair_rows
+from vkfarm.recording.rows import Submission, Trace, recorded_rows
 from vkfarm.report.policy import exit_status
 from vkfarm.spirv.binary import Declarations, Op
 from vkfarm_cli.local import recording
@@ -53,6 +55,47 @@ def test_equal_dispatches_that_interleave_otherwise_are_not_timed_as_a_longer_lo
     steps = [dispatch(groups=groups) for groups in range(1, 9)]
     [base], [head] = rows_of(steps * 4), rows_of((steps + steps[3::-1] + steps[:3:-1]) * 2)
     assert len(base.loop) < len(head.loop) and "unlike loops" in unlike_loops(base, head)
+
+
+def test_an_odd_and_an_even_number_of_swaps_are_not_timed_as_one_pass_against_two():
+    there, back = dispatch(memory=1), dispatch(memory=2)
+    [three], [four], [many] = (rows_of(([there, back] * 9)[:passes]) for passes in (3, 4, 17))
+    assert "head makes 4 passes and base 3" in unlike_loops(three, four) and not unlike_loops(four, many)
+
+
+def test_a_barrier_between_repeats_is_not_taken_for_equal_work():
+    def row(barrier):
+        [found] = recorded_rows(Trace([A, B], [Submission(0, np.array([barrier, 3] * 4), 1)]), printing("row"))
+        return found
+
+    assert "only head has a barrier" in unlike_loops(row(0), row(1)) and not unlike_loops(row(0), row(0))
+
+
+@pytest.mark.parametrize(
+    ("base", "head", "expected"),
+    [
+        ([fill(1), A, A], [A, A], ("ranges of 256 bytes that are cleared 1 → 0",)),
+        ([fill(9), A, A], [A, A], ()),
+        ([A, A, copy(1, 9)], [A, A], ("ranges of 256 bytes that are copied 1 → 0",)),
+        ([copy(9, 1), A, A], [A, A], ()),
+        ([A, A, B], [B, A, A], ("the order of the dispatches outside the loop",)),
+        ([A, B] * 5 + [A, C], [A, C] + [A, B] * 5, ("the order of the dispatches outside the loop",)),
+        ([A, B] * 2, [A, dispatch("b", 1, 512)] * 2, ("the buffers that its steps share",)),
+        ([A, B] * 2, [dispatch("a", 8), dispatch("b", 7, 512)] * 2, ()),
+        ([A, B], [A, dispatch("b", 1, 512)], ("the buffers that its steps share",)),
+        ([dispatch(memory=1), dispatch(memory=2), dispatch(memory=3)], [fill(4), *[dispatch(memory=4)] * 3], ()),
+    ],
+)
+def test_equal_work_on_other_data_is_a_change(tmp_path, base, head, expected):
+    files = written(tmp_path / "base", rows_of(base)), written(tmp_path / "head", rows_of(head))
+    [pair] = pair_rows(*map(located_rows, files))
+    row = benchmarks_of(pair)[0]
+    assert (row.rearranged, row.is_unchanged) == (expected, not expected)
+
+
+def test_a_buffer_that_goes_takes_its_clear_with_it():
+    [base], [fused] = rows_of([fill(1), fill(2), *[A, dispatch("b", 2)] * 3]), rows_of([fill(1), *[A] * 3])
+    assert base.flow != fused.flow and not list(describe_transfers(base.flow, fused.flow))
 
 
 def test_a_row_stands_for_its_namesakes_only_if_it_does_their_work():

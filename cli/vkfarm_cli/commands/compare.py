@@ -33,9 +33,7 @@ def compare(
     harness_file: options.HarnessFile = None,
     preset: options.Preset = None,
     model: options.Model = None,
-    accept: Annotated[
-        str | None, typer.Option(metavar="REASON", help="Pass a change that is meant, such as a removed case.")
-    ] = None,
+    accept: options.Accept = None,
     watch: Annotated[bool, typer.Option("--watch", help="Keep running, and answer again on each save.")] = False,
     save: Save = None,
     as_json: options.Json = False,
@@ -53,14 +51,12 @@ def compare(
       vkfarm compare main --harness harnesses.toml
       vkfarm compare main my-branch --save results.json
     """
-    from vkfarm.report.model import Acceptance
     from vkfarm_cli.exchange.files import measure_and_save
     from vkfarm_cli.local.runner import run_here
     from vkfarm_cli.local.workspace import Workspace
 
     form = output.form(as_json, as_markdown, full)
-    if accept is not None and not accept.strip():
-        raise InputError("--accept needs a reason, which the report shows")
+    acceptance = options.acceptance(accept)
     if watch and (head or save):
         raise InputError("--watch follows the working tree: leave out HEAD and --save")
     selection = options.selection(only, device, everything, engine, cache)
@@ -69,9 +65,7 @@ def compare(
         workspace = Workspace.find(suite).with_harnesses(options.harnesses(harness_file, preset, model))
         sides = workspace.repository.commit(base), _head(workspace, head, save)
         report = measure_and_save(save, partial(run_here, workspace, *sides, selection))
-        if accept:
-            report = report.model_copy(update={"acceptance": Acceptance(author="the command's user", reason=accept)})
-        return report
+        return report.model_copy(update={"acceptance": acceptance})
 
     if watch:
         repository = Workspace.find(suite).repository

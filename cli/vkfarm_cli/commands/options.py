@@ -13,6 +13,7 @@ from vkfarm.model.run import Selection
 
 if TYPE_CHECKING:
     from vkfarm.manifest.load import ExternalFile
+    from vkfarm.report.model import Acceptance
 
 
 class EngineChoice(StrEnum):
@@ -39,6 +40,9 @@ Cache = Annotated[CacheChoice | None, typer.Option("--cache", help="Override the
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Markdown = Annotated[bool, typer.Option("--markdown", help="Print the text of the pull-request comment.")]
 Full = Annotated[bool, typer.Option("--full", help="List every benchmark, with whole names and all figures.")]
+Accept = Annotated[
+    str | None, typer.Option(metavar="REASON", help="Pass a change that is meant, such as a removed case.")
+]
 Wait = Annotated[bool, typer.Option("--wait", help="Follow the run, and print its report.")]
 RepoName = Annotated[
     str | None, typer.Option("--repo", metavar="NAME", help="[default: that of this clone, or the only one]")
@@ -106,6 +110,14 @@ def seconds(age: str, option: str) -> float:
     if not (found := re.fullmatch(r"(\d+(?:\.\d+)?) ?(min|[smhdw])", age.strip())):
         raise InputError(f"{option} takes a number and one of s, min, h, d and w, such as 12h or 90d, not {age!r}")
     return float(found[1]) * _SECONDS[found[2]]
+
+
+def acceptance(reason: str | None) -> "Acceptance | None":
+    from vkfarm.report.model import Acceptance
+
+    if reason is not None and not reason.strip():
+        raise InputError("--accept needs a reason, which the report shows")
+    return Acceptance(author="the command's user", reason=reason) if reason else None
 
 
 def check_fleet_options(fleet: bool, repo: str | None, wait: bool, suite: Path | None) -> None:

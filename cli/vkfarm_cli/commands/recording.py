@@ -46,6 +46,7 @@ def replay(
     only: options.Only = None,
     device: options.Devices = None,
     everything: options.All = False,
+    accept: options.Accept = None,
     as_json: options.Json = False,
     as_markdown: options.Markdown = False,
     full: options.Full = False,
@@ -65,9 +66,11 @@ def replay(
     form = output.form(as_json, as_markdown, full)
     if len(files) > 2:
         raise InputError("give one recording, or two to compare")
+    if (acceptance := options.acceptance(accept)) and len(files) < 2:
+        raise InputError("--accept needs two recordings to compare")
     *base, head = map(RecordingFile.open, files)
     selection = options.selection(only, device, everything)
-    report = replay_files(base[0] if base else None, head, selection)
+    report = replay_files(base[0] if base else None, head, selection).model_copy(update={"acceptance": acceptance})
     if base or as_json or as_markdown:
         output.conclude(report, form, selection.only)
     print_profile(report, parents_of(head))

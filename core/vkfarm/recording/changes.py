@@ -1,6 +1,6 @@
 """Says in words how the work of two excerpts differs: which module, constant or grid."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
 
 import numpy as np
@@ -31,12 +31,25 @@ def runs_same_code(base: Excerpt, head: Excerpt) -> bool:
     return before == after
 
 
-def describe_changes(base: Excerpt, head: Excerpt) -> str:
+def up_to_last_change(base: Excerpt, head: Excerpt) -> tuple[Excerpt, Excerpt] | None:
+    """Return both without the equal steps that they end with, if there are dispatches among those and before them."""
+    before, after = ([side.steps[entry.step] for entry in side.order] for side in (base, head))
+    ends_alike = False
+    while before and after and before[-1].work == after[-1].work:
+        ends_alike |= after.pop().is_dispatch
+        before.pop()
+    starts = base._replace(order=base.order[: len(before)]), head._replace(order=head.order[: len(after)])
+    return starts if ends_alike and all(side.dispatches for side in starts) else None
+
+
+def describe_changes(base: Excerpt, head: Excerpt, others: Sequence[str] = ()) -> str:
+    """Return what differs, followed by the `others`, which the excerpts do not show."""
     changes = list(dict.fromkeys(_changes(base, head)))
     modules = [change for change in changes if change[0] == _MODULE]
     is_many = len(modules) > _MAX_MODULES  # Their digests would crowd the constants out.
     found = [f"{len(modules)} modules"] if is_many else []
     found += ["{} {} → {}".format(*change) for change in changes if not (is_many and change in modules)]
+    found += others
     more = f", and {len(found) - _MAX_LISTED} more" if len(found) > _MAX_LISTED else ""
     return f"changed: {', '.join(found[:_MAX_LISTED]) or 'the order of its steps'}{more}"
 

@@ -1,5 +1,6 @@
 """Says when one repeat of a row's loop cannot stand for the row, because the sides run their steps unequally often."""
 
+import math
 from collections import Counter
 
 from vkfarm.recording.model import RecordedRow
@@ -9,7 +10,7 @@ _NOTABLE = 1.1
 
 
 def unlike_loops(base: RecordedRow, head: RecordedRow) -> str:
-    """Return how the sides differ in a dispatch that both make and a loop leaves out, or nothing if they do not."""
+    """Return why one repeat of each side's loop would misstate the change, or nothing if it would not."""
     before, after = (dict(zip((step.work for step in row.steps), row.counts, strict=True)) for row in (base, head))
     old, new = ({row.steps[entry.step].work for entry in row.loop} for row in (base, head))
     for work in before if old and new else ():
@@ -23,6 +24,13 @@ def unlike_loops(base: RecordedRow, head: RecordedRow) -> str:
             return f"head makes a dispatch outside its loop {after[work]:,} times and base {before[work]:,}"
     if before == after and _turn(base) != _turn(head):
         return "both sides make the same dispatches, in orders that give unlike loops, as several threads do"
+    old_passes, new_passes = (math.gcd(*_turn(row).values()) for row in (base, head))
+    if old and new and old_passes != new_passes and base.repeats != head.repeats:
+        passes = f"head makes {new_passes * head.repeats:,} passes and base {old_passes * base.repeats:,}"
+        return f"{passes}, in loops of unlike lengths"
+    if min(base.repeats, head.repeats) > 1 and base.waits_between_repeats != head.waits_between_repeats:
+        side = "base" if base.waits_between_repeats else "head"
+        return f"only {side} has a barrier between its repeats, and a replay always has one"
     return ""
 
 

@@ -22,6 +22,12 @@ class Crossing(NamedTuple):
     replay: Replay
     expectations: list[Expectation]
 
+    @property
+    def base_expectations(self) -> list[Expectation]:
+        """Return the same outputs as `expectations`, where they lie in base's own replay."""
+        replay, extents = Replay(self.base), self.base.file.extents
+        return [replay.expectation(index, saved, extents(saved.before)) for index, saved in _outputs(self.base)]
+
     def plans(self, *, keeps_state: bool, restored: bool) -> tuple[Plan, Plan]:
         """Return base's plan and head's for timing, once head is known to give base's outputs.
 

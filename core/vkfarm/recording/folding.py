@@ -47,5 +47,7 @@ def _runs(sequence: Numbers) -> Iterator[Run]:
         starts, ends = np.flatnonzero(np.diff(recurs)).reshape(-1, 2).T
         longest = np.argmax(ends - starts)
         if (repeats := int(ends[longest] - starts[longest]) // period + 1) > 1:
-            # What precedes a loop may look like the end of a repeat, so the repeats are counted back from the last.
-            yield Run(int(ends[longest]) - (repeats - 1) * period, period, repeats)
+            # Part of a repeat may precede the whole ones, or follow them. A repeat starts with what ran first.
+            candidates = sequence[starts[longest] : ends[longest] - (repeats - 1) * period + 1]
+            first_runs = order[np.searchsorted(sequence, candidates, sorter=order)]
+            yield Run(int(starts[longest] + np.argmin(first_runs)), period, repeats)

@@ -219,6 +219,22 @@ class LoopEntry(Record):
     """Whether a barrier parts it from the step before."""
 
 
+class SpanCount(Record):
+    """Of the stretches of memory of one size that a row's dispatches use, so many are cleared, or copied from."""
+
+    used: Word
+    cleared: Word
+    copied: Word
+
+
+class DataFlow(Record):
+    """What decides a row's output, and is no part of the work of its steps."""
+
+    spans: dict[Offset, SpanCount]
+    sharing: Hex
+    """A digest of which ranges the loop's steps have in common."""
+
+
 class RecordedRow(Record):
     """The GPU work behind one row of the program's output, or all that no printed row follows."""
 
@@ -231,6 +247,9 @@ class RecordedRow(Record):
     repeats: int = Field(default=1, gt=0)
     chained: bool = False
     """Whether each step of the loop always uses the same ranges, so that the steps can share their buffers."""
+    waits_between_repeats: bool = True
+    flow: DataFlow | None = None
+    """It is known only for a loop that keeps its buffers, since a new buffer may lie anywhere."""
     fault: Name = ""
 
     @property

@@ -11,6 +11,7 @@ from vkfarm.formats import match_rows
 from vkfarm.model.record import digest
 from vkfarm.recording.changes import work_of
 from vkfarm.recording.counts import unlike_loops
+from vkfarm.recording.data_flow import describe_transfers
 from vkfarm.recording.file import RecordingFile
 from vkfarm.recording.model import MAX_STEPS, LoopEntry, RecordedRow, Step
 from vkfarm.recording.plans import Excerpt, Replay
@@ -51,6 +52,8 @@ class RecordedBenchmark:
     is base's."""
     escapes_row: bool = False
     """Only head makes this dispatch, and outside the loop, so that the row's time leaves it out."""
+    rearranged: tuple[str, ...] = ()
+    """How the sides differ in the data that reaches their steps, which the work of those does not show."""
     amounts: Mapping[str, float | None] = field(default_factory=dict)
     """The `flops` and `bytes` of one repeat, where the program prints them."""
 
@@ -64,7 +67,8 @@ class RecordedBenchmark:
     def is_unchanged(self) -> bool:
         """Return whether nothing differs. A step that was not recorded whole may differ in what was missed."""
         steps = self.head.dispatches if self.head else ()
-        return self.digests["base_plan"] == self.digests["head_plan"] and not any(step.fault for step in steps)
+        is_equal = self.digests["base_plan"] == self.digests["head_plan"] and not self.rearranged
+        return is_equal and not any(step.fault for step in steps)
 
     @property
     def sides(self) -> list[Excerpt]:
@@ -78,7 +82,7 @@ class RecordedBenchmark:
             saved = tuple(step.saved for step in side.dispatches)
             return side.file, side.chained, saved, side.fault or Replay(side).plan().digest
 
-        traits = self.note, self.is_loop, self.holds_all_changes, self.has_parts, self.escapes_row
+        traits = self.note, self.is_loop, self.holds_all_changes, self.has_parts, self.escapes_row, self.rearranged
         return *traits, *self.digests.values(), *map(replayed, self.sides)
 
 
@@ -148,6 +152,8 @@ def benchmarks_of(pair: RowPair, asked: Collection[str] = ()) -> list[RecordedBe
         and not (base and unlike_loops(base.row, head.row)),
         amounts=head.row.printed.model_dump(include={"flops", "bytes"}) if len(looped) == len(head.row.loop) else {},
     )
+    if base and (rearranged := _rearranged(base.row, head.row, whole, outside)):
+        whole = replace(whole, rearranged=rearranged, holds_all_changes=False)
     if base is None and pair.base is None and len(parts) > 1:
         return [whole, *parts]
     is_chained = all(side.chained for side in whole.sides)  # Otherwise only its parts can be checked against base.
@@ -156,6 +162,26 @@ def benchmarks_of(pair: RowPair, asked: Collection[str] = ()) -> list[RecordedBe
     telling = {part.part for part in (parts if is_model else outside) if base and not part.is_unchanged}
     whole = replace(whole, has_parts=is_model and _keeps_order(whole, parts))
     return [whole, *(part for part in parts if part.part in telling.union(asked))]
+
+
+def _rearranged(
+    base: RecordedRow, head: RecordedRow, whole: RecordedBenchmark, outside: Sequence[RecordedBenchmark]
+) -> tuple[str, ...]:
+    """Return what differs about the loop. Where its work differs too, its outputs tell if its sharing is right."""
+
+    def order(row: RecordedRow, sides: Sequence[Excerpt | None]) -> list[int]:
+        looped = [entry.step for entry in row.loop]
+        firsts = [min(looped), max(looped), *(side.order[0].step for side in sides if side)]
+        return sorted(range(len(firsts)), key=firsts.__getitem__)
+
+    found, kept = [], [part for part in outside if part.is_unchanged]
+    if order(base, [part.base for part in kept]) != order(head, [part.head for part in kept]):
+        found.append("the order of the dispatches outside the loop")
+    if base.flow and head.flow:
+        found += describe_transfers(base.flow, head.flow)
+        if whole.is_unchanged and base.flow.sharing != head.flow.sharing:
+            found.append("the buffers that its steps share")
+    return tuple(found)
 
 
 def _kind(part: RecordedBenchmark) -> Hashable:

@@ -10,8 +10,9 @@ import numpy as np
 
 from vkfarm.errors import InputError
 from vkfarm.formats import Row, read
+from vkfarm.recording.data_flow import data_flow
 from vkfarm.recording.folding import Numbers, Run, innermost_loop, widest_loop
-from vkfarm.recording.model import MAX_STEPS, Launch, LoopEntry, RecordedRow, Step
+from vkfarm.recording.model import MAX_STEPS, DataFlow, Launch, LoopEntry, RecordedRow, Step
 from vkfarm.recording.threads import settled_order
 
 _CONTEXT_LINES = 100
@@ -120,7 +121,7 @@ class _Folder:
         sequence, barriers = np.divmod(self._in_order(submissions), 2)
         kept = np.flatnonzero(self._on_device[sequence])
         sequence, barriers_so_far = sequence[kept], np.cumsum(barriers)[kept]
-        places, waits = self._loop(sequence, barriers_so_far) if printed else ([], [])
+        places, waits, waits_between = self._loop(sequence, barriers_so_far) if printed else ([], [], True)
         works, loop = self._works[sequence], sequence[places].tolist()
         listed = self._is_dispatch[sequence] | np.isin(works, works[places])
         distinct, firsts, counts = np.unique(works[listed], return_index=True, return_counts=True)
@@ -136,14 +137,25 @@ class _Folder:
         counts = counts[order].tolist()
         per_repeat = Counter(entry.step for entry in entries)
         lines = range(submissions[0].line, submissions[-1].line + 1)
+        repeats = min((counts[step] // count for step, count in per_repeat.items()), default=1)
         return RecordedRow(
             printed=printed,
             steps=tuple(self._with_contents(self._trace.steps[step], lines) for step in examples),
             counts=counts,
             loop=tuple(entries),
-            repeats=min((counts[step] // count for step, count in per_repeat.items()), default=1),
+            repeats=repeats,
             chained=len(set(loop)) == len(per_repeat),
+            waits_between_repeats=waits_between,
+            flow=self._flow(sequence, loop, repeats),
         )
+
+    def _flow(self, sequence: Numbers, loop: list[int], repeats: int) -> DataFlow | None:
+        distinct, firsts, counts = np.unique(sequence, return_index=True, return_counts=True)
+        dispatches = [step for step in loop if self._is_dispatch[step]]
+        if not dispatches or counts[np.searchsorted(distinct, dispatches)].min() < repeats:
+            return None
+        steps, looped = ([self._trace.steps[step] for step in found] for found in (distinct[np.argsort(firsts)], loop))
+        return data_flow(steps, looped)
 
     def _in_order(self, submissions: Sequence[Submission]) -> Numbers:
         """Return the submitted steps. Threads that have nothing to do with each other follow one another."""
@@ -160,8 +172,8 @@ class _Folder:
                 return np.concatenate([part for thread in order for part in by_thread[thread]])
         return np.concatenate([submission.steps for submission in submissions])
 
-    def _loop(self, sequence: Numbers, barriers_so_far: Numbers) -> tuple[list[int], list[bool]]:
-        """Return the places of one repeat in the sequence, and for each whether it waits for the one before."""
+    def _loop(self, sequence: Numbers, barriers_so_far: Numbers) -> tuple[list[int], list[bool], bool]:
+        """Return the places of one repeat, whether each waits for the one before, and whether the repeats do."""
         everything = np.arange(len(sequence))
         dispatches = everything[self._is_dispatch[sequence]]
         # Transfers often use a fresh staging buffer in each repeat, and some programs make all their buffers anew.
@@ -171,14 +183,15 @@ class _Folder:
             exact = sequence[among]
             run = innermost_loop(exact) or widest_loop(self._works[exact]) or Run(0, len(among), 1)
         else:
-            return [], []
+            return [], [], True
         repeats = among[run.start : run.end].reshape(run.repeats, run.period)
         # Where a submission happens to end is no barrier of the loop's, so one counts only if every repeat has it.
         parted = np.diff(barriers_so_far[repeats], axis=1).min(axis=0).astype(bool)
         waits = dict(zip(repeats[-1, 1:].tolist(), parted.tolist(), strict=True))
         first = repeats[-2, -1] + 1 if run.repeats > 1 else repeats[0, 0]
         places = list(range(first, repeats[-1, -1] + 1))
-        return places, [waits.get(place, True) for place in places]
+        between = barriers_so_far[repeats[1:, 0]] > barriers_so_far[repeats[:-1, -1]]
+        return places, [waits.get(place, True) for place in places], bool(between.all())
 
     def _with_contents(self, step: Step, lines: range) -> Step:
         """Prefer the contents that were saved during this row to those of the same work in another."""

@@ -137,7 +137,7 @@ def how_to_accept(report: Report) -> str:
         return f"If this is meant, a maintainer can comment `{command}`, or post to `/api/acceptances`."
     # Without a farm there is only the exit status, and that keeps a regression whatever is accepted.
     helps = report.source == "local" and exit_status(report) is ExitStatus.INCOMPLETE
-    return "If this is meant, run `vkfarm compare` again with `--accept REASON`." if helps else ""
+    return "If this is meant, run the command again with `--accept REASON`." if helps else ""
 
 
 def blemish(result: Result) -> str:

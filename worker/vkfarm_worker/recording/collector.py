@@ -2,14 +2,14 @@
 
 import threading
 from collections import Counter
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum
 
 from vkfarm.errors import InputError
 from vkfarm.model.record import digest
 from vkfarm.recording.file import RecordingWriter
-from vkfarm.recording.model import DeviceSettings, Launch, Step, StoredPiece
+from vkfarm.recording.model import DeviceSettings, Launch, ResourceUse, Step, StoredPiece
 from vkfarm.recording.rows import Submission, Trace
 from vkfarm.spirv.binary import without_names
 
@@ -76,6 +76,9 @@ class Collector:
         """The bytes that the layer is to copy in command buffers that it has yet to submit, by shape."""
         self._tries: Counter[tuple[str, int]] = Counter()
         self._variants: Counter[str] = Counter()
+        self._first_copied: dict[tuple[str, int], Step | None] = {}
+        """This holds the first dispatch of each shape and line that was copied, until one that swaps its buffers is."""
+        self._superseded: set[tuple[tuple[str, str], int]] = set()
 
     def index(self, step: Step) -> int:
         """Return the step's index in the trace. Steps that differ only in their labels are one."""
@@ -108,10 +111,13 @@ class Collector:
                 if tries >= _SEARCH_TRIES or tries * size > _SEARCH_BYTES:
                     return LayerReply.NOT_IN_THIS_LINE
                 self._tries[shape, line] += 1
+            elif (first := self._first_copied.get((shape, line))) and _takes_over(step, first.uses, first):
+                self._first_copied[shape, line] = None
             elif not self._lacks(step, line):
                 return LayerReply.NOT_IN_THIS_LINE
             elif shape in self._promised:
                 return LayerReply.NOT_NOW
+            self._first_copied.setdefault((shape, line), step)
             self._promised[shape] = self._promised.get(shape, 0) + size
             return LayerReply.WANTED
 
@@ -120,14 +126,31 @@ class Collector:
         with self.tables.lock:
             is_known = step.work in self.trace.snapshots
             has_place = is_known or self._variants[step.shape] < _VARIANTS_OF_ONE_SHAPE
-            return has_place and size <= self.tables.writer.room and self._lacks(step, line)
+            is_wanted = self._lacks(step, line) or self._supersedes(step, line)
+            return has_place and size <= self.tables.writer.room and is_wanted
 
     def keep(self, step: Step, line: int) -> None:
         with self.tables.lock:
             self._variants[step.shape] += step.work not in self.trace.snapshots
+            if line in self.trace.snapshots[step.work]:
+                self._superseded.add((step.work, line))
             self.trace.snapshots[step.work][line] = step
             self._tries[step.shape, line] = 1
 
     def _lacks(self, step: Step, line: int) -> bool:
         saved = self.trace.snapshots.get(step.work, {})
         return line not in saved and len(saved) < _SNAPSHOTS_OF_ONE_WORK
+
+    def _supersedes(self, step: Step, line: int) -> bool:
+        """An iteration that swaps its buffers often starts from zeros, so its second turn is the more telling."""
+        first = self.trace.snapshots.get(step.work, {}).get(line)
+        if first is None or (step.work, line) in self._superseded:
+            return False
+        return _takes_over(step, [first.uses[saved.use] for saved in first.saved or () if saved.after], first)
+
+
+def _takes_over(step: Step, ranges: Iterable[ResourceUse], earlier: Step) -> bool:
+    """Return whether a dispatch has one of an earlier one's ranges at another binding."""
+    now, before = ([(use.memory, use.offset) for use in side.uses] for side in (step, earlier))
+    moved = {new for new, old in zip(now, before, strict=True) if new != old}
+    return any((use.memory, use.offset) in moved for use in ranges)

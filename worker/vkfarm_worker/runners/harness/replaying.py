@@ -131,8 +131,11 @@ class RecordedComparison:
                 recounted[head.row.name] = reason
         suspects = [*(pair.names[0] for pair in changed), *replayer.unreplayed, *recounted]
         among = sum(replayer.needs_replay(benchmark) for _, benchmarks in wanted for benchmark in benchmarks)
-        if suspects or self.task.is_first_check or WHOLE in spelt_out(self.task.only, self.task.name):
-            self._start_check(_operations(suspects), has_company=among > 0 and self._recorder.at_once > 1)
+        is_asked = self.task.is_first_check or WHOLE in spelt_out(self.task.only, self.task.name)
+        # Host code can spoil an output and leave the work as it was, and the program may not run all that changed.
+        if suspects or is_asked or not self.task.is_untouched:
+            has_company = among > 0 and self._recorder.at_once > 1
+            self._start_check(_operations(suspects or only), has_company=has_company)
         for batch in self._batches([pair for pair, _ in wanted], replayer, scratch):
             results += replayer.results([found for pair in batch for found in self._benchmarks(pair)], among)
         self._background.finish()

@@ -15,7 +15,7 @@ from vkfarm.model.gap import Gap, GapKind
 from vkfarm.model.job import Arm, Measurement, ShaderJob
 from vkfarm.model.plan import Plan
 from vkfarm.model.result import Result, Verdict
-from vkfarm.recording.changes import describe_changes, runs_same_code
+from vkfarm.recording.changes import describe_changes
 from vkfarm.recording.model import RecordedPipeline
 from vkfarm.recording.pairing import LocatedRow, RecordedBenchmark, RowPair
 from vkfarm.recording.plans import Replay
@@ -25,27 +25,12 @@ from vkfarm_worker.processes.background import Background
 from vkfarm_worker.processes.side_by_side import side_by_side, untimed_processes
 from vkfarm_worker.processes.turns import Turn
 from vkfarm_worker.runners.base import JobContext, StepProgress
-from vkfarm_worker.runners.replay.verification import TOLERANCE, UnfaithfulError, Verifier, Verifiers
+from vkfarm_worker.runners.replay.head_check import NOT_COMPARED, HeadCheck, check_head
+from vkfarm_worker.runners.replay.verification import UnfaithfulError, Verifier, Verifiers
 from vkfarm_worker.runners.shader.parent.measurer import Measurer
 
 _STATISTICS_UP_TO = 8
 """The compiler's statistics are left out of a result that has more distinct dispatches than this."""
-_NOTED_ERROR = 0.001
-_UNCHECKED = Gap(
-    kind=GapKind.UNCHECKED,
-    message="Head's output could not be checked against base's, since the two differ in their buffers, their "
-    "steps or the order of their integers. Use a harness with a `check`.",
-)
-_OTHER_NUMBERS = Gap(
-    kind=GapKind.UNCHECKED,
-    message="Head runs base's shaders on the same grids, and yet its output differs from base's, which rounding "
-    "seldom explains. Look at the values that changed, or use a harness with a `check`.",
-)
-_NEW_STATE = Gap(
-    kind=GapKind.UNCHECKED,
-    message="Head gives base's output once, but another when it is repeated, and base does not. Look for a buffer "
-    "that is no longer cleared, or use a harness with a `check`.",
-)
 _ESCAPES_ROW = Gap(
     kind=GapKind.UNTIMED_WORK,
     message="Head adds this dispatch outside its row's loop, so the row's time leaves it out. Weigh its time "
@@ -136,7 +121,7 @@ class Replayer:
     def _settled(self, benchmark: RecordedBenchmark) -> Result:
         if benchmark.head is None:
             removed = self._result(benchmark, Verdict.REMOVED, "head no longer makes this dispatch")
-            return removed.model_copy(update={"gaps": () if self.checked_by_program else (_UNCHECKED,)})
+            return removed.model_copy(update={"gaps": () if self.checked_by_program else (NOT_COMPARED,)})
         return self._result(benchmark, Verdict.UNCHANGED)
 
     def _all_prepared(self, wanted: Sequence[Twins]) -> list[_Ready | list[Result]]:
@@ -175,42 +160,32 @@ class Replayer:
                 reason = f"in {label}, {error}" if benchmark.base else str(error)
                 return [self._not_measured(twin.row, twin.part, reason) for twin in twins]
         base, head = sides.get("base"), sides["head"]
-        notes = [f"{label} seems to read beyond a binding" for label, side in sides.items() if side.excerpt.reach]
-        is_checked = base is None or self.checked_by_program or benchmark.is_unchanged
-        restored = any(side.needs_restoring for side in sides.values())
-        plans: Sequence[Plan] = ()
-        exact, unchecked = all(side.exact for side in sides.values()), _UNCHECKED
+        notes = [f"{label} seems to reach beyond a binding" for label, side in sides.items() if side.excerpt.reach]
+        checked = HeadCheck()
         if base:
-            notes.append("equal work" if benchmark.is_unchanged else describe_changes(base.excerpt, head.excerpt))
-            crossed = verifier.cross_check(base.excerpt, head.excerpt)
-            if crossed and crossed.error <= TOLERANCE:
-                plans = crossed.crossing.plans(keeps_state=base.keeps_state or head.keeps_state, restored=restored)
-                is_off = crossed.error >= _NOTED_ERROR
-                notes += [f"its output is {crossed.error:.1%} from base's"] if is_off else []
-                if is_off and exact and runs_same_code(base.excerpt, head.excerpt):
-                    unchecked = _OTHER_NUMBERS
-                elif exact and head.keeps_state and not base.keeps_state:
-                    unchecked = _NEW_STATE
-                else:
-                    is_checked = True
-            elif crossed:
-                differs = f"on base's inputs, head's output differs from base's by {min(crossed.error, 10):.0%}"
-                if benchmark.holds_all_changes and not is_checked:
-                    return [self._result(twin, Verdict.WRONG, differs, *notes) for twin in twins]
-                notes.append(f"{differs}, which another layout could explain")
-        plans = plans or [Replay(side.excerpt).plan(restored=restored) for side in sides.values()]
-        gaps = [] if is_checked or benchmark.has_parts or not head.excerpt.dispatches else [unchecked]
+            checked = check_head(verifier, benchmark, base, head, by_program=self.checked_by_program)
+            changes = describe_changes(base.excerpt, head.excerpt, benchmark.rearranged)
+            notes.append("equal work" if benchmark.is_unchanged else changes)
+            if checked.is_wrong:
+                return [self._result(twin, Verdict.WRONG, checked.note, *notes) for twin in twins]
+        restored = any(side.needs_restoring for side in sides.values())
+        plans: Sequence[Plan]
+        if checked.crossing:
+            keeps_state = any(side.keeps_state for side in sides.values())
+            plans = checked.crossing.plans(keeps_state=keeps_state, restored=restored)
+        else:
+            plans = [Replay(side.excerpt).plan(restored=restored) for side in sides.values()]
         arm = Arm(
             benchmarks=tuple(self.name(twin.row, twin.part) for twin in twins),
-            gaps=(*gaps, _ESCAPES_ROW) if benchmark.escapes_row else tuple(gaps),
+            gaps=tuple(filter(None, [checked.gap, _ESCAPES_ROW if benchmark.escapes_row else None])),
             plan=plans[-1],
-            note="; ".join(filter(None, [benchmark.note, *notes])),
+            note="; ".join(filter(None, [benchmark.note, *notes, checked.note])),
         )
         return _Ready(
             twins,
             Measurement(base=plans[0] if base else None, arms=(arm,), threshold=self.threshold),
             {name: code for side in sides.values() for name, code in side.excerpt.modules.items()},
-            {"replay": "exact" if exact else "within its own spread"},
+            {"replay": "exact" if all(side.exact for side in sides.values()) else "within its own spread"},
             statistics,
         )
 

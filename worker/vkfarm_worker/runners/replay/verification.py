@@ -18,6 +18,7 @@ from vkfarm_worker.runners.shader.messages import (
     CompileRequest,
     Reproduced,
     ReproduceRequest,
+    RerunRequest,
     UntimedRequest,
 )
 from vkfarm_worker.runners.shader.parent.process import ChildSupervisor, ReplyT
@@ -46,6 +47,8 @@ class Verified:
 class CrossCheck(NamedTuple):
     crossing: Crossing
     error: float
+    strays: bool
+    """Head wrote past the end of an output, if that was looked for."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,7 @@ class Verifier:
                 raise
         return self._verify_steps(joined, is_loop)
 
-    def cross_check(self, base: Excerpt, head: Excerpt) -> CrossCheck | None:
+    def cross_check(self, base: Excerpt, head: Excerpt, *, guarded: bool = False) -> CrossCheck | None:
         """Run head on base's inputs. Return nothing if their layouts differ, or if head cannot run on them.
 
         Integers that come in another order, or of which a few differ, decide nothing either: a selection may give
@@ -81,13 +84,25 @@ class Verifier:
         failed = None
         for crossing in crossings(base, head):
             try:
-                found = self._reproduce(crossing.replay, head, crossing.expectations, numerically=True)
+                found = self._reproduce(crossing.replay, head, crossing.expectations, numerically=True, guarded=guarded)
             except UnfaithfulError:
                 return None
+            crossed = CrossCheck(crossing, found.error, found.strays)
             if found.error <= TOLERANCE:
-                return None if found.words_differ else CrossCheck(crossing, found.error)
-            failed = failed or CrossCheck(crossing, found.error)
+                return None if found.words_differ else crossed
+            failed = failed or crossed
         return failed
+
+    def agree_again(self, crossing: Crossing) -> bool:
+        """Return whether head also gives base's outputs in a second repeat, on what the first has left."""
+        places = tuple(crossing.expectations), tuple(crossing.base_expectations)
+        plans = crossing.replay.plan(read_back=places[0]), Replay(crossing.base).plan(read_back=places[1])
+        modules = crossing.base.modules | crossing.head.modules
+        try:
+            found = self._ask(RerunRequest(plans=plans, modules=modules, engine="vulkan", places=places), Reproduced)
+        except UnfaithfulError:
+            return False
+        return found.error <= TOLERANCE and not found.words_differ
 
     def statistics(self, excerpt: Excerpt) -> dict[str, float]:
         """Return the compiler's statistics for the steps, or raise an `UnfaithfulError`."""
@@ -114,7 +129,7 @@ class Verifier:
 
     def _verify(self, excerpt: Excerpt, is_loop: bool) -> Verified:
         replay = Replay(excerpt)
-        found = self._reproduce(replay, excerpt, replay.expectations(), numerically=False)
+        found = self._reproduce(replay, excerpt, replay.expectations())
         if found.differing > _SPREADS * found.spread:
             raise UnfaithfulError(
                 f"its replay differs from the program's output in {found.differing:,} of {found.total:,} bytes"
@@ -122,7 +137,13 @@ class Verifier:
         return Verified(excerpt, not found.differing, found.drifts, found.drifts and not is_loop)
 
     def _reproduce(
-        self, replay: Replay, excerpt: Excerpt, expectations: list[Expectation], *, numerically: bool
+        self,
+        replay: Replay,
+        excerpt: Excerpt,
+        expectations: list[Expectation],
+        *,
+        numerically: bool = False,
+        guarded: bool = False,
     ) -> Reproduced:
         plans = (replay.plan(read_back=expectations), *self._beside)
         request = ReproduceRequest(
@@ -131,6 +152,7 @@ class Verifier:
             engine="vulkan",
             expectations=tuple(expectations),
             numerically=numerically,
+            guarded=guarded,
         )
         return self._ask(request, Reproduced)
 

@@ -157,20 +157,31 @@ class ReproduceRequest(PlanSet):
     expectations: tuple[Expectation, ...]
     numerically: bool = False
     """Whether to measure the error of its numbers. Otherwise it is run again, to see whether it drifts or varies."""
+    guarded: bool = False
+    """Whether to look for writes past the ends of its outputs."""
+
+
+class RerunRequest(PlanSet):
+    """Do the first two plans leave the same numbers once each has run twice?"""
+
+    places: tuple[tuple[Expectation, ...], tuple[Expectation, ...]]
+    """These say where each plan leaves them. Their contents do not matter."""
 
 
 class Reproduced(Record):
     total: int
     differing: int
     """The number of bytes that are not as expected."""
-    spread: int
+    spread: int = 0
     """The most bytes in which two runs of the plan differ, if it missed."""
-    error: float
+    error: float = 0
     """The relative error, if the comparison was numerical."""
-    words_differ: bool
+    words_differ: bool = False
     """An output that is not of floats differs, if only in its order."""
-    drifts: bool
+    drifts: bool = False
     """Whether a second run, on what the first left, gave other outputs."""
+    strays: bool = False
+    """Whether it wrote past the end of an output."""
 
 
 class CompileRequest(PlanSet):
@@ -189,7 +200,7 @@ class ReleaseRequest(Record):
     """Drop the inputs and references that are held."""
 
 
-UntimedRequest = ReproduceRequest | CompileRequest
+UntimedRequest = ReproduceRequest | RerunRequest | CompileRequest
 """Nothing in these depends on the clock, so several children may serve them on one device at once."""
 ChildRequest = (
     ChooseRequest | CheckRequest | SampleRequest | DispatchRequest | UntimedRequest | WarmUpRequest | ReleaseRequest

@@ -11,39 +11,64 @@ from vkfarm.model.plan import Expectation
 from vkfarm_worker.engines.buffer_bytes import Bytes, read_extent
 from vkfarm_worker.engines.interface import Arrays
 from vkfarm_worker.runners.shader.child.plan_loader import PlanLoader
-from vkfarm_worker.runners.shader.messages import Reproduced, ReproduceRequest
+from vkfarm_worker.runners.shader.messages import Reproduced, ReproduceRequest, RerunRequest
 
 _BLOCK = 1 << 24
 _FURTHER_RUNS = 3
 """A replay that misses is run up to so many more times, to see how far its own runs differ."""
+_GUARD = 4096
+"""A guarded output goes on for so many bytes of zeros."""
 _FLOATS = {"f16": "<f2", "f32": "<f4", "f64": "<f8"}
 _OUTLIER = 0.25
 """Rounding does not move one number by this share of its own size, or of the usual size if that is more."""
 
 
 def reproduce(request: ReproduceRequest, loader: PlanLoader) -> Reproduced:
-    expected = list(map(_expected, request.expectations))
-    loaded = loader.load(0)
-    got = _ranges(loaded.outputs(), request.expectations)
+    expected, plan = list(map(_expected, request.expectations)), request.plans[0]
+    guarded = [
+        buffer for buffer in plan.buffers if request.guarded and buffer.role == "output" and buffer.kind != "image"
+    ]
+    grown = {buffer.name: buffer.model_copy(update={"shape": (buffer.size + _GUARD,)}) for buffer in guarded}
+    buffers = tuple(grown.get(buffer.name, buffer) for buffer in plan.buffers)
+    loaded = loader.load_as(0, plan.model_copy(update={"buffers": buffers}), {}) if grown else loader.load(0)
+    outputs = loaded.outputs()
+    got, strays = _ranges(outputs, request.expectations), any(outputs[name][-_GUARD:].any() for name in grown)
     drifts = not request.numerically and bool(_differing(got, _ranges(loaded.outputs(), request.expectations)))
     loaded.close()
     loader.progress.on_host("comparing the outputs")
-    differing, spread, error = _differing(got, expected), 0, 0.0
-    words_differ = False
-    if differing and request.numerically:
-        scalars = [expectation.scalar for expectation in request.expectations]
-        error = max(map(relative_error, got, expected, scalars))
-        ranges = zip(got, expected, scalars, strict=True)
-        words_differ = any(_differing([ours], [theirs]) for ours, theirs, scalar in ranges if scalar not in _FLOATS)
-    elif differing:
-        for _ in range(_FURTHER_RUNS):
-            spread = max(spread, _differing(got, _ranges(loader.outputs(0), request.expectations)))
-            if spread >= differing:
-                break
-    total = sum(content.size for content in expected)
-    return Reproduced(
-        total=total, differing=differing, spread=spread, error=min(error, 1e9), drifts=drifts, words_differ=words_differ
-    )
+    if request.numerically:
+        return _numerically(got, expected, request.expectations).model_copy(update={"strays": strays})
+    differing, spread = _differing(got, expected), 0
+    for _ in range(_FURTHER_RUNS):
+        if spread >= differing:
+            break
+        spread = max(spread, _differing(got, _ranges(loader.outputs(0), request.expectations)))
+    return Reproduced(total=_size(expected), differing=differing, spread=spread, drifts=drifts, strays=strays)
+
+
+def rerun(request: RerunRequest, loader: PlanLoader) -> Reproduced:
+    found = []
+    for arm, places in enumerate(request.places):
+        loaded = loader.load(arm)
+        loaded.outputs()
+        found.append(_ranges(loaded.outputs(), places))
+        loaded.close()
+    loader.progress.on_host("comparing the outputs")
+    return _numerically(found[0], found[1], request.places[0])
+
+
+def _numerically(got: Sequence[Bytes], expected: Sequence[Bytes], places: Sequence[Expectation]) -> Reproduced:
+    if not (differing := _differing(got, expected)):
+        return Reproduced(total=_size(expected), differing=0)
+    scalars = [place.scalar for place in places]
+    error = min(max(map(relative_error, got, expected, scalars)), 1e9)
+    ranges = zip(got, expected, scalars, strict=True)
+    words_differ = any(_differing([ours], [theirs]) for ours, theirs, scalar in ranges if scalar not in _FLOATS)
+    return Reproduced(total=_size(expected), differing=differing, error=error, words_differ=words_differ)
+
+
+def _size(contents: Sequence[Bytes]) -> int:
+    return sum(content.size for content in contents)
 
 
 def _expected(expectation: Expectation) -> Bytes:

@@ -16,7 +16,7 @@ from vkfarm_worker.runners.shader.child.clock_ramp import clock_ramp_for
 from vkfarm_worker.runners.shader.child.contents import Contents
 from vkfarm_worker.runners.shader.child.pilot import refuse_if_too_long
 from vkfarm_worker.runners.shader.child.plan_loader import PlanLoader
-from vkfarm_worker.runners.shader.child.reproduction import reproduce
+from vkfarm_worker.runners.shader.child.reproduction import reproduce, rerun
 from vkfarm_worker.runners.shader.child.sampling import ReplicateSampler
 from vkfarm_worker.runners.shader.child.stopwatch import Stopwatch
 from vkfarm_worker.runners.shader.messages import (
@@ -33,6 +33,7 @@ from vkfarm_worker.runners.shader.messages import (
     PlanSet,
     ReleaseRequest,
     ReproduceRequest,
+    RerunRequest,
     Sampled,
     SampleRequest,
     WarmUpRequest,
@@ -75,6 +76,8 @@ class RequestServer:
                 return self._sample(request)
             case ReproduceRequest():
                 return reproduce(request, self._loader(request))
+            case RerunRequest():
+                return rerun(request, self._loader(request))
             case CompileRequest():
                 return Compiled(statistics=self._statistics(request))
             case DispatchRequest():

@@ -1,0 +1,76 @@
+"""Each row has a head that one repeat on the first contents would not tell from base: `data_flow_app.py base|head`."""
+
+import json
+import sys
+
+import numpy as np
+import wgpu
+
+HEAD = sys.argv[1] == "head"
+COUNT = 256
+device = wgpu.gpu.request_adapter_sync().request_device_sync()
+
+
+def buffer(scale=0):
+    data = scale * np.linspace(1, 2, COUNT, dtype="f4")
+    return device.create_buffer_with_data(data=data, usage="STORAGE|COPY_SRC|COPY_DST")
+
+
+def kernel(body, **buffers):
+    declared = (
+        f"@group(0) @binding({n}) var<storage, read_write> {name}: array<f32>;" for n, name in enumerate(buffers)
+    )
+    code = f"{''.join(declared)} @compute @workgroup_size({COUNT}) fn main(@builtin(local_invocation_index) i: u32)"
+    module = device.create_shader_module(code=f"{code} {{ {body}; }}")
+    pipeline = device.create_compute_pipeline(layout="auto", compute={"module": module, "entry_point": "main"})
+    entries = [{"binding": n, "resource": {"buffer": bound}} for n, bound in enumerate(buffers.values())]
+    group = device.create_bind_group(layout=pipeline.get_bind_group_layout(0), entries=entries)
+
+    def encode(encoder):
+        step = encoder.begin_compute_pass()
+        step.set_pipeline(pipeline)
+        step.set_bind_group(0, group)
+        step.dispatch_workgroups(1)
+        step.end()
+
+    return encode
+
+
+def row(name, steps, result):
+    encoder = device.create_command_encoder()
+    for step in steps:
+        step(encoder)
+    device.queue.submit([encoder.finish()])
+    device.queue.read_buffer(result, 0, 4)
+    print(json.dumps({"timings": [{"name": name, "us": 1}]}))
+
+
+x, between, y = buffer(1), buffer(), buffer()
+row(
+    "rebound",
+    [kernel("t[i] = 2 * x[i]", x=x, t=between), kernel("y[i] = 3 * t[i]", t=x if HEAD else between, y=y)] * 6,
+    y,
+)
+
+x, y = buffer(1), buffer(9)
+row("uncleared", [lambda encoder: encoder.clear_buffer(y)] * (not HEAD) + [kernel("y[i] += x[i]", x=x, y=y)] * 6, y)
+
+x, y = buffer(1), buffer()
+loop, finish = [kernel("x[i] += 1", x=x)] * 6, [kernel("y[i] = 4 * x[i]", x=x, y=y)]
+row("early", finish + loop if HEAD else loop + finish, y)
+
+x, even, odd, body = buffer(1), buffer(), buffer(), f"b[i] = x[i] {'-' if HEAD else '+'} a[i] / 2"
+row("swapping", [kernel(body, x=x, a=even, b=odd), kernel(body, x=x, a=odd, b=even)] * 6, even)
+
+for name, factor in (("momentum", "0.1 * y[i]"), ("right_momentum", "y[i] - y[i] / 10")):
+    x, y = buffer(1), buffer()
+    row(name, [kernel(f"y[i] = {factor if HEAD else '0.9 * y[i]'} + x[i]", x=x, y=y)] * 6, y)
+
+for name, value in (("consumed", "7 * x[i]"), ("right_consumed", "4 * x[i] + x[i]")):
+    x, y, signs = buffer(1), buffer(), buffer()
+    first = kernel(f"y[i] = {value if HEAD else '5 * x[i]'}", x=x, y=y)
+    row(name, [first, kernel("s[i] = sign(y[i])", y=y, s=signs)] * 6, y)
+
+x, between, y, place = buffer(1), buffer(), buffer(), f"{COUNT - 1} - i" if HEAD else "i"
+first, second = kernel(f"t[{place}] = 6 * x[i]", x=x, t=between), kernel(f"y[i] = 8 * t[{place}]", t=between, y=y)
+row("right_layout", [first, second] * 6 + [first], y)
