@@ -129,9 +129,9 @@ class Replayer:
 
         A driver opens the processes' devices one after another, each in about the time of a verification. So the
         quickest number of processes is the square root of that of the benchmarks. Work in the background keeps
-        half of the cores, since it could not catch up by itself.
+        a quarter of the cores, since it could not catch up by itself.
         """
-        most = math.ceil(untimed_processes() / 2) if self.background.is_busy else untimed_processes()
+        most = math.ceil(untimed_processes() * 3 / 4) if self.background.is_busy else untimed_processes()
         at_once = min(most, math.ceil(math.sqrt(len(wanted))))
         order = _longest_first([twins[0] for twins in wanted])
         progress = StepProgress(self.context, "Checking replays against their recordings")
