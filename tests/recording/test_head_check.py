@@ -34,6 +34,7 @@ def judged(verifier, benchmark, by_program=False):
         ("uncleared", "passes other data"),
         ("early", "passes other data"),
         ("swapping", "wrong"),
+        ("real_start", "wrong"),
         ("momentum", "not when it is repeated"),
         ("consumed", "leaves other values"),
     ],
@@ -46,6 +47,10 @@ def test_a_wrong_head_does_not_pass_unless_the_program_has_checked_it(rows, veri
 @pytest.mark.parametrize("row", ["right_momentum", "right_consumed", "right_layout"])
 def test_a_right_rewrite_passes(rows, verifier, row):
     assert not rows[row].is_unchanged and judged(verifier, rows[row]) == "right"
+
+
+def test_another_layout_is_not_wrong_where_a_loop_seems_to_start_with_its_last_step(rows, verifier):
+    assert "could not be checked" in judged(verifier, rows["warmed_layout"])
 
 
 def test_a_write_past_the_end_of_a_binding_does_not_pass(record, swiftshader, tmp_path):

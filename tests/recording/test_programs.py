@@ -79,6 +79,11 @@ def test_a_program_without_rows_gives_each_dispatch_with_its_count(record, verif
     assert (scale.exact, scale.needs_restoring, shift.exact, shift.needs_restoring) == (True, False, True, True)
 
 
+def test_an_allocators_cycle_is_not_taken_for_the_programs_loop(record):
+    [row] = record([sys.executable, PROGRAMS / "new_buffers_app.py"]).recording.rows
+    assert (sum(row.steps[entry.step].is_dispatch for entry in row.loop), row.repeats, row.flow) == (1, 24, None)
+
+
 def test_ncnn_replays_exactly(record, verifier):
     file = record([sys.executable, PROGRAMS / "ncnn_app.py"])
     [row] = file.recording.rows

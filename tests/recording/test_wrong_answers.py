@@ -21,6 +21,7 @@ from vkfarm_worker.runners.replay.verification import TOLERANCE
 from vkfarm_worker.runners.shader.child.reproduction import relative_error
 
 A, B, C = dispatch("a", 1), dispatch("b", 2, 512), dispatch("c", 3, 1024)
+RANGE = "a range of 256 bytes gets"
 
 
 def timed(us):
@@ -60,7 +61,7 @@ def test_equal_dispatches_that_interleave_otherwise_are_not_timed_as_a_longer_lo
 def test_an_odd_and_an_even_number_of_swaps_are_not_timed_as_one_pass_against_two():
     there, back = dispatch(memory=1), dispatch(memory=2)
     [three], [four], [many] = (rows_of(([there, back] * 9)[:passes]) for passes in (3, 4, 17))
-    assert "head makes 4 passes and base 3" in unlike_loops(three, four) and not unlike_loops(four, many)
+    assert "4 passes, 2 to a repeat, and base 3, 1 to" in unlike_loops(three, four) and not unlike_loops(four, many)
 
 
 def test_a_barrier_between_repeats_is_not_taken_for_equal_work():
@@ -74,9 +75,12 @@ def test_a_barrier_between_repeats_is_not_taken_for_equal_work():
 @pytest.mark.parametrize(
     ("base", "head", "expected"),
     [
-        ([fill(1), A, A], [A, A], ("ranges of 256 bytes that are cleared 1 → 0",)),
+        ([fill(1), A, A], [A, A], (f"{RANGE} no transfer and in base a fill before its use",)),
+        ([fill(1), A, A], [A, A, fill(1)], (f"{RANGE} a fill after its use and in base a fill before its use",)),
         ([fill(9), A, A], [A, A], ()),
-        ([A, A, copy(1, 9)], [A, A], ("ranges of 256 bytes that are copied 1 → 0",)),
+        ([B, A, A, copy(2, 1)], [B, A, A], (f"{RANGE} no transfer and in base a copy",)),
+        ([B, A, A, A, copy(2, 1)], [B, A, A], ()),
+        ([A, A, copy(1, 9)], [A, A], ()),
         ([copy(9, 1), A, A], [A, A], ()),
         ([A, A, B], [B, A, A], ("the order of the dispatches outside the loop",)),
         ([A, B] * 5 + [A, C], [A, C] + [A, B] * 5, ("the order of the dispatches outside the loop",)),
@@ -93,9 +97,22 @@ def test_equal_work_on_other_data_is_a_change(tmp_path, base, head, expected):
     assert (row.rearranged, row.is_unchanged) == (expected, not expected)
 
 
+def test_a_clear_of_another_buffer_of_the_same_size_is_a_change():
+    [base], [head] = (rows_of([fill(memory), *[A, dispatch("b", 2)] * 3]) for memory in (1, 2))
+    assert len(list(describe_transfers(base, head))) == 2
+
+
+@pytest.mark.parametrize(("memory", "vouched"), [(4, True), (3, False)])
+def test_the_checks_of_dispatches_vouch_for_a_loop_only_if_they_share_bases_buffers(tmp_path, memory, vouched):
+    base, head = [A, B, C, dispatch("d", 4)], [dispatch("x", 1), B, C, dispatch("d", memory)]
+    files = written(tmp_path / "base", rows_of(base * 3)), written(tmp_path / "head", rows_of(head * 3))
+    [pair] = pair_rows(*map(located_rows, files))
+    assert benchmarks_of(pair)[0].has_parts == vouched
+
+
 def test_a_buffer_that_goes_takes_its_clear_with_it():
     [base], [fused] = rows_of([fill(1), fill(2), *[A, dispatch("b", 2)] * 3]), rows_of([fill(1), *[A] * 3])
-    assert base.flow != fused.flow and not list(describe_transfers(base.flow, fused.flow))
+    assert base.flow != fused.flow and not list(describe_transfers(base, fused))
 
 
 def test_a_row_stands_for_its_namesakes_only_if_it_does_their_work():

@@ -26,8 +26,10 @@ def unlike_loops(base: RecordedRow, head: RecordedRow) -> str:
         return "both sides make the same dispatches, in orders that give unlike loops, as several threads do"
     old_passes, new_passes = (math.gcd(*_turn(row).values()) for row in (base, head))
     if old and new and old_passes != new_passes and base.repeats != head.repeats:
-        passes = f"head makes {new_passes * head.repeats:,} passes and base {old_passes * base.repeats:,}"
-        return f"{passes}, in loops of unlike lengths"
+        return (
+            f"head makes {new_passes * head.repeats:,} passes, {new_passes} to a repeat, "
+            f"and base {old_passes * base.repeats:,}, {old_passes} to a repeat"
+        )
     if min(base.repeats, head.repeats) > 1 and base.waits_between_repeats != head.waits_between_repeats:
         side = "base" if base.waits_between_repeats else "head"
         return f"only {side} has a barrier between its repeats, and a replay always has one"

@@ -23,6 +23,18 @@ class Crossing(NamedTuple):
     expectations: list[Expectation]
 
     @property
+    def compares_intermediates(self) -> bool:
+        """Return whether an output may only pass from one changed dispatch to another, in the next repeat."""
+        known = {step.work for step in self.head.dispatches}
+        changed = {index: step for index in self.base.distinct if (step := self.base.steps[index]).work not in known}
+        return any(
+            any(map(changed[writer].uses[output].overlaps, step.uses))
+            for writer, output in self.outputs
+            for reader, step in changed.items()
+            if writer in changed and reader != writer and step.is_dispatch
+        )
+
+    @property
     def base_expectations(self) -> list[Expectation]:
         """Return the same outputs as `expectations`, where they lie in base's own replay."""
         replay, extents = Replay(self.base), self.base.file.extents

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from vkfarm.model.record import digest
-from vkfarm.recording.model import DataFlow, ResourceUse, SpanCount, Step
+from vkfarm.recording.model import Arrival, DataFlow, RecordedRow, ResourceUse, Step
 
 
 class _Span(NamedTuple):
@@ -40,24 +40,41 @@ class _Spans:
 def data_flow(steps: Sequence[Step], loop: Sequence[Step]) -> DataFlow:
     """Describe a row that keeps its buffers. Its steps are given in the order of their first runs."""
     spans = _Spans(steps)
-    first = next((index for index, step in enumerate(steps) if step.is_dispatch), 0)
-    cleared, copied = (
-        {span for step in among if step.command == command for use in step.uses[:1] for span in spans.under(use)}
-        for command, among in (("fill", steps), ("copy", steps[first:]))  # An earlier copy may end the row before.
-    )
-    found: dict[int, Counter[str]] = defaultdict(Counter)
-    for span in spans.all:
-        found[span.end - span.start].update(used=1, cleared=span in cleared, copied=span in copied)
-    return DataFlow(spans={size: SpanCount(**counts) for size, counts in found.items()}, sharing=_sharing(loop))
+    used: dict[_Span, None] = {}
+    arrivals: dict[_Span, set[Arrival]] = defaultdict(set)
+    for step in steps:
+        ranges = [list(spans.under(use)) for use in _data([step])]
+        if step.is_dispatch:
+            used |= dict.fromkeys(span for found in ranges for span in found)
+        elif ranges and step.command == "fill":
+            for span in ranges[0]:
+                arrivals[span].add("a fill after its use" if span in used else "a fill before its use")
+        elif ranges and used.keys() & ranges[0]:
+            for span in ranges[1]:
+                arrivals[span].add("a copy")
+    return DataFlow(spans=[(span.end - span.start, sorted(arrivals[span])) for span in used], sharing=_sharing(loop))
 
 
-def describe_transfers(base: DataFlow, head: DataFlow) -> Iterator[str]:
-    """Yield the clears and copies that came or went, unless their buffers did so too."""
-    for size in sorted(base.spans.keys() & head.spans.keys()):
-        for done in ("cleared", "copied"):
-            old, new = (getattr(side.spans[size], done) for side in (base, head))
-            if (new - old) * ((head.spans[size].used - new) - (base.spans[size].used - old)) < 0:
-                yield f"ranges of {size} bytes that are {done} {old} → {new}"
+def describe_transfers(base: RecordedRow, head: RecordedRow) -> Iterator[str]:
+    """Yield the fills and copies that came or went, unless their buffers did so too.
+
+    Buffers pair by their order if the dispatches are equal, and otherwise only by their sizes. Copies count only if
+    the dispatches ran equally often, since an odd number of swaps ends with one.
+    """
+    works = [[step.work for step in row.steps if step.is_dispatch] for row in (base, head)]
+    ignored = "" if base.counts == head.counts else "a copy"
+
+    def buffers(row: RecordedRow) -> Counter[tuple[int, int, str]]:
+        return Counter(
+            (size, index * (works[0] == works[1]), " and ".join(kind for kind in arrivals if kind != ignored))
+            for index, (size, arrivals) in enumerate(row.flow.spans if row.flow else ())
+        )
+
+    before, after = buffers(base), buffers(head)
+    gone = {(size, index): arrivals for size, index, arrivals in before - after}
+    for size, index, new in after - before:
+        if (old := gone.get((size, index))) is not None:
+            yield f"a range of {size} bytes gets {new or 'no transfer'} and in base {old or 'none'}"
 
 
 def _sharing(loop: Sequence[Step]) -> str:

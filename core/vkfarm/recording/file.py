@@ -128,6 +128,7 @@ class RecordingWriter:
         self.size = os.write(descriptor, _HEADER.pack(_MAGIC, VERSION))
         self.is_finished = False
         self._offsets: dict[str, int] = {}
+        self._zeros: set[int] = set()
 
     @property
     def room(self) -> int:
@@ -145,14 +146,21 @@ class RecordingWriter:
             start = offset = self._offsets.setdefault(name, self.size) if name else self.size
             is_new = start == self.size
             self.size += stored * is_new
-        fingerprint = 0
+        fingerprint, is_zero = 0, True
         for chunk in chunks:
             if offset == start:
                 fingerprint = zlib.crc32(chunk[:MIN_PERIOD])
             if is_new and chunk != _ZEROS:
                 self._write(chunk, offset)
+            is_zero = is_zero and _ZEROS.startswith(chunk)
             offset += len(chunk)
+        if is_zero:
+            self._zeros.add(start)
         return StoredPiece(offset=start, size=size, stored=stored, fingerprint=fingerprint)
+
+    def is_zero(self, blob: Blob) -> bool:
+        """Return whether contents that were stored here are all zeros."""
+        return all(piece.offset in self._zeros for piece in blob.pieces)
 
     def finish(self, recording: Recording) -> RecordingFile:
         index = recording.model_dump_json(exclude_defaults=True).encode()

@@ -219,18 +219,15 @@ class LoopEntry(Record):
     """Whether a barrier parts it from the step before."""
 
 
-class SpanCount(Record):
-    """Of the stretches of memory of one size that a row's dispatches use, so many are cleared, or copied from."""
-
-    used: Word
-    cleared: Word
-    copied: Word
+Arrival = Literal["a fill before its use", "a fill after its use", "a copy"]
+"""A transfer to memory that a dispatch uses. A copy counts only if it comes from such memory too."""
 
 
 class DataFlow(Record):
     """What decides a row's output, and is no part of the work of its steps."""
 
-    spans: dict[Offset, SpanCount]
+    spans: tuple[tuple[Offset, tuple[Arrival, ...]], ...]
+    """The size of each stretch of memory that the dispatches use, with its transfers, in the order of first use."""
     sharing: Hex
     """A digest of which ranges the loop's steps have in common."""
 

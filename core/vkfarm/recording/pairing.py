@@ -49,7 +49,7 @@ class RecordedBenchmark:
     """No other dispatch of the row changed, so the layout of what it reads and writes is likely the same."""
     has_parts: bool = False
     """Each of its dispatches that changed is a benchmark too, whose output is checked by itself, and their order
-    is base's."""
+    and the buffers that they share are base's."""
     escapes_row: bool = False
     """Only head makes this dispatch, and outside the loop, so that the row's time leaves it out."""
     rearranged: tuple[str, ...] = ()
@@ -160,7 +160,8 @@ def benchmarks_of(pair: RowPair, asked: Collection[str] = ()) -> list[RecordedBe
     kinds = {_kind(part) if is_chained else part.part for part in parts if is_looped(part)}
     is_model = len(kinds) >= _MODEL_DISPATCHES
     telling = {part.part for part in (parts if is_model else outside) if base and not part.is_unchanged}
-    whole = replace(whole, has_parts=is_model and _keeps_order(whole, parts))
+    keeps_flow = _keeps_order(whole, parts) and (not base or _shares_alike(base.row, head.row))
+    whole = replace(whole, has_parts=is_model and keeps_flow)
     return [whole, *(part for part in parts if part.part in telling.union(asked))]
 
 
@@ -177,11 +178,13 @@ def _rearranged(
     found, kept = [], [part for part in outside if part.is_unchanged]
     if order(base, [part.base for part in kept]) != order(head, [part.head for part in kept]):
         found.append("the order of the dispatches outside the loop")
-    if base.flow and head.flow:
-        found += describe_transfers(base.flow, head.flow)
-        if whole.is_unchanged and base.flow.sharing != head.flow.sharing:
-            found.append("the buffers that its steps share")
-    return tuple(found)
+    if whole.is_unchanged and not _shares_alike(base, head):
+        found.append("the buffers that its steps share")
+    return tuple(dict.fromkeys([*found, *describe_transfers(base, head)]))
+
+
+def _shares_alike(base: RecordedRow, head: RecordedRow) -> bool:
+    return not (base.flow and head.flow) or base.flow.sharing == head.flow.sharing
 
 
 def _kind(part: RecordedBenchmark) -> Hashable:

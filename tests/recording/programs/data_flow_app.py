@@ -74,3 +74,10 @@ for name, value in (("consumed", "7 * x[i]"), ("right_consumed", "4 * x[i] + x[i
 x, between, y, place = buffer(1), buffer(), buffer(), f"{COUNT - 1} - i" if HEAD else "i"
 first, second = kernel(f"t[{place}] = 6 * x[i]", x=x, t=between), kernel(f"y[i] = 8 * t[{place}]", t=between, y=y)
 row("right_layout", [first, second] * 6 + [first], y)
+
+x, between, y = buffer(1), buffer(), buffer()
+first, second = kernel(f"t[{place}] = 9 * x[i]", x=x, t=between), kernel(f"y[i] = 7 * t[{place}]", t=between, y=y)
+row("warmed_layout", [second] + [first, second] * 6, y)
+
+even, odd, body = buffer(-1), buffer(), f"b[i] = a[i] * {'abs(a[i])' if HEAD else 'a[i]'} + 1"
+row("real_start", [kernel(body, a=even, b=odd), kernel(body, a=odd, b=even)] * 2, even)

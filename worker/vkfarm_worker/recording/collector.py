@@ -2,14 +2,14 @@
 
 import threading
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 
 from vkfarm.errors import InputError
 from vkfarm.model.record import digest
 from vkfarm.recording.file import RecordingWriter
-from vkfarm.recording.model import DeviceSettings, Launch, ResourceUse, Step, StoredPiece
+from vkfarm.recording.model import DeviceSettings, Launch, Step, StoredPiece
 from vkfarm.recording.rows import Submission, Trace
 from vkfarm.spirv.binary import without_names
 
@@ -78,11 +78,15 @@ class Collector:
         self._variants: Counter[str] = Counter()
         self._first_copied: dict[tuple[str, int], Step | None] = {}
         """This holds the first dispatch of each shape and line that was copied, until one that swaps its buffers is."""
-        self._superseded: set[tuple[tuple[str, str], int]] = set()
 
-    def index(self, step: Step) -> int:
-        """Return the step's index in the trace. Steps that differ only in their labels are one."""
-        key = step.work, step.settings, tuple((use.memory, use.offset) for use in step.uses)
+    def index(self, step: Step, buffers: Sequence[int]) -> int:
+        """Return the step's index in the trace. Labels do not tell steps apart, nor does where their parameters lie.
+
+        A new buffer in an old one's place does, or an allocator's cycle would be taken for the program's loop.
+        """
+        uses = zip(step.uses, buffers, strict=True)
+        places = tuple((buffer, use.memory, use.offset) for use, buffer in uses if not use.is_parameter)
+        key = step.work, step.settings, places
         with self.tables.lock:
             if key not in self._indices:
                 if len(self._indices) >= MAX_DISTINCT_STEPS:
@@ -111,7 +115,7 @@ class Collector:
                 if tries >= _SEARCH_TRIES or tries * size > _SEARCH_BYTES:
                     return LayerReply.NOT_IN_THIS_LINE
                 self._tries[shape, line] += 1
-            elif (first := self._first_copied.get((shape, line))) and _takes_over(step, first.uses, first):
+            elif (first := self._first_copied.get((shape, line))) and _moved_uses(step, first):
                 self._first_copied[shape, line] = None
             elif not self._lacks(step, line):
                 return LayerReply.NOT_IN_THIS_LINE
@@ -132,8 +136,6 @@ class Collector:
     def keep(self, step: Step, line: int) -> None:
         with self.tables.lock:
             self._variants[step.shape] += step.work not in self.trace.snapshots
-            if line in self.trace.snapshots[step.work]:
-                self._superseded.add((step.work, line))
             self.trace.snapshots[step.work][line] = step
             self._tries[step.shape, line] = 1
 
@@ -142,15 +144,19 @@ class Collector:
         return line not in saved and len(saved) < _SNAPSHOTS_OF_ONE_WORK
 
     def _supersedes(self, step: Step, line: int) -> bool:
-        """An iteration that swaps its buffers often starts from zeros, so its second turn is the more telling."""
-        first = self.trace.snapshots.get(step.work, {}).get(line)
-        if first is None or (step.work, line) in self._superseded:
+        """Return whether the step reads an earlier run's output where that run read zeros, as an iteration does."""
+        if (first := self.trace.snapshots.get(step.work, {}).get(line)) is None:
             return False
-        return _takes_over(step, [first.uses[saved.use] for saved in first.saved or () if saved.after], first)
+        saved = {found.use: found for found in first.saved or ()}
+        return any(
+            saved[then].after and not saved[now].after and self.tables.writer.is_zero(saved[now].before)
+            for now, then in _moved_uses(step, first)
+            if now in saved and then in saved
+        )
 
 
-def _takes_over(step: Step, ranges: Iterable[ResourceUse], earlier: Step) -> bool:
-    """Return whether a dispatch has one of an earlier one's ranges at another binding."""
+def _moved_uses(step: Step, earlier: Step) -> list[tuple[int, int]]:
+    """Return each use whose range an earlier dispatch of its shape had at another use, with that use."""
     now, before = ([(use.memory, use.offset) for use in side.uses] for side in (step, earlier))
-    moved = {new for new, old in zip(now, before, strict=True) if new != old}
-    return any((use.memory, use.offset) in moved for use in ranges)
+    uses = {place: index for index, place in enumerate(before)}
+    return [(index, uses[place]) for index, place in enumerate(now) if place != before[index] and place in uses]

@@ -39,6 +39,8 @@ class _Definition(NamedTuple):
 
     step: Step
     device: int
+    buffers: tuple[int, ...]
+    """For each use, the layer's number for its buffer."""
     ranges: list[tuple[int, bool]]
     """The uses to save, each with whether the dispatch may write to it."""
 
@@ -134,6 +136,7 @@ class Conversation:
         if len(self._steps) >= MAX_DISTINCT_STEPS:
             raise InputError(f"its work has more than the limit of {MAX_DISTINCT_STEPS:,} distinct steps")
         fields = message["step"]
+        buffers = tuple(map(int, fields.pop("buffers")))
         pipeline = self._pipelines.get(fields.pop("pipeline", 0), _Pipeline(None, Reflection(), ""))
         uses = [ResourceUse(**use | {"memory": self._memory_base + use.get("memory", 0)}) for use in fields["uses"]]
         push = pipeline.reflection.without_padding(bytes.fromhex(fields.get("push", "")))
@@ -147,7 +150,7 @@ class Conversation:
         )
         step = Step(**fields)
         ranges = _ranges(step, pipeline.reflection) if step.is_dispatch and not step.fault else []
-        self._steps[message["serial"]] = _Definition(step, message["device"], ranges)
+        self._steps[message["serial"]] = _Definition(step, message["device"], buffers, ranges)
 
     def _decide(self, message: Message) -> list[int]:
         definition = self._steps[message["step"]]
@@ -199,7 +202,7 @@ class Conversation:
             settings = DeviceSettings(**dict(self._devices[definition.device]) | {"queue_family": family})
             update = {"settings": self._collector.tables.add_settings(settings)}
             step = _with_parameters(definition.step, parameters).model_copy(update=update)
-            self._indices[key] = self._collector.index(step)
+            self._indices[key] = self._collector.index(step, definition.buffers)
         return self._indices[key]
 
 

@@ -30,6 +30,7 @@ struct Buffer {
     VkDeviceSize memory_offset = 0;
     bool local = true;
     VkDeviceAddress address = 0;
+    uint64_t serial = new_serial();  // It tells the buffer from an earlier one that lay in the same place.
 };
 
 struct Allocation {

@@ -59,7 +59,7 @@ def check_head(
         found = HeadCheck(gap=None if has_proxy else NOT_COMPARED)
     elif crossed.error > TOLERANCE:
         differs = f"on base's inputs, head's output differs from base's by {min(crossed.error, 10):.0%}"
-        if benchmark.holds_all_changes and not is_checked:
+        if benchmark.holds_all_changes and not is_checked and not crossed.crossing.compares_intermediates:
             return HeadCheck(differs, is_wrong=True)
         found = HeadCheck(f"{differs}, which another layout could explain", None if has_proxy else NOT_COMPARED)
     else:
