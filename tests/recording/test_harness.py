@@ -155,13 +155,15 @@ def test_the_presets_check_passes_only_if_tests_ran_and_passed(tmp_path, program
     assert presets_check(tmp_path, program, "ADD") == status
 
 
-@pytest.mark.parametrize("only", ["FLASH_ATTN_EXT,ADD,MUL_MAT,MUL", "MUL_MAT,ADD,MUL,FLASH_ATTN_EXT"])
+@pytest.mark.parametrize(
+    "only", ["FLASH_ATTN_EXT,ADD,MUL_MAT,MUL_MAT_ID,MUL", "MUL_MAT_ID,ADD,MUL,FLASH_ATTN_EXT,MUL_MAT"]
+)
 @pytest.mark.parametrize("failing", ["NONE", "FLASH_ATTN_EXT", "MUL_MAT", "ADD"])
 def test_the_presets_check_runs_its_groups_at_once_and_all_must_pass(tmp_path, only, failing):
     program = f"echo \"$*\" >>asked; case $* in *{failing}*) exit 1;; esac; echo '  3/3 tests passed'"
     assert presets_check(tmp_path, program, only) == (failing != "NONE")
-    groups = [line.split() for line in (tmp_path / "asked").read_text().splitlines()[:4]]
-    assert sorted(words[-1] for words in groups) == ["ADD,MUL", "FLASH_ATTN_EXT", "FLASH_ATTN_EXT", "MUL_MAT"]
+    groups = [line.split() for line in (tmp_path / "asked").read_text().splitlines()[:5]]
+    assert sorted(words[-1] for words in groups) == ["ADD,MUL", *["FLASH_ATTN_EXT"] * 2, "MUL_MAT", "MUL_MAT_ID"]
     halves = [words[-3] for words in groups if "-p" in words]
     for parameters in ("hsk=64,hsv=64", "hsk=72,hsv=72", "hsk=640,hsv=64", "hs=64,nh=4", ""):
         assert sorted(bool(re.search(half, parameters)) for half in halves) == [False, True]
