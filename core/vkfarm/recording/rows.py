@@ -150,9 +150,10 @@ class _Folder:
         )
 
     def _flow(self, sequence: Numbers, loop: list[int], repeats: int) -> DataFlow | None:
+        if not (dispatches := [step for step in loop if self._is_dispatch[step]]):
+            return None
         distinct, firsts, counts = np.unique(sequence, return_index=True, return_counts=True)
-        dispatches = [step for step in loop if self._is_dispatch[step]]
-        if not dispatches or counts[np.searchsorted(distinct, dispatches)].min() < repeats:
+        if counts[np.searchsorted(distinct, dispatches)].min() < repeats:
             return None
         steps, looped = ([self._trace.steps[step] for step in found] for found in (distinct[np.argsort(firsts)], loop))
         return data_flow(steps, looped)

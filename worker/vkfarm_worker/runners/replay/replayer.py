@@ -164,8 +164,10 @@ class Replayer:
         checked = HeadCheck()
         if base:
             checked = check_head(verifier, benchmark, base, head, by_program=self.checked_by_program)
-            changes = describe_changes(base.excerpt, head.excerpt, benchmark.rearranged)
-            notes.append("equal work" if benchmark.is_unchanged else changes)
+            if benchmark.is_unchanged:
+                notes.append("equal work")
+            else:
+                notes.append(describe_changes(base.excerpt, head.excerpt, benchmark.rearranged))
             if checked.is_wrong:
                 return [self._result(twin, Verdict.WRONG, checked.note, *notes) for twin in twins]
         restored = any(side.needs_restoring for side in sides.values())

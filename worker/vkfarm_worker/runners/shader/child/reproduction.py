@@ -25,12 +25,13 @@ _OUTLIER = 0.25
 
 def reproduce(request: ReproduceRequest, loader: PlanLoader) -> Reproduced:
     expected, plan = list(map(_expected, request.expectations)), request.plans[0]
-    guarded = [
-        buffer for buffer in plan.buffers if request.guarded and buffer.role == "output" and buffer.kind != "image"
-    ]
-    grown = {buffer.name: buffer.model_copy(update={"shape": (buffer.size + _GUARD,)}) for buffer in guarded}
+    grown = {
+        buffer.name: buffer.model_copy(update={"shape": (buffer.size + _GUARD,)})
+        for buffer in plan.buffers
+        if request.guarded and buffer.role == "output" and buffer.kind != "image"
+    }
     buffers = tuple(grown.get(buffer.name, buffer) for buffer in plan.buffers)
-    loaded = loader.load_as(0, plan.model_copy(update={"buffers": buffers}), {}) if grown else loader.load(0)
+    loaded = loader.load_as(0, plan.model_copy(update={"buffers": buffers}), {})  # A replay's contents are stored.
     outputs = loaded.outputs()
     got, strays = _ranges(outputs, request.expectations), any(outputs[name][-_GUARD:].any() for name in grown)
     drifts = not request.numerically and bool(_differing(got, _ranges(loaded.outputs(), request.expectations)))
