@@ -11,7 +11,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from tests.engines.work import MODULES, affine, affine_step, bits, counting, held, step, work
+from tests.engines.work import MODULES, affine, affine_step, bits, counting, held, spin, step, work
 from tests.fixtures.skips import skip_here
 from vkfarm.model.plan import Binding, Buffer, Plan, numpy_type
 from vkfarm_worker.engines.interface import UnsupportedPlanError
@@ -382,3 +382,18 @@ def test_a_plan_that_the_device_must_refuse_does_not_fail_the_one_beside_it(vulk
     with closing(vulkan.load(job.plan, MODULES, job.contents, beside)) as loaded:
         assert loaded.outputs()["y"][3] == 5.5
     assert vulkan.statistics(job.plan, MODULES, beside) == vulkan.statistics(job.plan, MODULES)
+
+
+@pytest.mark.parametrize(("discrete", "polled_seconds"), [(True, 60), (True, 0), (False, 60)])
+def test_only_a_discrete_gpu_is_polled_and_its_work_is_awaited_beyond_that(
+    vulkan, monkeypatch, discrete, polled_seconds
+):
+    from vkfarm_worker.engines.vulkan import logical_device
+
+    job, watched = spin(20_000), mock.Mock(wraps=logical_device.lib)
+    expected = job.outputs(vulkan)
+    monkeypatch.setattr(vulkan._physical, "discrete", discrete)
+    monkeypatch.setattr(logical_device, "POLLED_SECONDS", polled_seconds)
+    monkeypatch.setattr(logical_device, "lib", watched)
+    np.testing.assert_equal(job.outputs(vulkan), expected)
+    assert watched.vkGetFenceStatus.called == discrete

@@ -1,5 +1,6 @@
 """This module wraps a logical device with one set of features, its queue, and what all plans on it share."""
 
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -15,6 +16,11 @@ from vkfarm_worker.engines.vulkan.physical_device import USUAL, PhysicalDevice
 _ADDRESSED = 0x2  # The `vulkan` package has no name for this flag of an allocation.
 _FOREVER = 2**64 - 1
 """Waits have no time limit, since the parent process ends a hang."""
+POLLED_SECONDS = 0.005
+"""A discrete GPU's fence is polled for this long before the thread sleeps. Any other device shares power with the core.
+
+A thread that sleeps through every batch wakes late and with cold caches, so a replicate takes half as long again.
+"""
 
 _AFTER_COMPUTE = vk.VkMemoryBarrier(
     srcAccessMask=vk.VK_ACCESS_SHADER_WRITE_BIT,
@@ -181,6 +187,10 @@ class LogicalDevice:
         """Run a command buffer, and wait for it."""
         self._submitted[0] = commands
         call("vkQueueSubmit", self._queue, 1, self._submission, self._fence)
+        if self.physical.discrete:
+            deadline = time.monotonic() + POLLED_SECONDS
+            while lib.vkGetFenceStatus(self.device, self._fence) == vk.VK_NOT_READY and time.monotonic() < deadline:
+                pass
         call("vkWaitForFences", self.device, 1, [self._fence], 1, _FOREVER)
         call("vkResetFences", self.device, 1, [self._fence])
 

@@ -21,6 +21,7 @@ class PhysicalDevice:
         self.name = text(self.properties.deviceName)
         self.software: bool = self.properties.deviceType == vk.VK_PHYSICAL_DEVICE_TYPE_CPU
         self.integrated: bool = self.properties.deviceType == vk.VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU
+        self.discrete: bool = self.properties.deviceType == vk.VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU
         packed = self.properties.apiVersion
         self.version: Version = min((packed >> 22 & 0x7F, packed >> 12 & 0x3FF), NEWEST)
 
