@@ -25,12 +25,15 @@ def dispatch(module="m", memory=1, size=256, groups=1, label="", constants=()):
     return Step(command="dispatch", pipeline=pipeline, groups=(groups, 1, 1), uses=uses, label=label)
 
 
-def fill(memory=9):
-    return Step(command="fill", uses=(ResourceUse(role="target", memory=memory, size=64),))
+def fill(memory=9, size=64):
+    return Step(command="fill", uses=(ResourceUse(role="target", memory=memory, size=size),))
 
 
-def copy(source, target):
-    uses = (ResourceUse(role="source", memory=source, size=64), ResourceUse(role="target", memory=target, size=64))
+def copy(source, target, buffer=0):
+    uses = (
+        ResourceUse(role="source", memory=source, buffer=buffer, size=64),
+        ResourceUse(role="target", memory=target, size=64),
+    )
     return Step(command="copy", uses=uses, regions=((0, 0, 64),))
 
 
@@ -52,6 +55,6 @@ def rows_of(*stretches, output=None):
 def written(path, rows):
     with write_recording(path, 1 << 20) as writer:
         names = {step.pipeline.module for row in rows for step in row.steps if step.pipeline}
-        modules = {name: writer.append(4, 4, [b"none"]) for name in names}
+        modules = {name: writer.append_module(b"none") for name in names}
         settings = (DeviceSettings(api_version=(1, 3)),)
         return writer.finish(Recording(pool=POOL, command=("made",), settings=settings, modules=modules, rows=rows))

@@ -11,6 +11,7 @@ from vkfarm.model.result import Result, Verdict
 from vkfarm.model.run import ExitStatus, Selection
 from vkfarm.recording.counts import unlike_loops
 from vkfarm.recording.data_flow import describe_transfers
+from vkfarm.recording.file import RecordingFile
 from vkfarm.recording.pairing import benchmarks_of, located_rows, pair_rows
 from vkfarm.recording.rows import Submission, Trace, recorded_rows
 from vkfarm.report.policy import exit_status
@@ -21,7 +22,7 @@ from vkfarm_worker.runners.replay.verification import TOLERANCE
 from vkfarm_worker.runners.shader.child.reproduction import relative_error
 
 A, B, C = dispatch("a", 1), dispatch("b", 2, 512), dispatch("c", 3, 1024)
-RANGE = "a range of 256 bytes gets"
+RANGE, CLEARED, COPIED = "a range of 256 bytes gets", "64 bytes filled before its use", "64 bytes copied from range"
 
 
 def timed(us):
@@ -75,10 +76,14 @@ def test_a_barrier_between_repeats_is_not_taken_for_equal_work():
 @pytest.mark.parametrize(
     ("base", "head", "expected"),
     [
-        ([fill(1), A, A], [A, A], (f"{RANGE} no transfer and in base a fill before its use",)),
-        ([fill(1), A, A], [A, A, fill(1)], (f"{RANGE} a fill after its use and in base a fill before its use",)),
+        ([fill(1), A, A], [A, A], (f"{RANGE} no transfer and in base {CLEARED}",)),
+        ([fill(1), A, A], [A, A, fill(1)], (f"{RANGE} 64 bytes filled after its use and in base {CLEARED}",)),
+        ([fill(1), A, A], [fill(1, 16), A, A], (f"{RANGE} 16 bytes filled before its use and in base {CLEARED}",)),
         ([fill(9), A, A], [A, A], ()),
-        ([B, A, A, copy(2, 1)], [B, A, A], (f"{RANGE} no transfer and in base a copy",)),
+        ([B, A, A, copy(2, 1)], [B, A, A], (f"{RANGE} no transfer and in base {COPIED} 1",)),
+        ([copy(2, 1), A, A, B], [A, A, B], (f"{RANGE} no transfer and in base {COPIED} 2",)),
+        ([copy(2, 1, buffer=7), A, A, B], [A, A, B], ()),
+        ([B, C, A, A, copy(2, 1)], [B, C, A, A, copy(3, 1)], (f"{RANGE} {COPIED} 2 and in base {COPIED} 1",)),
         ([B, A, A, A, copy(2, 1)], [B, A, A], ()),
         ([A, A, copy(1, 9)], [A, A], ()),
         ([copy(9, 1), A, A], [A, A], ()),
@@ -161,6 +166,14 @@ def test_one_wrong_number_is_told_from_rounding(expected, got):
     assert relative_error(rounded.view("u1"), truth.view("u1"), "f32") < TOLERANCE
     truth[-1], rounded[-1] = expected, got
     assert relative_error(rounded.view("u1"), truth.view("u1"), "f32") > TOLERANCE
+
+
+def test_a_damaged_module_never_reaches_the_driver(tmp_path):
+    path = written(tmp_path / "file", rows_of([A])).path
+    assert RecordingFile.open(path).module("a") == b"none"
+    path.write_bytes(path.read_bytes().replace(b"none", b"nine", 1))
+    with pytest.raises(InputError, match="is damaged: a module does not match"):
+        RecordingFile.open(path)
 
 
 def test_a_recording_replaces_no_other_kind_of_file(tmp_path):

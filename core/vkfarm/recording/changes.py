@@ -7,7 +7,7 @@ import numpy as np
 
 from vkfarm.recording.model import Step
 from vkfarm.recording.plans import Excerpt
-from vkfarm.recording.reflection import PushScalar
+from vkfarm.recording.reflection import FLOAT_TYPES, PushScalar
 from vkfarm.spirv.binary import scalar_size
 
 _MAX_LISTED, _MAX_MODULES = 8, 2
@@ -129,6 +129,6 @@ def _parameters(step: Step) -> dict[str, str]:
 
 
 def _number(content: bytes, scalar: str) -> str:
-    if scalar in ("f16", "f32", "f64") and len(content) == scalar_size(scalar):
-        return str(np.frombuffer(content, f"<f{len(content)}")[0])
+    if scalar in FLOAT_TYPES and len(content) == scalar_size(scalar):
+        return str(np.frombuffer(content, FLOAT_TYPES[scalar])[0])
     return str(int.from_bytes(content, "little", signed=scalar.startswith("i")))

@@ -23,7 +23,7 @@ def unlike_loops(base: RecordedRow, head: RecordedRow) -> str:
         elif base.repeats == head.repeats and before[work] != after[work]:
             return f"head makes a dispatch outside its loop {after[work]:,} times and base {before[work]:,}"
     if before == after and _turn(base) != _turn(head):
-        return "both sides make the same dispatches, in orders that give unlike loops, as several threads do"
+        return "both sides make the same dispatches, with swaps or in orders that give unlike loops"
     old_passes, new_passes = (math.gcd(*_turn(row).values()) for row in (base, head))
     if old and new and old_passes != new_passes and base.repeats != head.repeats:
         return (

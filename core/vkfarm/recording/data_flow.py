@@ -7,7 +7,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from vkfarm.model.record import digest
-from vkfarm.recording.model import Arrival, DataFlow, RecordedRow, ResourceUse, Step
+from vkfarm.recording.model import Arrival, DataFlow, RecordedRow, ResourceUse, Step, TransferKind
+from vkfarm.util.text import listed
 
 
 class _Span(NamedTuple):
@@ -39,34 +40,49 @@ class _Spans:
 
 def data_flow(steps: Sequence[Step], loop: Sequence[Step]) -> DataFlow:
     """Describe a row that keeps its buffers. Its steps are given in the order of their first runs."""
-    spans = _Spans(steps)
-    used: dict[_Span, None] = {}
-    arrivals: dict[_Span, set[Arrival]] = defaultdict(set)
+    spans, dispatched = _Spans(steps), list(_data(step for step in steps if step.is_dispatch))
+    ordered = dict.fromkeys(span for use in dispatched for span in spans.under(use))
+    numbers = {span: number for number, span in enumerate(ordered)}
+    buffers = {(use.memory, use.buffer) for use in dispatched}
+    used: set[_Span] = set()
+    transfers: dict[_Span, dict[TransferKind, list[Step]]] = defaultdict(lambda: defaultdict(list))
     for step in steps:
         ranges = [list(spans.under(use)) for use in _data([step])]
         if step.is_dispatch:
-            used |= dict.fromkeys(span for found in ranges for span in found)
+            used.update(*ranges)
         elif ranges and step.command == "fill":
             for span in ranges[0]:
-                arrivals[span].add("a fill after its use" if span in used else "a fill before its use")
-        elif ranges and used.keys() & ranges[0]:
+                transfers[span]["filled after its use" if span in used else "filled before its use"].append(step)
+        elif ranges and ranges[0] and (step.uses[0].memory, step.uses[0].buffer) in buffers:
             for span in ranges[1]:
-                arrivals[span].add("a copy")
-    return DataFlow(spans=[(span.end - span.start, sorted(arrivals[span])) for span in used], sharing=_sharing(loop))
+                transfers[span]["copied"].append(step)
+
+    def arrivals(span: _Span) -> Iterator[Arrival]:
+        for kind, moves in sorted(transfers[span].items()):
+            targets = {_span(move.uses[-1]) for move in moves}
+            size = sum(min(span.end, target.end) - max(span.start, target.start) for target in targets)
+            sources = {numbers[source] for move in moves for use in move.uses[:-1] for source in spans.under(use)}
+            yield Arrival(kind, size, tuple(sorted(sources)))
+
+    return DataFlow(spans=[(span.end - span.start, list(arrivals(span))) for span in ordered], sharing=_sharing(loop))
 
 
 def describe_transfers(base: RecordedRow, head: RecordedRow) -> Iterator[str]:
-    """Yield the fills and copies that came or went, unless their buffers did so too.
+    """Yield the fills and copies that came, went or changed, unless their buffers did so too.
 
     Buffers pair by their order if the dispatches are equal, and otherwise only by their sizes. Copies count only if
     the dispatches ran equally often, since an odd number of swaps ends with one.
     """
     works = [[step.work for step in row.steps if step.is_dispatch] for row in (base, head)]
-    ignored = "" if base.counts == head.counts else "a copy"
+    by_order, ignored = works[0] == works[1], "" if base.counts == head.counts else "copied"
+
+    def described(arrival: Arrival) -> str:
+        sources = listed([f"range {number + 1}" for number in arrival.sources], 3) if by_order else ""
+        return f"{arrival.size} bytes {arrival.kind}{sources and f' from {sources}'}"
 
     def buffers(row: RecordedRow) -> Counter[tuple[int, int, str]]:
         return Counter(
-            (size, index * (works[0] == works[1]), " and ".join(kind for kind in arrivals if kind != ignored))
+            (size, index * by_order, " and ".join(described(found) for found in arrivals if found.kind != ignored))
             for index, (size, arrivals) in enumerate(row.flow.spans if row.flow else ())
         )
 

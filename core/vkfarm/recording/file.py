@@ -24,6 +24,7 @@ from vkfarm.util.files import PRIVATE, atomic_replacement
 VERSION = 2
 MAX_INDEX_BYTES = 256 << 20
 MAX_MODULE_BYTES = 16 << 20
+MAX_MODULES_BYTES = 1 << 30
 CHUNK_BYTES = 1 << 20
 
 _MAGIC = b"vkfarm recording"
@@ -46,7 +47,7 @@ class RecordingFile:
 
     @classmethod
     def open(cls, path: Path) -> Self:
-        """Read and validate the index. The contents stay on disk."""
+        """Read and validate the index and the modules. The contents stay on disk."""
         try:
             index, contents_end = _read_index(path)
             recording = Recording.model_validate_json(index)
@@ -57,9 +58,15 @@ class RecordingFile:
             raise InputError(f"{path} is damaged: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
         if any(piece.offset + piece.stored > contents_end for piece in recording.pieces):
             raise InputError(f"{path} is damaged: it names contents that it does not hold")
+        if sum(piece.size for piece in recording.modules.values()) > MAX_MODULES_BYTES:
+            raise InputError(f"the modules of {path} pass the limit of {MAX_MODULES_BYTES >> 20} MiB")
         if any(piece.size > MAX_MODULE_BYTES for piece in recording.modules.values()):
             raise InputError(f"{path} holds a module beyond the limit of {MAX_MODULE_BYTES >> 20} MiB")
-        return cls(path.absolute(), recording)
+        file = cls(path.absolute(), recording)
+        for name, piece in recording.modules.items():
+            if zlib.crc32(file.module(name)) != piece.fingerprint:
+                raise InputError(f"{path} is damaged: a module does not match its checksum")
+        return file
 
     def require_pool(self, pool: Pool) -> None:
         own = self.recording.pool
@@ -128,7 +135,6 @@ class RecordingWriter:
         self.size = os.write(descriptor, _HEADER.pack(_MAGIC, VERSION))
         self.is_finished = False
         self._offsets: dict[str, int] = {}
-        self._zeros: set[int] = set()
 
     @property
     def room(self) -> int:
@@ -146,21 +152,17 @@ class RecordingWriter:
             start = offset = self._offsets.setdefault(name, self.size) if name else self.size
             is_new = start == self.size
             self.size += stored * is_new
-        fingerprint, is_zero = 0, True
+        fingerprint = 0
         for chunk in chunks:
             if offset == start:
                 fingerprint = zlib.crc32(chunk[:MIN_PERIOD])
             if is_new and chunk != _ZEROS:
                 self._write(chunk, offset)
-            is_zero = is_zero and _ZEROS.startswith(chunk)
             offset += len(chunk)
-        if is_zero:
-            self._zeros.add(start)
         return StoredPiece(offset=start, size=size, stored=stored, fingerprint=fingerprint)
 
-    def is_zero(self, blob: Blob) -> bool:
-        """Return whether contents that were stored here are all zeros."""
-        return all(piece.offset in self._zeros for piece in blob.pieces)
+    def append_module(self, code: bytes) -> StoredPiece:
+        return self.append(len(code), len(code), [code]).model_copy(update={"fingerprint": zlib.crc32(code)})
 
     def finish(self, recording: Recording) -> RecordingFile:
         index = recording.model_dump_json(exclude_defaults=True).encode()

@@ -3,7 +3,7 @@
 import json
 import math
 from functools import cached_property
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
@@ -38,7 +38,7 @@ class StoredPiece(Record):
     size: Size
     stored: Size
     fingerprint: Word = 0
-    """A checksum of its first bytes, which tells ranges of one size apart."""
+    """A checksum of its first bytes, which tells ranges of one size apart. A module's covers all of it."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -104,6 +104,8 @@ class ResourceUse(Record):
     """For an address, this is its offset in the push constants."""
     element: Index = 0
     memory: int = Field(default=0, ge=0)
+    buffer: int = Field(default=0, ge=0)
+    """Buffers are numbered as they are made, which tells a new one from an old one that lay in its place."""
     offset: Offset = 0
     size: Size = 0
     local: bool = True
@@ -136,6 +138,8 @@ class SavedRange(Record):
     use: Index
     before: Blob
     after: Blob | None = None
+    was_zero: bool = False
+    """Whether it held only zeros before."""
 
 
 class Step(Record):
@@ -160,7 +164,7 @@ class Step(Record):
     @cached_property
     def shape(self) -> str:
         """Return a digest of all that the step does, wherever its ranges lie and whatever they hold."""
-        uses = [use.model_dump(exclude={"memory", "offset"}, exclude_defaults=True) for use in self.uses]
+        uses = [use.model_dump(exclude={"memory", "buffer", "offset"}, exclude_defaults=True) for use in self.uses]
         aliases = [
             (index, earlier, use.offset - other.offset)
             for index, use in enumerate(self.uses)
@@ -179,6 +183,11 @@ class Step(Record):
     def launch(self) -> Launch:
         """Return what a dispatch keeps whichever rows ran before it. The size of a scratch buffer may not be kept."""
         return self.pipeline, self.push, self.groups
+
+    @property
+    def zeros_read(self) -> set[int]:
+        """Return the uses that held only zeros, and still did afterwards."""
+        return {saved.use for saved in self.saved or () if saved.was_zero and not saved.after}
 
     @property
     def is_dispatch(self) -> bool:
@@ -219,8 +228,16 @@ class LoopEntry(Record):
     """Whether a barrier parts it from the step before."""
 
 
-Arrival = Literal["a fill before its use", "a fill after its use", "a copy"]
-"""A transfer to memory that a dispatch uses. A copy counts only if it comes from such memory too."""
+TransferKind = Literal["filled before its use", "filled after its use", "copied"]
+
+
+class Arrival(NamedTuple):
+    """The transfers of one kind to memory that a dispatch uses. A copy counts only if it comes from such memory too."""
+
+    kind: TransferKind
+    size: Offset
+    sources: tuple[Word, ...]
+    """The spans that the copies come from."""
 
 
 class DataFlow(Record):

@@ -21,7 +21,7 @@ from vkfarm.model.plan import (
     Transfer,
 )
 from vkfarm.recording.file import RecordingFile
-from vkfarm.recording.model import LoopEntry, ResourceUse, SavedRange, Step
+from vkfarm.recording.model import LoopEntry, ResourceUse, Step
 from vkfarm.recording.texel_formats import TEXEL_FORMATS
 
 _ALIGNMENT = 256
@@ -165,7 +165,7 @@ class Replay:
             step = self._excerpt.steps[entry.step]
             for saved in step.saved or ():
                 if left := saved.after if changed_any else saved.before:
-                    found = self.expectation(entry.step, saved, self._excerpt.file.extents(left))
+                    found = self.expectation((entry.step, saved.use), self._excerpt.file.extents(left))
                     layers[found.buffer] += found.extents
             if not step.is_dispatch:  # Nothing was saved of what a transfer leaves.
                 target = self._locate(entry.step, len(step.uses) - 1)
@@ -174,9 +174,9 @@ class Replay:
         visible = [(name, extent) for name, extents in layers.items() for extent in _visible(extents)]
         return [Expectation(buffer=name, extents=(extent,)) for name, extent in visible if extent.source.path]
 
-    def expectation(self, index: int, saved: SavedRange, contents: list[Extent], scalar: str = "") -> Expectation:
-        place = self._locate(index, saved.use)
-        return Expectation(buffer=place.buffer, extents=_moved(contents, place.offset), scalar=scalar)
+    def expectation(self, place: Place, contents: list[Extent], scalar: str = "") -> Expectation:
+        home = self._locate(*place)
+        return Expectation(buffer=home.buffer, extents=_moved(contents, home.offset), scalar=scalar)
 
     def _lay_out(self, chain: Sequence[int]) -> None:
         steps = self._excerpt.steps

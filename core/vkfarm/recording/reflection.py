@@ -8,10 +8,13 @@ from typing import NamedTuple
 
 from vkfarm.spirv.binary import Declarations, Decoration, Op, Storage, instructions, scalar_size
 
+FLOAT_TYPES = {"f16": "<f2", "f32": "<f4", "f64": "<f8"}
+"""This gives NumPy's name for each scalar whose values can be compared as numbers."""
 _NON_WRITABLE = 24
 _PHYSICAL_ADDRESSES = 5347
 _CONVERT_U_TO_PTR = 120
 _MAX_PUSH_BYTES = 4096
+_SEQUENCES = (Op.TYPE_VECTOR, Op.TYPE_MATRIX, Op.TYPE_ARRAY, Op.TYPE_RUNTIME_ARRAY)
 
 
 class PushScalar(NamedTuple):
@@ -26,6 +29,8 @@ class BoundVariable(NamedTuple):
     writable: bool
     scalar: str
     """The type of the first scalar in it."""
+    is_mixed: bool = False
+    """Whether it also holds scalars of another type."""
 
 
 @dataclass(frozen=True)
@@ -75,9 +80,11 @@ def _reflect(module: Declarations, code: bytes) -> Reflection:
             push += islice(_members(module, type_id, "", 0), _MAX_PUSH_BYTES)
         elif Decoration.BINDING in decorations:
             place = decorations.get(Decoration.DESCRIPTOR_SET, 0), decorations[Decoration.BINDING]
-            first = next(_members(module, type_id, "", 0), PushScalar("", 0, ""))
-            found = BoundVariable(_is_writable(module, variable, type_id), first.scalar)
-            bindings[place] = max(bindings.get(place, found), found)  # Several variables may alias one binding.
+            scalars = _scalars(module, type_id) or [""]
+            found = BoundVariable(_is_writable(module, variable, type_id), scalars[0], len(scalars) > 1)
+            alias = bindings.get(place, found)  # Several variables may alias one binding.
+            is_mixed = found.is_mixed or alias.is_mixed or found.scalar != alias.scalar
+            bindings[place] = max(alias, found)._replace(is_mixed=is_mixed)
     constants = {
         module.decorations[name][Decoration.SPEC_ID]: PushScalar(module.names.get(name, ""), 0, module.scalar(type_id))
         for name, (_, type_id, _) in module.constants.items()
@@ -109,6 +116,20 @@ def _is_writable(module: Declarations, variable: int, type_id: int) -> bool:
     return not all(_NON_WRITABLE in module.decorations[name] for name in decorated)
 
 
+def _scalars(module: Declarations, type_id: int) -> list[str]:
+    """Return the distinct types of the scalars in a type, in the order of their places."""
+    found, seen, waiting = [], set(), [type_id]
+    while waiting:
+        if (next_id := waiting.pop()) not in seen:
+            seen.add(next_id)
+            op, operands = module.types.get(next_id, (0, ()))
+            if scalar := "u64" if op == Op.TYPE_POINTER else module.scalar(next_id):
+                found.append(scalar)
+            elif op in (Op.TYPE_STRUCT, *_SEQUENCES):
+                waiting += reversed(operands) if op == Op.TYPE_STRUCT else operands[:1]
+    return list(dict.fromkeys(found))
+
+
 def _members(
     module: Declarations, type_id: int, name: str, offset: int, column_stride: int = 0
 ) -> Iterator[PushScalar]:
@@ -123,7 +144,7 @@ def _members(
             path = ".".join(filter(None, [name, module.names.get((type_id, index), "")]))
             start = offset + decorations.get(Decoration.OFFSET, 0)
             yield from _members(module, member, path, start, decorations.get(Decoration.MATRIX_STRIDE, 0))
-    elif op in (Op.TYPE_VECTOR, Op.TYPE_MATRIX, Op.TYPE_ARRAY, Op.TYPE_RUNTIME_ARRAY):
+    elif op in _SEQUENCES:
         count, stride = 1, module.decorations[type_id].get(Decoration.ARRAY_STRIDE, column_stride)
         if op == Op.TYPE_VECTOR:
             count, stride = operands[1], scalar_size(module.scalar(operands[0]))

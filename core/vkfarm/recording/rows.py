@@ -195,7 +195,7 @@ class _Folder:
         return places, [waits.get(place, True) for place in places], bool(between.all())
 
     def _with_contents(self, step: Step, lines: range) -> Step:
-        """Prefer the contents that were saved during this row to those of the same work in another."""
+        """Prefer contents that were saved during this row to those of the same work in another, and data to zeros."""
         saved = self._trace.snapshots.get(step.work, {})
-        twin = min(saved.items(), key=lambda item: item[0] not in lines, default=(0, step))[1]
+        twin = saved[min(saved, key=lambda line: (line not in lines, len(saved[line].zeros_read)))] if saved else step
         return twin.model_copy(update={"settings": step.settings})

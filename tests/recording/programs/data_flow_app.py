@@ -36,12 +36,16 @@ def kernel(body, **buffers):
     return encode
 
 
-def row(name, steps, result):
+def run(steps, result):
     encoder = device.create_command_encoder()
     for step in steps:
         step(encoder)
     device.queue.submit([encoder.finish()])
     device.queue.read_buffer(result, 0, 4)
+
+
+def row(name, steps, result):
+    run(steps, result)
     print(json.dumps({"timings": [{"name": name, "us": 1}]}))
 
 
@@ -81,3 +85,37 @@ row("warmed_layout", [second] + [first, second] * 6, y)
 
 even, odd, body = buffer(-1), buffer(), f"b[i] = a[i] * {'abs(a[i])' if HEAD else 'a[i]'} + 1"
 row("real_start", [kernel(body, a=even, b=odd), kernel(body, a=odd, b=even)] * 2, even)
+
+for name, term in (("wave", "+ old[i]"), ("right_wave", "+ -1 * old[i]")):
+    x, fields = buffer(1), [buffer() for _ in range(3)]
+    body = f"next[i] = x[i] + 2 * now[i] {term if HEAD else '- old[i]'} + {len(name)}"
+    turns = [dict(zip(("old", "now", "next"), fields[n:] + fields[:n], strict=True)) for n in range(3)]
+    row(name, [kernel(body, x=x, **turn) for turn in turns] * 4, fields[0])
+
+x, e, h, first, second = buffer(1), buffer(), buffer(), buffer(), buffer()
+updates = [kernel(f"e[i] += x[i] {'-' if HEAD else '+'} h[i]", x=x, e=e, h=h), kernel("h[i] -= e[i] / 2", e=e, h=h)]
+energies = [kernel("o[i] = e[i] * e[i]", e=e, o=first), kernel("o[i] = h[i] * h[i] + 1", h=h, o=second)]
+row("fields", (updates + energies) * 6, first)
+
+x, y = buffer(), buffer(1)
+square = kernel(f"y[i] = {3 if HEAD else 2} * x[i] * x[i]", x=x, y=y)
+for _ in range(3):
+    run([square], y)
+device.queue.write_buffer(x, 0, np.ones(COUNT, "f4"))
+row("warmed_on_zeros", [square] * 20, y)
+
+for name, body in (("right_bindings", "a[i] - b[i] / 3"), ("other_bindings", f"a[i] {'+' if HEAD else '-'} b[i] / 5")):
+    named = {"a": buffer(1 + HEAD), "b": buffer(3 + HEAD), "s": buffer(), "t": buffer()}
+    bound = dict(reversed(named.items())) if HEAD else named
+    row(name, [kernel(f"s[i] = {body}; t[i] = cos(a[i])", **bound)] * 6, named["s"])
+
+for name, value in (("new_buffers", "12 * x[i]"), ("right_new_buffers", "10 * x[i] + x[i]")):
+    x, outputs = buffer(1), [device.create_buffer(size=4 * COUNT, usage="STORAGE|COPY_SRC") for _ in range(12)]
+    for between, y in zip(outputs[::2], outputs[1::2], strict=True):
+        first = kernel(f"t[i] = x[i] + {len(name)}", x=x, t=between)
+        run([first, kernel(f"y[i] = {value if HEAD else '11 * x[i]'} + {len(name)}", x=between, y=y)], y)
+    row(name, [], y)
+
+x, y = buffer(1), buffer()
+start = [lambda encoder: encoder.copy_buffer_to_buffer(x, 0, y, 0, 4 * COUNT)] * (not HEAD)
+row("uncopied", start + [kernel("y[i] += x[i] / 7", x=x, y=y)] * 6, y)

@@ -2,24 +2,23 @@
 
 import threading
 from collections import Counter
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field
 from enum import IntEnum
 
 from vkfarm.errors import InputError
 from vkfarm.model.record import digest
-from vkfarm.recording.file import RecordingWriter
+from vkfarm.recording.file import MAX_MODULES_BYTES, RecordingWriter
 from vkfarm.recording.model import DeviceSettings, Launch, Step, StoredPiece
 from vkfarm.recording.rows import Submission, Trace
 from vkfarm.spirv.binary import without_names
 
 MAX_DISTINCT_STEPS = 500_000
 MAX_SUBMITTED_STEPS = 100_000_000
-MAX_MODULES_BYTES = 1 << 30
 _SNAPSHOTS_OF_ONE_WORK = 4
 _VARIANTS_OF_ONE_SHAPE = 64
 _SEARCH_TRIES, _SEARCH_BYTES = 16, 256 << 20
-"""Uniforms are known only once a dispatch has run. So many runs in a row are copied in search of new values."""
+"""So many runs in a row are copied in search of new uniforms, or of data where zeros were. Only a copy shows either."""
 
 
 class LayerReply(IntEnum):
@@ -54,9 +53,9 @@ class Tables:
             if (exact := digest(code)) not in self._names:
                 self._names[exact] = digest(without_names(code))
             if (name := self._names[exact]) not in self.modules:
-                if sum(piece.size for piece in self.modules.values()) > MAX_MODULES_BYTES:
+                if sum(piece.size for piece in self.modules.values()) + len(code) > MAX_MODULES_BYTES:
                     raise InputError(f"its modules pass the limit of {MAX_MODULES_BYTES >> 20} MiB")
-                self.modules[name] = self.writer.append(len(code), len(code), [code])
+                self.modules[name] = self.writer.append_module(code)
         return name
 
     def add_settings(self, settings: DeviceSettings) -> int:
@@ -79,13 +78,12 @@ class Collector:
         self._first_copied: dict[tuple[str, int], Step | None] = {}
         """This holds the first dispatch of each shape and line that was copied, until one that swaps its buffers is."""
 
-    def index(self, step: Step, buffers: Sequence[int]) -> int:
+    def index(self, step: Step) -> int:
         """Return the step's index in the trace. Labels do not tell steps apart, nor does where their parameters lie.
 
         A new buffer in an old one's place does, or an allocator's cycle would be taken for the program's loop.
         """
-        uses = zip(step.uses, buffers, strict=True)
-        places = tuple((buffer, use.memory, use.offset) for use, buffer in uses if not use.is_parameter)
+        places = tuple((use.buffer, use.memory, use.offset) for use in step.uses if not use.is_parameter)
         key = step.work, step.settings, places
         with self.tables.lock:
             if key not in self._indices:
@@ -110,12 +108,11 @@ class Collector:
             room = self.tables.writer.room - sum(self._promised.values())
             if step.fault or size > room or (wishes.launches is not None and step.launch not in wishes.launches):
                 return LayerReply.NOT_IN_THIS_LINE
-            if any(use.is_parameter for use in step.uses):
-                tries = self._tries[shape, line]
-                if tries >= _SEARCH_TRIES or tries * size > _SEARCH_BYTES:
+            kept = self._kept(step, line)
+            if any(use.is_parameter for use in step.uses) or (kept and kept.zeros_read):
+                if not self._may_try(shape, line, size):
                     return LayerReply.NOT_IN_THIS_LINE
-                self._tries[shape, line] += 1
-            elif (first := self._first_copied.get((shape, line))) and _moved_uses(step, first):
+            elif not kept and (first := self._first_copied.get((shape, line))) and _swaps_buffers(step, first):
                 self._first_copied[shape, line] = None
             elif not self._lacks(step, line):
                 return LayerReply.NOT_IN_THIS_LINE
@@ -125,38 +122,41 @@ class Collector:
             self._promised[shape] = self._promised.get(shape, 0) + size
             return LayerReply.WANTED
 
-    def wants_contents(self, step: Step, line: int, size: int) -> bool:
-        """Decide on a copy that the device has made, now that the dispatch's parameters are known."""
+    def wants_contents(self, step: Step, line: int, size: int, zeros: Collection[int]) -> bool:
+        """Decide on a copy that the device has made, now that its parameters and the uses with `zeros` are known."""
         with self.tables.lock:
             is_known = step.work in self.trace.snapshots
             has_place = is_known or self._variants[step.shape] < _VARIANTS_OF_ONE_SHAPE
-            is_wanted = self._lacks(step, line) or self._supersedes(step, line)
+            kept = self._kept(step, line)
+            is_wanted = _has_fewer_zeros(zeros, kept) if kept else self._lacks(step, line)
             return has_place and size <= self.tables.writer.room and is_wanted
 
     def keep(self, step: Step, line: int) -> None:
         with self.tables.lock:
             self._variants[step.shape] += step.work not in self.trace.snapshots
             self.trace.snapshots[step.work][line] = step
-            self._tries[step.shape, line] = 1
+            self._tries[step.shape, line] = int(bool(step.parameters))
 
     def _lacks(self, step: Step, line: int) -> bool:
         saved = self.trace.snapshots.get(step.work, {})
         return line not in saved and len(saved) < _SNAPSHOTS_OF_ONE_WORK
 
-    def _supersedes(self, step: Step, line: int) -> bool:
-        """Return whether the step reads an earlier run's output where that run read zeros, as an iteration does."""
-        if (first := self.trace.snapshots.get(step.work, {}).get(line)) is None:
-            return False
-        saved = {found.use: found for found in first.saved or ()}
-        return any(
-            saved[then].after and not saved[now].after and self.tables.writer.is_zero(saved[now].before)
-            for now, then in _moved_uses(step, first)
-            if now in saved and then in saved
-        )
+    def _may_try(self, shape: str, line: int, size: int) -> bool:
+        """Count a copy that is made in search of other values, unless the search is over."""
+        tries = self._tries[shape, line]
+        self._tries[shape, line] += 1
+        return tries < _SEARCH_TRIES and tries * size <= _SEARCH_BYTES
+
+    def _kept(self, step: Step, line: int) -> Step | None:
+        return self.trace.snapshots.get(step.work, {}).get(line)
 
 
-def _moved_uses(step: Step, earlier: Step) -> list[tuple[int, int]]:
-    """Return each use whose range an earlier dispatch of its shape had at another use, with that use."""
+def _has_fewer_zeros(zeros: Collection[int], kept: Step) -> bool:
+    """Return whether a run finds data where the kept one read zeros, as after a warm-up or in an iteration."""
+    return {saved.use for saved in kept.saved or () if not saved.after and saved.use in zeros} < kept.zeros_read
+
+
+def _swaps_buffers(step: Step, earlier: Step) -> bool:
+    """Return whether it uses a range that an earlier dispatch of its shape had at another use."""
     now, before = ([(use.memory, use.offset) for use in side.uses] for side in (step, earlier))
-    uses = {place: index for index, place in enumerate(before)}
-    return [(index, uses[place]) for index, place in enumerate(now) if place != before[index] and place in uses]
+    return any(place != own and place in before for place, own in zip(now, before, strict=True))

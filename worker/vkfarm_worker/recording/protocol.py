@@ -39,8 +39,6 @@ class _Definition(NamedTuple):
 
     step: Step
     device: int
-    buffers: tuple[int, ...]
-    """For each use, the layer's number for its buffer."""
     ranges: list[tuple[int, bool]]
     """The uses to save, each with whether the dispatch may write to it."""
 
@@ -136,9 +134,11 @@ class Conversation:
         if len(self._steps) >= MAX_DISTINCT_STEPS:
             raise InputError(f"its work has more than the limit of {MAX_DISTINCT_STEPS:,} distinct steps")
         fields = message["step"]
-        buffers = tuple(map(int, fields.pop("buffers")))
         pipeline = self._pipelines.get(fields.pop("pipeline", 0), _Pipeline(None, Reflection(), ""))
-        uses = [ResourceUse(**use | {"memory": self._memory_base + use.get("memory", 0)}) for use in fields["uses"]]
+        uses = [
+            ResourceUse(**use | {"memory": self._memory_base + use.get("memory", 0), "buffer": buffer})
+            for use, buffer in zip(fields["uses"], fields.pop("buffers"), strict=True)
+        ]
         push = pipeline.reflection.without_padding(bytes.fromhex(fields.get("push", "")))
         for use in uses:
             if use.role == "address":
@@ -150,7 +150,7 @@ class Conversation:
         )
         step = Step(**fields)
         ranges = _ranges(step, pipeline.reflection) if step.is_dispatch and not step.fault else []
-        self._steps[message["serial"]] = _Definition(step, message["device"], buffers, ranges)
+        self._steps[message["serial"]] = _Definition(step, message["device"], ranges)
 
     def _decide(self, message: Message) -> list[int]:
         definition = self._steps[message["step"]]
@@ -160,15 +160,15 @@ class Conversation:
 
     def _take_contents(self, message: Message) -> None:
         definition, line = self._steps[message["step"]], int(message["line"])
-        step = _with_parameters(definition.step, message["parameters"])
-        wanted = not step.fault and self._collector.wants_contents(step, line, definition.size)
+        step, zeros = _with_parameters(definition.step, message["parameters"]), set(message["zeros"])
+        wanted = not step.fault and self._collector.wants_contents(step, line, definition.size, zeros)
         self._answer([wanted])
         if wanted:
             saved = []
             for use, writable in definition.ranges:
                 before, changed = self._take_range(step.uses[use].byte_count)
                 after = self._take_range(before.size)[0] if changed and writable else None
-                saved.append(SavedRange(use=use, before=before, after=after))
+                saved.append(SavedRange(use=use, before=before, after=after, was_zero=use in zeros))
             self._collector.keep(step.model_copy(update={"saved": tuple(saved)}), line)
 
     def _take_range(self, size: int) -> tuple[Blob, bool]:
@@ -202,7 +202,7 @@ class Conversation:
             settings = DeviceSettings(**dict(self._devices[definition.device]) | {"queue_family": family})
             update = {"settings": self._collector.tables.add_settings(settings)}
             step = _with_parameters(definition.step, parameters).model_copy(update=update)
-            self._indices[key] = self._collector.index(step, definition.buffers)
+            self._indices[key] = self._collector.index(step)
         return self._indices[key]
 
 

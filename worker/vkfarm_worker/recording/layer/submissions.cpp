@@ -22,9 +22,16 @@ void send_range(Json message, const Slice& slice) {
     }
 }
 
+bool holds_only_zeros(const Slice& slice) {
+    return !slice.bytes()[0] && memcmp(slice.bytes(), slice.bytes() + 1, slice.size - 1) == 0;
+}
+
 void offer_contents(const Submission& submission, const Snapshot& snapshot, const std::string& parameters) {
-    Json offer = Json::object();
-    offer.add("event", "offer").add("step", submission.work.steps[snapshot.position] / 2);
+    Json offer = Json::object(), zeros = Json::array();
+    for (const SavedRange& range : snapshot.ranges) {
+        if (holds_only_zeros(range.before)) zeros.add(range.use);
+    }
+    offer.add("event", "offer").add("step", submission.work.steps[snapshot.position] / 2).add("zeros", zeros);
     if (!ask_number(offer.add("line", submission.line).add("parameters", parameters))) return;
     for (auto& [_, before, after] : snapshot.ranges) {
         bool changed = after.block && memcmp(before.bytes(), after.bytes(), before.size) != 0;

@@ -1,12 +1,13 @@
 """Decides what base's outputs say of head's: that they are right, that they are wrong, or that nobody has checked."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from vkfarm.model.gap import Gap, GapKind
 from vkfarm.recording.changes import runs_same_code, up_to_last_change
 from vkfarm.recording.crossing import Crossing
 from vkfarm.recording.pairing import RecordedBenchmark
-from vkfarm_worker.runners.replay.verification import TOLERANCE, CrossCheck, Verified, Verifier
+from vkfarm_worker.runners.replay.verification import TOLERANCE, CrossCheck, UnfaithfulError, Verified, Verifier
 
 _NOTED_ERROR = 0.001
 
@@ -26,6 +27,10 @@ _OTHER_NUMBERS = _unchecked(
 _NEW_STATE = _unchecked(
     "Head gives base's output once, but not when it is repeated. Look for a buffer that is no longer cleared, or at "
     "what one repeat leaves to the next, or use a harness with a `check`."
+)
+_ONLY_ON_ZEROS = _unchecked(
+    "Head gives base's output where a buffer starts with only zeros, but not where it holds other numbers. Look at "
+    "how that buffer is used, or use a harness with a `check`."
 )
 _OTHER_INTERMEDIATE = _unchecked(
     "A dispatch that changed leaves other values than in base, although the dispatches after it end with base's. "
@@ -56,7 +61,7 @@ def check_head(
     has_proxy = is_checked or benchmark.has_parts or not head.excerpt.dispatches
     crossed = verifier.cross_check(base.excerpt, head.excerpt, guarded=not has_proxy)
     if crossed is None:
-        found = HeadCheck(gap=None if has_proxy else NOT_COMPARED)
+        found = HeadCheck() if has_proxy else _check_parts(verifier, benchmark.parts)
     elif crossed.error > TOLERANCE:
         differs = f"on base's inputs, head's output differs from base's by {min(crossed.error, 10):.0%}"
         if benchmark.holds_all_changes and not is_checked and not crossed.crossing.compares_intermediates:
@@ -66,6 +71,19 @@ def check_head(
         note = f"its output is {crossed.error:.1%} from base's" if crossed.error >= _NOTED_ERROR else ""
         found = HeadCheck(note, None if has_proxy else _doubt(verifier, crossed, base, head), crossing=crossed.crossing)
     return found._replace(gap=_REARRANGED) if benchmark.rearranged and not by_program else found
+
+
+def _check_parts(verifier: Verifier, parts: Sequence[RecordedBenchmark]) -> HeadCheck:
+    """Check a loop that cannot be compared whole, as when it makes new buffers, by each dispatch that changed."""
+    found = HeadCheck(gap=NOT_COMPARED)
+    for part in parts:
+        try:
+            base, head = (verifier.verify(side, is_loop=False) for side in part.sides)
+        except UnfaithfulError:
+            return HeadCheck(gap=NOT_COMPARED)
+        if (found := check_head(verifier, part, base, head, by_program=False)).is_wrong or found.gap:
+            break
+    return found._replace(crossing=None)
 
 
 def _doubt(verifier: Verifier, crossed: CrossCheck, base: Verified, head: Verified) -> Gap | None:
@@ -78,6 +96,8 @@ def _doubt(verifier: Verifier, crossed: CrossCheck, base: Verified, head: Verifi
         return _OTHER_NUMBERS
     if head.keeps_state != base.keeps_state or (head.keeps_state and not verifier.agree_again(crossed.crossing)):
         return _NEW_STATE
+    if not verifier.agree_without_zeros(crossed.crossing):
+        return _ONLY_ON_ZEROS
     if starts := up_to_last_change(base.excerpt, head.excerpt):
         early = verifier.cross_check(*starts)
         return None if early and early.error <= TOLERANCE else _OTHER_INTERMEDIATE

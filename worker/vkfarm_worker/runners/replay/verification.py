@@ -1,17 +1,18 @@
 """Decides whether a replay can be trusted, and whether head gives base's outputs on base's inputs."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 from vkfarm.errors import UnavailableError, VkfarmError
 from vkfarm.model.device import Device
-from vkfarm.model.plan import Expectation, Plan
+from vkfarm.model.plan import Expectation, Extent, Plan
 from vkfarm.recording.crossing import Crossing, crossings
-from vkfarm.recording.plans import Excerpt, Replay
+from vkfarm.recording.plans import Excerpt, Place, Replay
 from vkfarm_worker.processes.turns import CrowdedError, Turn
+from vkfarm_worker.runners.replay.stand_ins import stand_ins
 from vkfarm_worker.runners.shader.messages import (
     ChildFaultError,
     Compiled,
@@ -93,16 +94,25 @@ class Verifier:
             failed = failed or crossed
         return failed
 
-    def agree_again(self, crossing: Crossing) -> bool:
-        """Return whether head also gives base's outputs in a second repeat, on what the first has left."""
+    def agree_again(self, crossing: Crossing, others: Mapping[Place, list[Extent]] | None = None) -> bool:
+        """Return whether head also gives base's outputs in a second repeat, on what the first has left.
+
+        Both start with the `others` in the place of those of base's inputs.
+        """
         places = tuple(crossing.expectations), tuple(crossing.base_expectations)
-        plans = crossing.replay.plan(read_back=places[0]), Replay(crossing.base).plan(read_back=places[1])
+        head, base = crossing.head_replay(others), Replay(crossing.base, others)
+        plans = head.plan(read_back=places[0]), base.plan(read_back=places[1])
         modules = crossing.base.modules | crossing.head.modules
         try:
             found = self._ask(RerunRequest(plans=plans, modules=modules, engine="vulkan", places=places), Reproduced)
         except UnfaithfulError:
             return False
         return found.error <= TOLERANCE and not found.words_differ
+
+    def agree_without_zeros(self, crossing: Crossing) -> bool:
+        """Return whether the sides also agree when other numbers are where base's floats were all zero."""
+        with stand_ins(crossing.zeros) as others:
+            return not others or self.agree_again(crossing, others)
 
     def statistics(self, excerpt: Excerpt) -> dict[str, float]:
         """Return the compiler's statistics for the steps, or raise an `UnfaithfulError`."""

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vkfarm.model.plan import Expectation
+from vkfarm.recording.reflection import FLOAT_TYPES
 from vkfarm_worker.engines.buffer_bytes import Bytes, read_extent
 from vkfarm_worker.engines.interface import Arrays
 from vkfarm_worker.runners.shader.child.plan_loader import PlanLoader
@@ -18,7 +19,6 @@ _FURTHER_RUNS = 3
 """A replay that misses is run up to so many more times, to see how far its own runs differ."""
 _GUARD = 4096
 """A guarded output goes on for so many bytes of zeros."""
-_FLOATS = {"f16": "<f2", "f32": "<f4", "f64": "<f8"}
 _OUTLIER = 0.25
 """Rounding does not move one number by this share of its own size, or of the usual size if that is more."""
 
@@ -64,7 +64,7 @@ def _numerically(got: Sequence[Bytes], expected: Sequence[Bytes], places: Sequen
     scalars = [place.scalar for place in places]
     error = min(max(map(relative_error, got, expected, scalars)), 1e9)
     ranges = zip(got, expected, scalars, strict=True)
-    words_differ = any(_differing([ours], [theirs]) for ours, theirs, scalar in ranges if scalar not in _FLOATS)
+    words_differ = any(_differing([ours], [theirs]) for ours, theirs, scalar in ranges if scalar not in FLOAT_TYPES)
     return Reproduced(total=_size(expected), differing=differing, error=error, words_differ=words_differ)
 
 
@@ -96,9 +96,9 @@ def relative_error(got: Bytes, expected: Bytes, scalar: str) -> float:
     Other types count as 32-bit words in any order, since a selection such as top-k promises none. Their error is the
     share of the words that have no equal.
     """
-    dtype = np.dtype(_FLOATS.get(scalar, "<u4"))
+    dtype = np.dtype(FLOAT_TYPES.get(scalar, "<u4"))
     ours, theirs = (content[: content.size - content.size % dtype.itemsize].view(dtype) for content in (got, expected))
-    if scalar not in _FLOATS:
+    if scalar not in FLOAT_TYPES:
         (values, counts), (others, other_counts) = (np.unique(words, return_counts=True) for words in (ours, theirs))
         _, here, there = np.intersect1d(values, others, assume_unique=True, return_indices=True)
         return 1 - float(np.minimum(counts[here], other_counts[there]).sum()) / max(ours.size, 1)
