@@ -48,6 +48,9 @@ def judged(verifier, benchmark, by_program=False):
         ("consumed", "leaves other values"),
         ("wave", "not where it holds other numbers"),
         ("warmed_on_zeros", "wrong"),
+        ("warmed_aloud", "wrong"),
+        ("converging", "wrong"),
+        ("reordered", "have changed places"),
         ("other_bindings", "wrong"),
         ("new_buffers", "wrong"),
         ("uncopied", "passes other data"),
@@ -58,9 +61,7 @@ def test_a_wrong_head_does_not_pass_unless_the_program_has_checked_it(rows, veri
     assert judged(verifier, rows[row], by_program=True) == "right"
 
 
-@pytest.mark.parametrize(
-    "row", ["right_momentum", "right_consumed", "right_layout", "right_wave", "right_bindings", "right_new_buffers"]
-)
+@pytest.mark.parametrize("row", ["right_momentum", "right_consumed", "right_layout", "right_wave", "right_new_buffers"])
 def test_a_right_rewrite_passes(rows, verifier, row):
     assert not rows[row].is_unchanged and judged(verifier, rows[row]) == "right"
 
@@ -71,10 +72,11 @@ def test_a_dispatch_that_vouches_for_a_long_loop_is_not_judged_on_zeros_alone(fi
     assert whole.has_parts and "not where it holds other numbers" in judged(verifier, part)
 
 
-def test_a_row_has_the_contents_of_its_loop_and_not_the_zeros_of_its_warm_up(rows):
-    side = rows["warmed_on_zeros"].head
-    [extent] = side.file.extents(side.dispatches[0].saved[0].before)
-    assert set(read_extent(extent).view("f4")) == {1}
+@pytest.mark.parametrize("row", ["warmed_on_zeros", "warmed_aloud"])
+def test_every_dispatch_has_the_contents_of_the_loop_and_not_those_of_a_warm_up_on_zeros(rows, row):
+    side = rows[row].head
+    inputs = [read_extent(*side.file.extents(step.saved[0].before)).view("f4").tolist() for step in side.dispatches]
+    assert inputs == [list(range(start, start + 256)) for start in (0, len(row))]
 
 
 @pytest.mark.parametrize(

@@ -135,7 +135,7 @@ def with_index(whole, edit):
     [
         (lambda whole: b"", "is empty"),
         (lambda whole: b"#version 450\n" * 9, "is not a recording"),
-        (lambda whole: whole.path.read_bytes().replace(b"recording\x02", b"recording\x07", 1), "has version 7"),
+        (lambda whole: whole.path.read_bytes().replace(b"recording\x03", b"recording\x07", 1), "has version 7"),
         (lambda whole: with_index(whole, lambda index: index["modules"]["product"].update(offset=9999)), "not hold"),
         (lambda whole: with_index(whole, lambda index: index["modules"]["product"].update(size=9999)), "repeat at"),
         (lambda whole: with_index(whole, lambda index: index["rows"][0].update(loop=[{"step": 5}])), "do not fit"),

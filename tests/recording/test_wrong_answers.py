@@ -80,6 +80,7 @@ def test_a_barrier_between_repeats_is_not_taken_for_equal_work():
         ([fill(1), A, A], [A, A, fill(1)], (f"{RANGE} 64 bytes filled after its use and in base {CLEARED}",)),
         ([fill(1), A, A], [fill(1, 16), A, A], (f"{RANGE} 16 bytes filled before its use and in base {CLEARED}",)),
         ([fill(9), A, A], [A, A], ()),
+        ([fill(1), fill(2, 16), A, B] * 3, [fill(2, 16), fill(1), A, B] * 3, ()),
         ([B, A, A, copy(2, 1)], [B, A, A], (f"{RANGE} no transfer and in base {COPIED} 1",)),
         ([copy(2, 1), A, A, B], [A, A, B], (f"{RANGE} no transfer and in base {COPIED} 2",)),
         ([copy(2, 1, buffer=7), A, A, B], [A, A, B], ()),

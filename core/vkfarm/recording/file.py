@@ -21,7 +21,7 @@ from vkfarm.recording.model import MIN_PERIOD, Blob, RecordedPipeline, Recording
 from vkfarm.recording.reflection import Reflection, reflect
 from vkfarm.util.files import PRIVATE, atomic_replacement
 
-VERSION = 2
+VERSION = 3
 MAX_INDEX_BYTES = 256 << 20
 MAX_MODULE_BYTES = 16 << 20
 MAX_MODULES_BYTES = 1 << 30

@@ -185,11 +185,6 @@ class Step(Record):
         return self.pipeline, self.push, self.groups
 
     @property
-    def zeros_read(self) -> set[int]:
-        """Return the uses that held only zeros, and still did afterwards."""
-        return {saved.use for saved in self.saved or () if saved.was_zero and not saved.after}
-
-    @property
     def is_dispatch(self) -> bool:
         return self.command == "dispatch"
 

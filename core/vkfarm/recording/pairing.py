@@ -50,8 +50,6 @@ class RecordedBenchmark:
     has_parts: bool = False
     """Each of its dispatches that changed is a benchmark too, whose output is checked by itself, and their order
     and the buffers that they share are base's."""
-    parts: tuple["RecordedBenchmark", ...] = field(default=(), compare=False)
-    """The loop's dispatches that changed, if they are no benchmarks and yet their checks can vouch for it."""
     escapes_row: bool = False
     """Only head makes this dispatch, and outside the loop, so that the row's time leaves it out."""
     rearranged: tuple[str, ...] = ()
@@ -163,10 +161,7 @@ def benchmarks_of(pair: RowPair, asked: Collection[str] = ()) -> list[RecordedBe
     is_model = len(kinds) >= _MODEL_DISPATCHES
     telling = {part.part for part in (parts if is_model else outside) if base and not part.is_unchanged}
     keeps_flow = _keeps_order(whole, parts) and (not base or _shares_alike(base.row, head.row))
-    altered = tuple(part for part in parts if is_looped(part) and not part.is_unchanged)
-    waits = {tuple(entry.waits for entry in side.order) for side in whole.sides}
-    can_vouch = keeps_flow and not is_model and len(waits) == 1 and all(part.base and part.head for part in altered)
-    whole = replace(whole, has_parts=is_model and keeps_flow, parts=altered if can_vouch else ())
+    whole = replace(whole, has_parts=is_model and keeps_flow)
     return [whole, *(part for part in parts if part.part in telling.union(asked))]
 
 

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -35,6 +36,8 @@ class Trace:
     submissions: list[Submission] = field(default_factory=list)
     snapshots: dict[tuple[str, str], dict[int, Step]] = field(default_factory=lambda: defaultdict(dict))
     """The steps that have contents, by their work and then by their line."""
+    warm_ups: set[int] = field(default_factory=set)
+    """The lines whose contents come from a warm-up on zeros."""
 
 
 def recorded_rows(trace: Trace, output: str, format: str | None = None) -> list[RecordedRow]:
@@ -122,7 +125,7 @@ class _Folder:
         kept = np.flatnonzero(self._on_device[sequence])
         sequence, barriers_so_far = sequence[kept], np.cumsum(barriers)[kept]
         places, waits, waits_between = self._loop(sequence, barriers_so_far) if printed else ([], [], True)
-        works, loop = self._works[sequence], sequence[places].tolist()
+        works, loop = self._works[sequence], self._with_fills_sorted(sequence[places].tolist())
         listed = self._is_dispatch[sequence] | np.isin(works, works[places])
         distinct, firsts, counts = np.unique(works[listed], return_index=True, return_counts=True)
         if max(len(distinct), len(loop)) > MAX_STEPS:
@@ -148,6 +151,13 @@ class _Folder:
             waits_between_repeats=waits_between,
             flow=self._flow(sequence, loop, repeats),
         )
+
+    def _with_fills_sorted(self, loop: list[int]) -> list[int]:
+        """Put neighbouring fills with one word in a fixed order. wgpu clears new buffers in one that varies."""
+        steps = self._trace.steps
+        shapes = {index: steps[index].shape for index in loop if steps[index].command == "fill"}
+        runs = groupby(loop, lambda index: steps[index].word if index in shapes else None)
+        return [index for _, run in runs for index in sorted(run, key=lambda index: shapes.get(index, ""))]
 
     def _flow(self, sequence: Numbers, loop: list[int], repeats: int) -> DataFlow | None:
         if not (dispatches := [step for step in loop if self._is_dispatch[step]]):
@@ -195,7 +205,7 @@ class _Folder:
         return places, [waits.get(place, True) for place in places], bool(between.all())
 
     def _with_contents(self, step: Step, lines: range) -> Step:
-        """Prefer contents that were saved during this row to those of the same work in another, and data to zeros."""
+        """Prefer contents that were saved during this row to those of the same work in another, or in a warm-up."""
         saved = self._trace.snapshots.get(step.work, {})
-        twin = saved[min(saved, key=lambda line: (line not in lines, len(saved[line].zeros_read)))] if saved else step
+        twin = saved[min(saved, key=lambda line: (line not in lines, line in self._trace.warm_ups))] if saved else step
         return twin.model_copy(update={"settings": step.settings})

@@ -97,23 +97,32 @@ updates = [kernel(f"e[i] += x[i] {'-' if HEAD else '+'} h[i]", x=x, e=e, h=h), k
 energies = [kernel("o[i] = e[i] * e[i]", e=e, o=first), kernel("o[i] = h[i] * h[i] + 1", h=h, o=second)]
 row("fields", (updates + energies) * 6, first)
 
-x, y = buffer(), buffer(1)
-square = kernel(f"y[i] = {3 if HEAD else 2} * x[i] * x[i]", x=x, y=y)
-for _ in range(3):
-    run([square], y)
-device.queue.write_buffer(x, 0, np.ones(COUNT, "f4"))
-row("warmed_on_zeros", [square] * 20, y)
+for name in ("warmed_on_zeros", "warmed_aloud"):
+    x, between, y = buffer(), buffer(), buffer()
+    biased = kernel(f"t[i] = x[i] + {len(name)}", x=x, t=between)
+    mean = kernel(f"y[i] = {'t[i]' if HEAD else '(t[i] + t[0]) / 2'} - {len(name)}", t=between, y=y)
+    for _ in range(3):
+        run([biased, mean], y)
+    print("warm\n" * (name == "warmed_aloud"), end="")
+    device.queue.write_buffer(x, 0, np.arange(COUNT, dtype="f4"))
+    row(name, [biased, mean] * 20, y)
 
-for name, body in (("right_bindings", "a[i] - b[i] / 3"), ("other_bindings", f"a[i] {'+' if HEAD else '-'} b[i] / 5")):
+x, done, y = buffer(1), buffer(), buffer()
+solve = kernel(f"if (done[i] == 0) {{ y[i] {'-' if HEAD else '+'}= x[i] / 9; }}", x=x, done=done, y=y)
+test = kernel("done[i] = f32(abs(y[i]) > 0.3)", y=y, done=done)
+for _ in range(8):
+    run([test, solve], y)
+row("converging", [], y)
+
+for name, body in (("reordered", "a[i] - b[i] / 3"), ("other_bindings", f"a[i] {'+' if HEAD else '-'} b[i] / 5")):
     named = {"a": buffer(1 + HEAD), "b": buffer(3 + HEAD), "s": buffer(), "t": buffer()}
     bound = dict(reversed(named.items())) if HEAD else named
     row(name, [kernel(f"s[i] = {body}; t[i] = cos(a[i])", **bound)] * 6, named["s"])
 
 for name, value in (("new_buffers", "12 * x[i]"), ("right_new_buffers", "10 * x[i] + x[i]")):
-    x, outputs = buffer(1), [device.create_buffer(size=4 * COUNT, usage="STORAGE|COPY_SRC") for _ in range(12)]
-    for between, y in zip(outputs[::2], outputs[1::2], strict=True):
-        first = kernel(f"t[i] = x[i] + {len(name)}", x=x, t=between)
-        run([first, kernel(f"y[i] = {value if HEAD else '11 * x[i]'} + {len(name)}", x=between, y=y)], y)
+    x, outputs = buffer(1), [device.create_buffer(size=4 * COUNT, usage="STORAGE|COPY_SRC") for _ in range(6)]
+    for y in outputs:
+        run([kernel(f"y[i] = {value if HEAD else '11 * x[i]'} + {len(name)}", x=x, y=y)], y)
     row(name, [], y)
 
 x, y = buffer(1), buffer()

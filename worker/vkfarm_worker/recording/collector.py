@@ -12,13 +12,14 @@ from vkfarm.recording.file import MAX_MODULES_BYTES, RecordingWriter
 from vkfarm.recording.model import DeviceSettings, Launch, Step, StoredPiece
 from vkfarm.recording.rows import Submission, Trace
 from vkfarm.spirv.binary import without_names
+from vkfarm_worker.recording.warm_ups import SeenRun, WarmUps
 
 MAX_DISTINCT_STEPS = 500_000
 MAX_SUBMITTED_STEPS = 100_000_000
 _SNAPSHOTS_OF_ONE_WORK = 4
 _VARIANTS_OF_ONE_SHAPE = 64
 _SEARCH_TRIES, _SEARCH_BYTES = 16, 256 << 20
-"""So many runs in a row are copied in search of new uniforms, or of data where zeros were. Only a copy shows either."""
+"""So many runs in a row are copied in search of new uniforms, or of a warm-up's end. Only a copy shows either."""
 
 
 class LayerReply(IntEnum):
@@ -77,6 +78,9 @@ class Collector:
         self._variants: Counter[str] = Counter()
         self._first_copied: dict[tuple[str, int], Step | None] = {}
         """This holds the first dispatch of each shape and line that was copied, until one that swaps its buffers is."""
+        self._warm_ups = WarmUps()
+        self._outdated: set[tuple[tuple[str, str], int]] = set()
+        """Each work and line here has the contents of a warm-up, until its next run replaces them."""
 
     def index(self, step: Step) -> int:
         """Return the step's index in the trace. Labels do not tell steps apart, nor does where their parameters lie.
@@ -108,38 +112,43 @@ class Collector:
             room = self.tables.writer.room - sum(self._promised.values())
             if step.fault or size > room or (wishes.launches is not None and step.launch not in wishes.launches):
                 return LayerReply.NOT_IN_THIS_LINE
-            kept = self._kept(step, line)
-            if any(use.is_parameter for use in step.uses) or (kept and kept.zeros_read):
+            if any(use.is_parameter for use in step.uses):
                 if not self._may_try(shape, line, size):
                     return LayerReply.NOT_IN_THIS_LINE
-            elif not kept and (first := self._first_copied.get((shape, line))) and _swaps_buffers(step, first):
+            elif (first := self._first_copied.get((shape, line))) and _moved_uses(step, first):
                 self._first_copied[shape, line] = None
-            elif not self._lacks(step, line):
-                return LayerReply.NOT_IN_THIS_LINE
-            elif shape in self._promised:
+            elif shape in self._promised and (self._lacks(step, line) or self._warm_ups.may_be_in(line)):
                 return LayerReply.NOT_NOW
+            elif not (self._lacks(step, line) or (self._warm_ups.may_be_in(line) and self._may_try(shape, line, size))):
+                return LayerReply.NOT_IN_THIS_LINE
             self._first_copied.setdefault((shape, line), step)
             self._promised[shape] = self._promised.get(shape, 0) + size
             return LayerReply.WANTED
 
-    def wants_contents(self, step: Step, line: int, size: int, zeros: Collection[int]) -> bool:
-        """Decide on a copy that the device has made, now that its parameters and the uses with `zeros` are known."""
+    def wants_contents(self, step: Step, line: int, size: int, run: SeenRun) -> bool:
+        """Decide on a copy that the device has made, now that the dispatch's parameters are known."""
         with self.tables.lock:
+            ended = self._warm_ups.ended_by(step, run)
+            self.trace.warm_ups |= ended - {line}
+            if line in ended:
+                self._outdated |= {(work, line) for work, saved in self.trace.snapshots.items() if line in saved}
             is_known = step.work in self.trace.snapshots
             has_place = is_known or self._variants[step.shape] < _VARIANTS_OF_ONE_SHAPE
-            kept = self._kept(step, line)
-            is_wanted = _has_fewer_zeros(zeros, kept) if kept else self._lacks(step, line)
+            is_wanted = self._lacks(step, line) or self._supersedes(step, line)
             return has_place and size <= self.tables.writer.room and is_wanted
 
-    def keep(self, step: Step, line: int) -> None:
+    def keep(self, step: Step, line: int, run: SeenRun) -> None:
         with self.tables.lock:
+            if line not in self.trace.snapshots.get(step.work, {}):
+                self._warm_ups.note_saved(step, line, run)
             self._variants[step.shape] += step.work not in self.trace.snapshots
             self.trace.snapshots[step.work][line] = step
+            self._outdated.discard((step.work, line))
             self._tries[step.shape, line] = int(bool(step.parameters))
 
     def _lacks(self, step: Step, line: int) -> bool:
         saved = self.trace.snapshots.get(step.work, {})
-        return line not in saved and len(saved) < _SNAPSHOTS_OF_ONE_WORK
+        return (step.work, line) in self._outdated or (line not in saved and len(saved) < _SNAPSHOTS_OF_ONE_WORK)
 
     def _may_try(self, shape: str, line: int, size: int) -> bool:
         """Count a copy that is made in search of other values, unless the search is over."""
@@ -147,16 +156,20 @@ class Collector:
         self._tries[shape, line] += 1
         return tries < _SEARCH_TRIES and tries * size <= _SEARCH_BYTES
 
-    def _kept(self, step: Step, line: int) -> Step | None:
-        return self.trace.snapshots.get(step.work, {}).get(line)
+    def _supersedes(self, step: Step, line: int) -> bool:
+        """Return whether the step reads an earlier run's output where that run read zeros, as an iteration does."""
+        if (first := self.trace.snapshots.get(step.work, {}).get(line)) is None:
+            return False
+        saved = {found.use: found for found in first.saved or ()}
+        return any(
+            saved[then].after and not saved[now].after and saved[now].was_zero
+            for now, then in _moved_uses(step, first)
+            if now in saved and then in saved
+        )
 
 
-def _has_fewer_zeros(zeros: Collection[int], kept: Step) -> bool:
-    """Return whether a run finds data where the kept one read zeros, as after a warm-up or in an iteration."""
-    return {saved.use for saved in kept.saved or () if not saved.after and saved.use in zeros} < kept.zeros_read
-
-
-def _swaps_buffers(step: Step, earlier: Step) -> bool:
-    """Return whether it uses a range that an earlier dispatch of its shape had at another use."""
+def _moved_uses(step: Step, earlier: Step) -> list[tuple[int, int]]:
+    """Return each use whose range an earlier dispatch of its shape had at another use, with that use."""
     now, before = ([(use.memory, use.offset) for use in side.uses] for side in (step, earlier))
-    return any(place != own and place in before for place, own in zip(now, before, strict=True))
+    uses = {place: index for index, place in enumerate(before)}
+    return [(index, uses[place]) for index, place in enumerate(now) if place != before[index] and place in uses]

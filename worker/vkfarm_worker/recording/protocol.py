@@ -12,11 +12,12 @@ from vkfarm.errors import InputError
 from vkfarm.model.device import Device
 from vkfarm.recording.file import CHUNK_BYTES, MAX_MODULE_BYTES
 from vkfarm.recording.model import MAX_PIECES, Blob, DeviceSettings, RecordedPipeline, ResourceUse, SavedRange, Step
-from vkfarm.recording.reflection import Reflection, reflect
+from vkfarm.recording.reflection import FLOAT_TYPES, Reflection, reflect
 from vkfarm.recording.rows import Submission
 from vkfarm.recording.texel_formats import TEXEL_FORMATS
 from vkfarm_worker.engines.identity import driver_name
 from vkfarm_worker.recording.collector import MAX_DISTINCT_STEPS, Collector, LayerReply
+from vkfarm_worker.recording.warm_ups import SeenRun
 
 MAX_MESSAGE_BYTES = 256 << 20
 _COMPILING_FLAGS = 0x1 | 1 << 43
@@ -41,6 +42,8 @@ class _Definition(NamedTuple):
     device: int
     ranges: list[tuple[int, bool]]
     """The uses to save, each with whether the dispatch may write to it."""
+    floats: set[int]
+    """Those of them that hold floats."""
 
     @property
     def size(self) -> int:
@@ -150,7 +153,8 @@ class Conversation:
         )
         step = Step(**fields)
         ranges = _ranges(step, pipeline.reflection) if step.is_dispatch and not step.fault else []
-        self._steps[message["serial"]] = _Definition(step, message["device"], ranges)
+        floats = {index for index, _ in ranges if _holds_floats(pipeline.reflection, step.uses[index])}
+        self._steps[message["serial"]] = _Definition(step, message["device"], ranges, floats)
 
     def _decide(self, message: Message) -> list[int]:
         definition = self._steps[message["step"]]
@@ -160,18 +164,19 @@ class Conversation:
 
     def _take_contents(self, message: Message) -> None:
         definition, line = self._steps[message["step"]], int(message["line"])
-        step, zeros = _with_parameters(definition.step, message["parameters"]), set(message["zeros"])
-        wanted = not step.fault and self._collector.wants_contents(step, line, definition.size, zeros)
+        step = _with_parameters(definition.step, message["parameters"])
+        run = SeenRun(set(message["zeros"]), set(message["changed"]), definition.floats)
+        wanted = not step.fault and self._collector.wants_contents(step, line, definition.size, run)
         self._answer([wanted])
         if wanted:
             saved = []
-            for use, writable in definition.ranges:
-                before, changed = self._take_range(step.uses[use].byte_count)
-                after = self._take_range(before.size)[0] if changed and writable else None
-                saved.append(SavedRange(use=use, before=before, after=after, was_zero=use in zeros))
-            self._collector.keep(step.model_copy(update={"saved": tuple(saved)}), line)
+            for use, _ in definition.ranges:
+                before = self._take_range(step.uses[use].byte_count)
+                after = self._take_range(before.size) if use in run.changed else None
+                saved.append(SavedRange(use=use, before=before, after=after, was_zero=use in run.zeros))
+            self._collector.keep(step.model_copy(update={"saved": tuple(saved)}), line, run)
 
-    def _take_range(self, size: int) -> tuple[Blob, bool]:
+    def _take_range(self, size: int) -> Blob:
         message = self._receive()
         pieces = []
         for _ in range(min(message["pieces"], MAX_PIECES)):
@@ -182,7 +187,7 @@ class Conversation:
             size -= length
         if size:
             raise ValueError("a range of the wrong size")
-        return Blob(pieces=tuple(pieces)), bool(message.get("changed"))
+        return Blob(pieces=tuple(pieces))
 
     def _submit(self, message: Message) -> None:
         serials, barriers = np.divmod(np.array(message["steps"], np.int64).reshape(-1), 2)
@@ -226,6 +231,11 @@ def _fault(reflection: Reflection, uses: Sequence[ResourceUse]) -> str:
     if reflection.uses_addresses and not any(use.role == "address" for use in uses):
         return "it follows buffer addresses that are not in its push constants"
     return ""
+
+
+def _holds_floats(reflection: Reflection, use: ResourceUse) -> bool:
+    variable = reflection.bindings.get((use.set, use.binding)) if use.role == "storage_buffer" else None
+    return variable is not None and variable.scalar in FLOAT_TYPES
 
 
 def _ranges(step: Step, reflection: Reflection) -> list[tuple[int, bool]]:

@@ -12,9 +12,9 @@ namespace {
 // A submission may wait for a semaphore that the program signals later, so the layer never waits for one for long.
 constexpr uint64_t PATIENCE = 1'000'000'000;
 
-void send_range(Json message, const Slice& slice) {
+void send_range(const Slice& slice) {
     std::vector<Piece> pieces = pieces_of(slice.bytes(), slice.size);
-    tell(message.add("event", "range").add("pieces", pieces.size()));
+    tell(Json::object().add("event", "range").add("pieces", pieces.size()));
     const char* next = slice.bytes();
     for (auto [size, stored] : pieces) {
         tell(Json::object().add("size", size).add("stored", stored), next, stored);
@@ -27,17 +27,19 @@ bool holds_only_zeros(const Slice& slice) {
 }
 
 void offer_contents(const Submission& submission, const Snapshot& snapshot, const std::string& parameters) {
-    Json offer = Json::object(), zeros = Json::array();
-    for (const SavedRange& range : snapshot.ranges) {
-        if (holds_only_zeros(range.before)) zeros.add(range.use);
+    Json offer = Json::object(), zeros = Json::array(), changed = Json::array();
+    std::vector<const Slice*> contents;
+    for (auto& [use, before, after] : snapshot.ranges) {
+        contents.push_back(&before);
+        if (holds_only_zeros(before)) zeros.add(use);
+        if (!after.block || memcmp(before.bytes(), after.bytes(), before.size) == 0) continue;
+        contents.push_back(&after);
+        changed.add(use);
     }
-    offer.add("event", "offer").add("step", submission.work.steps[snapshot.position] / 2).add("zeros", zeros);
+    offer.add("event", "offer").add("step", submission.work.steps[snapshot.position] / 2);
+    offer.add("zeros", zeros).add("changed", changed);
     if (!ask_number(offer.add("line", submission.line).add("parameters", parameters))) return;
-    for (auto& [_, before, after] : snapshot.ranges) {
-        bool changed = after.block && memcmp(before.bytes(), after.bytes(), before.size) != 0;
-        send_range(Json::object().add("changed", changed), before);
-        if (changed) send_range(Json::object(), after);
-    }
+    for (const Slice* slice : contents) send_range(*slice);
 }
 
 void write_down(const Submission& submission) {

@@ -1,13 +1,12 @@
 """Decides what base's outputs say of head's: that they are right, that they are wrong, or that nobody has checked."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from vkfarm.model.gap import Gap, GapKind
 from vkfarm.recording.changes import runs_same_code, up_to_last_change
 from vkfarm.recording.crossing import Crossing
 from vkfarm.recording.pairing import RecordedBenchmark
-from vkfarm_worker.runners.replay.verification import TOLERANCE, CrossCheck, UnfaithfulError, Verified, Verifier
+from vkfarm_worker.runners.replay.verification import TOLERANCE, CrossCheck, Verified, Verifier
 
 _NOTED_ERROR = 0.001
 
@@ -18,7 +17,7 @@ def _unchecked(message: str) -> Gap:
 
 NOT_COMPARED = _unchecked(
     "Head's output could not be checked against base's, since the two differ in their buffers, their steps or the "
-    "order of their integers. Use a harness with a `check`."
+    "order of their integers, or their loop does not keep its buffers. Use a harness with a `check`."
 )
 _OTHER_NUMBERS = _unchecked(
     "Head runs base's shaders on the same grids, and yet its output differs from base's, which rounding seldom "
@@ -31,6 +30,10 @@ _NEW_STATE = _unchecked(
 _ONLY_ON_ZEROS = _unchecked(
     "Head gives base's output where a buffer starts with only zeros, but not where it holds other numbers. Look at "
     "how that buffer is used, or use a harness with a `check`."
+)
+_OTHER_BINDINGS = _unchecked(
+    "Head gives base's output only if buffers of one size have changed places among its bindings. Look at whether the "
+    "shader and the host agree on their order, or use a harness with a `check`."
 )
 _OTHER_INTERMEDIATE = _unchecked(
     "A dispatch that changed leaves other values than in base, although the dispatches after it end with base's. "
@@ -61,7 +64,7 @@ def check_head(
     has_proxy = is_checked or benchmark.has_parts or not head.excerpt.dispatches
     crossed = verifier.cross_check(base.excerpt, head.excerpt, guarded=not has_proxy)
     if crossed is None:
-        found = HeadCheck() if has_proxy else _check_parts(verifier, benchmark.parts)
+        found = HeadCheck(gap=None if has_proxy else NOT_COMPARED)
     elif crossed.error > TOLERANCE:
         differs = f"on base's inputs, head's output differs from base's by {min(crossed.error, 10):.0%}"
         if benchmark.holds_all_changes and not is_checked and not crossed.crossing.compares_intermediates:
@@ -73,21 +76,10 @@ def check_head(
     return found._replace(gap=_REARRANGED) if benchmark.rearranged and not by_program else found
 
 
-def _check_parts(verifier: Verifier, parts: Sequence[RecordedBenchmark]) -> HeadCheck:
-    """Check a loop that cannot be compared whole, as when it makes new buffers, by each dispatch that changed."""
-    found = HeadCheck(gap=NOT_COMPARED)
-    for part in parts:
-        try:
-            base, head = (verifier.verify(side, is_loop=False) for side in part.sides)
-        except UnfaithfulError:
-            return HeadCheck(gap=NOT_COMPARED)
-        if (found := check_head(verifier, part, base, head, by_program=False)).is_wrong or found.gap:
-            break
-    return found._replace(crossing=None)
-
-
 def _doubt(verifier: Verifier, crossed: CrossCheck, base: Verified, head: Verified) -> Gap | None:
     """Return why head may be wrong although one repeat gave base's outputs."""
+    if crossed.crossing.is_reordered:
+        return _OTHER_BINDINGS
     if crossed.strays or (head.excerpt.reach and not base.excerpt.reach):
         return _BEYOND_BINDING
     if not (base.exact and head.exact):

@@ -1,0 +1,56 @@
+"""Finds out whether the contents that were saved come from a warm-up on zeros, after which the real inputs arrived."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from typing import NamedTuple
+
+from vkfarm.recording.model import ResourceUse, Step
+
+
+class SeenRun(NamedTuple):
+    """This says what the layer's copy of one run shows, by the indices of the dispatch's uses."""
+
+    zeros: Collection[int]
+    """These held only zeros before it."""
+    changed: Collection[int]
+    floats: Collection[int]
+
+
+class WarmUps:
+    """An empty input is a range of floats that held only zeros, and that no dispatch has been seen to change.
+
+    Zeros in integers are real data, such as a flag or a counter, and so are those that a loop itself fills in.
+    """
+
+    def __init__(self) -> None:
+        self._written: dict[tuple[int, int], set[ResourceUse]] = defaultdict(set)
+        self._empty: dict[tuple[str, str], dict[tuple[int, int], ResourceUse]] = defaultdict(dict)
+        """This holds the empty inputs of the contents that were saved, by their work and then by line and use."""
+        self._in_line: dict[int, list[ResourceUse]] = defaultdict(list)
+
+    def note_saved(self, step: Step, line: int, run: SeenRun) -> None:
+        for index in run.zeros:
+            if index in run.floats and not self._was_written(use := step.uses[index]):
+                self._empty[step.work][line, index] = use
+                self._in_line[line].append(use)
+
+    def may_be_in(self, line: int) -> bool:
+        """Return whether something that was saved in this line has an empty input."""
+        uses = self._in_line.get(line, [])
+        while uses and self._was_written(uses[-1]):
+            uses.pop()
+        return bool(uses)
+
+    def ended_by(self, step: Step, run: SeenRun) -> set[int]:
+        """Return the lines whose empty inputs this run finds filled. Every run that the layer copied must come here."""
+        ended = {
+            line
+            for (line, index), use in self._empty.get(step.work, {}).items()
+            if index not in run.zeros and not any(map(self._was_written, (use, step.uses[index])))
+        }
+        for use in (step.uses[index] for index in run.changed):
+            self._written[use.memory, use.buffer].add(use)
+        return {line for line in ended if self._in_line.pop(line, None)}
+
+    def _was_written(self, use: ResourceUse) -> bool:
+        return any(map(use.overlaps, self._written.get((use.memory, use.buffer), ())))
