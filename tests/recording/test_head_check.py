@@ -52,7 +52,9 @@ def judged(verifier, benchmark, by_program=False):
         ("converging", "wrong"),
         ("reordered", "have changed places"),
         ("other_bindings", "wrong"),
-        ("new_buffers", "wrong"),
+        ("masked_at_last", "wrong"),
+        ("relaid", "only on its own inputs"),
+        ("unrectified", "not where it holds other numbers"),
         ("uncopied", "passes other data"),
     ],
 )
@@ -61,7 +63,7 @@ def test_a_wrong_head_does_not_pass_unless_the_program_has_checked_it(rows, veri
     assert judged(verifier, rows[row], by_program=True) == "right"
 
 
-@pytest.mark.parametrize("row", ["right_momentum", "right_consumed", "right_layout", "right_wave", "right_new_buffers"])
+@pytest.mark.parametrize("row", ["right_momentum", "right_consumed", "right_layout", "right_wave", "right_source"])
 def test_a_right_rewrite_passes(rows, verifier, row):
     assert not rows[row].is_unchanged and judged(verifier, rows[row]) == "right"
 
@@ -94,7 +96,7 @@ def test_a_buffer_that_also_holds_integers_is_known_so_that_it_keeps_its_zeros(m
 
 
 def test_only_floats_get_other_numbers_and_no_two_ranges_the_same():
-    with stand_ins({(0, 0): ("f16", 1 << 20), (0, 1): ("f16", 1 << 20), (0, 2): ("u32", 64)}) as others:
+    with stand_ins({(0, 0): ("f16", 1 << 20), (0, 1): ("f16", 1 << 20), (0, 2): ("u32", 64)}, signed=False) as others:
         first, second = (read_extent(extent).view("f2") for [extent] in others.values())
         assert first.size == 1 << 19 and 0.5 <= first.min() < first.max() <= 1.5 and (first != second).mean() > 0.9
 

@@ -66,7 +66,7 @@ def test_a_range_that_runs_on_over_an_earlier_one_is_tried_with_bases_contents_a
     [row] = rows(tmp_path, [side("old")], [side("new")])
     plans = [crossing.replay.plan() for crossing in crossings(row.base, row.head)]
     sources = [{extent.source.path[-4:] for buffer in plan.buffers for extent in buffer.stored} for plan in plans]
-    assert sources == [{"base"}, {"base", "head"}]
+    assert sources == [{"base"}, {"base", "head"}, {"head"}]
 
 
 def test_rows_are_one_replay_only_if_their_work_and_their_contents_are_equal(tmp_path):

@@ -24,8 +24,8 @@ class Crossing:
     """This holds each of base's inputs with head's."""
     outputs: dict[Place, Place]
     """This holds each of base's outputs with head's."""
-    is_reordered: bool
-    """Ranges of one size pair in another order than that of their use."""
+    is_guess: bool
+    """Ranges of one size pair in another order than that of their use, or head keeps its own inputs."""
 
     @cached_property
     def replay(self) -> Replay:
@@ -108,13 +108,10 @@ def crossings(base: Excerpt, head: Excerpt) -> Iterator[Crossing]:
 
     There is none unless both sides read ranges of the same sizes, and leave their results in such ranges. Those of one
     size pair in the order of their use, and then of their making, which a new order of bindings leaves alone.
+    Last, head keeps its own inputs, which the host may have laid out otherwise.
     """
-    transfers = {tuple(_transfers(side)) for side in (base, head)}
-    for side in (base, head):
-        # A lone dispatch was saved with what the transfers gave it, which stands for both sides if those are alike.
-        is_lone = len(side.distinct) == 1 or (len(side.dispatches) == 1 and len(transfers) == 1)
-        if not side.dispatches or not (side.chained or is_lone):
-            return
+    if not all(side.dispatches and (side.chained or len(side.distinct) == 1) for side in (base, head)):
+        return
     tried = []
     for order in (_by_use, _by_age):
         theirs, ours = (_outputs(side, order) for side in (base, head))
@@ -125,10 +122,8 @@ def crossings(base: Excerpt, head: Excerpt) -> Iterator[Crossing]:
             if (inputs, outputs) not in tried:
                 tried.append((inputs, outputs))
                 yield Crossing(base, head, inputs, outputs, order is _by_age)
-
-
-def _transfers(excerpt: Excerpt) -> list[tuple[str, str]]:
-    return [step.work for entry in excerpt.order if not (step := excerpt.steps[entry.step]).is_dispatch]
+    if tried:
+        yield Crossing(base, head, {}, tried[0][1], True)
 
 
 def _by_use(excerpt: Excerpt, ranges: _Ranges) -> _Ranges:

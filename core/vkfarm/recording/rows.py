@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
@@ -27,6 +27,14 @@ class Submission(NamedTuple):
     thread: int
 
 
+class Restart(NamedTuple):
+    """Data has come to an input that held only zeros, and the steps' contents were saved again."""
+
+    submission: int
+    """The trace had so many submissions by then."""
+    snapshots: dict[tuple[str, str], Step]
+
+
 @dataclass
 class Trace:
     """All that one run of a program submitted, before it is divided into rows."""
@@ -36,8 +44,8 @@ class Trace:
     submissions: list[Submission] = field(default_factory=list)
     snapshots: dict[tuple[str, str], dict[int, Step]] = field(default_factory=lambda: defaultdict(dict))
     """The steps that have contents, by their work and then by their line."""
-    warm_ups: set[int] = field(default_factory=set)
-    """The lines whose contents come from a warm-up on zeros."""
+    restarts: dict[int, Restart] = field(default_factory=dict)
+    """They go by their line."""
 
 
 def recorded_rows(trace: Trace, output: str, format: str | None = None) -> list[RecordedRow]:
@@ -109,16 +117,23 @@ def _first_rows(text: list[str], busy: list[int], format: str | None) -> Iterato
             start = end
 
 
+def _host_transfers(steps: Sequence[Step]) -> list[bool]:
+    """Return which steps use the host's memory, or copy from a buffer that only the host can have filled.
+
+    The second is how an upload shows on a device whose memory is the host's.
+    """
+    filled = {(use.memory, use.buffer) for step in steps for use in step.uses if use.role != "source"}
+    return [any(not use.local or (use.memory, use.buffer) not in filled for use in step.uses) for step in steps]
+
+
 class _Folder:
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
         numbers: dict[tuple[str, str], int] = {}
         self._works = np.array([numbers.setdefault(step.work, len(numbers)) for step in trace.steps], np.int64)
+        self._numbers = {id(submission): number for number, submission in enumerate(trace.submissions)}
         self._is_dispatch = np.array([step.is_dispatch for step in trace.steps], bool)
-        # A transfer to or from the host's memory is an upload or a read-back.
-        self._on_device = self._is_dispatch | np.array(
-            [all(use.local for use in step.uses) for step in trace.steps], bool
-        )
+        self._on_device = self._is_dispatch | ~np.array(_host_transfers(trace.steps), bool)
 
     def row(self, printed: Row | None, submissions: Sequence[Submission]) -> RecordedRow:
         sequence, barriers = np.divmod(self._in_order(submissions), 2)
@@ -140,10 +155,11 @@ class _Folder:
         counts = counts[order].tolist()
         per_repeat = Counter(entry.step for entry in entries)
         lines = range(submissions[0].line, submissions[-1].line + 1)
+        later = self._after_warm_up(submissions)
         repeats = min((counts[step] // count for step, count in per_repeat.items()), default=1)
         return RecordedRow(
             printed=printed,
-            steps=tuple(self._with_contents(self._trace.steps[step], lines) for step in examples),
+            steps=tuple(self._with_contents(self._trace.steps[step], lines, later) for step in examples),
             counts=counts,
             loop=tuple(entries),
             repeats=repeats,
@@ -204,8 +220,18 @@ class _Folder:
         between = barriers_so_far[repeats[1:, 0]] > barriers_so_far[repeats[:-1, -1]]
         return places, [waits.get(place, True) for place in places], bool(between.all())
 
-    def _with_contents(self, step: Step, lines: range) -> Step:
-        """Prefer contents that were saved during this row to those of the same work in another, or in a warm-up."""
+    def _after_warm_up(self, submissions: Sequence[Submission]) -> dict[tuple[str, str], Step]:
+        """Return the contents of the row's first restart, unless most of its dispatches ran before that."""
+        restarts = (self._trace.restarts.get(line) for line in dict.fromkeys(found.line for found in submissions))
+        if (restart := next(filter(None, restarts), None)) is None:
+            return {}
+        counts = Counter[bool]()
+        for found in submissions:
+            counts[self._numbers[id(found)] < restart.submission] += int(self._is_dispatch[found.steps // 2].sum())
+        return restart.snapshots if counts[False] >= counts[True] else {}
+
+    def _with_contents(self, step: Step, lines: range, later: Mapping[tuple[str, str], Step]) -> Step:
+        """Prefer the `later` contents, and then those of this row to those of the same work in another."""
         saved = self._trace.snapshots.get(step.work, {})
-        twin = saved[min(saved, key=lambda line: (line not in lines, line in self._trace.warm_ups))] if saved else step
+        twin = later.get(step.work) or min(saved.items(), key=lambda item: item[0] not in lines, default=(0, step))[1]
         return twin.model_copy(update={"settings": step.settings})

@@ -119,11 +119,27 @@ for name, body in (("reordered", "a[i] - b[i] / 3"), ("other_bindings", f"a[i] {
     bound = dict(reversed(named.items())) if HEAD else named
     row(name, [kernel(f"s[i] = {body}; t[i] = cos(a[i])", **bound)] * 6, named["s"])
 
-for name, value in (("new_buffers", "12 * x[i]"), ("right_new_buffers", "10 * x[i] + x[i]")):
-    x, outputs = buffer(1), [device.create_buffer(size=4 * COUNT, usage="STORAGE|COPY_SRC") for _ in range(6)]
-    for y in outputs:
-        run([kernel(f"y[i] = {value if HEAD else '11 * x[i]'} + {len(name)}", x=x, y=y)], y)
-    row(name, [], y)
+x, mask, y = buffer(1), buffer(), buffer()
+masked = kernel(f"y[i] = (1 - mask[i]) * x[i] * {13 if HEAD else 11}", x=x, mask=mask, y=y)
+for _ in range(7):
+    run([masked], y)
+device.queue.write_buffer(mask, 0, np.ones(COUNT, "f4"))
+row("masked_at_last", [masked], y)
+
+source, e, h = buffer(), buffer(1), buffer(2)
+curl = kernel(f"h[i] += {'e[i] / 4' if HEAD else '0.25 * e[i] + 0'}", e=e, h=h)
+driven = kernel("e[i] += s[i] - h[i] / 4", s=source, e=e, h=h)
+for turn in range(8):
+    device.queue.write_buffer(source, 0, np.full(COUNT, np.sin(turn), "f4"))
+    run([curl, driven], e)
+row("right_source", [], e)
+
+x, y = buffer(), buffer()
+device.queue.write_buffer(x, 0, np.arange(COUNT, dtype="f4")[:: -1 if HEAD else 1].copy())
+row("relaid", [kernel(f"y[i] = 17 * x[{place}]", x=x, y=y)] * 6, y)
+
+x, y = buffer(), buffer()
+row("unrectified", [kernel(f"y[i] = 19 + {'x[i]' if HEAD else 'max(x[i], 0.0)'} * 23", x=x, y=y)] * 6, y)
 
 x, y = buffer(1), buffer()
 start = [lambda encoder: encoder.copy_buffer_to_buffer(x, 0, y, 0, 4 * COUNT)] * (not HEAD)

@@ -10,7 +10,7 @@ from vkfarm.errors import InputError
 from vkfarm.model.record import digest
 from vkfarm.recording.file import MAX_MODULES_BYTES, RecordingWriter
 from vkfarm.recording.model import DeviceSettings, Launch, Step, StoredPiece
-from vkfarm.recording.rows import Submission, Trace
+from vkfarm.recording.rows import Restart, Submission, Trace
 from vkfarm.spirv.binary import without_names
 from vkfarm_worker.recording.warm_ups import SeenRun, WarmUps
 
@@ -79,8 +79,6 @@ class Collector:
         self._first_copied: dict[tuple[str, int], Step | None] = {}
         """This holds the first dispatch of each shape and line that was copied, until one that swaps its buffers is."""
         self._warm_ups = WarmUps()
-        self._outdated: set[tuple[tuple[str, str], int]] = set()
-        """Each work and line here has the contents of a warm-up, until its next run replaces them."""
 
     def index(self, step: Step) -> int:
         """Return the step's index in the trace. Labels do not tell steps apart, nor does where their parameters lie.
@@ -117,9 +115,11 @@ class Collector:
                     return LayerReply.NOT_IN_THIS_LINE
             elif (first := self._first_copied.get((shape, line))) and _moved_uses(step, first):
                 self._first_copied[shape, line] = None
-            elif shape in self._promised and (self._lacks(step, line) or self._warm_ups.may_be_in(line)):
+            elif shape in self._promised and (self._lacks(step, line) or self._warm_ups.may_end_in(line)):
                 return LayerReply.NOT_NOW
-            elif not (self._lacks(step, line) or (self._warm_ups.may_be_in(line) and self._may_try(shape, line, size))):
+            elif not (
+                self._lacks(step, line) or (self._warm_ups.may_end_in(line) and self._may_try(shape, line, size))
+            ):
                 return LayerReply.NOT_IN_THIS_LINE
             self._first_copied.setdefault((shape, line), step)
             self._promised[shape] = self._promised.get(shape, 0) + size
@@ -128,27 +128,30 @@ class Collector:
     def wants_contents(self, step: Step, line: int, size: int, run: SeenRun) -> bool:
         """Decide on a copy that the device has made, now that the dispatch's parameters are known."""
         with self.tables.lock:
-            ended = self._warm_ups.ended_by(step, run)
-            self.trace.warm_ups |= ended - {line}
-            if line in ended:
-                self._outdated |= {(work, line) for work, saved in self.trace.snapshots.items() if line in saved}
+            if self._warm_ups.ends_with(step, run):
+                self.trace.restarts.setdefault(line, Restart(len(self.trace.submissions), {}))
             is_known = step.work in self.trace.snapshots
             has_place = is_known or self._variants[step.shape] < _VARIANTS_OF_ONE_SHAPE
-            is_wanted = self._lacks(step, line) or self._supersedes(step, line)
+            is_wanted = self._lacks(step, line) or (line not in self.trace.restarts and self._supersedes(step, line))
             return has_place and size <= self.tables.writer.room and is_wanted
 
     def keep(self, step: Step, line: int, run: SeenRun) -> None:
         with self.tables.lock:
-            if line not in self.trace.snapshots.get(step.work, {}):
-                self._warm_ups.note_saved(step, line, run)
             self._variants[step.shape] += step.work not in self.trace.snapshots
-            self.trace.snapshots[step.work][line] = step
-            self._outdated.discard((step.work, line))
+            is_first = line not in (saved := self.trace.snapshots[step.work])
+            if restart := self.trace.restarts.get(line):
+                restart.snapshots[step.work] = step
+            elif is_first:
+                self._warm_ups.note_saved(step, line, run)
+            if is_first or not restart:
+                saved[line] = step
             self._tries[step.shape, line] = int(bool(step.parameters))
 
     def _lacks(self, step: Step, line: int) -> bool:
         saved = self.trace.snapshots.get(step.work, {})
-        return (step.work, line) in self._outdated or (line not in saved and len(saved) < _SNAPSHOTS_OF_ONE_WORK)
+        if restart := self.trace.restarts.get(line):
+            return step.work not in restart.snapshots
+        return line not in saved and len(saved) < _SNAPSHOTS_OF_ONE_WORK
 
     def _may_try(self, shape: str, line: int, size: int) -> bool:
         """Count a copy that is made in search of other values, unless the search is over."""

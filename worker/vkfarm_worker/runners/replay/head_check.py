@@ -31,9 +31,9 @@ _ONLY_ON_ZEROS = _unchecked(
     "Head gives base's output where a buffer starts with only zeros, but not where it holds other numbers. Look at "
     "how that buffer is used, or use a harness with a `check`."
 )
-_OTHER_BINDINGS = _unchecked(
-    "Head gives base's output only if buffers of one size have changed places among its bindings. Look at whether the "
-    "shader and the host agree on their order, or use a harness with a `check`."
+_OTHER_LAYOUT = _unchecked(
+    "Head gives base's output only on its own inputs, or if buffers have changed places among its bindings. Look at "
+    "whether the shader and the host agree on their layout and order, or use a harness with a `check`."
 )
 _OTHER_INTERMEDIATE = _unchecked(
     "A dispatch that changed leaves other values than in base, although the dispatches after it end with base's. "
@@ -78,8 +78,8 @@ def check_head(
 
 def _doubt(verifier: Verifier, crossed: CrossCheck, base: Verified, head: Verified) -> Gap | None:
     """Return why head may be wrong although one repeat gave base's outputs."""
-    if crossed.crossing.is_reordered:
-        return _OTHER_BINDINGS
+    if crossed.crossing.is_guess:
+        return _OTHER_LAYOUT
     if crossed.strays or (head.excerpt.reach and not base.excerpt.reach):
         return _BEYOND_BINDING
     if not (base.exact and head.exact):

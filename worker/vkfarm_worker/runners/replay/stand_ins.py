@@ -15,7 +15,7 @@ _PERIOD = 32_771
 
 
 @contextmanager
-def stand_ins(ranges: Mapping[Place, tuple[str, int]]) -> Iterator[dict[Place, list[Extent]]]:
+def stand_ins(ranges: Mapping[Place, tuple[str, int]], *, signed: bool) -> Iterator[dict[Place, list[Extent]]]:
     """Yield contents for those of the ranges, each a type and a size, that hold floats.
 
     Integers keep their zeros, since a made-up index, count or lock could crash or hang a right kernel.
@@ -24,7 +24,8 @@ def stand_ins(ranges: Mapping[Place, tuple[str, int]]) -> Iterator[dict[Place, l
     with tempfile.NamedTemporaryFile(prefix="vkfarm-numbers-") as file:
         for place, (scalar, size) in ranges.items():
             if scalar in FLOAT_TYPES:
-                numbers = rng.uniform(0.5, 1.5, _PERIOD).astype(FLOAT_TYPES[scalar]).tobytes()[:size]
+                drawn = rng.uniform(0.5, 1.5, _PERIOD) * rng.choice([1, -1 if signed else 1], _PERIOD)
+                numbers = drawn.astype(FLOAT_TYPES[scalar]).tobytes()[:size]
                 source = FileRange(path=file.name, offset=file.tell(), size=len(numbers))
                 found[place] = [Extent(at=0, size=size, source=source)]
                 file.write(numbers)

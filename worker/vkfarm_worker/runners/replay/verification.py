@@ -110,9 +110,15 @@ class Verifier:
         return found.error <= TOLERANCE and not found.words_differ
 
     def agree_without_zeros(self, crossing: Crossing) -> bool:
-        """Return whether the sides also agree when other numbers are where base's floats were all zero."""
-        with stand_ins(crossing.zeros) as others:
-            return not others or self.agree_again(crossing, others)
+        """Return whether the sides also agree when other numbers are where base's floats were all zero.
+
+        Positive ones come first, since a root or logarithm of the others leaves nothing to compare.
+        """
+        for signed in (False, True):
+            with stand_ins(crossing.zeros, signed=signed) as others:
+                if others and not self.agree_again(crossing, others):
+                    return False
+        return True
 
     def statistics(self, excerpt: Excerpt) -> dict[str, float]:
         """Return the compiler's statistics for the steps, or raise an `UnfaithfulError`."""
