@@ -43,12 +43,12 @@ class Crossing:
     def expectations(self) -> list[Expectation]:
         return self._expected_of(self.replay, self.outputs.values())
 
-    @property
+    @cached_property
     def base_expectations(self) -> list[Expectation]:
         """Return the same outputs as `expectations`, where they lie in base's own replay."""
         return self._expected_of(Replay(self.base), self.outputs)
 
-    @property
+    @cached_property
     def zeros(self) -> dict[Place, tuple[str, int]]:
         """Return the type and size of base's buffers that start with only zeros, if both sides see one type there."""
         found = {}

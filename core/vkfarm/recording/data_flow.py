@@ -43,7 +43,7 @@ def data_flow(steps: Sequence[Step], loop: Sequence[Step]) -> DataFlow:
     spans, dispatched = _Spans(steps), list(_data(step for step in steps if step.is_dispatch))
     ordered = dict.fromkeys(span for use in dispatched for span in spans.under(use))
     numbers = {span: number for number, span in enumerate(ordered)}
-    buffers = {(use.memory, use.buffer) for use in dispatched}
+    buffers = {use.resource for use in dispatched}
     used: set[_Span] = set()
     transfers: dict[_Span, dict[TransferKind, list[Step]]] = defaultdict(lambda: defaultdict(list))
     for step in steps:
@@ -53,7 +53,7 @@ def data_flow(steps: Sequence[Step], loop: Sequence[Step]) -> DataFlow:
         elif ranges and step.command == "fill":
             for span in ranges[0]:
                 transfers[span]["filled after its use" if span in used else "filled before its use"].append(step)
-        elif ranges and ranges[0] and (step.uses[0].memory, step.uses[0].buffer) in buffers:
+        elif ranges and ranges[0] and step.uses[0].resource in buffers:
             for span in ranges[1]:
                 transfers[span]["copied"].append(step)
 

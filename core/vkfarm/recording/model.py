@@ -120,6 +120,11 @@ class ResourceUse(Record):
         return math.prod(self.extent) * TEXEL_FORMATS[self.format].size if self.extent else self.size
 
     @property
+    def resource(self) -> tuple[int, int]:
+        """Return a value that is equal for all uses of one buffer or image."""
+        return self.memory, self.buffer
+
+    @property
     def is_parameter(self) -> bool:
         return self.role in ("uniform_buffer", "indirect")
 

@@ -122,8 +122,8 @@ def _host_transfers(steps: Sequence[Step]) -> list[bool]:
 
     The second is how an upload shows on a device whose memory is the host's.
     """
-    filled = {(use.memory, use.buffer) for step in steps for use in step.uses if use.role != "source"}
-    return [any(not use.local or (use.memory, use.buffer) not in filled for use in step.uses) for step in steps]
+    filled = {use.resource for step in steps for use in step.uses if use.role != "source"}
+    return [any(not use.local or use.resource not in filled for use in step.uses) for step in steps]
 
 
 class _Folder:

@@ -85,7 +85,7 @@ class Collector:
 
         A new buffer in an old one's place does, or an allocator's cycle would be taken for the program's loop.
         """
-        places = tuple((use.buffer, use.memory, use.offset) for use in step.uses if not use.is_parameter)
+        places = tuple((use.resource, use.offset) for use in step.uses if not use.is_parameter)
         key = step.work, step.settings, places
         with self.tables.lock:
             if key not in self._indices:
@@ -115,11 +115,11 @@ class Collector:
                     return LayerReply.NOT_IN_THIS_LINE
             elif (first := self._first_copied.get((shape, line))) and _moved_uses(step, first):
                 self._first_copied[shape, line] = None
-            elif shape in self._promised and (self._lacks(step, line) or self._warm_ups.may_end_in(line)):
+            elif not ((lacks := self._lacks(step, line)) or self._warm_ups.may_end_in(line)):
+                return LayerReply.NOT_IN_THIS_LINE
+            elif shape in self._promised:
                 return LayerReply.NOT_NOW
-            elif not (
-                self._lacks(step, line) or (self._warm_ups.may_end_in(line) and self._may_try(shape, line, size))
-            ):
+            elif not (lacks or self._may_try(shape, line, size)):
                 return LayerReply.NOT_IN_THIS_LINE
             self._first_copied.setdefault((shape, line), step)
             self._promised[shape] = self._promised.get(shape, 0) + size

@@ -138,10 +138,7 @@ class Conversation:
             raise InputError(f"its work has more than the limit of {MAX_DISTINCT_STEPS:,} distinct steps")
         fields = message["step"]
         pipeline = self._pipelines.get(fields.pop("pipeline", 0), _Pipeline(None, Reflection(), ""))
-        uses = [
-            ResourceUse(**use | {"memory": self._memory_base + use.get("memory", 0), "buffer": buffer})
-            for use, buffer in zip(fields["uses"], fields.pop("buffers"), strict=True)
-        ]
+        uses = [ResourceUse(**use | {"memory": self._memory_base + use.get("memory", 0)}) for use in fields["uses"]]
         push = pipeline.reflection.without_padding(bytes.fromhex(fields.get("push", "")))
         for use in uses:
             if use.role == "address":

@@ -53,11 +53,11 @@ class WarmUps:
             if index not in run.zeros and not any(map(self._was_written, (use, step.uses[index]))):
                 self._is_ending |= bool(self._in_line.pop(line, None))
         for use in (step.uses[index] for index in run.changed):
-            self._written[use.memory, use.buffer].add(use)
+            self._written[use.resource].add(use)
         before, self._last_rank = self._last_rank, self._ranks.setdefault(step.shape, len(self._ranks))
         if has_ended := self._is_ending and self._last_rank <= before:
             self._is_ending = False
         return has_ended
 
     def _was_written(self, use: ResourceUse) -> bool:
-        return any(map(use.overlaps, self._written.get((use.memory, use.buffer), ())))
+        return any(map(use.overlaps, self._written.get(use.resource, ())))

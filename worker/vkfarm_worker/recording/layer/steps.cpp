@@ -16,10 +16,9 @@ class Description {
     void refuse(const char* reason) { fault_ = reason; }
 
     void add(Json place, const Use& use) {
-        buffers_.add(use.buffer ? use.buffer->serial : 0);
         if (use.buffer) {
             place.add("memory", use.buffer->memory).add("offset", use.buffer->memory_offset + use.offset);
-            place.add("size", use.size).add("local", use.buffer->local);
+            place.add("size", use.size).add("local", use.buffer->local).add("buffer", use.buffer->serial);
         }
         places_.add(place);
         uses.push_back(use);
@@ -34,7 +33,7 @@ class Description {
 
     // Appends the step to the command buffer's work, and returns its serial.
     uint64_t write_down(Device& device, Commands& commands) {
-        fields.add("uses", places_).add("buffers", buffers_).add("fault", fault_);
+        fields.add("uses", places_).add("fault", fault_);
         fields.add("label", commands.labels.empty() ? "" : commands.labels.back());
         uint64_t& serial = device.steps[fields.text()];
         if (!serial) {
@@ -48,7 +47,7 @@ class Description {
     }
 
   private:
-    Json places_ = Json::array(), buffers_ = Json::array();
+    Json places_ = Json::array();
     const char* fault_ = "";
 };
 
